@@ -1,7 +1,65 @@
 //! `holdfast.toml` as validated types. No other module sees the raw text.
 
+mod cluster;
+mod document;
+mod error;
 mod model;
+mod reader;
 mod timing;
+mod values;
+mod window;
 
-pub use model::{Cluster, Config, Etcd, Keepalived, Member, Mode, Node, OnRestart, Vip};
-pub use timing::Timing;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+pub use error::Error;
+pub use model::{Cluster, Config, Etcd, Keepalived, Member, Mode, Node, OnRestart, Package, Vip};
+pub use timing::{Timing, UnsafeTiming};
+pub use window::Window;
+
+use error::Fault;
+
+const MAX_BYTES: usize = 1 << 20;
+
+impl Config {
+    /// Reads and validates the file at `path`.
+    pub fn load(path: &Path) -> Result<Self, Error> {
+        Self::parse(&read(path)?, path)
+    }
+
+    /// Validates `text`. Errors name `path` as the file that it came from.
+    pub fn parse(text: &str, path: &Path) -> Result<Self, Error> {
+        if text.len() > MAX_BYTES {
+            return Err(Error::too_large(path));
+        }
+        let text = normalise(text);
+        document::parse(&text).map_err(|problems| Error::invalid(path, &text, problems))
+    }
+}
+
+/// The text of the file at `path`, with no byte order mark and with Unix line ends.
+pub(crate) fn read(path: &Path) -> Result<String, Error> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|cause| Error::unreadable(path, &cause))?;
+    if bytes.len() > MAX_BYTES {
+        return Err(Error::too_large(path));
+    }
+    let bad_byte = match str::from_utf8(&bytes) {
+        // UTF-16 with no byte order mark passes for UTF-8 that is half NULs.
+        Ok(text) => match text.find('\0') {
+            None => return Ok(normalise(text)),
+            Some(at) => at,
+        },
+        Err(error) => error.valid_up_to(),
+    };
+    let fault = Fault::new("this is not UTF-8 text", "save the file as UTF-8");
+    let text = String::from_utf8_lossy(&bytes);
+    Err(Error::invalid(path, &text, vec![(bad_byte, fault)]))
+}
+
+fn normalise(text: &str) -> String {
+    text.trim_start_matches('\u{feff}').replace("\r\n", "\n")
+}

@@ -3,12 +3,26 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::Timing;
+use super::{Timing, Window};
 
 /// A whole config file.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
+    pub package: Package,
     pub mode: Mode,
+}
+
+/// What the overlay packages are called and when they restart the daemon.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Package {
+    /// The packages are `NAME-overlay-vip` and `NAME-overlay-etcd`.
+    pub name: String,
+    /// A Debian version.
+    pub version: String,
+    /// `Name <email>`.
+    pub maintainer: String,
+    /// Paths whose upgrade restarts the daemon, besides the runtime's own.
+    pub restart_on: Vec<String>,
 }
 
 /// Who decides where the addresses are.
@@ -30,6 +44,8 @@ pub struct Cluster {
     /// The VIPs that holdfast manages; those with `managed = false` are left out.
     pub vips: Vec<Vip>,
     pub etcd: Etcd,
+    /// When the reboot timer may act. Without a window there is no timer.
+    pub reboot: Option<Window>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

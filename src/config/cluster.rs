@@ -1,0 +1,322 @@
+//! `[cluster]`, `[[node]]`, `[etcd]` and `[[vip]]`.
+//!
+//! A faulty value is noted and replaced by its default or left out, so that the rest is still
+//! checked. The caller discards the result if any fault was noted.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use super::document::{MAX_ADDRESSES, Unique, distinct};
+use super::error::Fault;
+use super::reader::{Table, Value, nearest};
+use super::timing::whole_seconds_up;
+use super::{Cluster, Etcd, Member, Node, OnRestart, Timing, UnsafeTiming, Vip, Window, values};
+
+const MAX_NODES: usize = 256;
+const MAX_VIP_ADDRESSES: usize = 32;
+const HOUR: Duration = Duration::from_secs(3600);
+const DAY: Duration = Duration::from_secs(24 * 3600);
+
+/// What the tables read so far have used up.
+struct Taken<'a> {
+    hosts: Unique<'a, String>,
+    vips: Unique<'a, String>,
+    addresses: Unique<'a, IpAddr>,
+    /// In file order, with the nodes whose other keys are faulty.
+    node_names: Vec<String>,
+    vip_addresses: usize,
+}
+
+pub(super) fn parse(root: &Table) -> Option<Cluster> {
+    let mut taken = Taken {
+        hosts: Unique::new(),
+        vips: Unique::new(),
+        addresses: Unique::new(),
+        node_names: Vec::new(),
+        vip_addresses: 0,
+    };
+    let settings = root
+        .get("cluster")
+        .and_then(|value| value.table("[cluster]", &["timing", "announce_every"]));
+    let setting = |key| settings.as_ref()?.get(key);
+    let timing = setting("timing").and_then(timing).unwrap_or(Timing::LAN);
+    let announce_every = setting("announce_every")
+        .and_then(|value| value.duration(Duration::from_millis(100)..=HOUR))
+        .unwrap_or(Duration::from_secs(5));
+    let reboot = root.get("reboot").and_then(Window::parse);
+
+    let listed = root.require(
+        "node",
+        "a [[node]] section with name and address for each node, or use [keepalived]",
+    )?;
+    let entries = listed.list_of(1..=MAX_NODES)?;
+    let hosts: Vec<_> = entries
+        .iter()
+        .filter_map(|&value| taken.node(value))
+        .collect();
+    let members = hosts
+        .iter()
+        .filter(|(_, runs_etcd)| *runs_etcd)
+        .map(|(node, _)| Member {
+            name: node.name.clone(),
+            address: node.address,
+        })
+        .collect();
+    let etcd = taken.etcd(root.get("etcd"), members);
+    if etcd.members.is_empty() && hosts.len() == entries.len() {
+        listed.reject::<()>(Fault::new(
+            "no machine runs etcd",
+            "remove `etcd = false` from the nodes that do, or add an [[etcd.witness]] for each member",
+        ));
+    }
+    let vips = root
+        .list("vip")
+        .into_iter()
+        .filter_map(|value| taken.vip(value))
+        .collect();
+    let nodes = hosts.into_iter().map(|(node, _)| node).collect();
+    Some(Cluster {
+        timing,
+        announce_every,
+        nodes,
+        vips,
+        etcd,
+        reboot,
+    })
+}
+
+impl<'a> Taken<'a> {
+    /// A node, and whether it runs etcd.
+    fn node(&mut self, value: Value<'a>) -> Option<(Node, bool)> {
+        let table = value.table("[[node]]", &["name", "address", "etcd"])?;
+        let (name, address) = self.host(&table, "a node's own address");
+        self.node_names.extend(name.clone());
+        let runs_etcd = table.flag("etcd", true);
+        Some((
+            Node {
+                name: name?,
+                address: address?,
+            },
+            runs_etcd,
+        ))
+    }
+
+    fn witness(&mut self, value: Value<'a>) -> Option<Member> {
+        let table = value.table("[[etcd.witness]]", &["name", "address"])?;
+        let (name, address) = self.host(&table, "a witness's own address");
+        Some(Member {
+            name: name?,
+            address: address?,
+        })
+    }
+
+    fn host(&mut self, table: &Table<'a>, role: &'static str) -> (Option<String>, Option<IpAddr>) {
+        let name = table
+            .require("name", "its host name, as in name = \"n1\"")
+            .and_then(|value| {
+                self.hosts
+                    .admit(value, "the name of a host", values::host_name)
+            });
+        let address = table
+            .require("address", "its own address, as in address = \"192.0.2.11\"")
+            .and_then(|value| self.addresses.admit(value, role, values::address));
+        (name, address)
+    }
+
+    fn etcd(&mut self, value: Option<Value<'a>>, mut members: Vec<Member>) -> Etcd {
+        let table = value.and_then(|value| value.table("[etcd]", &["port", "wait", "witness"]));
+        let get = |key| table.as_ref()?.get(key);
+        let witnesses = get("witness").and_then(|value| value.list_of(0..=MAX_NODES));
+        members.extend(
+            witnesses
+                .into_iter()
+                .flatten()
+                .filter_map(|value| self.witness(value)),
+        );
+        let wait = get("wait").and_then(|value| value.duration(Duration::from_secs(1)..=DAY));
+        Etcd {
+            members,
+            port: get("port").and_then(Value::port).unwrap_or(2379),
+            wait: wait.map_or(Duration::from_secs(300), whole_seconds_up),
+        }
+    }
+
+    /// `None` also for a sound VIP that is managed elsewhere.
+    fn vip(&mut self, value: Value<'a>) -> Option<Vip> {
+        let known = [
+            "name",
+            "addresses",
+            "interface",
+            "candidates",
+            "failback",
+            "failback_after",
+            "services",
+            "on_restart",
+            "managed",
+        ];
+        let table = value.table("[[vip]]", &known)?;
+        let managed = table.flag("managed", true);
+        let name = table.require("name", "name = \"web\"").and_then(|value| {
+            self.vips
+                .admit(value, "the name of a VIP", values::vip_name)
+        });
+        let addresses = self.vip_addresses(&table);
+        if managed {
+            table.require("interface", "interface = \"eth0\"");
+        }
+        let interface = table
+            .get("interface")
+            .and_then(|value| value.text(values::interface));
+        let candidates = match table
+            .get("candidates")
+            .and_then(|value| value.list_of(1..=MAX_NODES))
+        {
+            Some(items) => distinct(items, |text| self.candidate(text)),
+            None => self.node_names.clone(),
+        };
+        let failback = failback(&table);
+        let listed = table.list("services");
+        let on_restart = table
+            .get("on_restart")
+            .and_then(|value| value.text(|text| on_restart(text, !listed.is_empty())));
+        let vip = Vip {
+            services: distinct(listed, service),
+            name: name?,
+            addresses: addresses?,
+            interface: interface?,
+            candidates,
+            failback,
+            on_restart: on_restart.unwrap_or_default(),
+        };
+        managed.then_some(vip)
+    }
+
+    fn vip_addresses(&mut self, table: &Table<'a>) -> Option<Vec<IpAddr>> {
+        let value = table.require("addresses", "addresses = [\"192.0.2.50\"]")?;
+        let items = value.list_of(1..=MAX_VIP_ADDRESSES)?;
+        self.vip_addresses += items.len();
+        if self.vip_addresses > MAX_ADDRESSES {
+            return value.reject(Fault::new(
+                format!("the VIPs have more than {MAX_ADDRESSES} addresses in all"),
+                "split them between clusters",
+            ));
+        }
+        let admit = |item| {
+            self.addresses
+                .admit(item, "an address of a VIP", values::address)
+        };
+        Some(items.into_iter().filter_map(admit).collect())
+    }
+
+    fn candidate(&self, text: &str) -> Result<String, Fault> {
+        let name = values::host_name(text)?;
+        if self.node_names.contains(&name) {
+            return Ok(name);
+        }
+        let fix = match nearest(&name, self.node_names.iter().map(String::as_str)) {
+            Some(nearest) => format!(
+                "write {nearest:?}, or another of {}",
+                self.node_names.join(", ")
+            ),
+            None => format!("choose from {}", self.node_names.join(", ")),
+        };
+        Err(Fault::new(
+            format!("the candidate {text:?} is not a [[node]]"),
+            fix,
+        ))
+    }
+}
+
+fn service(text: &str) -> Result<String, Fault> {
+    if text == "etcd.service" {
+        return Err(Fault::new(
+            "etcd.service cannot be behind a VIP: the VIP depends on it, which makes an ordering cycle",
+            "remove it; the gate already guards etcd's restarts",
+        ));
+    }
+    values::service(text)
+}
+
+fn on_restart(text: &str, has_services: bool) -> Result<OnRestart, Fault> {
+    match text {
+        "stay" => Ok(OnRestart::Stay),
+        "move" if has_services => Ok(OnRestart::Move),
+        "move" => Err(Fault::new(
+            "on_restart = \"move\" has no service to watch",
+            "add services = [\"haproxy.service\"], or remove on_restart",
+        )),
+        _ => Err(Fault::new(
+            format!("{text:?} is not a choice for on_restart"),
+            "write \"stay\" or \"move\"",
+        )),
+    }
+}
+
+fn failback(vip: &Table) -> Option<Duration> {
+    let after = vip
+        .get("failback_after")
+        .and_then(|value| match vip.get("failback") {
+            Some(_) => value.duration(Duration::ZERO..=DAY),
+            None => value.reject(Fault::new(
+                "failback_after does nothing while failback is off",
+                "add failback = true, or remove it",
+            )),
+        });
+    vip.flag("failback", false)
+        .then(|| after.unwrap_or(Duration::from_secs(30)))
+}
+
+fn timing(value: Value) -> Option<Timing> {
+    if !value.is_table() {
+        return value.text(|text| match text {
+            "lan" => Ok(Timing::LAN),
+            "wan" => Ok(Timing::WAN),
+            _ => Err(Fault::new(
+                format!("{text:?} is not a timing profile"),
+                "write \"lan\", \"wan\", or a table of renew_every, release_after and lease_ttl",
+            )),
+        });
+    }
+    let table = value.table(
+        "[cluster.timing]",
+        &["renew_every", "release_after", "lease_ttl"],
+    )?;
+    let duration = |key, default| {
+        table
+            .get(key)
+            .map_or(Some(default), |value| value.duration(Duration::ZERO..=HOUR))
+    };
+    let renew_every = duration("renew_every", Timing::LAN.renew_every());
+    let release_after = duration("release_after", Timing::LAN.release_after());
+    let lease_ttl = duration("lease_ttl", Timing::LAN.lease_ttl());
+    let broken = match Timing::new(renew_every?, release_after?, lease_ttl?) {
+        Ok(timing) => return Some(timing),
+        Err(broken) => broken,
+    };
+    let (key, fix) = match broken {
+        UnsafeTiming::RenewTooOften => (
+            "renew_every",
+            format!("at least \"{:?}\"", Timing::SHORTEST_RENEWAL),
+        ),
+        UnsafeTiming::ReleaseTooLate => (
+            "release_after",
+            format!("at most \"{:?}\"", Timing::LONGEST_RELEASE),
+        ),
+        UnsafeTiming::ReleaseTooSoon { least } if least > Timing::LONGEST_RELEASE => {
+            ("renew_every", "a shorter time, such as \"1s\"".into())
+        }
+        UnsafeTiming::ReleaseTooSoon { least } => (
+            "release_after",
+            format!("at least \"{least:?}\", or shorten renew_every"),
+        ),
+        UnsafeTiming::BadLease { least } => (
+            "lease_ttl",
+            format!("whole seconds, at least \"{least:?}\""),
+        ),
+    };
+    let culprit = table.get(key).or(table.get("renew_every")).unwrap_or(value);
+    culprit.reject(Fault::new(
+        format!("unsafe timing: {broken}"),
+        format!("set {key} to {fix}"),
+    ))
+}

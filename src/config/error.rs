@@ -1,0 +1,123 @@
+//! What the user is told about a config that cannot be used.
+
+use std::fmt::Write;
+use std::io;
+use std::path::Path;
+
+/// Why a config cannot be used. `Display` gives the whole message for the user.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    message: String,
+    missing: bool,
+}
+
+/// One thing that is wrong, and what to do about it.
+#[derive(Debug)]
+pub(super) struct Fault {
+    what: String,
+    fix: String,
+}
+
+/// A fault and its byte offset in the file.
+pub(super) type Problem = (usize, Fault);
+
+/// Where each line after the first starts.
+pub(super) struct Lines(Vec<usize>);
+
+const MOST_SHOWN: usize = 20;
+const LONGEST_SHOWN: usize = 300;
+
+impl Error {
+    /// Whether the file does not exist.
+    pub fn is_missing(&self) -> bool {
+        self.missing
+    }
+
+    pub(super) fn unreadable(path: &Path, cause: &io::Error) -> Self {
+        let missing = cause.kind() == io::ErrorKind::NotFound;
+        let fix = match cause.kind() {
+            io::ErrorKind::NotFound => {
+                "name the config with --config FILE, or write one with `holdfast init`"
+            }
+            io::ErrorKind::PermissionDenied => {
+                "make it readable; it holds no secrets, so mode 0644 is right"
+            }
+            _ => "name a readable file with --config FILE",
+        };
+        Self {
+            message: format!("cannot read {}: {cause}\n  fix: {fix}", path.display()),
+            missing,
+        }
+    }
+
+    pub(super) fn too_large(path: &Path) -> Self {
+        Self {
+            message: format!(
+                "{} is larger than 1 MiB\n  fix: check that --config names the right file",
+                path.display()
+            ),
+            missing: false,
+        }
+    }
+
+    pub(super) fn invalid(path: &Path, text: &str, mut problems: Vec<Problem>) -> Self {
+        problems.sort_by_key(|(at, _)| *at);
+        let lines = Lines::of(text);
+        let mut message = String::new();
+        for (at, fault) in problems.iter().take(MOST_SHOWN) {
+            let number = lines.number(*at);
+            let line = text.lines().nth(number - 1).unwrap_or_default();
+            let _ = writeln!(
+                message,
+                "{}:{number}: {}\n  line {number}: {}\n  fix: {}",
+                path.display(),
+                printable(&fault.what),
+                printable(line.trim()),
+                printable(&fault.fix),
+            );
+        }
+        if problems.len() > MOST_SHOWN {
+            let _ = writeln!(message, "and {} more", problems.len() - MOST_SHOWN);
+        }
+        message.pop();
+        Self {
+            message,
+            missing: false,
+        }
+    }
+}
+
+impl Fault {
+    pub(super) fn new(what: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self {
+            what: what.into(),
+            fix: fix.into(),
+        }
+    }
+}
+
+impl Lines {
+    pub(super) fn of(text: &str) -> Self {
+        let starts = text.match_indices('\n').map(|(at, _)| at + 1);
+        Self(starts.filter(|&start| start < text.len()).collect())
+    }
+
+    /// The line that holds byte `at`, counted from 1. The end of the text is on its last line.
+    pub(super) fn number(&self, at: usize) -> usize {
+        1 + self.0.partition_point(|&start| start <= at)
+    }
+}
+
+/// Keeps the file's content from flooding or steering a terminal, and shows invisible characters.
+fn printable(text: &str) -> String {
+    let mut shown = String::new();
+    for (count, character) in text.chars().enumerate() {
+        match character {
+            _ if count == LONGEST_SHOWN => return shown + "...",
+            '\t' | '"' | '\'' | '\\' => shown.push(character),
+            _ => shown.extend(character.escape_debug()),
+        }
+    }
+    shown
+}

@@ -1,0 +1,278 @@
+//! Typed access to a TOML document that notes each fault and carries on, so that one run reports
+//! them all. A method that returns `None` for a value that is present has noted why.
+
+use std::cell::RefCell;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::error::{Fault, Lines, Problem};
+use super::values;
+
+/// The faults found so far in one text.
+pub(super) struct Report<'a> {
+    text: &'a str,
+    lines: Lines,
+    problems: RefCell<Vec<Problem>>,
+}
+
+/// A table whose unknown keys have been reported.
+pub(super) struct Table<'a> {
+    report: &'a Report<'a>,
+    title: &'static str,
+    at: usize,
+    entries: &'a DeTable<'a>,
+    /// Keys that were suggested for a misspelt one, and so need not be reported as missing.
+    suggested: Vec<&'static str>,
+}
+
+/// The value of a key, or one item of its list.
+#[derive(Clone, Copy)]
+pub(super) struct Value<'a> {
+    report: &'a Report<'a>,
+    key: &'static str,
+    inner: &'a Spanned<DeValue<'a>>,
+}
+
+impl<'a> Report<'a> {
+    pub fn new(text: &'a str) -> Self {
+        Self {
+            text,
+            lines: Lines::of(text),
+            problems: RefCell::default(),
+        }
+    }
+
+    pub fn take(&self) -> Vec<Problem> {
+        self.problems.take()
+    }
+
+    pub fn table(
+        &'a self,
+        title: &'static str,
+        at: usize,
+        entries: &'a DeTable<'a>,
+        known: &[&'static str],
+    ) -> Table<'a> {
+        let mut suggested = Vec::new();
+        for key in entries.keys() {
+            let name: &str = key.get_ref();
+            if known.contains(&name) {
+                continue;
+            }
+            let nearest = nearest(name, known.iter().copied());
+            suggested.extend(nearest);
+            let fix = match nearest {
+                Some(nearest) => format!("write `{nearest}`"),
+                None => format!(
+                    "remove it, or move it to its own table; the keys here are {}",
+                    known.join(", ")
+                ),
+            };
+            self.note(
+                key.span().start,
+                Fault::new(format!("unknown key `{name}` in {title}"), fix),
+            );
+        }
+        Table {
+            report: self,
+            title,
+            at,
+            entries,
+            suggested,
+        }
+    }
+
+    fn note(&self, at: usize, fault: Fault) {
+        self.problems.borrow_mut().push((at, fault));
+    }
+}
+
+impl<'a> Table<'a> {
+    pub fn get(&self, key: &'static str) -> Option<Value<'a>> {
+        let inner = self.entries.get(key)?;
+        Some(Value {
+            report: self.report,
+            key,
+            inner,
+        })
+    }
+
+    /// Like `get`, but a missing key is a fault whose fix is to add `example`.
+    pub fn require(&self, key: &'static str, example: &str) -> Option<Value<'a>> {
+        let value = self.get(key);
+        if value.is_none() && !self.suggested.contains(&key) {
+            self.reject(Fault::new(
+                format!("{} has no `{key}`", self.title),
+                format!("add {example}"),
+            ));
+        }
+        value
+    }
+
+    pub fn flag(&self, key: &'static str, default: bool) -> bool {
+        self.get(key).and_then(Value::flag).unwrap_or(default)
+    }
+
+    /// The items under `key`; none if it is absent.
+    pub fn list(&self, key: &'static str) -> Vec<Value<'a>> {
+        self.get(key).and_then(Value::list).unwrap_or_default()
+    }
+
+    pub fn reject(&self, fault: Fault) {
+        self.report.note(self.at, fault);
+    }
+}
+
+impl<'a> Value<'a> {
+    pub fn reject<T>(self, fault: Fault) -> Option<T> {
+        self.report.note(self.inner.span().start, fault);
+        None
+    }
+
+    pub fn line(self) -> usize {
+        self.report.lines.number(self.inner.span().start)
+    }
+
+    pub fn is_table(self) -> bool {
+        self.inner.get_ref().is_table()
+    }
+
+    pub fn table(self, title: &'static str, known: &[&'static str]) -> Option<Table<'a>> {
+        match self.inner.get_ref() {
+            DeValue::Table(entries) => {
+                Some(
+                    self.report
+                        .table(title, self.inner.span().start, entries, known),
+                )
+            }
+            _ => self.mistyped("a table", format!("write it as a {title} section")),
+        }
+    }
+
+    pub fn list(self) -> Option<Vec<Self>> {
+        match self.inner.get_ref() {
+            DeValue::Array(items) => {
+                Some(items.iter().map(|inner| Self { inner, ..self }).collect())
+            }
+            DeValue::Table(_) => self.mistyped(
+                "a list",
+                "give each entry a header in double brackets, as in [[node]]",
+            ),
+            _ => self.mistyped(
+                "a list",
+                format!("write {} = [{}]", self.key, self.source()),
+            ),
+        }
+    }
+
+    /// A list of `range` items.
+    pub fn list_of(self, range: RangeInclusive<usize>) -> Option<Vec<Self>> {
+        let items = self.list()?;
+        if range.contains(&items.len()) {
+            return Some(items);
+        }
+        self.reject(Fault::new(
+            format!("`{}` has {} entries", self.key, items.len()),
+            format!("give it from {} to {}", range.start(), range.end()),
+        ))
+    }
+
+    /// A string that passes `check`.
+    pub fn text<T>(self, check: impl FnOnce(&str) -> Result<T, Fault>) -> Option<T> {
+        match self.inner.get_ref() {
+            DeValue::String(text) => self.checked(check(text)),
+            DeValue::Array(_) | DeValue::Table(_) => {
+                self.mistyped("a string", "give one value, in quotes")
+            }
+            _ => self.mistyped(
+                "a string",
+                format!("write \"{}\", in quotes", self.source()),
+            ),
+        }
+    }
+
+    /// A time of day as minutes after midnight, from a string or from TOML's own local time.
+    pub fn time_of_day(self) -> Option<u16> {
+        match self.inner.get_ref() {
+            DeValue::Datetime(_) => self.checked(values::time_of_day(self.source())),
+            DeValue::String(_) => self.text(values::time_of_day),
+            _ => self.mistyped("a time of day", "write it as in \"03:00\""),
+        }
+    }
+
+    pub fn port(self) -> Option<u16> {
+        match self.integer().and_then(|number| u16::try_from(number).ok()) {
+            Some(port @ 1..) => Some(port),
+            _ => self.reject(Fault::new(
+                format!("{} is not a port number", self.source()),
+                "write a number from 1 to 65535, without quotes",
+            )),
+        }
+    }
+
+    /// A duration within `range`, to the nearest millisecond.
+    pub fn duration(self, range: RangeInclusive<Duration>) -> Option<Duration> {
+        let seconds = match self.inner.get_ref() {
+            DeValue::String(text) => values::seconds(text),
+            DeValue::Float(number) => number.as_str().parse().ok(),
+            _ => self.integer().map(|number| number as f64),
+        };
+        let Some(seconds) = seconds.filter(|seconds| seconds.is_finite() && *seconds >= 0.0) else {
+            return self.reject(Fault::new(
+                format!("{} is not a duration", self.source()),
+                "write it as in \"500ms\", \"6s\" or \"2m\", or as a number of seconds",
+            ));
+        };
+        let duration = Duration::from_millis((seconds * 1000.0).round() as u64);
+        if range.contains(&duration) {
+            return Some(duration);
+        }
+        self.reject(Fault::new(
+            format!("{} = {} is out of range", self.key, self.source()),
+            format!(
+                "give from \"{:?}\" to \"{:?}\"; a bare number counts seconds",
+                range.start(),
+                range.end()
+            ),
+        ))
+    }
+
+    fn flag(self) -> Option<bool> {
+        let flag = self.inner.get_ref().as_bool();
+        flag.or_else(|| self.mistyped("true or false", "write true or false, without quotes"))
+    }
+
+    fn integer(self) -> Option<i64> {
+        let number = self.inner.get_ref().as_integer()?;
+        i64::from_str_radix(number.as_str(), number.radix()).ok()
+    }
+
+    fn source(self) -> &'a str {
+        &self.report.text[self.inner.span()]
+    }
+
+    fn checked<T>(self, result: Result<T, Fault>) -> Option<T> {
+        result.map_or_else(|fault| self.reject(fault), Some)
+    }
+
+    fn mistyped<T>(self, wanted: &str, fix: impl Into<String>) -> Option<T> {
+        let found = self.inner.get_ref().type_str();
+        self.reject(Fault::new(
+            format!("`{}` takes {wanted}, not this {found}", self.key),
+            fix,
+        ))
+    }
+}
+
+/// The choice that `word` is most likely a misspelling of.
+pub(super) fn nearest<'a>(word: &str, choices: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let word: String = word.to_lowercase().chars().take(64).collect();
+    choices
+        .map(|choice| (strsim::damerau_levenshtein(&word, choice), choice))
+        .filter(|(distance, choice)| *distance <= (choice.len() / 3).max(1))
+        .min()
+        .map(|(_, choice)| choice)
+}
