@@ -1,0 +1,82 @@
+//! `NAME-overlay-etcd`: the gate, the apt hook and coordinated reboots.
+
+use std::collections::BTreeSet;
+
+use askama::Template;
+
+use super::overlay::{Overlay, REBOOT_TIMER, REBOOTED, Role, Start, Unit, drop_in};
+use super::vip::serving_units;
+use crate::config::{Cluster, Package};
+
+#[derive(Template)]
+#[template(path = "etcd/gate.conf", escape = "none")]
+struct Gate {
+    wait: u64,
+}
+
+#[derive(Template)]
+#[template(path = "etcd/holdfast-rebooted.service", escape = "none")]
+struct Rebooted {
+    after: Vec<String>,
+}
+
+#[derive(Template)]
+#[template(path = "etcd/holdfast-reboot.service", escape = "none")]
+struct Reboot;
+
+#[derive(Template)]
+#[template(path = "etcd/holdfast-reboot.timer", escape = "none")]
+struct RebootTimer<'a> {
+    hosts: BTreeSet<&'a String>,
+    hour: u16,
+    minute: u16,
+}
+
+const APT_HOOK: &str = include_str!("../../templates/etcd/apt.conf");
+
+pub(super) fn overlay<'a>(package: &'a Package, cluster: &Cluster, text: &str) -> Overlay<'a> {
+    let mut units = vec![Unit::new(
+        REBOOTED,
+        Start::OnBoot,
+        Rebooted {
+            after: serving_units(cluster),
+        },
+    )];
+    if let Some(window) = &cluster.reboot {
+        let nodes = cluster.nodes.iter().map(|node| &node.name);
+        let hosts = nodes
+            .chain(cluster.etcd.members.iter().map(|member| &member.name))
+            .collect();
+        let (hour, minute) = window.opens_at();
+        units.push(Unit::new("holdfast-reboot.service", Start::ByTimer, Reboot));
+        units.push(Unit::new(
+            REBOOT_TIMER,
+            Start::OnInstall,
+            RebootTimer {
+                hosts,
+                hour,
+                minute,
+            },
+        ));
+    }
+    let files = vec![
+        // Not a conffile, so the gate has its config from the moment that the drop-in is unpacked.
+        ("usr/share/holdfast/gate.toml".to_owned(), text.to_owned()),
+        (
+            "etc/apt/apt.conf.d/05holdfast".to_owned(),
+            APT_HOOK.to_owned(),
+        ),
+        drop_in(
+            "etcd.service",
+            Gate {
+                wait: cluster.etcd.wait.as_secs(),
+            },
+        ),
+    ];
+    Overlay {
+        role: Role::Etcd,
+        package,
+        units,
+        files,
+    }
+}

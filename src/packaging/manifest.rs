@@ -1,0 +1,78 @@
+//! The record of what `render` wrote into a folder, by which it knows its own files later.
+
+use std::collections::BTreeMap;
+
+use anyhow::{bail, ensure};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::{File, Source};
+
+#[derive(Default, Deserialize, Serialize)]
+pub(super) struct Manifest {
+    version: u32,
+    /// By path within the folder.
+    sha256: BTreeMap<String, String>,
+}
+
+impl Manifest {
+    pub const NAME: &str = ".holdfast-manifest.json";
+    const VERSION: u32 = 1;
+
+    pub fn of(source: &Source) -> Self {
+        let sha256 = source
+            .files
+            .iter()
+            .map(|(path, file)| (path.clone(), digest(file)))
+            .collect();
+        Self {
+            version: Self::VERSION,
+            sha256,
+        }
+    }
+
+    pub fn parse(file: &File) -> anyhow::Result<Self> {
+        let json: serde_json::Value = serde_json::from_slice(&file.content)?;
+        ensure!(
+            json["version"] == Self::VERSION,
+            "it is not of version {}",
+            Self::VERSION
+        );
+        let manifest: Self = serde_json::from_value(json)?;
+        let strays = |path: &&String| {
+            path.split('/')
+                .any(|part| matches!(part, "" | "." | ".." | Self::NAME))
+        };
+        if let Some(path) = manifest.paths().find(strays) {
+            bail!("it lists {path:?}, which is not a file within its folder");
+        }
+        Ok(manifest)
+    }
+
+    pub fn to_file(&self) -> File {
+        let mut content = serde_json::to_vec_pretty(self).expect("a map of strings is valid JSON");
+        content.push(b'\n');
+        File {
+            content,
+            executable: false,
+        }
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &String> {
+        self.sha256.keys()
+    }
+
+    /// Whether `file` is as it was written; `None` if nothing was written at `path`.
+    pub fn vouches_for(&self, path: &str, file: &File) -> Option<bool> {
+        self.sha256
+            .get(path)
+            .map(|written| *written == digest(file))
+    }
+}
+
+fn digest(file: &File) -> String {
+    Sha256::digest(&file.content)
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
+}

@@ -1,0 +1,127 @@
+//! `NAME-overlay-vip`: the config, the daemon, its audit, and the units that hand VIPs over.
+
+use std::collections::BTreeSet;
+
+use askama::Template;
+
+use super::overlay::{AUDIT_TIMER, DAEMON, Overlay, RESIGN, Role, Start, Unit, drop_in};
+use crate::config::{Cluster, Config, Keepalived, Mode, OnRestart, Vip};
+
+#[derive(Template)]
+#[template(path = "vip/holdfast-vip.service", escape = "none")]
+struct Daemon<'a> {
+    hosts: &'a [&'a str],
+}
+
+#[derive(Template)]
+#[template(path = "vip/holdfast-audit.service", escape = "none")]
+struct Audit;
+
+#[derive(Template)]
+#[template(path = "vip/holdfast-audit.timer", escape = "none")]
+struct AuditTimer<'a> {
+    hosts: &'a [&'a str],
+}
+
+#[derive(Template)]
+#[template(path = "vip/holdfast-resign.service", escape = "none")]
+struct Resign<'a> {
+    /// Empty for any host.
+    hosts: &'a [&'a str],
+    after: Vec<String>,
+}
+
+#[derive(Template)]
+#[template(path = "vip/holdfast-move.service", escape = "none")]
+struct Move<'a> {
+    hosts: &'a [&'a str],
+    service: &'a str,
+}
+
+#[derive(Template)]
+#[template(path = "vip/move.conf", escape = "none")]
+struct MoveDropIn<'a> {
+    unit: &'a str,
+}
+
+pub(super) fn overlay<'a>(config: &'a Config, text: &str) -> Overlay<'a> {
+    let mut overlay = Overlay {
+        role: Role::Vip,
+        package: &config.package,
+        units: Vec::new(),
+        files: vec![("etc/holdfast/holdfast.toml".to_owned(), text.to_owned())],
+    };
+    match &config.mode {
+        Mode::Cluster(cluster) => add_cluster(&mut overlay, cluster),
+        Mode::Keepalived(keepalived) => add_keepalived(&mut overlay, keepalived),
+    }
+    overlay
+}
+
+/// The daemon and every service behind a VIP.
+pub(super) fn serving_units(cluster: &Cluster) -> Vec<String> {
+    let services = services(cluster.vips.iter());
+    [DAEMON]
+        .into_iter()
+        .chain(services)
+        .map(str::to_owned)
+        .collect()
+}
+
+fn add_cluster(overlay: &mut Overlay, cluster: &Cluster) {
+    let hosts: &Vec<&str> = &cluster
+        .nodes
+        .iter()
+        .map(|node| node.name.as_str())
+        .collect();
+    // The daemon ships even with no VIP: it is what drops an address that the config has lost.
+    overlay.units.extend([
+        Unit::new(DAEMON, Start::OnInstall, Daemon { hosts }),
+        Unit::new("holdfast-audit.service", Start::ByTimer, Audit),
+        Unit::new(AUDIT_TIMER, Start::OnInstall, AuditTimer { hosts }),
+    ]);
+    let mut after = serving_units(cluster);
+    for service in services(
+        cluster
+            .vips
+            .iter()
+            .filter(|vip| vip.on_restart == OnRestart::Move),
+    ) {
+        let unit = format!("holdfast-move-{service}");
+        overlay.units.push(Unit::new(
+            &unit,
+            Start::With(service.to_owned()),
+            Move { hosts, service },
+        ));
+        overlay
+            .files
+            .push(drop_in(service, MoveDropIn { unit: &unit }));
+        after.push(unit);
+    }
+    if !cluster.vips.is_empty() {
+        overlay
+            .units
+            .push(Unit::new(RESIGN, Start::OnInstall, Resign { hosts, after }));
+    }
+}
+
+fn add_keepalived(overlay: &mut Overlay, keepalived: &Keepalived) {
+    if !keepalived.addresses.is_empty() {
+        let after = [&keepalived.unit]
+            .into_iter()
+            .chain(&keepalived.services)
+            .cloned()
+            .collect();
+        overlay.units.push(Unit::new(
+            RESIGN,
+            Start::OnInstall,
+            Resign { hosts: &[], after },
+        ));
+    }
+}
+
+fn services<'a>(vips: impl Iterator<Item = &'a Vip>) -> BTreeSet<&'a str> {
+    vips.flat_map(|vip| &vip.services)
+        .map(String::as_str)
+        .collect()
+}
