@@ -1,0 +1,81 @@
+# shellcheck shell=bash
+# A whole lab, from up to down.
+
+lab_up() {
+    local image count=${2:-3} number
+    [[ $count == [1-9] ]] || die "a lab has 1 to 9 nodes"
+    image=$(lab_image "${1:-}")
+    open_lab "$image"
+    for ((number = 1; number <= count; number++)); do make_disk "n$number"; done
+    boot_all
+}
+
+lab_save() {
+    local draft=${1:?where to?}.draft nodes node
+    mapfile -t nodes < <(running_nodes)
+    for_all lab_crash "${nodes[@]}"
+    rm -rf "$draft"
+    mkdir -p "$draft"
+    cp -a "$LAB/image" "$draft"
+    for node in $(lab_nodes); do
+        mkdir "$draft/$node"
+        cp -a --sparse=always "$LAB/$node/disk" "$draft/$node"
+        rm -r "$draft/$node"/disk/var/log/journal/*
+    done
+    mv -T "$draft" "$1"
+}
+
+lab_restore() {
+    [[ -d ${1:?from where?}/image ]] || die "$1 is not a saved lab"
+    open_lab "$(readlink "$1/image")"
+    cp -a "$1"/n* "$LAB"
+    boot_all
+}
+
+lab_down() {
+    [[ -L $LAB/image ]] || return 0
+    remove_cgroup "$LAB/cgroup"
+    rm -rf --one-file-system "$LAB"
+}
+
+# Takes the lab down if its owner ends without doing so, as after SIGKILL.
+lab_janitor() {
+    local group=$1
+    while [[ -d $group ]]; do
+        if [[ ! -d /proc/$LAB_OWNER ]]; then
+            lab_down
+            return
+        fi
+        sleep 0.5
+    done
+}
+
+open_lab() {
+    mkdir -p "$(dirname "$LAB")"
+    mkdir "$LAB" || die "run 'lab down' first, or set LAB to a new directory"
+    ln -s "$1" "$LAB/image"
+    trap 'cat "$LAB/log" >&2; lab_down' EXIT
+    mkdir "$LAB/packages"
+    make_root_cgroup
+    [[ -z ${LAB_OWNER:-} ]] || detach /dev/null "$HERE/lab" janitor "$(readlink "$LAB/cgroup")"
+    make_network
+}
+
+boot_all() {
+    local nodes node
+    mapfile -t nodes < <(lab_nodes)
+    for node in "${nodes[@]}"; do make_node_network "$node"; done
+    for_all lab_boot "${nodes[@]}"
+    trap - EXIT
+}
+
+make_disk() (
+    local disk=$LAB/$1/disk
+    umask 022
+    mkdir -p "$disk/etc/systemd/system/multi-user.target.wants"
+    cp -r --no-preserve=mode "$HERE/files/." "$disk"
+    ln -s ../lab-network.service "$disk/etc/systemd/system/multi-user.target.wants"
+    echo "$1" >"$disk/etc/hostname"
+    printf '127.0.0.1 localhost %s\n::1 localhost\n' "$1" >"$disk/etc/hosts"
+    echo "HOST=1${1#n}" >"$disk/etc/lab-network"
+)

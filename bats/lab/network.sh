@@ -1,0 +1,63 @@
+# shellcheck shell=bash
+# The wiring. The client's namespace holds the bridge, and a private /run in which the nodes'
+# network namespaces are named, so all of it vanishes with the lab's last process.
+
+on_client() {
+    local holder
+    read -r holder <"$LAB/cgroup/client/cgroup.procs" || die "no lab is up in $LAB"
+    nsenter --target "$holder" --net --mount --wd="$PWD" "$@"
+}
+
+make_network() {
+    # shellcheck disable=SC2016 # the inner shell expands it
+    spawn client "$LAB/log" unshare --net --mount \
+        sh -ec 'mount -t tmpfs tmpfs /run; : >"$0"; exec sleep infinity' "$LAB/wired"
+    await 10 "the client's namespace" test -e "$LAB/wired"
+    await 10 "the client's launcher to leave" client_is_alone
+    on_client ip -batch - <<'BATCH'
+link set lo up
+link add lan address 02:00:00:00:01:00 up type bridge mcast_snooping 0
+address add 192.0.2.100/24 dev lan
+address add 2001:db8::100/64 dev lan nodad
+BATCH
+    on_client tee /proc/sys/net/ipv4/ping_group_range <<<'0 0' >/dev/null # for the observer
+}
+
+client_is_alone() { (($(wc -l <"$LAB/cgroup/client/cgroup.procs") == 1)); }
+
+# The namespace outlives reboots, and its id is the node's number: that lets the observer follow
+# every node through one socket, with no gap.
+make_node_network() {
+    on_client ip netns add "$1"
+    on_client ip netns set "$1" "${1#n}"
+}
+
+plug() {
+    on_client ip link add "$1" up type veth peer name eth0 address "02:00:00:00:00:1${1#n}" netns "$1"
+    [[ -e $LAB/$1/cut ]] || on_client ip link set "$1" master lan
+}
+
+# Leaves the namespace as a power cut would: no link, address or firewall rule.
+unplug() {
+    on_client ip -netns "$1" -batch - <<<$'link set lo down\naddress flush dev lo'
+    on_client ip -netns "$1" -json link | jq -r '.[] | select(.ifname != "lo") | "link del \(.ifname)"' |
+        on_client ip -netns "$1" -force -batch - || true # deleting a veth deletes its peer too
+    on_client ip netns exec "$1" nft flush ruleset
+}
+
+lab_cut() {
+    require_node "$1"
+    touch "$LAB/$1/cut"
+    on_client ip link set "$1" nomaster
+}
+
+lab_heal() {
+    require_node "$1"
+    rm -f "$LAB/$1/cut"
+    on_client ip link set "$1" master lan
+}
+
+lab_carriers() {
+    on_client ip -all netns exec ip -oneline address show to "${1:?which address?}" |
+        awk '$1 == "netns:" { node = $2; next } NF { print node }' | sort -u
+}

@@ -1,0 +1,63 @@
+# shellcheck shell=bash
+# The lab's processes. All live below one cgroup, so ending it ends them and nothing else.
+
+die() {
+    echo "lab: $*" >&2
+    exit 1
+}
+
+# await SECONDS WHAT COMMAND...
+await() {
+    local deadline=$((SECONDS + $1)) what=$2
+    shift 2
+    until "$@"; do
+        ((SECONDS < deadline)) || die "gave up waiting for $what"
+        sleep 0.05
+    done
+}
+
+# Runs `FUNCTION ITEM` for every item at once, and fails if any did.
+for_all() {
+    local function=$1 item job jobs=() status=0
+    for item in "${@:2}"; do
+        "$function" "$item" &
+        jobs+=($!)
+    done
+    for job in "${jobs[@]}"; do wait "$job" || status=$?; done
+    return "$status"
+}
+
+make_root_cgroup() {
+    local mount own
+    mount=$(findmnt --first-only --noheadings --types cgroup2 --output TARGET) ||
+        die "this machine has no cgroup2 mount"
+    own=$(sed -n 's/^0:://p' /proc/self/cgroup)
+    ln -s "$(mktemp -d "$mount${own%/}/holdfast-lab.XXXXXX")" "$LAB/cgroup"
+}
+
+cgroup_is_empty() { ! grep -qs '^populated 1' "$1/cgroup.events"; }
+
+remove_cgroup() {
+    [[ -d $1 ]] || return 0
+    echo 1 >"$1/cgroup.kill"
+    await 30 "the processes in $1 to die" cgroup_is_empty "$1"
+    find "$(realpath "$1")" -depth -type d -delete
+}
+
+# detach LOG COMMAND...
+# The command inherits no descriptor: bats waits for every holder of its own to end.
+detach() (
+    local log=$1 path descriptor
+    for path in /proc/self/fd/*; do
+        descriptor=${path##*/}
+        if ((descriptor > 2)); then exec {descriptor}>&-; fi
+    done
+    exec setsid --fork "${@:2}" </dev/null >>"$log" 2>&1
+)
+
+# spawn CGROUP LOG COMMAND...
+spawn() (
+    mkdir -p "$LAB/cgroup/$1"
+    echo "$BASHPID" >"$LAB/cgroup/$1/cgroup.procs"
+    detach "${@:2}"
+)

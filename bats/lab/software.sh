@@ -1,0 +1,38 @@
+# shellcheck shell=bash
+# What runs on the nodes: their etcd cluster, and the packages that their apt can see.
+
+lab_etcd() {
+    local count=${1:-3} members=() peers='' number
+    for ((number = 1; number <= count; number++)); do
+        members+=("n$number")
+        peers+=,n$number=http://192.0.2.1$number:2380
+    done
+    for_all join_etcd "${members[@]}"
+}
+
+# Returns when the member has joined a quorum, which is when etcd tells systemd that it is ready.
+join_etcd() {
+    local url=http://192.0.2.1${1#n}
+    lab_on "$1" sh -ec 'cat >/etc/default/etcd; systemctl --quiet enable --now etcd' <<SETTINGS
+ETCD_NAME=$1
+ETCD_INITIAL_CLUSTER=${peers#,}
+ETCD_INITIAL_ADVERTISE_PEER_URLS=$url:2380
+ETCD_LISTEN_PEER_URLS=$url:2380
+ETCD_ADVERTISE_CLIENT_URLS=$url:2379
+ETCD_LISTEN_CLIENT_URLS=$url:2379,http://127.0.0.1:2379
+SETTINGS
+}
+
+lab_offer() {
+    local deb
+    rm -f "$LAB"/packages/*
+    : >"$LAB/packages/Packages"
+    for deb in "$@"; do
+        install -m 644 "$deb" "$LAB/packages"
+        dpkg-deb --field "$deb"
+        printf 'Filename: ./%s\nSize: %s\n' "${deb##*/}" "$(stat -Lc %s "$deb")"
+        printf 'SHA256: %s\n\n' "$(sha256sum <"$deb" | cut -d' ' -f1)"
+    done >"$LAB/packages/Packages"
+    # apt would keep an index that changed within the second.
+    lab_each sh -ec 'rm -f /var/lib/apt/lists/*Packages*; apt-get -qq update'
+}

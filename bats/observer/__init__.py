@@ -1,0 +1,1 @@
+"""Watches the lab from outside: records a history of events, then judges it."""

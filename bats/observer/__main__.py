@@ -1,0 +1,95 @@
+"""The observer's command line. `lab watch`, `lab report` and `lab timeline` run it."""
+
+import argparse
+import asyncio
+import ipaddress
+import json
+import os
+import signal
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+from . import analysis, clients, etcd, kernel
+from .history import Ended, Started, decode
+from .recorder import Recorder
+from .timeline import timeline
+
+
+def main() -> None:
+    options = _parser().parse_args()
+    if options.command == "record":
+        with options.history.open("w") as file:
+            asyncio.run(_record(Recorder(file), options))
+        return
+    history = decode(options.history.read_text())
+    if options.command == "timeline":
+        print("\n".join(timeline(history)))
+        return
+    try:
+        print(json.dumps(asdict(analysis.report(history)), indent=2))
+    except analysis.IncompleteHistoryError as error:
+        sys.exit(f"observer: {error}")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="observer")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name in ("report", "timeline"):
+        commands.add_parser(name).add_argument("history", type=Path)
+    record = commands.add_parser("record", prog="lab watch")
+    record.add_argument("--history", type=Path, required=True, help=argparse.SUPPRESS)
+    record.add_argument("--pid-file", type=Path, required=True, help=argparse.SUPPRESS)
+    record.add_argument(
+        "addresses",
+        metavar="ADDRESS",
+        nargs="*",
+        type=lambda text: str(ipaddress.ip_address(text)),
+        help="follow this address on every node, and ping it",
+    )
+    record.add_argument(
+        "--ping", metavar="MS", type=float, default=5, help="the interval (default 5; 0 for none)"
+    )
+    record.add_argument("--http", action="store_true", help="connect to each address every 10 ms")
+    record.add_argument(
+        "--etcd",
+        metavar="N1,N2",
+        type=lambda text: text.split(","),
+        default=[],
+        help="follow these nodes' etcd members",
+    )
+    record.add_argument("--write", action="store_true", help="write through those members")
+    return parser
+
+
+async def _record(recorder: Recorder, options: argparse.Namespace) -> None:
+    """A probe that fails ends the recording with no `Ended`, which `report` refuses."""
+    addresses: list[str] = options.addresses
+    stop = asyncio.Event()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
+    with kernel.subscribe() as events:
+        kernel.record_present(recorder, addresses)
+        async with asyncio.TaskGroup() as probes:
+            for node in options.etcd:
+                known = asyncio.Event()
+                probes.create_task(etcd.follow(recorder, node, known))
+                await known.wait()
+            recorder.add(Started(recorder.now(), addresses))
+            follower = probes.create_task(kernel.follow(recorder, events, addresses))
+            for address in addresses:
+                if options.ping:
+                    probes.create_task(clients.ping(recorder, address, options.ping / 1000))
+                if options.http:
+                    probes.create_task(clients.connect(recorder, address))
+            if options.write:
+                probes.create_task(etcd.write(recorder, options.etcd))
+            options.pid_file.write_text(f"{os.getpid()}\n")
+            await stop.wait()
+            recorder.stopping = True
+            follower.cancel()
+        kernel.drain(recorder, events, addresses)
+    recorder.add(Ended(recorder.now()))
+
+
+if __name__ == "__main__":
+    main()

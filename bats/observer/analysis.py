@@ -1,0 +1,127 @@
+"""What a history shows. Pure: events in, facts out."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from .history import Address, Connection, Ended, Event, Member, Ping, Pong, Started, Write
+
+
+class IncompleteHistoryError(Exception):
+    """The observer did not run from start to end, so a clean result would prove nothing."""
+
+
+@dataclass(frozen=True)
+class Change:
+    """A node began or ceased to carry an address."""
+
+    at: float
+    node: str
+    address: str
+    carries: bool
+    holders: frozenset[str]
+    """Every node that carries the address afterwards."""
+    initial: bool
+
+
+@dataclass(frozen=True)
+class AddressReport:
+    carriers: list[str]
+    """The nodes that carried it, in order, once for each time that they began to."""
+    holders: list[str]
+    """The nodes that carried it at the end."""
+    removals: int
+    overlaps: int
+    """How often a node added it while another had it, however briefly."""
+    pings_sent: int
+    pings_lost: int
+    longest_gap_ms: float
+    connections: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Report:
+    addresses: dict[str, AddressReport]
+    removals: int
+    overlaps: int
+    pings_sent: int
+    pings_lost: int
+    longest_gap_ms: float
+    most_members_down: int | None
+    """None when etcd was not watched."""
+    member_outages: dict[str, int]
+    writes_acknowledged: int
+    writes_failed: int
+
+
+def report(history: Sequence[Event]) -> Report:
+    started = next((event for event in history if isinstance(event, Started)), None)
+    if started is None or not isinstance(history[-1], Ended):
+        raise IncompleteHistoryError("the observer did not run to the end")
+    addresses = {address: _address_report(history, address) for address in started.addresses}
+    each = addresses.values()
+    members = [event for event in history if isinstance(event, Member)]
+    writes = Counter(event.acknowledged for event in history if isinstance(event, Write))
+    return Report(
+        addresses=addresses,
+        removals=sum(one.removals for one in each),
+        overlaps=sum(one.overlaps for one in each),
+        pings_sent=sum(one.pings_sent for one in each),
+        pings_lost=sum(one.pings_lost for one in each),
+        longest_gap_ms=max((one.longest_gap_ms for one in each), default=0.0),
+        most_members_down=max(_members_down(members), default=None),
+        member_outages=dict(Counter(event.node for event in members if not event.up)),
+        writes_acknowledged=writes[True],
+        writes_failed=writes[False],
+    )
+
+
+def changes(history: Sequence[Event]) -> Iterator[Change]:
+    """Leaves out refreshes, and copies on a second interface of the same node."""
+    copies: dict[str, set[tuple[str, int]]] = {}
+    initial = True
+    for event in history:
+        if isinstance(event, Started):
+            initial = False
+        elif isinstance(event, Address):
+            places = copies.setdefault(event.address, set())
+            before = frozenset(node for node, _ in places)
+            (places.add if event.present else places.discard)((event.node, event.interface))
+            after = frozenset(node for node, _ in places)
+            if after != before:
+                yield Change(event.at, event.node, event.address, event.present, after, initial)
+
+
+def silences(history: Sequence[Event], address: str) -> list[tuple[float, float]]:
+    """The spans between answers, from the first ping to the last."""
+    sent = [e.at for e in history if isinstance(e, Ping) and e.address == address]
+    answered = [e.at for e in history if isinstance(e, Pong) and e.address == address]
+    return list(pairwise(sorted([*sent[:1], *answered, *sent[-1:]])))
+
+
+def _address_report(history: Sequence[Event], address: str) -> AddressReport:
+    moves = [change for change in changes(history) if change.address == address]
+    sent = {e.number for e in history if isinstance(e, Ping) and e.address == address}
+    answered = {e.number for e in history if isinstance(e, Pong) and e.address == address}
+    outcomes = Counter(
+        e.outcome for e in history if isinstance(e, Connection) and e.address == address
+    )
+    gap = max((end - start for start, end in silences(history, address)), default=0.0)
+    return AddressReport(
+        carriers=[move.node for move in moves if move.carries],
+        holders=sorted(moves[-1].holders) if moves else [],
+        removals=sum(not move.carries for move in moves),
+        overlaps=sum(move.carries and len(move.holders) > 1 for move in moves),
+        pings_sent=len(sent),
+        pings_lost=len(sent - answered),
+        longest_gap_ms=round(gap * 1000, 1),
+        connections={name: outcomes[name] for name in ("served", "refused", "broken", "timeout")},
+    )
+
+
+def _members_down(events: Sequence[Member]) -> Iterator[int]:
+    down: set[str] = set()
+    for event in events:
+        (down.discard if event.up else down.add)(event.node)
+        yield len(down)

@@ -1,0 +1,72 @@
+"""What a VIP's clients do: ping it, and open new HTTP connections to it."""
+
+import asyncio
+import contextlib
+import itertools
+import socket
+import struct
+
+from .history import Connection, Outcome, Ping, Pong
+from .recorder import Recorder
+
+_ECHO = struct.Struct("!BBHHHI")  # type, code, checksum, identifier, sequence, our own number
+_LAST_ANSWER_WAIT = 0.1
+_CONNECT_EVERY = 0.01
+_CONNECT_TIMEOUT = 5.0
+
+
+async def ping(recorder: Recorder, address: str, every: float) -> None:
+    """Uses a ping socket, for which the kernel does the checksums and sorts the answers."""
+    family, protocol, request = (
+        (socket.AF_INET6, socket.IPPROTO_ICMPV6, 128)
+        if ":" in address
+        else (socket.AF_INET, socket.IPPROTO_ICMP, 8)
+    )
+    loop = asyncio.get_running_loop()
+    with socket.socket(family, socket.SOCK_DGRAM, protocol) as echo:
+        echo.setblocking(False)
+
+        def receive() -> None:
+            number = _ECHO.unpack(echo.recv(_ECHO.size))[-1]
+            recorder.add(Pong(recorder.now(), address, number))
+
+        loop.add_reader(echo, receive)
+        due = loop.time()
+        for number in itertools.count():
+            recorder.add(Ping(recorder.now(), address, number))
+            with contextlib.suppress(OSError):  # an unsent ping is a lost one
+                echo.sendto(_ECHO.pack(request, 0, 0, 0, number & 0xFFFF, number), (address, 0))
+            if recorder.stopping:
+                break
+            due = max(due + every, loop.time())
+            await asyncio.sleep(due - loop.time())
+        await asyncio.sleep(_LAST_ANSWER_WAIT)
+        loop.remove_reader(echo)
+
+
+async def connect(recorder: Recorder, address: str) -> None:
+    """No attempt waits for another, so one lost SYN cannot hide the refusals after it."""
+
+    async def attempt() -> None:
+        outcome = await _fetch(address)
+        recorder.add(Connection(recorder.now(), address, outcome))
+
+    async with asyncio.TaskGroup() as attempts:
+        while not recorder.stopping:
+            attempts.create_task(attempt())
+            await asyncio.sleep(_CONNECT_EVERY)
+
+
+async def _fetch(address: str) -> Outcome:
+    try:
+        async with asyncio.timeout(_CONNECT_TIMEOUT):
+            reader, writer = await asyncio.open_connection(address, 80)
+            with contextlib.closing(writer):
+                writer.write(b"GET / HTTP/1.0\r\n\r\n")
+                return "served" if b" 200 " in await reader.readline() else "broken"
+    except ConnectionRefusedError:
+        return "refused"
+    except TimeoutError:
+        return "timeout"
+    except OSError:
+        return "broken"

@@ -1,0 +1,122 @@
+"""The analysis must catch each way in which a history can break a promise."""
+
+import unittest
+
+from .analysis import IncompleteHistoryError, Report, report
+from .history import (
+    Address,
+    Connection,
+    Ended,
+    Event,
+    Member,
+    Ping,
+    Pong,
+    Started,
+    Write,
+    decode,
+    encode,
+)
+from .timeline import timeline
+
+VIP, OTHER = "192.0.2.50", "2001:db8::50"
+
+
+def add(at: float, node: str, address: str = VIP, interface: int = 2) -> Address:
+    return Address(at, node, interface, address, present=True)
+
+
+def drop(at: float, node: str, interface: int = 2) -> Address:
+    return Address(at, node, interface, VIP, present=False)
+
+
+def history(*events: Event) -> list[Event]:
+    """n1 has the VIP at the start."""
+    return [add(0, "n1"), Started(0, [VIP, OTHER]), *events, Ended(100)]
+
+
+def judge(*events: Event) -> Report:
+    return report(history(*events))
+
+
+class Addresses(unittest.TestCase):
+    def test_a_refresh_is_no_change(self) -> None:
+        seen = judge(add(1, "n1"), add(2, "n1"))
+        self.assertEqual((seen.removals, seen.addresses[VIP].carriers), (0, ["n1"]))
+
+    def test_a_removal_counts_though_the_address_is_back_at_once(self) -> None:
+        seen = judge(drop(1, "n1"), add(1, "n1"))
+        self.assertEqual((seen.removals, seen.addresses[VIP].carriers), (1, ["n1", "n1"]))
+
+    def test_order_tells_a_handover_from_an_overlap_at_the_same_instant(self) -> None:
+        self.assertEqual(judge(drop(1, "n1"), add(1, "n2")).overlaps, 0)
+        self.assertEqual(judge(add(1, "n2"), drop(1, "n1")).overlaps, 1)
+
+    def test_an_overlap_that_was_there_from_the_start_counts(self) -> None:
+        seen = report([add(0, "n2"), *history()])
+        self.assertEqual((seen.overlaps, seen.addresses[VIP].holders), (1, ["n1", "n2"]))
+
+    def test_a_copy_left_on_another_interface_overlaps(self) -> None:
+        seen = judge(add(1, "n1", interface=3), drop(2, "n1"), add(3, "n2"))
+        self.assertEqual(seen.overlaps, 1)
+
+    def test_different_addresses_do_not_overlap(self) -> None:
+        self.assertEqual(judge(add(1, "n2", OTHER)).overlaps, 0)
+
+    def test_the_timeline_names_the_broken_promise(self) -> None:
+        self.assertIn(
+            f"00:00:01.000000  n2 adds {VIP}  SINGLE HOLDER BROKEN: n1, n2",
+            timeline(history(add(1, "n2"))),
+        )
+
+
+class Clients(unittest.TestCase):
+    def test_a_duplicate_answer_does_not_make_up_for_a_lost_one(self) -> None:
+        seen = judge(Ping(1, VIP, 0), Pong(1, VIP, 0), Pong(1, VIP, 0), Ping(2, VIP, 1))
+        self.assertEqual((seen.pings_sent, seen.pings_lost), (2, 1))
+
+    def test_a_late_answer_is_a_gap_and_no_loss(self) -> None:
+        seen = judge(Ping(1, VIP, 0), Pong(1, VIP, 0), Ping(1.1, VIP, 1), Pong(3, VIP, 1))
+        self.assertEqual((seen.longest_gap_ms, seen.pings_lost), (1900, 0))
+
+    def test_silence_at_either_end_is_a_gap(self) -> None:
+        first, last = Ping(1, VIP, 0), Ping(4, VIP, 1)
+        self.assertEqual(judge(first, Pong(1, VIP, 0), last).longest_gap_ms, 3000)
+        self.assertEqual(judge(first, last, Pong(4, VIP, 1)).longest_gap_ms, 3000)
+        self.assertEqual(judge(first, last).longest_gap_ms, 3000)
+
+    def test_one_address_does_not_answer_for_another(self) -> None:
+        self.assertEqual(judge(Ping(1, VIP, 0), Pong(1, OTHER, 0)).pings_lost, 1)
+
+    def test_connections_are_counted_by_outcome(self) -> None:
+        seen = judge(Connection(1, VIP, "refused"), Connection(2, VIP, "served"))
+        self.assertEqual(
+            seen.addresses[VIP].connections, {"served": 1, "refused": 1, "broken": 0, "timeout": 0}
+        )
+
+
+class Etcd(unittest.TestCase):
+    def test_restarts_in_turn_are_one_member_down(self) -> None:
+        seen = judge(Member(1, "n1", False), Member(2, "n1", True), Member(2, "n2", False))
+        self.assertEqual((seen.most_members_down, seen.member_outages), (1, {"n1": 1, "n2": 1}))
+
+    def test_the_briefest_simultaneous_restart_is_two(self) -> None:
+        seen = judge(Member(1, "n1", False), Member(2, "n2", False), Member(2, "n1", True))
+        self.assertEqual(seen.most_members_down, 2)
+
+    def test_unwatched_members_are_not_reported_as_up(self) -> None:
+        self.assertIsNone(judge().most_members_down)
+
+    def test_a_failed_write_counts(self) -> None:
+        seen = judge(Write(1, True), Write(2, False), Write(3, True))
+        self.assertEqual((seen.writes_acknowledged, seen.writes_failed), (2, 1))
+
+
+class Recording(unittest.TestCase):
+    def test_a_history_that_was_cut_short_is_refused(self) -> None:
+        for events in ([], history()[:-1], [Ended(1)]):
+            with self.assertRaises(IncompleteHistoryError):
+                report(events)
+
+    def test_a_half_written_line_is_left_out(self) -> None:
+        events = history(Ping(1, VIP, 0), Member(1, "n1", False))
+        self.assertEqual(decode("".join(map(encode, events)) + '{"kind": "Pi'), events)
