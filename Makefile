@@ -1,0 +1,52 @@
+# See docs/testing.md. The lab needs root, and gets it through sudo; nothing else does.
+
+TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
+HOLDFAST := $(TARGET)/release/holdfast
+VENV := $(TARGET)/venv
+TESTS ?= bats
+
+# sudo clears the environment, so the lab's settings go on its command line.
+LAB_SETTINGS := $(foreach name,HOLDFAST LAB_CACHE REPEATS JOURNAL_LINES,$(if $($(name)),$(name)='$($(name))'))
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo) env $(LAB_SETTINGS)
+
+# Every file that its first line shows to be shell, whatever it is called.
+SHELL_FILES = $(shell find .ci bats debian overlay-* -type f -exec \
+	awk 'FNR == 1 && /^.(!.*[\/ ](sh|bash|bats)( |$$)| shellcheck shell=)/ { print FILENAME } { nextfile }' {} +)
+
+.PHONY: demo test bench lint unit nodes release setup
+.NOTPARALLEL:
+
+demo: release
+	$(AS_ROOT) bats/demo
+
+test: lint unit nodes
+
+bench: release
+	$(AS_ROOT) bats/bench
+
+lint: setup $(VENV)/installed release
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- --deny warnings
+	shellcheck --external-sources $(SHELL_FILES)
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy --strict --cache-dir $(TARGET)/mypy bats/observer
+	$(HOLDFAST) render --check
+
+unit: setup
+	cargo test --locked
+	python3 -B -m unittest discover --start-directory bats/observer --top-level-directory bats
+
+nodes: release
+	$(AS_ROOT) bats --timing --print-output-on-failure $(if $(ONLY),--filter '$(ONLY)') $(TESTS)
+
+release: setup
+	cargo build --locked --release
+
+setup:
+	@bats/setup
+
+$(VENV)/installed: bats/requirements.txt | setup
+	python3 -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	touch $@

@@ -1,0 +1,28 @@
+# shellcheck shell=bash
+# What the tests, the demo and the benchmark share.
+shopt -s inherit_errexit
+
+CHECKOUT=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
+FIXTURES=$CHECKOUT/bats/fixtures
+export PATH=$CHECKOUT/bats/lab:$PATH
+export LAB_CACHE=${LAB_CACHE:-/var/cache/holdfast-lab}
+HOLDFAST=${HOLDFAST:-$CHECKOUT/target/release/holdfast}
+
+# The addresses of the VIP "web", in every config that the lab uses.
+WEB4=192.0.2.50
+WEB6=2001:db8::50
+WEB=("$WEB4" "$WEB6")
+export WEB FIXTURES
+
+# shellcheck source=bats/helpers/assert.bash
+source "$CHECKOUT/bats/helpers/assert.bash"
+# shellcheck source=bats/helpers/packages.bash
+source "$CHECKOUT/bats/helpers/packages.bash"
+# shellcheck source=bats/helpers/node.bash
+source "$CHECKOUT/bats/helpers/node.bash"
+# shellcheck source=bats/helpers/cluster.bash
+source "$CHECKOUT/bats/helpers/cluster.bash"
+# shellcheck source=bats/helpers/promises.bash
+source "$CHECKOUT/bats/helpers/promises.bash"
+# shellcheck source=bats/helpers/upgrade.bash
+source "$CHECKOUT/bats/helpers/upgrade.bash"

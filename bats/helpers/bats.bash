@@ -1,0 +1,50 @@
+# shellcheck shell=bash
+# Loaded by every test file. Its tests share one lab until one fails or calls `disposable`.
+bats_require_minimum_version 1.5.0
+
+# shellcheck source=bats/helpers/all.bash
+source "$BATS_TEST_DIRNAME/helpers/all.bash"
+
+setup_file() { own_lab; }
+
+teardown_file() { lab down; }
+
+# use_cluster example|site
+use_cluster() {
+    if [[ -d $LAB ]]; then settle; else start_cluster "$1"; fi
+    HOLDER=$(holder)
+    PEER=$(peer_of "$HOLDER")
+    THIRD=$(peers_of "$HOLDER" | sed -n 2p)
+    export HOLDER PEER THIRD
+}
+
+# Says that this test leaves the lab unfit for the next one.
+disposable() { DISPOSABLE=1; }
+
+# in_background COMMAND...: sets JOB. The command's output is kept in $BATS_TEST_TMPDIR/job.
+in_background() {
+    "$@" >>"$BATS_TEST_TMPDIR/job" 2>&1 3>&- &
+    export JOB=$!
+}
+
+job_output() { cat "$BATS_TEST_TMPDIR/job"; }
+
+teardown() {
+    if [[ -z ${BATS_TEST_COMPLETED:-} ]]; then
+        explain || true
+        lab down
+    elif [[ -n ${DISPOSABLE:-} ]]; then
+        lab down
+    fi
+}
+
+explain() {
+    local node
+    [[ -z ${JOB:-} ]] || printf '\n--- background job\n%s\n' "$(job_output)"
+    printf '\n--- timeline\n%s\n' "$(lab timeline | tail -n 60)"
+    for node in $(lab nodes); do
+        printf '\n--- journal of %s (%s)\n' "$node" "$(lab state "$node")"
+        TZ=UTC lab journal "$node" | grep -Ei 'holdfast|etcd\.service|keepalived|haproxy\.service|slow|Shutting down' |
+            tail -n "${JOURNAL_LINES:-40}"
+    done
+}

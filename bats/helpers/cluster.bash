@@ -1,0 +1,98 @@
+# shellcheck shell=bash
+# Whole clusters: building one, and asking where its VIPs are.
+
+# Gives this process a lab of its own, which ends when the process does at the latest.
+own_lab() { export LAB=$LAB_CACHE/run-$$ LAB_OWNER=$$; }
+
+# install_example SUITE: three nodes with the example config. The first claim is still to come.
+install_example() {
+    local debs
+    debs=$(packages example)
+    lab up "$1" 3
+    lab etcd 3
+    install_everywhere "$debs"/*.deb
+}
+
+install_site() {
+    local debs
+    debs=$(packages site)
+    lab up trixie 4
+    lab etcd 3
+    start_services
+    install_everywhere "$debs"/*.deb
+}
+
+start_services() {
+    put_everywhere services
+    lab each systemctl --quiet enable --now haproxy slow
+}
+
+# start_cluster example|site
+# Boots from saved disks, so that only the first use pays for the install and the first claim.
+start_cluster() {
+    local disks
+    disks=$(cached "$1-disks-$(basename "$(lab image trixie)")" save_cluster "$1")
+    lab restore "$disks"
+    settle
+}
+
+save_cluster() {
+    "install_$1" trixie
+    newer_packages "$1" >/dev/null # while the first claim takes its time
+    settle
+    lab each systemctl stop holdfast-vip # a released claim is taken with no wait
+    lab save "$2"
+    lab down
+}
+
+# status_of NODE: its JSON, whether or not it can read etcd.
+status_of() { on "$1" holdfast status --json || (($? == 1)); }
+
+# status_holds NODE CONDITION
+status_holds() { holds "$(status_of "$1")" "$2"; }
+
+# vip_field NODE VIP FIELD
+vip_field() { status_of "$1" | jq -er ".vips[] | select(.name == \"$2\") | .$3"; }
+
+# epoch [NODE]: of "web".
+epoch() { vip_field "${1:-n1}" web epoch; }
+
+# Prints the one node whose kernel has web's first address.
+holder() {
+    local nodes
+    nodes=$(lab carriers "$WEB4")
+    [[ $nodes == n[1-9] ]] || fail "expected one holder, found '$nodes'" || return
+    echo "$nodes"
+}
+
+# carries NODE ADDRESS...: it does, and no other node does. An empty NODE means nobody.
+carries() {
+    local address
+    for address in "${@:2}"; do
+        equal "$address on $(lab carriers "$address")" "$address on $1" || return
+    done
+}
+
+a_peer_carries_web() { differ "$1" "$(holder)" && carries "$(holder)" "${WEB[@]}"; }
+
+# Every node takes part, etcd is whole and unlocked, and the kernels agree with the claims.
+is_settled() {
+    local status claim
+    status=$(status_of n1) || return
+    holds "$status" '.lock == null and all(.nodes[]; .present) and all(.vips[]; .state == "held")' || return
+    while read -ra claim; do
+        carries "${claim[@]}" || return
+    done < <(jq -r '.vips[] | [.holder, .addresses[]] | join(" ")' <<<"$status")
+    on n1 holdfast upgrade-check
+}
+
+settle() { eventually is_settled; }
+
+# is_ready NODE VIP
+is_ready() { status_holds "$1" "any(.nodes[]; .name == \"$1\" and any(.ready_for[]; . == \"$2\"))"; }
+
+# place VIP NODE
+place() {
+    eventually is_ready "$2" "$1"
+    on "$2" holdfast promote "$1"
+}

@@ -1,0 +1,57 @@
+# shellcheck shell=bash
+# The design's promises, as checks on what the observer saw. `finish_watching` sets SEEN.
+
+# watch_web [OPTION...]: remembers the holder and the epoch, and starts the observer.
+watch_web() {
+    HOLDER=$(holder)
+    EPOCH=$(epoch)
+    lab watch "${WEB[@]}" "$@"
+}
+
+finish_watching() { SEEN=$(lab report); }
+
+seen() { holds "$SEEN" "$1"; }
+
+# carried_by ADDRESS NODE...: exactly these nodes carried it, in this order.
+carried_by() { equal "$1: $(jq -r ".addresses[\"$1\"].carriers | join(\" \")" <<<"$SEEN")" "$1: ${*:2}"; }
+
+web_carried_by() { carried_by "$WEB4" "$@" && carried_by "$WEB6" "$@"; }
+
+address_events() { grep -c '"kind": "Address"' "$LAB/history"; }
+
+has_address_events() { (($(address_events) >= $1)) || fail "nobody renews the addresses"; }
+
+# await_renewals COUNT: waits until the holder has extended web's addresses that often.
+await_renewals() { eventually has_address_events $(($(address_events) + $1 * ${#WEB[@]})); }
+
+single_holder() { seen '.overlaps == 0' || fail 'broken: single holder'; }
+
+hitless_upgrade() {
+    { seen '.removals == 0' && web_carried_by "$HOLDER" && prints "$EPOCH" epoch "$HOLDER"; } ||
+        fail 'broken: hitless upgrade'
+}
+
+quorum_kept() { seen '.most_members_down == 1 and .writes_failed == 0' || fail 'broken: quorum kept'; }
+
+# Ends the observation, once a live daemon has shown that it keeps the address.
+web_never_left() {
+    await_renewals 2
+    finish_watching
+    hitless_upgrade
+}
+
+# web_moved_to NODE: ends the observation, which must have seen one clean move.
+web_moved_to() {
+    finish_watching
+    single_holder
+    web_carried_by "$HOLDER" "$1"
+    prints $((EPOCH + 1)) epoch "$1"
+}
+
+# resign_first NODE SINCE: slow.service logs the node's addresses as it begins to stop.
+resign_first() {
+    local logged
+    logged=$(lab journal "$1" --output cat --identifier slow --since "$2")
+    { contains "$logged" " 192.0.2.1${1#n}/" && lacks "$logged" " $WEB4/" && lacks "$logged" " $WEB6/"; } ||
+        fail 'broken: resign first'
+}

@@ -1,0 +1,53 @@
+# shellcheck shell=bash
+# The upgrade that the demo shows and the tests repeat.
+
+UPGRADED_PACKAGES=(holdfast acme-overlay-vip acme-overlay-etcd etcd-server)
+
+offer_everything_newer() {
+    local debs
+    debs=$(newer_packages example)
+    lab offer "$debs"/*.deb "$(newer_debian etcd-server)"
+}
+
+# One line for each thing that an upgrade or a restart must replace.
+installed_versions() {
+    # shellcheck disable=SC2016 # dpkg-query expands it
+    lab each dpkg-query --show --showformat '${Package} ${Version}\n' "${UPGRADED_PACKAGES[@]}" | sort
+}
+
+main_pids() {
+    local node unit pid
+    for node in n1 n2 n3; do
+        for unit in etcd holdfast-vip; do
+            pid=$(main_pid "$node" "$unit") || fail "$unit is not running on $node" || return
+            echo "$node: $unit $pid"
+        done
+    done
+}
+
+# all_replaced BEFORE AFTER: no line is in both. An upgrade that did nothing would pass every promise.
+all_replaced() {
+    local kept
+    equal "$(wc -l <<<"$2") lines" "$(wc -l <<<"$1") lines" || return
+    if kept=$(grep -Fx "$1" <<<"$2"); then fail "not replaced: $kept"; fi
+}
+
+# Runs `apt full-upgrade` on every node at once, under observation.
+observe_full_upgrade() {
+    local versions pids
+    versions=$(installed_versions)
+    pids=$(main_pids)
+    watch_web --etcd n1,n2,n3 --write
+    lab each apt -o Apt::Cmd::Disable-Script-Warning=true -qqy full-upgrade
+    settle
+    await_renewals 2
+    finish_watching
+    all_replaced "$versions" "$(installed_versions)"
+    all_replaced "$pids" "$(main_pids)"
+}
+
+# As a member with a large database does. Ungated restarts then overlap however apt's runs drift.
+make_etcd_start_slowly() {
+    local node
+    for node in n1 n2 n3; do drop_in "$node" etcd 'ExecStartPre=sleep 1'; done
+}
