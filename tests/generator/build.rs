@@ -1,0 +1,175 @@
+//! `build`, and the rendered source packages under Debian's own tools.
+
+use crate::site::{EXTRAS, Site, UNITS, cluster, keepalived};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+const MAINTAINER: &str = "Zoë O'Brien (R&D) <zoe@example.org>";
+
+fn field(site: &Site, package: &str, name: &str) -> String {
+    site.shell(&format!("dpkg-deb --field dist/{package}_*.deb {name}"))
+        .exits(0)
+        .stdout
+        .trim()
+        .to_owned()
+}
+
+#[test]
+fn a_user_outside_the_checkout_builds_every_package_that_a_node_needs() {
+    let config = cluster(EXTRAS).replace("Acme Ops <ops@example.org>", MAINTAINER);
+    let site = Site::new(&config);
+    site.unprivileged("umask 077; \"$HOLDFAST\" build").exits(0);
+
+    let architecture = site.shell("dpkg --print-architecture").stdout;
+    let runtime = format!("holdfast_{VERSION}_{}.deb", architecture.trim());
+    assert_eq!(site.list(""), ["dist", "holdfast.toml"]);
+    assert_eq!(
+        site.list("dist"),
+        [
+            "acme-overlay-etcd_1.0.0_all.deb",
+            "acme-overlay-vip_1.0.0_all.deb",
+            &runtime
+        ]
+    );
+
+    assert!(field(&site, "holdfast", "Depends").contains("libc6 (>= "));
+    assert_eq!(field(&site, "acme-overlay-vip", "Maintainer"), MAINTAINER);
+    assert_eq!(
+        field(&site, "acme-overlay-etcd", "Pre-Depends"),
+        format!("holdfast (>= {VERSION})")
+    );
+    assert!(!field(&site, "acme-overlay-etcd", "Depends").contains("etcd"));
+    for overlay in ["acme-overlay-vip", "acme-overlay-etcd"] {
+        let role = field(&site, overlay, "Provides");
+        assert!(role.starts_with("holdfast-"));
+        assert_eq!(field(&site, overlay, "Conflicts"), role);
+    }
+
+    let listing = site
+        .shell("for deb in dist/*; do dpkg-deb --contents \"$deb\"; done")
+        .exits(0)
+        .stdout;
+    for line in listing.lines() {
+        let modes = ["drwxr-xr-x", "-rwxr-xr-x", "-rw-r--r--"];
+        assert!(
+            modes
+                .iter()
+                .any(|mode| line.starts_with(&format!("{mode} root/root "))),
+            "{line}"
+        );
+    }
+
+    site.shell("for deb in dist/*; do name=${deb#dist/}; dpkg-deb --raw-extract \"$deb\" \"${name%%_*}\"; done").exits(0);
+    site.shell("holdfast/usr/bin/holdfast validate --config acme-overlay-etcd/usr/share/holdfast/gate.toml").exits(0);
+    assert!(
+        site.read("holdfast/DEBIAN/postinst")
+            .contains("systemd-sysusers")
+    );
+    assert_eq!(
+        site.read("acme-overlay-vip/etc/holdfast/holdfast.toml"),
+        config
+    );
+    assert_eq!(
+        site.read("acme-overlay-vip/DEBIAN/conffiles"),
+        "/etc/holdfast/holdfast.toml\n"
+    );
+    assert_eq!(
+        site.read("acme-overlay-vip/DEBIAN/triggers"),
+        "interest-noawait /usr/bin/holdfast\n"
+    );
+    site.holdfast("render").exits(0);
+    for overlay in ["overlay-vip", "overlay-etcd"] {
+        site.shell(&format!("diff -r {overlay}/{UNITS} acme-{overlay}/{UNITS}"))
+            .exits(0);
+        assert!(
+            !site.has(&format!("acme-{overlay}/DEBIAN/preinst")),
+            "hitless upgrade"
+        );
+        for script in ["postinst", "prerm", "postrm"] {
+            let rendered = site.read(&format!("{overlay}/debian/{script}"));
+            let packed = site.read(&format!("acme-{overlay}/DEBIAN/{script}"));
+            assert_eq!(
+                packed,
+                rendered.replace("#DEBHELPER#", ""),
+                "debhelper added to {script}"
+            );
+        }
+    }
+
+    site.shell(
+        "apt-config -c acme-overlay-etcd/etc/apt/apt.conf.d/05holdfast dump DPkg::Pre-Install-Pkgs",
+    )
+    .exits(0)
+    .says("/usr/bin/holdfast apt-hook");
+    site.shell("lintian --fail-on error,warning dist/*.deb")
+        .exits(0);
+}
+
+#[test]
+fn the_same_config_builds_the_same_bytes_anywhere() {
+    let site = Site::new(cluster(EXTRAS));
+    site.holdfast("build --out first").exits(0);
+    site.unprivileged(
+        "umask 027; mkdir 'other tmp'
+        export TMPDIR=\"$PWD/other tmp\" TZ=Asia/Tokyo LC_ALL=C DEB_BUILD_OPTIONS=nostrip
+        \"$HOLDFAST\" build --out 'second/with space'",
+    )
+    .exits(0);
+    assert_eq!(site.list("first").len(), 3);
+    site.shell("diff -r first 'second/with space'").exits(0);
+    assert!(site.list("other tmp").is_empty());
+}
+
+#[test]
+fn keepalived_needs_no_etcd_overlay() {
+    let site = Site::new(keepalived("addresses = ['192.0.2.50']").replace("1.0.0", "2:1.0~rc1-3"));
+    site.holdfast("build")
+        .exits(0)
+        .says("dist/acme-overlay-vip_1.0~rc1-3_all.deb");
+    assert_eq!(site.list("dist").len(), 2);
+}
+
+#[test]
+fn plain_dpkg_buildpackage_builds_the_rendered_sources() {
+    for (config, packages) in [
+        (cluster(EXTRAS), 2),
+        (keepalived("managed = false").replace("1.0.0", "1.0-2"), 1),
+    ] {
+        let site = Site::rendered(&config);
+        site.unprivileged(
+            "for source in overlay-*; do (cd \"$source\"; dpkg-buildpackage --no-sign); done",
+        )
+        .exits(0);
+        for kind in [".deb", ".dsc"] {
+            assert_eq!(
+                site.list("")
+                    .iter()
+                    .filter(|name| name.ends_with(kind))
+                    .count(),
+                packages
+            );
+        }
+        site.holdfast("render --check").exits(0);
+    }
+}
+
+#[test]
+fn missing_tools_are_named_with_the_command_that_installs_them() {
+    let site = Site::new(cluster(""));
+    site.shell("PATH=/nonexistent \"$HOLDFAST\" build")
+        .exits(1)
+        .says("apt install binutils debhelper dpkg-dev make");
+    assert_eq!(site.list(""), ["holdfast.toml"]);
+}
+
+#[test]
+fn one_failed_package_leaves_no_other_behind() {
+    let site = Site::new(cluster(""));
+    site.shell(
+        "mkdir bin tmp
+        printf '#!/bin/sh\\necho no room to strip >&2; exit 1\\n' >bin/strip; chmod +x bin/strip
+        PATH=\"$PWD/bin:$PATH\" TMPDIR=\"$PWD/tmp\" \"$HOLDFAST\" build",
+    )
+    .exits(1)
+    .says("no room to strip");
+    assert!(!site.has("dist") && site.list("tmp").is_empty());
+}
