@@ -1,0 +1,152 @@
+//! The transactions of the protocol: renew, challenge, take, release and move.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+
+use super::records::millis;
+use super::view::View;
+use super::{Challenge, Change, Claim, Edit, Fitness, Key, Move, Snapshot};
+use crate::config::Timing;
+
+/// Clears the challenge to a claim that this node holds, which confirms a renewal.
+pub fn dismiss(seen: &Snapshot, address: IpAddr) -> Option<Change> {
+    seen.challenges.contains_key(&address).then(|| {
+        Change::single(
+            seen,
+            Key::Claim(address),
+            Edit::Delete(Key::Challenge(address)),
+        )
+    })
+}
+
+/// Raises the promise of a held claim to what a new config needs. It is never lowered.
+pub fn raise_promise(seen: &Snapshot, address: IpAddr, timing: Timing) -> Option<Change> {
+    let claim = seen
+        .claim(address)
+        .filter(|it| it.release_after() < timing.release_after())?;
+    let raised = Claim {
+        release_after_ms: millis(timing.release_after()),
+        ..claim.clone()
+    };
+    Some(Change::single(
+        seen,
+        Key::Claim(address),
+        Edit::Claim(address, raised),
+    ))
+}
+
+pub fn challenge(seen: &Snapshot, me: &str, addresses: &[IpAddr]) -> Change {
+    let mut change = Change::default();
+    for &address in addresses {
+        change
+            .guard(seen, Key::Claim(address))
+            .guard(seen, Key::Challenge(address))
+            .edit(Edit::Challenge(address, Challenge { by: me.to_owned() }));
+    }
+    change
+}
+
+/// Takes all of `tokens`' addresses or none.
+pub fn take(view: &View, tokens: BTreeMap<IpAddr, String>, since: Timestamp) -> Change {
+    let seen = view.seen();
+    // An address that joins a VIP which this node already holds shares its epoch.
+    let joined = view.anchor().map_or(0, |(_, claim)| claim.epoch);
+    let next = |&address| {
+        seen.claim(address)
+            .map_or(0, |claim| claim.epoch)
+            .saturating_add(1)
+    };
+    let epoch = tokens.keys().map(next).fold(joined, u64::max);
+    let mut change = Change::default();
+    for (address, token) in tokens {
+        let claim = Claim {
+            holder: view.me.to_owned(),
+            token,
+            epoch,
+            release_after_ms: millis(view.timing.release_after()),
+            since,
+            released: false,
+            successor: None,
+        };
+        change
+            .guard(seen, Key::Claim(address))
+            .guard(seen, Key::Challenge(address))
+            .edit(Edit::Claim(address, claim))
+            .edit(Edit::Delete(Key::Challenge(address)));
+    }
+    change
+}
+
+/// Marks claims released. The caller has removed their addresses first.
+pub fn release(
+    seen: &Snapshot,
+    addresses: &[IpAddr],
+    successor: Option<&str>,
+    since: Timestamp,
+) -> Change {
+    let mut change = Change::default();
+    if let Some(node) = successor {
+        // A node that has just said it is no longer ready must not be handed anything.
+        change.guard(seen, Key::Node(node.to_owned()));
+    }
+    for (address, claim) in addresses
+        .iter()
+        .filter_map(|&it| Some((it, seen.claim(it)?)))
+    {
+        let successor = successor.map(str::to_owned);
+        let released = Claim {
+            released: true,
+            successor,
+            since,
+            ..claim.clone()
+        };
+        change
+            .guard(seen, Key::Claim(address))
+            .edit(Edit::Claim(address, released));
+    }
+    change
+}
+
+/// Accepts a move to this node, or deletes it once it is done or can no longer happen.
+pub fn answer_move(view: &View, address: IpAddr, carried: bool) -> Option<Change> {
+    let seen = view.seen();
+    let stored = seen
+        .moves
+        .get(&address)
+        .filter(|stored| stored.value.to == view.me)?;
+    let epoch = seen.claim(address).map_or(0, |claim| claim.epoch);
+    let delete = Edit::Delete(Key::Move(address));
+    let edit = if view.memory.holds(address) {
+        carried.then_some(delete)?
+    } else if stored.value.epoch != epoch || *view.fitness != Fitness::Ready {
+        delete
+    } else if stored.value.accepted {
+        return None;
+    } else {
+        let request = Move {
+            accepted: true,
+            ..stored.value.clone()
+        };
+        Edit::Move {
+            at: address,
+            request,
+            lease: stored.lease,
+        }
+    };
+    Some(Change::single(seen, Key::Move(address), edit))
+}
+
+pub fn ask_back(view: &View, at: IpAddr, epoch: u64, lease: i64) -> Change {
+    let request = Move {
+        to: view.me.to_owned(),
+        epoch,
+        accepted: true,
+    };
+    Change::single(
+        view.seen(),
+        Key::Move(at),
+        Edit::Move { at, request, lease },
+    )
+}

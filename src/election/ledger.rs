@@ -1,0 +1,136 @@
+//! The newest snapshot, and how long this node has been seeing each part of it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::time::Duration;
+
+use super::{Key, Snapshot};
+use crate::config::Timing;
+use crate::moment::Moment;
+
+/// Added to the holder's promise, for clocks that run at different rates.
+const TAKER_MARGIN: Duration = Duration::from_millis(500);
+/// Outlasts any promise that a claim could have made.
+pub const LONGEST_WAIT: Duration = Timing::LONGEST_RELEASE.saturating_add(TAKER_MARGIN);
+
+#[derive(Debug, Default)]
+pub struct Ledger {
+    pub snapshot: Snapshot,
+    /// When the snapshot arrived; `None` until the first one has.
+    pub received: Option<Moment>,
+    /// When this node last found that etcd had gone back in time.
+    rewound: Option<Moment>,
+    sightings: BTreeMap<IpAddr, Sighting>,
+    silent_leases: BTreeSet<i64>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Reading {
+    /// Overtaken by a newer reply; it proves nothing.
+    Stale,
+    Current,
+    /// Current, but from a restored or replaced cluster.
+    Rewound,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Sighting {
+    claim: i64,
+    challenge: i64,
+    claim_since: Moment,
+    both_since: Moment,
+}
+
+impl Ledger {
+    pub fn record(&mut self, snapshot: Snapshot, sent: Moment, now: Moment) -> Reading {
+        let mut reading = Reading::Current;
+        if self.rewound.is_some_and(|rewound| sent < rewound) {
+            return Reading::Stale;
+        }
+        if let Some(received) = self.received
+            && (snapshot.cluster != self.snapshot.cluster
+                || snapshot.revision < self.snapshot.revision)
+        {
+            // A linearizable reply is older than another only if the two requests overlapped.
+            if sent <= received {
+                return Reading::Stale;
+            }
+            self.sightings.clear();
+            self.rewound = Some(now);
+            reading = Reading::Rewound;
+        }
+        let addresses = snapshot.claims.keys().chain(snapshot.challenges.keys());
+        self.sightings = addresses
+            .map(|&address| (address, self.sight(&snapshot, address, now)))
+            .collect();
+        self.silent_leases
+            .retain(|&lease| snapshot.nodes.values().any(|node| node.lease == lease));
+        self.snapshot = snapshot;
+        self.received = Some(now);
+        reading
+    }
+
+    fn sight(&self, snapshot: &Snapshot, address: IpAddr, now: Moment) -> Sighting {
+        let claim = snapshot.revision_of(&Key::Claim(address));
+        let challenge = snapshot.revision_of(&Key::Challenge(address));
+        let same_claim = self
+            .sightings
+            .get(&address)
+            .filter(|old| old.claim == claim);
+        let same_both = same_claim.filter(|old| old.challenge == challenge);
+        Sighting {
+            claim,
+            challenge,
+            claim_since: same_claim.map_or(now, |old| old.claim_since),
+            both_since: same_both.map_or(now, |old| old.both_since),
+        }
+    }
+
+    pub fn record_pulse(&mut self, lease: i64, remaining_s: i64, granted_s: i64) {
+        let node = self
+            .snapshot
+            .nodes
+            .values()
+            .find(|node| node.lease == lease);
+        if node.is_some_and(|node| node.value.is_silent(remaining_s, granted_s)) {
+            self.silent_leases.insert(lease);
+        } else {
+            self.silent_leases.remove(&lease);
+        }
+    }
+
+    /// A guess, which may cause a challenge but never decides who carries an address.
+    pub fn suspects(&self, node: &str) -> bool {
+        let presence = self.snapshot.nodes.get(node);
+        presence.is_none_or(|presence| self.silent_leases.contains(&presence.lease))
+    }
+
+    pub fn silent_leases(&self) -> impl Iterator<Item = i64> {
+        self.silent_leases.iter().copied()
+    }
+
+    pub fn heard_within(&self, period: Duration, now: Moment) -> bool {
+        self.received
+            .is_some_and(|received| now.since(received) < period)
+    }
+
+    pub fn claim_seen_since(&self, address: IpAddr) -> Option<Moment> {
+        Some(self.sightings.get(&address)?.claim_since)
+    }
+
+    /// From when no node can be carrying `address`, if its records stay as they are.
+    pub fn vacant_from(&self, address: IpAddr) -> Option<Moment> {
+        let sighting = self.sightings.get(&address)?;
+        let vacant = match self.snapshot.claim(address) {
+            Some(claim) if claim.released => sighting.claim_since,
+            _ if sighting.challenge == 0 => return None,
+            Some(claim) => sighting.both_since + claim.release_after() + TAKER_MARGIN,
+            None => sighting.both_since + LONGEST_WAIT,
+        };
+        // Restored records say nothing of a holder who came after them.
+        Some(
+            self.rewound
+                .map_or(vacant, |rewound| vacant.max(rewound + LONGEST_WAIT)),
+        )
+    }
+}

@@ -1,0 +1,97 @@
+//! The election's state in words, for the log and for `status`.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::ledger::LONGEST_WAIT;
+use super::view::View;
+use super::{Election, Fitness, Stage};
+use crate::moment::Moment;
+
+/// An older daemon may send this to a newer command during an upgrade: only add optional fields.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    /// Whether etcd is answering.
+    pub in_touch: bool,
+    /// Whether peers see this node as it now is.
+    pub published: bool,
+    pub vips: Vec<VipReport>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct VipReport {
+    pub name: String,
+    /// Whether any claim is this node's, or has been handed to it.
+    pub claimed: bool,
+    /// The node that has it and seems alive.
+    pub holder: Option<String>,
+    /// How fit the best other node is; `None` when no other could take it.
+    pub relief: Option<Fitness>,
+    /// It has no clock in it, so it changes only when the state does.
+    pub reason: String,
+}
+
+impl Election {
+    pub fn report(&self, now: Moment) -> Report {
+        let vip = |view: View| VipReport {
+            name: view.vip.name.clone(),
+            claimed: view.addresses().any(|address| self.has_claim(address)),
+            holder: view.anchor().map(|(_, claim)| claim.holder.clone()),
+            relief: view.relief().map(|(_, fitness)| fitness.clone()),
+            reason: self.reason(&view),
+        };
+        Report {
+            in_touch: self.in_touch(now),
+            published: self.is_published(),
+            vips: self.views(now).map(vip).collect(),
+        }
+    }
+
+    fn has_claim(&self, address: IpAddr) -> bool {
+        let claim = self.ledger.snapshot.claim(address);
+        matches!(
+            self.memory.stage(address),
+            Some(Stage::Held | Stage::Leaving)
+        ) || claim.is_some_and(|claim| claim.successor.as_ref() == Some(&self.me))
+    }
+
+    fn reason(&self, view: &View) -> String {
+        let lead = view.seen().lead(&view.vip.addresses);
+        let epoch = lead.map_or(0, |(_, claim)| claim.epoch);
+        let (carried, lacking): (Vec<_>, Vec<_>) = view
+            .addresses()
+            .partition(|&address| self.custody.carries(address));
+        if !carried.is_empty() {
+            return match lacking.first() {
+                None => format!("carrying it, epoch {epoch}"),
+                Some(address) => {
+                    format!("carrying it, epoch {epoch}, but still acquiring {address}")
+                }
+            };
+        }
+        if let Fitness::Unfit(reason) = view.fitness {
+            return format!("not eligible: {reason}");
+        }
+        if view.addresses().any(|address| self.memory.holds(address)) {
+            return "has the claim, but no renewal is confirmed".to_owned();
+        }
+        if !self.in_touch(view.now) {
+            return "standing by: no answer from etcd".to_owned();
+        }
+        match lead {
+            None => format!(
+                "standing by: nobody has claimed it, and a first claim waits {} s",
+                LONGEST_WAIT.as_secs()
+            ),
+            Some((_, claim)) if claim.released => {
+                format!("standing by: {} released it", claim.holder)
+            }
+            Some((address, claim)) if view.live_claim(address).is_none() => format!(
+                "standing by: waiting for the unrenewed claim of {} to run out",
+                claim.holder
+            ),
+            Some((_, claim)) => format!("standing by: {} holds it, epoch {epoch}", claim.holder),
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! One step of the election: from what is known to what must be done, in a safe order.
+
+use std::collections::BTreeSet;
+use std::mem::take;
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+
+use super::surroundings::fitness;
+use super::{Action, Change, Election, Fitness, Role, Stage, owners};
+use crate::moment::Moment;
+
+impl Election {
+    /// Call it after every event and at [`Self::wake_at`]. `wall` only dates records for people.
+    pub fn poll(&mut self, now: Moment, wall: Timestamp) -> Vec<Action> {
+        self.pace.polled = now;
+        self.assess(now);
+        self.leave(now);
+        for address in self.custody.expire(now) {
+            self.drops.insert(address);
+        }
+        let evictions = self.evictions(now);
+        let changes = self.writes(now, wall);
+        let orders = self.custody.orders(&self.cluster, now);
+
+        let mut actions = Vec::new();
+        if self.memory != self.saved {
+            self.saved = self.memory.clone();
+            actions.push(Action::Save(self.memory.clone()));
+        }
+        if !self.drops.is_empty() {
+            actions.push(Action::Drop(take(&mut self.drops).into_iter().collect()));
+        }
+        actions.extend(evictions);
+        if !orders.is_empty() {
+            actions.push(Action::Carry(orders));
+        }
+        // Apart, so that a full quota, which refuses puts, does not hold up a renewal.
+        let (deletes, puts): (Vec<_>, Vec<_>) = changes.into_iter().partition(Change::only_deletes);
+        actions.extend(
+            [deletes, puts]
+                .into_iter()
+                .filter(|it| !it.is_empty())
+                .map(Action::Write),
+        );
+        actions.extend(self.requests(now));
+        actions.extend(self.notes.drain(..).map(Action::Log));
+        actions
+    }
+
+    /// When time alone next gives [`Self::poll`] something to do.
+    pub fn wake_at(&self) -> Moment {
+        let now = self.pace.polled;
+        let takes = self.views(now).flat_map(|view| {
+            view.addresses()
+                .filter_map(move |address| view.take_at(address))
+        });
+        takes
+            .chain(self.custody.next_expiry())
+            .filter(|&moment| moment > now)
+            .fold(self.pace.read, Moment::min)
+    }
+
+    fn assess(&mut self, now: Moment) {
+        self.wishes.resigned |= self.role == Role::Leave;
+        let in_touch = self.in_touch(now);
+        for (vip, seat) in self.cluster.vips.iter().zip(&mut self.seats) {
+            seat.refusal.take_if(|(_, until)| *until <= now);
+            let refusal = seat.refusal.as_ref().map(|(reason, _)| reason.as_str());
+            seat.fitness = fitness(&self.me, vip, &self.network, &self.wishes, refusal);
+            let ready = in_touch && seat.fitness == Fitness::Ready;
+            seat.ready_since = ready.then(|| seat.ready_since.unwrap_or(now));
+        }
+    }
+
+    /// Gives up the addresses that this node should no longer have.
+    fn leave(&mut self, now: Moment) {
+        let owners = owners(&self.cluster);
+        let (known, unknown): (Vec<_>, Vec<_>) = self
+            .memory
+            .at(Stage::Held)
+            .partition(|address| owners.contains_key(address));
+        let mut leaving = unknown;
+        let mut notes: Vec<_> = leaving
+            .iter()
+            .map(|address| format!("giving up {address}: the config no longer has it"))
+            .collect();
+        if self.role != Role::RenewOnce && !known.is_empty() {
+            let can_write = self.in_touch(now) && self.is_published();
+            for view in self.views(now) {
+                let held = view
+                    .addresses()
+                    .filter(|&address| self.memory.holds(address));
+                let (addresses, reasons): (Vec<IpAddr>, BTreeSet<String>) = held
+                    .filter_map(|it| Some((it, view.reason_to_leave(it, can_write)?)))
+                    .unzip();
+                leaving.extend(addresses);
+                notes.extend(
+                    reasons
+                        .iter()
+                        .map(|why| format!("{}: giving it up: {why}", view.vip.name)),
+                );
+            }
+        }
+        self.notes.extend(notes);
+        for address in leaving {
+            self.memory
+                .tickets
+                .entry(address)
+                .and_modify(|ticket| ticket.stage = Stage::Leaving);
+            self.custody.let_go(address);
+            self.drops.insert(address);
+        }
+    }
+
+    /// Removes copies of the VIPs that no claim of this node accounts for.
+    fn evictions(&mut self, now: Moment) -> Vec<Action> {
+        let owners = owners(&self.cluster);
+        let mut evictions = Vec::new();
+        // Each listing is judged until etcd has first answered, and then no more.
+        let undecided = self.ledger.received.is_none();
+        for placed in take(&mut self.network.addresses) {
+            let address = placed.address;
+            let vip = owners.get(&address).copied();
+            let replaced =
+                vip.is_some_and(|vip| placed.fits(vip)) && self.custody.may_carry(address, now);
+            if replaced || self.drops.contains(&address) {
+                continue;
+            }
+            let unclaimed = vip.is_some() && !undecided && !self.memory.holds(address);
+            if let Some(why) = placed
+                .offence(vip)
+                .or(unclaimed.then_some("this node has no claim to it"))
+            {
+                self.notes.push(format!(
+                    "removing {address} from {}: {why}",
+                    placed.interface
+                ));
+                evictions.push(Action::Evict(placed));
+            } else if undecided {
+                self.network.addresses.push(placed);
+            }
+        }
+        evictions
+    }
+
+    fn requests(&mut self, now: Moment) -> Vec<Action> {
+        let renew_every = self.cluster.timing.renew_every();
+        let mut requests = Vec::new();
+        let behind = self
+            .pace
+            .watched
+            .take()
+            .is_some_and(|it| it > self.ledger.snapshot.revision);
+        if behind || self.pace.read <= now {
+            requests.push(Action::Read);
+        }
+        if self.pace.read <= now {
+            self.pace.read = now + renew_every;
+        }
+        // A node that cannot read cannot renew, and must not look alive to its peers.
+        if self.role == Role::Serve && self.pace.beat <= now && self.in_touch(now) {
+            self.pace.beat = self.pace.read;
+            if !self.pace.heartbeat_in_flight {
+                self.pace.heartbeat_in_flight = true;
+                requests.push(Action::Heartbeat(self.memory.lease));
+            }
+            requests.extend(self.leases_of_interest(now).into_iter().map(Action::Probe));
+        }
+        requests
+    }
+
+    /// Those of the holders that this node would replace, and of its own next in line.
+    fn leases_of_interest(&self, now: Moment) -> BTreeSet<i64> {
+        let seen = &self.ledger.snapshot;
+        let mut nodes = BTreeSet::new();
+        for view in self.views(now).filter(|view| !view.fitness.is_unfit()) {
+            let claims = view.addresses().filter_map(|address| seen.claim(address));
+            nodes.extend(
+                claims
+                    .filter(|claim| !claim.released)
+                    .map(|claim| claim.holder.as_str()),
+            );
+            if view.is_anchored_here() {
+                nodes.extend(view.relief().map(|(node, _)| node));
+            }
+        }
+        nodes.remove(self.me.as_str());
+        let leases = nodes
+            .into_iter()
+            .filter_map(|node| Some(seen.nodes.get(node)?.lease));
+        leases.chain(self.ledger.silent_leases()).collect()
+    }
+}

@@ -1,0 +1,95 @@
+//! What is true on this node, and whether that lets it carry a VIP.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::Fitness;
+use crate::config::{OnRestart, Timing, Vip};
+
+/// The node's interfaces and addresses, as the kernel lists them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Network {
+    /// Whether each interface can pass traffic.
+    pub links: BTreeMap<String, bool>,
+    pub addresses: Vec<Placed>,
+}
+
+/// One address on one interface.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Placed {
+    pub address: IpAddr,
+    pub prefix: u8,
+    pub interface: String,
+    /// Seconds until the kernel removes it.
+    pub valid_s: u32,
+    /// Whether it bears holdfast's mark.
+    pub marked: bool,
+}
+
+/// What the operator and systemd want of this node.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Wishes {
+    pub drained: bool,
+    pub resigned: bool,
+    /// Units that have begun to stop and have not started again.
+    pub stopped_services: BTreeSet<String>,
+}
+
+impl Placed {
+    /// Whether the kernel will remove it on time without anyone's help.
+    pub fn is_bounded(&self) -> bool {
+        u64::from(self.valid_s) <= Timing::LONGEST_LIFETIME.as_secs()
+    }
+
+    /// Whether this is where and how holdfast would put an address of `vip`.
+    pub fn fits(&self, vip: &Vip) -> bool {
+        self.interface == vip.interface && self.prefix == host_prefix(self.address)
+    }
+
+    /// Why this must go no matter who has the claim. `vip` is the one that lists it, if any.
+    pub fn offence(&self, vip: Option<&Vip>) -> Option<&'static str> {
+        match vip {
+            None => self.marked.then_some("the config no longer has it"),
+            Some(_) if !self.is_bounded() => Some("it has no deadline, which breaks single holder"),
+            Some(vip) => (!self.fits(vip)).then_some("it is not where the config puts it"),
+        }
+    }
+}
+
+/// The prefix length that covers `address` alone.
+pub fn host_prefix(address: IpAddr) -> u8 {
+    if address.is_ipv4() { 32 } else { 128 }
+}
+
+/// `refusal` is the kernel's recent answer to an attempt to add one of the addresses.
+pub(super) fn fitness(
+    me: &str,
+    vip: &Vip,
+    network: &Network,
+    wishes: &Wishes,
+    refusal: Option<&str>,
+) -> Fitness {
+    let link = network.links.get(&vip.interface);
+    let stopped = |service: &&String| wishes.stopped_services.contains(*service);
+    if !vip.candidates.iter().any(|candidate| candidate == me) {
+        Fitness::Unfit("not a candidate".to_owned())
+    } else if wishes.drained {
+        Fitness::Unfit("drained".to_owned())
+    } else if wishes.resigned {
+        Fitness::Unfit("stopping".to_owned())
+    } else if link.is_none() {
+        Fitness::Unfit(format!("no interface {}", vip.interface))
+    } else if link == Some(&false) {
+        Fitness::Unfit(format!("{} is down", vip.interface))
+    } else if let Some(refusal) = refusal {
+        Fitness::Unfit(refusal.to_owned())
+    } else if vip.on_restart == OnRestart::Move
+        && let Some(service) = vip.services.iter().find(stopped)
+    {
+        Fitness::Reluctant(format!("{service} is stopped or restarting"))
+    } else {
+        Fitness::Ready
+    }
+}
