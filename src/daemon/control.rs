@@ -1,0 +1,122 @@
+//! The daemon's local socket. A connection carries one word in and one [`Report`] out.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use nix::unistd::Pid;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::time::{sleep, timeout};
+
+use super::state::SOCKET;
+use crate::election::Report;
+
+const PATIENCE: Duration = Duration::from_secs(1);
+/// Anyone may ask for a report, so only root's connections are unlimited.
+const GUESTS: usize = 16;
+
+/// Any request also makes the daemon look at its flags again.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Request {
+    Report,
+    /// Give up every VIP and take none, as the node is about to go down. Root only.
+    Resign,
+    Resume,
+}
+
+pub enum Reply {
+    Report(Report),
+    /// No daemon is running.
+    Absent,
+    /// This process is the daemon, and it does not answer.
+    Silent(Pid),
+}
+
+pub type Call = (Request, oneshot::Sender<Report>);
+
+impl Request {
+    fn word(self) -> &'static [u8] {
+        match self {
+            Self::Report => b"report",
+            Self::Resign => b"resign",
+            Self::Resume => b"resume",
+        }
+    }
+
+    pub async fn send(self) -> Reply {
+        let Ok(mut stream) = UnixStream::connect(SOCKET).await else {
+            return Reply::Absent;
+        };
+        let pid = stream
+            .peer_cred()
+            .ok()
+            .and_then(|peer| peer.pid())
+            .filter(|&pid| pid > 0);
+        let exchange = async {
+            stream.write_all(self.word()).await.ok()?;
+            let mut reply = Vec::new();
+            stream.read_to_end(&mut reply).await.ok()?;
+            serde_json::from_slice(&reply).ok()
+        };
+        match (timeout(PATIENCE, exchange).await, pid) {
+            (Ok(Some(report)), _) => Reply::Report(report),
+            (Err(_), Some(pid)) => Reply::Silent(Pid::from_raw(pid)),
+            _ => Reply::Absent,
+        }
+    }
+}
+
+impl Reply {
+    pub fn report(self) -> Option<Report> {
+        match self {
+            Self::Report(report) => Some(report),
+            Self::Absent | Self::Silent(_) => None,
+        }
+    }
+}
+
+/// The caller must have the node's lock, as this replaces any socket that is there.
+pub fn listen(calls: mpsc::UnboundedSender<Call>) -> Result<()> {
+    let _ = fs::remove_file(SOCKET);
+    let listener =
+        UnixListener::bind(SOCKET).with_context(|| format!("cannot listen on {SOCKET}"))?;
+    fs::set_permissions(SOCKET, fs::Permissions::from_mode(0o666))?;
+    let guests = Arc::new(Semaphore::new(GUESTS));
+    tokio::spawn(async move {
+        loop {
+            let Ok((stream, _)) = listener.accept().await else {
+                sleep(PATIENCE).await;
+                continue;
+            };
+            let root = stream.peer_cred().is_ok_and(|peer| peer.uid() == 0);
+            let seat = guests.clone().try_acquire_owned().ok();
+            if root || seat.is_some() {
+                let exchange = timeout(PATIENCE, answer(stream, root, calls.clone()));
+                tokio::spawn(async move { drop((exchange.await, seat)) });
+            }
+        }
+    });
+    Ok(())
+}
+
+async fn answer(
+    mut stream: UnixStream,
+    root: bool,
+    calls: mpsc::UnboundedSender<Call>,
+) -> Option<()> {
+    let mut word = [0; 6];
+    stream.read_exact(&mut word).await.ok()?;
+    let request = [Request::Report, Request::Resign, Request::Resume]
+        .into_iter()
+        .find(|&request| request.word() == word && (root || request == Request::Report))?;
+    let (reply, report) = oneshot::channel();
+    calls.send((request, reply)).ok()?;
+    stream
+        .write_all(&serde_json::to_vec(&report.await.ok()?).ok()?)
+        .await
+        .ok()
+}

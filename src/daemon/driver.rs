@@ -1,0 +1,177 @@
+//! Performs the election's actions and brings back their results. It decides nothing.
+
+use std::fs::File;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use jiff::Timestamp;
+
+use super::helper::{Helper, Order};
+use super::state;
+use crate::config::Cluster;
+use crate::election::{Action, Election, Event, Role};
+use crate::etcd::{self, Etcd};
+use crate::host::clock::{self, Alarm};
+use crate::host::netlink::{Monitor, Netlink};
+use crate::host::privileges;
+use crate::log;
+use crate::moment::Moment;
+
+/// Long enough for a process that is leaving to finish.
+const LOCK_PATIENCE: Duration = Duration::from_secs(8);
+/// How often to list the addresses even though the kernel has reported no change.
+const SURVEY_EVERY: Duration = Duration::from_secs(5);
+
+pub struct Driver {
+    pub election: Election,
+    pub etcd: Rc<Etcd>,
+    /// Why the last request to etcd that failed did so.
+    pub trouble: Option<etcd::Error>,
+    pub resigned_until: Moment,
+    cluster: Arc<Cluster>,
+    requests: FuturesUnordered<LocalBoxFuture<'static, etcd::Result<Event>>>,
+    helper: Helper,
+    netlink: Netlink,
+    monitor: Monitor,
+    survey_at: Moment,
+    alarm: Alarm,
+    _lock: File,
+}
+
+impl Driver {
+    /// Takes charge of this node's VIPs. The process has no privileges when this returns.
+    pub async fn start(cluster: &Cluster, me: &str, role: Role) -> Result<Self> {
+        state::prepare()?;
+        privileges::keep_only_network()?;
+        let lock = state::lock(LOCK_PATIENCE).await?;
+        let helper = Helper::spawn(cluster, &lock).await?;
+        privileges::drop_all()?;
+
+        let mut seed = [0; 16];
+        getrandom::fill(&mut seed)
+            .map_err(|error| anyhow::anyhow!("no random numbers: {error}"))?;
+        let cluster = Arc::new(cluster.clone());
+        Ok(Self {
+            election: Election::new(
+                cluster.clone(),
+                me,
+                role,
+                state::recall(),
+                u128::from_ne_bytes(seed),
+            ),
+            etcd: Rc::new(Etcd::new(&cluster, me)),
+            trouble: None,
+            resigned_until: Moment::default(),
+            cluster,
+            requests: FuturesUnordered::new(),
+            helper,
+            monitor: Monitor::open().context("cannot follow the kernel's addresses")?,
+            netlink: Netlink::open().context("cannot open a netlink socket")?,
+            survey_at: Moment::default(),
+            alarm: Alarm::new()?,
+            _lock: lock,
+        })
+    }
+
+    pub fn tell(&mut self, event: Event) {
+        self.election.handle(event, clock::now());
+    }
+
+    /// Does all that is due. After an error the process must exit: the kernel keeps single holder.
+    pub async fn act(&mut self) -> Result<()> {
+        if self.survey_at <= clock::now() {
+            self.survey_at = clock::now() + SURVEY_EVERY;
+            let network = self
+                .netlink
+                .network()
+                .await
+                .context("cannot list the addresses")?;
+            self.tell(Event::Network(network));
+        }
+        self.tell(Event::Wishes(state::wishes(
+            &self.cluster,
+            clock::now() < self.resigned_until,
+        )));
+        let mut refused = false;
+        for action in self.election.poll(clock::now(), Timestamp::now()) {
+            match action {
+                Action::Log(line) => log::info(line),
+                Action::Save(memory) => state::save(memory)?,
+                Action::Drop(addresses) => refused |= self.order(Order::Drop(addresses)).await?,
+                Action::Evict(placed) => refused |= self.order(Order::Evict(placed)).await?,
+                Action::Carry(orders) => refused |= self.order(Order::Carry(orders)).await?,
+                // It may say that an address is carried.
+                Action::Write(_) if refused => {}
+                Action::Write(changes) => self.request(async move |etcd, sent| {
+                    Ok(Event::Written {
+                        sent,
+                        snapshot: etcd.write(&changes).await?,
+                    })
+                }),
+                Action::Read => self.request(async |etcd, sent| {
+                    Ok(Event::Read {
+                        sent,
+                        snapshot: etcd.read().await?,
+                    })
+                }),
+                Action::Heartbeat(lease) => {
+                    let ttl = self.cluster.timing.lease_ttl();
+                    self.request(async move |etcd, _| {
+                        Ok(Event::Leased(etcd.heartbeat(lease, ttl).await.ok()))
+                    });
+                }
+                Action::Probe(lease) => self.request(async move |etcd, _| {
+                    let (remaining_s, granted_s) = etcd.time_to_live(lease).await?;
+                    Ok(Event::Pulse {
+                        lease,
+                        remaining_s,
+                        granted_s,
+                    })
+                }),
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns when there may be something to do. Nothing is lost if it is cancelled.
+    pub async fn wait(&mut self) -> Result<()> {
+        let wake_at = self.election.wake_at();
+        tokio::select! {
+            error = self.helper.died() => return Err(error),
+            changed = self.monitor.changed() => {
+                changed?;
+                self.survey_at = Moment::default();
+            }
+            Some(reply) = self.requests.next() => match reply {
+                Ok(event) => self.tell(event),
+                Err(error) => self.trouble = Some(error),
+            },
+            rang = self.alarm.sleep_until(wake_at) => rang?,
+        }
+        Ok(())
+    }
+
+    /// Returns whether the kernel refused any address.
+    async fn order(&mut self, order: Order) -> Result<bool> {
+        let refusals = self.helper.order(&order).await?;
+        let refused = !refusals.is_empty();
+        for (address, reason) in refusals {
+            self.tell(Event::Refused { address, reason });
+        }
+        Ok(refused)
+    }
+
+    fn request(
+        &mut self,
+        request: impl AsyncFnOnce(&Etcd, Moment) -> etcd::Result<Event> + 'static,
+    ) {
+        let (etcd, sent) = (self.etcd.clone(), clock::now());
+        self.requests
+            .push(async move { request(&etcd, sent).await }.boxed_local());
+    }
+}

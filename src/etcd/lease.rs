@@ -1,0 +1,52 @@
+//! Leases. They tell who is probably alive, and safety never rests on them.
+
+use std::time::Duration;
+
+use etcd_client::Client;
+
+use super::{Error, Etcd, Result};
+use crate::election::Lease;
+
+impl Etcd {
+    pub async fn grant(&self, ttl: Duration) -> Result<Lease> {
+        let ttl_s = ttl.as_secs();
+        let grant = async |mut client: Client| client.lease_grant(ttl_s.cast_signed(), None).await;
+        Ok(Lease {
+            id: self.ask(grant).await?.id(),
+            ttl_s,
+        })
+    }
+
+    /// Keeps `lease` alive, or gets another if there is none or it is gone.
+    pub async fn heartbeat(&self, lease: Option<Lease>, ttl: Duration) -> Result<Lease> {
+        let Some(lease) = lease else {
+            return self.grant(ttl).await;
+        };
+        // Opening the stream sends one keep-alive and waits for its reply. Replies carry no id,
+        // so a stream that lived longer could credit an old reply to a new request.
+        let once = async |mut client: Client| client.lease_keep_alive(lease.id).await.map(drop);
+        match self.ask(once).await {
+            Err(Error::LeaseGone) => self.grant(ttl).await,
+            result => result.map(|()| lease),
+        }
+    }
+
+    /// The seconds that remain, negative once it is gone, and the seconds that were granted.
+    pub async fn time_to_live(&self, lease: i64) -> Result<(i64, i64)> {
+        let reply = self
+            .ask(async |mut client: Client| client.lease_time_to_live(lease, None).await)
+            .await?;
+        Ok((reply.ttl(), reply.granted_ttl()))
+    }
+
+    /// Deletes the lease's keys, and makes any put that is still on its way fail.
+    pub async fn revoke(&self, lease: i64) -> Result<()> {
+        match self
+            .ask(async |mut client: Client| client.lease_revoke(lease).await)
+            .await
+        {
+            Ok(_) | Err(Error::LeaseGone) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! The one lock that etcd restarts and node reboots share.
+
+use std::fmt;
+
+use etcd_client::{Client, Txn, TxnOp};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::store::{final_read, put, stored, unchanged};
+use super::{Etcd, Result, keys};
+use crate::election::Stored;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Lock {
+    pub owner: String,
+    pub purpose: Purpose,
+    /// For people only.
+    pub since: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    #[default]
+    Restart,
+    Reboot,
+}
+
+impl Etcd {
+    pub async fn lock(&self) -> Result<Option<Stored<Lock>>> {
+        let reply = self
+            .ask(async |mut client: Client| client.get(keys::LOCK, None).await)
+            .await?;
+        Ok(reply.kvs().first().map(stored))
+    }
+
+    /// Writes the lock if it is still at `revision`, and returns it as it then is.
+    pub async fn put_lock(
+        &self,
+        revision: i64,
+        lock: &Lock,
+        lease: i64,
+    ) -> Result<Option<Stored<Lock>>> {
+        self.edit_lock(revision, put(keys::LOCK, lock, lease)).await
+    }
+
+    /// Frees this very lock, and leaves a later one alone.
+    pub async fn unlock(&self, lock: &Stored<Lock>) -> Result<()> {
+        self.edit_lock(lock.revision, TxnOp::delete(keys::LOCK, None))
+            .await
+            .map(drop)
+    }
+
+    async fn edit_lock(&self, revision: i64, edit: TxnOp) -> Result<Option<Stored<Lock>>> {
+        let read = TxnOp::get(keys::LOCK, None);
+        let txn = Txn::new()
+            .when([unchanged(keys::LOCK, revision)])
+            .and_then([edit, read.clone()])
+            .or_else([read]);
+        let reply = self
+            .ask(async |mut client: Client| client.txn(txn.clone()).await)
+            .await?;
+        Ok(final_read(&reply)?.kvs().first().map(stored))
+    }
+}
+
+impl fmt::Display for Lock {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self.purpose {
+            Purpose::Restart => write!(out, "{} holds the lock to restart etcd", self.owner),
+            Purpose::Reboot => write!(out, "{} holds the lock to reboot", self.owner),
+        }
+    }
+}

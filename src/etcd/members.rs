@@ -1,0 +1,131 @@
+//! The cluster's voters, their health and its alarms.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use etcd_client::{AlarmAction, AlarmType, Client, MemberListResponse, ResponseHeader};
+use futures_util::stream::{FuturesUnordered, StreamExt};
+
+use super::endpoint::Endpoint;
+use super::identity::{Identity, Listed};
+use super::{Etcd, Result, keys};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Voter {
+    pub id: u64,
+    pub name: String,
+    /// It answered a linearizable read itself, just now.
+    pub healthy: bool,
+    /// It runs on this node.
+    pub local: bool,
+}
+
+impl Etcd {
+    /// From now on, speaks to the cluster of this node's own member, if that answers.
+    ///
+    /// The gate protects the etcd that is about to stop, whatever the config says of it.
+    /// Returns the member's id.
+    pub async fn follow_local_member(&mut self) -> Option<u64> {
+        let list = async |mut client: Client| client.member_list().await;
+        let mut found = None;
+        for endpoint in self.local_endpoints() {
+            if let Ok(reply) = endpoint.call(&Identity::Any, self.hedge * 4, list).await
+                && let Some(header) = reply.header()
+            {
+                found = Some((header.cluster_id(), header.member_id()));
+                break;
+            }
+        }
+        let (cluster, member) = found?;
+        self.identity = Identity::Cluster(cluster);
+        Some(member)
+    }
+
+    /// Whether this node's member has caught up with its cluster. A learner never says so, but
+    /// then it has no vote to wait for.
+    pub async fn local_member_serves(&self) -> bool {
+        let read = async |mut client: Client| client.get(keys::LOCK, None).await;
+        for endpoint in self.local_endpoints() {
+            match endpoint.call(&self.identity, self.timeout, read).await {
+                Err(error) if !error.to_string().contains("learner") => {}
+                _ => return true,
+            }
+        }
+        false
+    }
+
+    fn local_endpoints(&self) -> impl Iterator<Item = &Endpoint> {
+        let own_address = self.endpoints.last().filter(|_| self.local.is_some());
+        self.endpoints.first().into_iter().chain(own_address)
+    }
+
+    /// `local` is what [`Self::follow_local_member`] returned.
+    pub async fn voters(&self, local: Option<u64>) -> Result<Vec<Voter>> {
+        let list = self
+            .ask(async |mut client: Client| client.member_list().await)
+            .await?;
+        let mut voters = listed(&list);
+        voters.retain(|member| !member.learner);
+        voters.sort_by_key(Listed::label);
+
+        // Members often advertise localhost, so each answer is credited by the id that it bears.
+        let urls = voters
+            .iter()
+            .flat_map(|voter| voter.client_urls.iter().cloned());
+        let advertised: Vec<_> = urls
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .map(Endpoint::new)
+            .collect();
+        let endpoints = self.endpoints.iter().chain(&advertised);
+        let mut probes: FuturesUnordered<_> =
+            endpoints.map(|it| self.probe(it, self.timeout)).collect();
+        let mut healthy = BTreeSet::new();
+        while voters.iter().any(|voter| !healthy.contains(&voter.id))
+            && let Some(answer) = probes.next().await
+        {
+            healthy.extend(answer);
+        }
+
+        let is_local = |voter: &Listed| match local {
+            Some(id) => voter.id == id,
+            None => self.local.as_ref().is_some_and(|member| voter.is(member)),
+        };
+        let voter = |it: &Listed| Voter {
+            id: it.id,
+            name: it.label(),
+            healthy: healthy.contains(&it.id),
+            local: is_local(it),
+        };
+        Ok(voters.iter().map(voter).collect())
+    }
+
+    pub async fn alarms(&self) -> Result<Vec<String>> {
+        let list =
+            async |mut client: Client| client.alarm(AlarmAction::Get, AlarmType::None, None).await;
+        let reply = self.ask(list).await?;
+        let names = reply
+            .alarms()
+            .iter()
+            .map(|alarm| alarm.alarm().as_str_name().to_owned());
+        Ok(names.collect::<BTreeSet<_>>().into_iter().collect())
+    }
+
+    /// The id of the member that answers a linearizable read at `endpoint`.
+    pub(super) async fn probe(&self, endpoint: &Endpoint, limit: Duration) -> Option<u64> {
+        let read = async |mut client: Client| client.get(keys::LOCK, None).await;
+        let reply = endpoint.call(&self.identity, limit, read).await.ok()?;
+        reply.header().map(ResponseHeader::member_id)
+    }
+}
+
+pub(super) fn listed(list: &MemberListResponse) -> Vec<Listed> {
+    let member = |member: &etcd_client::Member| Listed {
+        id: member.id(),
+        name: member.name().to_owned(),
+        learner: member.is_learner(),
+        peer_urls: member.peer_urls().to_vec(),
+        client_urls: member.client_urls().to_vec(),
+    };
+    list.members().iter().map(member).collect()
+}

@@ -1,0 +1,142 @@
+//! Gratuitous ARP and unsolicited neighbour advertisements, which the kernel does not send itself.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use nix::ifaddrs::getifaddrs;
+use nix::net::if_::InterfaceFlags;
+use nix::sys::socket::{AddressFamily, MsgFlags, SockFlag, SockType, sendto, socket};
+
+type Mac = [u8; 6];
+
+const ARPHRD_ETHER: u16 = 1;
+const ICMPV6: u8 = 58;
+const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
+
+/// A packet socket that receives nothing. It stays open because closing one takes milliseconds.
+pub struct Announcer(OwnedFd);
+
+impl Announcer {
+    pub fn open() -> io::Result<Self> {
+        let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+        Ok(Self(socket(
+            AddressFamily::Packet,
+            SockType::Raw,
+            flags,
+            None,
+        )?))
+    }
+
+    /// Tells the link that `addresses` are here. A link with no neighbours to tell is skipped.
+    pub fn announce(&self, interface: &str, addresses: &[IpAddr]) -> io::Result<()> {
+        let link = getifaddrs()?
+            .filter(|it| {
+                it.interface_name == interface && !it.flags.contains(InterfaceFlags::IFF_NOARP)
+            })
+            .find_map(|it| it.address?.as_link_addr().copied())
+            .filter(|link| link.hatype() == ARPHRD_ETHER);
+        let Some((link, mac)) = link.and_then(|link| Some((link, link.addr()?))) else {
+            return Ok(());
+        };
+        for &address in addresses {
+            let frame = match address {
+                IpAddr::V4(address) => gratuitous_arp(mac, address),
+                IpAddr::V6(address) => {
+                    neighbour_advertisement(mac, address, forwards_ipv6(interface))
+                }
+            };
+            sendto(self.0.as_raw_fd(), &frame, &link, MsgFlags::empty())?;
+        }
+        Ok(())
+    }
+}
+
+fn forwards_ipv6(interface: &str) -> bool {
+    let setting =
+        std::fs::read_to_string(format!("/proc/sys/net/ipv6/conf/{interface}/forwarding"));
+    setting.is_ok_and(|text| text.trim() != "0")
+}
+
+/// An ARP announcement, as in RFC 5227 section 2.3.
+fn gratuitous_arp(mac: Mac, address: Ipv4Addr) -> Vec<u8> {
+    let ethernet = [&[0xff; 6][..], &mac, &[0x08, 0x06]].concat();
+    let request_for_ipv4 = [0, 1, 0x08, 0, 6, 4, 0, 1];
+    [
+        &ethernet[..],
+        &request_for_ipv4,
+        &mac,
+        &address.octets(),
+        &[0; 6],
+        &address.octets(),
+    ]
+    .concat()
+}
+
+/// As in RFC 4861 section 7.2.6. Without `router`, hosts would drop a router from their lists.
+fn neighbour_advertisement(mac: Mac, address: Ipv6Addr, router: bool) -> Vec<u8> {
+    const OVERRIDE: u8 = 0x20;
+    const LENGTH: u8 = 32;
+    let flags = OVERRIDE | if router { 0x80 } else { 0 };
+    let target_mac_option = [2, 1];
+    let mut message = [
+        &[136, 0, 0, 0, flags, 0, 0, 0][..],
+        &address.octets(),
+        &target_mac_option,
+        &mac,
+    ]
+    .concat();
+    let ends = [address.octets(), ALL_NODES.octets()].concat();
+    let sum = checksum(&[&ends[..], &[0, LENGTH, 0, ICMPV6], &message].concat());
+    message[2..4].copy_from_slice(&sum.to_be_bytes());
+    let ethernet = [&[0x33, 0x33, 0, 0, 0, 1][..], &mac, &[0x86, 0xdd]].concat();
+    [
+        &ethernet[..],
+        &[0x60, 0, 0, 0, 0, LENGTH, ICMPV6, 255],
+        &ends,
+        &message,
+    ]
+    .concat()
+}
+
+/// The Internet checksum of an even number of bytes.
+fn checksum(bytes: &[u8]) -> u16 {
+    let words = bytes
+        .as_chunks()
+        .0
+        .iter()
+        .map(|&pair| u16::from_be_bytes(pair));
+    !words.fold(0u16, |sum, word| {
+        let (sum, carry) = sum.overflowing_add(word);
+        sum + u16::from(carry)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MAC: Mac = [2, 0, 0, 0, 0, 9];
+
+    #[test]
+    fn checksum_matches_the_example_of_rfc_1071() {
+        assert_eq!(
+            checksum(&[0x00, 0x01, 0xf2, 0x03, 0xf4, 0xf5, 0xf6, 0xf7]),
+            !0xddf2
+        );
+    }
+
+    #[test]
+    fn arp_names_the_address_as_sender_and_target() {
+        let frame = gratuitous_arp(MAC, Ipv4Addr::new(192, 0, 2, 50));
+        assert_eq!(frame[22..32], [2, 0, 0, 0, 0, 9, 192, 0, 2, 50]);
+        assert_eq!(frame[38..], [192, 0, 2, 50]);
+    }
+
+    #[test]
+    fn advertisement_overrides_and_says_router_only_when_forwarding() {
+        let frame = |router| neighbour_advertisement(MAC, "2001:db8::50".parse().unwrap(), router);
+        assert_eq!((frame(false)[58], frame(true)[58]), (0x20, 0xa0));
+        assert_eq!(frame(false)[78..], [2, 1, 2, 0, 0, 0, 0, 9]);
+    }
+}

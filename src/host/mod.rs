@@ -1,0 +1,17 @@
+//! This machine: its clock, addresses, privileges, systemd and dpkg.
+
+pub mod announce;
+pub mod clock;
+pub mod dpkg;
+pub mod keepalived;
+pub mod netlink;
+pub mod privileges;
+pub mod systemd;
+
+use anyhow::{Context, Result};
+
+/// The host name, in lower case.
+pub fn name() -> Result<String> {
+    let name = nix::unistd::gethostname().context("cannot read the host name")?;
+    Ok(name.to_string_lossy().to_ascii_lowercase())
+}

@@ -1,0 +1,179 @@
+//! The kernel's addresses: listing, following, adding and deleting them.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use futures_util::stream::{BoxStream, StreamExt, TryStreamExt};
+use futures_util::{FutureExt, future};
+use nix::errno::Errno;
+use nix::ifaddrs::getifaddrs;
+use nix::net::if_::{InterfaceFlags, if_indextoname, if_nametoindex};
+use rtnetlink::packet_core::NetlinkPayload;
+use rtnetlink::packet_route::RouteNetlinkMessage;
+use rtnetlink::packet_route::address::{
+    AddressAttribute, AddressFlags, AddressMessage, AddressProtocol, CacheInfo,
+};
+use rtnetlink::{Handle, MulticastGroup};
+
+use crate::election::{Network, Placed, host_prefix};
+
+/// `ip address` shows it as `proto 0x68`.
+const MARK: AddressProtocol = AddressProtocol::Other(b'h');
+
+pub struct Netlink(Handle);
+
+/// Tells when a link or an address has changed, other than by holdfast's own renewals.
+pub struct Monitor(BoxStream<'static, ()>);
+
+impl Netlink {
+    pub fn open() -> io::Result<Self> {
+        let (connection, handle, _) = rtnetlink::new_connection()?;
+        tokio::spawn(connection);
+        Ok(Self(handle))
+    }
+
+    pub async fn network(&self) -> io::Result<Network> {
+        let usable = InterfaceFlags::IFF_UP | InterfaceFlags::IFF_RUNNING;
+        let links: BTreeMap<_, _> = getifaddrs()?
+            .map(|link| (link.interface_name, link.flags.contains(usable)))
+            .collect();
+        let addresses = self.dump().await?.iter().filter_map(placed).collect();
+        Ok(Network { links, addresses })
+    }
+
+    /// Adds `address` alone, or resets its lifetime. It is never chosen as a source address.
+    pub async fn add(
+        &self,
+        interface: &str,
+        address: IpAddr,
+        lifetime: Duration,
+    ) -> io::Result<()> {
+        let mut times = CacheInfo::default();
+        times.ifa_valid = u32::try_from(lifetime.as_secs()).map_err(io::Error::other)?;
+        let mut request = self
+            .0
+            .address()
+            .add(if_nametoindex(interface)?, address, host_prefix(address))
+            .replace();
+        let attributes = &mut request.message_mut().attributes;
+        attributes.retain(|attribute| !matches!(attribute, AddressAttribute::Broadcast(_)));
+        attributes.extend([
+            AddressAttribute::CacheInfo(times),
+            AddressAttribute::Protocol(MARK),
+        ]);
+        if address.is_ipv6() {
+            attributes.push(AddressAttribute::Flags(
+                AddressFlags::Nodad | AddressFlags::Noprefixroute,
+            ));
+        }
+        request.execute().await.map_err(to_io)
+    }
+
+    /// Deletes every address that `chosen` picks, and returns them once the kernel has agreed.
+    pub async fn delete(&self, chosen: impl Fn(&Placed) -> bool) -> io::Result<Vec<Placed>> {
+        let mut deleted = Vec::new();
+        let mut vanished = 0;
+        // A listing can skip an entry while addresses change, so look again until one is clean.
+        loop {
+            let messages = self.dump().await?.into_iter();
+            let doomed: Vec<_> = messages
+                .filter_map(|it| Some((placed(&it).filter(&chosen)?, it)))
+                .collect();
+            if doomed.is_empty() {
+                return Ok(deleted);
+            }
+            for (placed, message) in doomed {
+                match self.0.address().del(message).execute().await.map_err(to_io) {
+                    Ok(()) => deleted.push(placed),
+                    Err(error) if is_gone(&error) && vanished < 10_000 => vanished += 1,
+                    Err(error) => return Err(error),
+                }
+            }
+        }
+    }
+
+    async fn dump(&self) -> io::Result<Vec<AddressMessage>> {
+        self.0
+            .address()
+            .get()
+            .execute()
+            .try_collect()
+            .await
+            .map_err(to_io)
+    }
+}
+
+impl Monitor {
+    pub fn open() -> io::Result<Self> {
+        let groups = [
+            MulticastGroup::Link,
+            MulticastGroup::Ipv4Ifaddr,
+            MulticastGroup::Ipv6Ifaddr,
+        ];
+        let (connection, handle, messages) = rtnetlink::new_multicast_connection(&groups)?;
+        tokio::spawn(async move {
+            let _keeps_the_connection_open = handle;
+            connection.await;
+        });
+        let news = messages.filter_map(|(message, _)| {
+            let renewal = match &message.payload {
+                NetlinkPayload::InnerMessage(RouteNetlinkMessage::NewAddress(address)) => {
+                    placed(address).is_some_and(|it| it.marked && it.is_bounded())
+                }
+                _ => false,
+            };
+            future::ready((!renewal).then_some(()))
+        });
+        Ok(Self(news.boxed()))
+    }
+
+    /// Returns once for any number of changes.
+    pub async fn changed(&mut self) -> io::Result<()> {
+        self.0
+            .next()
+            .await
+            .ok_or_else(|| io::Error::other("the kernel's address events ended"))?;
+        while let Some(Some(())) = self.0.next().now_or_never() {}
+        Ok(())
+    }
+}
+
+fn placed(message: &AddressMessage) -> Option<Placed> {
+    let (mut local, mut peer, mut valid_s, mut marked) = (None, None, u32::MAX, false);
+    for attribute in &message.attributes {
+        match attribute {
+            AddressAttribute::Local(address) => local = Some(*address),
+            AddressAttribute::Address(address) => peer = Some(*address),
+            AddressAttribute::CacheInfo(times) => valid_s = times.ifa_valid,
+            AddressAttribute::Protocol(protocol) => marked = *protocol == MARK,
+            _ => {}
+        }
+    }
+    Some(Placed {
+        address: local.or(peer)?,
+        prefix: message.header.prefix_len,
+        interface: if_indextoname(message.header.index)
+            .ok()?
+            .to_string_lossy()
+            .into_owned(),
+        valid_s,
+        marked,
+    })
+}
+
+fn is_gone(error: &io::Error) -> bool {
+    let errno = error.raw_os_error().map(Errno::from_raw);
+    matches!(
+        errno,
+        Some(Errno::EADDRNOTAVAIL | Errno::ENODEV | Errno::ENXIO)
+    )
+}
+
+fn to_io(error: rtnetlink::Error) -> io::Error {
+    match error {
+        rtnetlink::Error::NetlinkError(message) => message.to_io(),
+        other => io::Error::other(other),
+    }
+}
