@@ -2,4 +2,14 @@
 //!
 //! The `holdfast` binary is the supported interface. `docs/architecture.md` maps the modules.
 
+pub mod cli;
 pub mod config;
+mod daemon;
+mod election;
+mod etcd;
+mod gate;
+mod host;
+mod log;
+mod moment;
+mod node;
+mod packaging;

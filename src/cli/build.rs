@@ -1,11 +1,12 @@
 //! The commands of the build machine: `init`, `validate`, `render` and `build`.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, bail};
 
+use super::say;
 use crate::config::{self, Config, Mode};
 use crate::packaging::{self, Plan, Source};
 
@@ -124,9 +125,4 @@ fn summary(config: &Config) -> String {
         }
     };
     format!("{} {}, {site}", config.package.name, config.package.version)
-}
-
-/// The work is done by now, so a reader that has gone away is no failure.
-fn say(line: impl std::fmt::Display) {
-    let _ = writeln!(io::stdout(), "{line}");
 }

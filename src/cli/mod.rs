@@ -1,0 +1,93 @@
+//! Arguments and output.
+
+mod build;
+mod operate;
+mod site;
+mod text;
+mod units;
+
+use std::fmt::Display;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::{config, log};
+use site::Site;
+
+const NO: u8 = 1;
+const BAD_INPUT: u8 = 2;
+const WAIT_RAN_OUT: u8 = 16;
+
+/// Virtual IPs and etcd quorum that survive apt full-upgrade
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Exit status: 0 done, 1 the answer is no, 2 bad usage or config, 16 a wait ran out."
+)]
+struct Arguments {
+    /// The config [default: ./holdfast.toml to build, /etc/holdfast/holdfast.toml on a node]
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    #[command(flatten)]
+    Build(build::Command),
+    #[command(flatten)]
+    Operate(operate::Command),
+    #[command(flatten)]
+    Unit(units::Command),
+}
+
+/// A command line that cannot be carried out as written.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Usage(String);
+
+/// Runs the command that this process was started with.
+pub fn main() -> ExitCode {
+    let Arguments { config, command } = Arguments::parse();
+    let outcome = match command {
+        Command::Build(command) => build::run(
+            command,
+            config.as_deref().unwrap_or(Path::new("holdfast.toml")),
+        ),
+        Command::Operate(command) => {
+            on_node(config, async |site| operate::run(command, site).await)
+        }
+        Command::Unit(command) => on_node(config, async |site| units::run(command, site).await),
+    };
+    outcome.unwrap_or_else(|error| {
+        log::info(format_args!("holdfast: {error:#}"));
+        let bad_input = error
+            .chain()
+            .any(|cause| cause.is::<config::Error>() || cause.is::<Usage>());
+        ExitCode::from(if bad_input { BAD_INPUT } else { NO })
+    })
+}
+
+/// One thread: capabilities belong to a thread, and there is little to compute.
+fn on_node(
+    config: Option<PathBuf>,
+    command: impl AsyncFnOnce(&Site) -> Result<ExitCode>,
+) -> Result<ExitCode> {
+    let site = Site::new(config)?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let outcome = runtime.block_on(command(&site));
+    // A name lookup that hangs must not keep the process alive.
+    runtime.shutdown_background();
+    outcome
+}
+
+/// A reader that has gone, as `head` does, is no error.
+fn say(text: impl Display) {
+    let _ = writeln!(std::io::stdout(), "{text}");
+}

@@ -1,0 +1,91 @@
+//! The two commands of the drop-in for `etcd.service`.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{ETCD_UNIT, Gate, RETRY, Survey, Turn};
+use crate::etcd::Purpose;
+use crate::host::systemd;
+use crate::log::{self, Once};
+
+const START_PATIENCE: Duration = Duration::from_secs(60);
+const SYSTEMD_POLL: Duration = Duration::from_millis(500);
+
+#[derive(Debug, PartialEq)]
+pub enum Passage {
+    Open,
+    ShuttingDown,
+    /// The wait ran out. systemd will stop etcd all the same.
+    Forced,
+}
+
+/// `ExecStop`: returns when this node's member may stop, or when `wait` is over.
+pub async fn stop(gate: &mut Gate, wait: Duration) -> Passage {
+    // systemd sets this for ExecStop while the main process lives, which saves a question.
+    if let Some(passage) = reason_not_to_wait(std::env::var_os("MAINPID").is_none()).await {
+        return passage;
+    }
+    let interruption = async {
+        loop {
+            sleep(SYSTEMD_POLL).await;
+            if let Some(passage) = reason_not_to_wait(true).await {
+                return passage;
+            }
+        }
+    };
+    tokio::select! {
+        passage = interruption => passage,
+        passage = queue(gate, Instant::now() + wait) => passage,
+    }
+}
+
+async fn queue(gate: &mut Gate, deadline: Instant) -> Passage {
+    let mut waiting = Once::default();
+    loop {
+        match gate.take_turn(Purpose::Restart, Survey::stop).await {
+            Turn::Taken(_) => {
+                log::info("etcd may stop: this node has the lock and the others keep quorum")
+            }
+            Turn::Exempt(reason) => log::info(format_args!("not waiting: {reason}")),
+            Turn::Wait(reason) if Instant::now() < deadline => {
+                waiting.info(format!("waiting for {reason}"));
+                sleep(RETRY).await;
+                continue;
+            }
+            Turn::Wait(reason) => {
+                log::warn(format_args!(
+                    "GAVE UP waiting for {reason}; etcd stops regardless, and the cluster may lose quorum"
+                ));
+                return Passage::Forced;
+            }
+        }
+        return Passage::Open;
+    }
+}
+
+async fn reason_not_to_wait(check_process: bool) -> Option<Passage> {
+    if systemd::is_shutting_down().await == Some(true) {
+        log::info("not waiting: the system is shutting down");
+        return Some(Passage::ShuttingDown);
+    }
+    if check_process && systemd::main_pid(ETCD_UNIT).await == Some(None) {
+        log::info("not waiting: etcd is not running");
+        return Some(Passage::Open);
+    }
+    None
+}
+
+/// `ExecStartPost`: gives the lock back once this node's member serves. It cannot fail.
+pub async fn started(gate: &mut Gate) {
+    let rejoin = async {
+        while !(gate.local_member_serves().await && gate.finish(Purpose::Restart).await.is_ok()) {
+            sleep(RETRY).await;
+        }
+    };
+    if timeout(START_PATIENCE, rejoin).await.is_err() {
+        log::warn(
+            "etcd has started but does not serve reads; any lock of this node is left to expire",
+        );
+    }
+}

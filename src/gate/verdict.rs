@@ -1,0 +1,250 @@
+//! May this member stop, this node reboot, this upgrade begin? Pure.
+
+use std::time::Duration;
+
+use crate::etcd::{Lock, Purpose, Voter};
+
+/// A voter that is away with no lock has failed, or is slow to answer for a moment.
+const PATIENCE_WITH_FAILURE: Duration = Duration::from_secs(10);
+/// One that has the lock is restarting, unless it was stopped for good.
+const PATIENCE_WITH_RESTART: Duration = Duration::from_secs(60);
+
+/// etcd, as this node finds it.
+#[derive(Clone, Debug, Default)]
+pub struct Survey {
+    pub me: String,
+    pub voters: Vec<Voter>,
+    pub lock: Option<Lock>,
+    pub alarms: Vec<String>,
+    /// Why some of the above could not be read.
+    pub problem: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Verdict {
+    Clear,
+    /// Waiting would protect nothing, for this reason.
+    Exempt(String),
+    /// For these things, which follow the words "waiting for".
+    Wait(String),
+}
+
+impl Survey {
+    /// Quorum kept: whether the other voters can do without this node's member.
+    pub fn stop(&self) -> Verdict {
+        if let Some(reason) = self.exemption() {
+            return Verdict::Exempt(reason);
+        }
+        let staying = self
+            .voters
+            .iter()
+            .filter(|voter| voter.healthy && !voter.local)
+            .count();
+        let needed = staying <= self.voters.len() / 2;
+        self.wait_for(needed, self.foreign_lock())
+    }
+
+    /// A reboot takes long, so it asks more than a restart: every other voter must be there.
+    pub fn reboot(&self) -> Verdict {
+        let resumed = |lock: &&Lock| lock.owner == self.me && lock.purpose == Purpose::Reboot;
+        self.wait_for(true, self.lock.as_ref().filter(|lock| !resumed(lock)))
+    }
+
+    /// Whether apt may go on to upgrade etcd-server.
+    pub fn upgrade(&self) -> Verdict {
+        // With a quorum elsewhere, a member that does not serve is down, and may need the upgrade.
+        let broken = self.problem.is_none() && !self.is_back();
+        match self.exemption() {
+            Some(reason) => Verdict::Exempt(reason),
+            None if broken => Verdict::Exempt("this node's etcd member is already down".to_owned()),
+            None => self.wait_for(true, self.foreign_lock()),
+        }
+    }
+
+    /// How long apt should wait for this state to change before it refuses.
+    pub fn patience(&self) -> Duration {
+        let one_restart = self.foreign_lock().is_some() && self.away().count() <= 1;
+        if one_restart {
+            PATIENCE_WITH_RESTART
+        } else {
+            PATIENCE_WITH_FAILURE
+        }
+    }
+
+    /// Every reason not to upgrade this node now.
+    pub fn objections(&self) -> Vec<String> {
+        let unhealthy = self.voters.iter().filter(|voter| !voter.healthy);
+        unhealthy
+            .map(|voter| format!("etcd voter {} is not healthy", voter.name))
+            .chain(self.too_few_voters())
+            .chain(self.foreign_lock().map(Lock::to_string))
+            .chain(
+                self.alarms
+                    .iter()
+                    .map(|alarm| format!("etcd has raised the alarm {alarm}")),
+            )
+            .chain(self.problem.clone())
+            .collect()
+    }
+
+    /// Whether etcd answers, and so does this node's member if it has one.
+    pub fn is_back(&self) -> bool {
+        self.problem.is_none()
+            && self
+                .voters
+                .iter()
+                .all(|voter| voter.healthy || !voter.local)
+    }
+
+    fn wait_for(&self, voters_needed: bool, lock: Option<&Lock>) -> Verdict {
+        let away = self.away().filter(|_| voters_needed);
+        let mut reasons: Vec<_> = away
+            .map(|voter| format!("etcd voter {} to be healthy", voter.name))
+            .collect();
+        reasons.extend(lock.map(|lock| format!("its turn: {lock}")));
+        reasons.extend(
+            self.alarms
+                .iter()
+                .map(|alarm| format!("the etcd alarm {alarm} to be cleared")),
+        );
+        if reasons.is_empty() {
+            reasons.extend(
+                self.problem
+                    .as_ref()
+                    .map(|problem| format!("etcd: {problem}")),
+            );
+        }
+        if reasons.is_empty() {
+            Verdict::Clear
+        } else {
+            Verdict::Wait(reasons.join(", and for "))
+        }
+    }
+
+    fn exemption(&self) -> Option<String> {
+        let outsider = !self.voters.is_empty() && !self.voters.iter().any(|voter| voter.local);
+        if outsider {
+            Some("this node runs no etcd voter".to_owned())
+        } else {
+            self.too_few_voters()
+        }
+    }
+
+    fn too_few_voters(&self) -> Option<String> {
+        let voters = match self.voters.len() {
+            1 => "one voter",
+            2 => "two voters",
+            _ => return None,
+        };
+        Some(format!(
+            "etcd has only {voters}, so any restart loses quorum"
+        ))
+    }
+
+    fn away(&self) -> impl Iterator<Item = &Voter> {
+        self.voters
+            .iter()
+            .filter(|voter| !voter.healthy && !voter.local)
+    }
+
+    /// A node's own old lock counts as free.
+    fn foreign_lock(&self) -> Option<&Lock> {
+        self.lock.as_ref().filter(|lock| lock.owner != self.me)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// One character a voter, n1 first and local: `+` is healthy.
+    fn survey(voters: &str, lock: Option<(&str, Purpose)>) -> Survey {
+        let voter = |(state, id)| Voter {
+            id,
+            name: format!("n{id}"),
+            healthy: state == '+',
+            local: id == 1,
+        };
+        Survey {
+            me: "n1".into(),
+            voters: voters.chars().zip(1..).map(voter).collect(),
+            lock: lock.map(|(owner, purpose)| Lock {
+                owner: owner.into(),
+                purpose,
+                ..Lock::default()
+            }),
+            ..Survey::default()
+        }
+    }
+
+    fn waits_for(verdict: Verdict, text: &str) -> bool {
+        matches!(verdict, Verdict::Wait(reason) if reason.contains(text))
+    }
+
+    #[test]
+    fn quorum_kept_a_member_stops_only_if_the_others_are_a_majority() {
+        for size in 3..=7 {
+            for healthy in 0..size {
+                let voters = format!("+{}{}", "+".repeat(healthy), "-".repeat(size - 1 - healthy));
+                let clear = survey(&voters, None).stop() == Verdict::Clear;
+                assert_eq!(clear, healthy * 2 > size, "{voters}");
+            }
+        }
+    }
+
+    #[test]
+    fn waiting_names_the_missing_voter_and_the_locks_owner() {
+        assert!(waits_for(survey("++-", None).stop(), "n3"));
+        assert!(waits_for(
+            survey("+++", Some(("n2", Purpose::Reboot))).stop(),
+            "n2 holds the lock"
+        ));
+    }
+
+    #[test]
+    fn a_nodes_own_lock_frees_a_restart_but_its_restart_holds_up_its_reboot() {
+        let restarting = survey("+++", Some(("n1", Purpose::Restart)));
+        assert_eq!(restarting.stop(), Verdict::Clear);
+        assert!(waits_for(restarting.reboot(), "n1 holds the lock"));
+        assert_eq!(
+            survey("+++", Some(("n1", Purpose::Reboot))).reboot(),
+            Verdict::Clear
+        );
+    }
+
+    #[test]
+    fn under_three_voters_the_gate_passes_and_the_check_objects() {
+        let two = survey("++", None);
+        assert!(matches!(two.stop(), Verdict::Exempt(_)));
+        assert!(two.objections()[0].contains("loses quorum"));
+    }
+
+    #[test]
+    fn a_spare_voter_excuses_a_restart_but_not_a_reboot_or_an_upgrade() {
+        let five = survey("++++-", None);
+        assert_eq!(five.stop(), Verdict::Clear);
+        assert!(waits_for(five.reboot(), "n5") && waits_for(five.upgrade(), "n5"));
+    }
+
+    #[test]
+    fn knowing_nothing_is_never_clear() {
+        let blind = Survey {
+            problem: Some("no answer".into()),
+            ..Survey::default()
+        };
+        assert!(
+            [blind.stop(), blind.reboot(), blind.upgrade()]
+                .into_iter()
+                .all(|it| waits_for(it, "no answer"))
+        );
+        assert!(!blind.is_back());
+    }
+
+    #[test]
+    fn apt_is_more_patient_with_a_restart_than_with_a_failure() {
+        assert!(
+            survey("++-", Some(("n3", Purpose::Restart))).patience()
+                > survey("++-", None).patience()
+        );
+    }
+}

@@ -1,0 +1,258 @@
+//! What `status` and `upgrade-check` find out. These types are their JSON, so fields are only added.
+
+use std::net::IpAddr;
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::promote::objection;
+use crate::config::{Cluster, Vip};
+use crate::daemon::control::{Reply, Request};
+use crate::daemon::state::Flag;
+use crate::election::{Network, Snapshot};
+use crate::etcd::{Etcd, Lock};
+use crate::gate::Gate;
+use crate::host::netlink::Netlink;
+
+const FORMAT: u32 = 1;
+
+#[derive(Serialize)]
+pub struct Status {
+    pub version: u32,
+    pub node: String,
+    /// Whether the daemon answers.
+    pub daemon: bool,
+    pub drained: bool,
+    pub etcd: EtcdStatus,
+    pub lock: Option<LockStatus>,
+    pub vips: Vec<VipStatus>,
+    pub nodes: Vec<NodeStatus>,
+}
+
+#[derive(Serialize)]
+pub struct EtcdStatus {
+    pub reachable: bool,
+    pub problem: Option<String>,
+    pub alarms: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct LockStatus {
+    #[serde(flatten)]
+    pub lock: Lock,
+    pub age_s: u64,
+}
+
+#[derive(Serialize)]
+pub struct VipStatus {
+    pub name: String,
+    pub addresses: Vec<IpAddr>,
+    pub holder: Option<String>,
+    pub epoch: u64,
+    pub since: Option<Timestamp>,
+    pub state: ClaimState,
+    pub carried_here: bool,
+    /// Why this node does or does not carry it.
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ClaimState {
+    Held,
+    Challenged,
+    Released,
+    Unclaimed,
+    Unknown,
+}
+
+#[derive(Serialize)]
+pub struct NodeStatus {
+    pub name: String,
+    pub present: bool,
+    pub ready_for: Vec<String>,
+    /// Why it is not ready for the first of its other VIPs.
+    pub reason: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct UpgradeCheck {
+    pub version: u32,
+    pub safe: bool,
+    pub problems: Vec<String>,
+    pub voters: Vec<VoterStatus>,
+    pub lock: Option<LockStatus>,
+    pub alarms: Vec<String>,
+    /// Those that this node carries.
+    pub vips: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct VoterStatus {
+    pub name: String,
+    /// In hexadecimal, as etcdctl prints it.
+    pub id: String,
+    pub healthy: bool,
+    pub local: bool,
+}
+
+pub async fn status(cluster: &Cluster, host: &str) -> Result<Status> {
+    let etcd = Etcd::new(cluster, host);
+    let (seen, lock, alarms, daemon) = tokio::join!(
+        etcd.read(),
+        etcd.lock(),
+        etcd.alarms(),
+        Request::Report.send()
+    );
+    let network = network().await?;
+    let node = cluster.node(host);
+    let problem = seen.as_ref().err().map(ToString::to_string);
+    let reason = |vip: &Vip| match &daemon {
+        _ if node.is_none() => format!("the config does not name this host, {host}"),
+        Reply::Absent => "holdfast-vip.service is not running".to_owned(),
+        Reply::Silent(_) => "the daemon does not answer".to_owned(),
+        Reply::Report(report) => {
+            match (report.vips.iter().find(|it| it.name == vip.name), &problem) {
+                (None, _) => {
+                    "the daemon runs an older config; restart holdfast-vip.service".to_owned()
+                }
+                (Some(it), Some(problem)) if !report.in_touch => {
+                    format!("{} ({problem})", it.reason)
+                }
+                (Some(it), _) => it.reason.clone(),
+            }
+        }
+    };
+    let seen = seen.ok();
+    Ok(Status {
+        version: FORMAT,
+        node: node.map_or(host, |node| &node.name).to_owned(),
+        daemon: matches!(daemon, Reply::Report(_)),
+        drained: Flag::drained().is_set(),
+        lock: lock
+            .ok()
+            .flatten()
+            .map(|stored| LockStatus::new(stored.value)),
+        vips: cluster
+            .vips
+            .iter()
+            .map(|vip| VipStatus::new(vip, seen.as_ref(), &network, reason(vip)))
+            .collect(),
+        nodes: seen.iter().flat_map(|seen| nodes(cluster, seen)).collect(),
+        etcd: EtcdStatus {
+            reachable: seen.is_some(),
+            problem,
+            alarms: alarms.unwrap_or_default(),
+        },
+    })
+}
+
+pub async fn upgrade_check(cluster: &Cluster, host: &str) -> Result<UpgradeCheck> {
+    let survey = Gate::new(cluster, host).survey().await;
+    let network = network().await?;
+    let problems = survey.objections();
+    let voter = |it: crate::etcd::Voter| VoterStatus {
+        name: it.name,
+        id: format!("{:x}", it.id),
+        healthy: it.healthy,
+        local: it.local,
+    };
+    Ok(UpgradeCheck {
+        version: FORMAT,
+        safe: problems.is_empty(),
+        problems,
+        voters: survey.voters.into_iter().map(voter).collect(),
+        lock: survey.lock.map(LockStatus::new),
+        alarms: survey.alarms,
+        vips: cluster
+            .vips
+            .iter()
+            .filter(|vip| is_here(vip, &network))
+            .map(|vip| vip.name.clone())
+            .collect(),
+    })
+}
+
+/// How long ago that was, by clocks that may disagree.
+pub fn age_s(since: Timestamp) -> u64 {
+    Timestamp::now()
+        .duration_since(since)
+        .as_secs()
+        .max(0)
+        .unsigned_abs()
+}
+
+impl LockStatus {
+    fn new(lock: Lock) -> Self {
+        Self {
+            age_s: age_s(lock.since),
+            lock,
+        }
+    }
+}
+
+impl VipStatus {
+    fn new(vip: &Vip, seen: Option<&Snapshot>, network: &Network, reason: String) -> Self {
+        let lead = seen.and_then(|seen| seen.lead(&vip.addresses));
+        let state = match (seen, lead) {
+            (None, _) => ClaimState::Unknown,
+            (_, None) => ClaimState::Unclaimed,
+            (_, Some((_, claim))) if claim.released => ClaimState::Released,
+            (Some(seen), Some((at, _))) if seen.challenges.contains_key(&at) => {
+                ClaimState::Challenged
+            }
+            _ => ClaimState::Held,
+        };
+        let claim = lead.map(|(_, claim)| claim);
+        Self {
+            name: vip.name.clone(),
+            addresses: vip.addresses.clone(),
+            holder: claim
+                .filter(|claim| !claim.released)
+                .map(|claim| claim.holder.clone()),
+            epoch: claim.map_or(0, |claim| claim.epoch),
+            since: claim.map(|claim| claim.since),
+            state,
+            carried_here: is_here(vip, network),
+            reason,
+        }
+    }
+}
+
+fn nodes(cluster: &Cluster, seen: &Snapshot) -> Vec<NodeStatus> {
+    let status = |name: &String| {
+        let vips = cluster
+            .vips
+            .iter()
+            .filter(|vip| vip.candidates.contains(name));
+        let (ready, other): (Vec<_>, Vec<_>) = vips
+            .map(|vip| (vip, objection(seen, vip, name)))
+            .partition(|(_, why)| why.is_none());
+        NodeStatus {
+            name: name.clone(),
+            present: seen.nodes.contains_key(name),
+            ready_for: ready.into_iter().map(|(vip, _)| vip.name.clone()).collect(),
+            reason: other.into_iter().find_map(|(_, why)| why),
+        }
+    };
+    cluster
+        .nodes
+        .iter()
+        .map(|node| status(&node.name))
+        .collect()
+}
+
+fn is_here(vip: &Vip, network: &Network) -> bool {
+    network
+        .addresses
+        .iter()
+        .any(|placed| vip.addresses.contains(&placed.address))
+}
+
+async fn network() -> Result<Network> {
+    Netlink::open()?
+        .network()
+        .await
+        .context("cannot list this node's addresses")
+}
