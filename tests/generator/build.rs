@@ -126,6 +126,7 @@ fn keepalived_needs_no_etcd_overlay() {
         .exits(0)
         .says("dist/acme-overlay-vip_1.0~rc1-3_all.deb");
     assert_eq!(site.list("dist").len(), 2);
+    assert!(field(&site, "acme-overlay-vip", "Conflicts").contains("holdfast-etcd-overlay"));
 }
 
 #[test]
