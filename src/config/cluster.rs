@@ -3,17 +3,21 @@
 //! A faulty value is noted and replaced by its default or left out, so that the rest is still
 //! checked. The caller discards the result if any fault was noted.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use super::document::{MAX_ADDRESSES, Unique, distinct};
 use super::error::Fault;
 use super::reader::{Table, Value, nearest};
-use super::timing::whole_seconds_up;
-use super::{Cluster, Etcd, Member, Node, OnRestart, Timing, UnsafeTiming, Vip, Window, values};
+use super::{
+    Cluster, Etcd, Member, Node, OnRestart, Timing, UnsafeTiming, Vip, Window, check, endpoint,
+    etcd, values,
+};
 
 const MAX_NODES: usize = 256;
 const MAX_VIP_ADDRESSES: usize = 32;
+/// Each is read in every transaction, and etcd limits those to 128 operations.
+const MAX_FOLLOWED_KEYS: usize = 16;
 const HOUR: Duration = Duration::from_secs(3600);
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
@@ -57,10 +61,7 @@ pub(super) fn parse(root: &Table) -> Option<Cluster> {
     let members = hosts
         .iter()
         .filter(|(_, runs_etcd)| *runs_etcd)
-        .map(|(node, _)| Member {
-            name: node.name.clone(),
-            address: node.address,
-        })
+        .map(|(node, _)| node.into())
         .collect();
     let etcd = taken.etcd(root.get("etcd"), members);
     if etcd.members.is_empty() && hosts.len() == entries.len() {
@@ -72,30 +73,49 @@ pub(super) fn parse(root: &Table) -> Option<Cluster> {
     let vips = root
         .list("vip")
         .into_iter()
-        .filter_map(|value| taken.vip(value))
+        .filter_map(|value| taken.vip(value, &etcd.unit))
         .collect();
     let nodes = hosts.into_iter().map(|(node, _)| node).collect();
-    Some(Cluster {
+    let cluster = Cluster {
+        metrics: root.get("metrics").and_then(metrics),
         timing,
         announce_every,
         nodes,
         vips,
         etcd,
         reboot,
-    })
+    };
+    if cluster.followed_keys().len() > MAX_FOLLOWED_KEYS {
+        root.get("vip")?.reject::<()>(Fault::new(
+            format!("the checks follow more than {MAX_FOLLOWED_KEYS} etcd keys"),
+            "split the VIPs between clusters",
+        ));
+    }
+    Some(cluster)
+}
+
+fn metrics(value: Value) -> Option<SocketAddr> {
+    let table = value.table("[metrics]", &["listen"])?;
+    table
+        .require("listen", "listen = \"0.0.0.0:9587\"")?
+        .text(endpoint::socket)
 }
 
 impl<'a> Taken<'a> {
     /// A node, and whether it runs etcd.
     fn node(&mut self, value: Value<'a>) -> Option<(Node, bool)> {
-        let table = value.table("[[node]]", &["name", "address", "etcd"])?;
+        let table = value.table("[[node]]", &["name", "address", "etcd", "wireguard_key"])?;
         let (name, address) = self.host(&table, "a node's own address");
         self.node_names.extend(name.clone());
+        let wireguard_key = table
+            .get("wireguard_key")
+            .and_then(|value| value.text(values::wireguard_key));
         let runs_etcd = table.flag("etcd", true);
         Some((
             Node {
                 name: name?,
                 address: address?,
+                wireguard_key,
             },
             runs_etcd,
         ))
@@ -106,7 +126,7 @@ impl<'a> Taken<'a> {
         let (name, address) = self.host(&table, "a witness's own address");
         Some(Member {
             name: name?,
-            address: address?,
+            address: Some(address?),
         })
     }
 
@@ -124,25 +144,21 @@ impl<'a> Taken<'a> {
     }
 
     fn etcd(&mut self, value: Option<Value<'a>>, mut members: Vec<Member>) -> Etcd {
-        let table = value.and_then(|value| value.table("[etcd]", &["port", "wait", "witness"]));
-        let get = |key| table.as_ref()?.get(key);
-        let witnesses = get("witness").and_then(|value| value.list_of(0..=MAX_NODES));
+        let table = value.and_then(|value| value.table("[etcd]", &etcd::KEYS));
+        let witnesses = table
+            .as_ref()
+            .and_then(|table| table.get("witness")?.list_of(0..=MAX_NODES));
         members.extend(
             witnesses
                 .into_iter()
                 .flatten()
                 .filter_map(|value| self.witness(value)),
         );
-        let wait = get("wait").and_then(|value| value.duration(Duration::from_secs(1)..=DAY));
-        Etcd {
-            members,
-            port: get("port").and_then(Value::port).unwrap_or(2379),
-            wait: wait.map_or(Duration::from_secs(300), whole_seconds_up),
-        }
+        etcd::parse(table.as_ref(), members)
     }
 
     /// `None` also for a sound VIP that is managed elsewhere.
-    fn vip(&mut self, value: Value<'a>) -> Option<Vip> {
+    fn vip(&mut self, value: Value<'a>, etcd_unit: &str) -> Option<Vip> {
         let known = [
             "name",
             "addresses",
@@ -153,6 +169,9 @@ impl<'a> Taken<'a> {
             "services",
             "on_restart",
             "managed",
+            "check",
+            "hook",
+            "wireguard",
         ];
         let table = value.table("[[vip]]", &known)?;
         let managed = table.flag("managed", true);
@@ -180,7 +199,10 @@ impl<'a> Taken<'a> {
             .get("on_restart")
             .and_then(|value| value.text(|text| on_restart(text, !listed.is_empty())));
         let vip = Vip {
-            services: distinct(listed, service),
+            services: distinct(listed, |text| service(text, etcd_unit)),
+            checks: check::checks(&table, &self.node_names),
+            hooks: check::hooks(&table),
+            wireguard: table.flag("wireguard", false),
             name: name?,
             addresses: addresses?,
             interface: interface?,
@@ -227,10 +249,12 @@ impl<'a> Taken<'a> {
     }
 }
 
-fn service(text: &str) -> Result<String, Fault> {
-    if text == "etcd.service" {
+fn service(text: &str, etcd_unit: &str) -> Result<String, Fault> {
+    if text == etcd_unit {
         return Err(Fault::new(
-            "etcd.service cannot be behind a VIP: the VIP depends on it, which makes an ordering cycle",
+            format!(
+                "{text} cannot be behind a VIP: the VIP depends on it, which makes an ordering cycle"
+            ),
             "remove it; the gate already guards etcd's restarts",
         ));
     }

@@ -14,7 +14,7 @@ use super::{Config, Keepalived, Mode, Package, cluster, values};
 pub(super) struct Unique<'a, T>(BTreeMap<T, (Value<'a>, &'static str)>);
 
 pub(super) const MAX_ADDRESSES: usize = 1024;
-const CLUSTER_TABLES: [&str; 5] = ["cluster", "node", "etcd", "vip", "reboot"];
+const CLUSTER_TABLES: [&str; 6] = ["cluster", "node", "etcd", "vip", "reboot", "metrics"];
 
 pub(super) fn parse(text: &str) -> Result<Config, Vec<Problem>> {
     // What follows a syntax error is guesswork, so only the first is reported.
@@ -143,7 +143,11 @@ impl<'a, T: Clone + Display + Ord> Unique<'a, T> {
         role: &'static str,
         check: impl FnOnce(&str) -> Result<T, Fault>,
     ) -> Option<T> {
-        let item = value.text(check)?;
+        self.record(value, role, value.text(check)?)
+    }
+
+    /// The same for an `item` that `value` only implies.
+    pub fn record(&mut self, value: Value<'a>, role: &'static str, item: T) -> Option<T> {
         if let Some((first, role)) = self.0.get(&item) {
             return value.reject(Fault::new(
                 format!("{item} is already {role}, on line {}", first.line()),

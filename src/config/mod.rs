@@ -1,8 +1,11 @@
 //! `holdfast.toml` as validated types. No other module sees the raw text.
 
+mod check;
 mod cluster;
 mod document;
+mod endpoint;
 mod error;
+mod etcd;
 mod model;
 mod reader;
 mod timing;
@@ -13,8 +16,11 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+pub use check::{Check, Hook, Probe, Transition};
+pub(crate) use endpoint::{host_of, is_loopback};
 pub use error::Error;
-pub use model::{Cluster, Config, Etcd, Keepalived, Member, Mode, Node, OnRestart, Package, Vip};
+pub use etcd::{Etcd, Login, Member, TLS_FOLDER, Tls};
+pub use model::{Cluster, Config, Keepalived, Mode, Node, OnRestart, Package, Vip};
 pub use timing::{Timing, UnsafeTiming};
 pub use window::Window;
 

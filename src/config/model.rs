@@ -1,9 +1,10 @@
 //! What a valid config says. Every string here has passed validation.
 
-use std::net::IpAddr;
+use std::collections::BTreeSet;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use super::{Timing, Window};
+use super::{Check, Etcd, Hook, Probe, Timing, Window};
 
 /// A whole config file.
 #[derive(Clone, Debug, PartialEq)]
@@ -27,6 +28,7 @@ pub struct Package {
 
 /// Who decides where the addresses are.
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "a process has one")]
 pub enum Mode {
     /// holdfast elects a holder through etcd.
     Cluster(Cluster),
@@ -46,6 +48,8 @@ pub struct Cluster {
     pub etcd: Etcd,
     /// When the reboot timer may act. Without a window there is no timer.
     pub reboot: Option<Window>,
+    /// Where the daemon serves Prometheus metrics, if it does.
+    pub metrics: Option<SocketAddr>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -53,6 +57,8 @@ pub struct Node {
     /// The host name, in lower case.
     pub name: String,
     pub address: IpAddr,
+    /// Its WireGuard public key, for a mesh in which `address` does not tell its peer.
+    pub wireguard_key: Option<String>,
 }
 
 /// Addresses that move together.
@@ -69,6 +75,11 @@ pub struct Vip {
     /// The systemd units that answer on these addresses.
     pub services: Vec<String>,
     pub on_restart: OnRestart,
+    pub checks: Vec<Check>,
+    /// In the order in which they run.
+    pub hooks: Vec<Hook>,
+    /// Whether `interface` is a WireGuard mesh, whose AllowedIPs must follow the holder.
+    pub wireguard: bool,
 }
 
 /// What a VIP does when one of its services restarts on the holder.
@@ -77,23 +88,6 @@ pub enum OnRestart {
     #[default]
     Stay,
     Move,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Etcd {
-    /// The hosts that run etcd. Never empty.
-    pub members: Vec<Member>,
-    /// The client port on every member.
-    pub port: u16,
-    /// How long the gate waits for its turn.
-    pub wait: Duration,
-}
-
-/// A host that runs an etcd member: a node, or a machine that only votes.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Member {
-    pub name: String,
-    pub address: IpAddr,
 }
 
 /// A site that keeps keepalived.
@@ -114,19 +108,22 @@ impl Cluster {
             .max_by_key(|node| node.name.len())
     }
 
+    /// The etcd keys that checks follow, each once.
+    pub fn followed_keys(&self) -> Vec<String> {
+        let checks = self.vips.iter().flat_map(|vip| &vip.checks);
+        let keys = checks.filter_map(|check| match &check.probe {
+            Probe::EtcdKey { key, .. } => Some(key.clone()),
+            _ => None,
+        });
+        keys.collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
     pub fn vip(&self, name: &str) -> Option<&Vip> {
         self.vips.iter().find(|vip| vip.name == name)
     }
 }
 
-impl Member {
-    /// Whether `host`, a host name or an address as text, is this member.
-    pub fn is(&self, host: &str) -> bool {
-        names_host(&self.name, host) || host.parse() == Ok(self.address)
-    }
-}
-
-fn names_host(name: &str, host: &str) -> bool {
+pub(super) fn names_host(name: &str, host: &str) -> bool {
     host.to_ascii_lowercase()
         .strip_prefix(name)
         .is_some_and(|domain| domain.is_empty() || domain.starts_with('.'))

@@ -121,6 +121,30 @@ impl<'a> Table<'a> {
         self.get(key).and_then(Value::list).unwrap_or_default()
     }
 
+    /// Rejects `keys` unless they apply. `place` says where they would.
+    pub fn only_if(&self, applies: bool, keys: &[&'static str], place: &str) {
+        for value in keys
+            .iter()
+            .filter(|_| !applies)
+            .filter_map(|key| self.get(key))
+        {
+            value.reject::<()>(Fault::new(
+                format!("`{}` is only for {place}", value.key),
+                "remove it",
+            ));
+        }
+    }
+
+    /// Rejects either key without the other.
+    pub fn together(&self, one: &'static str, other: &'static str) {
+        for (given, missing) in [(one, other), (other, one)] {
+            if let (Some(value), None) = (self.get(given), self.get(missing)) {
+                let fix = format!("add `{missing}`, or remove `{given}`");
+                value.reject::<()>(Fault::new(format!("`{given}` needs `{missing}`"), fix));
+            }
+        }
+    }
+
     pub fn reject(&self, fault: Fault) {
         self.report.note(self.at, fault);
     }
@@ -168,6 +192,20 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// The entries of a table whose keys are the user's own.
+    pub fn pairs(self) -> Option<Vec<(String, Self)>> {
+        let DeValue::Table(entries) = self.inner.get_ref() else {
+            return self.mistyped(
+                "a table",
+                format!("write {} = {{ n1 = \"...\" }}", self.key),
+            );
+        };
+        let pair = |(key, inner): (&Spanned<_>, _)| {
+            (ToString::to_string(key.get_ref()), Self { inner, ..self })
+        };
+        Some(entries.iter().map(pair).collect())
+    }
+
     /// A list of `range` items.
     pub fn list_of(self, range: RangeInclusive<usize>) -> Option<Vec<Self>> {
         let items = self.list()?;
@@ -201,6 +239,22 @@ impl<'a> Value<'a> {
             DeValue::String(_) => self.text(values::time_of_day),
             _ => self.mistyped("a time of day", "write it as in \"03:00\""),
         }
+    }
+
+    pub fn whole<T: TryFrom<i64>>(self, range: RangeInclusive<i64>) -> Option<T> {
+        let number = self.integer().filter(|number| range.contains(number));
+        number
+            .and_then(|number| number.try_into().ok())
+            .or_else(|| {
+                self.reject(Fault::new(
+                    format!("{} = {} is out of range", self.key, self.source()),
+                    format!(
+                        "write a whole number from {} to {}, without quotes",
+                        range.start(),
+                        range.end()
+                    ),
+                ))
+            })
     }
 
     pub fn port(self) -> Option<u16> {

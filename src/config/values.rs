@@ -2,6 +2,7 @@
 //! systemd or to dpkg, so templates can use them without escaping.
 
 use std::net::IpAddr;
+use std::path::PathBuf;
 
 use jiff::SignedDuration;
 
@@ -83,6 +84,48 @@ pub(super) fn host_name(text: &str) -> Result<String, Fault> {
 
 pub(super) fn vip_name(text: &str) -> Result<String, Fault> {
     word(text, "VIP name", "-._", 64).map(str::to_owned)
+}
+
+pub(super) fn check_name(text: &str) -> Result<String, Fault> {
+    word(text, "check name", "-._", 64).map(str::to_owned)
+}
+
+/// Text that only the runtime reads, such as an etcd key.
+pub(super) fn line(text: &str) -> Result<String, Fault> {
+    if (1..=512).contains(&text.len()) && !text.contains(char::is_control) {
+        return Ok(text.to_owned());
+    }
+    Err(Fault::new(
+        format!("{text:?} is not one short line of text"),
+        "write 1 to 512 characters, with no line break",
+    ))
+}
+
+/// A file on the node. The config never holds what is in it.
+pub(super) fn file(text: &str) -> Result<PathBuf, Fault> {
+    // The text may be the secret itself, pasted by mistake, so the message does not repeat it.
+    trigger_path(text).map(PathBuf::from).map_err(|_| {
+        Fault::new(
+            "this is not the absolute path of a file",
+            "name a file on the node, as in \"/etc/holdfast/ca.crt\", in letters, digits and / - . _ + @ :",
+        )
+    })
+}
+
+pub(super) fn wireguard_key(text: &str) -> Result<String, Fault> {
+    let base64 = |key: &str| {
+        key.len() == 43
+            && key
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "+/".contains(c))
+    };
+    if text.strip_suffix('=').is_some_and(base64) {
+        return Ok(text.to_owned());
+    }
+    Err(Fault::new(
+        "this is not a WireGuard key",
+        "write what `wg show wg0 public-key` prints on that node",
+    ))
 }
 
 pub(super) fn interface(text: &str) -> Result<String, Fault> {

@@ -1,0 +1,82 @@
+//! The rules for socket addresses and URLs.
+
+use std::net::{IpAddr, SocketAddr};
+
+use hyper::Uri;
+
+use super::error::Fault;
+use super::values;
+
+pub(super) fn socket(text: &str) -> Result<SocketAddr, Fault> {
+    let numeric = text
+        .strip_prefix("localhost:")
+        .map_or(text.to_owned(), |port| format!("127.0.0.1:{port}"));
+    numeric
+        .parse()
+        .ok()
+        .filter(|address: &SocketAddr| address.port() != 0)
+        .ok_or_else(|| {
+            Fault::new(
+                format!("{text:?} is not an address and a port"),
+                "write it as in \"127.0.0.1:80\" or \"[::1]:80\"",
+            )
+        })
+}
+
+/// What an HTTP check fetches.
+pub(super) fn page(text: &str) -> Result<String, Fault> {
+    let fix = match url(text) {
+        Some(url) if url.scheme_str() == Some("http") => return Ok(url.to_string()),
+        Some(url) if url.scheme_str() == Some("https") => {
+            "for HTTPS, use a `command` check that runs curl"
+        }
+        _ => "write it as in \"http://127.0.0.1:8080/health\", with no password",
+    };
+    Err(Fault::new(format!("{text:?} is not a plain HTTP URL"), fix))
+}
+
+/// An etcd client URL, as `scheme://host:port`.
+pub(super) fn etcd(text: &str) -> Result<String, Fault> {
+    let whole = |url: Uri| {
+        let scheme = url
+            .scheme_str()
+            .filter(|scheme| matches!(*scheme, "http" | "https"))?;
+        let bare = url.path() == "/" && url.query().is_none();
+        let (host, port) = (
+            url.host()?.to_ascii_lowercase(),
+            url.port_u16().unwrap_or(2379),
+        );
+        bare.then(|| format!("{scheme}://{host}:{port}"))
+    };
+    url(text).and_then(whole).ok_or_else(|| {
+        Fault::new(
+            format!("{text:?} is not an etcd endpoint"),
+            "write it as in \"https://etcd1.example.org:2379\", with no path or password",
+        )
+    })
+}
+
+/// The host of a URL of the form `scheme://host:port`, which is the only one that etcd has.
+pub fn host_of(url: &str) -> &str {
+    let authority = url.split_once("://").map_or(url, |(_, rest)| rest);
+    let host = authority
+        .rsplit_once(':')
+        .map_or(authority, |(host, _)| host);
+    host.trim_matches(['[', ']'])
+}
+
+pub fn is_loopback(host: &str) -> bool {
+    host == "localhost"
+        || host
+            .parse()
+            .is_ok_and(|address: IpAddr| address.is_loopback())
+}
+
+fn url(text: &str) -> Option<Uri> {
+    let url: Uri = text.parse().ok()?;
+    let (authority, host) = (url.authority()?.as_str(), url.host()?);
+    let bare = host.trim_matches(['[', ']']);
+    let named = bare.parse::<IpAddr>().is_ok() || values::host_name(bare).is_ok();
+    let port_ok = authority == host || url.port_u16().is_some_and(|port| port != 0);
+    (named && port_ok && !authority.contains('@')).then_some(url)
+}
