@@ -21,6 +21,8 @@ pub struct Snapshot {
     pub challenges: BTreeMap<IpAddr, Stored<Challenge>>,
     pub moves: BTreeMap<IpAddr, Stored<Move>>,
     pub nodes: BTreeMap<String, Stored<Presence>>,
+    /// The values of the keys that checks follow, where they exist.
+    pub followed: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

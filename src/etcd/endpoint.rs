@@ -5,15 +5,25 @@ use std::fmt;
 use std::time::Duration;
 
 use etcd_client::{Client, ResponseHeader};
+use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout};
 use tonic::Code;
 
+use super::credentials::Credentials;
 use super::identity::Identity;
 use super::{Error, Result};
+use crate::config::host_of;
 
 pub struct Endpoint {
     url: String,
     connection: RefCell<Option<Connection>>,
+    dialling: Mutex<()>,
+}
+
+/// How to get in, and how to know that it is the right place.
+pub struct Access {
+    pub credentials: Credentials,
+    pub identity: Identity,
 }
 
 #[derive(Clone)]
@@ -66,30 +76,36 @@ impl Endpoint {
         Self {
             url,
             connection: RefCell::new(None),
+            dialling: Mutex::new(()),
         }
+    }
+
+    pub fn host(&self) -> &str {
+        host_of(&self.url)
     }
 
     pub async fn call<T: Answer>(
         &self,
-        identity: &Identity,
+        access: &Access,
         limit: Duration,
         request: impl AsyncFn(Client) -> std::result::Result<T, etcd_client::Error>,
     ) -> Result<T> {
         let exchange = async {
-            let connection = self.connect(identity, limit).await?;
-            let answer = request(connection.client.clone()).await.map_err(classify)?;
+            let Connection {
+                client, cluster, ..
+            } = self.connect(access, limit).await?;
+            let answer = request(client).await.map_err(classify)?;
             if answer
                 .origin()
-                .is_some_and(|header| header.cluster_id() != connection.cluster)
+                .is_some_and(|header| header.cluster_id() != cluster)
             {
                 return Err(Error::Unavailable(
                     "now belongs to another cluster".to_owned(),
                 ));
             }
-            self.connection.replace(Some(Connection {
-                answered: Instant::now(),
-                ..connection
-            }));
+            if let Some(connection) = self.connection.borrow_mut().as_mut() {
+                connection.answered = Instant::now();
+            }
             Ok(answer)
         };
         let late = |_| {
@@ -98,7 +114,7 @@ impl Endpoint {
             ))
         };
         let result = timeout(limit, exchange).await.unwrap_or_else(late);
-        if matches!(result, Err(Error::Unavailable(_))) {
+        if matches!(result, Err(Error::Unavailable(_) | Error::Denied)) {
             self.disconnect();
         }
         result
@@ -108,51 +124,74 @@ impl Endpoint {
         self.connection.take();
     }
 
-    async fn connect(&self, identity: &Identity, idle_limit: Duration) -> Result<Connection> {
+    async fn connect(&self, access: &Access, idle_limit: Duration) -> Result<Connection> {
+        // A login costs etcd a password hash, so requests that arrive together share one.
+        let _dialling = self.dialling.lock().await;
         // The client reconnects unseen, so after a pause this may be a different etcd.
         let fresh = |connection: &Connection| connection.answered.elapsed() < idle_limit;
         if let Some(connection) = self.connection.borrow().clone().filter(fresh) {
             return Ok(connection);
         }
-        let mut client = Client::connect([&self.url], None).await.map_err(classify)?;
+        let options = access
+            .credentials
+            .options()
+            .await
+            .map_err(Error::Credentials)?;
+        let mut client = Client::connect([&self.url], Some(options))
+            .await
+            .map_err(classify)?;
         let list = client.member_list().await.map_err(classify)?;
         let cluster = list.header().map_or(0, ResponseHeader::cluster_id);
-        identity
+        access
+            .identity
             .check(cluster, &super::members::listed(&list))
             .map_err(Error::Unavailable)?;
-        Ok(Connection {
+        let connection = Connection {
             client,
             cluster,
             answered: Instant::now(),
-        })
+        };
+        Ok(self.connection.borrow_mut().insert(connection).clone())
     }
 }
 
 impl fmt::Display for Endpoint {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(self.url.trim_start_matches("http://"))
+        out.write_str(
+            self.url
+                .split_once("://")
+                .map_or(&self.url, |(_, rest)| rest),
+        )
     }
 }
 
 fn classify(error: etcd_client::Error) -> Error {
-    match error {
+    match &error {
         etcd_client::Error::LeaseKeepAliveError(text) if text == "lease not found" => {
             Error::LeaseGone
         }
-        etcd_client::Error::GRpcStatus(status) => match status.code() {
-            Code::NotFound => Error::LeaseGone,
-            Code::ResourceExhausted if status.message().contains("space exceeded") => {
-                Error::NoSpace
-            }
-            _ => Error::Unavailable(format!("failed: {}", root_cause(&status))),
-        },
-        other => Error::Unavailable(format!("failed: {other}")),
+        etcd_client::Error::GRpcStatus(status) if status.code() == Code::NotFound => {
+            Error::LeaseGone
+        }
+        etcd_client::Error::GRpcStatus(status)
+            if status.message().contains("permission denied") =>
+        {
+            Error::Denied
+        }
+        etcd_client::Error::GRpcStatus(status) if status.message().contains("space exceeded") => {
+            Error::NoSpace
+        }
+        _ => Error::Unavailable(format!("failed: {}", describe(&error))),
     }
 }
 
-fn root_cause(status: &tonic::Status) -> String {
-    let causes = std::iter::successors(std::error::Error::source(status), |cause| cause.source());
-    causes
-        .last()
-        .map_or_else(|| status.message().to_owned(), ToString::to_string)
+/// The innermost cause, as the layers around it only say that there was one.
+pub fn describe(error: &etcd_client::Error) -> String {
+    let (outermost, summary): (&dyn std::error::Error, _) = match error {
+        etcd_client::Error::GRpcStatus(status) => (status, status.message().to_owned()),
+        etcd_client::Error::TransportError(error) => (error, error.to_string()),
+        other => (other, other.to_string()),
+    };
+    let causes = std::iter::successors(outermost.source(), |cause| cause.source());
+    causes.last().map_or(summary, ToString::to_string)
 }

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::config::Member;
+use crate::config::{Member, host_of};
 
 pub enum Identity {
     /// A cluster that has more than half of these among its members. Two clusters cannot both.
@@ -58,7 +58,7 @@ impl Identity {
 impl Listed {
     pub fn is(&self, member: &Member) -> bool {
         let urls = self.peer_urls.iter().chain(&self.client_urls);
-        member.is(&self.name) || urls.map(|url| host(url)).any(|host| member.is(host))
+        member.is(&self.name) || urls.map(|url| host_of(url)).any(|host| member.is(host))
     }
 
     pub fn label(&self) -> String {
@@ -68,15 +68,6 @@ impl Listed {
             self.name.clone()
         }
     }
-}
-
-/// etcd accepts only URLs of the form `scheme://host:port`.
-fn host(url: &str) -> &str {
-    let authority = url.split_once("://").map_or(url, |(_, rest)| rest);
-    let host = authority
-        .rsplit_once(':')
-        .map_or(authority, |(host, _)| host);
-    host.trim_matches(['[', ']'])
 }
 
 #[cfg(test)]
@@ -91,7 +82,7 @@ mod tests {
         ]
         .map(|(name, address)| Member {
             name: name.into(),
-            address: address.parse().unwrap(),
+            address: address.parse().ok(),
         });
         let listed: Vec<_> = listed
             .iter()

@@ -2,28 +2,44 @@
 
 use crate::election::Key;
 
-pub const ELECTION: &str = "/holdfast/v1/vip/";
-pub const LOCK: &str = "/holdfast/v1/lock";
-
-pub fn path(key: &Key) -> String {
-    match key {
-        Key::Claim(address) => format!("{ELECTION}claim/{address}"),
-        Key::Challenge(address) => format!("{ELECTION}challenge/{address}"),
-        Key::Move(address) => format!("{ELECTION}move/{address}"),
-        Key::Node(name) => format!("{ELECTION}node/{name}"),
-    }
+pub struct Keys {
+    /// The prefix of the election's records.
+    pub election: String,
+    pub lock: String,
+    /// Other programs' keys, which checks follow.
+    pub followed: Vec<String>,
 }
 
-/// `None` for a key that this release does not know.
-pub fn parse(text: &str) -> Option<Key> {
-    let (kind, name) = text.strip_prefix(ELECTION)?.split_once('/')?;
-    let key = match kind {
-        "claim" => Key::Claim(name.parse().ok()?),
-        "challenge" => Key::Challenge(name.parse().ok()?),
-        "move" => Key::Move(name.parse().ok()?),
-        "node" => Key::Node(name.to_owned()),
-        _ => return None,
-    };
-    // Another spelling of an address is another key, which no guard would cover.
-    (path(&key) == text).then_some(key)
+impl Keys {
+    pub fn new(prefix: &str, followed: Vec<String>) -> Self {
+        Self {
+            election: format!("{prefix}/v1/vip/"),
+            lock: format!("{prefix}/v1/lock"),
+            followed,
+        }
+    }
+
+    pub fn path(&self, key: &Key) -> String {
+        let election = &self.election;
+        match key {
+            Key::Claim(address) => format!("{election}claim/{address}"),
+            Key::Challenge(address) => format!("{election}challenge/{address}"),
+            Key::Move(address) => format!("{election}move/{address}"),
+            Key::Node(name) => format!("{election}node/{name}"),
+        }
+    }
+
+    /// `None` for a key that this release does not know.
+    pub fn parse(&self, text: &str) -> Option<Key> {
+        let (kind, name) = text.strip_prefix(&self.election)?.split_once('/')?;
+        let key = match kind {
+            "claim" => Key::Claim(name.parse().ok()?),
+            "challenge" => Key::Challenge(name.parse().ok()?),
+            "move" => Key::Move(name.parse().ok()?),
+            "node" => Key::Node(name.to_owned()),
+            _ => return None,
+        };
+        // Another spelling of an address is another key, which no guard would cover.
+        (self.path(&key) == text).then_some(key)
+    }
 }

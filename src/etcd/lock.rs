@@ -6,8 +6,8 @@ use etcd_client::{Client, Txn, TxnOp};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::store::{final_read, put, stored, unchanged};
-use super::{Etcd, Result, keys};
+use super::store::{put, reads, stored, unchanged};
+use super::{Etcd, Result};
 use crate::election::Stored;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -29,7 +29,7 @@ pub enum Purpose {
 impl Etcd {
     pub async fn lock(&self) -> Result<Option<Stored<Lock>>> {
         let reply = self
-            .ask(async |mut client: Client| client.get(keys::LOCK, None).await)
+            .ask(async |mut client: Client| client.get(&*self.keys.lock, None).await)
             .await?;
         Ok(reply.kvs().first().map(stored))
     }
@@ -41,26 +41,29 @@ impl Etcd {
         lock: &Lock,
         lease: i64,
     ) -> Result<Option<Stored<Lock>>> {
-        self.edit_lock(revision, put(keys::LOCK, lock, lease)).await
+        self.edit_lock(revision, put(&self.keys.lock, lock, lease))
+            .await
     }
 
     /// Frees this very lock, and leaves a later one alone.
     pub async fn unlock(&self, lock: &Stored<Lock>) -> Result<()> {
-        self.edit_lock(lock.revision, TxnOp::delete(keys::LOCK, None))
+        self.edit_lock(lock.revision, TxnOp::delete(&*self.keys.lock, None))
             .await
             .map(drop)
     }
 
     async fn edit_lock(&self, revision: i64, edit: TxnOp) -> Result<Option<Stored<Lock>>> {
-        let read = TxnOp::get(keys::LOCK, None);
+        let read = TxnOp::get(&*self.keys.lock, None);
         let txn = Txn::new()
-            .when([unchanged(keys::LOCK, revision)])
+            .when([unchanged(&self.keys.lock, revision)])
             .and_then([edit, read.clone()])
             .or_else([read]);
         let reply = self
             .ask(async |mut client: Client| client.txn(txn.clone()).await)
             .await?;
-        Ok(final_read(&reply)?.kvs().first().map(stored))
+        Ok(reads(&reply)
+            .iter()
+            .find_map(|read| read.kvs().first().map(stored)))
     }
 }
 

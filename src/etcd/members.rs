@@ -8,7 +8,8 @@ use futures_util::stream::{FuturesUnordered, StreamExt};
 
 use super::endpoint::Endpoint;
 use super::identity::{Identity, Listed};
-use super::{Etcd, Result, keys};
+use super::{Error, Etcd, Result};
+use crate::config::is_loopback;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Voter {
@@ -26,27 +27,31 @@ impl Etcd {
     /// The gate protects the etcd that is about to stop, whatever the config says of it.
     /// Returns the member's id.
     pub async fn follow_local_member(&mut self) -> Option<u64> {
+        let configured = std::mem::replace(&mut self.access.identity, Identity::Any);
         let list = async |mut client: Client| client.member_list().await;
         let mut found = None;
         for endpoint in self.local_endpoints() {
-            if let Ok(reply) = endpoint.call(&Identity::Any, self.hedge * 4, list).await
-                && let Some(header) = reply.header()
-            {
-                found = Some((header.cluster_id(), header.member_id()));
+            if let Ok(reply) = endpoint.call(&self.access, self.timeout, list).await {
+                found = reply
+                    .header()
+                    .map(|header| (header.cluster_id(), header.member_id()));
                 break;
             }
         }
-        let (cluster, member) = found?;
-        self.identity = Identity::Cluster(cluster);
-        Some(member)
+        self.access.identity = found.map_or(configured, |(cluster, _)| Identity::Cluster(cluster));
+        found.map(|(_, member)| member)
     }
 
     /// Whether this node's member has caught up with its cluster. A learner never says so, but
     /// then it has no vote to wait for.
     pub async fn local_member_serves(&self) -> bool {
-        let read = async |mut client: Client| client.get(keys::LOCK, None).await;
+        let read = async |mut client: Client| client.get(&*self.keys.lock, None).await;
+        if self.local_endpoints().next().is_none() {
+            let voters = self.voters(None).await;
+            return voters.is_ok_and(|voters| voters.iter().all(|it| it.healthy || !it.local));
+        }
         for endpoint in self.local_endpoints() {
-            match endpoint.call(&self.identity, self.timeout, read).await {
+            match endpoint.call(&self.access, self.timeout, read).await {
                 Err(error) if !error.to_string().contains("learner") => {}
                 _ => return true,
             }
@@ -55,8 +60,10 @@ impl Etcd {
     }
 
     fn local_endpoints(&self) -> impl Iterator<Item = &Endpoint> {
-        let own_address = self.endpoints.last().filter(|_| self.local.is_some());
-        self.endpoints.first().into_iter().chain(own_address)
+        let is_own = |host| self.local.as_ref().is_some_and(|local| local.is(host));
+        self.endpoints
+            .iter()
+            .filter(move |it| is_loopback(it.host()) || is_own(it.host()))
     }
 
     /// `local` is what [`Self::follow_local_member`] returned.
@@ -103,7 +110,11 @@ impl Etcd {
     pub async fn alarms(&self) -> Result<Vec<String>> {
         let list =
             async |mut client: Client| client.alarm(AlarmAction::Get, AlarmType::None, None).await;
-        let reply = self.ask(list).await?;
+        let reply = match self.ask(list).await {
+            // Some releases show alarms only to root. A full quota still shows in the next write.
+            Err(Error::Denied) => return Ok(Vec::new()),
+            reply => reply?,
+        };
         let names = reply
             .alarms()
             .iter()
@@ -113,8 +124,8 @@ impl Etcd {
 
     /// The id of the member that answers a linearizable read at `endpoint`.
     pub(super) async fn probe(&self, endpoint: &Endpoint, limit: Duration) -> Option<u64> {
-        let read = async |mut client: Client| client.get(keys::LOCK, None).await;
-        let reply = endpoint.call(&self.identity, limit, read).await.ok()?;
+        let read = async |mut client: Client| client.get(&*self.keys.lock, None).await;
+        let reply = endpoint.call(&self.access, limit, read).await.ok()?;
         reply.header().map(ResponseHeader::member_id)
     }
 }

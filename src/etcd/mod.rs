@@ -1,5 +1,6 @@
 //! etcd as one service: one client for each endpoint, deadlines, failover and the key layout.
 
+mod credentials;
 mod endpoint;
 mod identity;
 mod keys;
@@ -7,9 +8,9 @@ mod lease;
 mod lock;
 mod members;
 mod store;
+mod watch;
 
 use std::cell::Cell;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use etcd_client::Client;
@@ -20,9 +21,11 @@ use tokio::time::sleep;
 pub use lock::{Lock, Purpose};
 pub use members::Voter;
 
-use crate::config::{Cluster, Member};
-use endpoint::{Answer, Endpoint};
+use crate::config::{Cluster, Member, is_loopback};
+use credentials::Credentials;
+use endpoint::{Access, Answer, Endpoint};
 use identity::Identity;
+use keys::Keys;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -35,13 +38,21 @@ pub enum Error {
     NoSpace,
     #[error("the lease has expired or been revoked")]
     LeaseGone,
+    #[error(
+        "etcd denies permission; the user's role must cover the key prefix and any followed key"
+    )]
+    Denied,
+    /// A fault on this node, and so the same for every endpoint.
+    #[error("{0}")]
+    Credentials(String),
 }
 
 pub struct Etcd {
-    /// Loopback first, then the other members, then this node's own address.
+    /// This node's own member first, if it has one.
     endpoints: Vec<Endpoint>,
-    identity: Identity,
-    /// This node's entry among the configured members.
+    access: Access,
+    keys: Keys,
+    /// What this host would be called as a member.
     local: Option<Member>,
     /// The endpoint that answered last.
     preferred: Cell<usize>,
@@ -55,24 +66,41 @@ pub struct Etcd {
 impl Etcd {
     /// Connects on first use, and only to the cluster that the config describes.
     pub fn new(cluster: &Cluster, host: &str) -> Self {
-        let members = &cluster.etcd.members;
-        let (local, remote): (Vec<_>, Vec<_>) = members.iter().partition(|member| member.is(host));
-        let hosts = remote.iter().chain(&local).map(|member| member.address);
-        let endpoint = |address| {
-            Endpoint::new(format!(
-                "http://{}",
-                SocketAddr::new(address, cluster.etcd.port)
-            ))
-        };
+        let settings = &cluster.etcd;
+        let member = settings
+            .members
+            .iter()
+            .find(|member| member.is(host))
+            .cloned();
+        let local = cluster.node(host).map(Member::from).or(member);
+        let mut endpoints: Vec<_> = settings
+            .endpoints
+            .iter()
+            .cloned()
+            .map(Endpoint::new)
+            .collect();
+        if endpoints
+            .iter()
+            .any(|endpoint| is_loopback(endpoint.host()))
+        {
+            // When loopback does not answer, the same member's other address is the worst bet.
+            endpoints.sort_by_key(|it| local.as_ref().is_some_and(|local| local.is(it.host())));
+        } else {
+            endpoints.sort_by_key(|it| !local.as_ref().is_some_and(|local| local.is(it.host())));
+        }
+        let identity = settings.cluster_id.map_or_else(
+            || Identity::Members(settings.members.clone()),
+            Identity::Cluster,
+        );
         let beat = cluster.timing.renew_every().max(Duration::from_millis(250));
         Self {
-            endpoints: [IpAddr::from(Ipv4Addr::LOCALHOST)]
-                .into_iter()
-                .chain(hosts)
-                .map(endpoint)
-                .collect(),
-            identity: Identity::Members(members.clone()),
-            local: local.first().copied().cloned(),
+            endpoints,
+            access: Access {
+                credentials: Credentials::new(settings),
+                identity,
+            },
+            keys: Keys::new(&settings.prefix, cluster.followed_keys()),
+            local,
             preferred: Cell::new(0),
             moved: Notify::new(),
             hedge: beat / 2,
@@ -93,7 +121,7 @@ impl Etcd {
             (
                 index,
                 self.endpoints[index]
-                    .call(&self.identity, self.timeout, &request)
+                    .call(&self.access, self.timeout, &request)
                     .await,
             )
         };
@@ -114,6 +142,10 @@ impl Etcd {
                     }
                     problems[index] = Some(problem);
                 }
+                Some((_, Err(error @ Error::Credentials(_)))) if running.is_empty() => {
+                    return Err(error);
+                }
+                Some((_, Err(Error::Credentials(_)))) => {}
                 Some((index, answer)) => {
                     if index != first {
                         self.prefer(index);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::{ETCD_UNIT, Gate, RETRY, Verdict};
+use super::{Gate, RETRY, Verdict};
 use crate::host::systemd;
 use crate::log::{self, Once};
 
@@ -19,7 +19,7 @@ pub async fn admit_upgrade(gate: &mut Gate, wait: Duration) -> Result<(), String
     let mut unchanged_since = started;
     let mut waiting = Once::default();
     loop {
-        if !is_running().await {
+        if !is_running(&gate.unit).await {
             log::info("holdfast: etcd is not running here, so upgrading it costs no quorum");
             return Ok(());
         }
@@ -44,8 +44,8 @@ pub async fn admit_upgrade(gate: &mut Gate, wait: Duration) -> Result<(), String
 }
 
 /// A member that is still starting has not joined a quorum, and is as good as down.
-async fn is_running() -> bool {
-    match systemd::property(ETCD_UNIT, "ActiveState").await.as_deref() {
+async fn is_running(unit: &str) -> bool {
+    match systemd::property(unit, "ActiveState").await.as_deref() {
         Some("inactive" | "failed" | "activating") => false,
         Some(_) => true,
         None => systemd::is_booted(),

@@ -16,7 +16,6 @@ use crate::config::Cluster;
 use crate::election::Stored;
 use crate::etcd::{self, Etcd, Lock, Purpose};
 
-pub const ETCD_UNIT: &str = "etcd.service";
 /// The pause between two looks at the cluster.
 pub const RETRY: Duration = Duration::from_millis(200);
 /// A restart that has not finished by then is a missing voter, and is waited for as one.
@@ -24,6 +23,7 @@ const LOCK_TTL: Duration = Duration::from_secs(120);
 
 pub struct Gate {
     pub etcd: Etcd,
+    unit: String,
     me: String,
     local_member: Option<u64>,
 }
@@ -43,6 +43,7 @@ impl Gate {
             .to_owned();
         Self {
             etcd: Etcd::new(cluster, host),
+            unit: cluster.etcd.unit.clone(),
             me,
             local_member: None,
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{ETCD_UNIT, Gate, RETRY, Survey, Turn};
+use super::{Gate, RETRY, Survey, Turn};
 use crate::etcd::Purpose;
 use crate::host::systemd;
 use crate::log::{self, Once};
@@ -22,14 +22,15 @@ pub enum Passage {
 
 /// `ExecStop`: returns when this node's member may stop, or when `wait` is over.
 pub async fn stop(gate: &mut Gate, wait: Duration) -> Passage {
+    let unit = gate.unit.clone();
     // systemd sets this for ExecStop while the main process lives, which saves a question.
-    if let Some(passage) = reason_not_to_wait(std::env::var_os("MAINPID").is_none()).await {
+    if let Some(passage) = reason_not_to_wait(&unit, std::env::var_os("MAINPID").is_none()).await {
         return passage;
     }
     let interruption = async {
         loop {
             sleep(SYSTEMD_POLL).await;
-            if let Some(passage) = reason_not_to_wait(true).await {
+            if let Some(passage) = reason_not_to_wait(&unit, true).await {
                 return passage;
             }
         }
@@ -64,12 +65,12 @@ async fn queue(gate: &mut Gate, deadline: Instant) -> Passage {
     }
 }
 
-async fn reason_not_to_wait(check_process: bool) -> Option<Passage> {
+async fn reason_not_to_wait(unit: &str, check_process: bool) -> Option<Passage> {
     if systemd::is_shutting_down().await == Some(true) {
         log::info("not waiting: the system is shutting down");
         return Some(Passage::ShuttingDown);
     }
-    if check_process && systemd::main_pid(ETCD_UNIT).await == Some(None) {
+    if check_process && systemd::main_pid(unit).await == Some(None) {
         log::info("not waiting: etcd is not running");
         return Some(Passage::Open);
     }

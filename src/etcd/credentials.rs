@@ -1,0 +1,113 @@
+//! Certificates and the password, read afresh for each connection so that they can be rotated.
+
+use std::cell::RefCell;
+use std::path::Path;
+
+use etcd_client::{Certificate, Client, ConnectOptions, Identity, TlsOptions};
+
+use crate::config::{self, Login, Tls};
+
+pub struct Credentials {
+    tls: Option<Tls>,
+    login: Option<Login>,
+    /// The last files that made a valid whole. A rotation replaces them one at a time.
+    sound: RefCell<Option<Files>>,
+}
+
+/// What the certificate files held.
+#[derive(Clone, Default, PartialEq)]
+struct Files {
+    ca: Option<Vec<u8>>,
+    identity: Option<(Vec<u8>, Vec<u8>)>,
+}
+
+impl Credentials {
+    pub fn new(etcd: &config::Etcd) -> Self {
+        Self {
+            tls: etcd.tls.clone(),
+            login: etcd.login.clone(),
+            sound: RefCell::new(None),
+        }
+    }
+
+    /// The files to use now: those on disk if they fit together, or else the last that did.
+    async fn files(&self) -> Result<Files, String> {
+        let Some(tls) = &self.tls else {
+            return Ok(Files::default());
+        };
+        let on_disk = async {
+            let files = Files::read(tls)?;
+            if self.sound.borrow().as_ref() != Some(&files) {
+                // This checks the key against the certificate. It dials nothing until it is used.
+                let options = ConnectOptions::new().with_tls(files.options());
+                Client::connect(["https://localhost"], Some(options))
+                    .await
+                    .map_err(|error| {
+                        format!(
+                            "the certificate files do not fit together: {}",
+                            super::endpoint::describe(&error)
+                        )
+                    })?;
+            }
+            Ok(files)
+        };
+        match on_disk.await {
+            Ok(files) => Ok(self.sound.borrow_mut().insert(files).clone()),
+            Err(problem) => self.sound.borrow().clone().ok_or(problem),
+        }
+    }
+
+    pub async fn options(&self) -> Result<ConnectOptions, String> {
+        let mut options = ConnectOptions::new();
+        if self.tls.is_some() {
+            options = options.with_tls(self.files().await?.options());
+        }
+        if let Some(Login {
+            user,
+            password_file,
+        }) = &self.login
+        {
+            let text = String::from_utf8(read(password_file)?)
+                .map_err(|_| format!("{} is not UTF-8 text", password_file.display()))?;
+            let password = text
+                .trim_start_matches('\u{feff}')
+                .trim_end_matches(['\r', '\n']);
+            options = options
+                .with_user(user, password)
+                .with_auto_token_refresh(true);
+        }
+        Ok(options)
+    }
+}
+
+impl Files {
+    fn read(tls: &Tls) -> Result<Self, String> {
+        let pair = |(certificate, key): &(_, _)| Ok::<_, String>((read(certificate)?, read(key)?));
+        Ok(Self {
+            ca: tls.ca_file.as_ref().map(read).transpose()?,
+            identity: tls.identity.as_ref().map(pair).transpose()?,
+        })
+    }
+
+    fn options(&self) -> TlsOptions {
+        let options = match &self.ca {
+            Some(ca) => TlsOptions::new().ca_certificate(Certificate::from_pem(ca)),
+            None => TlsOptions::new().with_native_roots(),
+        };
+        match &self.identity {
+            Some((certificate, key)) => options.identity(Identity::from_pem(certificate, key)),
+            None => options,
+        }
+    }
+}
+
+fn read(path: &impl AsRef<Path>) -> Result<Vec<u8>, String> {
+    let path = path.as_ref();
+    std::fs::read(path).map_err(|error| {
+        let hint = match error.kind() {
+            std::io::ErrorKind::PermissionDenied => ", and the group holdfast must be able to",
+            _ => "",
+        };
+        format!("cannot read {}{hint}: {error}", path.display())
+    })
+}
