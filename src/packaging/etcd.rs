@@ -1,6 +1,7 @@
 //! `NAME-overlay-etcd`: the gate, the apt hook and coordinated reboots.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
 use askama::Template;
 
@@ -44,9 +45,10 @@ pub(super) fn overlay<'a>(package: &'a Package, cluster: &Cluster, text: &str) -
     )];
     if let Some(window) = &cluster.reboot {
         let nodes = cluster.nodes.iter().map(|node| &node.name);
-        let hosts = nodes
-            .chain(cluster.etcd.members.iter().map(|member| &member.name))
-            .collect();
+        let members = cluster.etcd.members.iter().map(|member| &member.name);
+        // A member that only an endpoint tells of may have an address for its name.
+        let named = members.filter(|name| name.parse::<IpAddr>().is_err());
+        let hosts = nodes.chain(named).collect();
         let (hour, minute) = window.opens_at();
         units.push(Unit::new("holdfast-reboot.service", Start::ByTimer, Reboot));
         units.push(Unit::new(
@@ -67,7 +69,7 @@ pub(super) fn overlay<'a>(package: &'a Package, cluster: &Cluster, text: &str) -
             APT_HOOK.to_owned(),
         ),
         drop_in(
-            "etcd.service",
+            &cluster.etcd.unit,
             Gate {
                 wait: cluster.etcd.wait.as_secs(),
             },

@@ -5,12 +5,14 @@ use std::collections::BTreeSet;
 use askama::Template;
 
 use super::overlay::{AUDIT_TIMER, DAEMON, Overlay, RESIGN, Role, Start, Unit, drop_in};
-use crate::config::{Cluster, Config, Keepalived, Mode, OnRestart, Vip};
+use crate::config::{Cluster, Config, Keepalived, Mode, OnRestart, Transition, Vip};
 
 #[derive(Template)]
 #[template(path = "vip/holdfast-vip.service", escape = "none")]
 struct Daemon<'a> {
     hosts: &'a [&'a str],
+    /// Seconds.
+    release_hooks: u128,
 }
 
 #[derive(Template)]
@@ -29,6 +31,8 @@ struct Resign<'a> {
     /// Empty for any host.
     hosts: &'a [&'a str],
     after: Vec<String>,
+    /// Seconds.
+    release_hooks: u128,
 }
 
 #[derive(Template)]
@@ -74,9 +78,17 @@ fn add_cluster(overlay: &mut Overlay, cluster: &Cluster) {
         .iter()
         .map(|node| node.name.as_str())
         .collect();
+    let release_hooks = cluster.vips.iter().map(release_seconds).max().unwrap_or(0);
     // The daemon ships even with no VIP: it is what drops an address that the config has lost.
     overlay.units.extend([
-        Unit::new(DAEMON, Start::OnInstall, Daemon { hosts }),
+        Unit::new(
+            DAEMON,
+            Start::OnInstall,
+            Daemon {
+                hosts,
+                release_hooks,
+            },
+        ),
         Unit::new("holdfast-audit.service", Start::ByTimer, Audit),
         Unit::new(AUDIT_TIMER, Start::OnInstall, AuditTimer { hosts }),
     ]);
@@ -99,9 +111,15 @@ fn add_cluster(overlay: &mut Overlay, cluster: &Cluster) {
         after.push(unit);
     }
     if !cluster.vips.is_empty() {
-        overlay
-            .units
-            .push(Unit::new(RESIGN, Start::OnInstall, Resign { hosts, after }));
+        overlay.units.push(Unit::new(
+            RESIGN,
+            Start::OnInstall,
+            Resign {
+                hosts,
+                after,
+                release_hooks,
+            },
+        ));
     }
 }
 
@@ -115,9 +133,25 @@ fn add_keepalived(overlay: &mut Overlay, keepalived: &Keepalived) {
         overlay.units.push(Unit::new(
             RESIGN,
             Start::OnInstall,
-            Resign { hosts: &[], after },
+            Resign {
+                hosts: &[],
+                after,
+                release_hooks: 0,
+            },
         ));
     }
+}
+
+/// The longest that its release hooks can take. Those of different VIPs run side by side.
+fn release_seconds(vip: &Vip) -> u128 {
+    let hooks = vip
+        .hooks
+        .iter()
+        .filter(|hook| hook.on == Transition::Release);
+    hooks
+        .map(|hook| hook.timeout.as_millis())
+        .sum::<u128>()
+        .div_ceil(1000)
 }
 
 fn services<'a>(vips: impl Iterator<Item = &'a Vip>) -> BTreeSet<&'a str> {

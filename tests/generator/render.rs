@@ -177,6 +177,53 @@ fn systemd_outwaits_the_gate() {
 }
 
 #[test]
+fn the_gate_guards_the_unit_that_the_config_names() {
+    let site = Site::rendered(&cluster("[etcd]\nunit = 'etcd@main.service'"));
+    assert_eq!(
+        site.list(&format!("overlay-etcd/{UNITS}")),
+        ["etcd@main.service.d", "holdfast-rebooted.service"]
+    );
+}
+
+#[test]
+fn systemd_outwaits_the_slowest_vips_release_hooks() {
+    let hook = |on, timeout| {
+        format!("[[vip.hook]]\non = '{on}'\ncommand = ['/bin/true']\ntimeout = {timeout}\n")
+    };
+    let other = "[[vip]]\nname = 'db'\naddresses = ['192.0.2.51']\ninterface = 'eth0'\n";
+    let hooks = hook("release", 20.0)
+        + &hook("acquire", 99.0)
+        + &hook("release", 4.5)
+        + other
+        + &hook("release", 22.0);
+    let site = Site::rendered(&cluster(&hooks));
+    for (unit, seconds) in [("holdfast-vip.service", "35"), (RESIGN, "55")] {
+        assert_eq!(
+            values(
+                &site,
+                &format!("overlay-vip/{UNITS}/{unit}"),
+                "TimeoutStopSec"
+            ),
+            [seconds]
+        );
+    }
+}
+
+#[test]
+fn members_known_only_by_endpoint_reboot_if_they_have_a_host_name() {
+    let site = Site::rendered(&cluster(
+        "[reboot]\n[etcd]\nendpoints = ['https://[2001:db8::9]', 'https://db1', 'https://192.0.2.9']",
+    ));
+    let mut hosts = values(
+        &site,
+        &format!("overlay-etcd/{UNITS}/holdfast-reboot.timer"),
+        "ConditionHost",
+    );
+    hosts.retain(|host| !host.ends_with('*'));
+    assert_eq!(hosts, ["|db1", "|n1", "|n2", "|n3"]);
+}
+
+#[test]
 fn the_reboot_timer_needs_a_window_and_fires_as_it_opens() {
     let timer = format!("overlay-etcd/{UNITS}/holdfast-reboot.timer");
     assert!(!Site::rendered(&cluster("")).has(&timer));
