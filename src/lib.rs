@@ -8,6 +8,7 @@ mod daemon;
 mod election;
 mod etcd;
 mod gate;
+mod health;
 mod host;
 mod log;
 mod moment;

@@ -1,5 +1,6 @@
 //! The commands that an operator runs on a node.
 
+use std::io::Write;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use serde::Serialize;
 use super::site::{Site, names};
 use super::{NO, Usage, WAIT_RAN_OUT, say, text};
 use crate::config::Cluster;
+use crate::etcd::Etcd;
 use crate::gate::Gate;
 use crate::host::privileges::require_root;
 use crate::node::{drain, promote, reboot, status};
@@ -22,6 +24,9 @@ pub enum Command {
         /// Print JSON
         #[arg(long)]
         json: bool,
+        /// Keep running, and print again at each change; with --json, one line each time
+        #[arg(long)]
+        watch: bool,
     },
     /// Hand a VIP to a node, and return when that node carries it
     Promote {
@@ -64,8 +69,20 @@ pub enum Command {
 pub async fn run(command: Command, site: &Site) -> Result<ExitCode> {
     let cluster = site.cluster_or_packaged()?;
     match command {
-        Command::Status { json } => {
-            let status = status::status(&cluster, &site.host).await?;
+        Command::Status { json, watch: true } => {
+            let print = |status: &status::Status| {
+                let text = if json {
+                    serde_json::to_string(status)?
+                } else {
+                    text::change(status)
+                };
+                Ok(writeln!(std::io::stdout(), "{text}").is_ok())
+            };
+            status::watch(&cluster, &site.host, print).await?;
+        }
+        Command::Status { json, watch: false } => {
+            let status =
+                status::status(&cluster, &site.host, &Etcd::new(&cluster, &site.host)).await?;
             return answer(&status, json, text::status, status.etcd.reachable);
         }
         Command::UpgradeCheck { json } => {

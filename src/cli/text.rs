@@ -5,7 +5,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use crate::node::status::{ClaimState, LockStatus, Status, UpgradeCheck, VipStatus, age_s};
+use crate::host::clock::age_s;
+use crate::node::status::{ClaimState, LockStatus, Status, UpgradeCheck, VipStatus};
 
 pub fn seconds(text: &str) -> Result<Duration, String> {
     let number = text.strip_suffix('s').unwrap_or(text).parse().ok();
@@ -22,6 +23,12 @@ pub fn status(status: &Status) -> String {
         lines.push(format!("{} ({})", vip.name, addresses.join(", ")));
         lines.push(row("  holder", &holder(vip)));
         lines.push(row("  here", &vip.reason));
+        for check in &vip.checks {
+            let verdict = check.healthy.map_or("has no verdict yet", |healthy| {
+                if healthy { "passes" } else { "FAILS" }
+            });
+            lines.push(row("  check", &format!("{} {verdict}", check.name)));
+        }
     }
     lines.push(row(
         "node",
@@ -54,6 +61,15 @@ pub fn status(status: &Status) -> String {
         lines.push(lock(status.lock.as_ref()));
     }
     lines.join("\n")
+}
+
+/// One entry of `status --watch`.
+pub fn change(now: &Status) -> String {
+    format!(
+        "--- {}\n{}",
+        jiff::ZonedDateTime::now().strftime("%F %T%.3f"),
+        status(now)
+    )
 }
 
 pub fn upgrade_check(check: &UpgradeCheck) -> String {

@@ -90,7 +90,11 @@ pub async fn run(command: Command, site: &Site) -> Result<ExitCode> {
             {
                 Passage::Open => {}
                 Passage::ShuttingDown => resign::before_etcd_stops().await,
-                Passage::Forced => return Ok(WAIT_RAN_OUT.into()),
+                Passage::Forced => {
+                    daemon::state::note_gate_gave_up()
+                        .unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
+                    return Ok(WAIT_RAN_OUT.into());
+                }
             }
         }
         Command::Gate(GateCommand::Started) => match site.cluster_for_gate() {

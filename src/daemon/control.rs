@@ -1,4 +1,4 @@
-//! The daemon's local socket. A connection carries one word in and one [`Report`] out.
+//! The daemon's local socket. A connection carries one word in, and [`Report`]s out as JSON.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use nix::unistd::Pid;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio::time::{sleep, timeout};
 
 use super::state::SOCKET;
@@ -18,6 +18,7 @@ use crate::election::Report;
 const PATIENCE: Duration = Duration::from_secs(1);
 /// Anyone may ask for a report, so only root's connections are unlimited.
 const GUESTS: usize = 16;
+const FOLLOW: &[u8] = b"follow";
 
 /// Any request also makes the daemon look at its flags again.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -35,6 +36,9 @@ pub enum Reply {
     /// This process is the daemon, and it does not answer.
     Silent(Pid),
 }
+
+/// Receives the daemon's report, and then each one that differs.
+pub struct Follower(Lines<BufReader<UnixStream>>);
 
 pub type Call = (Request, oneshot::Sender<Report>);
 
@@ -70,6 +74,19 @@ impl Request {
     }
 }
 
+impl Follower {
+    pub async fn connect() -> Option<Self> {
+        let mut stream = UnixStream::connect(SOCKET).await.ok()?;
+        stream.write_all(FOLLOW).await.ok()?;
+        Some(Self(BufReader::new(stream).lines()))
+    }
+
+    /// `None` when the daemon has gone. Nothing is lost if it is cancelled.
+    pub async fn next(&mut self) -> Option<Report> {
+        serde_json::from_str(&self.0.next_line().await.ok()??).ok()
+    }
+}
+
 impl Reply {
     pub fn report(self) -> Option<Report> {
         match self {
@@ -80,7 +97,7 @@ impl Reply {
 }
 
 /// The caller must have the node's lock, as this replaces any socket that is there.
-pub fn listen(calls: mpsc::UnboundedSender<Call>) -> Result<()> {
+pub fn listen(calls: mpsc::UnboundedSender<Call>, reports: watch::Receiver<Report>) -> Result<()> {
     let _ = fs::remove_file(SOCKET);
     let listener =
         UnixListener::bind(SOCKET).with_context(|| format!("cannot listen on {SOCKET}"))?;
@@ -95,7 +112,7 @@ pub fn listen(calls: mpsc::UnboundedSender<Call>) -> Result<()> {
             let root = stream.peer_cred().is_ok_and(|peer| peer.uid() == 0);
             let seat = guests.clone().try_acquire_owned().ok();
             if root || seat.is_some() {
-                let exchange = timeout(PATIENCE, answer(stream, root, calls.clone()));
+                let exchange = answer(stream, root, calls.clone(), reports.clone());
                 tokio::spawn(async move { drop((exchange.await, seat)) });
             }
         }
@@ -107,16 +124,39 @@ async fn answer(
     mut stream: UnixStream,
     root: bool,
     calls: mpsc::UnboundedSender<Call>,
+    reports: watch::Receiver<Report>,
 ) -> Option<()> {
     let mut word = [0; 6];
-    stream.read_exact(&mut word).await.ok()?;
+    timeout(PATIENCE, stream.read_exact(&mut word))
+        .await
+        .ok()?
+        .ok()?;
+    if word == FOLLOW {
+        return feed(stream, reports).await;
+    }
     let request = [Request::Report, Request::Resign, Request::Resume]
         .into_iter()
         .find(|&request| request.word() == word && (root || request == Request::Report))?;
     let (reply, report) = oneshot::channel();
     calls.send((request, reply)).ok()?;
-    stream
-        .write_all(&serde_json::to_vec(&report.await.ok()?).ok()?)
-        .await
-        .ok()
+    let text = serde_json::to_vec(&report.await.ok()?).ok()?;
+    timeout(PATIENCE, stream.write_all(&text)).await.ok()?.ok()
+}
+
+async fn feed(mut stream: UnixStream, mut reports: watch::Receiver<Report>) -> Option<()> {
+    let mut sent = serde_json::to_string(&Report::default()).ok()?;
+    loop {
+        let text = serde_json::to_string(&*reports.borrow_and_update()).ok()?;
+        if text != sent {
+            stream
+                .write_all(format!("{text}\n").as_bytes())
+                .await
+                .ok()?;
+            sent = text;
+        }
+        tokio::select! {
+            changed = reports.changed() => changed.ok()?,
+            _ = stream.read_u8() => return None,
+        }
+    }
 }

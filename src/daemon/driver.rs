@@ -22,6 +22,7 @@ use crate::host::privileges;
 use crate::log;
 use crate::moment::Moment;
 
+const MEMORY: &str = "state.json";
 /// Long enough for a process that is leaving to finish.
 const LOCK_PATIENCE: Duration = Duration::from_secs(8);
 /// How often to list the addresses even though the kernel has reported no change.
@@ -61,7 +62,7 @@ impl Driver {
                 cluster.clone(),
                 me,
                 role,
-                state::recall(),
+                state::recall(MEMORY),
                 u128::from_ne_bytes(seed),
             ),
             etcd: Rc::new(Etcd::new(&cluster, me)),
@@ -101,7 +102,7 @@ impl Driver {
         for action in self.election.poll(clock::now(), Timestamp::now()) {
             match action {
                 Action::Log(line) => log::info(line),
-                Action::Save(memory) => state::save(memory)?,
+                Action::Save(memory) => state::save(MEMORY, &memory)?,
                 Action::Drop(addresses) => refused |= self.order(Order::Drop(addresses)).await?,
                 Action::Evict(placed) => refused |= self.order(Order::Evict(placed)).await?,
                 Action::Carry(orders) => refused |= self.order(Order::Carry(orders)).await?,

@@ -61,6 +61,7 @@ impl Helper {
             .kill_on_drop(true)
             .spawn()
             .context("cannot start the helper")?;
+        fcntl(lock, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
         let pipes = process.stdin.take().zip(process.stdout.take());
         let (orders, replies) = pipes.context("the helper has no pipes")?;
         let mut helper = Self {

@@ -1,9 +1,12 @@
 //! The loop that joins the election to etcd and to the host.
 
+mod aside;
 pub mod control;
 mod driver;
 pub mod helper;
+pub mod hooks;
 mod journal;
+mod metrics;
 pub mod state;
 
 use std::cell::Cell;
@@ -12,11 +15,11 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::config::Cluster;
-use crate::election::{Event, Role};
+use crate::election::{Event, Report, Role};
 use crate::host::clock;
 use control::Request;
 use driver::Driver;
@@ -31,27 +34,32 @@ pub async fn run(cluster: &Cluster, me: &str) -> Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut driver = Driver::start(cluster, me, Role::Serve).await?;
     let (sender, mut calls) = mpsc::unbounded_channel();
-    control::listen(sender)?;
+    let (reports, follower) = watch::channel(Report::default());
+    let mut verdicts = aside::start(cluster, me, follower.clone())?;
+    driver.tell(Event::Verdicts(verdicts.borrow().clone()));
+    control::listen(sender, follower)?;
     let mut journal = Journal::ready();
 
     let (etcd, revision, changed) = (driver.etcd.clone(), Cell::new(0), Notify::new());
-    let mut watch = pin!(etcd.watch(|seen| {
+    let mut watching = pin!(etcd.watch(|seen| {
         revision.set(seen);
         changed.notify_one();
     }));
-    let mut caller = None;
+    let mut caller: Option<oneshot::Sender<Report>> = None;
     loop {
         driver.act().await?;
         let report = driver.election.report(clock::now());
         driver.trouble.take_if(|_| report.in_touch);
         journal.record(&report, driver.trouble.as_ref());
         if let Some(caller) = caller.take() {
-            let _ = tokio::sync::oneshot::Sender::send(caller, report);
+            let _ = caller.send(report.clone());
         }
+        reports.send_if_modified(|last| std::mem::replace(last, report) != *last);
         tokio::select! {
             _ = terminate.recv() => return Ok(()),
-            never = &mut watch => match never {},
+            never = &mut watching => match never {},
             () = changed.notified() => driver.tell(Event::Changed(revision.get())),
+            Ok(()) = verdicts.changed() => driver.tell(Event::Verdicts(verdicts.borrow().clone())),
             Some((request, reply)) = calls.recv() => {
                 match request {
                     Request::Report => {}
@@ -79,6 +87,7 @@ pub async fn renew_once(cluster: &Cluster, me: &str) -> Result<()> {
 /// Drops every address and releases its claim. The addresses are gone even if that fails.
 pub async fn leave(cluster: &Cluster, me: &str) -> Result<()> {
     let mut driver = Driver::start(cluster, me, Role::Leave).await?;
+    aside::forget_verdicts();
     // Connecting first keeps that time out of the clients' gap.
     let sent = clock::now();
     if let Ok(Ok(snapshot)) = timeout(Duration::from_millis(100), driver.etcd.read()).await {

@@ -7,38 +7,41 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
 use crate::config::{Cluster, OnRestart};
-use crate::election::{Memory, Wishes};
+use crate::election::Wishes;
 use crate::host::privileges;
 use crate::log;
 
 const RUN: &str = "/run/holdfast";
-const MEMORY: &str = "/run/holdfast/state.json";
+const KEPT: &str = "/var/lib/holdfast";
+const GAVE_UP: &str = "gate-gave-up";
 const LOCK: &str = "/run/holdfast/lock";
 pub const SOCKET: &str = "/run/holdfast/control";
-const MEMORY_VERSION: u32 = 1;
+/// Of every JSON file under /run.
+const FORMAT: u32 = 1;
 
 /// A fact that is true while a file exists.
 pub struct Flag(PathBuf);
 
 #[derive(Serialize, Deserialize)]
-struct Versioned {
+struct Versioned<T> {
     version: u32,
     #[serde(flatten)]
-    memory: Memory,
+    content: T,
 }
 
 impl Flag {
     pub fn drained() -> Self {
-        Self("/var/lib/holdfast/drained".into())
+        Self(Path::new(KEPT).join("drained"))
     }
 
     /// This node has taken the lock for a reboot, and must give it back afterwards.
     pub fn rebooting() -> Self {
-        Self("/var/lib/holdfast/rebooting".into())
+        Self(Path::new(KEPT).join("rebooting"))
     }
 
     /// `unit` must come from the config, which allows no slash in it.
@@ -121,41 +124,66 @@ pub async fn lock(patience: Duration) -> Result<File> {
     }
 }
 
-/// Forgetting is always safe: this node's claims are then someone else's, to be waited out.
-pub fn recall() -> Memory {
-    let text = match fs::read(MEMORY) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Memory::default(),
+/// Reads one of the daemon's files under /run. Forgetting is always safe: without its tokens,
+/// this node's claims are someone else's, to be waited out.
+pub fn recall<T: DeserializeOwned + Default>(name: &str) -> T {
+    let path = Path::new(RUN).join(name);
+    let text = match fs::read(&path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return T::default(),
         text => text.context("cannot read it"),
     };
     text.and_then(|text| decode(&text)).unwrap_or_else(|error| {
-        log::warn(format_args!("ignoring {MEMORY}: {error:#}"));
-        Memory::default()
+        log::warn(format_args!("ignoring {}: {error:#}", path.display()));
+        T::default()
     })
 }
 
-pub fn save(memory: Memory) -> Result<()> {
+pub fn save(name: &str, content: &impl Serialize) -> Result<()> {
+    let path = Path::new(RUN).join(name);
     let write = || -> Result<()> {
         let mut file = tempfile::NamedTempFile::new_in(RUN)?;
         file.write_all(&serde_json::to_vec(&Versioned {
-            version: MEMORY_VERSION,
-            memory,
+            version: FORMAT,
+            content,
         })?)?;
-        file.persist(MEMORY)?;
+        file.persist(&path)?;
         Ok(())
     };
     // A token that could not be retired must not be found again by the next daemon.
     write()
-        .inspect_err(|_| drop(fs::remove_file(MEMORY)))
-        .with_context(|| format!("cannot write {MEMORY}"))
+        .inspect_err(|_| forget(name))
+        .with_context(|| format!("cannot write {}", path.display()))
 }
 
-fn decode(text: &[u8]) -> Result<Memory> {
-    let Versioned { version, memory } = serde_json::from_slice(text)?;
+pub fn forget(name: &str) {
+    let _ = fs::remove_file(Path::new(RUN).join(name));
+}
+
+/// Adds a line to the record that the metric counts.
+pub fn note_gate_gave_up() -> Result<()> {
+    let append = || {
+        make_folder(Path::new(KEPT))?;
+        let mut file = File::options()
+            .append(true)
+            .create(true)
+            .open(Path::new(KEPT).join(GAVE_UP))?;
+        file.set_permissions(fs::Permissions::from_mode(0o644))?;
+        writeln!(file, "{}", jiff::Timestamp::now())
+    };
+    append().with_context(|| format!("cannot write {KEPT}/{GAVE_UP}"))
+}
+
+pub fn gates_given_up() -> u64 {
+    fs::read_to_string(Path::new(KEPT).join(GAVE_UP)).map_or(0, |text| text.lines().count() as u64)
+}
+
+fn decode<T: DeserializeOwned>(text: &[u8]) -> Result<T> {
+    let Versioned { version, content } = serde_json::from_slice(text)?;
     anyhow::ensure!(
-        version == MEMORY_VERSION,
+        version == FORMAT,
         "its format, {version}, is unknown to this release"
     );
-    Ok(memory)
+    Ok(content)
 }
 
 fn make_folder(path: &Path) -> std::io::Result<()> {
@@ -170,13 +198,14 @@ fn make_folder(path: &Path) -> std::io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::election::Memory;
 
     const VERSION_1: &str = r#"{"version":1,"lease":{"id":7,"ttl_s":8},
         "tickets":{"2001:db8::50":{"token":"t-1","stage":"held"}}}"#;
 
     #[test]
     fn state_of_format_1_opens_whole() {
-        let memory = decode(VERSION_1.as_bytes()).unwrap();
+        let memory: Memory = decode(VERSION_1.as_bytes()).unwrap();
         assert_eq!(memory.lease.unwrap().id, 7);
         assert!(memory.holds("2001:db8::50".parse().unwrap()));
     }
@@ -184,7 +213,7 @@ mod tests {
     #[test]
     fn state_of_an_unknown_format_is_not_guessed_at() {
         assert!(
-            decode(
+            decode::<Memory>(
                 VERSION_1
                     .replace("\"version\":1", "\"version\":2")
                     .as_bytes()

@@ -30,6 +30,7 @@ pub struct Custody {
 
 #[derive(Debug, Default)]
 struct Grip {
+    renewed_at: Moment,
     deadline: Moment,
     /// When the kernel's copy runs out; `None` while there is none.
     expires: Option<Moment>,
@@ -38,9 +39,15 @@ struct Grip {
 }
 
 impl Custody {
-    pub fn confirm(&mut self, address: IpAddr, deadline: Moment) {
+    pub fn confirm(&mut self, address: IpAddr, sent: Moment, release_after: Duration) {
         let grip = self.grips.entry(address).or_default();
-        grip.deadline = grip.deadline.max(deadline);
+        grip.renewed_at = grip.renewed_at.max(sent);
+        grip.deadline = grip.deadline.max(sent + release_after);
+    }
+
+    /// When the last confirmed renewal was sent.
+    pub fn renewed_at(&self, address: IpAddr) -> Option<Moment> {
+        Some(self.grips.get(&address)?.renewed_at)
     }
 
     pub fn let_go(&mut self, address: IpAddr) {
@@ -64,10 +71,8 @@ impl Custody {
         let mut repairs = Vec::new();
         for (&address, grip) in &mut self.grips {
             if grip.expires.is_some() && !is_intact(address) {
-                *grip = Grip {
-                    deadline: grip.deadline,
-                    ..Grip::default()
-                };
+                grip.expires = None;
+                grip.announcements = 0;
                 repairs.extend(lifetime(grip.deadline, now).map(|_| address));
             }
         }

@@ -6,6 +6,7 @@
 
 mod changes;
 mod custody;
+mod fitness;
 mod ledger;
 mod lifetime;
 mod memory;
@@ -24,15 +25,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use custody::Carry;
+pub use fitness::{Verdicts, check_id};
 pub use lifetime::{lifetime, send_by};
 pub use memory::{Lease, Memory, Stage};
 pub use records::{Challenge, Change, Claim, Edit, Fitness, Key, Move, Presence, Snapshot, Stored};
-pub use report::{Report, VipReport};
+pub use report::{CheckReport, Report, VipReport};
 pub use surroundings::{Network, Placed, Wishes, host_prefix};
 
 use crate::config::{Cluster, Vip};
 use crate::moment::Moment;
 use custody::Custody;
+use fitness::Evidence;
 use ledger::{Ledger, Reading};
 use view::View;
 
@@ -74,6 +77,7 @@ pub enum Event {
     },
     Network(Network),
     Wishes(Wishes),
+    Verdicts(Verdicts),
     /// The kernel would not add an address.
     Refused {
         address: IpAddr,
@@ -113,6 +117,9 @@ pub struct Election {
     custody: Custody,
     network: Network,
     wishes: Wishes,
+    verdicts: Verdicts,
+    /// The VIPs' addresses that the kernel last listed, less those dropped since.
+    listed: BTreeSet<IpAddr>,
     /// In the order of the config's VIPs.
     seats: Vec<Seat>,
     pace: Pace,
@@ -170,6 +177,8 @@ impl Election {
             custody: Custody::default(),
             network: Network::default(),
             wishes: Wishes::default(),
+            verdicts: Verdicts::new(),
+            listed: BTreeSet::new(),
             pace: Pace::default(),
             drops: BTreeSet::new(),
             notes: Vec::new(),
@@ -197,8 +206,10 @@ impl Election {
             }
             Event::Network(network) => self.survey(network, now),
             Event::Wishes(wishes) => self.wishes = wishes,
+            Event::Verdicts(verdicts) => self.verdicts = verdicts,
             Event::Refused { address, reason } => {
                 self.custody.let_go(address);
+                self.drops.insert(address);
                 let lists = |vip: &Vip| vip.addresses.contains(&address);
                 if let Some(index) = self.cluster.vips.iter().position(lists) {
                     self.seats[index].refusal = Some((reason, now + REFUSAL_PAUSE));
@@ -252,7 +263,7 @@ impl Election {
                     ticket.stage = Stage::Held;
                     if !seen.challenges.contains_key(&address) {
                         self.custody
-                            .confirm(address, sent + claim.release_after().min(own_promise));
+                            .confirm(address, sent, claim.release_after().min(own_promise));
                     }
                     true
                 }
@@ -278,7 +289,18 @@ impl Election {
                 "putting {address} back: something else removed or changed it"
             ));
         }
+        self.listed = intact;
         self.network = network;
+    }
+
+    fn evidence(&self) -> Evidence<'_> {
+        Evidence {
+            me: &self.me,
+            network: &self.network,
+            wishes: &self.wishes,
+            verdicts: &self.verdicts,
+            seen: self.ledger.received.map(|_| &self.ledger.snapshot),
+        }
     }
 
     fn views(&self, now: Moment) -> impl Iterator<Item = View<'_>> {

@@ -86,8 +86,11 @@ pub struct Offer {
 #[serde(rename_all = "snake_case")]
 pub enum Fitness {
     Ready,
-    /// Carries it only while no ready node can.
-    Reluctant(String),
+    /// Carries it only while no node with a lower penalty can.
+    Reluctant {
+        penalty: u32,
+        reason: String,
+    },
     Unfit(String),
 }
 
@@ -192,11 +195,20 @@ impl Fitness {
         matches!(self, Self::Unfit(_))
     }
 
+    /// Lower is healthier.
+    pub fn penalty(&self) -> u32 {
+        match self {
+            Self::Ready => 0,
+            Self::Reluctant { penalty, .. } => *penalty,
+            Self::Unfit(_) => u32::MAX,
+        }
+    }
+
     /// Why the node is not ready, if it is not.
     pub fn objection(&self) -> Option<&str> {
         match self {
             Self::Ready => None,
-            Self::Reluctant(reason) | Self::Unfit(reason) => Some(reason),
+            Self::Reluctant { reason, .. } | Self::Unfit(reason) => Some(reason),
         }
     }
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::ledger::LONGEST_WAIT;
 use super::view::View;
 use super::{Election, Fitness, Stage};
+use crate::config::Check;
 use crate::moment::Moment;
 
 /// An older daemon may send this to a newer command during an upgrade: only add optional fields.
@@ -19,9 +20,18 @@ pub struct Report {
     pub vips: Vec<VipReport>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct VipReport {
     pub name: String,
+    /// Whether the kernel has any of its addresses.
+    pub carried: bool,
+    pub eligible: bool,
+    /// Zero if it was never claimed, and `None` until etcd has answered.
+    pub epoch: Option<u64>,
+    pub checks: Vec<CheckReport>,
+    /// When the oldest of its confirmed renewals was sent. Followers are spared it.
+    #[serde(skip)]
+    pub renewed_at: Option<Moment>,
     /// Whether any claim is this node's, or has been handed to it.
     pub claimed: bool,
     /// The node that has it and seems alive.
@@ -32,10 +42,35 @@ pub struct VipReport {
     pub reason: String,
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CheckReport {
+    pub name: String,
+    /// `None` until there is a verdict.
+    pub healthy: Option<bool>,
+}
+
 impl Election {
     pub fn report(&self, now: Moment) -> Report {
+        let evidence = self.evidence();
+        let check = |check: &Check| CheckReport {
+            name: check.name.clone(),
+            healthy: evidence.verdict(check),
+        };
         let vip = |view: View| VipReport {
             name: view.vip.name.clone(),
+            carried: view
+                .addresses()
+                .any(|it| self.custody.carries(it) || self.listed.contains(&it)),
+            eligible: !view.fitness.is_unfit(),
+            epoch: evidence.seen.map(|seen| {
+                seen.lead(&view.vip.addresses)
+                    .map_or(0, |(_, claim)| claim.epoch)
+            }),
+            checks: view.vip.checks.iter().map(check).collect(),
+            renewed_at: view
+                .addresses()
+                .filter_map(|it| self.custody.renewed_at(it))
+                .min(),
             claimed: view.addresses().any(|address| self.has_claim(address)),
             holder: view.anchor().map(|(_, claim)| claim.holder.clone()),
             relief: view.relief().map(|(_, fitness)| fitness.clone()),

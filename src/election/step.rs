@@ -6,7 +6,6 @@ use std::net::IpAddr;
 
 use jiff::Timestamp;
 
-use super::surroundings::fitness;
 use super::{Action, Change, Election, Fitness, Role, Stage, owners};
 use crate::moment::Moment;
 
@@ -28,6 +27,7 @@ impl Election {
             self.saved = self.memory.clone();
             actions.push(Action::Save(self.memory.clone()));
         }
+        self.listed.retain(|address| !self.drops.contains(address));
         if !self.drops.is_empty() {
             actions.push(Action::Drop(take(&mut self.drops).into_iter().collect()));
         }
@@ -64,12 +64,23 @@ impl Election {
     fn assess(&mut self, now: Moment) {
         self.wishes.resigned |= self.role == Role::Leave;
         let in_touch = self.in_touch(now);
-        for (vip, seat) in self.cluster.vips.iter().zip(&mut self.seats) {
-            seat.refusal.take_if(|(_, until)| *until <= now);
-            let refusal = seat.refusal.as_ref().map(|(reason, _)| reason.as_str());
-            seat.fitness = fitness(&self.me, vip, &self.network, &self.wishes, refusal);
-            let ready = in_touch && seat.fitness == Fitness::Ready;
+        for (index, vip) in self.cluster.vips.iter().enumerate() {
+            self.seats[index]
+                .refusal
+                .take_if(|(_, until)| *until <= now);
+            let refusal = self.seats[index]
+                .refusal
+                .as_ref()
+                .map(|(reason, _)| reason.as_str());
+            let holding = vip
+                .addresses
+                .iter()
+                .any(|&address| self.memory.holds(address));
+            let fitness = self.evidence().fitness(vip, holding, refusal);
+            let seat = &mut self.seats[index];
+            let ready = in_touch && fitness == Fitness::Ready;
             seat.ready_since = ready.then(|| seat.ready_since.unwrap_or(now));
+            seat.fitness = fitness;
         }
     }
 
@@ -85,8 +96,8 @@ impl Election {
             .iter()
             .map(|address| format!("giving up {address}: the config no longer has it"))
             .collect();
-        if self.role != Role::RenewOnce && !known.is_empty() {
-            let can_write = self.in_touch(now) && self.is_published();
+        if !known.is_empty() {
+            let can_write = self.role == Role::Serve && self.in_touch(now) && self.is_published();
             for view in self.views(now) {
                 let held = view
                     .addresses()
@@ -136,6 +147,9 @@ impl Election {
                     "removing {address} from {}: {why}",
                     placed.interface
                 ));
+                if unclaimed {
+                    self.listed.remove(&address);
+                }
                 evictions.push(Action::Evict(placed));
             } else if undecided {
                 self.network.addresses.push(placed);
@@ -174,7 +188,7 @@ impl Election {
     fn leases_of_interest(&self, now: Moment) -> BTreeSet<i64> {
         let seen = &self.ledger.snapshot;
         let mut nodes = BTreeSet::new();
-        for view in self.views(now).filter(|view| !view.fitness.is_unfit()) {
+        for view in self.views(now).filter(|view| view.is_candidate()) {
             let claims = view.addresses().filter_map(|address| seen.claim(address));
             nodes.extend(
                 claims

@@ -1,12 +1,11 @@
-//! What is true on this node, and whether that lets it carry a VIP.
+//! What is true on this node: its network, and its operator's wishes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::Fitness;
-use crate::config::{OnRestart, Timing, Vip};
+use crate::config::{Timing, Vip};
 
 /// The node's interfaces and addresses, as the kernel lists them.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -61,35 +60,4 @@ impl Placed {
 /// The prefix length that covers `address` alone.
 pub fn host_prefix(address: IpAddr) -> u8 {
     if address.is_ipv4() { 32 } else { 128 }
-}
-
-/// `refusal` is the kernel's recent answer to an attempt to add one of the addresses.
-pub(super) fn fitness(
-    me: &str,
-    vip: &Vip,
-    network: &Network,
-    wishes: &Wishes,
-    refusal: Option<&str>,
-) -> Fitness {
-    let link = network.links.get(&vip.interface);
-    let stopped = |service: &&String| wishes.stopped_services.contains(*service);
-    if !vip.candidates.iter().any(|candidate| candidate == me) {
-        Fitness::Unfit("not a candidate".to_owned())
-    } else if wishes.drained {
-        Fitness::Unfit("drained".to_owned())
-    } else if wishes.resigned {
-        Fitness::Unfit("stopping".to_owned())
-    } else if link.is_none() {
-        Fitness::Unfit(format!("no interface {}", vip.interface))
-    } else if link == Some(&false) {
-        Fitness::Unfit(format!("{} is down", vip.interface))
-    } else if let Some(refusal) = refusal {
-        Fitness::Unfit(refusal.to_owned())
-    } else if vip.on_restart == OnRestart::Move
-        && let Some(service) = vip.services.iter().find(stopped)
-    {
-        Fitness::Reluctant(format!("{service} is stopped or restarting"))
-    } else {
-        Fitness::Ready
-    }
 }

@@ -101,7 +101,7 @@ impl<'a> View<'a> {
         able.sort_by_key(|&(node, fitness)| {
             (
                 Some(node) != target,
-                *fitness != Fitness::Ready,
+                fitness.penalty(),
                 self.preference(node),
             )
         });
@@ -143,7 +143,7 @@ impl<'a> View<'a> {
         }
         let relieved = self
             .relief()
-            .is_some_and(|(_, fitness)| *fitness == Fitness::Ready);
+            .is_some_and(|(_, fitness)| fitness.penalty() < self.fitness.penalty());
         self.fitness
             .objection()
             .filter(|_| relieved)
@@ -156,8 +156,12 @@ impl<'a> View<'a> {
         let address = self.addresses().find(leaving)?;
         self.gatherer(address)
             .or_else(|| match self.ranking(address).first()? {
-                // The ready peer is ready no more, and this node's service is still up.
-                (_, Fitness::Reluctant(_)) if !self.fitness.is_unfit() => Some(self.me),
+                // The healthier peer is healthier no more, and this node's service is still up.
+                (_, best @ Fitness::Reluctant { .. })
+                    if best.penalty() == self.fitness.penalty() =>
+                {
+                    Some(self.me)
+                }
                 (best, _) => Some(best),
             })
     }
@@ -192,8 +196,13 @@ impl<'a> View<'a> {
         Some(ahead.take(4).fold(from, |at, _| at + step))
     }
 
+    pub fn is_candidate(&self) -> bool {
+        self.preference(self.me) != usize::MAX
+    }
+
+    /// A candidate that is not eligible challenges too, so that it need not wait once it is.
     pub fn should_challenge(&self, address: IpAddr) -> bool {
-        !self.fitness.is_unfit()
+        self.is_candidate()
             && (self.anchor().is_none() || self.is_anchored_here())
             && self.live_claim(address).is_none()
             && self.memory.stage(address) != Some(Stage::Leaving)

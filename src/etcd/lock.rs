@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::store::{put, reads, stored, unchanged};
 use super::{Etcd, Result};
 use crate::election::Stored;
+use crate::host::clock::age_s;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Lock {
@@ -64,6 +65,12 @@ impl Etcd {
         Ok(reads(&reply)
             .iter()
             .find_map(|read| read.kvs().first().map(stored)))
+    }
+}
+
+impl Lock {
+    pub fn age_s(&self) -> u64 {
+        age_s(self.since)
     }
 }
 

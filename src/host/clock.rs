@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use nix::sys::signal::{SigEvent, SigevNotify, Signal};
 use nix::sys::time::TimeSpec;
 use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
@@ -30,6 +31,23 @@ pub fn now() -> Moment {
         .now()
         .expect("Linux has CLOCK_BOOTTIME");
     Moment(time.into())
+}
+
+/// The clock of systemd's own timestamps, which stands still through a suspension.
+pub fn uptime() -> Duration {
+    ClockId::CLOCK_MONOTONIC
+        .now()
+        .expect("Linux has CLOCK_MONOTONIC")
+        .into()
+}
+
+/// How long ago another node's wall clock said it was. For people only.
+pub fn age_s(since: Timestamp) -> u64 {
+    Timestamp::now()
+        .duration_since(since)
+        .as_secs()
+        .max(0)
+        .unsigned_abs()
 }
 
 impl Alarm {

@@ -37,6 +37,11 @@ pub fn hold_idle() -> Result<Option<Idle>> {
     }
 }
 
+/// Anyone can tell: dpkg keeps a journal there while it runs.
+pub fn is_at_work() -> bool {
+    std::fs::read_dir("/var/lib/dpkg/updates").is_ok_and(|mut entries| entries.next().is_some())
+}
+
 /// Whether the .deb at `path` is the package `name`.
 pub fn is_package(path: &Path, name: &str) -> bool {
     // apt names what it downloads NAME_VERSION_ARCH.deb. Any other file may be called anything.

@@ -2,6 +2,7 @@
 
 pub mod announce;
 pub mod clock;
+pub mod command;
 pub mod dpkg;
 pub mod keepalived;
 pub mod netlink;

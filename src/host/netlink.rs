@@ -27,6 +27,14 @@ pub struct Netlink(Handle);
 /// Tells when a link or an address has changed, other than by holdfast's own renewals.
 pub struct Monitor(BoxStream<'static, ()>);
 
+/// Whether each interface can pass traffic.
+pub fn links() -> io::Result<BTreeMap<String, bool>> {
+    let usable = InterfaceFlags::IFF_UP | InterfaceFlags::IFF_RUNNING;
+    Ok(getifaddrs()?
+        .map(|link| (link.interface_name, link.flags.contains(usable)))
+        .collect())
+}
+
 impl Netlink {
     pub fn open() -> io::Result<Self> {
         let (connection, handle, _) = rtnetlink::new_connection()?;
@@ -35,12 +43,11 @@ impl Netlink {
     }
 
     pub async fn network(&self) -> io::Result<Network> {
-        let usable = InterfaceFlags::IFF_UP | InterfaceFlags::IFF_RUNNING;
-        let links: BTreeMap<_, _> = getifaddrs()?
-            .map(|link| (link.interface_name, link.flags.contains(usable)))
-            .collect();
         let addresses = self.dump().await?.iter().filter_map(placed).collect();
-        Ok(Network { links, addresses })
+        Ok(Network {
+            links: links()?,
+            addresses,
+        })
     }
 
     /// Adds `address` alone, or resets its lifetime. It is never chosen as a source address.

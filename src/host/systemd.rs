@@ -24,6 +24,50 @@ pub enum Job {
     None,
 }
 
+/// Where a unit is in its life.
+#[derive(Debug, Default)]
+pub struct State {
+    pub active: String,
+    sub: String,
+    has_job: bool,
+    /// When it last became active, by [`super::clock::uptime`].
+    entered: Duration,
+}
+
+impl State {
+    pub fn is_active(&self) -> bool {
+        matches!(self.active.as_str(), "active" | "reloading" | "refreshing")
+    }
+
+    /// Whether it is being restarted, or has been since `then`. Waiting out a crash is neither.
+    pub fn has_restarted_since(&self, then: Duration) -> bool {
+        let busy = self.has_job
+            || matches!(
+                self.active.as_str(),
+                "activating" | "deactivating" | "reloading"
+            );
+        !self.sub.starts_with("auto-restart") && (busy || (self.is_active() && self.entered > then))
+    }
+}
+
+/// Asks only once, as its caller polls.
+pub async fn state(unit: &str) -> Option<State> {
+    let properties = "--property=ActiveState,SubState,Job,ActiveEnterTimestampMonotonic";
+    let text = timeout(PATIENCE, ask_once(&["show", properties, "--", unit]))
+        .await
+        .ok()??;
+    let mut state = State::default();
+    for (name, value) in text.lines().filter_map(|line| line.split_once('=')) {
+        match name {
+            "ActiveState" => value.clone_into(&mut state.active),
+            "SubState" => value.clone_into(&mut state.sub),
+            "Job" => state.has_job = !value.is_empty(),
+            _ => state.entered = Duration::from_micros(value.parse().ok()?),
+        }
+    }
+    Some(state)
+}
+
 /// False in a chroot, and on a machine with another init.
 pub fn is_booted() -> bool {
     sd_notify::booted().unwrap_or(false)
@@ -66,7 +110,13 @@ impl Processes {
     /// `control_group` is the unit's property of that name, if systemd gave it.
     pub fn of(unit: &str, control_group: Option<String>) -> Self {
         let group = control_group.filter(|group| !group.is_empty());
-        let group = group.unwrap_or_else(|| format!("/system.slice/{unit}"));
+        let group = group.unwrap_or_else(|| match unit.split_once('@') {
+            Some((template, _)) => format!(
+                "/system.slice/system-{}.slice/{unit}",
+                template.replace('-', r"\x2d")
+            ),
+            None => format!("/system.slice/{unit}"),
+        });
         Self(format!("/sys/fs/cgroup{group}/cgroup.procs").into())
     }
 
@@ -114,20 +164,27 @@ async fn ask(arguments: &[&str]) -> Option<String> {
     }
     let attempts = async {
         loop {
-            let mut command = Command::new("systemctl");
-            command
-                .args(arguments)
-                .stdin(Stdio::null())
-                .env_remove("NOTIFY_SOCKET")
-                .kill_on_drop(true);
-            match command.output().await {
-                Ok(output) if output.status.success() => {
-                    return String::from_utf8_lossy(&output.stdout).into_owned();
-                }
+            match ask_once(arguments).await {
+                Some(answer) => return answer,
                 // An upgrade re-executes systemd, and replaces systemctl and its libraries.
-                _ => sleep(Duration::from_millis(100)).await,
+                None => sleep(Duration::from_millis(100)).await,
             }
         }
     };
     timeout(PATIENCE, attempts).await.ok()
+}
+
+async fn ask_once(arguments: &[&str]) -> Option<String> {
+    let mut command = Command::new("systemctl");
+    command
+        .args(arguments)
+        .stdin(Stdio::null())
+        .env_remove("NOTIFY_SOCKET")
+        .kill_on_drop(true);
+    let output = command
+        .output()
+        .await
+        .ok()
+        .filter(|output| output.status.success())?;
+    Some(String::from_utf8_lossy(&output.stdout).into_owned())
 }

@@ -1,21 +1,24 @@
 //! What `status` and `upgrade-check` find out. These types are their JSON, so fields are only added.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde::Serialize;
+use tokio::time::{sleep, timeout};
 
 use super::promote::objection;
 use crate::config::{Cluster, Vip};
-use crate::daemon::control::{Reply, Request};
+use crate::daemon::control::{Follower, Reply, Request};
 use crate::daemon::state::Flag;
-use crate::election::{Network, Snapshot};
+use crate::election::{CheckReport, Network, Snapshot};
 use crate::etcd::{Etcd, Lock};
 use crate::gate::Gate;
 use crate::host::netlink::Netlink;
 
 const FORMAT: u32 = 1;
+const WATCH_POLL: Duration = Duration::from_secs(1);
 
 #[derive(Serialize)]
 pub struct Status {
@@ -55,6 +58,8 @@ pub struct VipStatus {
     pub carried_here: bool,
     /// Why this node does or does not carry it.
     pub reason: String,
+    /// On this node. Empty while its daemon does not answer.
+    pub checks: Vec<CheckReport>,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -97,8 +102,7 @@ pub struct VoterStatus {
     pub local: bool,
 }
 
-pub async fn status(cluster: &Cluster, host: &str) -> Result<Status> {
-    let etcd = Etcd::new(cluster, host);
+pub async fn status(cluster: &Cluster, host: &str, etcd: &Etcd) -> Result<Status> {
     let (seen, lock, alarms, daemon) = tokio::join!(
         etcd.read(),
         etcd.lock(),
@@ -124,6 +128,14 @@ pub async fn status(cluster: &Cluster, host: &str) -> Result<Status> {
             }
         }
     };
+    let checks = |vip: &Vip| match &daemon {
+        Reply::Report(report) => report
+            .vips
+            .iter()
+            .find(|it| it.name == vip.name)
+            .map(|it| it.checks.clone()),
+        Reply::Absent | Reply::Silent(_) => None,
+    };
     let seen = seen.ok();
     Ok(Status {
         version: FORMAT,
@@ -137,7 +149,15 @@ pub async fn status(cluster: &Cluster, host: &str) -> Result<Status> {
         vips: cluster
             .vips
             .iter()
-            .map(|vip| VipStatus::new(vip, seen.as_ref(), &network, reason(vip)))
+            .map(|vip| {
+                VipStatus::new(
+                    vip,
+                    seen.as_ref(),
+                    &network,
+                    reason(vip),
+                    checks(vip).unwrap_or_default(),
+                )
+            })
             .collect(),
         nodes: seen.iter().flat_map(|seen| nodes(cluster, seen)).collect(),
         etcd: EtcdStatus {
@@ -146,6 +166,40 @@ pub async fn status(cluster: &Cluster, host: &str) -> Result<Status> {
             alarms: alarms.unwrap_or_default(),
         },
     })
+}
+
+/// Calls `changed` with the status now and whenever it differs, until that returns false.
+pub async fn watch(
+    cluster: &Cluster,
+    host: &str,
+    changed: impl Fn(&Status) -> Result<bool>,
+) -> Result<()> {
+    let etcd = Etcd::new(cluster, host);
+    let mut follower = None;
+    let mut last = serde_json::Value::Null;
+    loop {
+        let status = status(cluster, host, &etcd).await?;
+        let mut timeless = serde_json::to_value(&status)?;
+        timeless
+            .pointer_mut("/lock/age_s")
+            .map(serde_json::Value::take);
+        if timeless != last && !changed(&status)? {
+            return Ok(());
+        }
+        last = timeless;
+        // The daemon tells of a move at once. The rest, such as the lock, is polled.
+        match &mut follower {
+            None => {
+                sleep(WATCH_POLL).await;
+                follower = Follower::connect().await;
+            }
+            Some(daemon) => {
+                if let Ok(None) = timeout(WATCH_POLL, daemon.next()).await {
+                    follower = None;
+                }
+            }
+        }
+    }
 }
 
 pub async fn upgrade_check(cluster: &Cluster, host: &str) -> Result<UpgradeCheck> {
@@ -174,26 +228,23 @@ pub async fn upgrade_check(cluster: &Cluster, host: &str) -> Result<UpgradeCheck
     })
 }
 
-/// How long ago that was, by clocks that may disagree.
-pub fn age_s(since: Timestamp) -> u64 {
-    Timestamp::now()
-        .duration_since(since)
-        .as_secs()
-        .max(0)
-        .unsigned_abs()
-}
-
 impl LockStatus {
     fn new(lock: Lock) -> Self {
         Self {
-            age_s: age_s(lock.since),
+            age_s: lock.age_s(),
             lock,
         }
     }
 }
 
 impl VipStatus {
-    fn new(vip: &Vip, seen: Option<&Snapshot>, network: &Network, reason: String) -> Self {
+    fn new(
+        vip: &Vip,
+        seen: Option<&Snapshot>,
+        network: &Network,
+        reason: String,
+        checks: Vec<CheckReport>,
+    ) -> Self {
         let lead = seen.and_then(|seen| seen.lead(&vip.addresses));
         let state = match (seen, lead) {
             (None, _) => ClaimState::Unknown,
@@ -215,6 +266,7 @@ impl VipStatus {
             since: claim.map(|claim| claim.since),
             state,
             carried_here: is_here(vip, network),
+            checks,
             reason,
         }
     }

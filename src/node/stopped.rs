@@ -19,12 +19,10 @@ enum Ending {
 /// `node` is this node in its cluster, or `None` if the config cannot say.
 pub async fn stopped(node: Option<(&Cluster, &str)>) -> Result<()> {
     let result = std::env::var("SERVICE_RESULT").ok();
-    let outcome = match (
-        ending(systemd::job(DAEMON_UNIT).await, result.as_deref()),
-        node,
-    ) {
+    let ending = ending(systemd::job(DAEMON_UNIT).await, result.as_deref());
+    let outcome = match (ending, node) {
         (Ending::Crash, _) | (Ending::Restart, None) => return Ok(()),
-        (Ending::Stop, None) => return sweep::remove_marked().await,
+        (Ending::Stop, None) => sweep::remove_marked().await,
         (Ending::Restart, Some((cluster, me))) => daemon::renew_once(cluster, me)
             .await
             .context("no last renewal; the addresses keep the lifetime that they have"),
@@ -34,6 +32,9 @@ pub async fn stopped(node: Option<(&Cluster, &str)>) -> Result<()> {
     };
     // Neither is a failure of the unit: the kernel's deadline covers both.
     outcome.unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
+    if ending == Ending::Stop {
+        daemon::hooks::release_all().await?;
+    }
     Ok(())
 }
 

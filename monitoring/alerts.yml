@@ -1,0 +1,54 @@
+# Prometheus alert rules for holdfast. Scrape every node, and give each cluster its own job.
+groups:
+  - name: holdfast
+    rules:
+      - alert: HoldfastNoHolder
+        expr: sum by (job, vip) (holdfast_vip_holder) == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: No node carries {{ $labels.vip }}
+          description: Run `holdfast status` on each candidate; it says why that node does not.
+
+      # Nodes are scraped at different moments, so one move can look like this for one interval.
+      - alert: HoldfastTwoHolders
+        expr: sum by (job, vip) (holdfast_vip_holder) > 1
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $value }} nodes carry {{ $labels.vip }}"
+          description: They are electing in different etcd clusters or under different prefixes.
+
+      # With every daemon down, the rules above have nothing to add up.
+      - alert: HoldfastNoDaemon
+        expr: count by (job) (last_over_time(holdfast_etcd_up[1h])) unless count by (job) (holdfast_etcd_up)
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: No holdfast daemon of {{ $labels.job }} answers
+
+      - alert: HoldfastNoStandby
+        expr: sum by (job, vip) (holdfast_vip_eligible) == 1 and max_over_time(sum by (job, vip) (holdfast_vip_eligible)[1d:1m]) > 1
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: Only one node could carry {{ $labels.vip }}
+
+      - alert: HoldfastLockStuck
+        expr: max by (job) (holdfast_lock_age_seconds) > 1800
+        labels:
+          severity: warning
+        annotations:
+          summary: A node has not come back from its reboot
+          description: No other node reboots until it does, or until `holdfast unlock`.
+
+      - alert: HoldfastGateGaveUp
+        expr: increase(holdfast_gate_gave_up_total[1h]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: etcd stopped on {{ $labels.instance }} although it was not safe

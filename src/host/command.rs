@@ -1,0 +1,111 @@
+//! Runs a user's command: no shell, a time limit, and nothing left running afterwards.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use tokio::process::Command;
+use tokio::time::timeout;
+
+/// Ends the command and whatever it started, however the wait for it ends.
+struct Group(Pid);
+
+/// With `quiet` its output is discarded; otherwise it goes where this process's does.
+pub async fn run(
+    words: &[String],
+    environment: &[(&str, String)],
+    limit: Duration,
+    quiet: bool,
+) -> Result<(), String> {
+    let (program, arguments) = words.split_first().ok_or("the command is empty")?;
+    let output = || {
+        if quiet {
+            Stdio::null()
+        } else {
+            Stdio::inherit()
+        }
+    };
+    let mut child = Command::new(program)
+        .args(arguments)
+        .env_clear()
+        .env(
+            "PATH",
+            "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+        )
+        .envs(environment.iter().map(|(name, value)| (name, value)))
+        .stdin(Stdio::null())
+        .stdout(output())
+        .stderr(output())
+        .process_group(0)
+        .spawn()
+        .map_err(|error| format!("cannot run {program}: {error}"))?;
+    let _group = child.id().map(|id| Group(Pid::from_raw(id.cast_signed())));
+    match timeout(limit, child.wait()).await {
+        Ok(Ok(status)) if status.success() => Ok(()),
+        Ok(Ok(status)) => Err(status.to_string()),
+        Ok(Err(error)) => Err(error.to_string()),
+        Err(_) => Err(format!("timed out after {limit:?}")),
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        let _ = killpg(self.0, Signal::SIGKILL);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+
+    use super::*;
+
+    fn shell(script: &str, argument: &str) -> Vec<String> {
+        ["/bin/sh", "-c", script, argument]
+            .map(String::from)
+            .to_vec()
+    }
+
+    #[tokio::test]
+    async fn arguments_stay_text_and_the_status_decides() {
+        let long = Duration::from_secs(60);
+        assert_eq!(
+            run(
+                &shell("test \"$0\" = '$(false); *'", "$(false); *"),
+                &[],
+                long,
+                true
+            )
+            .await,
+            Ok(())
+        );
+        assert_eq!(
+            run(&shell("exit 3", ""), &[], long, true).await,
+            Err("exit status: 3".into())
+        );
+    }
+
+    #[tokio::test]
+    async fn what_a_command_leaves_running_is_killed() {
+        let folder = tempfile::tempdir().unwrap();
+        let pipe = folder.path().join("pipe");
+        nix::unistd::mkfifo(&pipe, nix::sys::stat::Mode::S_IRWXU).unwrap();
+        let command = shell(
+            "exec 3>\"$0\"; (sleep 30; echo survived >&3) &",
+            pipe.to_str().unwrap(),
+        );
+        let reader = std::thread::spawn(move || {
+            let mut text = String::new();
+            std::fs::File::open(pipe)
+                .unwrap()
+                .read_to_string(&mut text)
+                .unwrap();
+            text
+        });
+        run(&command, &[], Duration::from_secs(60), true)
+            .await
+            .unwrap();
+        assert_eq!(reader.join().unwrap(), "");
+    }
+}
