@@ -104,6 +104,7 @@ resign_took() {
     lab watch "${WEB[@]}"
     lab reboot "$PEER"
     mentions 'Stopping keepalived.service' messages "$PEER" keepalived --since "$SINCE"
+    prints '' messages "$PEER" holdfast-resign --identifier holdfast --since "$SINCE"
     find_master
     finish_watching
     web_carried_by "$HOLDER"
