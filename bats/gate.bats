@@ -92,17 +92,20 @@ waits_for() {
 @test "the gate does not wait at shutdown" {
     disposable
     lose_etcd "$THIRD"
+    since=$(now)
     lab poweroff "$PEER" # gives up long before the gate's 300 s
-    mentions 'Stopped etcd.service' messages "$PEER" etcd
-    lacks "$(messages "$PEER" etcd)" 'waiting for'
+    said=$(messages "$PEER" etcd --since "$since")
+    contains "$said" 'shutting down' 'Stopped etcd.service'
+    lacks "$said" 'waiting for'
 }
 
 @test "the gate stops waiting when a shutdown begins" {
     disposable
     lose_etcd "$THIRD"
     waits_for "$THIRD" "$PEER"
+    since=$(now)
     lab poweroff "$PEER"
-    mentions 'Stopped etcd.service' messages "$PEER" etcd
+    contains "$(messages "$PEER" etcd --since "$since")" 'shutting down' 'Stopped etcd.service'
 }
 
 @test "a full etcd keeps the VIP, and status and upgrade-check name the alarm" {
