@@ -43,7 +43,7 @@ dpkg_state() { on "$1" sh -c 'cat /var/lib/dpkg/status /var/log/dpkg.log /usr/bi
 
     # Past the hook, the gate still holds the restart back.
     in_background on n1 env HOLDFAST_FORCE=1 apt-get -qqy full-upgrade
-    eventually mentions n3 messages n1 etcd --grep 'waiting for'
+    eventually mentions n3 gate_said n1 --grep 'waiting for'
     differ "$OLD" "$(version_of n1 etcd-server)"
     on n3 systemctl start etcd
     wait "$JOB"

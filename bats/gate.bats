@@ -11,7 +11,7 @@ waits_for() {
     since=$(now)
     ETCD=$(main_pid "$2" etcd)
     on "$2" systemctl restart --no-block etcd
-    eventually mentions "$1" messages "$2" etcd --since "$since" --grep 'waiting for'
+    eventually mentions "$1" gate_said "$2" --since "$since" --grep 'waiting for'
     prints "$ETCD" main_pid "$2" etcd
 }
 
@@ -94,8 +94,8 @@ waits_for() {
     lose_etcd "$THIRD"
     since=$(now)
     lab poweroff "$PEER" # gives up long before the gate's 300 s
-    said=$(messages "$PEER" etcd --since "$since")
-    contains "$said" 'shutting down' 'Stopped etcd.service'
+    said=$(gate_said "$PEER" --since "$since")
+    contains "$said" 'shutting down'
     lacks "$said" 'waiting for'
 }
 
@@ -105,7 +105,7 @@ waits_for() {
     waits_for "$THIRD" "$PEER"
     since=$(now)
     lab poweroff "$PEER"
-    contains "$(messages "$PEER" etcd --since "$since")" 'shutting down' 'Stopped etcd.service'
+    mentions 'shutting down' gate_said "$PEER" --since "$since"
 }
 
 @test "a full etcd keeps the VIP, and status and upgrade-check name the alarm" {

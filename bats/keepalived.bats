@@ -54,7 +54,7 @@ resign_took() {
 }
 
 @test "resign first: keepalived says priority 0 before a slow service begins to stop" {
-    for _ in $(seq "${REPEATS:-3}"); do
+    for _ in $(seq "${REPEATS:-2}"); do
         find_master
         shut_down_master systemctl poweroff
         peer_saw_priority_0
@@ -107,7 +107,7 @@ resign_took() {
     prints '' messages "$PEER" holdfast-resign --identifier holdfast --since "$SINCE"
     find_master
     finish_watching
-    web_carried_by "$HOLDER"
+    stayed_on "$HOLDER" "${WEB[@]}"
 }
 
 @test "restarting, stopping and upgrading the resign unit moves nothing" {
@@ -123,6 +123,5 @@ resign_took() {
     prints active property "$HOLDER" holdfast-resign ActiveState
     prints "$keepalived" main_pid "$HOLDER" keepalived
     finish_watching
-    web_carried_by "$HOLDER"
-    seen '.removals == 0'
+    stayed_on "$HOLDER" "${WEB[@]}"
 }

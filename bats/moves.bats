@@ -17,8 +17,8 @@ setup() {
     on n4 holdfast promote web --to "$PEER"
     carries "$PEER" "${WEB[@]}"
     web_moved_to "$PEER"
-    carried_by "$PROXY" "$proxy"
-    carried_by "$DB" n4
+    stayed_on "$proxy" "$PROXY"
+    stayed_on n4 "$DB"
 }
 
 @test "promote defaults to this node, and changes nothing where the VIP already is" {
@@ -130,7 +130,7 @@ setup() {
     on n4 systemctl restart holdfast-vip
     settle
     finish_watching
-    carried_by "$DB" n4
+    stayed_on n4 "$DB"
     prints "$epoch" vip_field n4 db epoch
 }
 
@@ -140,5 +140,5 @@ setup() {
     etcd=$(main_pid n1 etcd)
     on n1 systemctl restart etcd
     has_restarted n1 etcd "$etcd"
-    mentions n2 lab journal n1 --identifier holdfast --priority warning
+    mentions n2 gate_said n1 --priority warning
 }

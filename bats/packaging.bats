@@ -82,7 +82,7 @@ checksum() { on "$1" sh -c "sha256sum <$2"; }
 
     on "$node" apt-get -qqy purge "${PACKAGES[@]}"
     eventually a_peer_carries_web "$node"
-    prints '' on "$node" find / /run -xdev '(' -iname '*holdfast*' -o -name '*acme*' ')'
+    prints '' on "$node" find / /run -xdev '(' -iname '*holdfast*' -o -name '*acme-overlay*' ')'
     prints '' on "$node" pgrep --list-full holdfast
     prints '' on "$node" systemctl list-units --all --no-legend 'holdfast*'
     prints '' property "$node" etcd DropInPaths
@@ -108,7 +108,7 @@ checksum() { on "$1" sh -c "sha256sum <$2"; }
 
     on "$PEER" systemctl restart --no-block etcd
 
-    eventually mentions 'waiting for' messages "$PEER" etcd
+    eventually mentions "$THIRD" gate_said "$PEER" --grep 'waiting for'
     prints "$etcd" main_pid "$PEER" etcd
     on "$THIRD" systemctl start etcd
     eventually has_restarted "$PEER" etcd "$etcd"

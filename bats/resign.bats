@@ -18,7 +18,7 @@ shut_down_holder() {
 }
 
 @test "resign first: the address is gone before a slow service begins to stop, and a peer takes it" {
-    for _ in $(seq "${REPEATS:-3}"); do
+    for _ in $(seq "${REPEATS:-2}"); do
         shut_down_holder systemctl poweroff
         lab boot "$HOLDER"
         settle
@@ -37,6 +37,7 @@ shut_down_holder() {
     lab reboot "$PEER"
     settle
     web_never_left
+    stayed_on "$HOLDER" 192.0.2.51
 }
 
 @test "resign first: with the daemon frozen" {

@@ -26,6 +26,9 @@ version_of() { on "$1" dpkg-query --show --showformat '${Version}' "$2"; }
 # messages NODE UNIT [JOURNALCTL-OPTION...]
 messages() { lab journal "$1" --output cat --unit "$2" "${@:3}"; }
 
+# gate_said NODE [JOURNALCTL-OPTION...]: leaves out etcd's own lines, which also name members.
+gate_said() { messages "$1" etcd --identifier holdfast "${@:2}"; }
+
 # Prints the present moment as journalctl's --since takes it.
 now() { echo "@$EPOCHREALTIME"; }
 

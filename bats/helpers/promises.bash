@@ -17,6 +17,14 @@ carried_by() { equal "$1: $(jq -r ".addresses[\"$1\"].carriers | join(\" \")" <<
 
 web_carried_by() { carried_by "$WEB4" "$@" && carried_by "$WEB6" "$@"; }
 
+# stayed_on NODE ADDRESS...
+stayed_on() {
+    local address
+    for address in "${@:2}"; do
+        carried_by "$address" "$1" && seen ".addresses[\"$address\"].removals == 0" || return
+    done
+}
+
 address_events() { grep -c '"kind": "Address"' "$LAB/history"; }
 
 has_address_events() { (($(address_events) >= $1)) || fail "nobody renews the addresses"; }
@@ -27,7 +35,7 @@ await_renewals() { eventually has_address_events $(($(address_events) + $1 * ${#
 single_holder() { seen '.overlaps == 0' || fail 'broken: single holder'; }
 
 hitless_upgrade() {
-    { seen '.removals == 0' && web_carried_by "$HOLDER" && prints "$EPOCH" epoch "$HOLDER"; } ||
+    { stayed_on "$HOLDER" "${WEB[@]}" && prints "$EPOCH" epoch "$HOLDER"; } ||
         fail 'broken: hitless upgrade'
 }
 
