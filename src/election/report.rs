@@ -111,6 +111,12 @@ impl Election {
         if view.addresses().any(|address| self.memory.holds(address)) {
             return "has the claim, but no renewal is confirmed".to_owned();
         }
+        if view
+            .addresses()
+            .any(|address| self.memory.stage(address) == Some(Stage::Leaving))
+        {
+            return "releasing its claim".to_owned();
+        }
         if !self.in_touch(view.now) {
             return "standing by: no answer from etcd".to_owned();
         }
@@ -122,7 +128,7 @@ impl Election {
             Some((_, claim)) if claim.released => {
                 format!("standing by: {} released it", claim.holder)
             }
-            Some((address, claim)) if view.live_claim(address).is_none() => format!(
+            Some((address, claim)) if view.seen().challenges.contains_key(&address) => format!(
                 "standing by: waiting for the unrenewed claim of {} to run out",
                 claim.holder
             ),

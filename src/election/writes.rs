@@ -80,6 +80,10 @@ impl Election {
     }
 
     fn takes(&mut self, now: Moment, wall: Timestamp) -> Vec<Change> {
+        // Peers would challenge a holder whose presence they cannot see.
+        if !self.ledger.snapshot.nodes.contains_key(&self.me) {
+            return Vec::new();
+        }
         let due: Vec<Vec<IpAddr>> = self
             .views(now)
             .map(|view| {

@@ -13,7 +13,8 @@ use tokio::time::{sleep, timeout};
 
 pub const DAEMON_UNIT: &str = "holdfast-vip.service";
 
-const PATIENCE: Duration = Duration::from_secs(3);
+/// Short enough for `stopped` to renew before an address runs out under `lan` timing.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 /// What systemd is about to do with a unit.
 #[derive(Clone, Copy, Debug, PartialEq)]
