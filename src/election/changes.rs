@@ -8,7 +8,6 @@ use jiff::Timestamp;
 use super::records::millis;
 use super::view::View;
 use super::{Challenge, Change, Claim, Edit, Fitness, Key, Move, Snapshot};
-use crate::config::Timing;
 
 /// Clears the challenge to a claim that this node holds, which confirms a renewal.
 pub fn dismiss(seen: &Snapshot, address: IpAddr) -> Option<Change> {
@@ -21,20 +20,31 @@ pub fn dismiss(seen: &Snapshot, address: IpAddr) -> Option<Change> {
     })
 }
 
-/// Raises the promise of a held claim to what a new config needs. It is never lowered.
-pub fn raise_promise(seen: &Snapshot, address: IpAddr, timing: Timing) -> Option<Change> {
-    let claim = seen
+/// Brings a held claim in line with a new config. Its promise is raised, but never lowered.
+pub fn amend(view: &View, address: IpAddr) -> Option<Change> {
+    let claim = view
+        .seen()
         .claim(address)
-        .filter(|it| it.release_after() < timing.release_after())?;
-    let raised = Claim {
-        release_after_ms: millis(timing.release_after()),
+        .filter(|_| view.memory.holds(address))?;
+    let amended = Claim {
+        release_after_ms: claim
+            .release_after_ms
+            .max(millis(view.timing.release_after())),
+        vip: if view.is_anchored_here() {
+            &view.vip.name
+        } else {
+            &claim.vip
+        }
+        .clone(),
         ..claim.clone()
     };
-    Some(Change::single(
-        seen,
-        Key::Claim(address),
-        Edit::Claim(address, raised),
-    ))
+    (amended != *claim).then(|| {
+        Change::single(
+            view.seen(),
+            Key::Claim(address),
+            Edit::Claim(address, amended),
+        )
+    })
 }
 
 pub fn challenge(seen: &Snapshot, me: &str, addresses: &[IpAddr]) -> Change {
@@ -64,6 +74,7 @@ pub fn take(view: &View, tokens: BTreeMap<IpAddr, String>, since: Timestamp) -> 
         let claim = Claim {
             holder: view.me.to_owned(),
             token,
+            vip: view.vip.name.clone(),
             epoch,
             release_after_ms: millis(view.timing.release_after()),
             since,

@@ -40,6 +40,9 @@ pub struct Claim {
     pub holder: String,
     /// Tells this tenure from any other, even one of the same node.
     pub token: String,
+    /// The VIP that the holder counts the address to. It only settles who gathers whose.
+    #[serde(default)]
+    pub vip: String,
     pub epoch: u64,
     /// The holder's promise: this long after a challenge appears, the address is gone.
     pub release_after_ms: u64,
@@ -172,6 +175,7 @@ impl Default for Claim {
         Self {
             holder: "an unknown node".to_owned(),
             token: String::new(),
+            vip: String::new(),
             epoch: 0,
             release_after_ms: millis(Timing::LONGEST_RELEASE),
             since: Timestamp::UNIX_EPOCH,

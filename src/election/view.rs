@@ -44,10 +44,13 @@ impl<'a> View<'a> {
 
     /// The first address with a live holder. That node gathers the VIP's other addresses.
     ///
-    /// So adding an address anywhere in the list leaves the others where they are.
+    /// One that was claimed for another VIP comes last. So adding an address anywhere in the
+    /// list, new or moved, leaves the others where they are.
     pub fn anchor(&self) -> Option<(IpAddr, &'a Claim)> {
-        self.addresses()
-            .find_map(|address| Some((address, self.live_claim(address)?)))
+        let live = self
+            .addresses()
+            .filter_map(|address| Some((address, self.live_claim(address)?)));
+        live.min_by_key(|(_, claim)| claim.vip != self.vip.name)
     }
 
     pub fn is_anchored_here(&self) -> bool {

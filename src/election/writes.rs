@@ -16,12 +16,15 @@ impl Election {
             return Vec::new();
         }
         let seen = &self.ledger.snapshot;
-        let held = || self.memory.at(Stage::Held);
-        let mut all: Vec<_> = held().filter_map(|it| changes::dismiss(seen, it)).collect();
+        let mut all: Vec<_> = self
+            .memory
+            .at(Stage::Held)
+            .filter_map(|it| changes::dismiss(seen, it))
+            .collect();
         if self.role == Role::Serve {
-            all.extend(
-                held().filter_map(|it| changes::raise_promise(seen, it, self.cluster.timing)),
-            );
+            for view in self.views(now) {
+                all.extend(view.addresses().filter_map(|it| changes::amend(&view, it)));
+            }
             all.extend(self.challenges(now));
             all.extend(self.takes(now, wall));
             all.extend(self.moves(now));

@@ -206,6 +206,27 @@ fn a_new_config_leaves_the_other_addresses_alone() {
 }
 
 #[test]
+fn an_address_that_changes_vips_is_the_one_that_moves() {
+    let vips = |web, db| {
+        cluster(&format!(
+            "[[vip]]\nname = 'web'\naddresses = [{web}]\ninterface = 'eth0'
+             [[vip]]\nname = 'db'\naddresses = [{db}]\ninterface = 'eth0'\ncandidates = ['n3', 'n1']"
+        ))
+    };
+    let mut world = World::new(1, &vips("'192.0.2.50'", "'192.0.2.51', '192.0.2.52'"));
+    world.run(ms(20_000));
+    for index in [2, 0, 1] {
+        world.restart(index, &vips("'192.0.2.52', '192.0.2.50'", "'192.0.2.51'"));
+        world.run(ms(5_000));
+    }
+    assert_eq!(
+        (world.web(), world.carriers(address(52))),
+        ((vec![0], 1), vec![0])
+    );
+    assert_eq!((world.carriers(address(51)), world.removals), (vec![2], 1));
+}
+
+#[test]
 fn a_soft_check_moves_the_vip_only_to_a_healthier_node() {
     let checks = "check = [{ link = 'a', soft = true }, { link = 'b', soft = true, weight = 5 }]";
     let mut world = World::new(1, &cluster(&web_with(checks)));
