@@ -1,4 +1,4 @@
-//! The commands of the build machine: `init`, `validate`, `render` and `build`.
+//! The commands of the build machine: `init`, `validate`, `render`, `build` and their kin.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -6,8 +6,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, bail};
 
-use super::say;
-use crate::config::{self, Config, Mode};
+use super::{manual, say};
+use crate::config::{Canonical, Config, Mode};
+use crate::log;
 use crate::packaging::{self, Plan, Source};
 
 #[derive(clap::Subcommand)]
@@ -16,12 +17,12 @@ pub enum Command {
     Init,
     /// Check the config
     Validate,
-    /// Write the source packages overlay-vip/ and overlay-etcd/
+    /// Write the source packages, such as overlay-vip/ and overlay-etcd/
     Render {
         /// The folder to write them in
         #[arg(long, value_name = "DIR", default_value = ".")]
         out: PathBuf,
-        /// Write nothing, and exit 1 if they differ from the config
+        /// Write nothing; print a diff and exit 1 if they differ from the config
         #[arg(long)]
         check: bool,
     },
@@ -30,7 +31,26 @@ pub enum Command {
         /// The folder to leave them in
         #[arg(long, value_name = "DIR", default_value = "dist")]
         out: PathBuf,
+        /// Also write Packages and Release, which make the folder a flat apt repository
+        #[arg(long)]
+        repository: bool,
+        /// Build holdfast and its debhelper add-on instead; needs no config
+        #[arg(long)]
+        add_on: bool,
     },
+    /// Print the JSON Schema of the config, for editors
+    Schema,
+    /// Print a shell's completions
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// Write the manual pages, for debian/rules
+    #[command(hide = true)]
+    Manual { out: PathBuf },
+    /// Install into a package's tree and print what its control files need, for dh_holdfast
+    #[command(hide = true)]
+    Debhelper { package: String, tree: PathBuf },
 }
 
 pub fn run(command: Command, config: &Path) -> anyhow::Result<ExitCode> {
@@ -39,11 +59,22 @@ pub fn run(command: Command, config: &Path) -> anyhow::Result<ExitCode> {
         Command::Validate => say(format!(
             "{} is valid: {}",
             config.display(),
-            summary(&Config::load(config)?)
+            summary(&load(config, None)?.config)
         )),
         Command::Render { out, check: true } => return check(config, &out),
         Command::Render { out, check: false } => render(config, &out)?,
-        Command::Build { out } => build(config, &out)?,
+        Command::Build {
+            out,
+            repository,
+            add_on,
+        } => build(config, &out, repository, add_on)?,
+        Command::Schema => say(packaging::SCHEMA.trim_end()),
+        Command::Completions { shell } => say(manual::completions(shell).trim_end()),
+        Command::Manual { out } => manual::write_pages(&out)?,
+        Command::Debhelper { package, tree } => {
+            let additions = packaging::extend_package(&load(config, Some(&package))?, &tree)?;
+            say(serde_json::to_string(&additions)?);
+        }
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -75,31 +106,51 @@ fn render(config: &Path, out: &Path) -> anyhow::Result<()> {
 }
 
 fn check(config: &Path, out: &Path) -> anyhow::Result<ExitCode> {
-    let drift = Plan::new(out, &overlays(config)?)?.drift();
+    let plan = Plan::new(out, &overlays(config)?)?;
+    let drift = plan.drift();
     if drift.is_empty() {
         say(format!("the source packages match {}", config.display()));
         return Ok(ExitCode::SUCCESS);
     }
-    drift.iter().for_each(say);
-    eprintln!(
-        "holdfast: the source packages differ from {}\n  fix: run the same command without --check",
-        config.display()
-    );
+    plan.diff().split_terminator('\n').for_each(say);
+    log::info(format_args!(
+        "holdfast: the source packages differ from {}\n  {}\n  fix: run the same command without --check",
+        config.display(),
+        drift.join("\n  ")
+    ));
     Ok(ExitCode::FAILURE)
 }
 
-fn build(config: &Path, out: &Path) -> anyhow::Result<()> {
-    let [vip, etcd] = overlays(config)?;
-    for package in packaging::build(&[packaging::runtime()?, vip, etcd], out)? {
+fn build(config: &Path, out: &Path, repository: bool, add_on: bool) -> anyhow::Result<()> {
+    let mut sources = Vec::new();
+    let mut needs_runtime = true;
+    if !add_on {
+        let site = load(config, None)?;
+        needs_runtime = site.config.mode != Mode::Services;
+        sources.extend(packaging::overlays(&site));
+    }
+    if needs_runtime {
+        sources.insert(0, packaging::runtime(add_on)?);
+    }
+    let progress = |step: &str| log::info(format_args!("{step}"));
+    for package in packaging::build(&sources, out, &progress)? {
         say(package.display());
+    }
+    if repository {
+        packaging::index(out)?
+            .iter()
+            .for_each(|path| say(path.display()));
     }
     Ok(())
 }
 
-/// Reads the file once, so that the text shipped is the text validated.
-fn overlays(path: &Path) -> Result<[Source; 2], config::Error> {
-    let text = config::read(path)?;
-    Ok(packaging::overlays(&Config::parse(&text, path)?, &text))
+fn overlays(path: &Path) -> anyhow::Result<[Source; 3]> {
+    Ok(packaging::overlays(&load(path, None)?))
+}
+
+/// `package` is the binary package that a config in a `debian` folder is for.
+fn load(path: &Path, package: Option<&str>) -> anyhow::Result<Canonical> {
+    Ok(Canonical::load(path, packaging::owner(path, package)?)?)
 }
 
 fn summary(config: &Config) -> String {
@@ -123,6 +174,14 @@ fn summary(config: &Config) -> String {
                 )
             )
         }
+        Mode::Services => "no cluster".to_owned(),
     };
-    format!("{} {}, {site}", config.package.name, config.package.version)
+    let services = match config.services.len() {
+        0 => String::new(),
+        number => format!(", {}", count(number, "service", "services")),
+    };
+    format!(
+        "{} {}, {site}{services}",
+        config.package.name, config.package.version
+    )
 }

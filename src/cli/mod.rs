@@ -1,6 +1,7 @@
 //! Arguments and output.
 
 mod build;
+mod manual;
 mod operate;
 mod site;
 mod text;

@@ -72,6 +72,11 @@ impl Site {
     fn only_cluster(&self, config: Config) -> Result<Cluster> {
         match config.mode {
             Mode::Cluster(cluster) => Ok(cluster),
+            Mode::Services => Err(Usage(format!(
+                "{} has no [[node]] tables, and this command needs them",
+                self.path().display()
+            ))
+            .into()),
             Mode::Keepalived(_) => Err(Usage(format!(
                 "{} leaves the VIPs to keepalived, and this command needs [[node]] tables",
                 self.path().display()

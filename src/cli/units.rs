@@ -131,6 +131,7 @@ async fn give_up(site: &Site) -> Result<()> {
     require_root("resign")?;
     match site.config().map(|config| config.mode) {
         Ok(Mode::Keepalived(keepalived)) => resign::resign_keepalived(&keepalived).await,
+        Ok(Mode::Services) => resign::resign_blind().await,
         Ok(Mode::Cluster(cluster)) => match cluster.node(&site.host) {
             Some(node) => resign::resign(&cluster, &node.name).await,
             None => resign::resign_blind().await,

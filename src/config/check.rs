@@ -82,10 +82,7 @@ pub(super) fn hooks(vip: &Table) -> Vec<Hook> {
 }
 
 fn entries<'a>(vip: &Table<'a>, key: &'static str) -> impl Iterator<Item = Value<'a>> + use<'a> {
-    vip.get(key)
-        .and_then(|value| value.list_of(0..=MAX_ENTRIES))
-        .into_iter()
-        .flatten()
+    vip.list(key, MAX_ENTRIES).into_iter()
 }
 
 fn check<'a>(value: Value<'a>, nodes: &[String], names: &mut Unique<'a, String>) -> Option<Check> {
@@ -154,7 +151,7 @@ fn check<'a>(value: Value<'a>, nodes: &[String], names: &mut Unique<'a, String>)
     })
 }
 
-fn probe(kind: &str, subject: Value, table: &Table, nodes: &[String]) -> Option<Probe> {
+fn probe<'a>(kind: &str, subject: Value, table: &Table<'a>, nodes: &[String]) -> Option<Probe> {
     Some(match kind {
         "unit" => Probe::Unit(subject.text(values::service)?),
         "tcp" => Probe::Tcp(subject.text(endpoint::socket)?),
@@ -172,12 +169,14 @@ fn probe(kind: &str, subject: Value, table: &Table, nodes: &[String]) -> Option<
                 .get("values")
                 .and_then(Value::pairs)
                 .unwrap_or_default();
-            let pair = |(node, value): (String, Value)| {
+            let mut named = Unique::new();
+            let pair = |(node, value): (String, Value<'a>)| {
                 let node = node.to_ascii_lowercase();
                 if !nodes.contains(&node) {
                     let fix = format!("choose from {}", nodes.join(", "));
                     return value.reject(Fault::new(format!("{node:?} is not a [[node]]"), fix));
                 }
+                let node = named.record(value, "in `values`", node)?;
                 Some((node, value.text(values::line)?))
             };
             let values = pairs.into_iter().filter_map(pair).collect();

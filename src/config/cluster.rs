@@ -3,10 +3,11 @@
 //! A faulty value is noted and replaced by its default or left out, so that the rest is still
 //! checked. The caller discards the result if any fault was noted.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use super::document::{MAX_ADDRESSES, Unique, distinct};
+use super::document::{MAX_ADDRESSES, MAX_VIP_SERVICES, Unique, distinct};
 use super::error::Fault;
 use super::reader::{Table, Value, nearest};
 use super::{
@@ -52,8 +53,10 @@ pub(super) fn parse(root: &Table) -> Option<Cluster> {
     let listed = root.require(
         "node",
         "a [[node]] section with name and address for each node, or use [keepalived]",
-    )?;
-    let entries = listed.list_of(1..=MAX_NODES)?;
+    );
+    let entries = listed
+        .and_then(|value| value.list_of(1..=MAX_NODES))
+        .unwrap_or_default();
     let hosts: Vec<_> = entries
         .iter()
         .filter_map(|&value| taken.node(value))
@@ -64,14 +67,14 @@ pub(super) fn parse(root: &Table) -> Option<Cluster> {
         .map(|(node, _)| node.into())
         .collect();
     let etcd = taken.etcd(root.get("etcd"), members);
-    if etcd.members.is_empty() && hosts.len() == entries.len() {
-        listed.reject::<()>(Fault::new(
+    if etcd.members.is_empty() && !hosts.is_empty() && hosts.len() == entries.len() {
+        listed?.reject::<()>(Fault::new(
             "no machine runs etcd",
             "remove `etcd = false` from the nodes that do, or add an [[etcd.witness]] for each member",
         ));
     }
     let vips = root
-        .list("vip")
+        .list("vip", MAX_ADDRESSES)
         .into_iter()
         .filter_map(|value| taken.vip(value, &etcd.unit))
         .collect();
@@ -91,7 +94,14 @@ pub(super) fn parse(root: &Table) -> Option<Cluster> {
             "split the VIPs between clusters",
         ));
     }
-    Some(cluster)
+    let services: BTreeSet<_> = cluster.vips.iter().flat_map(|vip| &vip.services).collect();
+    if services.len() > MAX_VIP_SERVICES {
+        root.get("vip")?.reject::<()>(Fault::new(
+            format!("the VIPs have more than {MAX_VIP_SERVICES} services in all"),
+            "split them between clusters",
+        ));
+    }
+    listed.and(Some(cluster))
 }
 
 fn metrics(value: Value) -> Option<SocketAddr> {
@@ -194,10 +204,10 @@ impl<'a> Taken<'a> {
             None => self.node_names.clone(),
         };
         let failback = failback(&table);
-        let listed = table.list("services");
+        let listed = table.list("services", MAX_VIP_SERVICES);
         let on_restart = table
             .get("on_restart")
-            .and_then(|value| value.text(|text| on_restart(text, !listed.is_empty())));
+            .and_then(|value| value.keyword(|text| on_restart(text, !listed.is_empty())));
         let vip = Vip {
             services: distinct(listed, |text| service(text, etcd_unit)),
             checks: check::checks(&table, &self.node_names),
@@ -232,7 +242,8 @@ impl<'a> Taken<'a> {
 
     fn candidate(&self, text: &str) -> Result<String, Fault> {
         let name = values::host_name(text)?;
-        if self.node_names.contains(&name) {
+        // With no nodes at all, that is the fault to report.
+        if self.node_names.is_empty() || self.node_names.contains(&name) {
             return Ok(name);
         }
         let fix = match nearest(&name, self.node_names.iter().map(String::as_str)) {
@@ -292,7 +303,7 @@ fn failback(vip: &Table) -> Option<Duration> {
 
 fn timing(value: Value) -> Option<Timing> {
     if !value.is_table() {
-        return value.text(|text| match text {
+        return value.keyword(|text| match text {
             "lan" => Ok(Timing::LAN),
             "wan" => Ok(Timing::WAN),
             _ => Err(Fault::new(

@@ -6,49 +6,88 @@ use std::net::IpAddr;
 
 use toml::de::DeTable;
 
-use super::error::{Fault, Problem};
+use super::error::{Fault, Lines, MOST_FOUND, Problem};
 use super::reader::{Report, Table, Value};
-use super::{Config, Keepalived, Mode, Package, cluster, values};
+use super::{Canonical, Config, Keepalived, Mode, Package, canonical, cluster, service, values};
 
 /// Values that may appear only once, and what each was first used as.
 pub(super) struct Unique<'a, T>(BTreeMap<T, (Value<'a>, &'static str)>);
 
 pub(super) const MAX_ADDRESSES: usize = 1024;
 const CLUSTER_TABLES: [&str; 6] = ["cluster", "node", "etcd", "vip", "reboot", "metrics"];
+pub(super) const MAX_VIP_SERVICES: usize = 256;
 
-pub(super) fn parse(text: &str) -> Result<Config, Vec<Problem>> {
-    // What follows a syntax error is guesswork, so only the first is reported.
-    let document = DeTable::parse(text).map_err(|error| {
-        let fix =
-            "correct the TOML; text goes in straight quotes, and a key or [table] appears once";
-        vec![(
-            error.span().map_or(0, |span| span.start),
-            Fault::new(error.message(), fix),
-        )]
-    })?;
-    let report = Report::new(text);
-    let known = [&["package", "keepalived"], &CLUSTER_TABLES[..]].concat();
+pub(super) fn parse(text: &str, owner: Option<Package>) -> Result<Canonical, Vec<Problem>> {
+    let (document, errors) = DeTable::parse_recoverable(text);
+    let report = Report::new(text, !errors.is_empty());
+    let known = [&["package", "keepalived", "service"], &CLUSTER_TABLES[..]].concat();
     let root = report.table("the file", 0, document.get_ref(), &known);
-    let package = root
-        .require(
-            "package",
-            "a [package] section with name, version and maintainer",
-        )
-        .and_then(package);
-    let mode = mode(&root);
-    match (package, mode, report.take()) {
-        (Some(package), Some(mode), problems) if problems.is_empty() => {
-            Ok(Config { package, mode })
-        }
-        (.., problems) => Err(problems),
+    let (package, mode) = (package(&root, owner), mode(&root));
+    let services = service::services(&root);
+    let (problems, spellings) = report.take();
+    match (package, mode) {
+        _ if !errors.is_empty() => Err(with_syntax_errors(text, &errors, problems)),
+        (Some(package), Some(mode)) if problems.is_empty() => Ok(Canonical {
+            text: canonical::write(&package, document.get_ref(), &spellings),
+            config: Config {
+                package,
+                mode,
+                services,
+            },
+        }),
+        _ => Err(problems),
     }
 }
 
-fn package(value: Value) -> Option<Package> {
+/// The first syntax error of each line, and those other `problems` that are not guesswork.
+fn with_syntax_errors(
+    text: &str,
+    errors: &[toml::de::Error],
+    mut problems: Vec<Problem>,
+) -> Vec<Problem> {
+    let fix = "correct the TOML; text goes in straight quotes, and a key or [table] appears once";
+    let lines = Lines::of(text);
+    let mut broken = BTreeMap::new();
+    for error in errors.iter().take(MOST_FOUND) {
+        let at = error.span().map_or(0, |span| span.start);
+        broken
+            .entry(lines.number(at))
+            .or_insert_with(|| (at, Fault::new(error.message(), fix)));
+    }
+    // The keys below a broken header land in the wrong table.
+    let header = text
+        .lines()
+        .zip(1..)
+        .find(|(line, number)| broken.contains_key(number) && line.trim_start().starts_with('['));
+    let trusted = 1..header.map_or(usize::MAX, |(_, number)| number);
+    problems.retain(|(at, _)| {
+        let number = lines.number(*at);
+        trusted.contains(&number) && !broken.contains_key(&number)
+    });
+    problems.extend(broken.into_values());
+    problems
+}
+
+fn package(root: &Table, owner: Option<Package>) -> Option<Package> {
+    let value = match owner {
+        Some(_) => root.get("package"),
+        None => root.require(
+            "package",
+            "a [package] section with name, version and maintainer",
+        ),
+    };
+    let Some(value) = value else { return owner };
     let table = value.table(
         "[package]",
         &["name", "version", "maintainer", "restart_on"],
     )?;
+    let restart_on = service::restart_on(&table);
+    if let Some(owner) = owner {
+        return Some(Package {
+            restart_on,
+            ..owner
+        });
+    }
     let text = |key, example: &str, check: fn(&str) -> Result<String, Fault>| {
         table
             .require(key, &format!("{key} = {example:?}"))?
@@ -61,7 +100,6 @@ fn package(value: Value) -> Option<Package> {
         "Acme Ops <ops@example.org>",
         values::maintainer,
     );
-    let restart_on = distinct(table.list("restart_on"), values::trigger_path);
     Some(Package {
         name: name?,
         version: version?,
@@ -72,6 +110,10 @@ fn package(value: Value) -> Option<Package> {
 
 fn mode(root: &Table) -> Option<Mode> {
     let Some(value) = root.get("keepalived") else {
+        if root.get("service").is_some() && CLUSTER_TABLES.iter().all(|key| root.get(key).is_none())
+        {
+            return Some(Mode::Services);
+        }
         return cluster::parse(root).map(Mode::Cluster);
     };
     for key in CLUSTER_TABLES {
@@ -102,7 +144,7 @@ fn keepalived(value: Value) -> Option<Keepalived> {
         .get("unit")
         .and_then(|value| value.text(values::service));
     let unit = unit.unwrap_or_else(|| "keepalived.service".to_owned());
-    let services = distinct(table.list("services"), |text| {
+    let services = distinct(table.list("services", MAX_VIP_SERVICES), |text| {
         if text == unit {
             return Err(Fault::new(
                 format!("{text:?} is keepalived itself, not a service behind it"),

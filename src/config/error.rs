@@ -25,7 +25,9 @@ pub(super) type Problem = (usize, Fault);
 /// Where each line after the first starts.
 pub(super) struct Lines(Vec<usize>);
 
-const MOST_SHOWN: usize = 20;
+const MOST_SHOWN: usize = 100;
+/// Reading stops here, so that a huge file of faults is refused quickly.
+pub(super) const MOST_FOUND: usize = 1000;
 const LONGEST_SHOWN: usize = 300;
 
 impl Error {
@@ -61,6 +63,14 @@ impl Error {
         }
     }
 
+    pub(super) fn elsewhere(path: &Path, fault: &Fault) -> Self {
+        let (what, fix) = (printable(&fault.what), printable(&fault.fix));
+        Self {
+            message: format!("{}: {what}\n  fix: {fix}", path.display()),
+            missing: false,
+        }
+    }
+
     pub(super) fn invalid(path: &Path, text: &str, mut problems: Vec<Problem>) -> Self {
         problems.sort_by_key(|(at, _)| *at);
         let lines = Lines::of(text);
@@ -78,7 +88,14 @@ impl Error {
             );
         }
         if problems.len() > MOST_SHOWN {
-            let _ = writeln!(message, "and {} more", problems.len() - MOST_SHOWN);
+            let _ = writeln!(
+                message,
+                "and {} more",
+                match problems.len() {
+                    MOST_FOUND.. => "many".to_owned(),
+                    found => (found - MOST_SHOWN).to_string(),
+                }
+            );
         }
         message.pop();
         Self {

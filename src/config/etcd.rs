@@ -139,7 +139,11 @@ pub(super) fn parse(table: Option<&Table>, members: Vec<Member>) -> Etcd {
         members,
         endpoints,
         port,
-        cluster_id: get("cluster_id").and_then(|value| value.text(cluster_id)),
+        cluster_id: get("cluster_id").and_then(|value| {
+            value
+                .keyword(cluster_id)
+                .inspect(|id| value.respell(format_args!("{id:x}")))
+        }),
         prefix: get("prefix")
             .and_then(|value| value.text(prefix))
             .unwrap_or_else(|| "/holdfast".to_owned()),
@@ -188,7 +192,7 @@ fn formed_tls() -> Tls {
 }
 
 fn tls(table: &Table, endpoints: &[String]) -> Option<Tls> {
-    let path = |key| table.get(key)?.text(values::file);
+    let path = |key| table.get(key)?.text(values::file).map(PathBuf::from);
     table.together("cert_file", "key_file");
     let tls = Tls {
         ca_file: path("ca_file"),
@@ -218,7 +222,7 @@ fn login(table: &Table) -> Option<Login> {
         .and_then(|value| value.text(values::file));
     Some(Login {
         user: user?,
-        password_file: password_file?,
+        password_file: password_file?.into(),
     })
 }
 

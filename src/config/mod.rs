@@ -1,5 +1,6 @@
 //! `holdfast.toml` as validated types. No other module sees the raw text.
 
+mod canonical;
 mod check;
 mod cluster;
 mod document;
@@ -8,6 +9,7 @@ mod error;
 mod etcd;
 mod model;
 mod reader;
+mod service;
 mod timing;
 mod values;
 mod window;
@@ -21,12 +23,22 @@ pub(crate) use endpoint::{host_of, is_loopback};
 pub use error::Error;
 pub use etcd::{Etcd, Login, Member, TLS_FOLDER, Tls};
 pub use model::{Cluster, Config, Keepalived, Mode, Node, OnRestart, Package, Vip};
+pub use service::{Service, Upgrade};
 pub use timing::{Timing, UnsafeTiming};
 pub use window::Window;
 
 use error::Fault;
 
+/// A config on its way into packages.
+pub(crate) struct Canonical {
+    pub config: Config,
+    /// The same for every spelling of the file.
+    pub text: String,
+}
+
 const MAX_BYTES: usize = 1 << 20;
+/// Room for the comment that a package puts above the config.
+const PREAMBLE_BYTES: usize = 512;
 
 impl Config {
     /// Reads and validates the file at `path`.
@@ -39,13 +51,46 @@ impl Config {
         if text.len() > MAX_BYTES {
             return Err(Error::too_large(path));
         }
-        let text = normalise(text);
-        document::parse(&text).map_err(|problems| Error::invalid(path, &text, problems))
+        Ok(Canonical::parse(&normalise(text), path, None)?.config)
+    }
+}
+
+impl Canonical {
+    /// The name, version and maintainer of an `owner` take the place of the file's own.
+    pub fn load(path: &Path, owner: Option<Package>) -> Result<Self, Error> {
+        let canonical = Self::parse(&read(path)?, path, owner)?;
+        // A node would refuse it.
+        if canonical.text.len() + PREAMBLE_BYTES > MAX_BYTES {
+            return Err(Error::too_large(path));
+        }
+        Ok(canonical)
+    }
+
+    fn parse(text: &str, path: &Path, owner: Option<Package>) -> Result<Self, Error> {
+        document::parse(text, owner).map_err(|problems| Error::invalid(path, text, problems))
+    }
+}
+
+impl Package {
+    /// Holds what the `debian` folder says of a package to the rules of `[package]`.
+    pub(crate) fn of_debian(
+        debian: &Path,
+        name: &str,
+        version: &str,
+        maintainer: &str,
+    ) -> Result<Self, Error> {
+        let blame = |fault| Error::elsewhere(debian, &fault);
+        Ok(Self {
+            name: values::package_name(name).map_err(blame)?,
+            version: values::version(version).map_err(blame)?,
+            maintainer: values::maintainer(maintainer).map_err(blame)?,
+            restart_on: Vec::new(),
+        })
     }
 }
 
 /// The text of the file at `path`, with no byte order mark and with Unix line ends.
-pub(crate) fn read(path: &Path) -> Result<String, Error> {
+fn read(path: &Path) -> Result<String, Error> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))

@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use super::{Check, Etcd, Hook, Probe, Timing, Window};
+use super::{Check, Etcd, Hook, Probe, Service, Timing, Window};
 
 /// A whole config file.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     pub package: Package,
     pub mode: Mode,
+    pub services: Vec<Service>,
 }
 
 /// What the overlay packages are called and when they restart the daemon.
@@ -34,6 +35,8 @@ pub enum Mode {
     Cluster(Cluster),
     /// keepalived does, and holdfast only makes it resign first.
     Keepalived(Keepalived),
+    /// There are no addresses, only `[[service]]` tables.
+    Services,
 }
 
 /// The nodes, their etcd and the VIPs that they share.

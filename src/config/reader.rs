@@ -2,13 +2,15 @@
 //! them all. A method that returns `None` for a value that is present has noted why.
 
 use std::cell::RefCell;
+use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::error::{Fault, Lines, Problem};
+use super::canonical::Spellings;
+use super::error::{Fault, Lines, MOST_FOUND, Problem};
 use super::values;
 
 /// The faults found so far in one text.
@@ -16,6 +18,9 @@ pub(super) struct Report<'a> {
     text: &'a str,
     lines: Lines,
     problems: RefCell<Vec<Problem>>,
+    spellings: RefCell<Spellings>,
+    /// A syntax error may have swallowed keys, so none is reported as missing.
+    damaged: bool,
 }
 
 /// A table whose unknown keys have been reported.
@@ -37,16 +42,18 @@ pub(super) struct Value<'a> {
 }
 
 impl<'a> Report<'a> {
-    pub fn new(text: &'a str) -> Self {
+    pub fn new(text: &'a str, damaged: bool) -> Self {
         Self {
             text,
             lines: Lines::of(text),
             problems: RefCell::default(),
+            spellings: RefCell::default(),
+            damaged,
         }
     }
 
-    pub fn take(&self) -> Vec<Problem> {
-        self.problems.take()
+    pub fn take(&self) -> (Vec<Problem>, Spellings) {
+        (self.problems.take(), self.spellings.take())
     }
 
     pub fn table(
@@ -59,7 +66,7 @@ impl<'a> Report<'a> {
         let mut suggested = Vec::new();
         for key in entries.keys() {
             let name: &str = key.get_ref();
-            if known.contains(&name) {
+            if known.contains(&name) || self.is_full() {
                 continue;
             }
             let nearest = nearest(name, known.iter().copied());
@@ -85,6 +92,10 @@ impl<'a> Report<'a> {
         }
     }
 
+    fn is_full(&self) -> bool {
+        self.problems.borrow().len() >= MOST_FOUND
+    }
+
     fn note(&self, at: usize, fault: Fault) {
         self.problems.borrow_mut().push((at, fault));
     }
@@ -103,7 +114,7 @@ impl<'a> Table<'a> {
     /// Like `get`, but a missing key is a fault whose fix is to add `example`.
     pub fn require(&self, key: &'static str, example: &str) -> Option<Value<'a>> {
         let value = self.get(key);
-        if value.is_none() && !self.suggested.contains(&key) {
+        if value.is_none() && !self.suggested.contains(&key) && !self.report.damaged {
             self.reject(Fault::new(
                 format!("{} has no `{key}`", self.title),
                 format!("add {example}"),
@@ -116,9 +127,11 @@ impl<'a> Table<'a> {
         self.get(key).and_then(Value::flag).unwrap_or(default)
     }
 
-    /// The items under `key`; none if it is absent.
-    pub fn list(&self, key: &'static str) -> Vec<Value<'a>> {
-        self.get(key).and_then(Value::list).unwrap_or_default()
+    /// Up to `most` items under `key`; none if it is absent.
+    pub fn list(&self, key: &'static str, most: usize) -> Vec<Value<'a>> {
+        self.get(key)
+            .and_then(|value| value.list_of(0..=most))
+            .unwrap_or_default()
     }
 
     /// Rejects `keys` unless they apply. `place` says where they would.
@@ -176,7 +189,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    pub fn list(self) -> Option<Vec<Self>> {
+    fn list(self) -> Option<Vec<Self>> {
         match self.inner.get_ref() {
             DeValue::Array(items) => {
                 Some(items.iter().map(|inner| Self { inner, ..self }).collect())
@@ -203,7 +216,7 @@ impl<'a> Value<'a> {
         let pair = |(key, inner): (&Spanned<_>, _)| {
             (ToString::to_string(key.get_ref()), Self { inner, ..self })
         };
-        Some(entries.iter().map(pair).collect())
+        Some(entries.iter().take(MOST_FOUND).map(pair).collect())
     }
 
     /// A list of `range` items.
@@ -218,9 +231,15 @@ impl<'a> Value<'a> {
         ))
     }
 
-    /// A string that passes `check`.
-    pub fn text<T>(self, check: impl FnOnce(&str) -> Result<T, Fault>) -> Option<T> {
+    /// A string that passes `check`. The result's `Display` is its canonical spelling.
+    pub fn text<T: Display>(self, check: impl FnOnce(&str) -> Result<T, Fault>) -> Option<T> {
+        self.keyword(check).inspect(|found| self.respell(found))
+    }
+
+    /// A string that passes `check`, and has no other spelling.
+    pub fn keyword<T>(self, check: impl FnOnce(&str) -> Result<T, Fault>) -> Option<T> {
         match self.inner.get_ref() {
+            _ if self.report.is_full() => None,
             DeValue::String(text) => self.checked(check(text)),
             DeValue::Array(_) | DeValue::Table(_) => {
                 self.mistyped("a string", "give one value, in quotes")
@@ -234,11 +253,13 @@ impl<'a> Value<'a> {
 
     /// A time of day as minutes after midnight, from a string or from TOML's own local time.
     pub fn time_of_day(self) -> Option<u16> {
-        match self.inner.get_ref() {
+        let minutes = match self.inner.get_ref() {
             DeValue::Datetime(_) => self.checked(values::time_of_day(self.source())),
-            DeValue::String(_) => self.text(values::time_of_day),
+            DeValue::String(_) => self.keyword(values::time_of_day),
             _ => self.mistyped("a time of day", "write it as in \"03:00\""),
-        }
+        }?;
+        self.respell(format_args!("{:02}:{:02}", minutes / 60, minutes % 60));
+        Some(minutes)
     }
 
     pub fn whole<T: TryFrom<i64>>(self, range: RangeInclusive<i64>) -> Option<T> {
@@ -282,6 +303,7 @@ impl<'a> Value<'a> {
         };
         let duration = Duration::from_millis((seconds * 1000.0).round() as u64);
         if range.contains(&duration) {
+            self.respell(format_args!("{}s", duration.as_millis() as f64 / 1000.0));
             return Some(duration);
         }
         self.reject(Fault::new(
@@ -292,6 +314,12 @@ impl<'a> Value<'a> {
                 range.end()
             ),
         ))
+    }
+
+    /// Has the packages spell this value as the string `spelling`.
+    pub fn respell(self, spelling: impl Display) {
+        let mut spellings = self.report.spellings.borrow_mut();
+        spellings.insert(self.inner.span().start, spelling.to_string());
     }
 
     fn flag(self) -> Option<bool> {

@@ -2,7 +2,6 @@
 //! systemd or to dpkg, so templates can use them without escaping.
 
 use std::net::IpAddr;
-use std::path::PathBuf;
 
 use jiff::SignedDuration;
 
@@ -102,9 +101,9 @@ pub(super) fn line(text: &str) -> Result<String, Fault> {
 }
 
 /// A file on the node. The config never holds what is in it.
-pub(super) fn file(text: &str) -> Result<PathBuf, Fault> {
+pub(super) fn file(text: &str) -> Result<String, Fault> {
     // The text may be the secret itself, pasted by mistake, so the message does not repeat it.
-    trigger_path(text).map(PathBuf::from).map_err(|_| {
+    trigger_path(text).map_err(|_| {
         Fault::new(
             "this is not the absolute path of a file",
             "name a file on the node, as in \"/etc/holdfast/ca.crt\", in letters, digits and / - . _ + @ :",
@@ -213,7 +212,12 @@ pub(super) fn address(text: &str) -> Result<IpAddr, Fault> {
         _ => {
             return Err(Fault::new(
                 format!(
-                    "{text:?} has {suffix:?} after the address, but holdfast deals in single addresses"
+                    "{text:?} has the {} {suffix:?}, but holdfast deals in single addresses",
+                    if suffix.starts_with('/') {
+                        "prefix length"
+                    } else {
+                        "zone"
+                    }
                 ),
                 format!("write \"{address}\""),
             ));

@@ -50,11 +50,10 @@ impl Window {
         let table = value.table("[reboot]", &["days", "from", "until"])?;
         let mut days = [table.get("days").is_none(); 7];
         let listed = table.get("days").and_then(|value| value.list_of(1..=7));
-        for day in listed
-            .into_iter()
-            .flatten()
-            .filter_map(|item| item.text(day))
-        {
+        for day in listed.into_iter().flatten().filter_map(|item| {
+            item.keyword(day)
+                .inspect(|&day| item.respell(&DAYS[day][..3]))
+        }) {
             days[day] = true;
         }
         if table.get("from").is_none() && table.get("until").is_none() {

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{env, fs, io, thread};
 
 use anyhow::{Context, ensure};
 
 use super::Source;
-use super::runtime::PREBUILT_PROFILE;
 use super::staging::{Staging, permissions};
 
 /// Each program that the build runs, and the Debian package that has it.
@@ -21,17 +21,36 @@ const TOOLS: [(&str, &str); 5] = [
 ];
 
 /// Builds the wanted `sources` and puts their packages in `out`: all of them, or none.
-pub fn build(sources: &[Source], out: &Path) -> anyhow::Result<Vec<PathBuf>> {
+/// `progress` hears of each as it begins and ends.
+pub fn build(
+    sources: &[Source],
+    out: &Path,
+    progress: &(dyn Fn(&str) + Sync),
+) -> anyhow::Result<Vec<PathBuf>> {
     check_tools()?;
     check_architecture()?;
     let scratch = tempfile::Builder::new()
         .prefix("holdfast-build-")
         .tempdir()
         .context("cannot make a scratch folder; set TMPDIR to a writable one")?;
+    let wanted: Vec<_> = sources.iter().filter(|source| source.is_wanted()).collect();
+    let names: Vec<_> = wanted.iter().map(|source| source.folder).collect();
+    progress(&format!("building {}", names.join(", ")));
+    let done = AtomicUsize::new(0);
+    let build = |source: &Source| {
+        build_one(source, scratch.path())?;
+        let done = done.fetch_add(1, Ordering::Relaxed) + 1;
+        progress(&format!(
+            "[{done}/{}] built {}",
+            wanted.len(),
+            source.folder
+        ));
+        anyhow::Ok(())
+    };
     thread::scope(|scope| {
-        let wanted = sources.iter().filter(|source| source.is_wanted());
         let builds: Vec<_> = wanted
-            .map(|source| scope.spawn(|| build_one(source, scratch.path())))
+            .iter()
+            .map(|source| scope.spawn(|| build(source)))
             .collect();
         builds
             .into_iter()
@@ -76,7 +95,7 @@ fn build_one(source: &Source, scratch: &Path) -> anyhow::Result<()> {
             "--no-pre-clean",
             "--no-check-builddeps",
         ])
-        .arg(format!("--build-profiles={PREBUILT_PROFILE}"))
+        .arg(format!("--build-profiles={}", source.profiles.join(",")))
         .current_dir(&folder)
         .env_clear()
         .envs(kept)

@@ -62,7 +62,7 @@ pub(super) fn overlay<'a>(package: &'a Package, cluster: &Cluster, text: &str) -
         ));
     }
     let files = vec![
-        // Not a conffile, so the gate has its config from the moment that the drop-in is unpacked.
+        // The gate has its config from the moment that the drop-in is unpacked.
         ("usr/share/holdfast/gate.toml".to_owned(), text.to_owned()),
         (
             "etc/apt/apt.conf.d/05holdfast".to_owned(),

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 
 use anyhow::{bail, ensure};
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
-use super::{File, Source};
+use super::{File, Source, sha256};
 
 #[derive(Default, Deserialize, Serialize)]
 pub(super) struct Manifest {
@@ -20,14 +19,14 @@ impl Manifest {
     const VERSION: u32 = 1;
 
     pub fn of(source: &Source) -> Self {
-        let sha256 = source
+        let hashes = source
             .files
             .iter()
-            .map(|(path, file)| (path.clone(), digest(file)))
+            .map(|(path, file)| (path.clone(), sha256(&file.content)))
             .collect();
         Self {
             version: Self::VERSION,
-            sha256,
+            sha256: hashes,
         }
     }
 
@@ -66,13 +65,6 @@ impl Manifest {
     pub fn vouches_for(&self, path: &str, file: &File) -> Option<bool> {
         self.sha256
             .get(path)
-            .map(|written| *written == digest(file))
+            .map(|written| *written == sha256(&file.content))
     }
-}
-
-fn digest(file: &File) -> String {
-    Sha256::digest(&file.content)
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect()
 }

@@ -1,4 +1,4 @@
-//! What both overlays share: the `debian/` folder around a set of units and files.
+//! What the overlays share: the `debian/` folder around a set of units and files.
 
 use std::collections::BTreeSet;
 
@@ -16,10 +16,11 @@ pub(super) struct Overlay<'a> {
     pub files: Vec<(String, String)>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Role {
     Vip,
     Etcd,
+    Services,
 }
 
 pub(super) struct Unit {
@@ -69,13 +70,13 @@ overlay_templates!(
 
 #[derive(Template)]
 #[template(path = "debian/triggers", escape = "none")]
-struct Triggers {
-    paths: BTreeSet<String>,
+pub(super) struct Triggers {
+    pub paths: BTreeSet<String>,
 }
 
 impl Overlay<'_> {
     pub fn source(&self) -> Source {
-        let mut source = Source::new(self.role.folder());
+        let mut source = self.skeleton();
         let units = self
             .units
             .iter()
@@ -85,21 +86,7 @@ impl Overlay<'_> {
             install += &format!("{path}\n");
             source.add(path, text);
         }
-        // Format 3.0 (native) refuses a version with a Debian revision.
-        let format = if self.package.version.contains('-') {
-            "1.0\n"
-        } else {
-            "3.0 (native)\n"
-        };
-        source.add("debian/source/format", format);
         source.add("debian/install", install);
-        source.add("debian/rules", include_str!("../../templates/debian/rules"));
-        source.add(
-            "debian/copyright",
-            include_str!("../../templates/debian/copyright"),
-        );
-        source.add("debian/control", fill(Control { overlay: self }));
-        source.add("debian/changelog", fill(Changelog { overlay: self }));
         source.add("debian/postinst", fill(Postinst { overlay: self }));
         source.add("debian/prerm", fill(Prerm { overlay: self }));
         source.add("debian/postrm", fill(Postrm { overlay: self }));
@@ -115,7 +102,33 @@ impl Overlay<'_> {
         source
     }
 
-    fn name(&self) -> String {
+    /// The files that make a source package, with nothing to install.
+    pub fn skeleton(&self) -> Source {
+        let mut source = Source::new(self.role.folder());
+        // Format 3.0 (native) refuses a version with a Debian revision.
+        let format = if self.package.version.contains('-') {
+            "1.0\n"
+        } else {
+            "3.0 (native)\n"
+        };
+        source.add("debian/source/format", format);
+        source.add("debian/rules", include_str!("../../templates/debian/rules"));
+        source.add(
+            "debian/copyright",
+            include_str!("../../templates/debian/copyright"),
+        );
+        source.add("debian/control", fill(Control { overlay: self }));
+        source.add("debian/changelog", fill(Changelog { overlay: self }));
+        if self.package.version.contains('-') {
+            source.add(
+                "debian/source/lintian-overrides",
+                include_str!("../../templates/debian/revision-overrides"),
+            );
+        }
+        source
+    }
+
+    pub fn name(&self) -> String {
         format!("{}-{}", self.package.name, self.role.folder())
     }
 
@@ -161,6 +174,7 @@ impl Role {
         match self {
             Self::Vip => "overlay-vip",
             Self::Etcd => "overlay-etcd",
+            Self::Services => "overlay-services",
         }
     }
 
@@ -173,6 +187,7 @@ impl Role {
         match self {
             Self::Vip => &[DAEMON, AUDIT_TIMER, RESIGN],
             Self::Etcd => &[REBOOTED, REBOOT_TIMER],
+            Self::Services => &[],
         }
     }
 }
@@ -196,7 +211,7 @@ pub(super) fn drop_in(unit: &str, template: impl Template) -> (String, String) {
 }
 
 /// dpkg matches triggers as text, and Debian 13 ships under /usr what Debian 12 ships outside it.
-fn spellings(path: &str) -> Vec<String> {
+pub(super) fn spellings(path: &str) -> Vec<String> {
     let outside = path
         .strip_prefix("/usr")
         .filter(|rest| rest.starts_with('/'))

@@ -9,7 +9,8 @@ use super::Source;
 pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Tells `debian/rules` to install `./holdfast` instead of compiling it.
-pub(super) const PREBUILT_PROFILE: &str = "pkg.holdfast.prebuilt";
+const PREBUILT: &str = "pkg.holdfast.prebuilt";
+const NO_ADD_ON: &str = "pkg.holdfast.noaddon";
 
 macro_rules! embed {
     ($($path:literal),*) => {
@@ -17,21 +18,32 @@ macro_rules! embed {
     };
 }
 
-const DEBIAN: &[(&str, &str)] = embed!(
+const FILES: &[(&str, &str)] = embed!(
     "debian/changelog",
     "debian/control",
     "debian/copyright",
+    "debian/dh-holdfast.install",
+    "debian/dh/dh_holdfast",
+    "debian/dh/holdfast.pm",
     "debian/holdfast.dirs",
+    "debian/holdfast.install",
     "debian/holdfast.lintian-overrides",
     "debian/holdfast.postrm",
     "debian/holdfast.sysusers",
     "debian/rules",
-    "debian/source/format"
+    "debian/source/format",
+    "monitoring/alerts.yml"
 );
 
-pub fn runtime() -> anyhow::Result<Source> {
+/// `add_on` also builds `dh-holdfast`, which is for build machines.
+pub fn runtime(add_on: bool) -> anyhow::Result<Source> {
     let mut source = Source::new("holdfast");
-    for &(path, text) in DEBIAN {
+    source.profiles = if add_on {
+        &[PREBUILT]
+    } else {
+        &[PREBUILT, NO_ADD_ON]
+    };
+    for &(path, text) in FILES {
         source.add(path, text);
     }
     // Unlike its path, this is the running code even if the file has been replaced since.

@@ -5,9 +5,11 @@ use std::fs;
 use std::io::ErrorKind;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, bail};
 use nix::unistd::{AccessFlags, access};
+use similar::TextDiff;
 
 use super::manifest::Manifest;
 use super::staging::{Staging, cannot, parent};
@@ -20,10 +22,13 @@ pub struct Plan {
     changes: Vec<Change>,
     /// What is in the way and not holdfast's to change, in words.
     obstacles: BTreeSet<String>,
+    /// The changes that obstacles forbid.
+    refused: Vec<Change>,
 }
 
 struct Change {
     path: PathBuf,
+    found: Option<File>,
     /// `None` removes the file.
     wanted: Option<File>,
     reason: &'static str,
@@ -41,6 +46,7 @@ impl Plan {
             root: root.to_owned(),
             changes: Vec::new(),
             obstacles: BTreeSet::new(),
+            refused: Vec::new(),
         };
         for source in sources {
             plan.compare(source)?;
@@ -55,6 +61,15 @@ impl Plan {
             .iter()
             .map(|change| format!("{} {}", change.path.display(), change.reason));
         self.obstacles.iter().cloned().chain(changes).collect()
+    }
+
+    /// A unified diff from what is there to what is wanted.
+    pub fn diff(&self) -> String {
+        let changes = self.refused.iter().chain(&self.changes);
+        changes
+            .filter(|change| !change.path.ends_with(Manifest::NAME))
+            .map(Change::diff)
+            .collect()
     }
 
     /// Makes every change, or none if anything is in the way or cannot be written.
@@ -144,6 +159,12 @@ impl Plan {
             };
             self.obstacles
                 .insert(format!("{} {objection}", path.display()));
+            self.refused.push(Change {
+                path,
+                found,
+                wanted: wanted.cloned(),
+                reason: objection,
+            });
         }
         let new_file = source.is_wanted().then(|| Manifest::of(source).to_file());
         self.change(manifest_path, old_file.as_ref(), new_file.as_ref());
@@ -160,9 +181,28 @@ impl Plan {
         };
         self.changes.push(Change {
             path,
+            found: found.cloned(),
             wanted: wanted.cloned(),
             reason,
         });
+    }
+}
+
+impl Change {
+    fn diff(&self) -> String {
+        let side = |file: &Option<File>| match file {
+            Some(file) => (
+                self.path.display().to_string(),
+                String::from_utf8_lossy(&file.content).into_owned(),
+            ),
+            None => ("/dev/null".to_owned(), String::new()),
+        };
+        let ((old_name, old), (new_name, new)) = (side(&self.found), side(&self.wanted));
+        // Past the timeout the diff is longer than it need be, and still right.
+        let diff = TextDiff::configure()
+            .timeout(Duration::from_secs(1))
+            .diff_lines(&old, &new);
+        diff.unified_diff().header(&old_name, &new_name).to_string()
     }
 }
 

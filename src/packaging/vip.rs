@@ -53,11 +53,15 @@ pub(super) fn overlay<'a>(config: &'a Config, text: &str) -> Overlay<'a> {
         role: Role::Vip,
         package: &config.package,
         units: Vec::new(),
-        files: vec![("etc/holdfast/holdfast.toml".to_owned(), text.to_owned())],
+        files: vec![(
+            "usr/share/holdfast/holdfast.toml".to_owned(),
+            text.to_owned(),
+        )],
     };
     match &config.mode {
         Mode::Cluster(cluster) => add_cluster(&mut overlay, cluster),
         Mode::Keepalived(keepalived) => add_keepalived(&mut overlay, keepalived),
+        Mode::Services => {}
     }
     overlay
 }

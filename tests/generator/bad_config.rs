@@ -28,8 +28,13 @@ fn refused_instead_of(good: &str, bad: &str, words: &str) {
 
 /// The last line of `more` is the bad one.
 #[track_caller]
-fn refused_with(more: &str, words: &str) {
+pub fn refused_with(more: &str, words: &str) {
     refused(&cluster(more), more.lines().last().unwrap(), words);
+}
+
+fn blamed_lines(said: &str) -> Vec<&str> {
+    let blamed = said.split("holdfast.toml:").skip(1);
+    blamed.map(|rest| rest.split(':').next().unwrap()).collect()
 }
 
 #[test]
@@ -76,7 +81,7 @@ fn an_address_must_be_one_usable_address() {
         ("192.0.2.256", "not an IP address"),
         ("192.0.2.050", "leading zeros"),
         ("www.example.org", "not an IP address"),
-        ("192.0.2.50/24", "write \"192.0.2.50\""),
+        ("192.0.2.50/24", "prefix length \"/24\""),
         ("2001:db8::51/32", "write \"2001:db8::51\""),
         ("0.0.0.0", "unspecified"),
         ("127.0.0.2", "loopback"),
@@ -243,12 +248,53 @@ fn every_fault_is_reported_once_in_file_order() {
         .replace("192.0.2.12", "y")
         .replace("interface", "interfaec");
     let said = Site::new(config).holdfast("validate").exits(2).stderr;
-    let lines: Vec<_> = said
-        .split("holdfast.toml:")
-        .skip(1)
-        .map(|rest| rest.split(':').next().unwrap())
-        .collect();
-    assert_eq!(lines, ["3", "10", "17"]);
+    assert_eq!(blamed_lines(&said), ["3", "10", "17"]);
+}
+
+#[test]
+fn syntax_errors_come_together_and_with_the_other_faults() {
+    let config = cluster("failback = yes\ncolour = 1\n[reboot\nfrom = '03:00'\n")
+        .replace("\"1.0.0\"", "\"1.0.0")
+        .replace("192.0.2.12", "y");
+    let said = Site::new(config).holdfast("validate").exits(2).stderr;
+    assert_eq!(blamed_lines(&said), ["3", "10", "18", "19", "20"], "{said}");
+}
+
+#[test]
+fn vips_are_checked_even_when_the_nodes_are_missing() {
+    let config = format!("{PACKAGE}{}", VIP.replace("eth0", "eth 0"));
+    let said = Site::new(config).holdfast("validate").exits(2).stderr;
+    assert_eq!(blamed_lines(&said), ["1", "8"], "{said}");
+}
+
+#[test]
+fn a_file_full_of_faults_or_brackets_gives_a_message_of_bounded_size() {
+    let keys: String = (0..80_000).map(|n| format!("k{n} = 1\n")).collect();
+    for text in [
+        keys,
+        "= x\n".repeat(200_000),
+        format!("a = {}", "[".repeat(500_000)),
+    ] {
+        let said = Site::new(text).holdfast("validate").exits(2).stderr;
+        assert!((1..=100).contains(&blamed_lines(&said).len()) && said.len() < 100_000);
+    }
+}
+
+#[test]
+fn a_service_cannot_ask_for_a_stop() {
+    refused_with(
+        "[[service]]\nunit = 'a.service'\nupgrade = 'stop'",
+        "never stops",
+    );
+    refused_with(
+        "[[service]]\nunit = 'a.service'\n[[service]]\nunit = 'a.service'",
+        "already a [[service]]",
+    );
+    refused_with("[[service]]\nunit = 'a.socket'", "is not a service");
+    refused_with(
+        "[[service]]\nunit = 'a.service'\nrestart_on = ['lib']",
+        "absolute path",
+    );
 }
 
 #[test]
@@ -264,11 +310,17 @@ fn limits_are_exact() {
         };
         nodes(3) + &(0..count).map(vip).collect::<String>()
     };
+    let services = |count| {
+        let service = |n| format!("[[service]]\nunit = 's{n}.service'\n");
+        PACKAGE.to_owned() + &(0..count).map(service).collect::<String>()
+    };
     let padded = |size: usize| nodes(3) + &"#".repeat(size - nodes(3).len());
     for (most, too_many, words) in [
         (nodes(256), nodes(257), "from 1 to 256"),
         (vips(1, 32), vips(1, 33), "from 1 to 32"),
-        (vips(1024, 1), vips(1025, 1), "more than 1024"),
+        (vips(1024, 1), vips(1025, 1), "from 0 to 1024"),
+        (vips(512, 2), vips(205, 5), "more than 1024"),
+        (services(256), services(257), "from 0 to 256"),
         (padded(1 << 20), padded((1 << 20) + 1), "larger than 1 MiB"),
     ] {
         Site::new(most).holdfast("validate").exits(0);

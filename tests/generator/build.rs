@@ -1,6 +1,6 @@
 //! `build`, and the rendered source packages under Debian's own tools.
 
-use crate::site::{EXTRAS, Site, UNITS, cluster, keepalived};
+use crate::site::{EXTRAS, PACKAGE, SERVICES, SHIPPED, Site, UNITS, cluster, keepalived};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const MAINTAINER: &str = "Zoë O'Brien (R&D) <zoe@example.org>";
@@ -17,7 +17,9 @@ fn field(site: &Site, package: &str, name: &str) -> String {
 fn a_user_outside_the_checkout_builds_every_package_that_a_node_needs() {
     let config = cluster(EXTRAS).replace("Acme Ops <ops@example.org>", MAINTAINER);
     let site = Site::new(&config);
-    site.unprivileged("umask 077; \"$HOLDFAST\" build").exits(0);
+    site.unprivileged("umask 077; \"$HOLDFAST\" build")
+        .exits(0)
+        .says("[3/3] built ");
 
     let architecture = site.shell("dpkg --print-architecture").stdout;
     let runtime = format!("holdfast_{VERSION}_{}.deb", architecture.trim());
@@ -64,19 +66,31 @@ fn a_user_outside_the_checkout_builds_every_package_that_a_node_needs() {
         site.read("holdfast/DEBIAN/postinst")
             .contains("systemd-sysusers")
     );
-    assert_eq!(
-        site.read("acme-overlay-vip/etc/holdfast/holdfast.toml"),
-        config
-    );
-    assert_eq!(
-        site.read("acme-overlay-vip/DEBIAN/conffiles"),
-        "/etc/holdfast/holdfast.toml\n"
-    );
+    for file in [
+        "man/man1/holdfast.1.gz",
+        "man/man1/holdfast-gate-stop.1.gz",
+        "bash-completion/completions/holdfast",
+        "zsh/vendor-completions/_holdfast",
+        "fish/vendor_completions.d/holdfast.fish",
+        "holdfast/holdfast.schema.json",
+        "holdfast/alerts.yml",
+    ] {
+        assert!(site.has(&format!("holdfast/usr/share/{file}")), "{file}");
+    }
+    site.shell("man --local-file holdfast/usr/share/man/man5/holdfast.toml.5.gz")
+        .exits(0)
+        .says("failback_after");
+    site.shell(
+        "bash -c '. holdfast/usr/share/bash-completion/completions/holdfast
+        COMP_WORDS=(holdfast render --ch); COMP_CWORD=2; _holdfast holdfast --ch render; echo \"$COMPREPLY\"'",
+    )
+    .says("--check");
     assert_eq!(
         site.read("acme-overlay-vip/DEBIAN/triggers"),
         "interest-noawait /usr/bin/holdfast\n"
     );
     site.holdfast("render").exits(0);
+    assert_eq!(site.read(&format!("acme-{SHIPPED}")), site.read(SHIPPED));
     for overlay in ["overlay-vip", "overlay-etcd"] {
         site.shell(&format!("diff -r {overlay}/{UNITS} acme-{overlay}/{UNITS}"))
             .exits(0);
@@ -106,15 +120,22 @@ fn a_user_outside_the_checkout_builds_every_package_that_a_node_needs() {
 
 #[test]
 fn the_same_config_builds_the_same_bytes_anywhere() {
-    let site = Site::new(cluster(EXTRAS));
-    site.holdfast("build --out first").exits(0);
+    let config = cluster(EXTRAS) + SERVICES;
+    let site = Site::new(&config);
+    site.holdfast("build --repository --out first").exits(0);
+    site.write(
+        "holdfast.toml",
+        format!("\u{feff}# Saved on Windows\n{config}")
+            .replace('\n', "\r\n")
+            .replace("db8::", "DB8:0::"),
+    );
     site.unprivileged(
         "umask 027; mkdir 'other tmp'
         export TMPDIR=\"$PWD/other tmp\" TZ=Asia/Tokyo LC_ALL=C DEB_BUILD_OPTIONS=nostrip
-        \"$HOLDFAST\" build --out 'second/with space'",
+        \"$HOLDFAST\" build --repository --out 'second/with space'",
     )
     .exits(0);
-    assert_eq!(site.list("first").len(), 3);
+    assert_eq!(site.list("first").len(), 6);
     site.shell("diff -r first 'second/with space'").exits(0);
     assert!(site.list("other tmp").is_empty());
 }
@@ -133,7 +154,10 @@ fn keepalived_needs_no_etcd_overlay() {
 fn plain_dpkg_buildpackage_builds_the_rendered_sources() {
     for (config, packages) in [
         (cluster(EXTRAS), 2),
-        (keepalived("managed = false").replace("1.0.0", "1.0-2"), 1),
+        (
+            keepalived(&format!("managed = false\n{SERVICES}")).replace("1.0.0", "1.0-2"),
+            2,
+        ),
     ] {
         let site = Site::rendered(&config);
         site.unprivileged(
@@ -150,7 +174,29 @@ fn plain_dpkg_buildpackage_builds_the_rendered_sources() {
             );
         }
         site.holdfast("render --check").exits(0);
+        site.shell("lintian --fail-on error,warning ./*.changes")
+            .exits(0);
     }
+}
+
+#[test]
+fn services_alone_need_no_runtime() {
+    let site = Site::new(format!("{PACKAGE}{SERVICES}"));
+    site.holdfast("build").exits(0);
+    assert_eq!(site.list("dist"), ["acme-overlay-services_1.0.0_all.deb"]);
+}
+
+#[test]
+fn the_add_on_builds_without_a_config() {
+    let site = Site::empty();
+    site.holdfast("build --add-on").exits(0);
+    assert_eq!(site.list("dist").len(), 2);
+    assert_eq!(
+        field(&site, "dh-holdfast", "Provides"),
+        "dh-sequence-holdfast"
+    );
+    site.shell("lintian --fail-on error,warning dist/dh-holdfast_*.deb")
+        .exits(0);
 }
 
 #[test]

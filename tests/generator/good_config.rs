@@ -1,23 +1,11 @@
 //! What valid configs mean, and `init`.
 
 use std::net::IpAddr;
-use std::path::Path;
 use std::time::Duration;
 
-use holdfast::config::{Cluster, Config, Mode, OnRestart, Timing};
+use holdfast::config::{Config, OnRestart, Timing};
 
-use crate::site::{Site, cluster};
-
-fn parse(text: &str) -> Config {
-    Config::parse(text, Path::new("test.toml")).unwrap_or_else(|error| panic!("{error}"))
-}
-
-fn parse_cluster(text: &str) -> Cluster {
-    match parse(text).mode {
-        Mode::Cluster(cluster) => cluster,
-        other => panic!("not a cluster: {other:?}"),
-    }
-}
+use crate::site::{Site, cluster, parse, parse_cluster};
 
 #[test]
 fn omitted_keys_take_their_documented_defaults() {

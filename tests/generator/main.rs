@@ -2,8 +2,13 @@
 
 mod bad_config;
 mod build;
+mod checks_and_etcd;
 mod docs;
 mod good_config;
+mod inert;
 mod render;
 mod render_safety;
+mod schema;
 mod site;
+mod source;
+mod spelling;

@@ -1,6 +1,8 @@
 //! What `render` writes for each kind of site.
 
-use crate::site::{EXTRAS, NODES, PACKAGE, Site, UNITS, cluster, keepalived};
+use crate::site::{
+    EXTRAS, NODES, PACKAGE, SERVICES, SHIPPED, Site, UNITS, cluster, keepalived, parse,
+};
 
 const DAEMON_UNITS: [&str; 3] = [
     "holdfast-audit.service",
@@ -56,11 +58,9 @@ fn a_cluster_resigns_first_whatever_its_addresses() {
         let site = Site::rendered(&config);
         assert!(enables_resign(&site));
         assert_eq!(resigns_before(&site), ["holdfast-vip.service", "a.service"]);
-        assert_eq!(site.read("overlay-vip/etc/holdfast/holdfast.toml"), config);
-        assert_eq!(
-            site.read("overlay-etcd/usr/share/holdfast/gate.toml"),
-            config
-        );
+        for copy in [SHIPPED, "overlay-etcd/usr/share/holdfast/gate.toml"] {
+            assert_eq!(parse(&site.read(copy)), parse(&config));
+        }
     }
 }
 
@@ -255,17 +255,25 @@ fn triggers_cover_the_runtime_and_both_spellings_of_a_merged_path() {
 }
 
 #[test]
-fn the_shipped_config_loses_only_its_byte_order_mark_and_carriage_returns() {
-    let config = cluster("# {{ kept }} $as `written` %H\n");
-    let site = Site::rendered(&format!("\u{feff}{}", config.replace('\n', "\r\n")));
-    assert_eq!(site.read("overlay-vip/etc/holdfast/holdfast.toml"), config);
+fn services_alone_give_one_overlay_that_needs_nothing_and_stops_nothing() {
+    let site = Site::rendered(&format!("{PACKAGE}{SERVICES}"));
+    assert_eq!(site.list(""), ["holdfast.toml", "overlay-services"]);
+    assert!(
+        site.read("overlay-services/debian/control")
+            .contains("\nDepends: ${misc:Depends}\n")
+    );
+    assert!(values(&site, "overlay-services/debian/prerm", "shipped").is_empty());
+    assert_eq!(
+        site.read("overlay-services/debian/triggers"),
+        "interest-noawait /lib/api\ninterest-noawait /usr/lib/api\n"
+    );
 }
 
 #[test]
 fn every_maintainer_script_passes_shellcheck() {
     for config in [
         cluster(""),
-        cluster(EXTRAS),
+        cluster(EXTRAS) + SERVICES,
         keepalived("addresses = ['192.0.2.50']"),
         keepalived("managed = false"),
     ] {

@@ -51,6 +51,8 @@ fn check_names_each_kind_of_drift_and_writes_nothing() {
     site.holdfast("render --check")
         .exits(1)
         .says("overlay-vip/debian/changelog is out of date")
+        .says("+++ ./overlay-vip/debian/changelog\n@@ -1,4 +1,4 @@\n-acme-overlay-vip (1.0.0)")
+        .says("\n+acme-overlay-vip (2.0.0)")
         .says("overlay-etcd/debian/prerm is missing")
         .says("overlay-vip/debian/rules has the wrong mode")
         .says("holdfast-reboot.timer is no longer wanted");

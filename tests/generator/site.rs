@@ -7,6 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use holdfast::config::{Cluster, Config, Mode};
 use tempfile::TempDir;
 
 pub struct Site(TempDir);
@@ -20,6 +21,8 @@ pub struct Ran {
 pub const HOLDFAST: &str = env!("CARGO_BIN_EXE_holdfast");
 pub const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
 pub const UNITS: &str = "usr/lib/systemd/system";
+
+pub const SHIPPED: &str = "overlay-vip/usr/share/holdfast/holdfast.toml";
 
 pub const PACKAGE: &str = r#"[package]
 name = "acme"
@@ -51,6 +54,26 @@ on_restart = "move"
 from = "02:07"
 until = "04:00"
 "#;
+
+pub const SERVICES: &str = r#"[[service]]
+unit = "api.service"
+upgrade = "reload"
+restart_on = ["/usr/lib/api"]
+[[service]]
+unit = "worker@1.service"
+start = false
+"#;
+
+pub fn parse(text: &str) -> Config {
+    Config::parse(text, Path::new("test.toml")).unwrap_or_else(|error| panic!("{text}\n{error}"))
+}
+
+pub fn parse_cluster(text: &str) -> Cluster {
+    match parse(text).mode {
+        Mode::Cluster(cluster) => cluster,
+        other => panic!("not a cluster: {other:?}"),
+    }
+}
 
 /// Three nodes and a VIP, whose table `more` continues.
 pub fn cluster(more: &str) -> String {
@@ -130,6 +153,21 @@ impl Site {
             found.insert(path, (metadata.ino(), metadata.mode(), content));
         }
         found
+    }
+
+    /// The text of every rendered file but the manifests, by its path here.
+    pub fn overlays(&self) -> BTreeMap<String, String> {
+        let files = self
+            .snapshot()
+            .into_iter()
+            .filter_map(|(path, (.., content))| {
+                let name = path.strip_prefix(self.0.path()).ok()?.to_str()?.to_owned();
+                let wanted = path.is_file()
+                    && name.starts_with("overlay-")
+                    && !name.ends_with("manifest.json");
+                wanted.then(|| (name, String::from_utf8(content).unwrap()))
+            });
+        files.collect()
     }
 
     pub fn holdfast(&self, arguments: &str) -> Ran {

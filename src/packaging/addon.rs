@@ -1,0 +1,117 @@
+//! The overlays as parts of someone else's package, for `dh_holdfast`.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, ensure};
+use serde::Serialize;
+
+use super::staging::Staging;
+use super::{Source, overlays_around};
+use crate::config::{Canonical, Package};
+
+/// What `dh_holdfast` must merge into the package's control files.
+#[derive(Serialize)]
+pub struct Additions {
+    version: u32,
+    postinst: String,
+    prerm: String,
+    postrm: String,
+    triggers: Vec<String>,
+    depends: Vec<String>,
+    pre_depends: Vec<String>,
+    /// The units that `dh_installsystemd` must leave alone.
+    services: Vec<String>,
+}
+
+/// The package that a config in a source package's `debian` folder belongs to, unless it is
+/// the binary package `name`. `None` for a config anywhere else.
+pub fn owner(config: &Path, name: Option<&str>) -> anyhow::Result<Option<Package>> {
+    let (changelog, control) = (
+        config.with_file_name("changelog"),
+        config.with_file_name("control"),
+    );
+    if !changelog.is_file() || !control.is_file() {
+        return Ok(None);
+    }
+    let output = Command::new("dpkg-parsechangelog")
+        .arg("--file")
+        .arg(&changelog)
+        .output()
+        .context("cannot run dpkg-parsechangelog; install dpkg-dev")?;
+    ensure!(
+        output.status.success(),
+        "cannot read {}: {}",
+        changelog.display(),
+        String::from_utf8_lossy(&output.stderr).trim_end()
+    );
+    let entry = String::from_utf8_lossy(&output.stdout);
+    let get = |name| field(&entry, name).unwrap_or_default();
+    let name = name.unwrap_or(get("Source"));
+    Ok(Some(Package::of_debian(
+        &changelog,
+        name,
+        get("Version"),
+        get("Maintainer"),
+    )?))
+}
+
+/// Installs the overlays' files into `tree`, the package's future root.
+pub fn extend_package(site: &Canonical, tree: &Path) -> anyhow::Result<Additions> {
+    let ships = |unit: &str| {
+        ["lib", "usr/lib"]
+            .iter()
+            .any(|lib| tree.join(lib).join("systemd/system").join(unit).is_file())
+    };
+    let mut sources = Vec::from(overlays_around(site, &ships));
+    sources.retain(Source::is_wanted);
+    let mut staging = Staging::default();
+    for (path, file) in sources.iter().flat_map(|source| &source.files) {
+        if !path.starts_with("debian/") {
+            staging.add(&tree.join(path), &file.content, file.executable)?;
+        }
+    }
+    staging.commit()?;
+
+    let texts = |path| sources.iter().map(move |source| source.text(path));
+    let relations = |name| {
+        texts("debian/control")
+            .filter_map(|control| field(control, name))
+            .flat_map(|list| list.split(", "))
+            .filter(|relation| !relation.starts_with('$'))
+            .map(str::to_owned)
+            .collect()
+    };
+    Ok(Additions {
+        version: 1,
+        postinst: texts("debian/postinst").map(snippet).collect(),
+        prerm: texts("debian/prerm").rev().map(snippet).collect(),
+        postrm: texts("debian/postrm").rev().map(snippet).collect(),
+        triggers: texts("debian/triggers")
+            .flat_map(str::lines)
+            .filter_map(|line| Some(line.split_once(' ')?.1.to_owned()))
+            .collect(),
+        depends: relations("Depends"),
+        pre_depends: relations("Pre-Depends"),
+        services: site
+            .config
+            .services
+            .iter()
+            .map(|service| service.unit.clone())
+            .collect(),
+    })
+}
+
+/// A whole script as a subshell, whose names cannot meet the maintainer's.
+fn snippet(script: &str) -> String {
+    let body = script
+        .trim_start_matches("#!/bin/sh\n")
+        .trim_end_matches("#DEBHELPER#\n");
+    format!("(\n{}\n)\n", body.trim_end())
+}
+
+fn field<'a>(stanza: &'a str, name: &str) -> Option<&'a str> {
+    stanza
+        .lines()
+        .find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
+}
