@@ -239,7 +239,7 @@ fn cluster_id(text: &str) -> Result<u64, Fault> {
     u64::from_str_radix(text, 16).map_err(|_| {
         Fault::new(
             format!("{text:?} is not a cluster id"),
-            "write it in hexadecimal, as `etcdctl endpoint status -w fields --hex` prints it",
+            "write it in hexadecimal, as `etcdctl member list -w json --hex` prints it",
         )
     })
 }
