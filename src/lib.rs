@@ -2,11 +2,13 @@
 //!
 //! The `holdfast` binary is the supported interface. `docs/architecture.md` maps the modules.
 
+mod certs;
 pub mod cli;
 pub mod config;
 mod daemon;
 mod election;
 mod etcd;
+mod form;
 mod gate;
 mod health;
 mod host;
@@ -14,3 +16,4 @@ mod log;
 mod moment;
 mod node;
 mod packaging;
+mod wireguard;

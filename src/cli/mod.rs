@@ -1,11 +1,14 @@
 //! Arguments and output.
 
 mod build;
+mod doctor;
+mod form;
 mod manual;
 mod operate;
 mod site;
 mod text;
 mod units;
+mod wireguard;
 
 use std::fmt::Display;
 use std::io::Write;
@@ -40,10 +43,18 @@ struct Arguments {
 enum Command {
     #[command(flatten)]
     Build(build::Command),
+    /// Make the CA and each machine's certificates, for an etcd that holdfast forms
+    Certs(form::Certs),
     #[command(flatten)]
     Operate(operate::Command),
+    /// Find the usual mistakes on this node, and say how to fix each
+    Doctor(doctor::Arguments),
+    /// Make this node's etcd a member of the cluster, as installing the etcd overlay does
+    Form,
     #[command(flatten)]
     Unit(units::Command),
+    /// For units: keep each WireGuard VIP in its holder's AllowedIPs
+    Wireguard(wireguard::Arguments),
 }
 
 /// A command line that cannot be carried out as written.
@@ -61,6 +72,17 @@ pub fn main() -> ExitCode {
         ),
         Command::Operate(command) => {
             on_node(config, async |site| operate::run(command, site).await)
+        }
+        Command::Certs(arguments) => form::certs(
+            arguments,
+            config.as_deref().unwrap_or(Path::new("holdfast.toml")),
+        ),
+        Command::Doctor(arguments) => {
+            on_node(config, async |site| doctor::run(arguments, site).await)
+        }
+        Command::Form => on_node(config, form::form),
+        Command::Wireguard(arguments) => {
+            on_node(config, async |site| wireguard::run(arguments, site).await)
         }
         Command::Unit(command) => on_node(config, async |site| units::run(command, site).await),
     };

@@ -13,7 +13,7 @@ use crate::gate::{self, Gate, Passage};
 use crate::host::dpkg;
 use crate::host::privileges::require_root;
 use crate::node::{reboot, resign, service, stopped, sweep};
-use crate::{daemon, log};
+use crate::{daemon, form, log};
 
 /// The unit restarts at once and for ever, so that a repaired config needs no further step.
 const BAD_CONFIG_PAUSE: Duration = Duration::from_secs(2);
@@ -80,6 +80,8 @@ pub async fn run(command: Command, site: &Site) -> Result<ExitCode> {
             sweep::audit(&cluster).await?;
         }
         Command::Resign => give_up(site).await?,
+        // Until it is formed, the local etcd is not the cluster's, and has no turn to wait for.
+        Command::Gate(_) | Command::AptHook if is_unformed(site) => {}
         Command::Gate(GateCommand::Stop { wait }) => {
             let cluster = site.cluster_for_gate()?;
             match gate::stop(
@@ -111,6 +113,11 @@ pub async fn run(command: Command, site: &Site) -> Result<ExitCode> {
         Command::AptHook => apt_hook(site).await?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn is_unformed(site: &Site) -> bool {
+    site.cluster_for_gate()
+        .is_ok_and(|it| form::is_pending(&it))
 }
 
 async fn serve(site: &Site) -> Result<()> {

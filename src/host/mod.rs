@@ -7,6 +7,7 @@ pub mod dpkg;
 pub mod keepalived;
 pub mod netlink;
 pub mod privileges;
+pub mod service;
 pub mod systemd;
 
 use anyhow::{Context, Result};

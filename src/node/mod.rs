@@ -1,5 +1,6 @@
 //! What the commands do on a node, apart from the daemon and the gate themselves.
 
+pub mod doctor;
 pub mod drain;
 pub mod promote;
 pub mod reboot;

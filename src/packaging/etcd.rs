@@ -80,5 +80,6 @@ pub(super) fn overlay<'a>(package: &'a Package, cluster: &Cluster, text: &str) -
         package,
         units,
         files,
+        forms: cluster.etcd.form,
     }
 }

@@ -14,6 +14,8 @@ pub(super) struct Overlay<'a> {
     pub units: Vec<Unit>,
     /// Everything else that it installs: the path below `/`, and the text.
     pub files: Vec<(String, String)>,
+    /// Whether it forms the etcd cluster.
+    pub forms: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -44,6 +46,7 @@ pub(super) enum Start {
 pub(super) const DAEMON: &str = "holdfast-vip.service";
 pub(super) const AUDIT_TIMER: &str = "holdfast-audit.timer";
 pub(super) const RESIGN: &str = "holdfast-resign.service";
+pub(super) const WIREGUARD: &str = "holdfast-wireguard.service";
 pub(super) const REBOOTED: &str = "holdfast-rebooted.service";
 pub(super) const REBOOT_TIMER: &str = "holdfast-reboot.timer";
 
@@ -90,7 +93,7 @@ impl Overlay<'_> {
         source.add("debian/postinst", fill(Postinst { overlay: self }));
         source.add("debian/prerm", fill(Prerm { overlay: self }));
         source.add("debian/postrm", fill(Postrm { overlay: self }));
-        if self.daemon().is_some() {
+        if self.daemons().is_some() {
             let listed = self
                 .package
                 .restart_on
@@ -132,9 +135,11 @@ impl Overlay<'_> {
         format!("{}-{}", self.package.name, self.role.folder())
     }
 
-    /// The one unit that runs code for long, and so the only one that an upgrade restarts.
-    fn daemon(&self) -> Option<&str> {
-        self.unit_names().into_iter().find(|name| *name == DAEMON)
+    /// The units that run code for long, and so the only ones that an upgrade restarts.
+    fn daemons(&self) -> Option<String> {
+        let mut names = self.unit_names();
+        names.retain(|name| [DAEMON, WIREGUARD].contains(name));
+        (!names.is_empty()).then(|| names.join(" "))
     }
 
     fn unit_names(&self) -> Vec<&str> {
@@ -185,7 +190,7 @@ impl Role {
     /// Every unit that some version of this overlay may have enabled. Never shorten these lists.
     fn ever_enabled(self) -> &'static [&'static str] {
         match self {
-            Self::Vip => &[DAEMON, AUDIT_TIMER, RESIGN],
+            Self::Vip => &[DAEMON, AUDIT_TIMER, RESIGN, WIREGUARD],
             Self::Etcd => &[REBOOTED, REBOOT_TIMER],
             Self::Services => &[],
         }

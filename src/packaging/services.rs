@@ -39,6 +39,7 @@ pub(super) fn source(config: &Config, ships: &dyn Fn(&str) -> bool) -> Source {
         package: &config.package,
         units: Vec::new(),
         files: Vec::new(),
+        forms: false,
     };
     let managed = config.services.iter().map(|service| Managed {
         service,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use askama::Template;
 
-use super::overlay::{AUDIT_TIMER, DAEMON, Overlay, RESIGN, Role, Start, Unit, drop_in};
+use super::overlay::{AUDIT_TIMER, DAEMON, Overlay, RESIGN, Role, Start, Unit, WIREGUARD, drop_in};
 use crate::config::{Cluster, Config, Keepalived, Mode, OnRestart, Transition, Vip};
 
 #[derive(Template)]
@@ -43,6 +43,12 @@ struct Move<'a> {
 }
 
 #[derive(Template)]
+#[template(path = "vip/holdfast-wireguard.service", escape = "none")]
+struct Wireguard<'a> {
+    hosts: &'a [&'a str],
+}
+
+#[derive(Template)]
 #[template(path = "vip/move.conf", escape = "none")]
 struct MoveDropIn<'a> {
     unit: &'a str,
@@ -57,6 +63,7 @@ pub(super) fn overlay<'a>(config: &'a Config, text: &str) -> Overlay<'a> {
             "usr/share/holdfast/holdfast.toml".to_owned(),
             text.to_owned(),
         )],
+        forms: false,
     };
     match &config.mode {
         Mode::Cluster(cluster) => add_cluster(&mut overlay, cluster),
@@ -96,6 +103,11 @@ fn add_cluster(overlay: &mut Overlay, cluster: &Cluster) {
         Unit::new("holdfast-audit.service", Start::ByTimer, Audit),
         Unit::new(AUDIT_TIMER, Start::OnInstall, AuditTimer { hosts }),
     ]);
+    if cluster.vips.iter().any(|vip| vip.wireguard) {
+        overlay
+            .units
+            .push(Unit::new(WIREGUARD, Start::OnInstall, Wireguard { hosts }));
+    }
     let mut after = serving_units(cluster);
     for service in services(
         cluster

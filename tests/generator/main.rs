@@ -2,6 +2,7 @@
 
 mod bad_config;
 mod build;
+mod certs;
 mod checks_and_etcd;
 mod docs;
 mod good_config;

@@ -1,0 +1,56 @@
+//! What a certificate says.
+
+use std::net::IpAddr;
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use rcgen::KeyPair;
+use x509_parser::extensions::GeneralName;
+use x509_parser::pem::Pem;
+
+pub struct Certificate {
+    pub expires: Timestamp,
+    pub addresses: Vec<IpAddr>,
+    public_key: Vec<u8>,
+}
+
+impl Certificate {
+    /// Every certificate in a PEM file. Never empty.
+    pub fn all(pem: &[u8]) -> Result<Vec<Self>> {
+        let blocks = Pem::iter_from_buffer(pem).map_while(Result::ok);
+        let found: Vec<_> = blocks
+            .filter(|block| block.label == "CERTIFICATE")
+            .map(|block| Self::parse(&block).context("it holds a damaged certificate"))
+            .collect::<Result<_>>()?;
+        ensure!(!found.is_empty(), "it holds no PEM certificate");
+        Ok(found)
+    }
+
+    pub fn first(pem: &[u8]) -> Result<Self> {
+        Ok(Self::all(pem)?.swap_remove(0))
+    }
+
+    pub fn has_key(&self, pem: &str) -> bool {
+        KeyPair::from_pem(pem).is_ok_and(|key| key.public_key_raw() == self.public_key)
+    }
+
+    fn parse(block: &Pem) -> Result<Self> {
+        let certificate = block.parse_x509()?;
+        let address = |name: &GeneralName| match *name {
+            GeneralName::IPAddress(bytes) => <[u8; 4]>::try_from(bytes)
+                .map(IpAddr::from)
+                .or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from))
+                .ok(),
+            _ => None,
+        };
+        let extension = certificate.subject_alternative_name()?;
+        let names = extension.iter().flat_map(|it| &it.value.general_names);
+        // "Never" is written as the last second of 9999, which is later than a Timestamp can be.
+        let expires = Timestamp::from_second(certificate.validity().not_after.timestamp());
+        Ok(Self {
+            expires: expires.unwrap_or(Timestamp::MAX),
+            addresses: names.filter_map(address).collect(),
+            public_key: certificate.public_key().subject_public_key.data.to_vec(),
+        })
+    }
+}

@@ -1,0 +1,218 @@
+//! The folder that `holdfast certs` keeps: the CA, and beside it a folder for each machine.
+
+mod authority;
+mod certificate;
+
+use std::fs::{self, DirBuilder, File};
+use std::io::Write;
+use std::net::IpAddr;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use askama::Template;
+use tempfile::TempDir;
+
+pub use certificate::Certificate;
+
+use crate::config::{Cluster, Member, TLS_FOLDER};
+use authority::{Authority, Pair};
+
+/// A node or a witness.
+pub struct Machine<'a> {
+    pub name: &'a str,
+    pub address: IpAddr,
+    pub runs_etcd: bool,
+}
+
+pub struct Store {
+    folder: PathBuf,
+    authority: Authority,
+    /// Whether opening it made the CA.
+    pub is_new: bool,
+}
+
+#[derive(Template)]
+#[template(path = "form/install", escape = "none")]
+struct Installer<'a> {
+    name: &'a str,
+    files: String,
+}
+
+pub const CA: &str = "ca.crt";
+pub const CLIENT: [&str; 2] = ["client.crt", "client.key"];
+pub const MEMBER: [&str; 2] = ["member.crt", "member.key"];
+/// The subject that members demand of each other, so that a client cannot pass for one.
+pub const MEMBER_NAME: &str = "holdfast-member";
+const CA_KEY: &str = "ca.key";
+const INSTALLER: &str = "install";
+
+pub fn machines(cluster: &Cluster) -> Vec<Machine<'_>> {
+    let members = &cluster.etcd.members;
+    let others = cluster
+        .nodes
+        .iter()
+        .filter(|&node| !members.contains(&Member::from(node)))
+        .map(|node| (&node.name, node.address, false));
+    members
+        .iter()
+        .filter_map(|member| Some((&member.name, member.address?, true)))
+        .chain(others)
+        .map(|(name, address, runs_etcd)| Machine {
+            name,
+            address,
+            runs_etcd,
+        })
+        .collect()
+}
+
+impl Machine<'_> {
+    fn files(&self) -> Vec<&'static str> {
+        let member = MEMBER.into_iter().filter(|_| self.runs_etcd);
+        [CA].into_iter().chain(CLIENT).chain(member).collect()
+    }
+
+    /// Fails, saying why, unless `folder` holds files that this machine can work with.
+    pub fn verify(&self, folder: &Path) -> Result<()> {
+        let mut missing = self.files();
+        missing.retain(|name| !folder.join(name).exists());
+        ensure!(
+            missing.is_empty(),
+            "{} lacks {}",
+            folder.display(),
+            missing.join(", ")
+        );
+        let load = |name| {
+            let path = folder.join(name);
+            let certificate = Certificate::first(read(&path)?.as_bytes())
+                .with_context(|| format!("cannot use {}", path.display()))?;
+            let valid = certificate.expires > jiff::Timestamp::now();
+            ensure!(valid, "{} has expired", path.display());
+            Ok(certificate)
+        };
+        let load_pair = |[name, key]: [&'static str; 2]| {
+            let (certificate, key) = (load(name)?, folder.join(key));
+            let fits = certificate.has_key(&read(&key)?);
+            ensure!(fits, "{} is not the key of {name}", key.display());
+            Ok(certificate)
+        };
+        load(CA)?;
+        load_pair(CLIENT)?;
+        ensure!(
+            !self.runs_etcd || load_pair(MEMBER)?.addresses.contains(&self.address),
+            "{} is not for {}, the address of {}",
+            folder.join(MEMBER[0]).display(),
+            self.address,
+            self.name
+        );
+        Ok(())
+    }
+}
+
+impl Store {
+    /// Makes the CA only in a folder that shows no trace of one.
+    pub fn open(folder: &Path, site: &str) -> Result<Self> {
+        let is_new = !has_ca_trace(folder);
+        if is_new {
+            create_ca(folder, site)
+                .with_context(|| format!("cannot make a CA in {}", folder.display()))?;
+        }
+        let open = || {
+            Authority::open(Pair {
+                certificate: read(&folder.join(CA))?,
+                key: read(&folder.join(CA_KEY))?,
+            })
+        };
+        match open() {
+            Ok(authority) => Ok(Self {
+                folder: folder.to_owned(),
+                authority,
+                is_new,
+            }),
+            Err(error) => bail!(
+                "cannot use the CA in {}: {error:#}\n  \
+                 fix: restore {CA} and {CA_KEY} from a backup; a cluster would not trust a new CA",
+                folder.display()
+            ),
+        }
+    }
+
+    pub fn folder_of(&self, machine: &Machine) -> PathBuf {
+        self.folder.join(machine.name)
+    }
+
+    /// Makes the machine's folder with new keys, or replaces the files in it.
+    pub fn issue(&self, machine: &Machine, days: u32) -> Result<()> {
+        let mut pairs = vec![(CLIENT, self.authority.client(days)?)];
+        if machine.runs_etcd {
+            let pair = self.authority.member(machine.name, machine.address, days)?;
+            pairs.push((MEMBER, pair));
+        }
+        let installer = Installer {
+            name: machine.name,
+            files: machine.files().join(" "),
+        };
+        let installer = installer.render()? + "\n";
+        let mut files = vec![(CA, &self.authority.certificate), (INSTALLER, &installer)];
+        for ([certificate, key], pair) in &pairs {
+            files.extend([(*certificate, &pair.certificate), (*key, &pair.key)]);
+        }
+        let target = self.folder_of(machine);
+        let write = || -> Result<()> {
+            let draft = stage(&self.folder, &files)?;
+            make_folder(&target)?;
+            for (name, _) in &files {
+                fs::rename(draft.path().join(name), target.join(name))?;
+            }
+            Ok(())
+        };
+        write().with_context(|| format!("cannot write {}", target.display()))
+    }
+}
+
+fn has_ca_trace(folder: &Path) -> bool {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries
+        .map(|entry| entry.path().join(CA))
+        .chain([folder.join(CA), folder.join(CA_KEY)])
+        .any(|path| path.symlink_metadata().is_ok())
+}
+
+fn create_ca(folder: &Path, site: &str) -> Result<()> {
+    let Pair { certificate, key } = Authority::generate(site)?;
+    if !folder.exists() {
+        make_folder(folder)?;
+        // It usually lies beside a config that is under version control.
+        fs::write(folder.join(".gitignore"), "*\n")?;
+    }
+    let files = [(CA_KEY, &key), (CA, &certificate)];
+    let draft = stage(folder, &files)?;
+    for (name, _) in files {
+        // Unlike a rename, a link never replaces anything.
+        fs::hard_link(draft.path().join(name), folder.join(name))?;
+    }
+    Ok(File::open(folder)?.sync_all()?)
+}
+
+/// Writes whole files, for their owner alone, where a full disk harms nothing.
+fn stage(beside: &Path, files: &[(&str, &String)]) -> Result<TempDir> {
+    let draft = tempfile::tempdir_in(beside)?;
+    for &(name, text) in files {
+        let mut file = File::options()
+            .write(true)
+            .create_new(true)
+            .mode(if name == INSTALLER { 0o700 } else { 0o600 })
+            .open(draft.path().join(name))?;
+        file.write_all(text.as_bytes())?;
+        file.sync_all()?;
+    }
+    Ok(draft)
+}
+
+fn make_folder(path: &Path) -> std::io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+fn read(path: &Path) -> Result<String> {
+    fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
+}

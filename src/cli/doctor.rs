@@ -1,0 +1,46 @@
+//! `holdfast doctor`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::site::Site;
+use super::{NO, say};
+use crate::config::Mode;
+use crate::host::privileges::require_root;
+use crate::node::doctor::{self, Diagnosis, Finding};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(Arguments { json }: Arguments, site: &Site) -> Result<ExitCode> {
+    require_root("see all that the doctor looks at")?;
+    let diagnosis = match site.config().map(|config| config.mode) {
+        Ok(Mode::Keepalived(keepalived)) => doctor::examine_keepalived(&keepalived, &site.host)?,
+        _ => doctor::examine(&site.cluster_or_packaged()?, &site.host).await?,
+    };
+    say(if json {
+        serde_json::to_string_pretty(&diagnosis)?
+    } else {
+        words(&diagnosis)
+    });
+    Ok(if diagnosis.healthy {
+        ExitCode::SUCCESS
+    } else {
+        NO.into()
+    })
+}
+
+fn words(Diagnosis { node, findings, .. }: &Diagnosis) -> String {
+    let entry = |Finding { kind, problem, fix }: &_| format!("{kind}: {problem}\n  fix: {fix}\n");
+    let entries: String = findings.iter().map(entry).collect();
+    match findings.len() {
+        0 => format!("found no mistake on {node}"),
+        1 => format!("{entries}found 1 mistake on {node}"),
+        count => format!("{entries}found {count} mistakes on {node}"),
+    }
+}

@@ -1,0 +1,100 @@
+//! The commands of a site that has no etcd yet: `certs` where the config is, `form` on a node.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::site::Site;
+use super::{NO, Usage, say};
+use crate::certs::{self, Machine, Store};
+use crate::config::{Config, Mode};
+use crate::form::{self, Outcome};
+use crate::host::privileges::require_root;
+use crate::log;
+
+#[derive(clap::Args)]
+pub struct Certs {
+    /// The folder of the CA, with a folder in it for each machine
+    #[arg(long, value_name = "DIR", default_value = "certs")]
+    out: PathBuf,
+    /// Replace the keys and certificates of these machines, or of all
+    #[arg(long, value_name = "NAME", num_args = 0..)]
+    renew: Option<Vec<String>>,
+    /// How long the machines' new certificates last
+    #[arg(long, default_value_t = 1825, value_parser = clap::value_parser!(u32).range(1..=3650))]
+    days: u32,
+}
+
+pub fn certs(Certs { out, renew, days }: Certs, path: &Path) -> Result<ExitCode> {
+    let config = Config::load(path)?;
+    let cluster = match &config.mode {
+        Mode::Cluster(cluster) if cluster.etcd.form => cluster,
+        _ => return Err(not_formed(&path.display().to_string()).into()),
+    };
+    let machines = certs::machines(cluster);
+    let known: Vec<_> = machines.iter().map(|machine| machine.name).collect();
+    let mut named = renew.iter().flatten();
+    if let Some(name) = named.find(|name| !known.contains(&name.as_str())) {
+        let known = known.join(", ");
+        return Err(Usage(format!(
+            "unknown machine {name:?}; the machines are: {known}"
+        ))
+        .into());
+    }
+    let is_due = |machine: &Machine| {
+        let names = renew.as_ref();
+        names.is_some_and(|names| names.is_empty() || names.iter().any(|it| it == machine.name))
+    };
+
+    let store = Store::open(&out, &config.package.name)?;
+    if store.is_new {
+        say(format_args!(
+            "made a CA in {}; back up ca.crt and ca.key, and keep the key off the nodes",
+            out.display()
+        ));
+    }
+    let mut status = ExitCode::SUCCESS;
+    for machine in &machines {
+        let (name, folder) = (machine.name, store.folder_of(machine));
+        if is_due(machine) || !folder.exists() {
+            store.issue(machine, days)?;
+            say(format_args!(
+                "wrote {}; copy it to {name} and run `sh {name}/install` there",
+                folder.display()
+            ));
+        } else if let Err(error) = machine.verify(&folder) {
+            log::info(format_args!(
+                "holdfast: {error:#}\n  fix: run this again with --renew {name}"
+            ));
+            status = NO.into();
+        } else {
+            say(format_args!("kept {}", folder.display()));
+        }
+    }
+    Ok(status)
+}
+
+pub async fn form(site: &Site) -> Result<ExitCode> {
+    let cluster = site.cluster_or_packaged()?;
+    if !cluster.etcd.form {
+        return Err(not_formed("the config").into());
+    }
+    require_root("form etcd")?;
+    let host = &site.host;
+    say(match form::form(&cluster, host).await? {
+        Outcome::NoMember => format!("the config gives {host} no etcd member; etcd is left alone"),
+        Outcome::Unchanged => format!("{host} is an etcd member already; etcd is left alone"),
+        Outcome::Started => {
+            format!("{host} is now an etcd member; it serves once most of the members run")
+        }
+    });
+    Ok(ExitCode::SUCCESS)
+}
+
+fn not_formed(config: &str) -> Usage {
+    Usage(format!(
+        "{config} does not ask holdfast to form etcd\n  \
+         fix: if the nodes have no etcd yet, set `form = true` under [etcd]"
+    ))
+}
