@@ -76,3 +76,13 @@ lifetime_is_ending() { (($(lifetime "$HOLDER" "$WEB4") == 1)); }
     (($(property "$HOLDER" holdfast-vip NRestarts) > 5))
     web_moved_to "$(holder)"
 }
+
+@test "a holder that the config no longer names releases its claim as it restarts" {
+    disposable
+    watch_web
+    on "$HOLDER" sed -i "s/\"$HOLDER\"/\"other\"/" /etc/holdfast/holdfast.toml
+    on "$HOLDER" systemctl restart --no-block holdfast-vip
+    eventually a_peer_carries_web "$HOLDER"
+    contains "$(messages "$HOLDER" holdfast-vip)" 'web: giving it up'
+    web_moved_to "$(holder)"
+}

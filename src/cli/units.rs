@@ -68,11 +68,7 @@ pub async fn run(command: Command, site: &Site) -> Result<ExitCode> {
         Command::Helper => daemon::helper::serve().await?,
         Command::Stopped => {
             // The daemon reports a bad config. Here it only limits what can be done.
-            let cluster = site.cluster().ok();
-            let node = cluster
-                .as_ref()
-                .and_then(|it| Some((it, &*it.node(&site.host)?.name)));
-            stopped::stopped(node).await?;
+            stopped::stopped(site.cluster().ok().as_ref(), &site.host).await?;
         }
         Command::Audit => {
             let cluster = site.cluster()?;

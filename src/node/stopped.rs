@@ -16,17 +16,23 @@ enum Ending {
     Stop,
 }
 
-/// `node` is this node in its cluster, or `None` if the config cannot say.
-pub async fn stopped(node: Option<(&Cluster, &str)>) -> Result<()> {
+/// `cluster` is `None` if the config cannot be read.
+pub async fn stopped(cluster: Option<&Cluster>, host: &str) -> Result<()> {
     let result = std::env::var("SERVICE_RESULT").ok();
-    let ending = ending(systemd::job(DAEMON_UNIT).await, result.as_deref());
-    let outcome = match (ending, node) {
+    let node = cluster.and_then(|cluster| cluster.node(host));
+    let me = node.map_or(host, |node| &node.name);
+    let ending = match ending(systemd::job(DAEMON_UNIT).await, result.as_deref()) {
+        // An upgrade has taken this node out of the config, so no daemon will follow.
+        Ending::Restart if cluster.is_some() && node.is_none() => Ending::Stop,
+        ending => ending,
+    };
+    let outcome = match (ending, cluster) {
         (Ending::Crash, _) | (Ending::Restart, None) => return Ok(()),
         (Ending::Stop, None) => sweep::remove_marked().await,
-        (Ending::Restart, Some((cluster, me))) => daemon::renew_once(cluster, me)
+        (Ending::Restart, Some(cluster)) => daemon::renew_once(cluster, me)
             .await
             .context("no last renewal; the addresses keep the lifetime that they have"),
-        (Ending::Stop, Some((cluster, me))) => daemon::leave(cluster, me)
+        (Ending::Stop, Some(cluster)) => daemon::leave(cluster, me)
             .await
             .context("claims not released; peers will wait them out"),
     };
