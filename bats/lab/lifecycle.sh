@@ -35,6 +35,7 @@ lab_restore() {
 lab_down() {
     [[ -L $LAB/image ]] || return 0
     remove_cgroup "$LAB/cgroup"
+    if mountpoint --quiet "$LAB"; then umount --lazy "$LAB"; fi
     rm -rf --one-file-system "$LAB"
 }
 
@@ -53,6 +54,7 @@ lab_janitor() {
 open_lab() {
     mkdir -p "$(dirname "$LAB")"
     mkdir "$LAB" || die "run 'lab down' first, or set LAB to a new directory"
+    [[ ${LAB_FSYNC:-} == 1 ]] || mount -t tmpfs -o mode=0755 holdfast-lab "$LAB"
     ln -s "$1" "$LAB/image"
     trap 'cat "$LAB/log" >&2; lab_down' EXIT
     mkdir "$LAB/packages"
