@@ -12,8 +12,12 @@ mod form;
 mod gate;
 mod health;
 mod host;
+mod import;
+mod inspect;
 mod log;
 mod moment;
+#[cfg(test)]
+mod mutation;
 mod node;
 mod packaging;
 mod wireguard;

@@ -3,6 +3,8 @@
 mod build;
 mod doctor;
 mod form;
+mod import;
+mod inspect;
 mod manual;
 mod operate;
 mod site;
@@ -45,6 +47,10 @@ enum Command {
     Build(build::Command),
     /// Make the CA and each machine's certificates, for an etcd that holdfast forms
     Certs(form::Certs),
+    /// Turn a keepalived or vip-manager config into a holdfast.toml
+    Import(import::Arguments),
+    /// Say what installing, upgrading and removing a package does to each unit
+    Inspect(inspect::Arguments),
     #[command(flatten)]
     Operate(operate::Command),
     /// Find the usual mistakes on this node, and say how to fix each
@@ -70,6 +76,11 @@ pub fn main() -> ExitCode {
             command,
             config.as_deref().unwrap_or(Path::new("holdfast.toml")),
         ),
+        Command::Import(arguments) => import::run(
+            arguments,
+            config.as_deref().unwrap_or(Path::new("holdfast.toml")),
+        ),
+        Command::Inspect(arguments) => inspect::run(arguments),
         Command::Operate(command) => {
             on_node(config, async |site| operate::run(command, site).await)
         }

@@ -1,0 +1,333 @@
+//! keepalived's preprocessor: comments, `@` conditions, `$` parameters and includes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::import::secrets::names_a_secret;
+use crate::import::source::{MAX_FILES, Reader, name_of};
+use crate::import::{Note, Place, Verdict};
+
+pub struct Line {
+    pub place: Place,
+    pub text: String,
+}
+
+#[derive(Default)]
+pub struct Lines {
+    pub lines: Vec<Line>,
+    /// Each with the number of lines before it.
+    pub notes: Vec<(usize, Note)>,
+    /// The values of parameters that are named like secrets.
+    pub secrets: BTreeSet<String>,
+    reader: Reader,
+    id: Option<String>,
+    parameters: BTreeMap<String, String>,
+    /// The files being read, outermost first.
+    open: Vec<PathBuf>,
+    work: usize,
+    searched: usize,
+}
+
+const MAX_DEPTH: usize = 16;
+const MAX_LINES: usize = 100_000;
+const MAX_LINE_BYTES: usize = 16 << 10;
+const MAX_WORK: usize = 16 << 20;
+const MAX_SEARCHED: usize = 100_000;
+const INCLUDES: [&str; 6] = [
+    "include", "includer", "includem", "includew", "includeb", "includea",
+];
+
+impl Lines {
+    pub fn read(path: &Path, text: &str, reader: Reader, id: Option<String>) -> Result<Self> {
+        let mut lines = Self {
+            reader,
+            id,
+            ..Self::default()
+        };
+        lines.file(path, text)?;
+        Ok(lines)
+    }
+
+    fn file(&mut self, path: &Path, text: &str) -> Result<()> {
+        self.open
+            .push(path.canonicalize().unwrap_or_else(|_| path.to_owned()));
+        let (file, folder) = (name_of(path), path.parent().unwrap_or(Path::new("")));
+        let mut lines = text.lines().enumerate();
+        while let Some((index, raw)) = lines.next() {
+            let place = Place {
+                file: file.clone(),
+                line: Some(index + 1),
+            };
+            let mut text = decomment(raw);
+            // Only a definition can go on to the next line.
+            while text.ends_with('\\') && (text.starts_with(['$', '@']) && text.contains('=')) {
+                text.pop();
+                text = text
+                    + "\n"
+                    + &lines
+                        .next()
+                        .map(|(_, raw)| decomment(raw))
+                        .unwrap_or_default();
+                ensure!(
+                    text.len() <= MAX_LINE_BYTES,
+                    "{place}: this definition is longer than 16 KiB"
+                );
+            }
+            self.line(&place, text, folder)?;
+        }
+        self.open.pop();
+        Ok(())
+    }
+
+    fn line(&mut self, place: &Place, text: String, folder: &Path) -> Result<()> {
+        let mut pending = vec![text];
+        while let Some(text) = pending.pop() {
+            let text = text.trim();
+            self.work += 16 + text.len();
+            ensure!(
+                text.len() <= MAX_LINE_BYTES,
+                "{place}: this line is, or expands to, more than 16 KiB"
+            );
+            ensure!(
+                self.work <= MAX_WORK,
+                "{place}: the parameters expand without end, or to more than 16 MiB"
+            );
+            ensure!(
+                self.lines.len() + self.notes.len() < MAX_LINES,
+                "{place}: the input has more than {MAX_LINES} lines"
+            );
+            let (first, rest) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
+            if let Some(condition) = first.strip_prefix('@') {
+                pending.extend(self.applies(place, condition).then(|| rest.to_owned()));
+            } else if let Some((name, value)) = definition(text) {
+                if names_a_secret(name) && !value.is_empty() {
+                    self.secrets.insert(value.trim_matches('"').to_owned());
+                }
+                self.parameters.insert(name.to_owned(), value.to_owned());
+            } else if let Some(expanded) = self.substitute(text, folder) {
+                pending.extend(expanded.lines().rev().map(str::to_owned));
+            } else if first.starts_with('~') {
+                self.note(
+                    place,
+                    Verdict::NotCarried,
+                    "~SEQ and ~LST are not expanded; write the lines out",
+                );
+            } else if INCLUDES.contains(&first) {
+                self.include(place, rest.trim().trim_matches('"'), folder)?;
+            } else if !text.is_empty() {
+                self.lines.push(Line {
+                    place: place.clone(),
+                    text: text.to_owned(),
+                });
+            }
+        }
+        Ok(())
+    }
+
+    fn applies(&mut self, place: &Place, condition: &str) -> bool {
+        let (name, negated) = condition
+            .strip_prefix('^')
+            .map_or((condition, false), |it| (it, true));
+        if self.id.is_none() {
+            self.id = Some(name.to_owned());
+            self.note(
+                place,
+                Verdict::Changed,
+                "the file is read as on the node that this @ condition names; --id chooses another",
+            );
+        }
+        let applies = (self.id.as_deref() == Some(name)) != negated;
+        if !applies {
+            self.note(
+                place,
+                Verdict::NotCarried,
+                "its @ condition is for another node, and holdfast has one config for all",
+            );
+        }
+        applies
+    }
+
+    /// Replaces the first parameter that is defined. keepalived leaves the others as they are.
+    fn substitute(&self, text: &str, folder: &Path) -> Option<String> {
+        text.match_indices('$').find_map(|(at, _)| {
+            let after = &text[at + 1..];
+            let inner = after.strip_prefix('{');
+            let body = inner.unwrap_or(after);
+            let (name, rest) = body.split_at(body.find(|c| !is_name_part(c)).unwrap_or(body.len()));
+            let rest = match inner {
+                Some(_) => rest.strip_prefix('}')?,
+                None => {
+                    Some(rest).filter(|it| it.is_empty() || it.starts_with(char::is_whitespace))?
+                }
+            };
+            let value = match name {
+                "_PWD" => std::path::absolute(folder.join("."))
+                    .ok()?
+                    .display()
+                    .to_string(),
+                "_INSTANCE" => self.id.clone()?,
+                _ => self.parameters.get(name)?.clone(),
+            };
+            Some(format!("{}{value}{rest}", &text[..at]))
+        })
+    }
+
+    fn include(&mut self, place: &Place, pattern: &str, folder: &Path) -> Result<()> {
+        let mut paths = Vec::new();
+        for pattern in alternatives(pattern)
+            .with_context(|| format!("{place}: this include has too many alternatives"))?
+        {
+            paths.extend(
+                self.search(&pattern, folder)
+                    .with_context(|| place.to_string())?,
+            );
+        }
+        if paths.is_empty() {
+            self.note(
+                place,
+                Verdict::NotCarried,
+                "include: no file matches it on this machine",
+            );
+        }
+        for path in paths {
+            if path.canonicalize().is_ok_and(|it| self.open.contains(&it)) {
+                self.note(
+                    place,
+                    Verdict::NotCarried,
+                    &format!(
+                        "include: {} is already being read, which makes a cycle",
+                        name_of(&path)
+                    ),
+                );
+                continue;
+            }
+            ensure!(
+                self.open.len() <= MAX_DEPTH,
+                "{place}: includes are nested more than {MAX_DEPTH} deep"
+            );
+            let text = self.reader.read(&path).with_context(|| place.to_string())?;
+            self.file(&path, &text)?;
+        }
+        Ok(())
+    }
+
+    /// As glob(3) does, but one folder at a time, so that the search can be bounded.
+    fn search(&mut self, pattern: &str, folder: &Path) -> Result<Vec<PathBuf>> {
+        let rules = glob::MatchOptions {
+            require_literal_leading_dot: true,
+            ..glob::MatchOptions::new()
+        };
+        let mut paths = vec![
+            if pattern.starts_with('/') {
+                Path::new("/")
+            } else {
+                folder
+            }
+            .to_owned(),
+        ];
+        for part in pattern.split('/').filter(|part| !part.is_empty()) {
+            self.searched += paths.len();
+            ensure!(
+                self.searched <= MAX_SEARCHED,
+                "the includes search more than {MAX_SEARCHED} names"
+            );
+            let wild = glob::Pattern::new(&part.replace("**", "*"))
+                .ok()
+                .filter(|_| part.len() < 256 && part.contains(['*', '?', '[']));
+            let Some(wild) = wild else {
+                paths.iter_mut().for_each(|path| path.push(part));
+                continue;
+            };
+            for parent in std::mem::take(&mut paths) {
+                for entry in parent.join(".").read_dir().into_iter().flatten().flatten() {
+                    self.searched += 1;
+                    ensure!(
+                        self.searched <= MAX_SEARCHED,
+                        "the includes search more than {MAX_SEARCHED} names"
+                    );
+                    if wild.matches_with(&entry.file_name().to_string_lossy(), rules) {
+                        paths.push(parent.join(entry.file_name()));
+                    }
+                }
+            }
+        }
+        // A pipe or a device could block for ever.
+        paths.retain(|path| path.is_file());
+        paths.sort();
+        Ok(paths)
+    }
+
+    fn note(&mut self, place: &Place, verdict: Verdict, text: &str) {
+        self.notes.push((
+            self.lines.len(),
+            Note {
+                place: place.clone(),
+                verdict,
+                text: text.to_owned(),
+            },
+        ));
+    }
+}
+
+/// `#` and `!` begin a comment anywhere outside double quotes, even within a word.
+fn decomment(raw: &str) -> String {
+    let (mut text, mut quoted) = (String::new(), false);
+    let mut characters = raw.trim().chars();
+    while let Some(character) = characters.next() {
+        match character {
+            '#' | '!' if !quoted => {
+                text.extend(
+                    raw.trim_end()
+                        .ends_with('\\')
+                        .then_some('\\')
+                        .filter(|_| !text.is_empty()),
+                );
+                break;
+            }
+            '\\' => match characters.next() {
+                Some(next @ ('#' | '!')) if !quoted => text.push(next),
+                next => text.extend(['\\'].into_iter().chain(next)),
+            },
+            _ => {
+                quoted ^= character == '"';
+                text.push(character);
+            }
+        }
+    }
+    text.trim_end().to_owned()
+}
+
+fn definition(text: &str) -> Option<(&str, &str)> {
+    let (name, value) = text.strip_prefix('$')?.split_once('=')?;
+    let name = name.trim_end();
+    (!name.is_empty() && name.chars().all(is_name_part)).then(|| (name, value.trim()))
+}
+
+fn is_name_part(character: char) -> bool {
+    character.is_ascii_alphanumeric() || character == '_'
+}
+
+/// Expands `{a,b}`. `None` if that makes too many.
+fn alternatives(pattern: &str) -> Option<Vec<String>> {
+    let (mut pending, mut done) = (vec![pattern.to_owned()], Vec::new());
+    for _ in 0..MAX_FILES {
+        let Some(pattern) = pending.pop() else {
+            return Some(done);
+        };
+        let braces = pattern
+            .split_once('}')
+            .and_then(|(head, tail)| Some((head.rsplit_once('{')?, tail)));
+        match braces {
+            Some(((head, choices), tail)) => pending.extend(
+                choices
+                    .rsplit(',')
+                    .take(MAX_FILES)
+                    .map(|it| format!("{head}{it}{tail}")),
+            ),
+            None => done.push(pattern),
+        }
+    }
+    None
+}

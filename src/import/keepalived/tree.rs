@@ -1,0 +1,232 @@
+//! Statements and blocks. Each remembers what became of it, so that none can be lost in silence.
+
+use std::cell::{Cell, RefCell};
+
+use anyhow::{Result, ensure};
+
+use super::lines::Line;
+use super::reasons;
+use crate::import::{Note, Place, Verdict};
+
+pub struct Statement {
+    pub place: Place,
+    /// Empty for a brace that belongs to nothing.
+    pub words: Vec<String>,
+    /// As it is written, for the statements that keepalived splits as a shell would.
+    pub text: String,
+    pub block: Vec<Statement>,
+    order: usize,
+    has_block: bool,
+    settled: Cell<bool>,
+    remarks: RefCell<Vec<(Verdict, String)>>,
+}
+
+const MAX_DEPTH: usize = 32;
+
+/// Returns a statement whose block is the whole file.
+pub fn parse(lines: &[Line], place: Place) -> Result<Statement> {
+    let mut open = vec![Statement::new(place, 0)];
+    for (order, line) in lines.iter().enumerate() {
+        let new = || Statement::new(line.place.clone(), order);
+        let mut start = None;
+        for (span, word) in words(&line.text) {
+            let depth = open.len();
+            let block = &mut open[depth - 1].block;
+            match &line.text[span.clone()] {
+                "{" => {
+                    ensure!(
+                        depth <= MAX_DEPTH,
+                        "{}: blocks are nested more than {MAX_DEPTH} deep",
+                        line.place
+                    );
+                    let mut owner = block.pop_if(|it| !it.has_block).unwrap_or_else(new);
+                    (owner.has_block, start) = (true, None);
+                    open.push(owner);
+                }
+                "}" if depth > 1 => {
+                    start = None;
+                    close(&mut open);
+                }
+                "}" => {
+                    start = None;
+                    block.push(Statement {
+                        has_block: true,
+                        ..new()
+                    });
+                }
+                _ => {
+                    block.extend(start.is_none().then(new));
+                    let from = *start.get_or_insert(span.start);
+                    if let Some(statement) = block.last_mut() {
+                        statement.words.push(word.to_owned());
+                        statement
+                            .text
+                            .push_str(&line.text[from + statement.text.len()..span.end]);
+                    }
+                }
+            }
+        }
+    }
+    while open.len() > 1 {
+        open[open.len() - 1]
+            .change("its closing brace is missing, so the block runs to the end of the input");
+        close(&mut open);
+    }
+    Ok(open.remove(0))
+}
+
+fn close(open: &mut Vec<Statement>) {
+    if let (Some(inner), Some(outer)) = (open.pop(), open.last_mut()) {
+        outer.block.push(inner);
+    }
+}
+
+/// Each word with its span. Only double quotes group, and they are not part of the word.
+fn words(text: &str) -> Vec<(std::ops::Range<usize>, &str)> {
+    let (mut words, mut at) = (Vec::new(), 0);
+    while let Some(blanks) = text[at..].find(|c: char| !c.is_whitespace()) {
+        at += blanks;
+        let rest = &text[at..];
+        let length = if let Some(inner) = rest.strip_prefix('"') {
+            let mut escaped = false;
+            let end = inner.find(|c| {
+                !std::mem::replace(&mut escaped, false) && {
+                    escaped = c == '\\';
+                    c == '"'
+                }
+            });
+            end.map_or(rest.len(), |end| end + 2)
+        } else {
+            let word = rest
+                .split(|c: char| c.is_whitespace() || c == '"')
+                .next()
+                .unwrap_or(rest);
+            word.strip_suffix('{')
+                .filter(|it| !it.is_empty())
+                .unwrap_or(word)
+                .len()
+        };
+        words.push((at..at + length, rest[..length].trim_matches('"')));
+        at += length;
+    }
+    words
+}
+
+impl Statement {
+    fn new(place: Place, order: usize) -> Self {
+        Self {
+            place,
+            order,
+            words: Vec::new(),
+            text: String::new(),
+            block: Vec::new(),
+            has_block: false,
+            settled: Cell::new(false),
+            remarks: RefCell::default(),
+        }
+    }
+
+    pub fn keyword(&self) -> &str {
+        self.words.first().map_or("", String::as_str)
+    }
+
+    pub fn arguments(&self) -> Vec<&str> {
+        self.words.iter().skip(1).map(String::as_str).collect()
+    }
+
+    pub fn all<'a>(&'a self, keywords: &'a [&str]) -> impl DoubleEndedIterator<Item = &'a Self> {
+        self.block
+            .iter()
+            .filter(|it| keywords.contains(&it.keyword()))
+    }
+
+    /// The statement in force, which is the last.
+    pub fn get(&self, keyword: &str) -> Option<&Self> {
+        let mut found = self.block.iter().rev().filter(|it| it.keyword() == keyword);
+        let last = found.next();
+        found.for_each(|earlier| earlier.refuse("a later line overrides it"));
+        last
+    }
+
+    /// A setting with one value, which counts as carried over if `read` accepts it.
+    pub fn take<T>(&self, keyword: &str, read: impl FnOnce(&str) -> Option<T>) -> Option<T> {
+        let statement = self.get(keyword)?;
+        let value = if let [text] = statement.arguments()[..] {
+            read(text)
+        } else {
+            None
+        };
+        match value {
+            Some(_) => statement.carry(),
+            None => statement.refuse("holdfast cannot use this value"),
+        }
+        value
+    }
+
+    /// The entries of the blocks with these keywords, which are lists.
+    pub fn entries<'a>(&'a self, keywords: &'a [&str]) -> impl Iterator<Item = &'a Self> {
+        let lists = self.all(keywords).filter(|list| list.words.len() == 1);
+        lists
+            .inspect(|list| list.carry())
+            .flat_map(|list| &list.block)
+    }
+
+    pub fn carry(&self) {
+        self.settled.set(true);
+    }
+
+    pub fn change(&self, text: &str) {
+        self.remark(Verdict::Changed, text);
+    }
+
+    pub fn refuse(&self, text: &str) {
+        self.remark(Verdict::NotCarried, text);
+    }
+
+    /// This statement and all within it.
+    pub fn descendants(&self) -> Vec<&Self> {
+        [self]
+            .into_iter()
+            .chain(self.block.iter().flat_map(Self::descendants))
+            .collect()
+    }
+
+    /// Reports every statement in the block that was not carried over as it stood.
+    pub fn report(&self, inherited: Option<&str>, notes: &mut Vec<(usize, Note)>) {
+        for statement in &self.block {
+            let own = reasons::for_keyword(statement.keyword());
+            let label = reasons::label(statement.keyword(), self.keyword());
+            let mut remarks = statement.remarks.borrow().clone();
+            let reason = own.or(inherited).unwrap_or(reasons::OTHERWISE);
+            if !statement.settled.get() {
+                remarks.push((Verdict::NotCarried, reason.to_owned()));
+            }
+            for (verdict, text) in remarks {
+                let note = Note {
+                    place: statement.place.clone(),
+                    verdict,
+                    text: format!("{label}{text}"),
+                };
+                notes.push((statement.order, note));
+            }
+            let is_lost = !statement.settled.get()
+                || statement
+                    .remarks
+                    .borrow()
+                    .iter()
+                    .any(|it| it.0 == Verdict::NotCarried);
+            statement.report(
+                is_lost.then(|| own.or(inherited).unwrap_or(reasons::WITH_ITS_BLOCK)),
+                notes,
+            );
+        }
+    }
+
+    fn remark(&self, verdict: Verdict, text: &str) {
+        self.carry();
+        let mut remarks = self.remarks.borrow_mut();
+        if !remarks.iter().any(|(_, said)| said == text) {
+            remarks.push((verdict, text.to_owned()));
+        }
+    }
+}

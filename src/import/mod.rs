@@ -1,0 +1,155 @@
+//! Turns the config of keepalived or vip-manager into a `holdfast.toml`.
+//!
+//! A note names a line and never repeats its values, so no secret can reach the report.
+
+mod draft;
+mod keepalived;
+mod rules;
+mod secrets;
+mod settings;
+mod source;
+#[cfg(test)]
+mod tests;
+mod vip_manager;
+
+use std::fmt;
+use std::net::IpAddr;
+use std::path::Path;
+use std::rc::Rc;
+
+use anyhow::{Result, ensure};
+
+use draft::Draft;
+use source::Reader;
+
+pub use draft::TODO;
+
+pub struct Import {
+    /// `None` when the input has no address that holdfast can carry.
+    pub toml: Option<String>,
+    /// In the order of the input.
+    pub notes: Vec<Note>,
+}
+
+/// What the input cannot tell.
+#[derive(Default)]
+pub struct Options {
+    pub format: Option<Format>,
+    pub name: Option<String>,
+    pub maintainer: Option<String>,
+    /// Most preferred first.
+    pub nodes: Vec<(String, IpAddr)>,
+    /// The name that keepalived's `@` conditions are tested against.
+    pub id: Option<String>,
+    /// Copy every argument of a script that does not look like a secret.
+    pub keep_arguments: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    /// keepalived.conf
+    Keepalived,
+    /// vip-manager.yml
+    Yaml,
+    /// vip-manager's VIP_* settings
+    Settings,
+}
+
+/// A line that was not carried over as it stood.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Note {
+    pub place: Place,
+    pub verdict: Verdict,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verdict {
+    Changed,
+    NotCarried,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Place {
+    pub file: Rc<str>,
+    /// From 1. The environment has no lines.
+    pub line: Option<usize>,
+}
+
+pub fn from_file(path: &Path, options: &Options) -> Result<Import> {
+    let mut reader = Reader::default();
+    let text = reader.read(path)?;
+    let file = source::name_of(path);
+    let (draft, notes) = match options.format.unwrap_or_else(|| recognise(path, &text)) {
+        Format::Keepalived => keepalived::convert(path, &text, reader, options)?,
+        Format::Yaml => vip_manager::convert(settings::from_yaml(&file, &text)?, options),
+        Format::Settings => vip_manager::convert(settings::from_lines(&file, &text), options),
+    };
+    finish(draft, notes, &file, options)
+}
+
+pub fn from_environment(
+    variables: impl Iterator<Item = (String, String)>,
+    options: &Options,
+) -> Result<Import> {
+    let (draft, notes) = vip_manager::convert(settings::from_environment(variables), options);
+    finish(draft, notes, "the environment", options)
+}
+
+fn finish(draft: Draft, notes: Vec<Note>, origin: &str, options: &Options) -> Result<Import> {
+    let toml = (!draft.vips.is_empty()).then(|| draft.render(origin, options));
+    if let Some(toml) = &toml {
+        ensure!(
+            toml.len() <= 1 << 20,
+            "{origin} would make a config of more than 1 MiB"
+        );
+        // Each value has passed on its own, so this is about the options or about a limit.
+        crate::config::Config::parse(toml, Path::new("the result"))?;
+    }
+    Ok(Import { toml, notes })
+}
+
+fn recognise(path: &Path, text: &str) -> Format {
+    if path
+        .extension()
+        .is_some_and(|it| it == "yml" || it == "yaml")
+    {
+        return Format::Yaml;
+    }
+    let clue = |line: &str| {
+        let line = line.trim_start().trim_start_matches("export ");
+        let word = line
+            .split_whitespace()
+            .next()
+            .filter(|it| !it.starts_with(['#', '!', '$', '@']))?;
+        match word {
+            _ if word.starts_with("VIP_") => Some(Format::Settings),
+            _ if word.ends_with(':') || word == "---" || word == "{" => Some(Format::Yaml),
+            _ if line.contains('=') => None,
+            _ => Some(Format::Keepalived),
+        }
+    };
+    text.lines().find_map(clue).unwrap_or(Format::Keepalived)
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&self.file)?;
+        self.line.map_or(Ok(()), |line| write!(out, ":{line}"))
+    }
+}
+
+impl fmt::Display for Note {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let verdict = match self.verdict {
+            Verdict::Changed => "changed",
+            Verdict::NotCarried => "not carried over",
+        };
+        write!(
+            out,
+            "{}: {verdict}: {}",
+            self.place,
+            self.text.replace(char::is_control, " ")
+        )
+    }
+}

@@ -1,0 +1,65 @@
+//! Whether the config allows a value. The config's own parser is asked, so the two cannot differ.
+
+use std::net::IpAddr;
+use std::path::Path;
+
+use super::draft::quote;
+use crate::config::Config;
+
+pub const MAX_ADDRESSES: usize = 1024;
+pub const MAX_VIP_ADDRESSES: usize = 32;
+/// Of checks, and of hooks, in one VIP.
+pub const MAX_ENTRIES: usize = 32;
+
+pub fn allows_address(address: IpAddr) -> bool {
+    allows(&format!("[keepalived]\naddresses = [\"{address}\"]"))
+}
+
+pub fn allows_interface(name: &str) -> bool {
+    allows_check(&format!("link = {}", quote(name)))
+}
+
+pub fn allows_check(settings: &str) -> bool {
+    allows_cluster(&format!(
+        "[[vip]]\nname = 'v'\naddresses = ['192.0.2.2']\ninterface = 'i'\n[[vip.check]]\n{settings}"
+    ))
+}
+
+pub fn allows_etcd(settings: &str) -> bool {
+    allows_cluster(&format!("[etcd]\n{settings}"))
+}
+
+/// The nearest name that a VIP or a check may have, and that is not `taken`.
+pub fn name(text: &str, taken: impl Fn(&str) -> bool) -> String {
+    let tidy = text.replace(
+        |c: char| !c.is_ascii_alphanumeric() && !"-._".contains(c),
+        "-",
+    );
+    let stem: String = tidy
+        .trim_start_matches(['-', '.', '_'])
+        .chars()
+        .take(56)
+        .collect();
+    let stem = if stem.is_empty() {
+        "unnamed".to_owned()
+    } else {
+        stem
+    };
+    let mut numbered = (2..).map(|number| format!("{stem}-{number}"));
+    if taken(&stem) {
+        numbered.find(|name| !taken(name)).unwrap_or_default()
+    } else {
+        stem
+    }
+}
+
+fn allows_cluster(tables: &str) -> bool {
+    allows(&format!(
+        "[[node]]\nname = 'n'\naddress = '192.0.2.1'\n{tables}"
+    ))
+}
+
+fn allows(tables: &str) -> bool {
+    let text = format!("[package]\nname = 'pp'\nversion = '1'\nmaintainer = 'm <m@m>'\n{tables}");
+    Config::parse(&text, Path::new("")).is_ok()
+}

@@ -1,0 +1,85 @@
+//! The order in which dpkg runs maintainer scripts.
+
+use std::collections::BTreeMap;
+
+use super::archive::Package;
+use super::shell::{Script, Shell, Trail, Unpacked};
+use super::state::State;
+use super::systemd::Systemd;
+
+/// One version of a package, with its scripts parsed.
+pub struct Release<'a> {
+    pub package: &'a Package,
+    scripts: BTreeMap<&'static str, Script>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Action<'a> {
+    /// Of the version that an upgrade starts from.
+    InstallOld,
+    Install,
+    /// From the version with this number.
+    Upgrade(&'a str),
+    Trigger(&'a str),
+    Remove,
+}
+
+pub struct Dpkg<'a> {
+    pub systemd: Systemd,
+    pub old: Release<'a>,
+    pub new: Release<'a>,
+    pub fuel: usize,
+}
+
+impl<'a> Release<'a> {
+    pub fn new(package: &'a Package) -> Self {
+        let script = |name| Some((name, Script::new(name, package.control.get(name)?)));
+        let scripts = ["preinst", "postinst", "prerm", "postrm"]
+            .into_iter()
+            .filter_map(script);
+        Self {
+            package,
+            scripts: scripts.collect(),
+        }
+    }
+}
+
+impl Dpkg<'_> {
+    pub fn run(&mut self, action: Action, mut state: State) -> (State, Trail) {
+        use Unpacked::{Conffiles, NotYet, Wholly};
+        let (old, new) = (&self.old, &self.new);
+        let version = new.package.version.as_str();
+        // Whose script, which, with what arguments, and whose files are then on the disk.
+        let calls = match action {
+            Action::InstallOld | Action::Install => {
+                let it = if action == Action::Install { new } else { old };
+                vec![
+                    (it, "preinst", vec!["install"], it, NotYet),
+                    (it, "postinst", vec!["configure", ""], it, Wholly),
+                ]
+            }
+            Action::Upgrade(from) => vec![
+                (old, "prerm", vec!["upgrade", version], old, Wholly),
+                (new, "preinst", vec!["upgrade", from, version], old, Wholly),
+                (old, "postrm", vec!["upgrade", version], new, Wholly),
+                (new, "postinst", vec!["configure", from], new, Wholly),
+            ],
+            Action::Trigger(name) => vec![(new, "postinst", vec!["triggered", name], new, Wholly)],
+            Action::Remove => {
+                vec![
+                    (new, "prerm", vec!["remove"], new, Wholly),
+                    (new, "postrm", vec!["remove"], new, Conffiles),
+                ]
+            }
+        };
+        let mut shell = Shell::new(&self.systemd, new.package, self.fuel);
+        for (release, name, arguments, on_disk, unpacked) in calls {
+            if let Some(script) = release.scripts.get(name) {
+                (shell.package, shell.unpacked) = (on_disk.package, unpacked);
+                state = shell.run(script, &arguments, state);
+            }
+        }
+        self.fuel = shell.fuel;
+        (state, shell.trail)
+    }
+}

@@ -1,0 +1,242 @@
+//! systemctl, and Debian's wrappers around it.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use super::catalog::{Origin, is_template};
+use super::request::Request;
+use super::shell::{Shell, TOO_LONG};
+use super::state::{End, Fate, Field, Outcome, State};
+use super::systemd::Job;
+
+/// Verbs that start, stop and enable nothing.
+const IDLE: [&str; 17] = [
+    "daemon-reload",
+    "daemon-reexec",
+    "reset-failed",
+    "status",
+    "show",
+    "cat",
+    "list-units",
+    "list-unit-files",
+    "list-jobs",
+    "is-failed",
+    "is-system-running",
+    "get-default",
+    "is-active",
+    "is-enabled",
+    "was-enabled",
+    "debian-installed",
+    "",
+];
+const PLAIN_OPTIONS: [&str; 20] = [
+    "--system",
+    "--quiet",
+    "-q",
+    "--no-block",
+    "--no-ask-password",
+    "--no-pager",
+    "--no-reload",
+    "--no-warn",
+    "--now",
+    "--runtime",
+    "--force",
+    "-f",
+    "--all",
+    "--full",
+    "--skip-systemd-native",
+    "--no-dbus",
+    "--no-fallback",
+    "--disclose-deny",
+    "--try-anyway",
+    "--",
+];
+const MOST_STRANGERS: usize = 1024;
+
+impl Shell<'_> {
+    pub(super) fn manage(&mut self, tool: &str, arguments: &[Field], mut state: State) -> Outcome {
+        let Some(request) = Request::read(tool, arguments) else {
+            return self.hidden(
+                &format!("runs {tool} with arguments that are not known"),
+                state,
+            );
+        };
+        if request.has("--user") || request.has("--global") {
+            return Outcome::status(None, state);
+        }
+        if IDLE.contains(&request.verb) {
+            return self.query(&request, state);
+        }
+        let is_plain = |option: &&str| PLAIN_OPTIONS.contains(option);
+        let Some(names) = request
+            .names
+            .as_ref()
+            .filter(|_| request.options.iter().all(is_plain))
+        else {
+            return self.hidden(
+                &format!(
+                    "runs {tool} {} with arguments that are not known",
+                    request.verb
+                ),
+                state,
+            );
+        };
+        // These reach units that they do not name.
+        if names.is_empty() || ["isolate", "set-default", "switch-root"].contains(&request.verb) {
+            return self.hidden(&format!("runs {tool} {}", request.verb), state);
+        }
+        let together: Vec<_> = names
+            .iter()
+            .map(|name| self.systemd.catalog.resolve(name))
+            .collect();
+        let mut statuses = BTreeSet::new();
+        for name in names {
+            let is_pattern = name.contains(['*', '?', '[']);
+            self.burn(if is_pattern { 16 * state.size() } else { 1 });
+            let units = if self.fuel > 0 {
+                self.units_named(name)
+            } else {
+                Vec::new()
+            };
+            if is_pattern || units.is_empty() {
+                statuses.extend([true, false]);
+            }
+            for unit in units {
+                if !self.burn(4 * state.size() + self.systemd.size()) {
+                    return self.hidden(TOO_LONG, state);
+                }
+                statuses.extend(self.act(&request, &unit, is_pattern, &together, &mut state));
+            }
+        }
+        if self.fuel == 0 {
+            return self.hidden(TOO_LONG, state);
+        }
+        let success = (statuses.len() == 1).then(|| statuses.contains(&true));
+        Outcome::status(success, state)
+    }
+
+    fn units_named(&mut self, name: &str) -> Vec<String> {
+        let catalog = &self.systemd.catalog;
+        let full = catalog.resolve(name);
+        if name.contains(['*', '?', '[']) {
+            // A template stands for any of its instances.
+            let family = name.split_once('@').map(|(stem, _)| format!("{stem}@."));
+            let pattern = glob::Pattern::new(name).ok().filter(|_| name.len() <= 256);
+            let fits = |unit: &&String| {
+                pattern.as_ref().is_none_or(|it| it.matches(unit))
+                    || family
+                        .as_ref()
+                        .is_some_and(|it| unit.starts_with(it) && !name.contains("@*"))
+            };
+            let found: Vec<_> = catalog.units.keys().filter(fits).cloned().collect();
+            if found.is_empty() && self.trail.strangers.len() < MOST_STRANGERS {
+                self.trail.strangers.insert(name.to_owned());
+            }
+            return found;
+        }
+        if catalog.units.contains_key(&full) {
+            // systemd refuses a job for a template itself.
+            return if is_template(&full) {
+                Vec::new()
+            } else {
+                vec![full]
+            };
+        }
+        if self.trail.strangers.len() < MOST_STRANGERS {
+            self.trail.strangers.insert(full);
+        }
+        Vec::new()
+    }
+
+    /// Returns the statuses with which it can end.
+    fn act(
+        &mut self,
+        request: &Request,
+        name: &str,
+        is_pattern: bool,
+        together: &[String],
+        state: &mut State,
+    ) -> Vec<bool> {
+        let systemd = self.systemd;
+        let unit = &systemd.catalog.units[name];
+        let fates = state.units[name].clone();
+        let mut verb = request.verb;
+        if let Some(changed) =
+            request.configure(unit, fates.iter().copied().chain([Fate::default()]))
+        {
+            let changed = changed[..fates.len()].iter().copied().collect();
+            Rc::make_mut(&mut state.units).insert(name.to_owned(), changed);
+            verb = match verb {
+                "enable" | "reenable" if request.has("--now") => "start",
+                "disable" | "mask" if request.has("--now") => "stop",
+                _ if unit.origin == Origin::OtherPackage => return vec![true, false],
+                _ => return vec![true],
+            };
+        }
+        let native_skipped = request.has("--skip-systemd-native");
+        if native_skipped && unit.origin == Origin::UnitFile {
+            return vec![true];
+        }
+        let choose = |fate: &Fate| {
+            let mut jobs = request.jobs(verb, fate, unit);
+            // A pattern matches only the units that systemd has in memory.
+            let unsure_match = is_pattern
+                && (!fate.running
+                    || together.iter().all(|it| !it.contains("@*")) && is_template(name));
+            if unsure_match || (native_skipped && unit.origin == Origin::OtherPackage) {
+                jobs.push(None);
+            }
+            jobs
+        };
+        for reached in systemd.submit(name, together, &choose, state) {
+            self.note(
+                &reached,
+                &format!("{} {} {name}", request.tool, request.verb),
+            );
+        }
+        if request.tool == "service" && verb == "stop" {
+            let socket = name.replace(".service", ".socket");
+            systemd.submit(&socket, together, &|_| vec![Some(Job::Stop)], state);
+        }
+        if fates.is_empty()
+            || unit.origin == Origin::OtherPackage
+            || !unit.conditions().is_empty() && verb == "reload"
+        {
+            return vec![true, false];
+        }
+        let succeeds = |fate: &Fate| match verb {
+            "reload" => fate.running && unit.can_reload() != Some(false),
+            _ => verb == "stop" || !fate.masked || request.tool != "systemctl",
+        };
+        fates.iter().map(succeeds).collect()
+    }
+
+    /// Each answer leaves only the fates that would give it.
+    fn query(&mut self, request: &Request, mut state: State) -> Outcome {
+        let name = match (request.verb, request.names.as_deref()) {
+            ("daemon-reload" | "daemon-reexec", _) => return Outcome::success(state),
+            (_, Some([name])) => self.systemd.catalog.resolve(name),
+            _ => String::new(),
+        };
+        let unit = self.systemd.catalog.units.get(&name);
+        let fates = state.units.get(&name).filter(|fates| !fates.is_empty());
+        let answers = unit.zip(fates).and_then(|(unit, fates)| {
+            let answer = |fate: &Fate| Some((*fate, request.answer(fate, unit)?));
+            fates.iter().map(answer).collect::<Option<Vec<_>>>()
+        });
+        let Some(answers) = answers else {
+            state.print(None);
+            return Outcome::status(None, state);
+        };
+        let mut outcome = Outcome::default();
+        for (fate, (success, text)) in answers {
+            let mut state = state.clone();
+            Rc::make_mut(&mut state.units).insert(name.clone(), [fate].into());
+            if !request.has("--quiet") && !request.has("-q") {
+                state.print(text);
+            }
+            outcome.add(End::Status(success), state);
+        }
+        outcome
+    }
+}

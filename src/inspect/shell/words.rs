@@ -1,0 +1,145 @@
+//! The grammar within a word: quotes and expansions.
+
+use super::parser::{Parsed, Parser};
+use super::syntax::{Part, Piece, Unreadable, Word};
+
+const OPERATORS: [&str; 12] = [
+    ":-", ":=", ":+", ":?", "-", "=", "+", "?", "%%", "%", "##", "#",
+];
+
+impl Parser<'_> {
+    /// Reads up to one of `ends` that is not quoted, or to the end of the text.
+    pub fn pieces(&mut self, ends: &str, quoted: bool) -> Parsed<Word> {
+        let mut word = Word::new();
+        while let Some(next) = self.rest.chars().next().filter(|&c| !ends.contains(c)) {
+            self.advance(next.len_utf8());
+            match next {
+                '\\' => match self.rest.chars().next() {
+                    Some('\n') => drop(self.advance(1)),
+                    Some(c) if !quoted || "$`\\".contains(c) || ends.contains(c) => {
+                        push(&mut word, self.advance(c.len_utf8()), true);
+                    }
+                    _ => push(&mut word, "\\", true),
+                },
+                '\'' if !quoted => {
+                    let end = self.rest.find('\'').ok_or(Unreadable(self.line))?;
+                    push(&mut word, self.advance(end), true);
+                    self.advance(1);
+                }
+                '"' if !ends.is_empty() => {
+                    let inner = self.nested(|parser| parser.pieces("\"", true))?;
+                    self.expect("\"")?;
+                    if inner.is_empty() {
+                        push(&mut word, "", true);
+                    }
+                    word.extend(inner);
+                }
+                '`' => word.push(Piece {
+                    quoted,
+                    part: self.nested(|it| it.backquoted(quoted))?,
+                }),
+                '$' => word.push(Piece {
+                    quoted,
+                    part: self.nested(|it| it.expansion(quoted))?,
+                }),
+                _ => push(&mut word, next.encode_utf8(&mut [0; 4]), quoted),
+            }
+        }
+        Ok(word)
+    }
+
+    fn backquoted(&mut self, quoted: bool) -> Parsed<Part> {
+        let (first, mut text) = (self.line, String::new());
+        while !self.eat("`") {
+            let escapes = ["\\$", "\\`", "\\\\"]
+                .iter()
+                .any(|it| self.rest.starts_with(it));
+            if escapes || (quoted && self.rest.starts_with("\\\"")) {
+                self.advance(1);
+            }
+            let next = self.rest.chars().next().ok_or(Unreadable(self.line))?;
+            text.push_str(self.advance(next.len_utf8()));
+        }
+        Parser::new(&text, first, self.depth)
+            .whole()
+            .map(Part::Output)
+    }
+
+    fn expansion(&mut self, quoted: bool) -> Parsed<Part> {
+        if self.eat("((") {
+            return self.arithmetic();
+        }
+        if self.eat("(") {
+            let list = self.list()?;
+            self.expect(")")?;
+            return Ok(Part::Output(list));
+        }
+        let braced = self.eat("{");
+        let name = self.parameter(braced);
+        if !braced {
+            self.require(quoted || !name.is_empty() || !self.rest.starts_with(['\'', '"']))?;
+            return Ok(match name.as_str() {
+                "" => Part::Text("$".into()),
+                _ => Part::Parameter {
+                    name,
+                    operator: "",
+                    word: Word::new(),
+                },
+            });
+        }
+        let operator = OPERATORS.into_iter().find(|it| self.eat(it));
+        let is_pattern = operator.is_some_and(|it| it.starts_with(['%', '#']));
+        let word = self.pieces("}", quoted && !is_pattern)?;
+        self.expect("}")?;
+        Ok(match operator {
+            None if !word.is_empty() => Part::Opaque(word),
+            _ => Part::Parameter {
+                name,
+                operator: operator.unwrap_or_default(),
+                word,
+            },
+        })
+    }
+
+    fn parameter(&mut self, braced: bool) -> String {
+        let length = match self.rest.chars().next() {
+            Some('@' | '*' | '#' | '?' | '$' | '!' | '-') => 1,
+            Some('0'..='9') if !braced => 1,
+            _ => {
+                let end = self
+                    .rest
+                    .find(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+                end.unwrap_or(self.rest.len())
+            }
+        };
+        self.advance(length).to_owned()
+    }
+
+    fn arithmetic(&mut self) -> Parsed<Part> {
+        let (mut word, mut open) = (Word::new(), 2_usize);
+        while open > 0 {
+            // An assignment in here would change a variable unseen.
+            word.extend(self.pieces("()=", true)?);
+            if self.eat("(") {
+                open += 1;
+            } else if !self.eat("==") {
+                self.expect(")")?;
+                open -= 1;
+            }
+        }
+        Ok(Part::Opaque(word))
+    }
+}
+
+fn push(word: &mut Word, more: &str, is_quoted: bool) {
+    match word.last_mut() {
+        Some(Piece {
+            quoted,
+            part: Part::Text(text),
+        }) if *quoted == is_quoted => text.push_str(more),
+        _ => word.push(Piece {
+            quoted: is_quoted,
+            part: Part::Text(more.to_owned()),
+        }),
+    }
+}

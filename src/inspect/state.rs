@@ -1,0 +1,268 @@
+//! All that may be true at one point of a script. Where paths meet, their states are joined.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct State {
+    /// The shell's variables and functions, and under names that no variable can have, its
+    /// other workings and the files that the scripts have changed.
+    values: Rc<BTreeMap<String, Value>>,
+    /// `None` once they differ between paths.
+    pub arguments: Option<Rc<[Field]>>,
+    pub units: Rc<BTreeMap<String, Fates>>,
+    /// Whether a file that was sourced may have set any variable.
+    pub foggy: bool,
+}
+
+/// The texts that something may be, with `None` for unset or absent.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Value {
+    OneOf(Rc<BTreeSet<Option<String>>>),
+    Unknown,
+}
+
+/// An argument of a command.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Field {
+    Known(String),
+    Unknown,
+    /// Any number of arguments, or none.
+    Several,
+}
+
+/// The ways in which a unit may have fared. None at all means that anything may have happened.
+pub type Fates = BTreeSet<Fate>;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Fate {
+    pub running: bool,
+    pub enabled: bool,
+    pub masked: bool,
+    /// Whether deb-systemd-helper has a record of it.
+    pub recorded: bool,
+    /// Whether its rc.d links start it, if it has any.
+    pub linked: Option<bool>,
+    pub was: History,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct History {
+    pub started: bool,
+    pub stopped: bool,
+    pub restarted: bool,
+    pub reloaded: bool,
+}
+
+/// How a command can end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum End {
+    /// True for success, here and below.
+    Status(bool),
+    Return(bool),
+    Exit(bool),
+    Break,
+    Continue,
+}
+
+/// The state after a command, for each way in which it can end.
+#[derive(Debug, Default)]
+pub struct Outcome(BTreeMap<End, State>);
+
+pub const INPUT: &str = "<input>";
+pub const OUTPUT: &str = "<output>";
+pub const ERREXIT: &str = "<errexit>";
+pub const TRAP: &str = "<trap>";
+const MOST_CHOICES: usize = 8;
+const LONGEST_TEXT: usize = 1 << 15;
+
+impl Value {
+    pub fn exactly(text: Option<String>) -> Self {
+        match text {
+            Some(text) if text.len() > LONGEST_TEXT => Self::Unknown,
+            text => Self::OneOf(Rc::new([text].into())),
+        }
+    }
+
+    pub fn text(text: &str) -> Self {
+        Self::exactly(Some(text.to_owned()))
+    }
+
+    pub fn if_known(text: Option<String>) -> Self {
+        text.map_or(Self::Unknown, |text| Self::exactly(Some(text)))
+    }
+
+    /// What it is, if it can only be one thing.
+    pub fn certain(&self) -> Option<Option<&str>> {
+        match self {
+            Self::OneOf(choices) if choices.len() == 1 => choices.first().map(Option::as_deref),
+            _ => None,
+        }
+    }
+
+    fn join(&self, other: &Self) -> Self {
+        match (self, other) {
+            _ if self == other => self.clone(),
+            (Self::OneOf(a), Self::OneOf(b)) if a.union(b).count() <= MOST_CHOICES => {
+                Self::OneOf(Rc::new(a.union(b).cloned().collect()))
+            }
+            _ => Self::Unknown,
+        }
+    }
+}
+
+impl Field {
+    pub fn known(&self) -> Option<&str> {
+        match self {
+            Self::Known(text) => Some(text),
+            _ => None,
+        }
+    }
+}
+
+impl State {
+    pub fn get(&self, name: &str) -> Value {
+        let default = || match name.chars().next() {
+            _ if name == "IFS" || name == "DPKG_ROOT" || name == TRAP || name == ERREXIT => {
+                Value::exactly(None)
+            }
+            // By custom, only names in capitals come from the environment.
+            Some('a'..='z' | '_') if !self.foggy => Value::exactly(None),
+            Some('(') => Value::exactly(None),
+            _ => Value::Unknown,
+        };
+        self.values.get(name).cloned().unwrap_or_else(default)
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.values.contains_key(name)
+    }
+
+    pub fn set(&mut self, name: &str, value: Value) {
+        Rc::make_mut(&mut self.values).insert(name.to_owned(), value);
+    }
+
+    pub fn with(mut self, name: &str, value: Value) -> Self {
+        self.set(name, value);
+        self
+    }
+
+    pub fn keep(&mut self, wanted: impl Fn(&str) -> bool) {
+        Rc::make_mut(&mut self.values).retain(|name, _| wanted(name));
+    }
+
+    pub fn print(&mut self, text: Option<&str>) {
+        let before = self.get(OUTPUT);
+        if before != Value::Unknown {
+            let both = before.certain().flatten().zip(text);
+            self.set(
+                OUTPUT,
+                Value::if_known(both.map(|(a, b)| format!("{a}{b}"))),
+            );
+        }
+    }
+
+    /// After a subshell, which changes only units, files and what is left to read or was printed.
+    pub fn leave_subshell(mut self, outer: &Self) -> Self {
+        let shared = |name: &str| name.starts_with('/') || name == INPUT || name == OUTPUT;
+        self.keep(shared);
+        let own = outer.values.iter().filter(|(name, _)| !shared(name));
+        Rc::make_mut(&mut self.values)
+            .extend(own.map(|(name, value)| (name.clone(), value.clone())));
+        Self {
+            arguments: outer.arguments.clone(),
+            foggy: outer.foggy,
+            ..self
+        }
+    }
+
+    /// About what it costs to copy.
+    pub fn size(&self) -> usize {
+        self.values.len() + self.units.len() / 4
+    }
+
+    pub fn join(mut self, other: &Self) -> Self {
+        if !Rc::ptr_eq(&self.values, &other.values) {
+            let names = self.values.keys().chain(other.values.keys());
+            let joined = names.map(|name| (name.clone(), self.get(name).join(&other.get(name))));
+            self.values = Rc::new(joined.collect());
+        }
+        if !Rc::ptr_eq(&self.units, &other.units) && self.units != other.units {
+            for (mine, theirs) in Rc::make_mut(&mut self.units)
+                .values_mut()
+                .zip(other.units.values())
+            {
+                if theirs.is_empty() {
+                    mine.clear();
+                } else if !mine.is_empty() {
+                    mine.extend(theirs);
+                }
+            }
+        }
+        self.arguments
+            .take_if(|mine| Some(&*mine) != other.arguments.as_ref());
+        self.foggy |= other.foggy;
+        self
+    }
+}
+
+impl Outcome {
+    pub fn of(end: End, state: State) -> Self {
+        Self([(end, state)].into())
+    }
+
+    pub fn success(state: State) -> Self {
+        Self::of(End::Status(true), state)
+    }
+
+    /// `None` when it may succeed and may fail.
+    pub fn status(success: Option<bool>, state: State) -> Self {
+        let possible = [true, false].into_iter().filter(|&it| success != Some(!it));
+        Self(
+            possible
+                .map(|it| (End::Status(it), state.clone()))
+                .collect(),
+        )
+    }
+
+    pub fn add(&mut self, end: End, state: impl Into<Option<State>>) {
+        if let Some(state) = state.into() {
+            let joined = match self.0.remove(&end) {
+                Some(other) => other.join(&state),
+                None => state,
+            };
+            self.0.insert(end, joined);
+        }
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        other
+            .0
+            .into_iter()
+            .for_each(|(end, state)| self.add(end, state));
+    }
+
+    /// Removes these ends, and joins their states.
+    pub fn take(&mut self, ends: &[End]) -> Option<State> {
+        ends.iter()
+            .filter_map(|end| self.0.remove(end))
+            .reduce(|a, b| a.join(&b))
+    }
+
+    pub fn take_status(&mut self, success: bool) -> Option<State> {
+        self.take(&[End::Status(success)])
+    }
+
+    pub fn take_either(&mut self) -> Option<State> {
+        self.take(&[End::Status(true), End::Status(false)])
+    }
+
+    pub fn map(self, mut change: impl FnMut(End, State) -> (End, State)) -> Self {
+        let mut changed = Self::default();
+        for (end, state) in self.0 {
+            let (end, state) = change(end, state);
+            changed.add(end, state);
+        }
+        changed
+    }
+}

@@ -1,0 +1,217 @@
+//! The circumstances in which each unit is looked at.
+
+use std::cmp::Ordering;
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use anyhow::{Result, ensure};
+
+use super::catalog::{Origin, is_template};
+use super::compare_versions;
+use super::dpkg::{Action, Dpkg};
+use super::report::{Case, Effect, Finding, UnitReport};
+use super::shell::{Step, Trail};
+use super::state::{Fate, History, State};
+use super::systemd::{self, Job};
+
+/// Everything that is worked out for one set of known units.
+pub struct Survey<'a> {
+    pub dpkg: Dpkg<'a>,
+    pub hidden: Vec<Step>,
+    pub strangers: BTreeSet<String>,
+    pub versions: BTreeSet<String>,
+}
+
+const MAX_CASES: usize = 64;
+
+impl Survey<'_> {
+    pub fn units(&mut self, any_older: bool) -> Result<Vec<UnitReport>> {
+        let (new, old) = (self.dpkg.new.package, self.dpkg.old.package);
+        let units = self.dpkg.systemd.catalog.units.clone();
+        let mut bare = State::default();
+        bare.units = Rc::new(
+            units
+                .iter()
+                .map(|(name, unit)| (name.clone(), systemd::before_install(unit)))
+                .collect(),
+        );
+        let installed_old = self.run(Action::InstallOld, bare.clone()).0;
+        let installed = self.run(Action::Install, bare.clone()).0;
+        // These find what is hidden, named and compared even in a package with no unit.
+        self.run(Action::Upgrade(&old.version), installed_old.clone());
+        self.run(Action::Remove, installed.clone());
+        for trigger in new.interests() {
+            self.run(Action::Trigger(trigger), installed.clone());
+        }
+        let older = if any_older && self.dpkg.fuel > 0 {
+            self.older_versions()?
+        } else {
+            Vec::new()
+        };
+
+        let mut reports = Vec::new();
+        for (name, unit) in &units {
+            // With no fuel left, each further case would only say "unknown" again.
+            let (older, interests) = if self.dpkg.fuel > 0 {
+                (&older[..], new.interests())
+            } else {
+                (&[][..], Vec::new())
+            };
+            let runs = !unit.is_momentary();
+            let shipped = unit.origin != Origin::OtherPackage;
+            let was_enabled = installed_old.units[name].iter().any(|fate| fate.enabled);
+            // Instances and other packages' units are there because someone enabled them.
+            let presumed = (!shipped || is_template(name)).then_some(true);
+            let before = |survey: &Self, from: &State, running, enabled| {
+                survey.prepare(name, from, running, enabled)
+            };
+            let (live, live_old) = (
+                before(self, &installed, runs, presumed),
+                before(self, &installed_old, runs, presumed),
+            );
+
+            let upgrade = Action::Upgrade(&old.version);
+            let usual = self.find(name, upgrade, live_old.clone());
+            let mut left_stopped = usual.effect == Effect::Stopped;
+            let mut exceptions = Vec::new();
+            if shipped && (unit.is_installable() || unit.origin == Origin::InitScript) {
+                let enabled = !presumed.unwrap_or(was_enabled);
+                let finding = self.find(
+                    name,
+                    upgrade,
+                    before(self, &installed_old, runs, Some(enabled)),
+                );
+                exceptions.push(Case {
+                    when: format!("if {}", if enabled { "enabled" } else { "disabled" }),
+                    finding,
+                });
+            }
+            let mut newer = usual.clone();
+            for (when, version) in older {
+                let finding = self.find(name, Action::Upgrade(version), live_old.clone());
+                left_stopped |= finding.effect == Effect::Stopped;
+                if finding.differs(&newer) {
+                    newer = finding.clone();
+                    exceptions.push(Case {
+                        when: when.clone(),
+                        finding,
+                    });
+                }
+            }
+            exceptions.retain(|case| case.when.starts_with("from") || case.finding.differs(&usual));
+            let triggers = interests.into_iter().map(|trigger| Case {
+                when: trigger.to_owned(),
+                finding: self.find(name, Action::Trigger(trigger), live.clone()),
+            });
+            let triggers = triggers
+                .filter(|case| case.finding.effect != Effect::Untouched)
+                .collect();
+            let fresh = if shipped {
+                bare.clone()
+            } else {
+                before(self, &bare, true, presumed)
+            };
+            // A static target runs nothing, and what stops with it has a report of its own.
+            let is_empty = name.ends_with(".target") && shipped && !unit.is_installable();
+            reports.push(UnitReport {
+                name: name.clone(),
+                shipped,
+                left_stopped: left_stopped && !is_empty,
+                install: self.find(name, Action::Install, fresh),
+                install_if_stopped: (!shipped).then(|| {
+                    self.find(name, Action::Install, before(self, &bare, false, presumed))
+                }),
+                upgrade: usual,
+                upgrade_if_stopped: self.find(
+                    name,
+                    upgrade,
+                    before(self, &installed_old, false, presumed),
+                ),
+                upgrade_exceptions: exceptions,
+                triggers,
+                remove: self.find(name, Action::Remove, live),
+                conditions: unit.conditions(),
+            });
+        }
+        Ok(reports)
+    }
+
+    /// A version on each side of every one that the scripts compare against, newest first.
+    fn older_versions(&mut self) -> Result<Vec<(String, String)>> {
+        let present = &self.dpkg.new.package.version;
+        let is_past =
+            |version: &&String| compare_versions(version, present).is_some_and(Ordering::is_le);
+        let mut marks: Vec<_> = self.versions.iter().filter(is_past).cloned().collect();
+        ensure!(
+            marks.len() <= MAX_CASES,
+            "its scripts compare more than {MAX_CASES} versions"
+        );
+        marks.sort_by(|a, b| compare_versions(b, a).unwrap_or(Ordering::Equal));
+        let sides = |mark: String| {
+            [
+                (format!("from {mark}"), mark.clone()),
+                (format!("from before {mark}"), format!("{mark}~")),
+            ]
+        };
+        Ok(marks.into_iter().flat_map(sides).collect())
+    }
+
+    /// The node after the operator has started or stopped the unit, and perhaps enabled or disabled it.
+    fn prepare(&self, name: &str, from: &State, running: bool, enabled: Option<bool>) -> State {
+        let mut state = from.clone();
+        let fates = Rc::make_mut(&mut state.units)
+            .entry(name.to_owned())
+            .or_default();
+        if fates.is_empty() {
+            // The install is hidden, which need not hide the rest.
+            let fate = |enabled| Fate {
+                enabled,
+                recorded: true,
+                ..Fate::default()
+            };
+            fates.extend([fate(false), fate(true)]);
+        }
+        let set = |fate: &Fate| Fate {
+            masked: false,
+            enabled: enabled.unwrap_or(fate.enabled),
+            linked: fate.linked.map(|linked| enabled.unwrap_or(linked)),
+            ..*fate
+        };
+        *fates = fates.iter().map(set).collect();
+        let job = if running { Job::Start } else { Job::Stop };
+        self.dpkg
+            .systemd
+            .submit(name, &[], &|_| vec![Some(job)], &mut state);
+        for (unit, fates) in Rc::make_mut(&mut state.units) {
+            let settle = |fate: &Fate| Fate {
+                running: if unit == name { running } else { fate.running },
+                was: History::default(),
+                ..*fate
+            };
+            *fates = fates.iter().map(settle).collect();
+        }
+        state
+    }
+
+    fn find(&mut self, name: &str, action: Action, before: State) -> Finding {
+        let was_running = before.units[name].iter().any(|fate| fate.running);
+        let (after, mut trail) = self.run(action, before);
+        let mut steps = trail.steps.remove(name).unwrap_or_default();
+        if after.units[name].is_empty() {
+            steps.extend(trail.hidden);
+        }
+        Finding::new(was_running, &after.units[name], steps)
+    }
+
+    fn run(&mut self, action: Action, state: State) -> (State, Trail) {
+        let (after, mut trail) = self.dpkg.run(action, state);
+        for step in &trail.hidden {
+            if self.hidden.len() < MAX_CASES && !self.hidden.contains(step) {
+                self.hidden.push(step.clone());
+            }
+        }
+        self.strangers.append(&mut trail.strangers);
+        self.versions.append(&mut trail.versions);
+        (after, trail)
+    }
+}

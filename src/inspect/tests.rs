@@ -1,0 +1,330 @@
+use std::process::Command;
+
+use super::Effect::{
+    Reloaded, Restarted, Started, Stopped, StoppedThenStarted, Unknown, Untouched,
+};
+use super::archive::Entry;
+use super::*;
+use crate::mutation::mutate;
+
+const UNIT: &str = "[Service]\nExecStart=/bin/a\nExecReload=/bin/b\n[Install]\nWantedBy=multi-user.target\nAlias=other-name.service\n";
+
+fn package(scripts: &[(&str, &str)], units: &[(&str, &str)]) -> Package {
+    let script =
+        |&(name, text): &(&str, &str)| (name.to_owned(), format!("#!/bin/sh\nset -e\n{text}\n"));
+    let file = |&(name, text): &(&str, &str)| {
+        (
+            format!("/usr/lib/systemd/system/{name}"),
+            Entry::File {
+                executable: false,
+                text: text.to_owned(),
+            },
+        )
+    };
+    Package {
+        name: "a".into(),
+        version: "2.0".into(),
+        control: scripts.iter().map(script).collect(),
+        files: [("a.service", UNIT)]
+            .iter()
+            .chain(units)
+            .map(file)
+            .collect(),
+    }
+}
+
+fn unit(package: &Package, name: &str) -> UnitReport {
+    let units = inspect(package, None).unwrap().units;
+    units.into_iter().find(|unit| unit.name == name).unwrap()
+}
+
+fn upgrade(postinst: &str) -> Effect {
+    unit(&package(&[("postinst", postinst)], &[]), "a.service")
+        .upgrade
+        .effect
+}
+
+/// Each decides for itself whether to run `systemctl restart a`.
+const DECIDED: [&str; 27] = [
+    "case $1 in abort-*|triggered) ;; conf*) systemctl restart a;; esac",
+    "case \"$1\" in 'conf*') systemctl restart a;; esac",
+    "if [ \"$1\" = configure -a -n \"$2\" ]; then systemctl restart a; fi",
+    "if test -z \"$2\"; then :; elif ! false; then systemctl restart a; fi",
+    "f() { [ \"$1\" = configure ] || return 0; systemctl restart a; }; f other",
+    "f() { shift; systemctl \"$@\"; }; f x restart a",
+    "f() { local verb=stop; }; verb=restart; f; systemctl $verb a",
+    "verb=restart; (verb=stop); systemctl $verb a",
+    "verb=restart; echo | verb=stop; systemctl $verb a",
+    "name=/x/a.service; systemctl ${verb:-restart} \"${name##*/}\"",
+    "for u in b a; do [ $u = a ] || continue; systemctl restart $u; break; done",
+    "exit 0\nsystemctl restart a",
+    "cat >/dev/null <<END\nsystemctl restart a\nEND",
+    "cat >/dev/null <<END\n$(systemctl restart a)\nEND",
+    "cat >/dev/null <<'END'\n$(systemctl restart a)\nEND",
+    "echo 'systemctl restart a' # ; systemctl restart a",
+    "x=`systemctl restart a`",
+    "true || true && systemctl restart a",
+    "false && true || systemctl \\\n restart a",
+    "trap 'systemctl restart a' EXIT",
+    "eval \"systemctl re\"'start a'",
+    "systemctl() { :; }; systemctl restart a",
+    "echo a | while read -r u; do systemctl restart \"$u\"; done",
+    "set -- restart a; while [ $# -gt 2 ]; do shift; done; systemctl $*",
+    "(set -e; false; systemctl restart a) || true",
+    "dpkg --compare-versions \"$2\" lt-nl 1.0~ && exit; systemctl restart a",
+    "set +e; (set -e; false; systemctl restart a); true",
+];
+
+#[test]
+fn control_flow_agrees_with_the_real_shell() {
+    use std::os::unix::fs::PermissionsExt;
+    let folder = tempfile::tempdir().unwrap();
+    let (mock, log) = (folder.path().join("systemctl"), folder.path().join("log"));
+    std::fs::write(
+        &mock,
+        format!("#!/bin/sh\necho \"$*\" >>'{}'\n", log.display()),
+    )
+    .unwrap();
+    std::fs::set_permissions(&mock, std::fs::Permissions::from_mode(0o755)).unwrap();
+    let mut seen = BTreeSet::new();
+    for script in DECIDED {
+        std::fs::write(&log, "").unwrap();
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-ec", script, "postinst", "configure", "2.0"]);
+        shell.env("PATH", format!("{}:/usr/bin:/bin", folder.path().display()));
+        assert!(shell.output().unwrap().status.success(), "{script}");
+        let restarted = std::fs::read_to_string(&log)
+            .unwrap()
+            .starts_with("restart a");
+        assert_eq!(
+            upgrade(script),
+            if restarted { Restarted } else { Untouched },
+            "{script}"
+        );
+        seen.insert(restarted);
+    }
+    assert_eq!(seen.len(), 2);
+}
+
+#[test]
+fn what_a_script_hides_is_unknown() {
+    for script in [
+        "[ ! -e /etc/a/no-restart ] || exit 0; systemctl restart a",
+        "/usr/lib/a/helper",
+        "a-ctl reload",
+        "kill $(cat /run/a.pid)",
+        ". /usr/share/a/functions",
+        "verb=restart; . /etc/default/a; systemctl $verb a",
+        "systemctl restart $(cat /etc/a/units)",
+        "eval \"$(cat /etc/a/hook)\"",
+        "sh -c 'systemctl stop a'",
+        "find /etc/a -exec systemctl stop {} +",
+        "echo a | xargs systemctl stop",
+        "systemctl stop a &",
+        "systemctl kill a",
+        "systemctl isolate rescue.target",
+        "[ \"$RESTART\" = no ] || systemctl restart a",
+        "if systemctl is-active --quiet b; then systemctl stop a; fi",
+        "for f in /etc/a/*; do systemctl stop a; done",
+        "units=(a b); systemctl stop \"${units[@]}\"",
+        "ln -sf /dev/null /etc/systemd/system/a.service; systemctl restart a || true",
+        "f() { f; }; f",
+        "while true; do :; done",
+    ] {
+        assert_eq!(upgrade(script), Unknown, "{script}");
+    }
+    let mut perl = package(&[], &[]);
+    perl.control
+        .insert("postinst".into(), "#!/usr/bin/perl\n".into());
+    assert_eq!(unit(&perl, "a.service").upgrade.effect, Unknown);
+}
+
+#[test]
+fn an_unknown_that_makes_no_difference_hides_nothing() {
+    for script in [
+        "if [ -e /etc/a ]; then adduser --system a; fi; systemctl restart a",
+        "if [ -e /etc/a ]; then v=restart; else v=try-restart; fi; systemctl $v a",
+        "while read -r l; do echo $l; done </etc/a; systemctl restart other-name",
+        "getent passwd a || exit 1; service a restart",
+        "if systemctl --quiet is-active a; then invoke-rc.d a restart; fi",
+    ] {
+        assert_eq!(upgrade(script), Restarted, "{script}");
+    }
+    assert_eq!(upgrade("systemctl reload-or-restart a"), Reloaded);
+    assert_eq!(
+        upgrade("invoke-rc.d --skip-systemd-native a stop"),
+        Untouched
+    );
+    assert_eq!(upgrade("systemctl --user stop a || true"), Untouched);
+}
+
+#[test]
+fn an_upgrade_runs_old_prerm_new_preinst_old_postrm_new_postinst() {
+    let order = ["prerm", "preinst", "postrm", "postinst"];
+    for (stop, stopper) in order.iter().enumerate() {
+        for (start, starter) in order.iter().enumerate().filter(|(start, _)| *start != stop) {
+            let scripts = [
+                (*stopper, "systemctl stop a"),
+                (*starter, "systemctl start a"),
+            ];
+            let found = unit(&package(&scripts, &[]), "a.service");
+            assert_eq!(
+                found.upgrade.effect,
+                if stop < start {
+                    StoppedThenStarted
+                } else {
+                    Stopped
+                }
+            );
+            assert_eq!(found.left_stopped, start < stop);
+        }
+    }
+}
+
+#[test]
+fn the_old_package_supplies_prerm() {
+    let old = package(&[("prerm", "systemctl stop a")], &[]);
+    let new = package(
+        &[("postinst", "deb-systemd-invoke try-restart a.service")],
+        &[],
+    );
+    assert!(!inspect(&new, None).unwrap().units[0].left_stopped);
+    assert!(inspect(&new, Some(&old)).unwrap().units[0].left_stopped);
+}
+
+#[test]
+fn a_stop_in_an_upgrade_from_an_older_version_counts() {
+    let script = "if dpkg --compare-versions \"$2\" lt-nl 2.0~; then systemctl stop a; fi";
+    let found = unit(&package(&[("preinst", script)], &[]), "a.service");
+    assert_eq!(
+        (found.upgrade.effect, found.left_stopped),
+        (Untouched, true)
+    );
+    assert_eq!(found.upgrade_exceptions[0].when, "from before 2.0~");
+}
+
+#[test]
+fn jobs_reach_dependent_units_and_instances() {
+    let units = [
+        ("part.service", "[Unit]\nPartOf=a.service"),
+        ("t@.service", "[Service]\nExecStart=/bin/t %i"),
+    ];
+    let scripts = [
+        ("preinst", "systemctl stop a 't@*.service'"),
+        (
+            "postinst",
+            "systemctl start a t@one; systemctl try-restart b",
+        ),
+    ];
+    let package = package(&scripts, &units);
+    let effect = |name| unit(&package, name).upgrade.effect;
+    assert_eq!(effect("a.service"), StoppedThenStarted);
+    assert_eq!(effect("part.service"), Stopped);
+    assert_eq!(effect("t@.service"), Stopped);
+    assert_eq!(effect("t@one.service"), StoppedThenStarted);
+    assert_eq!(effect("b.service"), Restarted);
+    assert!(!unit(&package, "b.service").shipped);
+}
+
+#[test]
+fn a_oneshot_that_does_not_remain_cannot_be_left_stopped() {
+    let scripts = [
+        ("preinst", "systemctl stop job"),
+        ("postinst", "[ -n \"$2\" ] || systemctl start job"),
+    ];
+    let found = unit(
+        &package(&scripts, &[("job.service", "[Service]\nType=oneshot")]),
+        "job.service",
+    );
+    assert_eq!(
+        (found.install.effect, found.upgrade.effect),
+        (Started, Untouched)
+    );
+}
+
+#[test]
+fn a_trigger_is_followed_by_its_name() {
+    let mut package = package(
+        &[(
+            "postinst",
+            "case \"$1 $2\" in 'triggered /usr/lib/b') systemctl reload a; esac",
+        )],
+        &[],
+    );
+    package.control.insert(
+        "triggers".into(),
+        "interest-noawait /usr/lib/b\ninterest /c\nactivate d\n".into(),
+    );
+    let triggers = unit(&package, "a.service").triggers;
+    let found: Vec<_> = triggers
+        .iter()
+        .map(|case| (case.when.as_str(), case.finding.effect))
+        .collect();
+    assert_eq!(found, [("/usr/lib/b", Reloaded)]);
+}
+
+#[test]
+fn work_that_explodes_ends_as_unknown() {
+    let calls: String = (0..25)
+        .map(|n| format!("f{n}() {{ f{0}; f{0}; f{0}; }}\n", n + 1))
+        .collect();
+    let package = package(&[("postinst", &format!("{calls}f25() {{ :; }}; f0"))], &[]);
+    let report = inspect_with(&package, None, 200_000).unwrap();
+    assert_eq!(report.units[0].upgrade.effect, Unknown);
+}
+
+#[test]
+fn no_mutation_of_a_script_panics_or_hangs() {
+    let tokens = [
+        "$(",
+        ")",
+        "${",
+        "}",
+        "\"",
+        "'",
+        "`",
+        "\\",
+        "\n",
+        ";;",
+        "<<E\n",
+        "$((",
+        "{ ",
+        "(",
+        " | ",
+        " && ",
+        "f() ",
+        " f ",
+        "while :; do ",
+        "if ",
+        "eval ",
+        "$1",
+        "\"$@\"",
+        "é",
+        "!",
+        "*",
+        "[",
+        "${x%",
+        "x=$x$x;",
+        "trap ",
+        "exec ",
+    ];
+    let generated = include_str!("../../overlay-vip/debian/postinst");
+    let mut followed = 0;
+    for seed in 0..1500 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let sample = if seed % 10 == 0 {
+            generated
+        } else {
+            DECIDED[random.usize(..DECIDED.len())]
+        };
+        let (script, unit) = (
+            mutate(sample, &tokens, &mut random),
+            mutate(UNIT, &tokens, &mut random),
+        );
+        let package = package(&[("postinst", &script)], &[("b.service", &unit)]);
+        let report = std::panic::catch_unwind(|| inspect_with(&package, None, 40_000));
+        let report = report.unwrap_or_else(|_| panic!("seed {seed}: {script}"));
+        followed += usize::from(report.is_ok_and(|it| it.hidden.is_empty()));
+    }
+    assert!(followed > 50, "only {followed} mutants got past the parser");
+}

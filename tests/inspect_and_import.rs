@@ -1,0 +1,252 @@
+//! `inspect` and `import` at the command line.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::Value;
+
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/import");
+
+/// The exit status, the output and the errors.
+fn holdfast(folder: &Path, arguments: &[&str]) -> (i32, String, String) {
+    let run = Command::new(env!("CARGO_BIN_EXE_holdfast"))
+        .args(arguments)
+        .current_dir(folder)
+        .output()
+        .unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    (
+        run.status.code().unwrap(),
+        text(run.stdout),
+        text(run.stderr),
+    )
+}
+
+fn shell(folder: &Path, script: &str) {
+    let run = Command::new("sh")
+        .args(["-ec", script])
+        .current_dir(folder)
+        .output()
+        .unwrap();
+    assert!(
+        run.status.success(),
+        "{}",
+        String::from_utf8_lossy(&run.stderr)
+    );
+}
+
+/// A folder with `a.deb` and its tree, `a`.
+fn package(preinst: &str) -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    let unit = format!("lib/systemd/system/{}.service", "long".repeat(30));
+    for (path, text) in [
+        (
+            "DEBIAN/control",
+            "Package: aa\nVersion: 1\nArchitecture: all\nMaintainer: A <a@example.org>\nDescription: a\n",
+        ),
+        ("DEBIAN/preinst", &format!("#!/bin/sh\n{preinst}\n")),
+        (
+            "lib/systemd/system/a.service",
+            "[Service]\nExecStart=/bin/a\n",
+        ),
+        (&unit, "[Unit]\nPartOf=a.service\n"),
+    ] {
+        let path = folder.path().join("a").join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, text).unwrap();
+        fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
+    }
+    shell(
+        folder.path(),
+        "chmod 755 a/DEBIAN; dpkg-deb --root-owner-group -Znone --build a a.deb",
+    );
+    folder
+}
+
+#[test]
+fn a_stop_with_no_start_exits_1_in_every_compression_and_nothing_is_run() {
+    let folder = package("touch ran; deb-systemd-invoke stop a.service");
+    shell(
+        folder.path(),
+        "for z in gzip xz zstd; do dpkg-deb -Z$z --build a $z.deb; done
+        ar x a.deb; bzip2 -k data.tar; xz --format=lzma data.tar
+        for z in bz2 lzma; do ar rc $z.deb debian-binary control.tar data.tar.$z; done",
+    );
+    for file in [
+        "a.deb", "gzip.deb", "xz.deb", "zstd.deb", "bz2.deb", "lzma.deb",
+    ] {
+        let (status, json, errors) = holdfast(folder.path(), &["inspect", "--json", file]);
+        assert_eq!(status, 1, "{file}: {errors}");
+        assert!(errors.contains("stops a.service and never starts it"));
+        let units = &serde_json::from_str::<Value>(&json).unwrap()["packages"][0]["units"];
+        assert_eq!(units[0]["upgrade"]["steps"][0]["line"], 2);
+        assert_eq!(units[1]["name"], format!("{}.service", "long".repeat(30)));
+        assert_eq!(units[1]["upgrade"]["effect"], "stopped");
+    }
+    assert!(!folder.path().join("ran").exists());
+}
+
+#[test]
+fn unknown_exits_0_and_names_the_line() {
+    let folder = package("'/usr/lib/a/\u{1b}[2Jhelper'");
+    let (status, text, _) = holdfast(folder.path(), &["inspect", "a.deb"]);
+    assert_eq!(status, 0);
+    assert!(
+        text.contains("unknown") && text.contains("preinst:2: runs /usr/lib/a/"),
+        "{text}"
+    );
+    assert!(!text.contains('\u{1b}'));
+}
+
+#[test]
+fn what_is_not_a_package_or_is_too_large_exits_2_and_the_rest_is_still_read() {
+    let folder = package("");
+    shell(
+        folder.path(),
+        "echo text >text.deb; : >empty.deb; head -c -9000 a.deb >short.deb; truncate -s 5G huge.deb; mkfifo pipe.deb
+        head -c 2000000 /dev/zero >>a/DEBIAN/preinst; dpkg-deb -Zgzip --build a script.deb",
+    );
+    for (file, why) in [
+        ("text.deb", "not a whole Debian package"),
+        ("empty.deb", "not a whole Debian package"),
+        ("short.deb", "not a whole Debian package"),
+        ("huge.deb", "larger than 4 GiB"),
+        ("script.deb", "larger than 1 MiB"),
+        ("pipe.deb", "not a file"),
+        ("missing.deb", "No such file"),
+    ] {
+        let (status, text, errors) = holdfast(folder.path(), &["inspect", file, "a.deb"]);
+        assert_eq!(status, 2, "{file}");
+        assert!(errors.contains(file) && errors.contains(why), "{errors}");
+        assert!(text.contains("a.service"));
+    }
+}
+
+#[test]
+fn no_mutation_of_a_package_panics_or_hangs() {
+    let folder = package("deb-systemd-invoke stop a.service");
+    let whole = fs::read(folder.path().join("a.deb")).unwrap();
+    let used: Vec<_> = (0..whole.len()).filter(|&at| whole[at] != 0).collect();
+    for seed in 0..100 {
+        let (mut random, mut bytes) = (fastrand::Rng::with_seed(seed), whole.clone());
+        for _ in 0..random.usize(1..4) {
+            bytes[used[random.usize(..used.len())]] = random.u8(..);
+        }
+        fs::write(folder.path().join("mutant.deb"), bytes).unwrap();
+        let (status, _, errors) = holdfast(folder.path(), &["inspect", "mutant.deb"]);
+        assert!(status <= 2, "seed {seed}: {errors}");
+    }
+}
+
+#[test]
+fn holdfasts_own_packages_are_understood() {
+    let folder = tempfile::tempdir().unwrap();
+    let services = "[[service]]\nunit = 'api.service'\nrestart_on = ['/usr/lib/api']\n";
+    let config = format!("{}\n{services}", include_str!("../bats/fixtures/site.toml"));
+    fs::write(folder.path().join("holdfast.toml"), config).unwrap();
+    assert_eq!(holdfast(folder.path(), &["build", "--out", "."]).0, 0);
+    let files = fs::read_dir(folder.path())
+        .unwrap()
+        .map(|it| it.unwrap().file_name().into_string().unwrap());
+    let debs: Vec<_> = files.filter(|name| name.ends_with(".deb")).collect();
+    let arguments: Vec<_> = ["inspect", "--json"]
+        .into_iter()
+        .chain(debs.iter().map(String::as_str))
+        .collect();
+    let (status, json, _) = holdfast(folder.path(), &arguments);
+    assert_eq!(status, 0);
+    let json: Value = serde_json::from_str(&json).unwrap();
+    for package in json["packages"].as_array().unwrap() {
+        assert_eq!(package["hidden"], serde_json::json!([]));
+    }
+    let effects = |name: &str| {
+        let mut units = json["packages"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .flat_map(|it| it["units"].as_array().unwrap());
+        let unit = units.find(|unit| unit["name"] == name).unwrap();
+        ["install", "upgrade", "upgrade_if_stopped", "remove"]
+            .map(|it| unit[it]["effect"].as_str().unwrap())
+    };
+    assert_eq!(
+        effects("holdfast-vip.service"),
+        ["started", "restarted", "untouched", "stopped"]
+    );
+    assert_eq!(
+        effects("holdfast-resign.service"),
+        ["started", "untouched", "untouched", "stopped"]
+    );
+    assert_eq!(effects("etcd.service"), ["untouched"; 4]);
+    assert_eq!(
+        effects("api.service"),
+        ["untouched", "restarted", "untouched", "untouched"]
+    );
+}
+
+#[test]
+fn import_writes_a_valid_config_and_never_overwrites_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let (status, _, report) = holdfast(
+        folder.path(),
+        &["import", &format!("{FIXTURES}/keepalived.conf")],
+    );
+    assert_eq!(status, 0, "{report}");
+    assert!(
+        report.contains("keepalived.conf:27: not carried over: auth_pass"),
+        "{report}"
+    );
+    assert_eq!(holdfast(folder.path(), &["validate"]).0, 0);
+
+    let written = || fs::read(folder.path().join("holdfast.toml")).unwrap();
+    let before = written();
+    let (status, _, errors) = holdfast(
+        folder.path(),
+        &["import", &format!("{FIXTURES}/vip-manager.yml")],
+    );
+    assert!(status == 1 && errors.contains("already exists"), "{errors}");
+    assert_eq!(written(), before);
+}
+
+#[test]
+fn options_leave_no_placeholder() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = format!("{FIXTURES}/vip-manager.default");
+    let arguments = [
+        "import",
+        &file,
+        "--stdout",
+        "--name=acme",
+        "--maintainer=A <a@example.org>",
+        "--node=n1=192.0.2.11",
+    ];
+    let (status, toml, _) = holdfast(folder.path(), &arguments);
+    assert!(
+        status == 0 && toml.contains("[[vip]]") && !toml.contains("TODO"),
+        "{toml}"
+    );
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+}
+
+#[test]
+fn a_failed_import_writes_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    shell(
+        folder.path(),
+        "echo 'virtual_server 192.0.2.1 80 { }' >lvs; echo 'etcd-password: \"s3cr3t' >bad.yml",
+    );
+    for (file, expected, why) in [
+        ("lvs", 1, "lvs:1: not carried over"),
+        ("bad.yml", 2, "not valid YAML"),
+        ("none", 2, "cannot read none"),
+    ] {
+        let (status, _, errors) = holdfast(folder.path(), &["import", file]);
+        assert!(
+            status == expected && errors.contains(why) && !errors.contains("s3cr3t"),
+            "{errors}"
+        );
+        assert!(!folder.path().join("holdfast.toml").exists());
+    }
+}
