@@ -45,14 +45,21 @@ fn with_syntax_errors(
     errors: &[toml::de::Error],
     mut problems: Vec<Problem>,
 ) -> Vec<Problem> {
-    let fix = "correct the TOML; text goes in straight quotes, and a key or [table] appears once";
     let lines = Lines::of(text);
+    let texts: Vec<_> = text.lines().collect();
     let mut broken = BTreeMap::new();
     for error in errors.iter().take(MOST_FOUND) {
         let at = error.span().map_or(0, |span| span.start);
-        broken
-            .entry(lines.number(at))
-            .or_insert_with(|| (at, Fault::new(error.message(), fix)));
+        let number = lines.number(at);
+        broken.entry(number).or_insert_with(|| {
+            (
+                at,
+                Fault::new(
+                    error.message(),
+                    syntax_fix(texts.get(number - 1).unwrap_or(&"")),
+                ),
+            )
+        });
     }
     // The keys below a broken header land in the wrong table.
     let header = text
@@ -66,6 +73,23 @@ fn with_syntax_errors(
     });
     problems.extend(broken.into_values());
     problems
+}
+
+/// Names what an editor or a paste has put on the line, since it is hard to see.
+fn syntax_fix(line: &str) -> &'static str {
+    if line.contains('\r') {
+        "its lines end in a lone carriage return; save it with Unix or Windows line ends"
+    } else if line.contains(['“', '”', '„', '‘', '’']) {
+        "replace the curly quotes with straight ones"
+    } else if line.contains(|c: char| {
+        !c.is_ascii() && c.is_whitespace() || matches!(c, '\u{200b}' | '\u{feff}')
+    }) {
+        "replace the no-break or invisible space with a plain one"
+    } else if line.starts_with("```") {
+        "remove this Markdown fence"
+    } else {
+        "correct the TOML; text goes in straight quotes, and a key or [table] appears once"
+    }
 }
 
 fn package(root: &Table, owner: Option<Package>) -> Option<Package> {

@@ -65,7 +65,7 @@ pub fn extend_package(site: &Canonical, tree: &Path) -> anyhow::Result<Additions
     };
     let mut sources = Vec::from(overlays_around(site, &ships));
     sources.retain(Source::is_wanted);
-    let mut staging = Staging::default();
+    let mut staging = Staging::unsynced();
     for (path, file) in sources.iter().flat_map(|source| &source.files) {
         if !path.starts_with("debian/") {
             staging.add(&tree.join(path), &file.content, file.executable)?;

@@ -33,6 +33,7 @@ struct RebootTimer<'a> {
     minute: u16,
 }
 
+/// The only conffile. Any change to it makes dpkg ask those who have edited theirs.
 const APT_HOOK: &str = include_str!("../../templates/etcd/apt.conf");
 
 pub(super) fn overlay<'a>(package: &'a Package, cluster: &Cluster, text: &str) -> Overlay<'a> {

@@ -59,7 +59,7 @@ pub(super) fn source(config: &Config, ships: &dyn Fn(&str) -> bool) -> Source {
         "debian/lintian-overrides",
         include_str!("../../templates/services/lintian-overrides"),
     );
-    if services.iter().any(|managed| !managed.paths.is_empty()) {
+    if Managed::any_trigger(services) {
         let paths = services
             .iter()
             .flat_map(|managed| managed.paths.clone())
@@ -70,6 +70,10 @@ pub(super) fn source(config: &Config, ships: &dyn Fn(&str) -> bool) -> Source {
 }
 
 impl Managed<'_> {
+    fn any_trigger(services: &[Self]) -> bool {
+        services.iter().any(|managed| !managed.paths.is_empty())
+    }
+
     fn upgrade(&self) -> &'static str {
         match self.service.upgrade {
             Upgrade::Restart => "restart",

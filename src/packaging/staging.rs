@@ -14,13 +14,23 @@ use tempfile::TempPath;
 pub(super) struct Staging {
     files: Vec<(TempPath, PathBuf)>,
     new_folders: Vec<PathBuf>,
+    unsynced: bool,
 }
 
 impl Staging {
+    /// For many small files that can be made again. Waiting for the disk would take most of the time.
+    pub fn unsynced() -> Self {
+        Self {
+            files: Vec::new(),
+            new_folders: Vec::new(),
+            unsynced: true,
+        }
+    }
+
     pub fn add(&mut self, path: &Path, content: &[u8], executable: bool) -> anyhow::Result<()> {
         let staged = self
             .make_folder(parent(path))
-            .and_then(|()| write_beside(path, content, executable));
+            .and_then(|()| write_beside(path, content, executable, !self.unsynced));
         self.files.push((
             staged.with_context(|| cannot("write", path))?,
             path.to_owned(),
@@ -60,18 +70,20 @@ impl Drop for Staging {
 
 /// Writes a whole file, and fails with `AlreadyExists` if anything has its name.
 pub fn create_new(path: &Path, text: &str) -> io::Result<()> {
-    write_beside(path, text.as_bytes(), false)?
+    write_beside(path, text.as_bytes(), false, true)?
         .persist_noclobber(path)
         .map_err(|failed| failed.error)
 }
 
-fn write_beside(path: &Path, content: &[u8], executable: bool) -> io::Result<TempPath> {
+fn write_beside(path: &Path, content: &[u8], executable: bool, sync: bool) -> io::Result<TempPath> {
     let mut file = tempfile::Builder::new()
         .prefix(".holdfast-")
         .tempfile_in(parent(path))?;
     file.write_all(content)?;
     file.as_file().set_permissions(permissions(executable))?;
-    file.as_file().sync_all()?;
+    if sync {
+        file.as_file().sync_all()?;
+    }
     Ok(file.into_temp_path())
 }
 

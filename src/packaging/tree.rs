@@ -80,7 +80,7 @@ impl Plan {
                 Vec::from_iter(self.obstacles).join("\n  ")
             );
         }
-        let mut staging = Staging::default();
+        let mut staging = Staging::unsynced();
         let mut stale = Vec::new();
         for Change { path, wanted, .. } in &self.changes {
             match wanted {

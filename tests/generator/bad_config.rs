@@ -261,6 +261,19 @@ fn syntax_errors_come_together_and_with_the_other_faults() {
 }
 
 #[test]
+fn what_an_editor_or_a_paste_did_to_the_file_is_named() {
+    let clean = cluster("");
+    for (text, words) in [
+        (clean.replace('\n', "\r"), "carriage return"),
+        (clean.replace("\"eth0\"", "“eth0”"), "curly quotes"),
+        (clean.replace("interface =", "interface\u{a0}="), "no-break"),
+        (format!("```toml\n{clean}```\n"), "Markdown"),
+    ] {
+        Site::new(text).holdfast("validate").exits(2).says(words);
+    }
+}
+
+#[test]
 fn vips_are_checked_even_when_the_nodes_are_missing() {
     let config = format!("{PACKAGE}{}", VIP.replace("eth0", "eth 0"));
     let said = Site::new(config).holdfast("validate").exits(2).stderr;

@@ -274,6 +274,7 @@ fn every_maintainer_script_passes_shellcheck() {
     for config in [
         cluster(""),
         cluster(EXTRAS) + SERVICES,
+        format!("{PACKAGE}[[service]]\nunit = 'a.service'"),
         keepalived("addresses = ['192.0.2.50']"),
         keepalived("managed = false"),
     ] {
