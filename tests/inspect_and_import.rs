@@ -143,8 +143,9 @@ fn no_mutation_of_a_package_panics_or_hangs() {
 #[test]
 fn holdfasts_own_packages_are_understood() {
     let folder = tempfile::tempdir().unwrap();
-    let services = "[[service]]\nunit = 'api.service'\nrestart_on = ['/usr/lib/api']\n";
-    let config = format!("{}\n{services}", include_str!("../bats/fixtures/site.toml"));
+    let more = "[[vip]]\nname = 'mesh'\naddresses = ['fd00::1']\ninterface = 'wg0'\nwireguard = true\n\
+                [[service]]\nunit = 'api.service'\nrestart_on = ['/usr/lib/api']\n";
+    let config = format!("{}\n{more}", include_str!("../bats/fixtures/site.toml"));
     fs::write(folder.path().join("holdfast.toml"), config).unwrap();
     assert_eq!(holdfast(folder.path(), &["build", "--out", "."]).0, 0);
     let files = fs::read_dir(folder.path())

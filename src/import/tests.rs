@@ -179,6 +179,13 @@ fn a_strange_line_is_reported_wherever_it_is_put() {
 }
 
 #[test]
+fn every_line_of_an_instance_that_is_left_out_is_reported() {
+    let import = import(&instance("").replace("192.0.2.50", "fe80::1"));
+    assert!(import.toml.is_none());
+    assert_eq!(lines(&import, "input", Verdict::NotCarried), [1, 2, 3, 4]);
+}
+
+#[test]
 fn no_secret_is_copied() {
     for name in SAMPLES {
         assert!(

@@ -166,6 +166,9 @@ impl Shell<'_> {
         {
             let changed = changed[..fates.len()].iter().copied().collect();
             Rc::make_mut(&mut state.units).insert(name.to_owned(), changed);
+            if matches!(verb, "enable" | "reenable" | "disable") {
+                self.configure_also(request, name, state);
+            }
             verb = match verb {
                 "enable" | "reenable" if request.has("--now") => "start",
                 "disable" | "mask" if request.has("--now") => "stop",
@@ -209,6 +212,27 @@ impl Shell<'_> {
             _ => verb == "stop" || !fate.masked || request.tool != "systemctl",
         };
         fates.iter().map(succeeds).collect()
+    }
+
+    /// Enabling or disabling a unit does the same to those in its `Also=`, and to theirs.
+    fn configure_also(&self, request: &Request, name: &str, state: &mut State) {
+        let catalog = &self.systemd.catalog;
+        let (mut pending, mut done) = (vec![name.to_owned()], BTreeSet::from([name.to_owned()]));
+        while let Some(name) = pending.pop() {
+            for other in catalog.units[&name]
+                .words("Also")
+                .map(|it| catalog.resolve(it))
+            {
+                if let Some(unit) = catalog.units.get(&other)
+                    && done.insert(other.clone())
+                {
+                    let changed = request.configure(unit, state.units[&other].iter().copied());
+                    Rc::make_mut(&mut state.units)
+                        .insert(other.clone(), changed.into_iter().flatten().collect());
+                    pending.push(other);
+                }
+            }
+        }
     }
 
     /// Each answer leaves only the fates that would give it.

@@ -69,7 +69,13 @@ impl<'a> Request<'a> {
                     fate.enabled = installable && self.verb != "disable";
                     fate.linked = fate.linked.map(|_| self.verb != "disable");
                 }
-                (_, "mask" | "unmask") => fate.masked = self.verb == "mask",
+                ("deb-systemd-helper", "mask" | "unmask") => {
+                    fate.masked = self.verb == "mask" || fate.masked_by_hand
+                }
+                (_, "mask" | "unmask") => {
+                    fate.masked = self.verb == "mask";
+                    fate.masked_by_hand = fate.masked;
+                }
                 _ => return None,
             }
             Some(fate)

@@ -39,6 +39,8 @@ pub struct Fate {
     pub running: bool,
     pub enabled: bool,
     pub masked: bool,
+    /// deb-systemd-helper lifts only its own mask.
+    pub masked_by_hand: bool,
     /// Whether deb-systemd-helper has a record of it.
     pub recorded: bool,
     /// Whether its rc.d links start it, if it has any.

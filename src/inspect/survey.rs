@@ -173,6 +173,7 @@ impl Survey<'_> {
         }
         let set = |fate: &Fate| Fate {
             masked: false,
+            masked_by_hand: false,
             enabled: enabled.unwrap_or(fate.enabled),
             linked: fate.linked.map(|linked| enabled.unwrap_or(linked)),
             ..*fate

@@ -128,6 +128,7 @@ fn what_a_script_hides_is_unknown() {
         "for f in /etc/a/*; do systemctl stop a; done",
         "units=(a b); systemctl stop \"${units[@]}\"",
         "ln -sf /dev/null /etc/systemd/system/a.service; systemctl restart a || true",
+        "RET=no; db_get a/restart; [ $RET = no ] || systemctl restart a",
         "f() { f; }; f",
         "while true; do :; done",
     ] {
@@ -224,6 +225,26 @@ fn jobs_reach_dependent_units_and_instances() {
     assert_eq!(effect("t@one.service"), StoppedThenStarted);
     assert_eq!(effect("b.service"), Restarted);
     assert!(!unit(&package, "b.service").shipped);
+}
+
+#[test]
+fn a_start_heeds_masks_and_what_is_enabled_with_another_unit() {
+    let install = |script| {
+        let package = package(
+            &[("postinst", script)],
+            &[("b.service", "[Install]\nAlso=a.service")],
+        );
+        unit(&package, "a.service").install.effect
+    };
+    assert_eq!(install("deb-systemd-invoke start a"), Untouched);
+    assert_eq!(
+        install("systemctl enable b; deb-systemd-invoke start a"),
+        Started
+    );
+    assert_eq!(
+        install("systemctl mask a; deb-systemd-helper unmask a; service a start"),
+        Untouched
+    );
 }
 
 #[test]

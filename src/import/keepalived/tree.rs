@@ -198,7 +198,9 @@ impl Statement {
             let label = reasons::label(statement.keyword(), self.keyword());
             let mut remarks = statement.remarks.borrow().clone();
             let reason = own.or(inherited).unwrap_or(reasons::OTHERWISE);
-            if !statement.settled.get() {
+            let is_orphan =
+                inherited.is_some() && remarks.iter().all(|it| it.0 != Verdict::NotCarried);
+            if !statement.settled.get() || is_orphan {
                 remarks.push((Verdict::NotCarried, reason.to_owned()));
             }
             for (verdict, text) in remarks {

@@ -80,6 +80,9 @@ impl Shell<'_> {
                 .into_iter()
                 .for_each(|path| self.disturb(path, &mut state));
         }
+        if name.starts_with("db_") {
+            state.set("RET", Value::Unknown);
+        }
         state.print(None);
         if state.get(INPUT) != Value::Unknown {
             state.set(INPUT, Value::Unknown);
@@ -102,6 +105,8 @@ fn is_harmless(name: &str, arguments: &[Field]) -> bool {
             .copied()
             .flatten()
             .is_some_and(|it| DPKG_QUERIES.contains(&it)),
+        "holdfast" => words.first() == Some(&Some("wireguard")),
+        "printf" => words.first() != Some(&Some("-v")),
         "systemd-cat" => words
             .chunks(2)
             .all(|pair| matches!(pair[0], Some("--identifier" | "--priority" | "-t" | "-p"))),
