@@ -113,7 +113,7 @@ agree_on_a_whole_life() {
     UNITS=(restarted.service left.service)
     for unit in "${UNITS[@]}"; do
         printf '%s\n' '[Service]' 'ExecStart=/bin/sleep infinity' '[Install]' WantedBy=multi-user.target |
-            on n1 tee "/etc/systemd/system/$unit"
+            on n1 tee "/etc/systemd/system/$unit" >/dev/null
     done
     on n1 systemctl enable "${UNITS[@]}"
     offer "$(packages own-services)"/*-overlay-services_*.deb
