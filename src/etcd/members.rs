@@ -1,10 +1,12 @@
 //! The cluster's voters, their health and its alarms.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use etcd_client::{AlarmAction, AlarmType, Client, MemberListResponse, ResponseHeader};
 use futures_util::stream::{FuturesUnordered, StreamExt};
+use nix::ifaddrs::getifaddrs;
 
 use super::endpoint::Endpoint;
 use super::identity::{Identity, Listed};
@@ -60,7 +62,11 @@ impl Etcd {
     }
 
     fn local_endpoints(&self) -> impl Iterator<Item = &Endpoint> {
-        let is_own = |host| self.local.as_ref().is_some_and(|local| local.is(host));
+        let is_own = |host| match &self.local {
+            Some(local) => local.is(host),
+            // A machine that the config knows only by an address in `endpoints`.
+            None => host.parse().is_ok_and(is_assigned_here),
+        };
         self.endpoints
             .iter()
             .filter(move |it| is_loopback(it.host()) || is_own(it.host()))
@@ -86,12 +92,17 @@ impl Etcd {
             .collect();
         let endpoints = self.endpoints.iter().chain(&advertised);
         let mut probes: FuturesUnordered<_> =
-            endpoints.map(|it| self.probe(it, self.timeout)).collect();
+            endpoints.map(|it| self.reader(it, self.timeout)).collect();
         let mut healthy = BTreeSet::new();
         while voters.iter().any(|voter| !healthy.contains(&voter.id))
             && let Some(answer) = probes.next().await
         {
-            healthy.extend(answer);
+            match answer {
+                Ok(id) => healthy.extend(id),
+                // Every member would say so, and none of them is to blame.
+                Err(Error::Denied) => return Err(Error::Denied),
+                Err(_) => {}
+            }
         }
 
         let is_local = |voter: &Listed| match local {
@@ -124,10 +135,27 @@ impl Etcd {
 
     /// The id of the member that answers a linearizable read at `endpoint`.
     pub(super) async fn probe(&self, endpoint: &Endpoint, limit: Duration) -> Option<u64> {
-        let read = async |mut client: Client| client.get(&*self.keys.lock, None).await;
-        let reply = endpoint.call(&self.access, limit, read).await.ok()?;
-        reply.header().map(ResponseHeader::member_id)
+        self.reader(endpoint, limit).await.ok()?
     }
+
+    async fn reader(&self, endpoint: &Endpoint, limit: Duration) -> Result<Option<u64>> {
+        let read = async |mut client: Client| client.get(&*self.keys.lock, None).await;
+        let reply = endpoint.call(&self.access, limit, read).await?;
+        Ok(reply.header().map(ResponseHeader::member_id))
+    }
+}
+
+fn is_assigned_here(wanted: IpAddr) -> bool {
+    let mut assigned = getifaddrs()
+        .into_iter()
+        .flatten()
+        .filter_map(|it| it.address);
+    assigned.any(|address| match wanted {
+        IpAddr::V4(wanted) => address.as_sockaddr_in().is_some_and(|it| it.ip() == wanted),
+        IpAddr::V6(wanted) => address
+            .as_sockaddr_in6()
+            .is_some_and(|it| it.ip() == wanted),
+    })
 }
 
 pub(super) fn listed(list: &MemberListResponse) -> Vec<Listed> {
