@@ -9,7 +9,7 @@ use crate::config::{self, Cluster, Config, Mode, Node};
 use crate::{host, log};
 
 const NODE_CONFIG: &str = "/etc/holdfast/holdfast.toml";
-/// Not a conffile, so it is in place as soon as the drop-in for etcd is.
+/// Unpacked with the drop-in for etcd, and so in place before any script has run.
 const GATE_CONFIG: &str = "/usr/share/holdfast/gate.toml";
 
 pub struct Site {
