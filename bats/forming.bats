@@ -81,8 +81,8 @@ setup() { cd "$BATS_FILE_TMPDIR" || return; }
     etcd=$(main_pid n3 etcd)
     on n3 apt-get -qqy purge holdfast acme-overlay-{vip,etcd}
     prints "$etcd" main_pid n3 etcd
-    on n3 systemctl restart etcd
-    prints yes etcdctl_on n3 get --print-value-only kept
+    lab reboot n3
+    eventually prints yes etcdctl_on n3 get --print-value-only kept
 
     on n3 apt-get -qqy purge etcd-server
     on n3 test -s /var/lib/holdfast-etcd/member/snap/db

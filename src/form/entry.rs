@@ -110,3 +110,58 @@ pub async fn seats(etcd: &Etcd, me: &Machine<'_>) -> Result<Option<Vec<Seat>>> {
     };
     Ok(Some(reply.members().iter().map(seat).collect()))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::certs::machines;
+    use crate::config::{Config, Mode};
+
+    const CONFIG: &str = r#"
+        package = { name = "acme", version = "1", maintainer = "A <a@example.org>" }
+        etcd = { form = true, witness = [{ name = "w", address = "192.0.2.3" }] }
+        node = [
+            { name = "n1", address = "2001:db8::1" },
+            { name = "n2", address = "192.0.2.2", etcd = false },
+        ]"#;
+
+    /// What n1 does, given whether its seat in a running cluster has been used.
+    fn entry(has_run: Option<bool>, has_data: bool) -> Result<String> {
+        let Mode::Cluster(cluster) = Config::parse(CONFIG, Path::new("test"))?.mode else {
+            bail!("not a cluster")
+        };
+        let seats = has_run.map(|has_run| {
+            [(0xa1, "[2001:db8::1]"), (0xb2, "192.0.2.9")].map(|(id, host)| Seat {
+                id,
+                peer_url: format!("https://{host}:2380"),
+                has_run,
+            })
+        });
+        let seats = seats.as_ref().map(|seats| &seats[..]);
+        let entry = decide(&cluster.etcd, &machines(&cluster)[0], seats, has_data)?;
+        Ok(format!("{} {}", entry.state, entry.members))
+    }
+
+    #[test]
+    fn the_founders_are_the_members_and_the_witnesses() {
+        assert_eq!(
+            entry(None, false).unwrap(),
+            "new n1=https://[2001:db8::1]:2380,w=https://192.0.2.3:2380"
+        );
+    }
+
+    #[test]
+    fn a_late_member_joins_the_cluster_as_it_is() {
+        assert_eq!(
+            entry(Some(false), false).unwrap(),
+            "existing n1=https://[2001:db8::1]:2380,b2=https://192.0.2.9:2380"
+        );
+    }
+
+    #[test]
+    fn a_member_that_lost_its_data_must_be_replaced() {
+        let refusal = entry(Some(true), false).unwrap_err().to_string();
+        assert!(refusal.contains("etcdctl member remove a1"), "{refusal}");
+        assert!(entry(Some(true), true).is_ok());
+    }
+}
