@@ -131,9 +131,15 @@ stalled() { on n1 pgrep --full "sleep 0.2; done /run/stall-$1"; }
         sed -i "1a systemctl stop haproxy; sleep 1.5" DEBIAN/preinst
         sed -i "1a systemctl start haproxy" DEBIAN/postinst'
     lab offer "$BATS_TEST_TMPDIR/haproxy.deb"
+    # apt runs dpkg once to unpack and again to configure. Some samples must fall in between.
+    put n1 /usr/local/bin/slow-dpkg 755 <<'WRAPPER'
+#!/bin/sh
+case "$*" in *--configure*) sleep 1 ;; esac
+exec dpkg "$@"
+WRAPPER
     haproxy=$(main_pid n1 haproxy)
     watch_web
-    on n1 apt-get -qqy -o Dpkg::Options::=--force-confold install haproxy
+    on n1 apt-get -qqy -o Dir::Bin::dpkg=/usr/local/bin/slow-dpkg -o Dpkg::Options::=--force-confold install haproxy
     has_restarted n1 haproxy "$haproxy"
     web_never_left
 }
