@@ -39,6 +39,7 @@ take_etcd_from() {
     for node in "${MEMBERS[@]}"; do
         dpkg-deb --fsys-tarfile "$debs"/etcd-server_*.deb | on "$node" tar -C / -x ./usr/bin/etcd
     done
+    on n3 etcd --version | sed -n '1s/^/# /p' >&3
 }
 
 # give NODE NAME: standard input becomes one of holdfast's secrets.
