@@ -1,6 +1,7 @@
 //! What dpkg is doing, and what it is about to install.
 
 use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
 
@@ -37,9 +38,17 @@ pub fn hold_idle() -> Result<Option<Idle>> {
     }
 }
 
-/// Anyone can tell: dpkg keeps a journal there while it runs.
+/// Whether apt or dpkg is running. It needs no right to open their lock.
 pub fn is_at_work() -> bool {
-    std::fs::read_dir("/var/lib/dpkg/updates").is_ok_and(|mut entries| entries.next().is_some())
+    let Ok(lock) = std::fs::metadata(FRONTEND_LOCK) else {
+        return false;
+    };
+    // Layered file systems give the two a different device, so only the inode is compared.
+    let inode = format!(":{} ", lock.ino());
+    let locks = std::fs::read_to_string("/proc/locks").unwrap_or_default();
+    locks
+        .lines()
+        .any(|line| line.contains(" POSIX ") && line.contains(&inode))
 }
 
 /// Whether the .deb at `path` is the package `name`.
