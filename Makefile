@@ -19,10 +19,17 @@ SHELL_FILES = $(shell find .ci bats debian overlay-* -type f -exec \
 demo: release
 	$(AS_ROOT) bats/demo
 
-test: lint unit nodes
+# The tests on nodes mostly wait, so the rest runs meanwhile, on what they leave of the processors.
+test: release $(VENV)/installed
+	chrt --idle 0 $(MAKE) lint unit >$(TARGET)/lint-unit.log 2>&1 & \
+	$(MAKE) nodes; nodes=$$?; \
+	wait $$!; rest=$$?; \
+	cat $(TARGET)/lint-unit.log; \
+	test $$nodes = 0 && test $$rest = 0
 
 bench: release
 	$(AS_ROOT) bats/bench
+	HOLDFAST=$(HOLDFAST) bats/bench-render
 
 lint: setup $(VENV)/installed release
 	cargo fmt --check
