@@ -16,9 +16,9 @@ const PATIENCE: Duration = Duration::from_secs(15);
 /// Returns the VIPs that this node gave up, as they now are.
 pub async fn drain(cluster: &Cluster, host: &str, force: bool) -> Result<Vec<VipReport>> {
     let before = match ask_daemon(Request::Report).await {
-        // A daemon that has just started does not yet know its peers.
-        Some(report) if !report.in_touch => {
-            await_report(Request::Report, Duration::from_secs(2), |it| it.in_touch)
+        // A daemon that has just started, here or on a peer, is not yet known to the others.
+        Some(report) if !can_hand_over(&report) => {
+            await_report(Request::Report, Duration::from_secs(2), can_hand_over)
                 .await
                 .unwrap_or(report)
         }
@@ -61,6 +61,14 @@ pub async fn drain(cluster: &Cluster, host: &str, force: bool) -> Result<Vec<Vip
         .into_iter()
         .filter(was_held)
         .collect())
+}
+
+fn can_hand_over(report: &Report) -> bool {
+    report.in_touch
+        && report
+            .vips
+            .iter()
+            .all(|vip| !vip.claimed || vip.relief.is_some())
 }
 
 /// Returns once peers can see that this node is eligible, so that a `promote` may follow.

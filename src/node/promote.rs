@@ -5,7 +5,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use tokio::time::{Instant, sleep};
 
 use super::ask_daemon;
@@ -23,22 +23,39 @@ pub async fn promote(cluster: &Cluster, host: &str, vip: &Vip, target: &str) -> 
     // A frozen daemon here would make its peers wait out its claims.
     ask_daemon(Request::Report).await;
     let etcd = Etcd::new(cluster, host);
-    let seen = etcd.read().await?;
-    let stays = |reason| anyhow!("{} stays where it is: {reason}", vip.name);
-    if let Some(reason) = objection(&seen, vip, target) {
-        return Err(stays(reason));
-    }
-    let presence = &seen.nodes[target];
-    let (remaining_s, granted_s) = etcd.time_to_live(presence.lease).await?;
-    if presence.value.is_silent(remaining_s, granted_s) {
-        return Err(stays(format!("{target} has stopped renewing its lease")));
-    }
+    let seen = vet(&etcd, cluster.timing, vip, target).await?;
 
     // The lease withdraws the request if this command is killed.
     let lease = etcd.grant(PATIENCE).await?.id;
     let outcome = request(&etcd, cluster.timing, vip, target, lease, seen).await;
     let _ = etcd.revoke(lease).await;
     outcome
+}
+
+/// Returns a snapshot in which `target` is alive and ready for `vip`.
+async fn vet(etcd: &Etcd, timing: Timing, vip: &Vip, target: &str) -> Result<Snapshot> {
+    // A daemon that has just come back needs a moment to replace a lease that has run out.
+    let deadline = Instant::now() + timing.renew_every() * 4;
+    loop {
+        let seen = etcd.read().await?;
+        let alive = match seen.nodes.get(target) {
+            Some(presence) => {
+                let (remaining_s, granted_s) = etcd.time_to_live(presence.lease).await?;
+                !presence.value.is_silent(remaining_s, granted_s)
+            }
+            None => false,
+        };
+        let reason = match objection(&seen, vip, target) {
+            None if alive => return Ok(seen),
+            _ if !alive && Instant::now() < deadline => {
+                sleep(timing.renew_every() / 10).await;
+                continue;
+            }
+            None => format!("{target} has stopped renewing its lease"),
+            Some(reason) => reason,
+        };
+        bail!("{} stays where it is: {reason}", vip.name);
+    }
 }
 
 async fn request(
