@@ -32,6 +32,15 @@ const RESIGNATION: Duration = Duration::from_secs(600);
 /// `holdfast stopped` can know whether another daemon is about to follow.
 pub async fn run(cluster: &Cluster, me: &str) -> Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
+    // At any step, even one that waits for a frozen helper: the addresses' time is running.
+    tokio::select! {
+        biased;
+        _ = terminate.recv() => Ok(()),
+        failure = serve(cluster, me) => failure,
+    }
+}
+
+async fn serve(cluster: &Cluster, me: &str) -> Result<()> {
     let mut driver = Driver::start(cluster, me, Role::Serve).await?;
     let (sender, mut calls) = mpsc::unbounded_channel();
     let (reports, follower) = watch::channel(Report::default());
@@ -56,7 +65,6 @@ pub async fn run(cluster: &Cluster, me: &str) -> Result<()> {
         }
         reports.send_if_modified(|last| std::mem::replace(last, report) != *last);
         tokio::select! {
-            _ = terminate.recv() => return Ok(()),
             never = &mut watching => match never {},
             () = changed.notified() => driver.tell(Event::Changed(revision.get())),
             Ok(()) = verdicts.changed() => driver.tell(Event::Verdicts(verdicts.borrow().clone())),
