@@ -139,8 +139,11 @@ impl Endpoint {
             .map_err(Error::Credentials)?;
         let mut client = Client::connect([&self.url], Some(options))
             .await
-            .map_err(classify)?;
-        let list = client.member_list().await.map_err(classify)?;
+            .map_err(|error| self.unwelcome(error))?;
+        let list = client
+            .member_list()
+            .await
+            .map_err(|error| self.unwelcome(error))?;
         let cluster = list.header().map_or(0, ResponseHeader::cluster_id);
         access
             .identity
@@ -152,6 +155,24 @@ impl Endpoint {
             answered: Instant::now(),
         };
         Ok(self.connection.borrow_mut().insert(connection).clone())
+    }
+
+    /// TLS 1.3 rejects a client after the handshake, and the hang-up can overtake the reason.
+    fn unwelcome(&self, error: etcd_client::Error) -> Error {
+        let hung_up = |text: &str| {
+            let text = text.to_lowercase();
+            ["broken pipe", "reset", "closed", "cancel"]
+                .iter()
+                .any(|sign| text.contains(sign))
+        };
+        match classify(error) {
+            Error::Unavailable(text) if self.url.starts_with("https:") && hung_up(&text) => {
+                Error::Unavailable(format!(
+                    "{text} (does it accept this client's certificate?)"
+                ))
+            }
+            other => other,
+        }
     }
 }
 
