@@ -145,11 +145,9 @@ pub async fn reboot() -> Result<()> {
         .status()
         .await
         .context("cannot run systemctl")?;
-    // The shutdown may end systemctl before it has heard back.
-    ensure!(
-        status.success() || is_shutting_down().await == Some(true),
-        "systemctl reboot failed"
-    );
+    // The shutdown may cut systemctl off before it has heard back. In doubt the lock must stay.
+    let begun = status.success() || (is_booted() && is_shutting_down().await != Some(false));
+    ensure!(begun, "systemctl reboot failed");
     Ok(())
 }
 
