@@ -12,6 +12,8 @@ from .recorder import Recorder
 
 _FAILURES = (OSError, EOFError)  # TimeoutError is an OSError
 _ANSWER_TIMEOUT = 2.0
+# TCP would wait a second to repeat a SYN that a rebooting node lost, and see its return late.
+_RECONNECT_TIMEOUT = 0.05
 _ASK_EVERY = 0.25
 _RETRY_EVERY = 0.005
 _WRITE_EVERY = 0.05
@@ -37,7 +39,8 @@ async def follow(recorder: Recorder, node: str, known: asyncio.Event) -> None:
 
     while not recorder.stopping:
         with contextlib.suppress(*_FAILURES):
-            reader, writer = await asyncio.wait_for(_open(node), _ANSWER_TIMEOUT)
+            patience = _RECONNECT_TIMEOUT if state is False else _ANSWER_TIMEOUT
+            reader, writer = await asyncio.wait_for(_open(node), patience)
             with contextlib.closing(writer):
                 while True:
                     await asyncio.wait_for(_ask(reader, writer, "GET /version"), _ANSWER_TIMEOUT)
