@@ -37,8 +37,9 @@ build_image() {
     rm -rf --one-file-system "$draft"
     mkdir -p "$draft/newer"
     # Its own mount namespace keeps an interrupted build from leaving mounts behind.
-    unshare --mount mmdebstrap --quiet --mode=root --variant=apt --include="${IMAGE_PACKAGES[*]}" \
-        --skip=essential/unlink --dpkgopt=force-unsafe-io \
+    # mmdebstrap hands its next free descriptor to dash, which can name none above 9.
+    without_descriptors unshare --mount mmdebstrap --quiet --mode=root --variant=apt \
+        --include="${IMAGE_PACKAGES[*]}" --skip=essential/unlink --dpkgopt=force-unsafe-io \
         --customize-hook="chroot \"\$1\" systemctl --quiet disable etcd keepalived haproxy" \
         --customize-hook="chroot \"\$1\" systemctl --quiet mask ${IMAGE_MASKED[*]}" \
         --customize-hook="sync-out /var/cache/apt/archives $draft/newer" \

@@ -44,16 +44,18 @@ remove_cgroup() {
     find "$(realpath "$1")" -depth -type d -delete
 }
 
-# detach LOG COMMAND...
-# The command inherits no descriptor: bats waits for every holder of its own to end.
-detach() (
-    local log=$1 path descriptor
+# Runs a command with only the three standard descriptors.
+without_descriptors() (
+    local path descriptor
     for path in /proc/self/fd/*; do
         descriptor=${path##*/}
         if ((descriptor > 2)); then exec {descriptor}>&-; fi
     done
-    exec setsid --fork "${@:2}" </dev/null >>"$log" 2>&1
+    exec "$@"
 )
+
+# detach LOG COMMAND...: bats would wait for every holder of its descriptors to end.
+detach() { without_descriptors setsid --fork "${@:2}" </dev/null >>"$1" 2>&1; }
 
 # spawn CGROUP LOG COMMAND...
 spawn() (
