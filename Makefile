@@ -6,14 +6,14 @@ VENV := $(TARGET)/venv
 TESTS ?= bats
 
 # sudo clears the environment, so the lab's settings go on its command line.
-LAB_SETTINGS := $(foreach name,HOLDFAST LAB_CACHE REPEATS JOURNAL_LINES,$(if $($(name)),$(name)='$($(name))'))
+LAB_SETTINGS := $(foreach name,HOLDFAST LAB_CACHE REPEATS JOURNAL_LINES FAULTS SEED,$(if $($(name)),$(name)='$($(name))'))
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo) env $(LAB_SETTINGS)
 
 # Every file that its first line shows to be shell, whatever it is called.
 SHELL_FILES = $(shell find .ci bats debian overlay-* -type f -exec \
 	awk 'FNR == 1 && /^.(!.*[\/ ](sh|bash|bats)( |$$)| shellcheck shell=)/ { print FILENAME } { nextfile }' {} +)
 
-.PHONY: demo test bench lint unit nodes release setup
+.PHONY: demo test bench soak lint unit nodes release setup
 .NOTPARALLEL:
 
 demo: release
@@ -28,8 +28,11 @@ test: release $(VENV)/installed
 	test $$nodes = 0 && test $$rest = 0
 
 bench: release
-	$(AS_ROOT) bats/bench
-	HOLDFAST=$(HOLDFAST) bats/bench-render
+	$(AS_ROOT) bats/bench/run $(PARTS)
+	HOLDFAST=$(HOLDFAST) bats/bench/render
+
+soak: release
+	$(AS_ROOT) bats/soak
 
 lint: setup $(VENV)/installed release
 	cargo fmt --check

@@ -2,6 +2,7 @@
 # The demo's upgrade, and a control which shows that its checks can fail.
 
 load helpers/bats
+load helpers/debian
 
 setup() { disposable; }
 
@@ -26,6 +27,25 @@ setup() { disposable; }
     hitless_upgrade
     quorum_kept
     seen '.member_outages == {n1: 1, n2: 1, n3: 1} and .writes_acknowledged > 0'
+}
+
+@test "hitless upgrade, quorum kept: from Debian 12 to Debian 13 on all nodes at once" {
+    install_example bookworm
+    release=$(next_release)
+    newer=$(newer_packages example)
+    lab offer "$release"/*.deb "$newer"/*.deb
+    UPGRADED_PACKAGES+=(libc6 systemd dbus)
+    settle
+    mentions 'Version: 3.4' on n1 etcd --version
+    observe_full_upgrade
+    hitless_upgrade
+    quorum_kept
+    seen '.member_outages == {n1: 1, n2: 1, n3: 1} and .writes_acknowledged > 0'
+    for node in n1 n2 n3; do
+        mentions trixie on "$node" cat /etc/os-release
+        eventually mentions '"etcdcluster":"3.5' on client curl --silent "192.0.2.1${node#n}:2379/version"
+    done
+    echo "# $(jq -c 'del(.addresses)' <<<"$SEEN")" >&3
 }
 
 @test "control: the same checks catch packaging that stops the unit and has no gate" {

@@ -31,20 +31,10 @@ job_output() { cat "$BATS_TEST_TMPDIR/job"; }
 
 teardown() {
     if [[ -z ${BATS_TEST_COMPLETED:-} ]]; then
+        [[ -z ${JOB:-} ]] || printf '\n--- background job\n%s\n' "$(job_output)"
         explain || true
         lab down
     elif [[ -n ${DISPOSABLE:-} ]]; then
         lab down
     fi
-}
-
-explain() {
-    local node
-    [[ -z ${JOB:-} ]] || printf '\n--- background job\n%s\n' "$(job_output)"
-    printf '\n--- timeline\n%s\n' "$(lab timeline | tail -n 60)"
-    for node in $(lab nodes); do
-        printf '\n--- journal of %s (%s)\n' "$node" "$(lab state "$node")"
-        TZ=UTC lab journal "$node" | grep -Ei 'holdfast|etcd\.service|keepalived|haproxy\.service|slow|Shutting down' |
-            tail -n "${JOURNAL_LINES:-40}"
-    done
 }

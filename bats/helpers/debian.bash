@@ -3,20 +3,26 @@
 
 # debian_packages SUITE PACKAGE...
 # Prints a directory with these packages, and whatever else a Debian 13 node needs to install them.
-debian_packages() {
+debian_packages() { downloaded trixie "$1" install --allow-downgrades "${@:2}"; }
+
+# Prints a directory with all that takes a Debian 12 node to Debian 13.
+next_release() { downloaded bookworm trixie full-upgrade; }
+
+# downloaded NODES-SUITE SUITE APT-COMMAND...
+downloaded() {
     local root directory
-    root=$(lab image trixie)/root
+    root=$(lab image "$1")/root
     directory=$LAB_CACHE/debian/$(sha256sum <<<"$root $*" | cut -c 1-12)
     if [[ ! -d $directory ]]; then
         rm -rf "$directory.part"
         mkdir -p "$directory.part/partial"
-        download "$root" "$directory.part" "$@" >&2
+        download "$root" "$directory.part" "${@:2}" >&2
         mv -T "$directory.part" "$directory"
     fi
     echo "$directory"
 }
 
-# download ROOT DIRECTORY SUITE PACKAGE...: leaves this machine's own apt state alone.
+# download ROOT DIRECTORY SUITE APT-COMMAND...: leaves this machine's own apt state alone.
 download() {
     local state=$LAB_CACHE/debian/$3 mirror apt
     # shellcheck disable=SC2016 # apt expands it
@@ -30,5 +36,5 @@ download() {
         -o "Dir::State=$state" -o "Dir::State::status=$1/var/lib/dpkg/status"
         -o "Dir::Cache=$state" -o "Dir::Cache::Archives=$2")
     "${apt[@]}" update
-    "${apt[@]}" install --yes --download-only --no-install-recommends --allow-downgrades "${@:4}"
+    "${apt[@]}" --yes --download-only --no-install-recommends "${@:4}"
 }

@@ -6,10 +6,21 @@ WEB4=10.9.0.50 WEB6=fd00::50
 WEB=("$WEB4" "$WEB6")
 
 start_mesh() {
-    local debs node
-    debs=$(debian_packages trixie wireguard-go wireguard-tools)
     lab up trixie 4
     lab etcd 3
+    raise_mesh
+    build_site 1.0.0
+    roll_out 1.0.0
+    # While the first claim takes its time.
+    build_site 1.0.1 "s/, \"$WEB4\"//"
+    build_site 1.0.2 '/^wireguard = /d'
+    settle
+}
+
+# Gives every node wg0, and HAProxy.
+raise_mesh() {
+    local debs node
+    debs=$(debian_packages trixie wireguard-go wireguard-tools)
     install_everywhere "$debs"/*.deb
     lab each sh -ec 'mkdir /dev/net; mknod /dev/net/tun c 10 200'
     for node in $(lab nodes); do
@@ -21,12 +32,6 @@ start_mesh() {
     done
     put_everywhere services
     lab each systemctl start wg-quick@wg0 haproxy
-    build_site 1.0.0
-    roll_out 1.0.0
-    # While the first claim takes its time.
-    build_site 1.0.1 "s/, \"$WEB4\"//"
-    build_site 1.0.2 '/^wireguard = /d'
-    settle
 }
 
 key_of() { cat "$LAB/$1.pub"; }

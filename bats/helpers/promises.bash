@@ -63,3 +63,14 @@ resign_first() {
     { contains "$logged" " 192.0.2.1${1#n}/" && lacks "$logged" " $WEB4/" && lacks "$logged" " $WEB6/"; } ||
         fail 'broken: resign first'
 }
+
+# Prints the evidence after a failure.
+explain() {
+    local node
+    printf '\n--- timeline\n%s\n' "$(lab timeline | tail -n 60)"
+    for node in $(lab nodes); do
+        printf '\n--- journal of %s (%s)\n' "$node" "$(lab state "$node")"
+        TZ=UTC lab journal "$node" | grep -Ei 'holdfast|etcd\.service|keepalived|haproxy\.service|slow|Shutting down' |
+            tail -n "${JOURNAL_LINES:-40}"
+    done
+}

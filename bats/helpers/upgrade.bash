@@ -32,13 +32,27 @@ all_replaced() {
     if kept=$(grep -Fx "$1" <<<"$2"); then fail "not replaced: $kept"; fi
 }
 
-# Runs `apt full-upgrade` on every node at once, under observation.
+# On every node at once. An edited conffile stays, as it would under unattended-upgrades.
+full_upgrade() {
+    lab each apt -o Apt::Cmd::Disable-Script-Warning=true -o Dpkg::Options::=--force-confold -qqy full-upgrade
+}
+
+# offer_bumped NUMBER DEB...: offers them with a version that rises with NUMBER.
+offer_bumped() {
+    local deb
+    rm -rf "$LAB/bumped"
+    mkdir "$LAB/bumped"
+    for deb in "${@:2}"; do repack "$deb" "$LAB/bumped/${deb##*/}" "+round$1"; done
+    lab offer "$LAB"/bumped/*.deb
+}
+
+# The same upgrade under observation, with a check that it replaced everything.
 observe_full_upgrade() {
     local versions pids
     versions=$(installed_versions)
     pids=$(main_pids)
     watch_web --etcd n1,n2,n3 --write
-    lab each apt -o Apt::Cmd::Disable-Script-Warning=true -qqy full-upgrade
+    full_upgrade
     settle
     await_renewals 2
     finish_watching

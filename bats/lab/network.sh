@@ -20,7 +20,6 @@ link add lan address 02:00:00:00:01:00 up type bridge mcast_snooping 0
 address add 192.0.2.100/24 dev lan
 address add 2001:db8::100/64 dev lan nodad
 BATCH
-    on_client tee /proc/sys/net/ipv4/ping_group_range <<<'0 0' >/dev/null # for the observer
 }
 
 client_is_alone() { (($(wc -l <"$LAB/cgroup/client/cgroup.procs") == 1)); }
@@ -34,8 +33,10 @@ make_node_network() {
 
 plug() {
     on_client ip link add "$1" up type veth peer name eth0 address "02:00:00:00:00:1${1#n}" netns "$1"
-    [[ -e $LAB/$1/cut ]] || on_client ip link set "$1" master lan
+    [[ -e $LAB/$1/cut ]] || on_client ip link set "$1" master "$(bridge_of "$1")"
 }
+
+bridge_of() { if [[ -e $LAB/$1/wire ]]; then echo "$1-wire"; else echo lan; fi; }
 
 # Leaves the namespace as a power cut would: no link, address or firewall rule.
 unplug() {
@@ -54,7 +55,29 @@ lab_cut() {
 lab_heal() {
     require_node "$1"
     rm -f "$LAB/$1/cut"
-    on_client ip link set "$1" master lan
+    on_client ip link set "$1" master "$(bridge_of "$1")"
+}
+
+# Not every kernel has netem, so the node's frames pass through wirefilter, between two taps.
+lab_delay() {
+    local node=$1 wire=$LAB/$1/wire holder
+    require_node "$node"
+    (($# == 4)) || die "delay needs a node, a time, a jitter and a loss"
+    on_client ip -batch - <<BATCH
+link add $node-wire up type bridge mcast_snooping 0
+tuntap add $node-near mode tap
+tuntap add $node-far mode tap
+link set $node-near up master $node-wire
+link set $node-far up master lan
+link set $node master $node-wire
+BATCH
+    read -r holder <"$LAB/cgroup/client/cgroup.procs"
+    # Both end with their input. The priority keeps busy nodes from lengthening the wire.
+    spawn wires "$LAB/log" nsenter --target "$holder" --net nice -n -20 \
+        sh -c 'sleep infinity | "$@"' sh vde_switch --hub --tap "$node-near" --sock "$wire"
+    await 10 "the hub of $node" test -S "$wire/ctl"
+    spawn wires "$LAB/log" nsenter --target "$holder" --net nice -n -20 \
+        sh -c 'sleep infinity | "$@"' sh wirefilter -v "$wire:tap://$node-far" -d "$2+$3" -l "$4"
 }
 
 lab_carriers() {

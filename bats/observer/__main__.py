@@ -1,4 +1,4 @@
-"""The observer's command line. `lab watch`, `lab report` and `lab timeline` run it."""
+"""The observer's command line. `lab watch`, `lab report`, `lab timeline` and the benchmark run it."""
 
 import argparse
 import asyncio
@@ -12,6 +12,7 @@ from pathlib import Path
 
 from . import analysis, clients, etcd, kernel
 from .history import Ended, Started, decode
+from .picture import picture
 from .recorder import Recorder
 from .timeline import timeline
 
@@ -21,6 +22,10 @@ def main() -> None:
     if options.command == "record":
         with options.history.open("w") as file:
             asyncio.run(_record(Recorder(file), options))
+        return
+    if options.command == "picture":
+        histories = [decode(Path(path).read_text()) for path in options.panels[1::2]]
+        print(picture(options.title, list(zip(options.panels[::2], histories, strict=True))))
         return
     history = decode(options.history.read_text())
     if options.command == "timeline":
@@ -37,6 +42,9 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
     for name in ("report", "timeline"):
         commands.add_parser(name).add_argument("history", type=Path)
+    drawing = commands.add_parser("picture")
+    drawing.add_argument("title")
+    drawing.add_argument("panels", metavar="LABEL HISTORY", nargs="+")
     record = commands.add_parser("record", prog="lab watch")
     record.add_argument("--history", type=Path, required=True, help=argparse.SUPPRESS)
     record.add_argument("--pid-file", type=Path, required=True, help=argparse.SUPPRESS)
@@ -50,6 +58,8 @@ def _parser() -> argparse.ArgumentParser:
     record.add_argument(
         "--ping", metavar="MS", type=float, default=5, help="the interval (default 5; 0 for none)"
     )
+    record.add_argument("--from", dest="origin", metavar="NODE", help="ping from this node")
+    record.add_argument("--hold", action="store_true", help="keep one connection to each in use")
     record.add_argument("--http", action="store_true", help="connect to each address every 10 ms")
     record.add_argument(
         "--etcd",
@@ -78,7 +88,12 @@ async def _record(recorder: Recorder, options: argparse.Namespace) -> None:
             follower = probes.create_task(kernel.follow(recorder, events, addresses))
             for address in addresses:
                 if options.ping:
-                    probes.create_task(clients.ping(recorder, address, options.ping / 1000))
+                    every = options.ping / 1000
+                    probes.create_task(clients.ping(recorder, address, every, options.origin))
+                if options.hold:
+                    opened = asyncio.Event()
+                    probes.create_task(clients.hold(recorder, address, opened))
+                    await opened.wait()
                 if options.http:
                     probes.create_task(clients.connect(recorder, address))
             if options.write:

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from statistics import median
 
-from .history import Address, Connection, Ended, Event, Member, Ping, Pong, Started, Write
+from .history import Address, Connection, Ended, Event, Member, Ping, Pong, Session, Started, Write
 
 
 class IncompleteHistoryError(Exception):
@@ -34,9 +35,16 @@ class AddressReport:
     removals: int
     overlaps: int
     """How often a node added it while another had it, however briefly."""
+    overlap_s: float
+    """For how long more than one node had it."""
+    arrived_at: float | None
+    """When it last came to a node, if it did while it was watched."""
     pings_sent: int
     pings_lost: int
     longest_gap_ms: float
+    round_trip_ms: dict[str, float]
+    session_survived: bool | None
+    """None when no connection was held."""
     connections: dict[str, int]
 
 
@@ -100,24 +108,40 @@ def silences(history: Sequence[Event], address: str) -> list[tuple[float, float]
     return list(pairwise(sorted([*sent[:1], *answered, *sent[-1:]])))
 
 
-def _address_report(history: Sequence[Event], address: str) -> AddressReport:
+def tenures(history: Sequence[Event], address: str) -> list[tuple[float, float, frozenset[str]]]:
+    """From when to when each set of nodes carried the address."""
     moves = [change for change in changes(history) if change.address == address]
-    sent = {e.number for e in history if isinstance(e, Ping) and e.address == address}
-    answered = {e.number for e in history if isinstance(e, Pong) and e.address == address}
-    outcomes = Counter(
-        e.outcome for e in history if isinstance(e, Connection) and e.address == address
-    )
+    ends = [*(move.at for move in moves[1:]), history[-1].at]
+    return [(move.at, end, move.holders) for move, end in zip(moves, ends, strict=False)]
+
+
+def _address_report(history: Sequence[Event], address: str) -> AddressReport:
+    history = [event for event in history if getattr(event, "address", address) == address]
+    moves = list(changes(history))
+    sent = {event.number: event.at for event in history if isinstance(event, Ping)}
+    answered = {event.number: event.at for event in history if isinstance(event, Pong)}
+    trips = [round((at - sent[number]) * 1000, 1) for number, at in answered.items()]
+    outcomes = Counter(event.outcome for event in history if isinstance(event, Connection))
+    shared = (end - start for start, end, nodes in tenures(history, address) if len(nodes) > 1)
     gap = max((end - start for start, end in silences(history, address)), default=0.0)
     return AddressReport(
         carriers=[move.node for move in moves if move.carries],
         holders=sorted(moves[-1].holders) if moves else [],
         removals=sum(not move.carries for move in moves),
         overlaps=sum(move.carries and len(move.holders) > 1 for move in moves),
+        overlap_s=round(sum(shared), 3),
+        arrived_at=max((m.at for m in moves if m.carries and not m.initial), default=None),
         pings_sent=len(sent),
-        pings_lost=len(sent - answered),
+        pings_lost=len(sent.keys() - answered),
         longest_gap_ms=round(gap * 1000, 1),
+        round_trip_ms=_spread(trips),
+        session_survived=next((e.survived for e in history if isinstance(e, Session)), None),
         connections={name: outcomes[name] for name in ("served", "refused", "broken", "timeout")},
     )
+
+
+def _spread(values: Sequence[float]) -> dict[str, float]:
+    return {"least": min(values), "median": median(values), "most": max(values)} if values else {}
 
 
 def _members_down(events: Sequence[Member]) -> Iterator[int]:

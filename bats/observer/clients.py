@@ -1,21 +1,25 @@
-"""What a VIP's clients do: ping it, and open new HTTP connections to it."""
+"""What a VIP's clients do: ping it, open new HTTP connections to it, and keep one open."""
 
 import asyncio
 import contextlib
+import ctypes
 import itertools
 import socket
 import struct
+from collections.abc import Iterator
+from pathlib import Path
 
-from .history import Connection, Outcome, Ping, Pong
+from .history import Connection, Outcome, Ping, Pong, Session
 from .recorder import Recorder
 
 _ECHO = struct.Struct("!BBHHHI")  # type, code, checksum, identifier, sequence, our own number
 _LAST_ANSWER_WAIT = 0.1
+_REQUEST_EVERY = 0.1
 _CONNECT_EVERY = 0.01
 _CONNECT_TIMEOUT = 5.0
 
 
-async def ping(recorder: Recorder, address: str, every: float) -> None:
+async def ping(recorder: Recorder, address: str, every: float, node: str | None) -> None:
     """Uses a ping socket, for which the kernel does the checksums and sorts the answers."""
     family, protocol, request = (
         (socket.AF_INET6, socket.IPPROTO_ICMPV6, 128)
@@ -23,7 +27,10 @@ async def ping(recorder: Recorder, address: str, every: float) -> None:
         else (socket.AF_INET, socket.IPPROTO_ICMP, 8)
     )
     loop = asyncio.get_running_loop()
-    with socket.socket(family, socket.SOCK_DGRAM, protocol) as echo:
+    with _network_of(node) if node else contextlib.nullcontext():
+        Path("/proc/sys/net/ipv4/ping_group_range").write_text("0 0")
+        echo = socket.socket(family, socket.SOCK_DGRAM, protocol)
+    with echo:
         echo.setblocking(False)
 
         def receive() -> None:
@@ -40,7 +47,7 @@ async def ping(recorder: Recorder, address: str, every: float) -> None:
                 break
             due = max(due + every, loop.time())
             await asyncio.sleep(due - loop.time())
-        await asyncio.sleep(_LAST_ANSWER_WAIT)
+        await asyncio.sleep(max(_LAST_ANSWER_WAIT, 10 * every))
         loop.remove_reader(echo)
 
 
@@ -55,6 +62,37 @@ async def connect(recorder: Recorder, address: str) -> None:
         while not recorder.stopping:
             attempts.create_task(attempt())
             await asyncio.sleep(_CONNECT_EVERY)
+
+
+async def hold(recorder: Recorder, address: str, opened: asyncio.Event) -> None:
+    """Sends request after request on one connection, the last once the observer is stopping."""
+    reader, writer = await asyncio.open_connection(address, 80)
+    opened.set()
+    survived = False
+    with contextlib.closing(writer), contextlib.suppress(OSError, EOFError):
+        while not survived:
+            last = recorder.stopping
+            writer.write(b"GET / HTTP/1.1\r\nHost: vip\r\n\r\n")
+            await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), _CONNECT_TIMEOUT)
+            survived = last
+            await asyncio.sleep(_REQUEST_EVERY)
+    recorder.add(Session(recorder.now(), address, survived))
+
+
+@contextlib.contextmanager
+def _network_of(node: str) -> Iterator[None]:
+    """A socket that is made meanwhile stays in the node's network."""
+
+    def enter(descriptor: int) -> None:
+        if ctypes.CDLL(None, use_errno=True).setns(descriptor, 0) != 0:
+            raise OSError(ctypes.get_errno(), "cannot change the network namespace")
+
+    with Path("/proc/self/ns/net").open() as own, Path("/run/netns", node).open() as other:
+        enter(other.fileno())
+        try:
+            yield
+        finally:
+            enter(own.fileno())
 
 
 async def _fetch(address: str) -> Outcome:

@@ -5,7 +5,7 @@ Every `at` is in seconds since the Unix epoch. The order of the lines is the ord
 
 import json
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 Outcome = Literal["served", "refused", "broken", "timeout"]
 
@@ -60,6 +60,15 @@ class Connection:
 
 
 @dataclass(frozen=True)
+class Session:
+    """How a connection that was opened at the start, and kept in use, ended."""
+
+    at: float
+    address: str
+    survived: bool
+
+
+@dataclass(frozen=True)
 class Member:
     """An etcd member began or ceased to serve."""
 
@@ -76,11 +85,17 @@ class Write:
     acknowledged: bool
 
 
-Event = Started | Ended | Address | Ping | Pong | Connection | Member | Write
+@dataclass(frozen=True)
+class Disturbance:
+    """When the upgrade or the fault began and ended. Whoever caused it adds this."""
 
-_KINDS: dict[str, type[Event]] = {
-    kind.__name__: kind for kind in (Started, Ended, Address, Ping, Pong, Connection, Member, Write)
-}
+    at: float
+    until: float
+
+
+Event = Started | Ended | Disturbance | Address | Ping | Pong | Connection | Session | Member | Write
+
+_KINDS: dict[str, type[Event]] = {kind.__name__: kind for kind in get_args(Event)}
 
 
 def encode(event: Event) -> str:

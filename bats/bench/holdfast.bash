@@ -1,0 +1,110 @@
+# shellcheck shell=bash
+# shellcheck disable=SC2034 # lan.bash and measure.bash read the settings
+# holdfast as a contender, and the events that only it has.
+
+UNIT=holdfast-vip
+
+bench_holdfast() {
+    COLUMN=holdfast
+    start_holdfast
+    repeat measure_upgrade --etcd n1,n2,n3
+    repeat measure_promote
+    repeat measure_poweroff
+    repeat measure_crash_of follower
+    repeat measure_crash_of leader
+    measure_faults
+    repeat measure_leader_crash
+    repeat measure_gate
+    prepare
+    repeat measure_steady_state
+}
+
+bench_fast_profile() {
+    COLUMN='holdfast, fast'
+    start_holdfast
+    printf '[cluster]\ntiming = "fast"\n' | add_to_config
+    repeat measure_upgrade --etcd n1,n2,n3
+    repeat measure_crash_of follower
+    repeat measure_overlap freeze
+    repeat measure_leader_crash
+    prepare
+    repeat measure_steady_state
+}
+
+start_holdfast() {
+    local debs
+    debs=$(packages bench)
+    UPGRADES=("$debs"/*.deb)
+    start_lan
+    UPGRADES+=("$(newer_debian etcd-server)")
+    lab etcd 3
+    released_claims bench /holdfast | on n1 etcdctl txn >/dev/null
+    quietly install_everywhere "$debs"/*.deb
+    settle
+}
+
+# Appends standard input to every node's config.
+add_to_config() {
+    local text node
+    text=$(cat)
+    for node in n1 n2 n3; do on "$node" tee --append /etc/holdfast/holdfast.toml <<<"$text" >/dev/null; done
+    lab each systemctl restart "$UNIT"
+}
+
+# The holder also leads etcd in every other repeat, unless $1 says what it is to be.
+prepare() {
+    local node roles=(follower leader)
+    eventually status_holds n1 'all(.nodes[]; any(.ready_for[]; . == "web"))'
+    settle
+    node=$(holder)
+    [[ ${1:-${roles[${ROUND:-0} % 2]}} == leader ]] || node=$(peers_of "$node" | shuf -n 1)
+    lead_etcd "$node"
+}
+
+promote_peer() { on "$PEER" holdfast promote web; }
+
+measure_promote() {
+    prepare
+    measure_gap 'Planned move: gap, ms' promote_peer
+}
+
+# measure_crash_of leader|follower
+measure_crash_of() {
+    prepare "$1"
+    if [[ $1 == leader ]]; then measure_crash "Holder crashes, and was etcd's leader"; else measure_crash; fi
+}
+
+measure_leader_crash() {
+    prepare
+    lead_etcd "$(peer_of "$(holder)")"
+    observe
+    lab crash "$PEER"
+    sleep 5 # no lifetime from before the crash is left
+    finish_watching
+    record_seen "etcd's leader crashes elsewhere: address removals" .removals
+    lab boot "$PEER"
+}
+
+# command_ms NODE PROPERTY: how long etcd.service's last such command ran, by systemd's account.
+command_ms() {
+    on "$1" busctl --json=short get-property org.freedesktop.systemd1 /org/freedesktop/systemd1/unit/etcd_2eservice \
+        org.freedesktop.systemd1.Service "$2" | jq -e '.data[0] | select(.[4] > 0) | (.[6] - .[4]) / 1000'
+}
+
+measure_gate() {
+    local stopping starting
+    prepare
+    on n1 systemctl stop etcd
+    stopping=$(command_ms n1 ExecStop)
+    on n1 systemctl start etcd
+    starting=$(command_ms n1 ExecStartPost)
+    record 'Time that the gate adds to a restart, ms' "$stopping + $starting"
+}
+
+measure_steady_state() {
+    local revision
+    revision=$(etcd_revision)
+    measure_idle
+    record 'etcd revisions while idle' "$(etcd_revision) - $revision"
+    record "Resident memory of the node's etcd, MiB" "$(unit_kib n1 etcd Rss) / 1024"
+}

@@ -1,0 +1,68 @@
+# shellcheck shell=bash
+# shellcheck disable=SC2034 # lan.bash and measure.bash read the settings
+# Debian's keepalived as a contender. Its nodes run no etcd.
+
+UNIT=keepalived
+
+# bench_keepalived SECONDS-BETWEEN-ADVERTS
+bench_keepalived() {
+    local node debs
+    COLUMN=keepalived
+    [[ $1 == 1 ]] || COLUMN="keepalived, $1 s"
+    debs=$(debian_packages trixie --reinstall keepalived)
+    UPGRADES=("$debs"/keepalived_*.deb)
+    start_lan
+    for node in n1 n2 n3; do keepalived_config "$1" | put "$node" /etc/keepalived/keepalived.conf; done
+    lab each systemctl --quiet enable --now keepalived
+
+    repeat measure_upgrade
+    repeat measure_restart
+    repeat measure_poweroff
+    repeat measure_settled_crash
+    measure_faults
+    prepare
+    repeat measure_idle
+}
+
+# Only version 3 of VRRP has adverts under a second. Without preemption, no return causes a second move.
+keepalived_config() {
+    cat <<CONFIG
+vrrp_instance web {
+    $([[ $1 == 1 ]] || echo version 3)
+    state BACKUP
+    nopreempt
+    interface eth0
+    virtual_router_id 50
+    advert_int $1
+    virtual_ipaddress {
+        $WEB4/32
+    }
+}
+CONFIG
+}
+
+takes_part() {
+    messages "$1" keepalived "_SYSTEMD_INVOCATION_ID=$(property "$1" keepalived InvocationID)" | grep -q 'Entering BACKUP'
+}
+
+prepare() {
+    local node
+    for node in n1 n2 n3; do eventually takes_part "$node"; done
+    eventually holder
+    # After two holders, the client may still send to the wrong one.
+    on client ip neighbour flush to "$WEB4"
+    eventually answers
+}
+
+restart_holder() { on "$HOLDER" systemctl restart keepalived; }
+
+# It has no command that moves an address, so operators restart it.
+measure_restart() {
+    prepare
+    measure_gap 'Planned move: gap, ms' restart_holder
+}
+
+measure_settled_crash() {
+    prepare
+    measure_crash
+}
