@@ -36,8 +36,10 @@ lab_on() {
         return
     fi
     init=$(init_of "$1") || die "$1 is not running"
-    nsenter --target "$init" --mount --uts --ipc --net --pid --cgroup \
-        env --ignore-environment PATH=/usr/sbin:/usr/bin LANG=C.UTF-8 \
+    # A shutdown stops every process for a moment. If nsenter waited for the command, it would stop
+    # too, for good, and the node could not end. So a shell, outside the node's processes, waits.
+    nsenter --target "$init" --mount --uts --ipc --net --pid --cgroup --no-fork \
+        /bin/sh -c '/usr/bin/env "$@"; exit' sh --ignore-environment PATH=/usr/sbin:/usr/bin LANG=C.UTF-8 \
         DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 "${@:2}"
 }
 
