@@ -20,4 +20,8 @@ mod moment;
 mod mutation;
 mod node;
 mod packaging;
+#[cfg(test)]
+mod seeds;
+#[cfg(test)]
+mod story;
 mod wireguard;

@@ -15,6 +15,9 @@ use crate::host::clock::age_s;
 pub struct Lock {
     pub owner: String,
     pub purpose: Purpose,
+    /// The owner's boot id, which tells a reboot that is to come from one that is over.
+    #[serde(default)]
+    pub boot: String,
     /// For people only.
     pub since: Timestamp,
 }
@@ -69,6 +72,10 @@ impl Etcd {
 }
 
 impl Lock {
+    pub fn is_from(&self, boot: &str) -> bool {
+        !boot.is_empty() && self.boot == boot
+    }
+
     pub fn age_s(&self) -> u64 {
         age_s(self.since)
     }

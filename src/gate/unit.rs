@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 
-use super::{Gate, RETRY, Survey, Turn};
-use crate::etcd::Purpose;
+use super::{Gate, Turn};
 use crate::host::systemd;
 use crate::log::{self, Once};
 
@@ -37,32 +36,28 @@ pub async fn stop(gate: &mut Gate, wait: Duration) -> Passage {
     };
     tokio::select! {
         passage = interruption => passage,
-        passage = queue(gate, Instant::now() + wait) => passage,
+        passage = queue(gate, wait) => passage,
     }
 }
 
-async fn queue(gate: &mut Gate, deadline: Instant) -> Passage {
-    let mut waiting = Once::default();
-    loop {
-        match gate.take_turn(Purpose::Restart, Survey::stop).await {
-            Turn::Taken(_) => {
-                log::info("etcd may stop: this node has the lock and the others keep quorum")
-            }
-            Turn::Exempt(reason) => log::info(format_args!("not waiting: {reason}")),
-            Turn::Wait(reason) if Instant::now() < deadline => {
-                waiting.info(format!("waiting for {reason}"));
-                sleep(RETRY).await;
-                continue;
-            }
-            Turn::Wait(reason) => {
-                log::warn(format_args!(
-                    "GAVE UP waiting for {reason}; etcd stops regardless, and the cluster may lose quorum"
-                ));
-                return Passage::Forced;
-            }
+async fn queue(gate: &mut Gate, wait: Duration) -> Passage {
+    let mut once = Once::default();
+    let waiting = |reason: &str| {
+        once.info(format!("waiting for {reason}"));
+    };
+    match gate.queue(wait, waiting).await {
+        Turn::Taken(_) => {
+            log::info("etcd may stop: this node has the lock and the others keep quorum");
         }
-        return Passage::Open;
+        Turn::Exempt(reason) => log::info(format_args!("not waiting: {reason}")),
+        Turn::Wait(reason) => {
+            log::warn(format_args!(
+                "GAVE UP waiting for {reason}; etcd stops regardless, and the cluster may lose quorum"
+            ));
+            return Passage::Forced;
+        }
     }
+    Passage::Open
 }
 
 async fn reason_not_to_wait(unit: &str, check_process: bool) -> Option<Passage> {
@@ -79,12 +74,7 @@ async fn reason_not_to_wait(unit: &str, check_process: bool) -> Option<Passage> 
 
 /// `ExecStartPost`: gives the lock back once this node's member serves. It cannot fail.
 pub async fn started(gate: &mut Gate) {
-    let rejoin = async {
-        while !(gate.local_member_serves().await && gate.finish(Purpose::Restart).await.is_ok()) {
-            sleep(RETRY).await;
-        }
-    };
-    if timeout(START_PATIENCE, rejoin).await.is_err() {
+    if timeout(START_PATIENCE, gate.rejoin()).await.is_err() {
         log::warn(
             "etcd has started but does not serve reads; any lock of this node is left to expire",
         );

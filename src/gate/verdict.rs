@@ -13,8 +13,11 @@ const PATIENCE_WITH_RESTART: Duration = Duration::from_secs(60);
 #[derive(Clone, Debug, Default)]
 pub struct Survey {
     pub me: String,
+    pub boot: String,
     pub voters: Vec<Voter>,
     pub lock: Option<Lock>,
+    /// Zero if there is no lock.
+    pub lock_revision: i64,
     pub alarms: Vec<String>,
     /// Why some of the above could not be read.
     pub problem: Option<String>,
@@ -147,9 +150,11 @@ impl Survey {
             .filter(|voter| !voter.healthy && !voter.local)
     }
 
-    /// A node's own old lock counts as free.
+    /// A node's own old lock counts as free. One for a reboot that is still to come is not old.
     fn foreign_lock(&self) -> Option<&Lock> {
-        self.lock.as_ref().filter(|lock| lock.owner != self.me)
+        let pending = |lock: &Lock| lock.purpose == Purpose::Reboot && lock.is_from(&self.boot);
+        let lock = self.lock.as_ref();
+        lock.filter(|lock| lock.owner != self.me || pending(lock))
     }
 }
 
@@ -210,6 +215,16 @@ mod tests {
             survey("+++", Some(("n1", Purpose::Reboot))).reboot(),
             Verdict::Clear
         );
+    }
+
+    #[test]
+    fn a_restart_waits_for_this_nodes_reboot_only_until_that_has_happened() {
+        let mut rebooting = survey("+++", Some(("n1", Purpose::Reboot)));
+        rebooting.lock.as_mut().unwrap().boot = "first".into();
+        rebooting.boot = "first".into();
+        assert!(waits_for(rebooting.stop(), "n1 holds the lock to reboot"));
+        rebooting.boot = "second".into();
+        assert_eq!(rebooting.stop(), Verdict::Clear);
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tokio::time::{Instant, sleep};
 
 use super::{ask_daemon, resign};
@@ -11,7 +11,7 @@ use crate::daemon::control::Request;
 use crate::daemon::state::Flag;
 use crate::election::Stored;
 use crate::etcd::{Lock, Purpose};
-use crate::gate::{Gate, Survey, Turn};
+use crate::gate::{Gate, Turn};
 use crate::host::{dpkg, systemd};
 use crate::log::{self, Once};
 
@@ -37,8 +37,11 @@ pub async fn reboot(cluster: &Cluster, host: &str, wait: Option<Duration>) -> Re
     if outcome.is_err() {
         Request::Resume.send().await;
         // Otherwise the flag stays, and the next boot gives the lock back.
-        if gate.finish(Purpose::Reboot).await.is_ok() {
-            Flag::rebooting().set(false)?;
+        match gate.abandon(&lock.value).await {
+            Ok(()) => Flag::rebooting().set(false)?,
+            Err(_) => log::warn(
+                "this node may still hold the lock: reboot again, or run `holdfast unlock`",
+            ),
         }
     }
     outcome.map(|()| true)
@@ -66,12 +69,10 @@ async fn turn(
     let Some(idle) = dpkg::hold_idle()? else {
         return Ok(Err("apt or dpkg to finish".to_owned()));
     };
-    Ok(
-        match gate.take_turn(Purpose::Reboot, Survey::reboot).await {
-            Turn::Taken(lock) => Ok((lock, idle)),
-            Turn::Wait(reason) | Turn::Exempt(reason) => Err(reason),
-        },
-    )
+    Ok(match gate.take_turn(Purpose::Reboot).await {
+        Turn::Taken(lock) => Ok((lock, idle)),
+        Turn::Wait(reason) | Turn::Exempt(reason) => Err(reason),
+    })
 }
 
 async fn go(gate: &Gate, lock: &Stored<Lock>) -> Result<()> {
@@ -79,14 +80,8 @@ async fn go(gate: &Gate, lock: &Stored<Lock>) -> Result<()> {
         .await
         .context("not rebooting: the VIPs were not handed over")?;
     Flag::rebooting().set(true)?;
-    // With no lease the lock outlasts a node that never returns, and so stops the others.
-    let kept = gate
-        .etcd
-        .put_lock(lock.revision, &lock.value, 0)
-        .await
-        .context("not rebooting")?;
-    kept.filter(|kept| kept.value == lock.value && kept.lease == 0)
-        .context("not rebooting: the lock was cleared meanwhile")?;
+    let kept = gate.keep(lock).await.context("not rebooting")?;
+    ensure!(kept, "not rebooting: the lock was cleared meanwhile");
     log::info("rebooting");
     systemd::reboot().await
 }
@@ -95,7 +90,7 @@ async fn go(gate: &Gate, lock: &Stored<Lock>) -> Result<()> {
 pub async fn rebooted(cluster: &Cluster, host: &str) -> Result<()> {
     let mut gate = Gate::new(cluster, host);
     let mut waiting = Once::default();
-    while !(gate.survey().await.is_back() && gate.finish(Purpose::Reboot).await.is_ok()) {
+    while !gate.return_from_reboot().await {
         waiting.info("waiting for etcd before the next node may reboot".to_owned());
         sleep(RETRY).await;
     }
