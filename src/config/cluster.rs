@@ -306,9 +306,10 @@ fn timing(value: Value) -> Option<Timing> {
         return value.keyword(|text| match text {
             "lan" => Ok(Timing::LAN),
             "wan" => Ok(Timing::WAN),
+            "fast" => Ok(Timing::FAST),
             _ => Err(Fault::new(
                 format!("{text:?} is not a timing profile"),
-                "write \"lan\", \"wan\", or a table of renew_every, release_after and lease_ttl",
+                "write \"lan\", \"wan\", \"fast\", or a table of renew_every, release_after and lease_ttl",
             )),
         });
     }

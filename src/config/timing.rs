@@ -26,6 +26,8 @@ pub enum UnsafeTiming {
 
 impl Timing {
     pub const LAN: Self = Self::from_millis(500, 6_000, 8_000);
+    /// The quickest takeover that still leaves a restart a whole second.
+    pub const FAST: Self = Self::from_millis(250, 3_000, 3_000);
     pub const WAN: Self = Self::from_millis(1_000, 15_000, 20_000);
 
     /// Covers how late the kernel may be in removing an expired address.
@@ -105,7 +107,7 @@ mod tests {
 
     #[test]
     fn the_profiles_pass_the_rules() {
-        for profile in [Timing::LAN, Timing::WAN] {
+        for profile in [Timing::LAN, Timing::FAST, Timing::WAN] {
             let rebuilt = Timing::new(
                 profile.renew_every,
                 profile.release_after,

@@ -217,7 +217,7 @@ fn unsafe_timing_says_what_would_be_safe() {
     ] {
         refused_with(&format!("[cluster]\ntiming = {{ {keys} }}"), words);
     }
-    refused_with("[cluster]\ntiming = 'fast'", "\"lan\", \"wan\"");
+    refused_with("[cluster]\ntiming = 'quick'", "\"lan\", \"wan\"");
 }
 
 #[test]
