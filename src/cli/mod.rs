@@ -14,12 +14,13 @@ mod wireguard;
 
 use std::fmt::Display;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
+use crate::daemon::helper;
 use crate::{config, log};
 use site::Site;
 
@@ -70,32 +71,11 @@ struct Usage(String);
 
 /// Runs the command that this process was started with.
 pub fn main() -> ExitCode {
-    let Arguments { config, command } = Arguments::parse();
-    let outcome = match command {
-        Command::Build(command) => build::run(
-            command,
-            config.as_deref().unwrap_or(Path::new("holdfast.toml")),
-        ),
-        Command::Import(arguments) => import::run(
-            arguments,
-            config.as_deref().unwrap_or(Path::new("holdfast.toml")),
-        ),
-        Command::Inspect(arguments) => inspect::run(arguments),
-        Command::Operate(command) => {
-            on_node(config, async |site| operate::run(command, site).await)
-        }
-        Command::Certs(arguments) => form::certs(
-            arguments,
-            config.as_deref().unwrap_or(Path::new("holdfast.toml")),
-        ),
-        Command::Doctor(arguments) => {
-            on_node(config, async |site| doctor::run(arguments, site).await)
-        }
-        Command::Form => on_node(config, form::form),
-        Command::Wireguard(arguments) => {
-            on_node(config, async |site| wireguard::run(arguments, site).await)
-        }
-        Command::Unit(command) => on_node(config, async |site| units::run(command, site).await),
+    // The one process with capabilities runs no parser, and so keeps less code resident.
+    let outcome = if std::env::args_os().skip(1).eq([helper::COMMAND]) {
+        helper::main().map(|()| ExitCode::SUCCESS)
+    } else {
+        run(Arguments::parse())
     };
     outcome.unwrap_or_else(|error| {
         log::info(format_args!("holdfast: {error:#}"));
@@ -104,6 +84,27 @@ pub fn main() -> ExitCode {
             .any(|cause| cause.is::<config::Error>() || cause.is::<Usage>());
         ExitCode::from(if bad_input { BAD_INPUT } else { NO })
     })
+}
+
+fn run(Arguments { config, command }: Arguments) -> Result<ExitCode> {
+    let to_build = config.clone().unwrap_or("holdfast.toml".into());
+    match command {
+        Command::Build(command) => build::run(command, &to_build),
+        Command::Import(arguments) => import::run(arguments, &to_build),
+        Command::Inspect(arguments) => inspect::run(arguments),
+        Command::Operate(command) => {
+            on_node(config, async |site| operate::run(command, site).await)
+        }
+        Command::Certs(arguments) => form::certs(arguments, &to_build),
+        Command::Doctor(arguments) => {
+            on_node(config, async |site| doctor::run(arguments, site).await)
+        }
+        Command::Form => on_node(config, form::form),
+        Command::Wireguard(arguments) => {
+            on_node(config, async |site| wireguard::run(arguments, site).await)
+        }
+        Command::Unit(command) => on_node(config, async |site| units::run(command, site).await),
+    }
 }
 
 /// One thread: capabilities belong to a thread, and there is little to compute.

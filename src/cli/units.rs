@@ -38,8 +38,6 @@ pub enum Command {
     Rebooted,
     /// For apt: refuse an upgrade of etcd-server that would lose quorum
     AptHook,
-    #[command(hide = true)]
-    Helper,
 }
 
 #[derive(clap::Subcommand)]
@@ -65,7 +63,6 @@ pub enum ServiceCommand {
 pub async fn run(command: Command, site: &Site) -> Result<ExitCode> {
     match command {
         Command::Run => serve(site).await?,
-        Command::Helper => daemon::helper::serve().await?,
         Command::Stopped => {
             // The daemon reports a bad config. Here it only limits what can be done.
             stopped::stopped(site.cluster().ok().as_ref(), &site.host).await?;

@@ -36,6 +36,8 @@ pub struct Driver {
     pub resigned_until: Moment,
     cluster: Arc<Cluster>,
     requests: FuturesUnordered<LocalBoxFuture<'static, etcd::Result<Event>>>,
+    /// The election has been told something since it was last polled.
+    overdue: bool,
     helper: Helper,
     netlink: Netlink,
     monitor: Monitor,
@@ -70,6 +72,7 @@ impl Driver {
             resigned_until: Moment::default(),
             cluster,
             requests: FuturesUnordered::new(),
+            overdue: false,
             helper,
             monitor: Monitor::open().context("cannot follow the kernel's addresses")?,
             netlink: Netlink::open().context("cannot open a netlink socket")?,
@@ -81,6 +84,7 @@ impl Driver {
 
     pub fn tell(&mut self, event: Event) {
         self.election.handle(event, clock::now());
+        self.overdue = true;
     }
 
     /// Does all that is due. After an error the process must exit: the kernel keeps single holder.
@@ -98,6 +102,7 @@ impl Driver {
             &self.cluster,
             clock::now() < self.resigned_until,
         )));
+        self.overdue = false;
         let mut refused = false;
         for action in self.election.poll(clock::now(), Timestamp::now()) {
             match action {
@@ -108,12 +113,15 @@ impl Driver {
                 Action::Carry(orders) => refused |= self.order(Order::Carry(orders)).await?,
                 // It may say that an address is carried.
                 Action::Write(_) if refused => {}
-                Action::Write(changes) => self.request(async move |etcd, sent| {
-                    Ok(Event::Written {
-                        sent,
-                        snapshot: etcd.write(&changes).await?,
-                    })
-                }),
+                Action::Write(changes) => {
+                    self.request(async move |etcd, sent| {
+                        Ok(Event::Written {
+                            sent,
+                            snapshot: etcd.write(&changes).await?,
+                        })
+                    });
+                    self.flush().await;
+                }
                 Action::Read => self.request(async |etcd, sent| {
                     Ok(Event::Read {
                         sent,
@@ -141,6 +149,9 @@ impl Driver {
 
     /// Returns when there may be something to do. Nothing is lost if it is cancelled.
     pub async fn wait(&mut self) -> Result<()> {
+        if self.overdue {
+            return Ok(());
+        }
         let wake_at = self.election.wake_at();
         tokio::select! {
             error = self.helper.died() => return Err(error),
@@ -148,13 +159,25 @@ impl Driver {
                 changed?;
                 self.survey_at = Moment::default();
             }
-            Some(reply) = self.requests.next() => match reply {
-                Ok(event) => self.tell(event),
-                Err(error) => self.trouble = Some(error),
-            },
+            Some(reply) = self.requests.next() => self.receive(reply),
             rang = self.alarm.sleep_until(wake_at) => rang?,
         }
         Ok(())
+    }
+
+    fn receive(&mut self, reply: etcd::Result<Event>) {
+        match reply {
+            Ok(event) => self.tell(event),
+            Err(error) => self.trouble = Some(error),
+        }
+    }
+
+    /// Puts new requests on the wire. In a handover, clients would wait while the logs are written.
+    async fn flush(&mut self) {
+        while let Some(Some(reply)) = self.requests.next().now_or_never() {
+            self.receive(reply);
+        }
+        tokio::task::yield_now().await;
     }
 
     /// Returns whether the kernel refused any address.

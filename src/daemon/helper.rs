@@ -25,6 +25,9 @@ use crate::host::clock::{self, Fuse};
 use crate::host::netlink::Netlink;
 use crate::log;
 
+/// The only argument that the daemon gives it.
+pub const COMMAND: &str = "helper";
+
 /// A helper that takes longer is frozen. Under `lan` timing its successor is still in time.
 const PATIENCE: Duration = Duration::from_secs(2);
 
@@ -55,7 +58,7 @@ impl Helper {
         // The same code as this process, even if dpkg has replaced the file.
         let mut process = Command::new("/proc/self/exe")
             .arg0("holdfast")
-            .arg("helper")
+            .arg(COMMAND)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .kill_on_drop(true)
@@ -110,7 +113,14 @@ impl Helper {
 }
 
 /// The helper's end: `holdfast helper`. It exits if an address cannot be removed.
-pub async fn serve() -> Result<()> {
+pub fn main() -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_io()
+        .build();
+    runtime?.block_on(serve())
+}
+
+async fn serve() -> Result<()> {
     prctl::set_name(c"holdfast-helper")?;
     prctl::set_pdeathsig(Signal::SIGKILL)?;
     let netlink = Netlink::open().context("cannot open a netlink socket")?;

@@ -9,7 +9,7 @@ mod journal;
 mod metrics;
 pub mod state;
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -19,7 +19,7 @@ use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::config::Cluster;
-use crate::election::{Event, Report, Role};
+use crate::election::{Event, News, Report, Role};
 use crate::host::clock;
 use control::Request;
 use driver::Driver;
@@ -49,9 +49,12 @@ async fn serve(cluster: &Cluster, me: &str) -> Result<()> {
     control::listen(sender, follower)?;
     let mut journal = Journal::ready();
 
-    let (etcd, revision, changed) = (driver.etcd.clone(), Cell::new(0), Notify::new());
-    let mut watching = pin!(etcd.watch(|seen| {
-        revision.set(seen);
+    let (etcd, changed) = (driver.etcd.clone(), Notify::new());
+    let unread = RefCell::new(News::default());
+    let mut watching = pin!(etcd.watch(|news| {
+        let mut unread = unread.borrow_mut();
+        unread.revision = news.revision;
+        unread.claims.extend(news.claims);
         changed.notify_one();
     }));
     let mut caller: Option<oneshot::Sender<Report>> = None;
@@ -66,7 +69,7 @@ async fn serve(cluster: &Cluster, me: &str) -> Result<()> {
         reports.send_if_modified(|last| std::mem::replace(last, report) != *last);
         tokio::select! {
             never = &mut watching => match never {},
-            () = changed.notified() => driver.tell(Event::Changed(revision.get())),
+            () = changed.notified() => driver.tell(Event::Changed(unread.take())),
             Ok(()) = verdicts.changed() => driver.tell(Event::Verdicts(verdicts.borrow().clone())),
             Some((request, reply)) = calls.recv() => {
                 match request {

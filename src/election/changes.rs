@@ -26,19 +26,14 @@ pub fn amend(view: &View, address: IpAddr) -> Option<Change> {
         .seen()
         .claim(address)
         .filter(|_| view.memory.holds(address))?;
-    let amended = Claim {
-        release_after_ms: claim
-            .release_after_ms
-            .max(millis(view.timing.release_after())),
-        vip: if view.is_anchored_here() {
-            &view.vip.name
-        } else {
-            &claim.vip
-        }
-        .clone(),
-        ..claim.clone()
-    };
-    (amended != *claim).then(|| {
+    let release_after_ms = millis(view.timing.release_after()).max(claim.release_after_ms);
+    let renamed = claim.vip != view.vip.name && view.is_anchored_here();
+    (renamed || release_after_ms != claim.release_after_ms).then(|| {
+        let amended = Claim {
+            release_after_ms,
+            vip: if renamed { &view.vip.name } else { &claim.vip }.clone(),
+            ..claim.clone()
+        };
         Change::single(
             view.seen(),
             Key::Claim(address),

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::{Key, Snapshot};
+use super::{Claim, Key, Snapshot, Stored};
 use crate::config::Timing;
 use crate::moment::Moment;
 
@@ -22,6 +22,8 @@ pub struct Ledger {
     rewound: Option<Moment>,
     sightings: BTreeMap<IpAddr, Sighting>,
     silent_leases: BTreeSet<i64>,
+    /// Since when each has been seen untouched after an election in etcd.
+    extended_leases: BTreeMap<i64, Moment>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -63,11 +65,21 @@ impl Ledger {
         self.sightings = addresses
             .map(|&address| (address, self.sight(&snapshot, address, now)))
             .collect();
-        self.silent_leases
-            .retain(|&lease| snapshot.nodes.values().any(|node| node.lease == lease));
+        let in_use = |lease: &i64| snapshot.nodes.values().any(|node| node.lease == *lease);
+        self.silent_leases.retain(in_use);
+        self.extended_leases.retain(|lease, _| in_use(lease));
         self.snapshot = snapshot;
         self.received = Some(now);
         reading
+    }
+
+    /// Puts one newer claim into the snapshot, until the next reply replaces all of it.
+    pub fn overhear(&mut self, address: IpAddr, claim: Stored<Claim>, now: Moment) {
+        if claim.revision > self.snapshot.revision {
+            self.snapshot.claims.insert(address, claim);
+            let sighting = self.sight(&self.snapshot, address, now);
+            self.sightings.insert(address, sighting);
+        }
     }
 
     fn sight(&self, snapshot: &Snapshot, address: IpAddr, now: Moment) -> Sighting {
@@ -86,13 +98,21 @@ impl Ledger {
         }
     }
 
-    pub fn record_pulse(&mut self, lease: i64, remaining_s: i64, granted_s: i64) {
-        let node = self
-            .snapshot
-            .nodes
-            .values()
-            .find(|node| node.lease == lease);
-        if node.is_some_and(|node| node.value.is_silent(remaining_s, granted_s)) {
+    pub fn record_pulse(&mut self, lease: i64, remaining_s: i64, granted_s: i64, now: Moment) {
+        let mut nodes = self.snapshot.nodes.values();
+        let Some(presence) = nodes.find(|it| it.lease == lease).map(|it| &it.value) else {
+            return;
+        };
+        // A new leader gives every lease more than was granted, which only a keep-alive undoes.
+        // Waiting for that to run down would add two seconds to a takeover.
+        let missed_since_election = if remaining_s >= granted_s {
+            let since = *self.extended_leases.entry(lease).or_insert(now);
+            now.since(since) >= Duration::from_millis(presence.renew_every_ms) * 9 / 10
+        } else {
+            self.extended_leases.remove(&lease);
+            false
+        };
+        if missed_since_election || presence.is_silent(remaining_s, granted_s) {
             self.silent_leases.insert(lease);
         } else {
             self.silent_leases.remove(&lease);

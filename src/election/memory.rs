@@ -44,6 +44,11 @@ impl Memory {
         self.stage(address) == Some(Stage::Held)
     }
 
+    /// Whether it is held, or is yet to be marked released.
+    pub fn answers_for(&self, address: IpAddr) -> bool {
+        self.stage(address).is_some_and(|it| it != Stage::Sought)
+    }
+
     pub fn at(&self, stage: Stage) -> impl Iterator<Item = IpAddr> {
         let matching = self
             .tickets

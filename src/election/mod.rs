@@ -2,7 +2,7 @@
 //!
 //! Every reply from etcd, to a read or to a write, is a whole [`Snapshot`], and every decision is
 //! made afresh from the newest. So a write that timed out needs no special care, and a watch only
-//! hastens the next read. `docs/safety.md` gives the argument.
+//! saves time. `docs/safety.md` gives the argument.
 
 mod changes;
 mod custody;
@@ -28,7 +28,9 @@ pub use custody::Carry;
 pub use fitness::{Verdicts, check_id};
 pub use lifetime::{lifetime, send_by};
 pub use memory::{Lease, Memory, Stage};
-pub use records::{Challenge, Change, Claim, Edit, Fitness, Key, Move, Presence, Snapshot, Stored};
+pub use records::{
+    Challenge, Change, Claim, Edit, Fitness, Key, Move, News, Presence, Snapshot, Stored,
+};
 pub use report::{CheckReport, Report, VipReport};
 pub use surroundings::{Network, Placed, Wishes, host_prefix};
 
@@ -65,8 +67,7 @@ pub enum Event {
         sent: Moment,
         snapshot: Snapshot,
     },
-    /// A watch saw this revision.
-    Changed(i64),
+    Changed(News),
     /// The reply to [`Action::Heartbeat`]: the lease that is now alive, if etcd answered.
     Leased(Option<Lease>),
     /// The reply to [`Action::Probe`].
@@ -105,6 +106,8 @@ pub enum Action {
 
 pub struct Election {
     cluster: Arc<Cluster>,
+    /// For each address, the place of its VIP in the config.
+    slots: BTreeMap<IpAddr, usize>,
     me: String,
     role: Role,
     /// With a count, makes tokens that no other process will.
@@ -164,7 +167,11 @@ impl Election {
         memory.lease.take_if(|lease| {
             role == Role::Serve && lease.ttl_s != cluster.timing.lease_ttl().as_secs()
         });
+        let vips = cluster.vips.iter().enumerate();
         Self {
+            slots: vips
+                .flat_map(|(slot, vip)| vip.addresses.iter().map(move |&it| (it, slot)))
+                .collect(),
             seats: vec![seat; cluster.vips.len()],
             cluster,
             me: me.to_owned(),
@@ -192,7 +199,7 @@ impl Election {
                 self.pace.write = now;
                 self.learn(snapshot, sent, now);
             }
-            Event::Changed(revision) => self.pace.watched = Some(revision),
+            Event::Changed(news) => self.overhear(news, now),
             Event::Leased(lease) => {
                 self.pace.heartbeat_in_flight = false;
                 self.memory.lease = lease.or(self.memory.lease);
@@ -202,7 +209,7 @@ impl Election {
                 remaining_s,
                 granted_s,
             } => {
-                self.ledger.record_pulse(lease, remaining_s, granted_s);
+                self.ledger.record_pulse(lease, remaining_s, granted_s, now);
             }
             Event::Network(network) => self.survey(network, now),
             Event::Wishes(wishes) => self.wishes = wishes,
@@ -210,9 +217,8 @@ impl Election {
             Event::Refused { address, reason } => {
                 self.custody.let_go(address);
                 self.drops.insert(address);
-                let lists = |vip: &Vip| vip.addresses.contains(&address);
-                if let Some(index) = self.cluster.vips.iter().position(lists) {
-                    self.seats[index].refusal = Some((reason, now + REFUSAL_PAUSE));
+                if let Some(&slot) = self.slots.get(&address) {
+                    self.seats[slot].refusal = Some((reason, now + REFUSAL_PAUSE));
                 }
             }
         }
@@ -271,13 +277,24 @@ impl Election {
         });
     }
 
+    /// Spares a successor the read between a release and its take. What a watch says may be old,
+    /// so it confirms nothing, and has no say in a claim that this node holds or is releasing.
+    fn overhear(&mut self, news: News, now: Moment) {
+        self.pace.watched = Some(news.revision);
+        for (address, claim) in news.claims {
+            if !self.memory.answers_for(address) {
+                self.ledger.overhear(address, claim, now);
+            }
+        }
+    }
+
+    /// The VIP that lists `address`.
+    fn owner(&self, address: IpAddr) -> Option<&Vip> {
+        Some(&self.cluster.vips[*self.slots.get(&address)?])
+    }
+
     fn survey(&mut self, network: Network, now: Moment) {
-        let owners = owners(&self.cluster);
-        let sound = |placed: &&Placed| {
-            placed
-                .offence(owners.get(&placed.address).copied())
-                .is_none()
-        };
+        let sound = |placed: &&Placed| placed.offence(self.owner(placed.address)).is_none();
         let intact: BTreeSet<_> = network
             .addresses
             .iter()
@@ -308,8 +325,10 @@ impl Election {
             .vips
             .iter()
             .zip(&self.seats)
-            .map(move |(vip, seat)| View {
+            .enumerate()
+            .map(move |(slot, (vip, seat))| View {
                 me: &self.me,
+                slot,
                 vip,
                 fitness: &seat.fitness,
                 timing: self.cluster.timing,

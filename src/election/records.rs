@@ -25,6 +25,14 @@ pub struct Snapshot {
     pub followed: BTreeMap<String, String>,
 }
 
+/// What a watch has seen.
+#[derive(Clone, Debug, Default)]
+pub struct News {
+    pub revision: i64,
+    /// Those that were written.
+    pub claims: BTreeMap<IpAddr, Stored<Claim>>,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Stored<T> {
     pub value: T,

@@ -85,10 +85,8 @@ impl Election {
 
     fn has_claim(&self, address: IpAddr) -> bool {
         let claim = self.ledger.snapshot.claim(address);
-        matches!(
-            self.memory.stage(address),
-            Some(Stage::Held | Stage::Leaving)
-        ) || claim.is_some_and(|claim| claim.successor.as_ref() == Some(&self.me))
+        self.memory.answers_for(address)
+            || claim.is_some_and(|claim| claim.successor.as_ref() == Some(&self.me))
     }
 
     fn reason(&self, view: &View) -> String {

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 
 use jiff::Timestamp;
 
-use super::{Action, Change, Election, Fitness, Role, Stage, owners};
+use super::{Action, Change, Election, Fitness, Role, Stage};
 use crate::moment::Moment;
 
 impl Election {
@@ -20,6 +20,10 @@ impl Election {
         }
         let evictions = self.evictions(now);
         let changes = self.writes(now, wall);
+        if !changes.is_empty() {
+            // The reply will say all that a read would.
+            self.pace.watched = None;
+        }
         let orders = self.custody.orders(&self.cluster, now);
 
         let mut actions = Vec::new();
@@ -86,17 +90,13 @@ impl Election {
 
     /// Gives up the addresses that this node should no longer have.
     fn leave(&mut self, now: Moment) {
-        let owners = owners(&self.cluster);
-        let (known, unknown): (Vec<_>, Vec<_>) = self
-            .memory
-            .at(Stage::Held)
-            .partition(|address| owners.contains_key(address));
-        let mut leaving = unknown;
+        let held = self.memory.at(Stage::Held);
+        let mut leaving: Vec<_> = held.filter(|it| !self.slots.contains_key(it)).collect();
         let mut notes: Vec<_> = leaving
             .iter()
             .map(|address| format!("giving up {address}: the config no longer has it"))
             .collect();
-        if !known.is_empty() {
+        if !self.memory.tickets.is_empty() {
             let can_write = self.role == Role::Serve && self.in_touch(now) && self.is_published();
             for view in self.views(now) {
                 let held = view
@@ -126,13 +126,13 @@ impl Election {
 
     /// Removes copies of the VIPs that no claim of this node accounts for.
     fn evictions(&mut self, now: Moment) -> Vec<Action> {
-        let owners = owners(&self.cluster);
         let mut evictions = Vec::new();
-        // Each listing is judged until etcd has first answered, and then no more.
-        let undecided = self.ledger.received.is_none();
+        // Each listing is judged until etcd has first answered, and then no more. A node that
+        // resigns cannot wait for that.
+        let undecided = self.ledger.received.is_none() && !self.wishes.resigned;
         for placed in take(&mut self.network.addresses) {
             let address = placed.address;
-            let vip = owners.get(&address).copied();
+            let vip = self.owner(address);
             let replaced =
                 vip.is_some_and(|vip| placed.fits(vip)) && self.custody.may_carry(address, now);
             if replaced || self.drops.contains(&address) {

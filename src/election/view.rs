@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use super::ledger::Ledger;
+use super::records::Offer;
 use super::{Claim, Fitness, Memory, Move, Snapshot, Stage};
 use crate::config::{Timing, Vip};
 use crate::moment::Moment;
@@ -10,6 +11,8 @@ use crate::moment::Moment;
 #[derive(Clone, Copy)]
 pub struct View<'a> {
     pub me: &'a str,
+    /// The VIP's place in the config.
+    pub slot: usize,
     pub vip: &'a Vip,
     pub fitness: &'a Fitness,
     pub timing: Timing,
@@ -73,8 +76,16 @@ impl<'a> View<'a> {
         if node == self.me {
             return Some(self.fitness);
         }
-        let offer = self.seen().offer(node, address)?;
+        let offer = self.offer(node, address)?;
         (!self.ledger.suspects(node)).then_some(&offer.fitness)
+    }
+
+    /// Peers nearly always have this node's config, and then there is no need to search.
+    fn offer(&self, node: &str, address: IpAddr) -> Option<&'a Offer> {
+        let likely = self.seen().nodes.get(node)?.value.offers.get(self.slot);
+        likely
+            .filter(|offer| offer.addresses.contains(&address))
+            .or_else(|| self.seen().offer(node, address))
     }
 
     /// Lower is more preferred.
@@ -124,7 +135,7 @@ impl<'a> View<'a> {
     /// The other node that anchors this VIP, if its config also counts `address` as part of it.
     fn gatherer(&self, address: IpAddr) -> Option<&'a str> {
         let (anchor, claim) = self.anchor().filter(|(_, claim)| claim.holder != self.me)?;
-        let offer = self.seen().offer(&claim.holder, address)?;
+        let offer = self.offer(&claim.holder, address)?;
         (offer.addresses.contains(&anchor) && !offer.fitness.is_unfit()).then_some(&claim.holder)
     }
 
@@ -144,13 +155,9 @@ impl<'a> View<'a> {
         if let Some(request) = self.agreed_move().filter(|request| request.to != self.me) {
             return Some(format!("a move to {} was asked for", request.to));
         }
-        let relieved = self
-            .relief()
-            .is_some_and(|(_, fitness)| fitness.penalty() < self.fitness.penalty());
-        self.fitness
-            .objection()
-            .filter(|_| relieved)
-            .map(str::to_owned)
+        let objection = self.fitness.objection()?;
+        let (_, relief) = self.relief()?;
+        (relief.penalty() < self.fitness.penalty()).then(|| objection.to_owned())
     }
 
     /// Who may take the addresses that this node is leaving, with no wait.
@@ -171,12 +178,7 @@ impl<'a> View<'a> {
 
     /// From when this node may take `address`. Less preferred nodes wait a little longer.
     pub fn take_at(&self, address: IpAddr) -> Option<Moment> {
-        if self.fitness.is_unfit()
-            || self
-                .memory
-                .stage(address)
-                .is_some_and(|it| it != Stage::Sought)
-        {
+        if self.fitness.is_unfit() || self.memory.answers_for(address) {
             return None;
         }
         let beat = self.timing.renew_every();
@@ -192,6 +194,12 @@ impl<'a> View<'a> {
         if self.anchor().is_some() {
             return self.is_anchored_here().then_some(from);
         }
+        // A holder that is only suspected may be well. Were this node to take a part of its VIP,
+        // it might have to give up the rest.
+        let from = self
+            .addresses()
+            .filter(|&it| self.seen().claim(it).is_some_and(|claim| !claim.released))
+            .try_fold(from, |at, it| Some(at.max(self.ledger.vacant_from(it)?)))?;
         let ahead = self
             .ranking(address)
             .into_iter()

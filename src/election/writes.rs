@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::memory::Ticket;
 use super::records::{Offer, millis};
-use super::{Change, Edit, Election, Key, Presence, Role, Stage, changes, owners};
+use super::{Change, Edit, Election, Key, Presence, Role, Stage, changes};
 use crate::moment::Moment;
 
 impl Election {
@@ -61,10 +61,7 @@ impl Election {
         let chosen: BTreeSet<_> = groups.iter().flatten().copied().collect();
         for (&address, claim) in &seen.claims {
             if claim.value.holder == self.me
-                && self
-                    .memory
-                    .stage(address)
-                    .is_none_or(|stage| stage == Stage::Sought)
+                && !self.memory.answers_for(address)
                 && self.ledger.vacant_from(address).is_none()
                 && !chosen.contains(&address)
             {
@@ -120,14 +117,13 @@ impl Election {
         // The process that began to leave may have died before the address was gone.
         self.drops.extend(&leaving);
         let seen = &self.ledger.snapshot;
-        let owners = owners(&self.cluster);
         let configured = self.views(now).map(|view| {
             let addresses: Vec<_> = view.addresses().filter(|it| leaving.contains(it)).collect();
             changes::release(seen, &addresses, view.successor(), wall)
         });
         let removed = leaving
             .iter()
-            .filter(|address| !owners.contains_key(address));
+            .filter(|address| !self.slots.contains_key(address));
         configured
             .chain(removed.map(|&it| changes::release(seen, &[it], None, wall)))
             .collect()
@@ -200,6 +196,14 @@ impl Election {
     pub(super) fn is_published(&self) -> bool {
         let lease = self.memory.lease.map(|lease| lease.id);
         let stored = self.ledger.snapshot.nodes.get(&self.me);
-        stored.is_some_and(|stored| Some(stored.lease) == lease && stored.value == self.presence())
+        let Some(stored) = stored.filter(|stored| Some(stored.lease) == lease) else {
+            return false;
+        };
+        let offers = stored.value.offers.iter();
+        let seats = self.cluster.vips.iter().zip(&self.seats);
+        stored.value.renew_every_ms == millis(self.cluster.timing.renew_every())
+            && offers
+                .map(|offer| (&offer.addresses, &offer.fitness))
+                .eq(seats.map(|(vip, seat)| (&vip.addresses, &seat.fitness)))
     }
 }

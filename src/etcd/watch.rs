@@ -3,17 +3,19 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use etcd_client::{Client, ResponseHeader, WatchOptions};
+use etcd_client::{Client, EventType, KeyValue, ResponseHeader, WatchOptions, WatchResponse};
 use tokio::time::sleep;
 
 use super::Etcd;
+use super::store::stored;
+use crate::election::{Key, News};
 
 const RETURN_RETRY: Duration = Duration::from_secs(3);
 const WATCH_RETRY: Duration = Duration::from_millis(100);
 
 impl Etcd {
-    /// Calls `changed` with the revision of each change that it sees. It may miss some.
-    pub async fn watch(&self, changed: impl Fn(i64)) -> Infallible {
+    /// Calls `changed` for each change that it sees. It may miss some.
+    pub async fn watch(&self, changed: impl Fn(News)) -> Infallible {
         loop {
             // An open stream would hold up a stopping etcd for seconds, so it follows the reads.
             tokio::select! {
@@ -25,7 +27,7 @@ impl Etcd {
         }
     }
 
-    async fn follow(&self, changed: impl Fn(i64)) {
+    async fn follow(&self, changed: impl Fn(News)) {
         let endpoint = &self.endpoints[self.preferred.get()];
         let open = async |mut client: Client| {
             let prefix = Some(WatchOptions::new().with_prefix());
@@ -39,7 +41,7 @@ impl Etcd {
             while let Ok(message) = stream.message().await {
                 match message {
                     Some(message) if !message.canceled() => {
-                        changed(message.header().map_or(i64::MAX, ResponseHeader::revision));
+                        changed(self.news(&message));
                     }
                     // Compaction, an expired login or a role that lacks a key: not worth haste.
                     _ => {
@@ -51,6 +53,19 @@ impl Etcd {
             endpoint.disconnect();
         }
         sleep(self.hedge).await;
+    }
+
+    fn news(&self, message: &WatchResponse) -> News {
+        let events = message.events().iter();
+        let puts = events.filter(|event| event.event_type() == EventType::Put);
+        let claim = |pair: &KeyValue| match self.keys.parse(pair.key_str().ok()?)? {
+            Key::Claim(address) => Some((address, stored(pair))),
+            _ => None,
+        };
+        News {
+            revision: message.header().map_or(i64::MAX, ResponseHeader::revision),
+            claims: puts.filter_map(|event| claim(event.kv()?)).collect(),
+        }
     }
 
     /// The first endpoint is the nearest.

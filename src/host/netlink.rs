@@ -43,10 +43,10 @@ impl Netlink {
     }
 
     pub async fn network(&self) -> io::Result<Network> {
-        let addresses = self.dump().await?.iter().filter_map(placed).collect();
+        let listing = self.dump().await?.into_iter();
         Ok(Network {
             links: links()?,
-            addresses,
+            addresses: listing.map(|(placed, _)| placed).collect(),
         })
     }
 
@@ -84,10 +84,8 @@ impl Netlink {
         let mut vanished = 0;
         // A listing can skip an entry while addresses change, so look again until one is clean.
         loop {
-            let messages = self.dump().await?.into_iter();
-            let doomed: Vec<_> = messages
-                .filter_map(|it| Some((placed(&it).filter(&chosen)?, it)))
-                .collect();
+            let mut doomed = self.dump().await?;
+            doomed.retain(|(placed, _)| chosen(placed));
             if doomed.is_empty() {
                 return Ok(deleted);
             }
@@ -101,14 +99,17 @@ impl Netlink {
         }
     }
 
-    async fn dump(&self) -> io::Result<Vec<AddressMessage>> {
-        self.0
-            .address()
-            .get()
-            .execute()
-            .try_collect()
-            .await
-            .map_err(to_io)
+    async fn dump(&self) -> io::Result<Vec<(Placed, AddressMessage)>> {
+        let listing = self.0.address().get().execute().try_collect();
+        let messages: Vec<AddressMessage> = listing.await.map_err(to_io)?;
+        let mut names = BTreeMap::new();
+        let named = |message: AddressMessage| {
+            let index = message.header.index;
+            let name = names.entry(index).or_insert_with(|| if_indextoname(index));
+            let interface = name.as_ref().ok()?.to_string_lossy().into_owned();
+            Some((placed(&message, interface)?, message))
+        };
+        Ok(messages.into_iter().filter_map(named).collect())
     }
 }
 
@@ -127,7 +128,7 @@ impl Monitor {
         let news = messages.filter_map(|(message, _)| {
             let renewal = match &message.payload {
                 NetlinkPayload::InnerMessage(RouteNetlinkMessage::NewAddress(address)) => {
-                    placed(address).is_some_and(|it| it.marked && it.is_bounded())
+                    placed(address, String::new()).is_some_and(|it| it.marked && it.is_bounded())
                 }
                 _ => false,
             };
@@ -147,7 +148,7 @@ impl Monitor {
     }
 }
 
-fn placed(message: &AddressMessage) -> Option<Placed> {
+fn placed(message: &AddressMessage, interface: String) -> Option<Placed> {
     let (mut local, mut peer, mut valid_s, mut marked) = (None, None, u32::MAX, false);
     for attribute in &message.attributes {
         match attribute {
@@ -161,10 +162,7 @@ fn placed(message: &AddressMessage) -> Option<Placed> {
     Some(Placed {
         address: local.or(peer)?,
         prefix: message.header.prefix_len,
-        interface: if_indextoname(message.header.index)
-            .ok()?
-            .to_string_lossy()
-            .into_owned(),
+        interface,
         valid_s,
         marked,
     })

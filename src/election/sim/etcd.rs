@@ -139,9 +139,10 @@ impl Etcd {
     }
 
     pub fn change_leader(&mut self, now: Duration) {
+        // A new leader adds its election timeout to every lease.
         self.leases
             .values_mut()
-            .for_each(|(ends, ttl)| *ends = now + *ttl);
+            .for_each(|(ends, ttl)| *ends = now + *ttl + Duration::from_secs(1));
     }
 
     pub fn edit(&mut self, edit: impl FnOnce(&mut Snapshot)) {

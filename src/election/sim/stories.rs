@@ -1,0 +1,228 @@
+//! Stories that are chosen by hand, each for one behaviour.
+
+use super::world::{World, ms};
+use super::{WEB, address, cluster, web_with};
+use crate::election::{Event, Role, Verdicts, check_id};
+
+/// n1 holds everything.
+fn settled(config: &str) -> World {
+    let mut world = World::new(1, &cluster(config));
+    world.run(ms(20_000));
+    assert_eq!(world.web(), (vec![0], 1));
+    world
+}
+
+impl World {
+    fn set_key(&mut self, value: &str) {
+        self.edit_etcd(|etcd| {
+            etcd.edit(|store| store.followed.extend([("/leader".into(), value.into())]));
+        });
+    }
+
+    /// One character a check of the first VIP: `+` passes.
+    fn judge(&mut self, index: usize, checks: &str) {
+        let node = &mut self.nodes[index];
+        let ids = node.cluster.vips[0].checks.iter().map(check_id);
+        let verdicts: Verdicts = ids.zip(checks.chars().map(|it| it == '+')).collect();
+        let election = &mut node.process.as_mut().unwrap().election;
+        election.handle(Event::Verdicts(verdicts), Default::default());
+    }
+}
+
+#[test]
+fn hitless_upgrade_restarts_and_a_lost_lease_move_nothing() {
+    let mut world = settled(WEB);
+    for index in [0, 1, 2, 0, 0] {
+        world.restart(index, &cluster(WEB));
+        world.run(ms(300));
+        world.etcd.revoke(|_, _| true);
+    }
+    world.run(ms(30_000));
+    assert_eq!((world.web(), world.removals), ((vec![0], 1), 0));
+}
+
+#[test]
+fn each_profile_rides_out_its_etcd_outage_at_any_phase() {
+    for (profile, outage) in [("lan", 2_500), ("wan", 7_000), ("fast", 400)] {
+        let mut world = World::new(1, &cluster(&format!("cluster.timing = '{profile}'\n{WEB}")));
+        world.lateness_ms = 0;
+        world.run(ms(30_000));
+        for _ in 0..25 {
+            world.outage(ms(outage));
+            world.run(ms(outage + 5_043));
+        }
+        assert_eq!(
+            (world.web(), world.removals),
+            ((vec![0], 1), 0),
+            "{profile}"
+        );
+    }
+}
+
+#[test]
+fn self_repair_the_next_preferred_node_follows_a_crash() {
+    let mut world = settled(&web_with("candidates = ['n1', 'n3', 'n2']"));
+    world.nodes[0].process = None;
+    world.run(ms(8_100));
+    assert_eq!(world.web(), (vec![2], 2));
+}
+
+#[test]
+fn self_repair_does_not_wait_for_the_lease_that_a_new_etcd_leader_extends() {
+    let mut world = settled(WEB);
+    world.nodes[0].process = None;
+    world.outage(ms(2_000));
+    world.run(ms(2_000));
+    world.etcd.change_leader(world.now);
+    world.run(ms(7_700));
+    assert_eq!(world.web(), (vec![1], 2));
+}
+
+#[test]
+fn a_rebooted_holder_waits_out_its_own_old_claim() {
+    let mut world = settled(WEB);
+    world.nodes[0].memory = Default::default();
+    world.start(0, Role::Serve);
+    world.run(ms(6_000));
+    assert_eq!(world.web(), (vec![], 1));
+    world.run(ms(1_000));
+    assert_eq!(world.web().1, 2);
+}
+
+#[test]
+fn a_promote_needs_no_timer_and_a_frozen_target_moves_nothing() {
+    let mut world = settled(WEB);
+    world.promote(address(50), 2);
+    world.run(ms(60));
+    assert_eq!(
+        (world.web(), world.carriers(address(51))),
+        ((vec![2], 2), vec![2])
+    );
+    assert!(world.etcd.store.moves.is_empty());
+
+    world.nodes[1].frozen_until = world.now + ms(60_000);
+    world.promote(address(50), 1);
+    world.run(ms(40_000));
+    assert_eq!(world.web(), (vec![2], 2));
+}
+
+#[test]
+fn failback_waits_its_time_and_is_off_by_default() {
+    for (keys, back) in [
+        ("failback = false", 1),
+        ("failback = true, failback_after = 10", 0),
+    ] {
+        let mut world = settled(&web_with(keys));
+        world.nodes[0].wishes.drained = true;
+        world.run(ms(30_000));
+        world.nodes[0].wishes.drained = false;
+        world.run(ms(9_500));
+        assert_eq!(world.web().0, [1]);
+        world.run(ms(2_000));
+        assert_eq!(world.web().0, [back]);
+    }
+}
+
+#[test]
+fn a_new_config_leaves_the_other_addresses_alone() {
+    let mut world = settled(WEB);
+    let renamed = cluster(
+        "vip = [{ name = 'www', addresses = ['192.0.2.52', '192.0.2.50'], interface = 'eth0' }]",
+    );
+    for index in [2, 0, 1] {
+        world.restart(index, &renamed);
+        world.run(ms(25_000));
+    }
+    assert_eq!(
+        (world.web(), world.carriers(address(52))),
+        ((vec![0], 1), vec![0])
+    );
+    assert_eq!((world.carriers(address(51)), world.removals), (vec![], 1));
+}
+
+#[test]
+fn an_address_that_changes_vips_is_the_one_that_moves() {
+    let vips = |web, db| {
+        cluster(&format!(
+            "[[vip]]\nname = 'web'\naddresses = [{web}]\ninterface = 'eth0'
+             [[vip]]\nname = 'db'\naddresses = [{db}]\ninterface = 'eth0'\ncandidates = ['n3', 'n1']"
+        ))
+    };
+    let mut world = World::new(1, &vips("'192.0.2.50'", "'192.0.2.51', '192.0.2.52'"));
+    world.run(ms(20_000));
+    for index in [2, 0, 1] {
+        world.restart(index, &vips("'192.0.2.52', '192.0.2.50'", "'192.0.2.51'"));
+        world.run(ms(5_000));
+    }
+    assert_eq!(
+        (world.web(), world.carriers(address(52))),
+        ((vec![0], 1), vec![0])
+    );
+    assert_eq!((world.carriers(address(51)), world.removals), (vec![2], 1));
+}
+
+#[test]
+fn a_soft_check_moves_the_vip_only_to_a_healthier_node() {
+    let checks = "check = [{ link = 'a', soft = true }, { link = 'b', soft = true, weight = 5 }]";
+    let mut world = World::new(1, &cluster(&web_with(checks)));
+    (0..3).for_each(|index| world.judge(index, "-+"));
+    world.run(ms(30_000));
+    world.judge(1, "+-");
+    world.run(ms(2_000));
+    assert_eq!(world.web(), (vec![0], 1));
+    world.judge(0, "--");
+    world.run(ms(2_000));
+    assert_eq!(world.web(), (vec![2], 2));
+}
+
+#[test]
+fn a_vip_is_only_where_its_etcd_key_points() {
+    let mut world = World::new(
+        1,
+        &cluster(&web_with(
+            "check = [{ etcd_key = '/leader', values.n3 = 'pg3' }]",
+        )),
+    );
+    world.run(ms(20_000));
+    for (value, carriers) in [
+        ("n2", vec![1]),
+        ("n3", vec![]),
+        ("pg3", vec![2]),
+        ("n1", vec![0]),
+    ] {
+        world.set_key(value);
+        world.run(ms(300));
+        assert_eq!(world.web().0, carriers, "{value}");
+    }
+}
+
+#[test]
+fn a_restored_snapshot_that_offers_the_vip_is_not_believed() {
+    let mut world = settled(WEB);
+    world.nodes[1..]
+        .iter_mut()
+        .for_each(|node| node.wishes.drained = true);
+    world.nodes[0].wishes.drained = true;
+    world.run(ms(1_000));
+    let backup = world.etcd.store.clone();
+    world
+        .nodes
+        .iter_mut()
+        .for_each(|node| node.wishes.drained = false);
+    world.run(ms(3_000));
+
+    let holder = world.web().0[0];
+    world.nodes[holder].frozen_until = world.now + ms(5_000);
+    world.etcd.store = backup;
+    world.run(ms(25_000));
+    assert_eq!(world.web().0.len(), 1);
+}
+
+#[test]
+fn single_holder_two_hosts_with_one_name_are_told_apart_by_their_tokens() {
+    let mut world = World::new(1, &cluster(WEB));
+    world.nodes[1].name = "n1".into();
+    world.start(1, Role::Serve);
+    world.run(ms(30_000));
+    assert_eq!(world.web().0.len(), 1);
+}
