@@ -13,7 +13,10 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo) env $(LAB_SETTINGS)
 SHELL_FILES = $(shell find .ci bats debian overlay-* -type f -exec \
 	awk 'FNR == 1 && /^.(!.*[\/ ](sh|bash|bats)( |$$)| shellcheck shell=)/ { print FILENAME } { nextfile }' {} +)
 
-.PHONY: demo test bench soak lint unit nodes release setup
+# Keeps the overflow checks, and the dependencies that `make unit` has built.
+OPTIMIZED_TEST := cargo test --locked --lib --config profile.dev.package.holdfast.opt-level=3
+
+.PHONY: demo test bench soak simulate lint unit nodes release setup
 .NOTPARALLEL:
 
 demo: release
@@ -34,17 +37,24 @@ bench: release
 soak: release
 	$(AS_ROOT) bats/soak
 
+# A million histories.
+simulate: setup
+	HOLDFAST_SEEDS=0..500000 $(OPTIMIZED_TEST) simulated_faults
+	HOLDFAST_SEEDS=0..300000 $(OPTIMIZED_TEST) simulated_upgrades
+	HOLDFAST_SEEDS=0..200000 $(OPTIMIZED_TEST) simulated_restarts
+
 lint: setup $(VENV)/installed release
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- --deny warnings
 	shellcheck --external-sources $(SHELL_FILES)
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
-	$(VENV)/bin/mypy --strict --cache-dir $(TARGET)/mypy bats/observer
+	$(VENV)/bin/mypy --strict --cache-dir $(TARGET)/mypy bats/observer tests/rules
 	$(HOLDFAST) render --check
 
 unit: setup
 	cargo test --locked
+	tests/rules/remove.py
 	python3 -B -m unittest discover --start-directory bats/observer --top-level-directory bats
 
 nodes: release

@@ -1,0 +1,123 @@
+#!/usr/bin/env python3
+"""Shows that the simulator can fail: it must catch the removal of each rule in rules.toml.
+
+A copy of the source is built once, with every removal behind a switch.
+"""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
+COPY = TARGET / "without-rules"
+BUILD_INPUTS = (
+    "src",
+    "templates",
+    "debian",
+    "docs",
+    "monitoring",
+    "tests",
+    "Cargo.*",
+    "*.rs",
+    "*.json",
+)
+SWITCH = """
+pub(crate) fn removed(rule: usize) -> bool {
+    static CHOSEN: std::sync::LazyLock<Option<usize>> =
+        std::sync::LazyLock::new(|| std::env::var("HOLDFAST_REMOVED").ok()?.parse().ok());
+    *CHOSEN == Some(rule)
+}
+"""
+HISTORIES = {
+    "single holder": "simulated_faults",
+    "resign first": "simulated_faults",
+    "self-repair": "simulated_faults",
+    "hitless upgrade": "simulated_upgrades",
+    "quorum kept": "simulated_restarts",
+}
+MOST_SEEDS = 100_000
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    promise: str
+    file: str
+    find: str
+    replace: str
+    story: str = ""
+
+
+def main() -> None:
+    with (ROOT / "tests/rules/rules.toml").open("rb") as file:
+        rules = [Rule(**table) for table in tomllib.load(file)["rule"]]
+    program = build(rules)
+    if simulate(program, "sim::", None, 50).returncode != 0:
+        sys.exit("the simulator fails with no rule removed")
+    missed = 0
+    for number, rule in enumerate(rules):
+        said = simulate(program, rule.story or HISTORIES[rule.promise], number, MOST_SEEDS).stdout
+        caught = re.search(rf"^broken: {rule.promise}, with HOLDFAST_SEEDS=(\d+)", said, re.M)
+        missed += not caught
+        how = "MISSED" if not caught else "a story" if rule.story else f"seed {caught[1]}"
+        print(f"{how:12} {rule.promise}: {rule.name}", flush=True)
+    print(f"rules: {len(rules) - missed} passed, {missed} failed")
+    sys.exit(missed > 0)
+
+
+def build(rules: list[Rule]) -> str:
+    """Returns the path of the test program."""
+    shutil.rmtree(COPY, ignore_errors=True)
+    COPY.mkdir(parents=True)
+    inputs = [path for pattern in BUILD_INPUTS for path in ROOT.glob(pattern)]
+    subprocess.run(["cp", "--recursive", *inputs, ROOT / "holdfast.toml", COPY], check=True)
+    for number, rule in enumerate(rules):
+        patch(rule, number)
+    with (COPY / "src/lib.rs").open("a") as library:
+        library.write(SWITCH)
+    command = [
+        "cargo",
+        "test",
+        "--quiet",
+        "--locked",
+        "--lib",
+        "--no-run",
+        "--target-dir",
+        str(TARGET),
+    ]
+    command += ["--config", "profile.dev.package.holdfast.opt-level=1"]
+    command += ["--message-format", "json-render-diagnostics"]
+    messages = subprocess.check_output(command, cwd=COPY, text=True).splitlines()
+    return str(next(filter(None, (json.loads(line).get("executable") for line in messages))))
+
+
+def patch(rule: Rule, number: int) -> None:
+    path = COPY / "src" / rule.file
+    pattern = r"\s*".join(map(re.escape, rule.find.split()))
+    replacement = rule.replace.replace("REMOVED", f"crate::removed({number})")
+    text, count = re.subn(
+        pattern, lambda found: replacement.replace("FOUND", found[0]), path.read_text()
+    )
+    if count != 1:
+        sys.exit(f"src/{rule.file} has the code of '{rule.name}' {count} times; update rules.toml")
+    path.write_text(text)
+
+
+def simulate(
+    program: str, test: str, rule: int | None, seeds: int
+) -> subprocess.CompletedProcess[str]:
+    settings = {"HOLDFAST_REMOVED": str(rule), "HOLDFAST_SEEDS": f"0..{seeds}"}
+    return subprocess.run(
+        [program, test], env=settings, capture_output=True, text=True, check=False
+    )
+
+
+if __name__ == "__main__":
+    main()
