@@ -12,7 +12,7 @@ bench_keepalived() {
     debs=$(debian_packages trixie --reinstall keepalived)
     UPGRADES=("$debs"/keepalived_*.deb)
     start_lan
-    for node in n1 n2 n3; do keepalived_config "$1" | put "$node" /etc/keepalived/keepalived.conf; done
+    for node in n1 n2 n3; do keepalived_config "$1" "$node" | put "$node" /etc/keepalived/keepalived.conf; done
     lab each systemctl --quiet enable --now keepalived
 
     repeat measure_upgrade
@@ -25,6 +25,7 @@ bench_keepalived() {
 }
 
 # Only version 3 of VRRP has adverts under a second. Without preemption, no return causes a second move.
+# A high priority shortens its wait, to less than half that of the usual 100.
 keepalived_config() {
     cat <<CONFIG
 vrrp_instance web {
@@ -34,6 +35,7 @@ vrrp_instance web {
     interface eth0
     virtual_router_id 50
     advert_int $1
+    priority 18${2#n}
     virtual_ipaddress {
         $WEB4/32
     }

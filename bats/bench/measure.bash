@@ -7,17 +7,18 @@ repeat() { for ((ROUND = 1; ROUND <= REPEATS; ROUND++)); do "$@"; done; }
 # record ROW VALUE: the value is a jq expression, and must give a number or a truth.
 record() {
     jq --null-input --compact-output --arg table "$TABLE" --arg row "$1" --arg column "$COLUMN" \
-        "{\$table, \$row, \$column, value: (($2) | (numbers, booleans) // error(\"no value for \" + \$row))}" |
+        "{\$table, \$row, \$column, value: ($2)} | if .value == null then error(\"no value\") else . end" |
         tee --append "$RESULTS/values" | jq -r '"   \(.column): \(.row): \(.value)"' >&2
 }
 
 # record_seen ROW EXPRESSION: of the report on the first address, with the whole report as $all.
 record_seen() { record "$1" "$SEEN | . as \$all | .addresses[\"$WEB4\"] | $2"; }
 
-# observe [OPTION...]: sets HOLDER. What follows comes at a random phase of any one-second cycle.
+# observe [OPTION...]: sets HOLDER and PEER. What follows comes at a random phase of any one-second cycle.
 observe() {
     HOLDER=$(holder)
     PEER=$(peer_of "$HOLDER")
+    export PEER
     lab watch "$WEB4" "$@"
     sleep "0.$((RANDOM % 700 + 300))"
 }

@@ -26,7 +26,7 @@ all_on_one_node() {
     local holders node
     holders=$(status_of n1 | jq -er "select(.vips | length == ${#addresses[@]} and all(.state == \"held\"))
         | [.vips[].holder] | unique[]") || return
-    for node in $(sed 1d <<<"$holders"); do on "$node" sh -c 'holdfast drain; holdfast undrain'; done
+    for node in ${holders#n?}; do on "$node" sh -c 'holdfast drain; holdfast undrain'; done
     [[ $holders == n[1-3] ]]
 }
 

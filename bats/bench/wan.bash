@@ -18,7 +18,7 @@ bench_wan() {
     repeat measure_link
     repeat measure_unseen 'Holder restarts' restart_daemon
     repeat measure_unseen 'Its helper is killed' kill_helper
-    repeat measure_unseen 'Each etcd member restarts' restart_members
+    for MEMBER in n1 n2 n3; do repeat measure_unseen 'An etcd member restarts' restart_member; done
     repeat measure_promote
     repeat measure_freeze
 }
@@ -64,10 +64,7 @@ restart_daemon() { on "$HOLDER" systemctl restart holdfast-vip; }
 
 kill_helper() { on "$HOLDER" sh -c "kill -KILL $(helper_pid "$HOLDER")"; }
 
-restart_members() {
-    local node
-    for node in n1 n2 n3; do on "$node" systemctl restart etcd; done
-}
+restart_member() { on "$MEMBER" systemctl restart etcd; }
 
 # measure_unseen ROW COMMAND
 measure_unseen() {
@@ -87,7 +84,7 @@ measure_unseen() {
 
 measure_promote() {
     observe "${PINGS[@]}"
-    quietly on "$PEER" holdfast promote web
+    quietly on "$(peer_of "$HOLDER")" holdfast promote web
     eventually n4_reaches "$WEB4"
     finish_watching
     single_holder

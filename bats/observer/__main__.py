@@ -1,4 +1,4 @@
-"""The observer's command line. `lab watch`, `lab report`, `lab timeline` and the benchmark run it."""
+"""The observer's command line. The lab and the benchmark run it."""
 
 import argparse
 import asyncio

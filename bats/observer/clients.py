@@ -27,10 +27,7 @@ async def ping(recorder: Recorder, address: str, every: float, node: str | None)
         else (socket.AF_INET, socket.IPPROTO_ICMP, 8)
     )
     loop = asyncio.get_running_loop()
-    with _network_of(node) if node else contextlib.nullcontext():
-        Path("/proc/sys/net/ipv4/ping_group_range").write_text("0 0")
-        echo = socket.socket(family, socket.SOCK_DGRAM, protocol)
-    with echo:
+    with _ping_socket(family, protocol, node) as echo:
         echo.setblocking(False)
 
         def receive() -> None:
@@ -77,6 +74,12 @@ async def hold(recorder: Recorder, address: str, opened: asyncio.Event) -> None:
             survived = last
             await asyncio.sleep(_REQUEST_EVERY)
     recorder.add(Session(recorder.now(), address, survived))
+
+
+def _ping_socket(family: int, protocol: int, node: str | None) -> socket.socket:
+    with _network_of(node) if node else contextlib.nullcontext():
+        Path("/proc/sys/net/ipv4/ping_group_range").write_text("0 0")
+        return socket.socket(family, socket.SOCK_DGRAM, protocol)
 
 
 @contextlib.contextmanager

@@ -93,7 +93,9 @@ class Disturbance:
     until: float
 
 
-Event = Started | Ended | Disturbance | Address | Ping | Pong | Connection | Session | Member | Write
+Event = (
+    Started | Ended | Disturbance | Address | Ping | Pong | Connection | Session | Member | Write
+)
 
 _KINDS: dict[str, type[Event]] = {kind.__name__: kind for kind in get_args(Event)}
 

@@ -61,7 +61,9 @@ def _panel(label: str, history: Sequence[Event], scale: _Scale, top: int) -> Ite
         left, right = (scale.x(at - event.at) for at in span)
         return _box(left, y, max(right - left, 1), height, colour)
 
-    summary = f"longest silence {seen.longest_gap_ms:,.0f} ms, two holders for {seen.overlap_s:.1f} s"
+    summary = (
+        f"longest silence {seen.longest_gap_ms:,.0f} ms, two holders for {seen.overlap_s:.1f} s"
+    )
     yield _text(10, top + 16, label, 'font-weight="bold"')
     yield _text(_WIDTH - _RIGHT, top + 16, summary, 'text-anchor="end"')
     lanes = {name: top + 28 + _LANE * row for row, name in enumerate([*_NODES, "client"])}

@@ -1,21 +1,25 @@
 """The analysis must catch each way in which a history can break a promise."""
 
 import unittest
+from xml.etree import ElementTree
 
 from .analysis import IncompleteHistoryError, Report, report
 from .history import (
     Address,
     Connection,
+    Disturbance,
     Ended,
     Event,
     Member,
     Ping,
     Pong,
+    Session,
     Started,
     Write,
     decode,
     encode,
 )
+from .picture import picture
 from .timeline import timeline
 
 VIP, OTHER = "192.0.2.50", "2001:db8::50"
@@ -62,6 +66,19 @@ class Addresses(unittest.TestCase):
     def test_different_addresses_do_not_overlap(self) -> None:
         self.assertEqual(judge(add(1, "n2", OTHER)).overlaps, 0)
 
+    def test_an_overlap_lasts_until_one_node_is_left_or_the_history_ends(self) -> None:
+        seen = judge(add(1, "n2"), drop(3, "n1"), add(90, "n3")).addresses[VIP]
+        self.assertEqual((seen.overlap_s, seen.arrived_at), (12, 90))
+        self.assertIsNone(judge(add(1, "n1")).addresses[VIP].arrived_at)
+
+    def test_the_picture_is_red_on_both_nodes_of_an_overlap_and_keeps_text_as_text(self) -> None:
+        def red_bars(*events: Event) -> int:
+            svg = picture("a < b", [("c & d", history(Disturbance(1, 2), *events))])
+            return len(ElementTree.fromstring(svg).findall("*[@fill='#c62828']")) - 1  # the legend
+
+        self.assertEqual(red_bars(add(1, "n2"), drop(2, "n1")), 2)
+        self.assertEqual(red_bars(drop(1, "n1"), add(2, "n2")), 0)
+
     def test_the_timeline_names_the_broken_promise(self) -> None:
         self.assertIn(
             f"00:00:01.000000  n2 adds {VIP}  SINGLE HOLDER BROKEN: n1, n2",
@@ -86,6 +103,16 @@ class Clients(unittest.TestCase):
 
     def test_one_address_does_not_answer_for_another(self) -> None:
         self.assertEqual(judge(Ping(1, VIP, 0), Pong(1, OTHER, 0)).pings_lost, 1)
+
+    def test_a_round_trip_is_from_a_ping_to_its_own_answer(self) -> None:
+        seen = judge(Ping(1, VIP, 0), Ping(1.1, VIP, 1), Pong(1.2, VIP, 1), Pong(1.3, VIP, 0))
+        self.assertEqual(
+            seen.addresses[VIP].round_trip_ms, {"least": 100, "median": 200, "most": 300}
+        )
+
+    def test_a_connection_that_was_never_held_has_not_survived(self) -> None:
+        seen = judge(Session(9, VIP, survived=False)).addresses
+        self.assertEqual((seen[VIP].session_survived, seen[OTHER].session_survived), (False, None))
 
     def test_connections_are_counted_by_outcome(self) -> None:
         seen = judge(Connection(1, VIP, "refused"), Connection(2, VIP, "served"))
