@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::document::Unique;
 use super::error::Fault;
 use super::reader::{Table, Value};
+use super::unique::Unique;
 use super::{endpoint, values};
 
 /// A test that a node must pass to carry a VIP.

@@ -7,9 +7,10 @@ use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use super::document::{MAX_ADDRESSES, MAX_VIP_SERVICES, Unique, distinct};
+use super::document::{MAX_ADDRESSES, MAX_VIP_SERVICES};
 use super::error::Fault;
 use super::reader::{Table, Value, nearest};
+use super::unique::{Unique, distinct};
 use super::{
     Cluster, Etcd, Member, Node, OnRestart, Timing, UnsafeTiming, Vip, Window, check, endpoint,
     etcd, values,

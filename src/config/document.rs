@@ -1,17 +1,14 @@
 //! The top level of the file, `[package]` and `[keepalived]`.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
 use std::net::IpAddr;
 
 use toml::de::DeTable;
 
 use super::error::{Fault, Lines, MOST_FOUND, Problem};
 use super::reader::{Report, Table, Value};
+use super::unique::distinct;
 use super::{Canonical, Config, Keepalived, Mode, Package, canonical, cluster, service, values};
-
-/// Values that may appear only once, and what each was first used as.
-pub(super) struct Unique<'a, T>(BTreeMap<T, (Value<'a>, &'static str)>);
 
 pub(super) const MAX_ADDRESSES: usize = 1024;
 const CLUSTER_TABLES: [&str; 6] = ["cluster", "node", "etcd", "vip", "reboot", "metrics"];
@@ -183,44 +180,4 @@ fn keepalived(value: Value) -> Option<Keepalived> {
         services,
         unit,
     })
-}
-
-/// The strings of a list that pass `check`. One that repeats another is a fault.
-pub(super) fn distinct<T: Clone + Display + Ord>(
-    items: Vec<Value>,
-    check: impl Fn(&str) -> Result<T, Fault>,
-) -> Vec<T> {
-    let mut seen = Unique::new();
-    items
-        .into_iter()
-        .filter_map(|item| seen.admit(item, "in this list", &check))
-        .collect()
-}
-
-impl<'a, T: Clone + Display + Ord> Unique<'a, T> {
-    pub fn new() -> Self {
-        Self(BTreeMap::new())
-    }
-
-    /// Checks `value` and records it as `role`, unless it is already taken.
-    pub fn admit(
-        &mut self,
-        value: Value<'a>,
-        role: &'static str,
-        check: impl FnOnce(&str) -> Result<T, Fault>,
-    ) -> Option<T> {
-        self.record(value, role, value.text(check)?)
-    }
-
-    /// The same for an `item` that `value` only implies.
-    pub fn record(&mut self, value: Value<'a>, role: &'static str, item: T) -> Option<T> {
-        if let Some((first, role)) = self.0.get(&item) {
-            return value.reject(Fault::new(
-                format!("{item} is already {role}, on line {}", first.line()),
-                "change or remove one of the two",
-            ));
-        }
-        self.0.insert(item.clone(), (value, role));
-        Some(item)
-    }
 }

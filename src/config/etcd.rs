@@ -4,12 +4,12 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::document::distinct;
 use super::endpoint::{self, host_of, is_loopback};
 use super::error::Fault;
 use super::model::names_host;
 use super::reader::{Table, Value};
 use super::timing::whole_seconds_up;
+use super::unique::distinct;
 use super::{Node, values};
 
 #[derive(Clone, Debug, PartialEq)]

@@ -11,6 +11,7 @@ mod model;
 mod reader;
 mod service;
 mod timing;
+mod unique;
 mod values;
 mod window;
 

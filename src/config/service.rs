@@ -1,8 +1,8 @@
 //! `[[service]]`: what a package does to a unit.
 
-use super::document::{Unique, distinct};
 use super::error::Fault;
 use super::reader::{Table, Value};
+use super::unique::{Unique, distinct};
 use super::values;
 
 /// A unit that the package's scripts look after. Nothing here can ask for a stop.
