@@ -18,12 +18,12 @@ type Entry<'a> = (&'a str, &'a Spanned<DeValue<'a>>);
 pub(super) fn write(package: &Package, root: &DeTable, spellings: &Spellings) -> String {
     let mut out = format!(
         "[package]\nname = {}\nversion = {}\nmaintainer = {}\n",
-        quoted(&package.name),
-        quoted(&package.version),
-        quoted(&package.maintainer),
+        quote(&package.name),
+        quote(&package.version),
+        quote(&package.maintainer),
     );
     if !package.restart_on.is_empty() {
-        let paths: Vec<_> = package.restart_on.iter().map(|path| quoted(path)).collect();
+        let paths: Vec<_> = package.restart_on.iter().map(|path| quote(path)).collect();
         let _ = writeln!(out, "restart_on = [{}]", paths.join(", "));
     }
     let mut entries = sorted(root);
@@ -74,8 +74,8 @@ fn inline(value: &Spanned<DeValue>, spellings: &Spellings) -> String {
             let items: Vec<_> = items.iter().map(|item| inline(item, spellings)).collect();
             format!("[{}]", items.join(", "))
         }
-        (_, Some(understood)) => quoted(understood),
-        (DeValue::String(text), _) => quoted(text),
+        (_, Some(understood)) => quote(understood),
+        (DeValue::String(text), _) => quote(text),
         (DeValue::Boolean(flag), _) => flag.to_string(),
         (DeValue::Integer(number), _) => i64::from_str_radix(number.as_str(), number.radix())
             .map_or_else(|_| number.to_string(), |number| number.to_string()),
@@ -88,11 +88,11 @@ fn inline(value: &Spanned<DeValue>, spellings: &Spellings) -> String {
 /// Only a host name can be a key of the user's own, and its case means nothing.
 fn bare(key: &str) -> String {
     let key = key.to_ascii_lowercase();
-    if key.contains('.') { quoted(&key) } else { key }
+    if key.contains('.') { quote(&key) } else { key }
 }
 
-/// Always one line, in double quotes.
-fn quoted(text: &str) -> String {
+/// A TOML string on one line, in double quotes.
+pub fn quote(text: &str) -> String {
     // TOML takes every JSON string, except that it also wants DEL escaped.
     serde_json::Value::from(text)
         .to_string()

@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::error::Fault;
+use super::limits::MAX_ENTRIES;
 use super::reader::{Table, Value};
 use super::unique::Unique;
 use super::{endpoint, values};
@@ -66,7 +67,6 @@ pub enum Transition {
 
 const KINDS: [&str; 6] = ["unit", "tcp", "http", "command", "link", "etcd_key"];
 const POLLING: [&str; 5] = ["interval", "timeout", "rise", "fall", "restart_grace"];
-const MAX_ENTRIES: usize = 32;
 const BRIEF: Duration = Duration::from_millis(50);
 const HOUR: Duration = Duration::from_secs(3600);
 

@@ -7,8 +7,10 @@ use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use super::document::{MAX_ADDRESSES, MAX_VIP_SERVICES};
 use super::error::Fault;
+use super::limits::{
+    MAX_ADDRESSES, MAX_FOLLOWED_KEYS, MAX_NODES, MAX_VIP_ADDRESSES, MAX_VIP_SERVICES,
+};
 use super::reader::{Table, Value, nearest};
 use super::unique::{Unique, distinct};
 use super::{
@@ -16,10 +18,6 @@ use super::{
     etcd, values,
 };
 
-const MAX_NODES: usize = 256;
-const MAX_VIP_ADDRESSES: usize = 32;
-/// Each is read in every transaction, and etcd limits those to 128 operations.
-const MAX_FOLLOWED_KEYS: usize = 16;
 const HOUR: Duration = Duration::from_secs(3600);
 const DAY: Duration = Duration::from_secs(24 * 3600);
 

@@ -6,13 +6,12 @@ use std::net::IpAddr;
 use toml::de::DeTable;
 
 use super::error::{Fault, Lines, MOST_FOUND, Problem};
+use super::limits::{MAX_ADDRESSES, MAX_VIP_SERVICES};
 use super::reader::{Report, Table, Value};
 use super::unique::distinct;
 use super::{Canonical, Config, Keepalived, Mode, Package, canonical, cluster, service, values};
 
-pub(super) const MAX_ADDRESSES: usize = 1024;
 const CLUSTER_TABLES: [&str; 6] = ["cluster", "node", "etcd", "vip", "reboot", "metrics"];
-pub(super) const MAX_VIP_SERVICES: usize = 256;
 
 pub(super) fn parse(text: &str, owner: Option<Package>) -> Result<Canonical, Vec<Problem>> {
     let (document, errors) = DeTable::parse_recoverable(text);

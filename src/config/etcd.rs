@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::endpoint::{self, host_of, is_loopback};
 use super::error::Fault;
+use super::limits::MAX_ENDPOINTS;
 use super::model::names_host;
 use super::reader::{Table, Value};
 use super::timing::whole_seconds_up;
@@ -114,7 +115,7 @@ pub(super) fn parse(table: Option<&Table>, members: Vec<Member>) -> Etcd {
             "etcd at the nodes' addresses, not with `endpoints`",
         );
     }
-    let listed = get("endpoints").and_then(|value| value.list_of(1..=64));
+    let listed = get("endpoints").and_then(|value| value.list_of(1..=MAX_ENDPOINTS));
     let listed = distinct(listed.unwrap_or_default(), endpoint::etcd);
     let tls = if form {
         Some(formed_tls())

@@ -7,6 +7,7 @@ mod document;
 mod endpoint;
 mod error;
 mod etcd;
+pub(crate) mod limits;
 mod model;
 mod reader;
 mod service;
@@ -19,6 +20,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+pub(crate) use canonical::quote;
 pub use check::{Check, Hook, Probe, Transition};
 pub(crate) use endpoint::{host_of, is_loopback};
 pub use error::Error;
@@ -29,6 +31,7 @@ pub use timing::{Timing, UnsafeTiming};
 pub use window::Window;
 
 use error::Fault;
+use limits::MAX_BYTES;
 
 /// A config on its way into packages.
 pub(crate) struct Canonical {
@@ -37,7 +40,6 @@ pub(crate) struct Canonical {
     pub text: String,
 }
 
-const MAX_BYTES: usize = 1 << 20;
 /// Room for the comment that a package puts above the config.
 const PREAMBLE_BYTES: usize = 512;
 

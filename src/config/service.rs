@@ -1,6 +1,7 @@
 //! `[[service]]`: what a package does to a unit.
 
 use super::error::Fault;
+use super::limits::MAX_SERVICES;
 use super::reader::{Table, Value};
 use super::unique::{Unique, distinct};
 use super::values;
@@ -26,8 +27,6 @@ pub enum Upgrade {
     Reload,
     Leave,
 }
-
-const MAX_SERVICES: usize = 256;
 
 pub(super) fn services(root: &Table) -> Vec<Service> {
     let mut units = Unique::new();

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use super::Options;
+use crate::config::quote;
 
 #[derive(Default)]
 pub struct Draft {
@@ -186,14 +187,6 @@ impl Vip {
         }
         lines
     }
-}
-
-/// A TOML string on one line.
-pub fn quote(text: &str) -> String {
-    // Every escape of JSON's is also TOML's, which has one more character to escape.
-    serde_json::Value::from(text)
-        .to_string()
-        .replace('\u{7f}', "\\u007f")
 }
 
 pub fn list(items: &[impl ToString]) -> String {

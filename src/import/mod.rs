@@ -19,6 +19,7 @@ use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 
+use crate::config::limits::MAX_BYTES;
 use draft::Draft;
 use source::Reader;
 
@@ -100,7 +101,7 @@ fn finish(draft: Draft, notes: Vec<Note>, origin: &str, options: &Options) -> Re
     let toml = (!draft.vips.is_empty()).then(|| draft.render(origin, options));
     if let Some(toml) = &toml {
         ensure!(
-            toml.len() <= 1 << 20,
+            toml.len() <= MAX_BYTES,
             "{origin} would make a config of more than 1 MiB"
         );
         // Each value has passed on its own, so this is about the options or about a limit.

@@ -3,13 +3,7 @@
 use std::net::IpAddr;
 use std::path::Path;
 
-use super::draft::quote;
-use crate::config::Config;
-
-pub const MAX_ADDRESSES: usize = 1024;
-pub const MAX_VIP_ADDRESSES: usize = 32;
-/// Of checks, and of hooks, in one VIP.
-pub const MAX_ENTRIES: usize = 32;
+use crate::config::{Config, quote};
 
 pub fn allows_address(address: IpAddr) -> bool {
     allows(&format!("[keepalived]\naddresses = [\"{address}\"]"))

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use super::draft::{Draft, PLACEHOLDER, Table, Vip, comment, list, quote, todo};
+use super::draft::{Draft, PLACEHOLDER, Table, Vip, comment, list, todo};
 use super::settings::Setting;
 use super::{Note, Options, Verdict, rules};
-use crate::config::{host_of, is_loopback};
+use crate::config::limits::MAX_ENDPOINTS;
+use crate::config::{host_of, is_loopback, quote};
 
 struct Converter {
     settings: Vec<Setting>,
@@ -287,7 +288,7 @@ impl Converter {
                     "is not an etcd URL"
                 }
                 "http" if secure => "is not encrypted, and holdfast does not mix that with TLS",
-                _ if urls.len() == 64 => "is past the limit of 64",
+                _ if urls.len() == MAX_ENDPOINTS => "is past the limit of 64",
                 _ => "",
             };
             if !problem.is_empty() {

@@ -16,6 +16,7 @@ use super::draft::{Draft, Vip, comment, todo};
 use super::secrets::Censor;
 use super::source::{Reader, name_of};
 use super::{Note, Options, Place, rules};
+use crate::config::limits::{MAX_ADDRESSES, MAX_ENTRIES, MAX_NODES, MAX_VIP_ADDRESSES};
 use lines::Lines;
 use tracking::Tracker;
 use tree::Statement;
@@ -31,7 +32,6 @@ struct Converter<'a> {
 pub const NO_PREFIX: &str =
     "holdfast carries a single address and adds no route to its subnet, so the node needs its own";
 const MAX_INSTANCES: usize = 1024;
-const MAX_NODES: usize = 256;
 
 pub fn convert(
     path: &Path,
@@ -81,9 +81,8 @@ pub fn convert(
             .map(|vip| vip.addresses.len())
             .sum();
         ensure!(
-            addresses <= rules::MAX_ADDRESSES,
-            "{file} has more than {} virtual addresses",
-            rules::MAX_ADDRESSES
+            addresses <= MAX_ADDRESSES,
+            "{file} has more than {MAX_ADDRESSES} virtual addresses"
         );
     }
     root.report(None, &mut notes);
@@ -244,7 +243,7 @@ impl<'a> Converter<'a> {
         for owner in owners {
             hooks.extend(scripts::hooks(
                 owner,
-                rules::MAX_ENTRIES - hooks.len(),
+                MAX_ENTRIES - hooks.len(),
                 self.censor,
             ));
         }
@@ -272,7 +271,7 @@ impl<'a> Converter<'a> {
         });
         for entry in instance.entries(&["virtual_ipaddress", "virtual_ipaddress_excluded"]) {
             // The caller refuses the whole input, so the rest need not be looked at.
-            if self.taken.len() > rules::MAX_ADDRESSES + self.draft.nodes.len() {
+            if self.taken.len() > MAX_ADDRESSES + self.draft.nodes.len() {
                 return;
             }
             let (text, prefix) = entry
@@ -310,7 +309,7 @@ impl<'a> Converter<'a> {
             };
             match parts
                 .iter_mut()
-                .find(|(it, all)| *it == interface && all.len() < rules::MAX_VIP_ADDRESSES)
+                .find(|(it, all)| *it == interface && all.len() < MAX_VIP_ADDRESSES)
             {
                 Some((_, addresses)) => addresses.push(address),
                 None => parts.push((interface, vec![address])),

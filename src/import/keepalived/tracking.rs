@@ -5,7 +5,9 @@ use std::net::{IpAddr, SocketAddr};
 
 use super::scripts;
 use super::tree::Statement;
-use crate::import::draft::{Table, comment, list, quote, todo};
+use crate::config::limits::MAX_ENTRIES;
+use crate::config::quote;
+use crate::import::draft::{Table, comment, list, todo};
 use crate::import::rules;
 use crate::import::secrets::Censor;
 
@@ -65,7 +67,7 @@ impl<'a> Tracker<'a> {
                 }) {
                     continue;
                 }
-                if checks.len() == rules::MAX_ENTRIES {
+                if checks.len() == MAX_ENTRIES {
                     entry.refuse("a VIP has at most 32 checks");
                     continue;
                 }
