@@ -6,7 +6,6 @@ mod draft;
 mod keepalived;
 mod rules;
 mod secrets;
-mod settings;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -22,6 +21,7 @@ use anyhow::{Result, ensure};
 use crate::config::limits::MAX_BYTES;
 use draft::Draft;
 use source::Reader;
+use vip_manager::settings;
 
 pub use draft::TODO;
 

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use anyhow::{Result, anyhow, ensure};
 use saphyr_parser::{Event, Parser};
 
-use super::Place;
+use crate::import::Place;
 
 pub struct Setting {
     pub place: Place,

@@ -1,0 +1,126 @@
+//! How vip-manager reaches etcd, as the lines of `[etcd]`.
+
+use super::ledger::Ledger;
+use crate::config::limits::MAX_ENDPOINTS;
+use crate::config::{host_of, is_loopback, quote};
+use crate::import::draft::{comment, list, todo};
+use crate::import::{Verdict, rules};
+
+pub const PASSWORD_FILE: &str = "/etc/holdfast/etcd-password";
+
+pub fn table(ledger: &mut Ledger) -> Vec<String> {
+    let file =
+        |text: &str| rules::allows_etcd(&format!("ca_file = {}", quote(text))).then(|| quote(text));
+    let mut lines = Vec::from_iter(
+        ledger
+            .take("etcd-ca-file", file)
+            .map(|it| format!("ca_file = {it}")),
+    );
+    if ["etcd-cert-file", "etcd-key-file"]
+        .iter()
+        .all(|name| ledger.text(name).as_deref().and_then(file).is_some())
+    {
+        lines.extend(
+            ledger
+                .take("etcd-cert-file", file)
+                .map(|it| format!("cert_file = {it}")),
+        );
+        lines.extend(
+            ledger
+                .take("etcd-key-file", file)
+                .map(|it| format!("key_file = {it}")),
+        );
+    }
+    let has_tls = !lines.is_empty();
+    if has_tls {
+        lines.insert(
+            0,
+            comment("The group holdfast must be able to read these files."),
+        );
+    }
+    let login = |user: &str| {
+        let login = format!(
+            "user = {}\npassword_file = \"{PASSWORD_FILE}\"",
+            quote(user)
+        );
+        // etcdctl takes "user:password".
+        (!user.contains(':') && rules::allows_etcd(&login)).then_some(login)
+    };
+    if let Some(login) = ledger.take("etcd-user", login) {
+        lines.push(todo(
+            "put the password in this file on each node, and let the user write under /holdfast/.",
+        ));
+        lines.push(login);
+    }
+    endpoints(ledger, has_tls)
+        .into_iter()
+        .chain(lines)
+        .collect()
+}
+
+fn endpoints(ledger: &mut Ledger, has_tls: bool) -> Option<String> {
+    const NAME: &str = "dcs-endpoints";
+    let listed = ledger.take(NAME, |text| Some(text.to_owned()))?;
+    let secure = has_tls || listed.contains("https://");
+    let mut urls = Vec::new();
+    for (index, text) in listed
+        .split([',', ' '])
+        .filter(|it| !it.is_empty())
+        .enumerate()
+    {
+        let (scheme, rest) = text
+            .split_once("://")
+            .unwrap_or((if secure { "https" } else { "http" }, text));
+        let host = rest
+            .rsplit('@')
+            .next()
+            .unwrap_or(rest)
+            .trim_end_matches('/')
+            .to_ascii_lowercase();
+        let has_port = host
+            .rsplit_once(':')
+            .is_some_and(|(_, port)| !port.ends_with(']'));
+        let url = format!("{scheme}://{host}{}", if has_port { "" } else { ":2379" });
+        // A comma in a password would make parts of it look like endpoints.
+        let is_torn = listed.contains('@') && !text.contains("://");
+        let problem = match scheme {
+            _ if is_torn || !rules::allows_etcd(&format!("endpoints = [{}]", quote(&url))) => {
+                "is not an etcd URL"
+            }
+            "http" if secure => "is not encrypted, and holdfast does not mix that with TLS",
+            _ if urls.len() == MAX_ENDPOINTS => "is past the limit of 64",
+            _ => "",
+        };
+        if !problem.is_empty() {
+            ledger.remark(
+                NAME,
+                Verdict::NotCarried,
+                &format!("endpoint {} {problem}", index + 1),
+            );
+        } else if !urls.contains(&url) {
+            urls.push(url);
+        }
+    }
+    if listed.contains('@') {
+        ledger.remark(
+            NAME,
+            Verdict::Changed,
+            "the login in a URL is left out; set `user` and `password_file` in [etcd]",
+        );
+    }
+    match &urls[..] {
+        [] => None,
+        [url] if is_loopback(host_of(url)) && secure == has_tls => {
+            ledger.remark(
+                NAME,
+                Verdict::Changed,
+                "holdfast uses the member on every node, so that it outlives the local one",
+            );
+            url.rsplit(':')
+                .next()
+                .and_then(|it| it.parse::<u16>().ok())
+                .map(|port| format!("port = {port}"))
+        }
+        _ => Some(format!("endpoints = {}", list(&urls))),
+    }
+}

@@ -1,0 +1,171 @@
+//! vip-manager 1 to 3: one address, which follows Patroni's leader.
+
+mod etcd;
+mod ledger;
+pub mod settings;
+
+use std::net::IpAddr;
+
+use super::draft::{Draft, PLACEHOLDER, Table, Vip, comment, todo};
+use super::{Note, Options, Verdict, rules};
+use crate::config::{is_loopback, quote};
+use ledger::Ledger;
+use settings::Setting;
+
+pub fn convert(settings: Vec<Setting>, options: &Options) -> (Draft, Vec<Note>) {
+    let mut ledger = Ledger::new(settings);
+    let mut draft = Draft::default();
+    draft.set_nodes(options, &[]);
+    let vip = vip(&mut ledger, &mut draft);
+    draft.vips.extend(vip);
+    (draft, ledger.notes())
+}
+
+fn vip(ledger: &mut Ledger, draft: &mut Draft) -> Option<Vip> {
+    let is_free = |address| draft.nodes.iter().all(|node| node.address != Some(address));
+    let address = ledger.take("ip", |text| {
+        let address = text.parse::<IpAddr>().ok()?.to_canonical();
+        (rules::allows_address(address) && is_free(address)).then_some(address)
+    })?;
+    let interface = ledger.take("interface", |text| {
+        rules::allows_interface(text).then(|| text.to_owned())
+    });
+    if ledger.take("netmask", |text| {
+        Some(text == if address.is_ipv4() { "32" } else { "128" })
+    }) == Some(false)
+    {
+        ledger.remark("netmask", Verdict::Changed, super::keepalived::NO_PREFIX);
+    }
+    let mut comments = Vec::new();
+    if ledger.take("manager-type", |text| Some(text == "basic")) == Some(false) {
+        let text = "holdfast only adds the address to the interface; call the provider's API from a [[vip.hook]]";
+        ledger.remark("manager-type", Verdict::NotCarried, text);
+        comments.push(todo(text));
+    }
+    let store = ledger.take("dcs-type", |text| {
+        ["etcd", "consul", "patroni"]
+            .into_iter()
+            .find(|it| *it == text)
+    });
+    let check = match store {
+        None | Some("etcd") => {
+            draft.etcd = etcd::table(ledger);
+            leader_key(ledger, draft)
+        }
+        Some(store) => rest_api(ledger, store == "patroni"),
+    };
+    Some(Vip {
+        name: "postgres".into(),
+        comments,
+        addresses: vec![address],
+        interface,
+        settings: Vec::new(),
+        checks: vec![check],
+        hooks: Vec::new(),
+    })
+}
+
+fn leader_key(ledger: &mut Ledger, draft: &Draft) -> Table {
+    let is_line = |text: &str| rules::allows_check(&format!("etcd_key = {}", quote(text)));
+    let mut lines = vec!["name = \"leader\"".to_owned()];
+    lines.push(
+        match ledger.take("trigger-key", |text| is_line(text).then(|| quote(text))) {
+            Some(key) => format!("etcd_key = {key}"),
+            None => format!(
+                "etcd_key = \"/service/{PLACEHOLDER}/leader\"  {}",
+                todo("Patroni's namespace and scope")
+            ),
+        },
+    );
+    let value = ledger.take("trigger-value", |text| {
+        is_line(text).then(|| text.to_owned())
+    });
+    if let Some(value) = value.filter(|value| {
+        draft
+            .nodes
+            .iter()
+            .all(|node| node.name.as_ref() != Some(value))
+    }) {
+        let text =
+            "each node's name in Patroni goes in `values`, unless it is the node's host name";
+        ledger.remark("trigger-value", Verdict::Changed, text);
+        let line = format!(
+            "values = {{ {} = {} }}",
+            quote(&draft.node_name(0)),
+            quote(&value)
+        );
+        // Which of the nodes that were named this one is, is not known.
+        lines.extend([
+            todo(text),
+            if draft.nodes[0].name.is_some() {
+                comment(&line)
+            } else {
+                line
+            },
+        ]);
+    }
+    let comments = vec![comment(
+        "The VIP follows Patroni's leader. Patroni must use `etcd3:`, as keys of API v2 are not seen.",
+    )];
+    Table {
+        comments,
+        lines,
+        unfinished: false,
+    }
+}
+
+fn rest_api(ledger: &mut Ledger, is_patroni: bool) -> Table {
+    let mut comments = vec![comment(
+        "The VIP follows the leader, as the local Patroni's REST API tells it.",
+    )];
+    let (mut base, mut path, mut status) = (None, None, None);
+    if is_patroni {
+        let is_page = |url: &str| {
+            !url.contains(['?', ',']) && rules::allows_check(&format!("http = {}", quote(url)))
+        };
+        base = ledger.take("dcs-endpoints", |url| {
+            let host = url
+                .parse::<hyper::Uri>()
+                .ok()?
+                .host()?
+                .trim_matches(['[', ']'])
+                .to_owned();
+            (is_page(url) && is_loopback(&host)).then(|| url.trim_end_matches('/').to_owned())
+        });
+        path = ledger.take("trigger-key", |path| {
+            (path.starts_with('/') && is_page(&format!("http://localhost{path}")))
+                .then(|| path.to_owned())
+        });
+        status = ledger.take("trigger-value", |text| {
+            text.parse().ok().filter(|it| (100..600).contains(it))
+        });
+    } else {
+        let text = "holdfast reads only etcd, so its check asks Patroni's REST API instead";
+        ledger.remark("dcs-type", Verdict::Changed, text);
+    }
+    if base.is_none() {
+        comments.push(todo(
+            "check that every node's Patroni answers plain HTTP at this address.",
+        ));
+    }
+    comments.push(todo(
+        "holdfast needs an etcd cluster of its own on the nodes, or [etcd] endpoints.",
+    ));
+    let url = base.unwrap_or_else(|| "http://127.0.0.1:8008".into())
+        + path.as_deref().unwrap_or("/leader");
+    let mut lines = vec![
+        "name = \"leader\"".into(),
+        format!("http = {}", quote(&url)),
+        format!("status = {}", status.unwrap_or(200_u16)),
+    ];
+    let interval = ledger.take("interval", |text| {
+        text.parse().ok().filter(|it| (50..=3_600_000).contains(it))
+    });
+    lines.extend(interval.map(|it: u32| format!("interval = \"{it}ms\"")));
+    lines.extend(["rise = 1", "fall = 1", "restart_grace = 0"].map(String::from));
+    Table {
+        comments,
+        lines,
+        unfinished: false,
+    }
+}
