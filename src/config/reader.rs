@@ -115,10 +115,9 @@ impl<'a> Table<'a> {
     pub fn require(&self, key: &'static str, example: &str) -> Option<Value<'a>> {
         let value = self.get(key);
         if value.is_none() && !self.suggested.contains(&key) && !self.report.damaged {
-            self.reject(Fault::new(
-                format!("{} has no `{key}`", self.title),
-                format!("add {example}"),
-            ));
+            let what = format!("{} has no `{key}`", self.title);
+            self.report
+                .note(self.at, Fault::new(what, format!("add {example}")));
         }
         value
     }
@@ -156,10 +155,6 @@ impl<'a> Table<'a> {
                 value.reject::<()>(Fault::new(format!("`{given}` needs `{missing}`"), fix));
             }
         }
-    }
-
-    pub fn reject(&self, fault: Fault) {
-        self.report.note(self.at, fault);
     }
 }
 

@@ -21,6 +21,7 @@ use sha2::{Digest, Sha256};
 
 pub use addon::{extend_package, owner};
 pub use deb::build;
+pub use overlay::{AUDIT_TIMER, REBOOT_TIMER, REBOOTED, RESIGN};
 pub use repository::index;
 pub use runtime::runtime;
 pub use staging::create_new;
@@ -79,10 +80,7 @@ fn sealed(config: &str) -> String {
 }
 
 fn sha256(content: &[u8]) -> String {
-    Sha256::digest(content)
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect()
+    hex::encode(Sha256::digest(content))
 }
 
 impl Source {

@@ -44,11 +44,11 @@ pub(super) enum Start {
 }
 
 pub(super) const DAEMON: &str = "holdfast-vip.service";
-pub(super) const AUDIT_TIMER: &str = "holdfast-audit.timer";
-pub(super) const RESIGN: &str = "holdfast-resign.service";
+pub const AUDIT_TIMER: &str = "holdfast-audit.timer";
+pub const RESIGN: &str = "holdfast-resign.service";
 pub(super) const WIREGUARD: &str = "holdfast-wireguard.service";
-pub(super) const REBOOTED: &str = "holdfast-rebooted.service";
-pub(super) const REBOOT_TIMER: &str = "holdfast-reboot.timer";
+pub const REBOOTED: &str = "holdfast-rebooted.service";
+pub const REBOOT_TIMER: &str = "holdfast-reboot.timer";
 
 /// Under /usr on Debian 12 as well: dpkg can lose a file that moves there from /lib.
 const UNIT_FOLDER: &str = "usr/lib/systemd/system";

@@ -6,16 +6,14 @@ use super::Finding;
 use crate::config::{Cluster, Keepalived};
 use crate::host::service::Unit;
 use crate::host::systemd::DAEMON_UNIT;
+use crate::packaging::{AUDIT_TIMER, REBOOT_TIMER, REBOOTED, RESIGN};
 use crate::wireguard;
-
-const RESIGN: &str = "holdfast-resign.service";
-const REBOOTED: &str = "holdfast-rebooted.service";
 
 pub fn examine(cluster: &Cluster, is_node: bool, is_member: bool) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
     let mut running = Vec::new();
     if is_node && !cluster.vips.is_empty() {
-        running.extend([DAEMON_UNIT, "holdfast-audit.timer", RESIGN]);
+        running.extend([DAEMON_UNIT, AUDIT_TIMER, RESIGN]);
         running.extend(
             cluster
                 .vips
@@ -31,7 +29,7 @@ pub fn examine(cluster: &Cluster, is_node: bool, is_member: bool) -> Result<Vec<
     let rebooted = Unit::show(REBOOTED)?;
     if rebooted.exists() {
         findings.extend(judge(REBOOTED, &rebooted, false));
-        running.extend(cluster.reboot.as_ref().map(|_| "holdfast-reboot.timer"));
+        running.extend(cluster.reboot.as_ref().map(|_| REBOOT_TIMER));
     }
     for name in running {
         findings.extend(judge(name, &Unit::show(name)?, true));
