@@ -20,4 +20,5 @@ mod moment;
 mod mutation;
 mod node;
 mod packaging;
+mod unit_file;
 mod wireguard;

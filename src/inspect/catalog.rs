@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::archive::{Entry, Package, UNIT_FOLDERS};
+use crate::unit_file::{self, Setting};
 
 #[derive(Debug, Default)]
 pub struct Catalog {
@@ -213,19 +214,11 @@ impl Unit {
     }
 
     fn read(&mut self, text: &str) {
-        let lines = text
-            .lines()
-            .map(str::trim)
-            .filter(|line| !line.starts_with(['#', ';']));
-        let joined = lines.collect::<Vec<_>>().join("\n").replace("\\\n", " ");
-        for (key, value) in joined.lines().filter_map(|line| line.split_once('=')) {
-            match value.trim() {
-                "" => drop(self.settings.remove(key.trim())),
-                value => self
-                    .settings
-                    .entry(key.trim().to_owned())
-                    .or_default()
-                    .push(value.to_owned()),
+        for Setting { key, value, .. } in unit_file::settings(text) {
+            if value.is_empty() {
+                self.settings.remove(&key);
+            } else {
+                self.settings.entry(key).or_default().push(value);
             }
         }
     }

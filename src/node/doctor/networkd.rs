@@ -10,6 +10,7 @@ use nix::net::if_::if_nametoindex;
 use super::Finding;
 use crate::config::Vip;
 use crate::host::service::Unit;
+use crate::unit_file;
 
 /// A drop-in in a later folder hides one of its name in an earlier one.
 const FOLDERS: [&str; 4] = ["/usr/lib", "/usr/local/lib", "/run", "/etc"];
@@ -25,15 +26,21 @@ pub fn examine(vips: &[&Vip]) -> Result<Vec<Finding>> {
         let index = if_nametoindex(interface).ok()?;
         let state = fs::read_to_string(format!("/run/systemd/netif/links/{index}")).ok()?;
         // Only a link that networkd manages has one.
-        let file = Path::new(last(&state, "NETWORK_FILE")?.trim_matches('"'));
+        let file = last(&state, "", "NETWORK_FILE")?;
+        let file = Path::new(file.trim_matches('"'));
         let name = file.file_name()?.to_str()?;
         judge(interface, name, &with_drop_ins(file, name))
     };
     Ok(interfaces.into_iter().filter_map(examine).collect())
 }
 
-fn judge(interface: &str, file: &str, settings: &str) -> Option<Finding> {
-    let keeps = last(settings, "KeepConfiguration")
+/// `texts` are the file and then its drop-ins.
+fn judge(interface: &str, file: &str, texts: &[String]) -> Option<Finding> {
+    let setting = |text: &String| last(text, "Network", "KeepConfiguration");
+    let keeps = texts
+        .iter()
+        .rev()
+        .find_map(setting)
         .is_some_and(|value| KEEPING.contains(&value.to_ascii_lowercase().as_str()));
     (!keeps).then(|| {
         Finding::new(
@@ -50,7 +57,7 @@ fn judge(interface: &str, file: &str, settings: &str) -> Option<Finding> {
     })
 }
 
-fn with_drop_ins(file: &Path, name: &str) -> String {
+fn with_drop_ins(file: &Path, name: &str) -> Vec<String> {
     let drop_ins: BTreeMap<_, _> = FOLDERS
         .into_iter()
         .flat_map(|root| ["network", name].map(|name| format!("{root}/systemd/network/{name}.d")))
@@ -60,26 +67,39 @@ fn with_drop_ins(file: &Path, name: &str) -> String {
         .filter(|(_, path)| path.extension().is_some_and(|end| end == "conf"))
         .collect();
     let paths = [file.to_owned()].into_iter().chain(drop_ins.into_values());
-    let texts: Vec<_> = paths.flat_map(fs::read_to_string).collect();
-    texts.join("\n")
+    paths.flat_map(fs::read_to_string).collect()
 }
 
-fn last<'a>(text: &'a str, key: &str) -> Option<&'a str> {
-    text.lines().rev().find_map(|line| {
-        let (name, value) = line.split_once('=')?;
-        (name.trim() == key).then_some(value.trim())
-    })
+fn last(text: &str, section: &str, key: &str) -> Option<String> {
+    let mut settings = unit_file::settings(text).into_iter();
+    let found = settings.rfind(|it| it.section == section && it.key == key);
+    Some(found?.value)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn deletes(texts: &[&str]) -> bool {
+        let texts: Vec<_> = texts.iter().map(ToString::to_string).collect();
+        judge("eth0", "lan.network", &texts).is_some()
+    }
+
     #[test]
     fn only_the_last_setting_counts_and_static_is_not_enough() {
-        let deletes = |settings| judge("eth0", "lan.network", settings).is_some();
-        assert!(deletes("[Network]\n#KeepConfiguration=yes"));
-        assert!(deletes("KeepConfiguration=yes\nKeepConfiguration=static"));
-        assert!(!deletes("KeepConfiguration=no\n KeepConfiguration = True"));
+        let (yes, no) = (
+            "[Network]\n KeepConfiguration = True",
+            "[Network]\nKeepConfiguration=static",
+        );
+        assert!(deletes(&["[Network]\n#KeepConfiguration=yes"]));
+        assert!(deletes(&[&format!("{yes}\n{no}")]));
+        assert!(deletes(&[yes, no]));
+        assert!(!deletes(&[no, yes, "[Link]"]));
+    }
+
+    #[test]
+    fn a_setting_outside_the_network_section_keeps_nothing() {
+        assert!(deletes(&["[Network]\n[Route]\nKeepConfiguration=yes"]));
+        assert!(deletes(&["[Network]", "KeepConfiguration=yes"]));
     }
 }
