@@ -20,6 +20,7 @@ use crate::certs::{self, CA, CLIENT, MEMBER, MEMBER_NAME, Machine};
 use crate::config::{Cluster, Etcd, Member, TLS_FOLDER};
 use crate::host::service::{Unit, systemctl};
 use crate::host::systemd;
+use crate::unit_file;
 use entry::{Entry, peer_port, url};
 use incumbent::Incumbent;
 
@@ -153,11 +154,18 @@ fn require_same_urls(etcd: &Etcd, me: &Machine) -> Result<()> {
         fs::read_to_string(SETTINGS).with_context(|| format!("cannot read {SETTINGS}"))?;
     let wanted = url(me.address, etcd.port);
     ensure!(
-        settings.contains(&wanted),
+        advertises(&settings, &wanted),
         "the config has this member at {wanted}, but it was formed elsewhere, and stays there\n  \
          fix: change the config back, or move the member with `etcdctl member update` and edit {SETTINGS}"
     );
     Ok(())
+}
+
+fn advertises(settings: &str, url: &str) -> bool {
+    let mut settings = unit_file::settings(settings).into_iter();
+    settings
+        .rfind(|it| it.key == "ETCD_ADVERTISE_CLIENT_URLS")
+        .is_some_and(|urls| urls.value.split([',', '"', '\'']).any(|it| it == url))
 }
 
 /// The files may have come before the groups that are to read them, or by a plain copy.
@@ -197,4 +205,33 @@ fn write(path: &Path, template: impl Template) -> Result<()> {
         Ok(File::open(folder)?.sync_all()?)
     };
     write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_member_is_only_at_the_client_url_that_it_was_formed_with() {
+        let at = |port| url([192, 0, 2, 1].into(), port);
+        let settings = Settings {
+            name: "n1",
+            client_url: at(23790),
+            loopback_url: url(Ipv4Addr::LOCALHOST.into(), 23790),
+            peer_url: at(2380),
+            entry: Entry {
+                state: "new",
+                members: format!("n1={}", at(2380)),
+            },
+        };
+        let settings = settings.render().unwrap();
+        let found = [23790, 2379, 2380].map(|port| advertises(&settings, &at(port)));
+        assert_eq!(found, [true, false, false]);
+        let edited = format!(
+            "{settings}\nETCD_ADVERTISE_CLIENT_URLS=\"{},{}\"",
+            at(1),
+            at(2)
+        );
+        assert!(advertises(&edited, &at(2)) && !advertises(&edited, &at(23790)));
+    }
 }
