@@ -97,6 +97,22 @@ pub fn from_environment(
     finish(draft, notes, "the environment", options)
 }
 
+/// A keepalived.conf with its includes, parameters and comments dealt with, for the node `id`.
+pub fn keepalived_text(path: &Path, id: &str) -> String {
+    keepalived::Lines::expanded(path, id)
+}
+
+/// The `ip` of a vip-manager.yml.
+pub fn vip_manager_address(path: &Path) -> Option<String> {
+    let text = Reader::default().read(path).ok()?;
+    let settings = settings::from_yaml(&source::name_of(path), &text).ok()?;
+    settings
+        .into_iter()
+        .rfind(|it| it.key == "ip")?
+        .values?
+        .pop()
+}
+
 fn finish(draft: Draft, notes: Vec<Note>, origin: &str, options: &Options) -> Result<Import> {
     let toml = (!draft.vips.is_empty()).then(|| draft.render(origin, options));
     if let Some(toml) = &toml {

@@ -474,3 +474,16 @@ fn no_mutation_panics_or_hangs_or_gives_an_invalid_config() {
     }
     assert!(imported > 400, "only {imported} mutants were imported");
 }
+
+#[test]
+fn vip_managers_address_is_found_in_any_style_of_yaml() {
+    for text in [
+        "ip: 192.0.2.60 # a",
+        "  \"ip\": '192.0.2.60'",
+        "{ a: b, ip: 192.0.2.60 }",
+    ] {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, text).unwrap();
+        assert_eq!(vip_manager_address(file.path()).unwrap(), "192.0.2.60");
+    }
+}

@@ -50,6 +50,19 @@ impl Lines {
         Ok(lines)
     }
 
+    /// The file as keepalived sees it on the node `id`, as far as it can be read.
+    pub fn expanded(path: &Path, id: &str) -> String {
+        let mut lines = Self {
+            id: Some(id.to_owned()),
+            ..Self::default()
+        };
+        let _ = lines
+            .reader
+            .read(path)
+            .and_then(|text| lines.file(path, &text));
+        lines.lines.into_iter().map(|it| it.text + "\n").collect()
+    }
+
     fn file(&mut self, path: &Path, text: &str) -> Result<()> {
         self.open
             .push(path.canonicalize().unwrap_or_else(|_| path.to_owned()));

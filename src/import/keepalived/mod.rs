@@ -17,7 +17,7 @@ use super::secrets::Censor;
 use super::source::{Reader, name_of};
 use super::{Note, Options, Place, rules};
 use crate::config::limits::{MAX_ADDRESSES, MAX_ENTRIES, MAX_NODES, MAX_VIP_ADDRESSES};
-use lines::Lines;
+pub use lines::Lines;
 use tracking::Tracker;
 use tree::Statement;
 

@@ -47,7 +47,7 @@ pub async fn examine(cluster: &Cluster, host: &str) -> Result<Diagnosis> {
         findings.extend(links::examine(cluster, node).await?);
     }
     findings.extend(networkd::examine(&mine)?);
-    findings.extend(rivals::examine(&cluster.vips)?);
+    findings.extend(rivals::examine(&cluster.vips, host)?);
     findings.extend(files::examine(cluster, &mine, is_member)?);
     findings.extend(etcd::examine(cluster, host, is_member).await);
     findings.extend(units::examine(cluster, node.is_some(), is_member)?);

@@ -1,14 +1,14 @@
 //! keepalived and vip-manager, when they are set to put one of the VIPs somewhere themselves.
 
-use std::fs;
 use std::net::IpAddr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Result;
 
 use super::Finding;
 use crate::config::Vip;
 use crate::host::service::Unit;
+use crate::import;
 
 /// keepalived's lists of addresses that it adds. Elsewhere it only mentions them.
 const LISTS: [&str; 3] = [
@@ -16,9 +16,8 @@ const LISTS: [&str; 3] = [
     "virtual_ipaddress_excluded",
     "static_ipaddress",
 ];
-const MAX_INCLUDE_DEPTH: u8 = 8;
 
-pub fn examine(vips: &[Vip]) -> Result<Vec<Finding>> {
+pub fn examine(vips: &[Vip], host: &str) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
     for name in [
         Unit::matching("keepalived*.service")?,
@@ -29,7 +28,7 @@ pub fn examine(vips: &[Vip]) -> Result<Vec<Finding>> {
         let unit = Unit::show(&name)?;
         // A config that is left behind after a migration does nothing.
         if unit.has_process() || unit.is_enabled() {
-            findings.extend(judge(&name, &addresses(&name, &unit), vips));
+            findings.extend(judge(&name, &addresses(&name, &unit, host), vips));
         }
     }
     Ok(findings)
@@ -53,7 +52,7 @@ fn judge(unit: &str, theirs: &[IpAddr], vips: &[Vip]) -> Vec<Finding> {
         .collect()
 }
 
-fn addresses(name: &str, unit: &Unit) -> Vec<IpAddr> {
+fn addresses(name: &str, unit: &Unit, host: &str) -> Vec<IpAddr> {
     let environment = unit.environment();
     let commands = unit.commands("ExecStart");
     let words: Vec<_> = commands
@@ -66,23 +65,28 @@ fn addresses(name: &str, unit: &Unit) -> Vec<IpAddr> {
     };
     if name.starts_with("keepalived") {
         let file = option(&["-f", "--use-file"]).unwrap_or("/etc/keepalived/keepalived.conf");
-        return keepalived_addresses(&with_includes(Path::new(file), MAX_INCLUDE_DEPTH));
+        let id = option(&["-i", "--config-id"]).or(host.split('.').next());
+        return keepalived_addresses(Path::new(file), id.unwrap_or(host));
     }
-    let file = option(&["--config", "-config"]).and_then(|file| fs::read_to_string(file).ok());
-    let in_file = file.iter().flat_map(|text| text.lines());
+    let in_file = option(&["--config", "-config"])
+        .and_then(|file| import::vip_manager_address(Path::new(file)));
     in_file
-        .filter_map(|line| line.strip_prefix("ip:")?.split_whitespace().next())
+        .as_deref()
+        .into_iter()
         .chain(environment.get("VIP_IP").map(String::as_str))
         .chain(option(&["--ip", "-ip"]))
         .filter_map(|word| word.trim_matches(['"', '\'']).parse().ok())
         .collect()
 }
 
-fn keepalived_addresses(text: &str) -> Vec<IpAddr> {
-    let text = text.replace('{', " { ").replace('}', " } ");
-    let lines = text.lines().filter_map(|it| it.split(['#', '!']).next());
+fn keepalived_addresses(file: &Path, id: &str) -> Vec<IpAddr> {
+    let text = import::keepalived_text(file, id);
+    let text = text
+        .replace('{', " { ")
+        .replace('}', " } ")
+        .replace('"', " ");
     let mut in_list = false;
-    let listed = lines.flat_map(str::split_whitespace).filter(|word| {
+    let listed = text.split_whitespace().filter(|word| {
         in_list = (in_list || LISTS.contains(word)) && *word != "}";
         in_list
     });
@@ -91,40 +95,40 @@ fn keepalived_addresses(text: &str) -> Vec<IpAddr> {
         .collect()
 }
 
-fn with_includes(file: &Path, depth: u8) -> String {
-    let bytes = fs::read(file).unwrap_or_default();
-    let expand = |line: &str| match line.trim().split_once(char::is_whitespace) {
-        Some((word, pattern)) if word.starts_with("include") && depth > 0 => {
-            let pattern = file.with_file_name("").join(pattern.trim());
-            let files = matching(&pattern).into_iter();
-            files.map(|file| with_includes(&file, depth - 1)).collect()
-        }
-        _ => format!("{line}\n"),
-    };
-    String::from_utf8_lossy(&bytes)
-        .lines()
-        .map(expand)
-        .collect()
-}
-
-fn matching(pattern: &Path) -> Vec<PathBuf> {
-    let paths = glob::glob(&pattern.to_string_lossy());
-    paths.into_iter().flatten().flatten().collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// What keepalived adds on n1, given its `files`, of which `main` is the config.
+    fn added(files: &[(&str, &str)]) -> Vec<String> {
+        let folder = tempfile::tempdir().unwrap();
+        for (name, text) in files {
+            std::fs::write(folder.path().join(name), text).unwrap();
+        }
+        let found = keepalived_addresses(&folder.path().join("main"), "n1");
+        found.iter().map(ToString::to_string).collect()
+    }
 
     #[test]
     fn only_addresses_that_keepalived_adds_count() {
         let config = "vrrp_instance a {\n unicast_peer { 192.0.2.1 }\n virtual_ipaddress {\n\
                       192.0.2.2/24 dev eth0 ! 192.0.2.3\n # 192.0.2.4\n }\n\
                       virtual_ipaddress_excluded{2001:DB8:0::5}\n}\nvirtual_server 192.0.2.6 80 {}";
-        let found: Vec<_> = keepalived_addresses(config)
-            .iter()
-            .map(ToString::to_string)
-            .collect();
-        assert_eq!(found, ["192.0.2.2", "2001:db8::5"]);
+        assert_eq!(added(&[("main", config)]), ["192.0.2.2", "2001:db8::5"]);
+    }
+
+    #[test]
+    fn parameters_conditions_and_includes_hide_no_address() {
+        let files = [
+            (
+                "main",
+                "$NET=192.0.2\ninclude \"{a,b}*\" # comment\ninclude main",
+            ),
+            (
+                "a",
+                "virtual_ipaddress {\n${NET}.1\n@n1 ${NET}.2\n@n2 ${NET}.3\n}",
+            ),
+        ];
+        assert_eq!(added(&files), ["192.0.2.1", "192.0.2.2"]);
     }
 }
