@@ -53,8 +53,15 @@ impl Package {
         ensure!(about.is_file(), "it is not a file");
         ensure!(about.len() <= MAX_UNPACKED, "it is larger than 4 GiB");
         let mut package = Self::default();
-        let mut kept = 0;
-        each_entry(path, "--ctrl-tarfile", |name, _, entry| {
+        unpack(path, "--ctrl-tarfile", |tar| package.read_control(tar))?;
+        unpack(path, "--fsys-tarfile", |tar| package.read_files(tar))?;
+        package.name = package.field("Package")?;
+        package.version = package.field("Version")?;
+        Ok(package)
+    }
+
+    pub(super) fn read_control(&mut self, tar: impl Read) -> Result<()> {
+        walk(tar, |name, _, entry| {
             let name = name.trim_start_matches('/');
             if CONTROL_FILES.contains(&name) {
                 let plain = entry.header().entry_type().is_file();
@@ -63,12 +70,16 @@ impl Package {
                 } else {
                     "#!link".into()
                 };
-                package.control.insert(name.to_owned(), text);
+                self.control.insert(name.to_owned(), text);
             }
             Ok(())
-        })?;
-        each_entry(path, "--fsys-tarfile", |name, target, entry| {
-            let file = package.entry(name, target, entry)?;
+        })
+    }
+
+    pub(super) fn read_files(&mut self, tar: impl Read) -> Result<()> {
+        let mut kept = 0;
+        walk(tar, |name, target, entry| {
+            let file = self.entry(name, target, entry)?;
             if let Entry::File { text, .. } | Entry::Link(text) = &file {
                 kept += text.len() as u64;
             }
@@ -77,12 +88,9 @@ impl Package {
                 kept <= MAX_KEPT,
                 "its file names and units take more than 64 MiB"
             );
-            package.files.insert(name.to_owned(), file);
+            self.files.insert(name.to_owned(), file);
             Ok(())
-        })?;
-        package.name = package.field("Package")?;
-        package.version = package.field("Version")?;
-        Ok(package)
+        })
     }
 
     /// The triggers that it takes an interest in.
@@ -108,7 +116,7 @@ impl Package {
         listed.is_some_and(|text| text.lines().any(|line| line == path))
     }
 
-    fn field(&self, name: &str) -> Result<String> {
+    pub(super) fn field(&self, name: &str) -> Result<String> {
         let lines = self
             .control
             .get("control")
@@ -155,13 +163,8 @@ fn text_of(name: &str, entry: &mut tar::Entry<impl Read>) -> Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-type Stream = io::Take<io::BufReader<std::process::ChildStdout>>;
-
-fn each_entry(
-    path: &Path,
-    part: &str,
-    visit: impl FnMut(&str, &str, &mut tar::Entry<&mut Stream>) -> Result<()>,
-) -> Result<()> {
+/// Gives `read` the tar archive that is this `part` of the package.
+fn unpack(path: &Path, part: &str, read: impl FnOnce(&mut dyn Read) -> Result<()>) -> Result<()> {
     let mut child = Command::new("dpkg-deb")
         .args([part, "/dev/stdin"])
         .env("LC_ALL", "C")
@@ -172,7 +175,7 @@ fn each_entry(
         .context("cannot run dpkg-deb; install dpkg")?;
     let pipe = child.stdout.take().context("dpkg-deb has no output")?;
     let mut stream = io::BufReader::with_capacity(1 << 16, pipe).take(MAX_UNPACKED);
-    let mut walked = walk(&mut stream, visit);
+    let mut walked = read(&mut stream);
     if walked.is_ok() {
         // The checksum of a compressed stream comes last.
         walked = io::copy(&mut stream, &mut io::sink())
@@ -193,9 +196,9 @@ fn each_entry(
     walked
 }
 
-fn walk(
-    stream: &mut Stream,
-    mut visit: impl FnMut(&str, &str, &mut tar::Entry<&mut Stream>) -> Result<()>,
+fn walk<R: Read>(
+    stream: R,
+    mut visit: impl FnMut(&str, &str, &mut tar::Entry<R>) -> Result<()>,
 ) -> Result<()> {
     let mut archive = tar::Archive::new(stream);
     let mut declared = 0_u64;
