@@ -487,3 +487,10 @@ fn vip_managers_address_is_found_in_any_style_of_yaml() {
         assert_eq!(vip_manager_address(file.path()).unwrap(), "192.0.2.60");
     }
 }
+
+#[test]
+fn a_password_with_a_comma_does_not_become_a_port() {
+    let import =
+        import("ip: 192.0.2.60\ndcs-endpoints: http://n1:2379,http://admin:4711,x@n2:2379");
+    assert_eq!(cluster(&import).etcd.endpoints, ["http://n1:2379"]);
+}

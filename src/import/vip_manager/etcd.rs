@@ -63,11 +63,12 @@ fn endpoints(ledger: &mut Ledger, has_tls: bool) -> Option<String> {
     let listed = ledger.take(NAME, |text| Some(text.to_owned()))?;
     let secure = has_tls || listed.contains("https://");
     let mut urls = Vec::new();
-    for (index, text) in listed
+    let has_login = listed.contains('@');
+    let pieces: Vec<_> = listed
         .split([',', ' '])
         .filter(|it| !it.is_empty())
-        .enumerate()
-    {
+        .collect();
+    for (index, &text) in pieces.iter().enumerate() {
         let (scheme, rest) = text
             .split_once("://")
             .unwrap_or((if secure { "https" } else { "http" }, text));
@@ -81,8 +82,11 @@ fn endpoints(ledger: &mut Ledger, has_tls: bool) -> Option<String> {
             .rsplit_once(':')
             .is_some_and(|(_, port)| !port.ends_with(']'));
         let url = format!("{scheme}://{host}{}", if has_port { "" } else { ":2379" });
-        // A comma in a password would make parts of it look like endpoints.
-        let is_torn = listed.contains('@') && !text.contains("://");
+        // A comma or a space in a password would make parts of it look like endpoints.
+        let mut sequel = pieces[index + 1..]
+            .iter()
+            .take_while(|it| !it.contains("://"));
+        let is_torn = has_login && (!text.contains("://") || sequel.any(|it| it.contains('@')));
         let problem = match scheme {
             _ if is_torn || !rules::allows_etcd(&format!("endpoints = [{}]", quote(&url))) => {
                 "is not an etcd URL"
@@ -101,7 +105,7 @@ fn endpoints(ledger: &mut Ledger, has_tls: bool) -> Option<String> {
             urls.push(url);
         }
     }
-    if listed.contains('@') {
+    if has_login {
         ledger.remark(
             NAME,
             Verdict::Changed,
