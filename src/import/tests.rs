@@ -494,3 +494,10 @@ fn a_password_with_a_comma_does_not_become_a_port() {
         import("ip: 192.0.2.60\ndcs-endpoints: http://n1:2379,http://admin:4711,x@n2:2379");
     assert_eq!(cluster(&import).etcd.endpoints, ["http://n1:2379"]);
 }
+
+#[test]
+fn a_block_that_is_never_closed_is_still_reported_as_left_out() {
+    let import = import(&format!("{}global_defs {{", instance("")));
+    assert_eq!(lines(&import, "input", Verdict::NotCarried), [8]);
+    assert_eq!(lines(&import, "input", Verdict::Changed), [8]);
+}

@@ -68,8 +68,12 @@ pub fn parse(lines: &[Line], place: Place) -> Result<Statement> {
         }
     }
     while open.len() > 1 {
+        // Not by `change`, which would count the block as carried over.
+        let text = "its closing brace is missing, so the block runs to the end of the input";
         open[open.len() - 1]
-            .change("its closing brace is missing, so the block runs to the end of the input");
+            .remarks
+            .borrow_mut()
+            .push((Verdict::Changed, text.to_owned()));
         close(&mut open);
     }
     Ok(open.remove(0))
