@@ -1,6 +1,6 @@
 //! The rules for socket addresses and URLs.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use hyper::Uri;
 
@@ -75,8 +75,26 @@ pub fn is_loopback(host: &str) -> bool {
 fn url(text: &str) -> Option<Uri> {
     let url: Uri = text.parse().ok()?;
     let (authority, host) = (url.authority()?.as_str(), url.host()?);
-    let bare = host.trim_matches(['[', ']']);
-    let named = bare.parse::<IpAddr>().is_ok() || values::host_name(bare).is_ok();
+    let named = match host.strip_prefix('[').and_then(|it| it.strip_suffix(']')) {
+        Some(bare) => bare.parse::<Ipv6Addr>().is_ok(),
+        None => values::host_name(host).is_ok(),
+    };
     let port_ok = authority == host || url.port_u16().is_some_and(|port| port != 0);
     (named && port_ok && !authority.contains('@')).then_some(url)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_ipv6_address_goes_in_brackets() {
+        assert_eq!(
+            etcd("http://[2001:db8::1]").unwrap(),
+            "http://[2001:db8::1]:2379"
+        );
+        for url in ["http://[db1]:2379", "http://[192.0.2.1]", "http://[2001]/"] {
+            assert!(etcd(url).is_err() && page(url).is_err(), "{url}");
+        }
+    }
 }
