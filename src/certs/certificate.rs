@@ -17,11 +17,13 @@ pub struct Certificate {
 impl Certificate {
     /// Every certificate in a PEM file. Never empty.
     pub fn all(pem: &[u8]) -> Result<Vec<Self>> {
-        let blocks = Pem::iter_from_buffer(pem).map_while(Result::ok);
-        let found: Vec<_> = blocks
-            .filter(|block| block.label == "CERTIFICATE")
-            .map(|block| Self::parse(&block).context("it holds a damaged certificate"))
-            .collect::<Result<_>>()?;
+        let mut found = Vec::new();
+        for block in Pem::iter_from_buffer(pem) {
+            let block = block.context("it holds a damaged PEM block")?;
+            if block.label == "CERTIFICATE" {
+                found.push(Self::parse(&block).context("it holds a damaged certificate")?);
+            }
+        }
         ensure!(!found.is_empty(), "it holds no PEM certificate");
         Ok(found)
     }
@@ -52,5 +54,19 @@ impl Certificate {
             addresses: names.filter_map(address).collect(),
             public_key: certificate.public_key().subject_public_key.data.to_vec(),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::certs::Authority;
+
+    #[test]
+    fn a_chain_that_is_cut_short_is_damaged() {
+        let one = Authority::generate("a").unwrap().certificate;
+        let read = |rest: &str| Certificate::all(format!("{one}{rest}").as_bytes());
+        assert_eq!(read(&format!("# another\n{one}\n")).unwrap().len(), 2);
+        assert!(read(&one[..100]).is_err());
     }
 }
