@@ -14,7 +14,15 @@ pub fn settings(text: &str) -> Vec<Setting> {
         .lines()
         .map(str::trim)
         .filter(|line| !line.starts_with(['#', ';']));
-    let joined = lines.collect::<Vec<_>>().join("\n").replace("\\\n", " ");
+    let mut joined = String::new();
+    for line in lines {
+        // A backslash that another escapes does not continue the line.
+        let backslashes = line.len() - line.trim_end_matches('\\').len();
+        joined.extend(match backslashes % 2 {
+            0 => [line, "\n"],
+            _ => [&line[..line.len() - 1], " "],
+        });
+    }
     let (mut settings, mut section) = (Vec::new(), "");
     for line in joined.lines() {
         if let Some(header) = line.strip_prefix('[') {
@@ -28,4 +36,18 @@ pub fn settings(text: &str) -> Vec<Setting> {
         }
     }
     settings
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_escaped_backslash_does_not_continue_a_line() {
+        let values: Vec<_> = settings("A=a\\\\\nB=b\\\nc")
+            .into_iter()
+            .map(|it| it.value)
+            .collect();
+        assert_eq!(values, ["a\\\\", "b c"]);
+    }
 }

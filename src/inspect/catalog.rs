@@ -188,8 +188,11 @@ impl Unit {
                 .any(|it| key.starts_with(it))
         };
         let settings = self.settings.iter().filter(|(key, _)| tests(key));
+        let mut seen = BTreeSet::new();
         settings
             .flat_map(|(key, values)| values.iter().map(move |value| format!("{key}={value}")))
+            // The old package's drop-ins are read as well as the new one's.
+            .filter(|condition| seen.insert(condition.clone()))
             .collect()
     }
 

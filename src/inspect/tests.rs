@@ -349,3 +349,9 @@ fn no_mutation_of_a_script_panics_or_hangs() {
     }
     assert!(followed > 50, "only {followed} mutants got past the parser");
 }
+
+#[test]
+fn a_condition_in_a_drop_in_is_listed_once() {
+    let package = package(&[], &[("b.service.d/a.conf", "[Unit]\nConditionHost=n1")]);
+    assert_eq!(unit(&package, "b.service").conditions, ["ConditionHost=n1"]);
+}
