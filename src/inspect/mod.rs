@@ -91,9 +91,22 @@ fn compare_versions(a: &str, b: &str) -> Option<Ordering> {
         let fits = text
             .split(|c: char| !c.is_ascii_digit())
             .all(|digits| digits.len() <= 18);
-        text.parse::<debversion::Version>()
-            .ok()
-            .filter(|_| fits && text.is_ascii() && !text.is_empty())
+        let parsed = text.parse::<debversion::Version>().ok();
+        let mut version = parsed.filter(|_| fits && text.is_ascii() && !text.is_empty())?;
+        // It takes a revision that is not valid for part of the upstream version.
+        if version.debian_revision.is_none() && text.contains('-') {
+            return None;
+        }
+        // To dpkg a number that is missing at the end is 0, and to the crate it is less.
+        for part in [&mut version.upstream_version]
+            .into_iter()
+            .chain(&mut version.debian_revision)
+        {
+            if !part.ends_with(|c: char| c.is_ascii_digit()) {
+                part.push('0');
+            }
+        }
+        Some(version)
     };
     Some(read(a)?.cmp(&read(b)?))
 }

@@ -355,3 +355,9 @@ fn a_condition_in_a_drop_in_is_listed_once() {
     let package = package(&[], &[("b.service.d/a.conf", "[Unit]\nConditionHost=n1")]);
     assert_eq!(unit(&package, "b.service").conditions, ["ConditionHost=n1"]);
 }
+
+#[test]
+fn a_number_that_is_missing_from_a_version_is_zero() {
+    assert_eq!(compare_versions("1.0~rc", "1.0~rc0"), Some(Ordering::Equal));
+    assert_eq!(compare_versions("1-a", "1-a1"), Some(Ordering::Less));
+}
