@@ -102,7 +102,7 @@ impl Value {
         }
     }
 
-    fn join(&self, other: &Self) -> Self {
+    pub fn join(&self, other: &Self) -> Self {
         match (self, other) {
             _ if self == other => self.clone(),
             (Self::OneOf(a), Self::OneOf(b)) if a.union(b).count() <= MOST_CHOICES => {
@@ -257,6 +257,10 @@ impl Outcome {
 
     pub fn take_either(&mut self) -> Option<State> {
         self.take(&[End::Status(true), End::Status(false)])
+    }
+
+    pub fn into_ends(self) -> impl Iterator<Item = (End, State)> {
+        self.0.into_iter()
     }
 
     pub fn map(self, mut change: impl FnMut(End, State) -> (End, State)) -> Self {

@@ -361,3 +361,66 @@ fn a_number_that_is_missing_from_a_version_is_zero() {
     assert_eq!(compare_versions("1.0~rc", "1.0~rc0"), Some(Ordering::Equal));
     assert_eq!(compare_versions("1-a", "1-a1"), Some(Ordering::Less));
 }
+
+#[test]
+fn recursion_through_nested_words_ends_as_unknown() {
+    let word = format!("{}$(f){}", "${x:-".repeat(40), "}".repeat(40));
+    let package = package(&[("postinst", &format!("f() {{ : {word}; }}; f"))], &[]);
+    let report = inspect(&package, None).unwrap();
+    assert_eq!(report.units[0].upgrade.effect, Unknown);
+}
+
+#[test]
+fn break_and_continue_do_nothing_outside_a_loop() {
+    for script in [
+        "continue; systemctl restart a",
+        "f() { break; }; for x in 1; do f; systemctl restart a; done",
+    ] {
+        assert_eq!(upgrade(script), Restarted, "{script}");
+    }
+}
+
+#[test]
+fn a_subshells_trap_that_exits_has_its_effect_and_its_status() {
+    assert_eq!(
+        upgrade("(trap 'systemctl restart a; exit 1' EXIT) || :"),
+        Restarted
+    );
+    assert_eq!(
+        upgrade("(trap 'exit 1' EXIT) || systemctl restart a"),
+        Restarted
+    );
+}
+
+#[test]
+fn what_dash_and_bash_do_differently_is_unknown() {
+    for script in [
+        "(shift 3; systemctl restart a) || :",
+        "x=a :; [ -z \"$x\" ] || systemctl restart a",
+        "x=$(false; systemctl restart a) || :",
+    ] {
+        assert_eq!(upgrade(script), Unknown, "{script}");
+    }
+}
+
+#[test]
+fn a_test_with_too_few_or_too_many_operands_is_unknown() {
+    for test in ["-z -o a = b", "-z a b -o a = a"] {
+        assert_eq!(
+            upgrade(&format!("[ {test} ] || systemctl restart a")),
+            Unknown
+        );
+    }
+}
+
+#[test]
+fn a_variable_is_local_only_on_the_paths_that_make_it_so() {
+    let with = |body| {
+        upgrade(&format!(
+            "v=stop; f() {{ {body}; v=restart; }}; f; systemctl $v a"
+        ))
+    };
+    assert_eq!(with("(local v)"), Restarted);
+    assert_eq!(with("[ -e /etc/a ] || local v"), Unknown);
+    assert_eq!(with("local v=1; local v=2"), Stopped);
+}

@@ -37,17 +37,10 @@ impl Shell<'_> {
                     )
                 })
             }
+            ("break" | "continue", _) if !self.looping => Outcome::success(state),
             ("break", Some([] | ["1"])) => Outcome::of(End::Break, state),
             ("continue", Some([] | ["1"])) => Outcome::of(End::Continue, state),
-            ("shift", count) => {
-                let count = count.and_then(|it| it.first().unwrap_or(&"1").parse::<usize>().ok());
-                let counted = state
-                    .arguments
-                    .take()
-                    .filter(|all| !all.contains(&Field::Several));
-                state.arguments = counted.and_then(|all| Some(all.get(count?..)?.into()));
-                Outcome::success(state)
-            }
+            ("shift", words) => shift(words, state),
             ("set", _) => self.set(arguments, state),
             ("local" | "export" | "readonly", Some(words)) => {
                 self.declare(name == "local", words, state)
@@ -149,8 +142,8 @@ impl Shell<'_> {
             if !is_name(name) {
                 return self.hidden("declares a variable in a way that is not followed", state);
             }
-            if let Some(locals) = self.locals.last_mut().filter(|_| is_local) {
-                locals.entry(name.to_owned()).or_insert(state.get(name));
+            if is_local {
+                self.make_local(name, &mut state);
             }
             state.set(name, value);
         }
@@ -166,6 +159,28 @@ impl Shell<'_> {
         }
         Outcome::success(state)
     }
+}
+
+fn shift(words: Option<&[&str]>, mut state: State) -> Outcome {
+    let count = words.and_then(|it| it.first().unwrap_or(&"1").parse::<usize>().ok());
+    let counted = state
+        .arguments
+        .clone()
+        .filter(|all| !all.contains(&Field::Several));
+    let rest = counted
+        .zip(count)
+        .map(|(all, count)| all.get(count..).map(Into::into));
+    let mut outcome = Outcome::default();
+    // With too few arguments dash exits, and bash only fails.
+    if !matches!(rest, Some(Some(_))) {
+        outcome.add(End::Exit(false), state.clone());
+        outcome.add(End::Status(false), state.clone());
+    }
+    if rest != Some(None) {
+        state.arguments = rest.flatten();
+        outcome.add(End::Status(true), state);
+    }
+    outcome
 }
 
 fn read(words: &[&str], mut state: State) -> Outcome {

@@ -67,7 +67,15 @@ impl Shell<'_> {
         Ok(self.spans(word, state)?.into_iter().map(escape).collect())
     }
 
+    /// Words nest as commands do, and use the same stack.
     fn spans(&mut self, word: &Word, state: &mut State) -> Expanded<Vec<Span>> {
+        self.depth += 1;
+        let spans = self.pieces(word, state);
+        self.depth -= 1;
+        spans
+    }
+
+    fn pieces(&mut self, word: &Word, state: &mut State) -> Expanded<Vec<Span>> {
         let mut spans = Vec::new();
         for piece in word {
             let kind = if piece.quoted {
@@ -170,8 +178,8 @@ impl Shell<'_> {
         let mut outcome = self.subshell(
             state.clone().with(OUTPUT, Value::text("")),
             |shell, inner| {
-                // dash keeps `set -e` in here, and bash does not.
-                shell.list(list, inner.with(ERREXIT, Value::Unknown))
+                // dash keeps `set -e` in here, even within a condition, and bash does not.
+                shell.untested(|shell| shell.list(list, inner.with(ERREXIT, Value::Unknown)))
             },
         );
         self.line = line;

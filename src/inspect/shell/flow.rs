@@ -59,19 +59,27 @@ impl Shell<'_> {
         run: impl FnOnce(&mut Self, State) -> Outcome,
     ) -> Outcome {
         let inner = run(self, state.clone().with(TRAP, Value::exactly(None)));
-        inner.map(|end, after| {
+        let mut outcome = Outcome::default();
+        for (end, after) in inner.into_ends() {
             let success = !matches!(
                 end,
                 End::Status(false) | End::Return(false) | End::Exit(false)
             );
-            let after = self.exit_trap(after.clone()).unwrap_or(after);
-            (End::Status(success), after.leave_subshell(&state))
-        })
+            outcome.merge(self.exit_trap(after).map(|end, after| {
+                let success = if let End::Exit(own) = end {
+                    own
+                } else {
+                    success
+                };
+                (End::Status(success), after.leave_subshell(&state))
+            }));
+        }
+        outcome
     }
 
     pub(super) fn command(&mut self, command: &Command, state: State) -> Outcome {
         self.line = command.line;
-        if !self.burn(16 + state.size()) || self.depth == MAX_DEPTH {
+        if !self.burn(16 + state.size()) || self.depth >= MAX_DEPTH {
             return self.hidden(TOO_LONG, state);
         }
         self.depth += 1;
@@ -113,9 +121,11 @@ impl Shell<'_> {
                 until,
                 condition,
                 body,
-            } => self.repeat(body, state, |shell, state| {
-                let tested = shell.testing(true, |shell| shell.list(condition, state));
-                if *until { negate(tested) } else { tested }
+            } => self.in_loop(true, |shell| {
+                shell.repeat(body, state, |shell, state| {
+                    let tested = shell.testing(true, |shell| shell.list(condition, state));
+                    if *until { negate(tested) } else { tested }
+                })
             }),
             Kind::For {
                 variable,
@@ -123,7 +133,7 @@ impl Shell<'_> {
                 body,
             } => {
                 let fields = self.fields(words, &mut state)?;
-                self.iterate(variable, &fields, body, state)
+                self.in_loop(true, |shell| shell.iterate(variable, &fields, body, state))
             }
             Kind::Case { subject, arms } => self.select(subject, arms, state)?,
             Kind::Function { name, body } => {
@@ -132,6 +142,24 @@ impl Shell<'_> {
                 Outcome::success(state.with(&format!("(){name}"), index))
             }
         })
+    }
+
+    pub(super) fn in_loop(
+        &mut self,
+        looping: bool,
+        run: impl FnOnce(&mut Self) -> Outcome,
+    ) -> Outcome {
+        let outer = replace(&mut self.looping, looping);
+        let outcome = run(self);
+        self.looping = outer;
+        outcome
+    }
+
+    pub(super) fn untested(&mut self, run: impl FnOnce(&mut Self) -> Outcome) -> Outcome {
+        let outer = replace(&mut self.tested, false);
+        let outcome = run(self);
+        self.tested = outer;
+        outcome
     }
 
     fn testing(&mut self, tested: bool, run: impl FnOnce(&mut Self) -> Outcome) -> Outcome {

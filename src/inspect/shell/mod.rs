@@ -3,6 +3,7 @@
 mod builtins;
 mod expand;
 mod flow;
+mod functions;
 mod parser;
 mod programs;
 mod simple;
@@ -68,10 +69,12 @@ pub struct Shell<'a> {
     depth: usize,
     /// Whether the status is being tested, which suspends `set -e`.
     tested: bool,
+    /// Whether a loop of the present function encloses the command.
+    looping: bool,
     /// A function is a value in the state, which holds an index into this.
     functions: Vec<Rc<Command>>,
-    /// For each function being run, the variables that it has made local.
-    locals: Vec<BTreeMap<String, Value>>,
+    /// For each function being run, the variables that it has made local on any path.
+    locals: Vec<BTreeSet<String>>,
 }
 
 pub const TOO_LONG: &str = "is too long or too deep to follow";
@@ -108,6 +111,7 @@ impl<'a> Shell<'a> {
             line: 0,
             depth: 0,
             tested: false,
+            looping: false,
             functions: Vec::new(),
             locals: Vec::new(),
         }
@@ -136,7 +140,8 @@ impl<'a> Shell<'a> {
         state.set("DPKG_MAINTSCRIPT_PACKAGE", Value::text(&self.package.name));
         let ends = [End::Status(true), End::Exit(true), End::Return(true)];
         let after = self.list(list, state.clone()).take(&ends);
-        let after = after.and_then(|after| self.exit_trap(after));
+        let trap_ends = [End::Status(true), End::Status(false), End::Exit(true)];
+        let after = after.and_then(|after| self.exit_trap(after).take(&trap_ends));
         if !self.burn(16 * state.size()) {
             return self.hide(TOO_LONG, state);
         }
@@ -180,15 +185,16 @@ impl<'a> Shell<'a> {
         }
     }
 
-    fn exit_trap(&mut self, state: State) -> Option<State> {
+    fn exit_trap(&mut self, state: State) -> Outcome {
         let Value::OneOf(handlers) = state.get(TRAP) else {
-            return Some(self.hide("sets a trap that cannot be followed", state));
+            return Outcome::success(self.hide("sets a trap that cannot be followed", state));
         };
         let mut outcome = Outcome::default();
         for handler in handlers.iter() {
-            outcome.merge(self.evaluate(handler.as_deref().unwrap_or_default(), state.clone()));
+            let handler = handler.as_deref().unwrap_or_default();
+            outcome.merge(self.untested(|shell| shell.evaluate(handler, state.clone())));
         }
-        outcome.take(&[End::Status(true), End::Status(false), End::Exit(true)])
+        outcome
     }
 }
 

@@ -1,4 +1,4 @@
-//! Redirections, assignments and calls.
+//! Redirections and assignments.
 
 use std::collections::BTreeMap;
 
@@ -8,6 +8,12 @@ use super::syntax::{Command, Kind, Part, Word};
 use super::tools::{contents, is_followed};
 use crate::inspect::archive::canonical;
 use crate::inspect::state::{End, Field, INPUT, OUTPUT, Outcome, State, Value};
+
+/// dash keeps an assignment that stands before one of these, and bash does not.
+const SPECIAL: [&str; 14] = [
+    ":", ".", "break", "continue", "eval", "exec", "exit", "export", "readonly", "return", "set",
+    "shift", "trap", "unset",
+];
 
 impl Shell<'_> {
     pub(super) fn redirected(&mut self, command: &Command, mut state: State) -> Expanded<Outcome> {
@@ -121,10 +127,16 @@ impl Shell<'_> {
                 None => self.hidden("calls a function that has many definitions", state),
             },
         };
+        let may_keep = fields[0].known().is_some_and(|it| SPECIAL.contains(&it));
         Ok(outcome.map(|end, mut state| {
-            outer
-                .iter()
-                .for_each(|(name, value)| state.set(name, value.clone()));
+            for (name, before) in &outer {
+                let value = if may_keep {
+                    before.join(&state.get(name))
+                } else {
+                    before.clone()
+                };
+                state.set(name, value);
+            }
             (end, state)
         }))
     }
@@ -144,32 +156,6 @@ impl Shell<'_> {
             });
         }
         Ok(fields)
-    }
-
-    fn call(&mut self, index: usize, arguments: &[Field], mut state: State) -> Outcome {
-        let outer = state.arguments.replace(arguments.into());
-        let before = state.clone();
-        self.locals.push(BTreeMap::new());
-        let outcome = self.command(&self.functions[index].clone(), state);
-        let locals = self.locals.pop().unwrap_or_default();
-        outcome.map(|end, mut state| {
-            state.arguments = outer.clone();
-            for (name, hidden) in &locals {
-                let unchanged = before.get(name) == *hidden;
-                state.set(
-                    name,
-                    if unchanged {
-                        hidden.clone()
-                    } else {
-                        Value::Unknown
-                    },
-                );
-            }
-            match end {
-                End::Return(success) => (End::Status(success), state),
-                _ => (end, state),
-            }
-        })
     }
 }
 

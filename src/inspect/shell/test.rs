@@ -65,9 +65,12 @@ impl Shell<'_> {
                     .into_iter()
                     .find(|(it, _)| words.contains(&Some(it)))?;
                 let parts = words.split(|word| *word == Some(joiner));
-                let verdicts: Vec<_> = parts
-                    .map(|part| self.expression(part, state).filter(|_| !part.is_empty()))
-                    .collect();
+                // One part that is malformed fails the whole test, whatever the others say.
+                let mut primaries = words.split(|word| matches!(word, Some("-o" | "-a")));
+                if !primaries.all(is_primary) {
+                    return None;
+                }
+                let verdicts: Vec<_> = parts.map(|part| self.expression(part, state)).collect();
                 if verdicts.contains(&Some(decisive)) {
                     return Some(decisive);
                 }
@@ -110,6 +113,22 @@ impl Shell<'_> {
             ("-x", Entry::File { executable, .. }) => Some(*executable),
             _ => None,
         }
+    }
+}
+
+/// Whether the words are one test, with the operands that its operator takes.
+fn is_primary(words: &[Option<&str>]) -> bool {
+    let is_unary =
+        |word: &str| matches!(word.as_bytes(), [b'-', letter] if letter.is_ascii_alphabetic());
+    let is_binary = |word: &str| {
+        matches!(word, "=" | "==" | "!=") || (word.len() == 3 && word.starts_with('-'))
+    };
+    match *words {
+        [_, Some(operator), _] if is_binary(operator) => true,
+        [Some("!"), ref rest @ ..] => is_primary(rest),
+        [Some(operator), _] => is_unary(operator),
+        [word] => !word.is_some_and(|it| is_unary(it) || is_binary(it)),
+        _ => false,
     }
 }
 
