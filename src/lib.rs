@@ -9,6 +9,8 @@ mod daemon;
 mod election;
 mod etcd;
 mod form;
+#[cfg(test)]
+mod fuzz;
 mod gate;
 mod health;
 mod host;
@@ -16,9 +18,9 @@ mod import;
 mod inspect;
 mod log;
 mod moment;
-#[cfg(test)]
-mod mutation;
 mod node;
 mod packaging;
+#[cfg(test)]
+mod seeds;
 mod unit_file;
 mod wireguard;

@@ -51,3 +51,41 @@ mod tests {
         assert_eq!(values, ["a\\\\", "b c"]);
     }
 }
+
+#[cfg(test)]
+mod fuzz {
+    use super::*;
+    use crate::fuzz::{self, Rng, pick};
+
+    #[test]
+    fn settings_are_read_back_however_they_are_laid_out() {
+        let input = |random: &mut Rng| {
+            let (mut text, mut written) = (String::new(), Vec::new());
+            for _ in 0..random.usize(1..4) {
+                let mut any = |choices: &[&'static str]| pick(choices, random);
+                let (section, key) = (any(&["Unit", "Network"]), any(&["A", "Keep"]));
+                let words = [
+                    any(&["a", "[b]", "c=d", "é", "#"]),
+                    any(&["e", "[f]", "g;", r"h\\"]),
+                ];
+                let (blank, end) = (any(&["", " ", "\t"]), any(&["\n", "\r\n", "\n\n"]));
+                let gap = any(&[" ", "\\\n", "\\\r\n", "\\\n# A=no\n"]);
+                let noise = any(&["", "#A=no\n", " ;[No]\n", "# no \\\n", "no\n"]);
+                let value = words.join(gap);
+                text += &format!(
+                    "{end}[{section}]{blank}{end}{noise}{blank}{key}{blank}={blank}{value}{end}"
+                );
+                written.push(Setting {
+                    section: section.into(),
+                    key: key.into(),
+                    value: words.join(" "),
+                });
+            }
+            (text.trim().to_owned(), written)
+        };
+        fuzz::run(500, input, |(text, written)| {
+            assert_eq!(settings(text), *written);
+            true
+        });
+    }
+}

@@ -70,3 +70,32 @@ mod tests {
         assert!(read(&one[..100]).is_err());
     }
 }
+
+#[cfg(test)]
+mod fuzz {
+    use super::*;
+    use crate::certs::Authority;
+    use crate::fuzz::{self, Rng, mutate};
+
+    #[test]
+    fn a_chain_is_read_whole_or_refused() {
+        let authority = Authority::open(Authority::generate("a").unwrap()).unwrap();
+        let member = authority.member("n1", [192, 0, 2, 1].into(), 1).unwrap();
+        let chain = member.certificate + &authority.certificate;
+        let input = |random: &mut Rng| mutate(&chain, "A¦/¦=¦\n¦\r¦é¦AAAA¦\n# a\n", random);
+        fuzz::run(200, input, |text| {
+            let Ok(read) = Certificate::all(text.as_bytes()) else {
+                return false;
+            };
+            let frames = text
+                .lines()
+                .filter(|it| it.starts_with("-----BEGIN ") || it.starts_with("-----END "));
+            let is_whole = |pair: &&[&str]| {
+                pair[0] == "-----BEGIN CERTIFICATE-----" && pair[1].starts_with("-----END ")
+            };
+            let framed = Vec::from_iter(frames).windows(2).filter(is_whole).count();
+            assert!(read.len() >= framed.max(1), "{} of {framed}", read.len());
+            true
+        });
+    }
+}

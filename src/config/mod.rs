@@ -7,6 +7,8 @@ mod document;
 mod endpoint;
 mod error;
 mod etcd;
+#[cfg(test)]
+mod fuzz;
 pub(crate) mod limits;
 mod model;
 mod reader;

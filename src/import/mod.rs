@@ -3,6 +3,8 @@
 //! A note names a line and never repeats its values, so no secret can reach the report.
 
 mod draft;
+#[cfg(test)]
+mod fuzz;
 mod keepalived;
 mod rules;
 mod secrets;

@@ -3,7 +3,6 @@ use std::time::Duration;
 
 use super::*;
 use crate::config::{Cluster, Config, Mode, Probe, Transition};
-use crate::mutation::mutate;
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/import");
 const SAMPLES: [&str; 4] = [
@@ -13,12 +12,12 @@ const SAMPLES: [&str; 4] = [
     "vip-manager.default",
 ];
 
-fn sample(name: &str) -> String {
+pub(super) fn sample(name: &str) -> String {
     fs::read_to_string(Path::new(FIXTURES).join(name)).unwrap()
 }
 
 /// Imports the first of `files`.
-fn import_with(files: &[(&str, &str)], options: &Options) -> Result<Import> {
+pub(super) fn import_with(files: &[(&str, &str)], options: &Options) -> Result<Import> {
     let folder = tempfile::tempdir().unwrap();
     for (name, text) in files {
         let path = folder.path().join(name);
@@ -52,7 +51,7 @@ fn cluster(import: &Import) -> Cluster {
     }
 }
 
-fn lines(import: &Import, file: &str, verdict: Verdict) -> Vec<usize> {
+pub(super) fn lines(import: &Import, file: &str, verdict: Verdict) -> Vec<usize> {
     let notes = import
         .notes
         .iter()
@@ -62,7 +61,7 @@ fn lines(import: &Import, file: &str, verdict: Verdict) -> Vec<usize> {
     lines
 }
 
-fn all_text(import: &Import) -> String {
+pub(super) fn all_text(import: &Import) -> String {
     import
         .notes
         .iter()
@@ -417,62 +416,6 @@ fn patroni_and_consul_become_a_check_of_the_rest_api() {
             }
         );
     }
-}
-
-#[test]
-fn no_mutation_panics_or_hangs_or_gives_an_invalid_config() {
-    let tokens = [
-        "{",
-        "}",
-        " { ",
-        "\n}\n",
-        "\"",
-        "'",
-        "\\",
-        "\n",
-        "#",
-        "!",
-        "$LAN",
-        "${LAN}",
-        "\n$LAN=",
-        "@a ",
-        "\ninclude a*\n",
-        " weight ",
-        "é",
-        ": ",
-        "- ",
-        "[",
-        "&a ",
-        "*a",
-        "=",
-        ",",
-        "\t",
-        "\u{7f}",
-        "-0",
-        "1e999",
-        "/",
-    ];
-    let keepalived =
-        sample("keepalived.conf").replace("include conf.d/*.conf\n", &sample("conf.d/checks.conf"));
-    let samples = [
-        keepalived,
-        sample("vip-manager.yml"),
-        sample("vip-manager.default"),
-    ];
-    let mut imported = 0;
-    for seed in 0..900 {
-        let text = mutate(
-            &samples[seed % 3],
-            &tokens,
-            &mut fastrand::Rng::with_seed(seed as u64),
-        );
-        let result = std::panic::catch_unwind(|| import_with(&[("a", &text)], &Options::default()));
-        match result.unwrap_or_else(|_| panic!("seed {seed}: {text}")) {
-            Ok(import) => imported += usize::from(import.toml.is_some()),
-            Err(error) => assert!(!error.is::<crate::config::Error>(), "seed {seed}: {error}"),
-        }
-    }
-    assert!(imported > 400, "only {imported} mutants were imported");
 }
 
 #[test]

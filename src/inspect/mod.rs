@@ -6,6 +6,8 @@
 mod archive;
 mod catalog;
 mod dpkg;
+#[cfg(test)]
+mod fuzz;
 mod managers;
 mod report;
 mod request;

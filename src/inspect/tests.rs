@@ -5,11 +5,10 @@ use super::Effect::{
 };
 use super::archive::Entry;
 use super::*;
-use crate::mutation::mutate;
 
-const UNIT: &str = "[Service]\nExecStart=/bin/a\nExecReload=/bin/b\n[Install]\nWantedBy=multi-user.target\nAlias=other-name.service\n";
+pub(super) const UNIT: &str = "[Service]\nExecStart=/bin/a\nExecReload=/bin/b\n[Install]\nWantedBy=multi-user.target\nAlias=other-name.service\n";
 
-fn package(scripts: &[(&str, &str)], units: &[(&str, &str)]) -> Package {
+pub(super) fn package(scripts: &[(&str, &str)], units: &[(&str, &str)]) -> Package {
     let script =
         |&(name, text): &(&str, &str)| (name.to_owned(), format!("#!/bin/sh\nset -e\n{text}\n"));
     let file = |&(name, text): &(&str, &str)| {
@@ -45,7 +44,7 @@ fn upgrade(postinst: &str) -> Effect {
 }
 
 /// Each decides for itself whether to run `systemctl restart a`.
-const DECIDED: [&str; 27] = [
+pub(super) const DECIDED: [&str; 27] = [
     "case $1 in abort-*|triggered) ;; conf*) systemctl restart a;; esac",
     "case \"$1\" in 'conf*') systemctl restart a;; esac",
     "if [ \"$1\" = configure -a -n \"$2\" ]; then systemctl restart a; fi",
@@ -295,68 +294,6 @@ fn work_that_explodes_ends_as_unknown() {
 }
 
 #[test]
-fn no_mutation_of_a_script_panics_or_hangs() {
-    let tokens = [
-        "$(",
-        ")",
-        "${",
-        "}",
-        "\"",
-        "'",
-        "`",
-        "\\",
-        "\n",
-        ";;",
-        "<<E\n",
-        "$((",
-        "{ ",
-        "(",
-        " | ",
-        " && ",
-        "f() ",
-        " f ",
-        "while :; do ",
-        "if ",
-        "eval ",
-        "$1",
-        "\"$@\"",
-        "é",
-        "!",
-        "*",
-        "[",
-        "${x%",
-        "x=$x$x;",
-        "trap ",
-        "exec ",
-    ];
-    let generated = include_str!("../../overlay-vip/debian/postinst");
-    let mut followed = 0;
-    for seed in 0..1500 {
-        let mut random = fastrand::Rng::with_seed(seed);
-        let sample = if seed % 10 == 0 {
-            generated
-        } else {
-            DECIDED[random.usize(..DECIDED.len())]
-        };
-        let (script, unit) = (
-            mutate(sample, &tokens, &mut random),
-            mutate(UNIT, &tokens, &mut random),
-        );
-        let package = package(&[("postinst", &script)], &[("b.service", &unit)]);
-        let report = std::panic::catch_unwind(|| inspect_with(&package, None, 40_000));
-        let report = report.unwrap_or_else(|_| panic!("seed {seed}: {script}"));
-        followed += usize::from(report.is_ok_and(|it| it.hidden.is_empty()));
-    }
-    assert!(followed > 50, "only {followed} mutants got past the parser");
-}
-
-#[test]
-fn a_condition_in_a_drop_in_is_listed_once() {
-    let package = package(&[], &[("b.service.d/a.conf", "[Unit]\nConditionHost=n1")]);
-    assert_eq!(unit(&package, "b.service").conditions, ["ConditionHost=n1"]);
-}
-
-#[test]
 fn a_number_that_is_missing_from_a_version_is_zero() {
     assert_eq!(compare_versions("1.0~rc", "1.0~rc0"), Some(Ordering::Equal));
     assert_eq!(compare_versions("1-a", "1-a1"), Some(Ordering::Less));
@@ -368,6 +305,12 @@ fn recursion_through_nested_words_ends_as_unknown() {
     let package = package(&[("postinst", &format!("f() {{ : {word}; }}; f"))], &[]);
     let report = inspect(&package, None).unwrap();
     assert_eq!(report.units[0].upgrade.effect, Unknown);
+}
+
+#[test]
+fn a_condition_in_a_drop_in_is_listed_once() {
+    let package = package(&[], &[("b.service.d/a.conf", "[Unit]\nConditionHost=n1")]);
+    assert_eq!(unit(&package, "b.service").conditions, ["ConditionHost=n1"]);
 }
 
 #[test]

@@ -68,3 +68,35 @@ impl Manifest {
             .map(|written| *written == sha256(&file.content))
     }
 }
+
+#[cfg(test)]
+mod fuzz {
+    use std::path::{Component, Path};
+
+    use super::*;
+    use crate::fuzz::{self, Rng, mutate};
+
+    #[test]
+    fn no_manifest_names_a_file_outside_its_folder() {
+        let sample = r#"{"version": 1, "sha256": {"debian/source/format": "", "usr/share/a": ""}}"#;
+        let tokens = r#"/¦..¦../¦/../¦./¦\u002e¦\/¦\u0000¦"¦{¦.holdfast-manifest.json"#;
+        let input = |random: &mut Rng| mutate(sample, tokens, random);
+        fuzz::run(500, input, |text| {
+            let file = File {
+                content: text.clone().into(),
+                executable: false,
+            };
+            let Ok(manifest) = Manifest::parse(&file) else {
+                return false;
+            };
+            for path in manifest.paths().map(Path::new) {
+                assert!(
+                    path.components()
+                        .all(|it| matches!(it, Component::Normal(_)))
+                );
+                assert!(path.file_name().is_some_and(|it| it != Manifest::NAME));
+            }
+            true
+        });
+    }
+}
