@@ -9,6 +9,8 @@ mod daemon;
 mod election;
 mod etcd;
 mod form;
+#[cfg(test)]
+mod fuzz;
 mod gate;
 mod health;
 mod host;
@@ -16,12 +18,11 @@ mod import;
 mod inspect;
 mod log;
 mod moment;
-#[cfg(test)]
-mod mutation;
 mod node;
 mod packaging;
 #[cfg(test)]
 mod seeds;
 #[cfg(test)]
 mod story;
+mod unit_file;
 mod wireguard;

@@ -17,11 +17,13 @@ pub struct Certificate {
 impl Certificate {
     /// Every certificate in a PEM file. Never empty.
     pub fn all(pem: &[u8]) -> Result<Vec<Self>> {
-        let blocks = Pem::iter_from_buffer(pem).map_while(Result::ok);
-        let found: Vec<_> = blocks
-            .filter(|block| block.label == "CERTIFICATE")
-            .map(|block| Self::parse(&block).context("it holds a damaged certificate"))
-            .collect::<Result<_>>()?;
+        let mut found = Vec::new();
+        for block in Pem::iter_from_buffer(pem) {
+            let block = block.context("it holds a damaged PEM block")?;
+            if block.label == "CERTIFICATE" {
+                found.push(Self::parse(&block).context("it holds a damaged certificate")?);
+            }
+        }
         ensure!(!found.is_empty(), "it holds no PEM certificate");
         Ok(found)
     }
@@ -52,5 +54,48 @@ impl Certificate {
             addresses: names.filter_map(address).collect(),
             public_key: certificate.public_key().subject_public_key.data.to_vec(),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::certs::Authority;
+
+    #[test]
+    fn a_chain_that_is_cut_short_is_damaged() {
+        let one = Authority::generate("a").unwrap().certificate;
+        let read = |rest: &str| Certificate::all(format!("{one}{rest}").as_bytes());
+        assert_eq!(read(&format!("# another\n{one}\n")).unwrap().len(), 2);
+        assert!(read(&one[..100]).is_err());
+    }
+}
+
+#[cfg(test)]
+mod fuzz {
+    use super::*;
+    use crate::certs::Authority;
+    use crate::fuzz::{self, Rng, mutate};
+
+    #[test]
+    fn a_chain_is_read_whole_or_refused() {
+        let authority = Authority::open(Authority::generate("a").unwrap()).unwrap();
+        let member = authority.member("n1", [192, 0, 2, 1].into(), 1).unwrap();
+        let chain = member.certificate + &authority.certificate;
+        let input = |random: &mut Rng| mutate(&chain, "A¦/¦=¦\n¦\r¦é¦AAAA¦\n# a\n", random);
+        fuzz::run(200, input, |text| {
+            let Ok(read) = Certificate::all(text.as_bytes()) else {
+                return false;
+            };
+            let frames = text
+                .lines()
+                .filter(|it| it.starts_with("-----BEGIN ") || it.starts_with("-----END "));
+            let is_whole = |pair: &&[&str]| {
+                pair[0] == "-----BEGIN CERTIFICATE-----" && pair[1].starts_with("-----END ")
+            };
+            let framed = Vec::from_iter(frames).windows(2).filter(is_whole).count();
+            assert!(read.len() >= framed.max(1), "{} of {framed}", read.len());
+            true
+        });
     }
 }

@@ -7,10 +7,14 @@ mod document;
 mod endpoint;
 mod error;
 mod etcd;
+#[cfg(test)]
+mod fuzz;
+pub(crate) mod limits;
 mod model;
 mod reader;
 mod service;
 mod timing;
+mod unique;
 mod values;
 mod window;
 
@@ -18,6 +22,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+pub(crate) use canonical::quote;
 pub use check::{Check, Hook, Probe, Transition};
 pub(crate) use endpoint::{host_of, is_loopback};
 pub use error::Error;
@@ -28,6 +33,7 @@ pub use timing::{Timing, UnsafeTiming};
 pub use window::Window;
 
 use error::Fault;
+use limits::MAX_BYTES;
 
 /// A config on its way into packages.
 pub(crate) struct Canonical {
@@ -36,7 +42,6 @@ pub(crate) struct Canonical {
     pub text: String,
 }
 
-const MAX_BYTES: usize = 1 << 20;
 /// Room for the comment that a package puts above the config.
 const PREAMBLE_BYTES: usize = 512;
 

@@ -1,8 +1,9 @@
 //! `[[service]]`: what a package does to a unit.
 
-use super::document::{Unique, distinct};
 use super::error::Fault;
+use super::limits::MAX_SERVICES;
 use super::reader::{Table, Value};
+use super::unique::{Unique, distinct};
 use super::values;
 
 /// A unit that the package's scripts look after. Nothing here can ask for a stop.
@@ -26,8 +27,6 @@ pub enum Upgrade {
     Reload,
     Leave,
 }
-
-const MAX_SERVICES: usize = 256;
 
 pub(super) fn services(root: &Table) -> Vec<Service> {
     let mut units = Unique::new();

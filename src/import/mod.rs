@@ -3,10 +3,11 @@
 //! A note names a line and never repeats its values, so no secret can reach the report.
 
 mod draft;
+#[cfg(test)]
+mod fuzz;
 mod keepalived;
 mod rules;
 mod secrets;
-mod settings;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -19,8 +20,10 @@ use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 
+use crate::config::limits::MAX_BYTES;
 use draft::Draft;
 use source::Reader;
+use vip_manager::settings;
 
 pub use draft::TODO;
 
@@ -96,11 +99,27 @@ pub fn from_environment(
     finish(draft, notes, "the environment", options)
 }
 
+/// A keepalived.conf with its includes, parameters and comments dealt with, for the node `id`.
+pub fn keepalived_text(path: &Path, id: &str) -> String {
+    keepalived::Lines::expanded(path, id)
+}
+
+/// The `ip` of a vip-manager.yml.
+pub fn vip_manager_address(path: &Path) -> Option<String> {
+    let text = Reader::default().read(path).ok()?;
+    let settings = settings::from_yaml(&source::name_of(path), &text).ok()?;
+    settings
+        .into_iter()
+        .rfind(|it| it.key == "ip")?
+        .values?
+        .pop()
+}
+
 fn finish(draft: Draft, notes: Vec<Note>, origin: &str, options: &Options) -> Result<Import> {
     let toml = (!draft.vips.is_empty()).then(|| draft.render(origin, options));
     if let Some(toml) = &toml {
         ensure!(
-            toml.len() <= 1 << 20,
+            toml.len() <= MAX_BYTES,
             "{origin} would make a config of more than 1 MiB"
         );
         // Each value has passed on its own, so this is about the options or about a limit.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::archive::{Entry, Package, UNIT_FOLDERS};
+use crate::unit_file::{self, Setting};
 
 #[derive(Debug, Default)]
 pub struct Catalog {
@@ -187,8 +188,11 @@ impl Unit {
                 .any(|it| key.starts_with(it))
         };
         let settings = self.settings.iter().filter(|(key, _)| tests(key));
+        let mut seen = BTreeSet::new();
         settings
             .flat_map(|(key, values)| values.iter().map(move |value| format!("{key}={value}")))
+            // The old package's drop-ins are read as well as the new one's.
+            .filter(|condition| seen.insert(condition.clone()))
             .collect()
     }
 
@@ -213,19 +217,11 @@ impl Unit {
     }
 
     fn read(&mut self, text: &str) {
-        let lines = text
-            .lines()
-            .map(str::trim)
-            .filter(|line| !line.starts_with(['#', ';']));
-        let joined = lines.collect::<Vec<_>>().join("\n").replace("\\\n", " ");
-        for (key, value) in joined.lines().filter_map(|line| line.split_once('=')) {
-            match value.trim() {
-                "" => drop(self.settings.remove(key.trim())),
-                value => self
-                    .settings
-                    .entry(key.trim().to_owned())
-                    .or_default()
-                    .push(value.to_owned()),
+        for Setting { key, value, .. } in unit_file::settings(text) {
+            if value.is_empty() {
+                self.settings.remove(&key);
+            } else {
+                self.settings.entry(key).or_default().push(value);
             }
         }
     }
