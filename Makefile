@@ -6,7 +6,7 @@ VENV := $(TARGET)/venv
 TESTS ?= bats
 
 # sudo clears the environment, so the lab's settings go on its command line.
-LAB_SETTINGS := $(foreach name,HOLDFAST LAB_CACHE REPEATS JOURNAL_LINES FAULTS SEED,$(if $($(name)),$(name)='$($(name))'))
+LAB_SETTINGS := $(foreach name,HOLDFAST LAB_CACHE REPEATS JOURNAL_LINES FAULTS SEED SUITE ETCD_FROM,$(if $($(name)),$(name)='$($(name))'))
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo) env $(LAB_SETTINGS)
 
 # Every file that its first line shows to be shell, whatever it is called.
@@ -16,7 +16,7 @@ SHELL_FILES = $(shell find .ci bats debian overlay-* -type f -exec \
 # Keeps the overflow checks, and the dependencies that `make unit` has built.
 OPTIMIZED_TEST := cargo test --locked --lib --config profile.dev.package.holdfast.opt-level=3
 
-.PHONY: demo test bench soak simulate lint unit nodes release setup
+.PHONY: demo test bench soak simulate fuzz lint unit nodes release setup
 .NOTPARALLEL:
 
 demo: release
@@ -42,6 +42,9 @@ simulate: setup
 	HOLDFAST_SEEDS=0..500000 $(OPTIMIZED_TEST) simulated_faults
 	HOLDFAST_SEEDS=0..300000 $(OPTIMIZED_TEST) simulated_upgrades
 	HOLDFAST_SEEDS=0..200000 $(OPTIMIZED_TEST) simulated_restarts
+
+fuzz: setup
+	HOLDFAST_SEEDS=$(or $(HOLDFAST_SEEDS),0..10000) $(OPTIMIZED_TEST) ::fuzz:: -- --show-output
 
 lint: setup $(VENV)/installed release
 	cargo fmt --check
