@@ -16,14 +16,15 @@ SHELL_FILES = $(shell find .ci bats debian overlay-* -type f -exec \
 # Keeps the overflow checks, and the dependencies that `make unit` has built.
 OPTIMIZED_TEST := cargo test --locked --lib --config profile.dev.package.holdfast.opt-level=3
 
-.PHONY: demo test bench soak simulate fuzz lint unit nodes release setup
+.PHONY: demo test bench soak simulate fuzz lint unit nodes release images setup
 .NOTPARALLEL:
 
 demo: release
 	$(AS_ROOT) bats/demo
 
 # The tests on nodes mostly wait, so the rest runs meanwhile, on what they leave of the processors.
-test: release $(VENV)/installed
+test: setup $(VENV)/installed
+	$(MAKE) images & $(MAKE) release; built=$$?; wait $$! && test $$built = 0
 	chrt --idle 0 $(MAKE) lint unit >$(TARGET)/lint-unit.log 2>&1 & \
 	$(MAKE) nodes; nodes=$$?; \
 	wait $$!; rest=$$?; \
@@ -65,6 +66,9 @@ nodes: release
 
 release: setup
 	cargo build --locked --release
+
+images: setup
+	for suite in trixie bookworm; do $(AS_ROOT) bats/lab/lab image $$suite || exit; done
 
 setup:
 	@bats/setup

@@ -56,3 +56,9 @@ survives() {
     finish_watching
     single_holder
 }
+
+@test "single holder, self-repair: the first few faults of a soak" {
+    lab down
+    run -0 env SEED=2 FAULTS=5 "$CHECKOUT/bats/soak"
+    contains "$output" '5 faults, and a holder back after each' ' 0 overlaps'
+}
