@@ -9,11 +9,6 @@ UNITS=(sample-{restart,reload,leave}-{true,false}-{true,false}-{lib,none})
 
 add_on() { "$HOLDFAST" build --add-on --out "$1"; }
 
-debhelper_for() {
-    mkdir -p "$2/partial"
-    download "$(lab image "$1")/root" "$2" "$1" debhelper
-}
-
 # use_builder SUITE: a node that has built versions 1 and 2, and has neither installed.
 use_builder() {
     local tools debhelper
@@ -22,7 +17,7 @@ use_builder() {
         return
     fi
     tools=$(cached add-on add_on)
-    debhelper=$(cached "debhelper-$1" debhelper_for "$1")
+    debhelper=$(downloaded "$1" "$1" install debhelper)
     lab down
     lab up "$1" 1
     install_everywhere "$tools"/*.deb "$debhelper"/*.deb >/dev/null

@@ -17,17 +17,6 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
 COPY = TARGET / "without-rules"
-BUILD_INPUTS = (
-    "src",
-    "templates",
-    "debian",
-    "docs",
-    "monitoring",
-    "tests",
-    "Cargo.*",
-    "*.rs",
-    "*.json",
-)
 SWITCH = """
 pub(crate) fn removed(rule: usize) -> bool {
     static CHOSEN: std::sync::LazyLock<Option<usize>> =
@@ -75,9 +64,8 @@ def main() -> None:
 def build(rules: list[Rule]) -> str:
     """Returns the path of the test program."""
     shutil.rmtree(COPY, ignore_errors=True)
-    COPY.mkdir(parents=True)
-    inputs = [path for pattern in BUILD_INPUTS for path in ROOT.glob(pattern)]
-    subprocess.run(["cp", "--recursive", *inputs, ROOT / "holdfast.toml", COPY], check=True)
+    outputs = shutil.ignore_patterns(".git", "target", TARGET.name, "dist")
+    shutil.copytree(ROOT, COPY, symlinks=True, ignore=outputs, copy_function=shutil.copy)
     for number, rule in enumerate(rules):
         patch(rule, number)
     with (COPY / "src/lib.rs").open("a") as library:

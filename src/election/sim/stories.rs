@@ -1,5 +1,6 @@
 //! Stories that are chosen by hand, each for one behaviour.
 
+use super::wire::Trouble;
 use super::world::{World, ms};
 use super::{WEB, address, cluster, web_with};
 use crate::election::{Event, Role, Verdicts, check_id};
@@ -223,6 +224,11 @@ fn single_holder_two_hosts_with_one_name_are_told_apart_by_their_tokens() {
     let mut world = World::new(1, &cluster(WEB));
     world.nodes[1].name = "n1".into();
     world.start(1, Role::Serve);
-    world.run(ms(30_000));
+    world.run(ms(16_500));
+    // Both ask for the first claim before either hears an answer.
+    for node in &mut world.nodes {
+        node.trouble = (Trouble::Jammed, world.now + ms(1_500));
+    }
+    world.run(ms(10_000));
     assert_eq!(world.web().0.len(), 1);
 }
