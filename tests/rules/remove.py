@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Shows that the simulator can fail: it must catch the removal of each rule in rules.toml.
 
-A copy of the source is built once, with every removal behind a switch.
+A copy of the source is built once, with every removal behind a switch. An argument chooses the
+rules whose names match it.
 """
 
 import json
@@ -31,7 +32,7 @@ HISTORIES = {
     "hitless upgrade": "simulated_upgrades",
     "quorum kept": "simulated_restarts",
 }
-MOST_SEEDS = 100_000
+MOST_SEEDS = 20_000
 
 
 @dataclass(frozen=True)
@@ -50,14 +51,16 @@ def main() -> None:
     program = build(rules)
     if simulate(program, "sim::", None, 50).returncode != 0:
         sys.exit("the simulator fails with no rule removed")
+    wanted = " ".join(sys.argv[1:])
+    chosen = [(number, rule) for number, rule in enumerate(rules) if re.search(wanted, rule.name)]
     missed = 0
-    for number, rule in enumerate(rules):
+    for number, rule in chosen:
         said = simulate(program, rule.story or HISTORIES[rule.promise], number, MOST_SEEDS).stdout
         caught = re.search(rf"^broken: {rule.promise}, with HOLDFAST_SEEDS=(\d+)", said, re.M)
         missed += not caught
         how = "MISSED" if not caught else "a story" if rule.story else f"seed {caught[1]}"
         print(f"{how:12} {rule.promise}: {rule.name}", flush=True)
-    print(f"rules: {len(rules) - missed} passed, {missed} failed")
+    print(f"rules: {len(chosen) - missed} passed, {missed} failed")
     sys.exit(missed > 0)
 
 

@@ -120,7 +120,6 @@ impl World {
             Fault::Reboot => {
                 (50..=52).for_each(|it| self.lose(index, address(it)));
                 self.nodes[index].memory = Memory::default();
-                self.nodes[index].wishes.resigned = false;
                 self.start(index, Role::Serve);
             }
             Fault::Freeze => self.freeze(index, time),
@@ -185,12 +184,19 @@ impl World {
 fn hostile_history(seed: u64, configs: &Configs, lateness_ms: u64) {
     let mut world = World::established(seed, configs);
     world.lateness_ms = lateness_ms;
-    world.malice = world.pick(&[0.0, 0.01, 0.1]);
+    world.malice = world.pick(&[0.0, 0.01, 0.1, 0.3]);
     world.run(ms(1_000));
     for _ in 0..world.rng.usize(1..=10) {
         world.strike(configs);
         let pause = world.some_time(10_000);
         world.run(pause);
+        // Most mistakes show only if the holder then falls silent for long enough.
+        if world.rng.u8(..12) == 0 {
+            let index = world.web().0.pop().unwrap_or(0);
+            world.note(format_args!("FAULT n{} freezes for 9s", index + 1));
+            world.freeze(index, ms(9_000));
+            world.run(ms(9_000));
+        }
     }
     let config = world.nodes[0].cluster.clone();
     world.end_faults(&config);

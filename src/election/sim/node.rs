@@ -101,6 +101,8 @@ impl World {
             alarm: self.now,
         });
         node.frozen_until = self.now;
+        // Only the process that was asked knows of it.
+        node.wishes.resigned = false;
         self.schedule(Duration::ZERO, index, Happening::Wake);
     }
 
@@ -189,8 +191,7 @@ impl World {
     }
 
     fn interrupt(&mut self, index: usize) {
-        let role = self.nodes[index].process.as_ref().map(|it| it.role);
-        if role == Some(Role::Serve) && self.rng.u8(..3) == 0 {
+        if self.rng.u8(..3) == 0 {
             self.note(format_args!("n{} is killed in mid-step", index + 1));
             self.start(index, Role::Serve);
         } else {
