@@ -3,8 +3,21 @@
 
 load helpers/bats
 load helpers/debian
+load helpers/fixture
 
 setup() { disposable; }
+
+# Two tests share this lab, and the second takes it on to Debian 13.
+use_debian_12() {
+    if [[ ! -d $LAB ]]; then
+        lab up bookworm 3
+        lab etcd 3
+        released_claims example /holdfast | on n1 etcdctl txn >/dev/null
+        quietly install_everywhere "$(packages example)"/*.deb
+    fi
+    mentions 'Version: 3.4' on n1 etcd --version
+    settle
+}
 
 @test "hitless upgrade, quorum kept: apt full-upgrade on all Debian 13 nodes at once" {
     use_cluster example
@@ -18,11 +31,10 @@ setup() { disposable; }
 }
 
 @test "hitless upgrade, quorum kept: apt full-upgrade on all Debian 12 nodes at once" {
-    install_example bookworm
-    mentions 'Version: 3.4' on n1 etcd --version
+    unset DISPOSABLE
+    use_debian_12
     make_etcd_start_slowly
     offer_everything_newer
-    settle
     observe_full_upgrade
     hitless_upgrade
     quorum_kept
@@ -30,13 +42,11 @@ setup() { disposable; }
 }
 
 @test "hitless upgrade, quorum kept: from Debian 12 to Debian 13 on all nodes at once" {
-    install_example bookworm
+    use_debian_12
     release=$(next_release)
-    newer=$(newer_packages example)
-    lab offer "$release"/*.deb "$newer"/*.deb
+    for deb in "$(newer_packages example)"/*.deb; do repack "$deb" "$BATS_TEST_TMPDIR/${deb##*/}" +deb13; done
+    lab offer "$release"/*.deb "$BATS_TEST_TMPDIR"/*.deb
     UPGRADED_PACKAGES+=(libc6 systemd dbus)
-    settle
-    mentions 'Version: 3.4' on n1 etcd --version
     observe_full_upgrade
     hitless_upgrade
     quorum_kept

@@ -25,7 +25,6 @@ bench_fast_profile() {
     printf '[cluster]\ntiming = "fast"\n' | add_to_config
     repeat measure_upgrade --etcd n1,n2,n3
     repeat measure_crash_of follower
-    repeat measure_overlap freeze
     repeat measure_leader_crash
     prepare
     repeat measure_steady_state

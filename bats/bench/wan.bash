@@ -10,7 +10,7 @@ source "$CHECKOUT/bats/helpers/forming.bash"
 WEB=("$WEB4")
 PINGS=(--from n4 --ping 50)
 # As long as each of the events that must not show, so that their gaps can be compared with its.
-SPAN=10
+SPAN=8
 
 bench_wan() {
     TABLE='Across a WAN' COLUMN=holdfast

@@ -24,14 +24,13 @@ SETTINGS
 }
 
 lab_offer() {
-    local deb name
+    local deb
     rm -f "$LAB"/packages/*
     : >"$LAB/packages/Packages"
     for deb in "$@"; do
-        name=${deb##*/} name=${name//%/_} # apt would take an epoch's "%3a" for a colon
-        install -m 644 "$deb" "$LAB/packages/$name"
+        install -m 644 "$deb" "$LAB/packages"
         dpkg-deb --field "$deb"
-        printf 'Filename: ./%s\nSize: %s\n' "$name" "$(stat -Lc %s "$deb")"
+        printf 'Filename: ./%s\nSize: %s\n' "${deb##*/}" "$(stat -Lc %s "$deb")"
         printf 'SHA256: %s\n\n' "$(sha256sum <"$deb" | cut -d' ' -f1)"
     done >"$LAB/packages/Packages"
     # apt would keep an index that changed within the second.
