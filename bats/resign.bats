@@ -58,6 +58,7 @@ shut_down_holder() {
     disposable
     since=$(now)
     on "$HOLDER" systemctl stop holdfast-resign
+    drop_in "$HOLDER" etcd ExecStop= # at shutdown the gate resigns too, and might be first
     lab poweroff "$HOLDER"
     run -1 resign_first "$HOLDER" "$since"
     contains "$output" "expected no ' $WEB4/'" 'broken: resign first'
