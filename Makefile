@@ -38,8 +38,9 @@ bench: release
 soak: release
 	$(AS_ROOT) bats/soak
 
-# A million histories.
+# Shows that the simulator can fail, and then runs a million histories.
 simulate: setup
+	tests/rules/remove.py
 	HOLDFAST_SEEDS=0..500000 $(OPTIMIZED_TEST) simulated_faults
 	HOLDFAST_SEEDS=0..300000 $(OPTIMIZED_TEST) simulated_upgrades
 	HOLDFAST_SEEDS=0..200000 $(OPTIMIZED_TEST) simulated_restarts
@@ -54,11 +55,11 @@ lint: setup $(VENV)/installed release
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy --strict --cache-dir $(TARGET)/mypy bats/observer tests/rules
+	tests/rules/remove.py --check
 	$(HOLDFAST) render --check
 
 unit: setup
 	cargo test --locked
-	tests/rules/remove.py
 	python3 -B -m unittest discover --start-directory bats/observer --top-level-directory bats
 
 nodes: release

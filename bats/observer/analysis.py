@@ -120,7 +120,9 @@ def _address_report(history: Sequence[Event], address: str) -> AddressReport:
     moves = list(changes(history))
     sent = {event.number: event.at for event in history if isinstance(event, Ping)}
     answered = {event.number: event.at for event in history if isinstance(event, Pong)}
-    trips = [round((answered[number] - sent[number]) * 1000, 1) for number in sent.keys() & answered]
+    trips = [
+        round((answered[number] - sent[number]) * 1000, 1) for number in sent.keys() & answered
+    ]
     outcomes = Counter(event.outcome for event in history if isinstance(event, Connection))
     shared = (end - start for start, end, nodes in tenures(history, address) if len(nodes) > 1)
     gap = max((end - start for start, end in silences(history, address)), default=0.0)

@@ -1,10 +1,10 @@
 #!/usr/bin/env python3
 """Shows that the simulator can fail: it must catch the removal of each rule in rules.toml.
 
-A copy of the source is built once, with every removal behind a switch. An argument chooses the
-rules whose names match it.
+A copy of the source is built once, with every removal behind a switch.
 """
 
+import argparse
 import json
 import os
 import re
@@ -46,13 +46,19 @@ class Rule:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="only the rules whose names match")
+    parser.add_argument("--check", action="store_true", help="only find each rule in the source")
+    options = parser.parse_args()
     with (ROOT / "tests/rules/rules.toml").open("rb") as file:
         rules = [Rule(**table) for table in tomllib.load(file)["rule"]]
-    program = build(rules)
+    copy_without(rules)
+    if options.check:
+        return
+    program = build()
     if simulate(program, "sim::", None, 50).returncode != 0:
         sys.exit("the simulator fails with no rule removed")
-    wanted = " ".join(sys.argv[1:])
-    chosen = [(number, rule) for number, rule in enumerate(rules) if re.search(wanted, rule.name)]
+    chosen = [(n, rule) for n, rule in enumerate(rules) if re.search(options.pattern, rule.name)]
     missed = 0
     for number, rule in chosen:
         said = simulate(program, rule.story or HISTORIES[rule.promise], number, MOST_SEEDS).stdout
@@ -64,8 +70,7 @@ def main() -> None:
     sys.exit(missed > 0)
 
 
-def build(rules: list[Rule]) -> str:
-    """Returns the path of the test program."""
+def copy_without(rules: list[Rule]) -> None:
     shutil.rmtree(COPY, ignore_errors=True)
     outputs = shutil.ignore_patterns(".git", "target", TARGET.name, "dist")
     shutil.copytree(ROOT, COPY, symlinks=True, ignore=outputs, copy_function=shutil.copy)
@@ -73,6 +78,10 @@ def build(rules: list[Rule]) -> str:
         patch(rule, number)
     with (COPY / "src/lib.rs").open("a") as library:
         library.write(SWITCH)
+
+
+def build() -> str:
+    """Returns the path of the test program."""
     command = [
         "cargo",
         "test",
