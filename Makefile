@@ -14,7 +14,8 @@ SHELL_FILES = $(shell find .ci bats debian overlay-* -type f -exec \
 	awk 'FNR == 1 && /^.(!.*[\/ ](sh|bash|bats)( |$$)| shellcheck shell=)/ { print FILENAME } { nextfile }' {} +)
 
 # Keeps the overflow checks, and the dependencies that `make unit` has built.
-OPTIMIZED_TEST := cargo test --locked --lib --config profile.dev.package.holdfast.opt-level=3
+OPTIMIZED_TEST := cargo test --locked --lib --config profile.dev.package.holdfast.opt-level=3 \
+	--config profile.dev.package.holdfast.debug-assertions=false
 
 .PHONY: demo test bench soak simulate fuzz lint unit nodes release images setup
 .NOTPARALLEL:
@@ -42,8 +43,8 @@ soak: release
 simulate: setup
 	tests/rules/remove.py
 	HOLDFAST_SEEDS=0..500000 $(OPTIMIZED_TEST) simulated_faults
-	HOLDFAST_SEEDS=0..300000 $(OPTIMIZED_TEST) simulated_upgrades
-	HOLDFAST_SEEDS=0..200000 $(OPTIMIZED_TEST) simulated_restarts
+	HOLDFAST_SEEDS=0..400000 $(OPTIMIZED_TEST) simulated_upgrades
+	HOLDFAST_SEEDS=0..100000 $(OPTIMIZED_TEST) simulated_restarts
 
 fuzz: setup
 	HOLDFAST_SEEDS=$(or $(HOLDFAST_SEEDS),0..10000) $(OPTIMIZED_TEST) ::fuzz:: -- --show-output

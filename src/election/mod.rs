@@ -145,6 +145,7 @@ struct Pace {
     polled: Moment,
     read: Moment,
     write: Moment,
+    dismissal: Moment,
     challenge: Moment,
     /// When to ask after leases: this node's own and its peers'.
     beat: Moment,
@@ -196,7 +197,7 @@ impl Election {
         match event {
             Event::Read { sent, snapshot } => self.learn(snapshot, sent, now),
             Event::Written { sent, snapshot } => {
-                self.pace.write = now;
+                (self.pace.write, self.pace.dismissal) = (now, now);
                 self.learn(snapshot, sent, now);
             }
             Event::Changed(news) => self.overhear(news, now),

@@ -12,15 +12,33 @@ use crate::moment::Moment;
 
 impl Election {
     pub(super) fn writes(&mut self, now: Moment, wall: Timestamp) -> Vec<Change> {
-        if now < self.pace.write || !self.in_touch(now) {
+        if !self.in_touch(now) {
+            return Vec::new();
+        }
+        let mut all = self.dismissals(now);
+        all.extend(self.other_writes(now, wall));
+        all
+    }
+
+    /// They have a pace of their own, so that a put which etcd refuses delays no renewal.
+    fn dismissals(&mut self, now: Moment) -> Vec<Change> {
+        if now < self.pace.dismissal {
             return Vec::new();
         }
         let seen = &self.ledger.snapshot;
-        let mut all: Vec<_> = self
-            .memory
-            .at(Stage::Held)
-            .filter_map(|it| changes::dismiss(seen, it))
-            .collect();
+        let held = self.memory.at(Stage::Held);
+        let all: Vec<_> = held.filter_map(|it| changes::dismiss(seen, it)).collect();
+        if !all.is_empty() {
+            self.pace.dismissal = now + self.cluster.timing.renew_every() / 2;
+        }
+        all
+    }
+
+    fn other_writes(&mut self, now: Moment, wall: Timestamp) -> Vec<Change> {
+        let mut all = Vec::new();
+        if now < self.pace.write {
+            return all;
+        }
         if self.role == Role::Serve {
             for view in self.views(now) {
                 all.extend(view.addresses().filter_map(|it| changes::amend(&view, it)));

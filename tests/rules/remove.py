@@ -82,16 +82,8 @@ def copy_without(rules: list[Rule]) -> None:
 
 def build() -> str:
     """Returns the path of the test program."""
-    command = [
-        "cargo",
-        "test",
-        "--quiet",
-        "--locked",
-        "--lib",
-        "--no-run",
-        "--target-dir",
-        str(TARGET),
-    ]
+    command = ["cargo", "test", "--quiet", "--locked", "--lib", "--no-run"]
+    command += ["--target-dir", str(TARGET)]
     command += ["--config", "profile.dev.package.holdfast.opt-level=1"]
     command += ["--message-format", "json-render-diagnostics"]
     messages = subprocess.check_output(command, cwd=COPY, text=True).splitlines()
