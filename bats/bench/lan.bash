@@ -77,16 +77,24 @@ revive_daemon() {
 }
 
 # The fault lasts until a peer has had the address for 2 s, or for 6 s if it need not move.
+# The freeze that the picture shows lasts 13 s for every contender.
 # measure_overlap freeze|cut|kill
 measure_overlap() {
-    local from to row
+    local from to row timer least=0
+    [[ $1 != freeze || $ROUND != 1 ]] || least=13
     prepare
     observe
     from=$EPOCHREALTIME
+    sleep "$least" &
+    timer=$!
     if [[ $1 == kill ]]; then kill_daemon "$HOLDER"; else lab "$1" "$HOLDER"; fi
     holder_failed
-    if [[ $1 == kill ]]; then PATIENCE=4 eventually a_peer_carries 2>/dev/null || true; else eventually a_peer_carries; fi
+    case $1 in
+    kill) PATIENCE=4 eventually a_peer_carries 2>/dev/null || true ;;
+    *) eventually a_peer_carries ;;
+    esac
     sleep 2
+    wait "$timer"
     to=$EPOCHREALTIME
     case $1 in
     freeze) row='Holder frozen' && lab thaw "$HOLDER" ;;
@@ -97,6 +105,7 @@ measure_overlap() {
     finish_watching
     keep_history "$1" "$from" "$to"
     record_seen "$row: two holders at once" '.overlaps > 0'
+    record_seen "$row: gap, ms" .longest_gap_ms
 }
 
 # On the holder, over 5 s with nobody watching.

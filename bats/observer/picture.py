@@ -13,6 +13,7 @@ _NODES = ("n1", "n2", "n3")
 _WIDTH, _LEFT, _RIGHT, _LANE, _PANEL, _TOP = 860, 70, 20, 22, 150, 58
 _SILENT_AFTER = 0.1
 _HELD, _SHARED, _DOWN, _SERVED, _EVENT = "#2a6fb0", "#c62828", "#e69f00", "#4c9a62", "#ececec"
+_WATCHED = "#b0b0b0"
 _LEGEND = (
     (_EVENT, "the event lasts"),
     (_HELD, "has the address"),
@@ -46,7 +47,7 @@ class _Scale:
     def __init__(self, start: float, end: float) -> None:
         self._start = start
         self._per_second = (_WIDTH - _LEFT - _RIGHT) / (end - start)
-        self.ticks = range(0, int(end) + 1, ceil(end / 20))
+        self.step = ceil(end / 20)
 
     def x(self, seconds: float) -> float:
         return _LEFT + (seconds - self._start) * self._per_second
@@ -68,14 +69,16 @@ def _panel(label: str, history: Sequence[Event], scale: _Scale, top: int) -> Ite
     yield _text(_WIDTH - _RIGHT, top + 16, summary, 'text-anchor="end"')
     lanes = {name: top + 28 + _LANE * row for row, name in enumerate([*_NODES, "client"])}
     yield bar((event.at, event.until), top + 24, _LANE * len(lanes) + 2, _EVENT)
-    yield from (_text(10, y + 11, name) for name, y in lanes.items())
+    for name, y in lanes.items():
+        yield _text(10, y + 11, name)
+        yield bar((history[0].at, history[-1].at), y + 5, 1, _WATCHED)
     for start, end, nodes in tenures(history, address):
         for node in sorted(nodes):
             yield bar((start, end), lanes[node], 11, _SHARED if len(nodes) > 1 else _HELD)
     for node in _NODES:
         yield from (bar(span, lanes[node] + 12, 5, _DOWN) for span in _outages(history, node))
     yield from (bar(span, lanes["client"], 11, _SERVED) for span in _answered(history, address))
-    for second in scale.ticks:
+    for second in range(0, int(history[-1].at - event.at) + 1, scale.step):
         yield _text(scale.x(second), top + 132, f"{second} s", 'text-anchor="middle" fill="#555"')
 
 
