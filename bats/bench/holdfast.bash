@@ -23,6 +23,8 @@ bench_fast_profile() {
     COLUMN='holdfast, fast'
     start_holdfast
     printf '[cluster]\ntiming = "fast"\n' | add_to_config
+    prepare
+    quietly place web "$(peer_of "$(holder)")" # a claim's promise is not lowered within its epoch
     repeat measure_upgrade --etcd n1,n2,n3
     repeat measure_crash_of follower
     repeat measure_leader_crash
