@@ -3,7 +3,11 @@
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 HOLDFAST := $(TARGET)/release/holdfast
 VENV := $(TARGET)/venv
-TESTS ?= bats
+TESTS ?= $(wildcard bats/*.bats)
+# These need the processors to themselves.
+HEAVY_TESTS := bats/large.bats
+# How many test files run side by side, each in a lab of its own.
+LABS ?= 3
 
 # sudo clears the environment, so the lab's settings go on its command line.
 LAB_SETTINGS := $(foreach name,HOLDFAST LAB_CACHE REPEATS JOURNAL_LINES FAULTS SEED SUITE ETCD_FROM,$(if $($(name)),$(name)='$($(name))'))
@@ -45,6 +49,7 @@ simulate: setup
 	HOLDFAST_SEEDS=0..500000 $(OPTIMIZED_TEST) simulated_faults
 	HOLDFAST_SEEDS=0..400000 $(OPTIMIZED_TEST) simulated_upgrades
 	HOLDFAST_SEEDS=0..100000 $(OPTIMIZED_TEST) simulated_restarts
+	HOLDFAST_SEEDS=0..20000 $(OPTIMIZED_TEST) simulated_drains
 
 fuzz: setup
 	HOLDFAST_SEEDS=$(or $(HOLDFAST_SEEDS),0..10000) $(OPTIMIZED_TEST) ::fuzz:: -- --show-output
@@ -63,8 +68,15 @@ unit: setup
 	cargo test --locked
 	python3 -B -m unittest discover --start-directory bats/observer --top-level-directory bats
 
+HEAVY = $(filter $(HEAVY_TESTS),$(TESTS))
+LIGHT = $(filter-out $(HEAVY_TESTS),$(TESTS))
+BATS = $(AS_ROOT) bats --timing --print-output-on-failure $(if $(ONLY),--filter '$(ONLY)')
+
 nodes: release
-	$(AS_ROOT) bats --timing --print-output-on-failure $(if $(ONLY),--filter '$(ONLY)') $(TESTS)
+	status=0; \
+	$(if $(LIGHT),$(BATS) $(if $(filter-out 1,$(LABS)),--jobs $(LABS) --no-parallelize-within-files) $(LIGHT) || status=1;) \
+	$(if $(HEAVY),$(BATS) $(HEAVY) || status=1;) \
+	exit $$status
 
 release: setup
 	cargo build --locked --release

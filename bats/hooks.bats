@@ -108,3 +108,14 @@ recorded() { on "$1" cat "/run/holdfast/$2"; }
     on n2 rm /run/stall-second /run/stall-patient
     eventually prints "$ACQUIRED"$'\n'"$RELEASED" recorded n2 ended
 }
+
+@test "an address that a new config takes from a held VIP has its own release hook" {
+    disposable
+    on n1 sed -i "s/, \"$WEB6\"//" /etc/holdfast/holdfast.toml
+    on n1 systemctl restart holdfast-vip
+    eventually prints "$RELEASED" recorded n1 ended
+    mentions "HOLDFAST_ADDRESSES=$WEB6"$'\n' recorded n1 environment-release
+    prints 0 recorded n1 carried-release
+    carries n1 "$WEB4"
+    prints "$RELEASED" recorded n1 begun
+}

@@ -17,12 +17,6 @@ promtool() {
     "$BATS_FILE_TMPDIR/promtool/usr/bin/promtool" "$@"
 }
 
-# scrape NODE
-scrape() { on client curl --silent --fail --noproxy '*' --max-time 5 "http://192.0.2.1${1#n}:9587/metrics"; }
-
-# metric NODE SERIES
-metric() { scrape "$1" | awk -v series="holdfast_$2" '$1 == series { print $2; found = 1 } END { exit !found }'; }
-
 # metric_holds NODE SERIES CONDITION
 metric_holds() { holds "$(metric "$1" "$2")" "$3"; }
 

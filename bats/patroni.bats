@@ -19,13 +19,13 @@ setup() {
 
 start_patroni() {
     local debs node
-    debs=$(debian_packages trixie patroni python3-etcd postgresql-17)
+    debs=$(debian_packages trixie patroni python3-etcd postgresql-17 curl)
     lab offer "$debs"/*.deb
     for node in n1 n2; do
         put "$node" /etc/postgresql-common/createcluster.d/lab.conf <<<'create_main_cluster = false'
     done
     # shellcheck disable=SC2016 # the node's shell expands it
-    lab each sh -ec 'case $(hostname) in n3) set postgresql-client-17 ;; *) set patroni python3-etcd postgresql-17 ;; esac
+    lab each sh -ec 'case $(hostname) in n3) set postgresql-client-17 ;; *) set patroni python3-etcd postgresql-17 curl ;; esac
         apt-get -qqy install "$@" >/dev/null'
     for node in n1 n2; do
         sed "s/NUMBER/${node#n}/" "$FIXTURES/patroni.yml" | put "$node" /etc/patroni/config.yml
@@ -72,6 +72,20 @@ answers() { on n3 uniq "/run/$1" | xargs; }
     finish_watching
     single_holder
     for address in "$LEADER" "$PRIMARY"; do carried_by "$address" "$OLD" "$NEW"; done
+}
+
+@test "the manual's second check keeps the VIP from a leader that is still read-only, as /primary would not" {
+    mentions "$(grep '^command' "$FIXTURES/patroni.toml")" cat "$CHECKOUT/docs/checks.md"
+    on "$NEW" touch /run/stall-promotion
+    in_background patronictl switchover --force --candidate "pg${NEW#n}"
+    eventually carries "$NEW" "$LEADER"
+    eventually on "$NEW" curl --silent --fail http://127.0.0.1:8008/primary
+    eventually has_address_events $(($(address_events) + 4))
+    prints "$NEW|replica" sql "$NEW" "$WHO"
+    carries '' "$PRIMARY"
+
+    on "$NEW" rm /run/stall-promotion
+    eventually prints "$NEW|primary" sql "$PRIMARY" "$WHO"
 }
 
 @test "the VIPs never go to a replica, even when the primary's node cannot carry them" {

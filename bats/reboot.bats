@@ -2,11 +2,21 @@
 # Coordinated reboots, and their timer.
 
 load helpers/bats
+load helpers/fixture
 
 setup() { use_cluster site; }
 
 # ask_to_reboot NODE [OPTION...]: returns at once, since the reboot ends the command.
 ask_to_reboot() { on "$1" systemd-run --quiet --no-block --unit holdfast-asked holdfast reboot "${@:2}"; }
+
+# instead_of_reboot NODE COMMAND: what `systemctl reboot` does for the units there.
+instead_of_reboot() {
+    put "$1" /usr/local/bin/systemctl 755 <<SCRIPT
+#!/bin/sh
+[ "\$1" != reboot ] || $2
+exec /usr/bin/systemctl "\$@"
+SCRIPT
+}
 
 # set_local_time NODE HH:MM:SS: the nodes share one clock, so this gives the node a time zone.
 set_local_time() {
@@ -44,6 +54,59 @@ set_local_time() {
     eventually has_rebooted n4 "$boot"
     settle
     eventually is_ready n4 db
+}
+
+@test "a kernel that is installed and not running causes one reboot, with no /run/reboot-required" {
+    disposable
+    boot=$(boot_id n4)
+    on n4 touch /boot/vmlinuz-2.6.32-5-amd64
+    prints 'no reboot is required' on n4 holdfast reboot --if-required
+    on n4 touch /boot/vmlinuz-99.1.0-1-amd64
+    set_local_time n4 04:00:00
+    on n4 systemctl start --no-block holdfast-reboot.service
+    eventually has_rebooted n4 "$boot"
+    settle
+    prints 'no reboot is required' on n4 holdfast reboot --if-required
+}
+
+@test "a reboot that is interrupted or killed gives back the lock, dpkg's lock and the node's place" {
+    instead_of_reboot n2 'exec sleep infinity'
+    for signal in INT KILL; do
+        ask_to_reboot n2
+        eventually on n2 pgrep --exact sleep --cgroup /system.slice/holdfast-asked.service
+        status_holds n1 '.lock.owner == "n2"'
+        on n2 systemctl kill --signal "$signal" holdfast-asked
+        eventually status_holds n1 '.lock == null'
+        eventually is_ready n2 web
+        on n2 dpkg --configure --pending
+        on n2 systemctl reset-failed
+    done
+    on n2 rm /usr/local/bin/systemctl
+}
+
+@test "a reboot that waits leaves dpkg alone" {
+    on n3 systemctl kill --signal STOP --kill-whom main etcd # each look at the voters now takes seconds
+    ask_to_reboot n4
+    for _ in {1..40}; do
+        on n4 dpkg --configure --pending
+        ! mentions 'voter n3' messages n4 holdfast-asked 2>/dev/null || break
+    done
+    eventually mentions 'voter n3' messages n4 holdfast-asked
+    on n4 systemctl stop holdfast-asked
+    on n3 systemctl kill --signal CONT --kill-whom main etcd
+}
+
+@test "the lock is kept while a reboot is delayed, and given back after a soft reboot" {
+    disposable
+    boot=$(boot_id n3)
+    instead_of_reboot n3 'exit 0'
+    on n3 env PATH=/usr/local/bin:/usr/bin holdfast reboot
+    watch_web
+    await_renewals 6
+    status_holds n1 '.lock.owner == "n3"'
+    on n3 systemctl soft-reboot || true # it may end systemctl itself
+    PATIENCE=90 settle
+    prints "$boot" boot_id n3
 }
 
 @test "a reboot waits for the gate's lock, which unlock clears" {

@@ -1,7 +1,8 @@
 #!/usr/bin/env bats
 # etcd on other machines, under another unit name and port, with mutual TLS, a login and a prefix.
 #
-# SUITE=bookworm runs this on Debian 12, and ETCD_FROM=forky with the etcd of another Debian suite.
+# SUITE=bookworm runs this on Debian 12. ETCD_FROM runs it with another etcd: that of a Debian suite
+# such as forky, or the program at an absolute path.
 
 load helpers/bats
 load helpers/debian
@@ -132,6 +133,38 @@ read_with() { ask_etcd kv/range "{\"key\": \"$(printf /sites/acme/v1/lock | base
     web_never_left
     place web n2
     prints "$before" daemons
+}
+
+@test "a login works before etcd's authentication is enabled, while it is being enabled, and after" {
+    watch_web
+    admin auth disable
+    for node in n1 n2; do on "$node" systemctl restart holdfast-vip; done
+    status_holds n1 .etcd.reachable
+    await_renewals 2
+    before=$(daemons)
+    admin auth enable
+    await_renewals 3
+    web_never_left
+    place web n2
+    prints "$before" daemons
+}
+
+@test "quorum kept: the gate reads its credentials under a unit that runs every command as etcd, in a sandbox" {
+    declare -A pids
+    since=$(now)
+    watch_web
+    for node in "${MEMBERS[@]}"; do
+        drop_in "$node" etcd-secure PermissionsStartOnly=no ProtectSystem=strict ReadWritePaths=/var/lib/etcd \
+            "InaccessiblePaths=$CLIENT_FILES" CapabilityBoundingSet= NoNewPrivileges=yes
+        pids[$node]=$(main_pid "$node" etcd-secure)
+    done
+    for node in "${MEMBERS[@]}"; do on "$node" systemctl restart --no-block etcd-secure; done
+    for node in "${MEMBERS[@]}"; do
+        eventually has_restarted "$node" etcd-secure "${pids[$node]}"
+        mentions 'this node has the lock' messages "$node" etcd-secure --identifier holdfast --since "$since"
+        drop_in "$node" etcd-secure
+    done
+    web_never_left
 }
 
 @test "the password is changed with no restart" {

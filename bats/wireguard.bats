@@ -83,3 +83,11 @@ setup() {
     steers_to "$HOLDER"
     prints not-found property n1 holdfast-wireguard LoadState
 }
+
+@test "resign first: a holder that shuts down hands over before its tunnel stops" {
+    disposable
+    since=$(now)
+    lab poweroff "$HOLDER"
+    steps=$(lab journal "$HOLDER" --output cat --since "$since" | grep -Eo '^(Stopped holdfast-resign|Stopping wg-quick)')
+    equal "$steps" $'Stopped holdfast-resign\nStopping wg-quick'
+}

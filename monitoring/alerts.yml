@@ -21,14 +21,29 @@ groups:
           summary: "{{ $value }} nodes carry {{ $labels.vip }}"
           description: They are electing in different etcd clusters or under different prefixes.
 
-      # With every daemon down, the rules above have nothing to add up.
+      # With every daemon down, the rules above have nothing to add up. After its first hour this
+      # alert keeps itself firing, until a daemon answers or the job's targets are removed.
       - alert: HoldfastNoDaemon
-        expr: count by (job) (last_over_time(holdfast_etcd_up[1h])) unless count by (job) (holdfast_etcd_up)
+        expr: |
+          (
+            count by (job) (last_over_time(holdfast_etcd_up[1h]))
+            or count by (job) (last_over_time(ALERTS{alertname="HoldfastNoDaemon", alertstate="firing"}[1h]))
+              unless (count by (job) (last_over_time(up[3h])) unless count by (job) (up))
+          ) unless count by (job) (holdfast_etcd_up)
         for: 1m
         labels:
           severity: critical
         annotations:
           summary: No holdfast daemon of {{ $labels.job }} answers
+
+      - alert: HoldfastProblem
+        expr: holdfast_problems{kind!="no-holder"} > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} reports {{ $labels.kind }}"
+          description: Run `holdfast doctor` there; it gives the cause and the fix.
 
       - alert: HoldfastNoStandby
         expr: sum by (job, vip) (holdfast_vip_eligible) == 1 and max_over_time(sum by (job, vip) (holdfast_vip_eligible)[1d:1m]) > 1

@@ -1,18 +1,90 @@
 //! Lines for the journal or the terminal, on standard error.
 
 use std::fmt::Display;
-use std::io::{Write, stderr};
+use std::io::{self, Write, stderr};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::sync::mpsc::{Sender, channel};
+use std::time::{Duration, Instant};
+
+/// How many bytes may wait for a journal that does not read. A move of 1,024 VIPs fits.
+const SPOOL_SIZE: usize = 512 << 10;
+/// How long a process that is ending waits for such a journal.
+const FLUSH_TIMEOUT: Duration = Duration::from_millis(200);
+
+static SPOOL: OnceLock<Sender<String>> = OnceLock::new();
+/// In bytes.
+static SPOOLED: AtomicUsize = AtomicUsize::new(0);
+static DROPPED: AtomicU64 = AtomicU64::new(0);
 
 pub fn info(line: impl Display) {
-    // A journal that has gone away must not take the daemon with it.
-    let _ = stderr().write_all(format!("{line}\n").as_bytes());
+    let line = format!("{line}\n");
+    match SPOOL.get() {
+        None => write(&line),
+        Some(_) if SPOOLED.load(SeqCst) + line.len() > SPOOL_SIZE => {
+            DROPPED.fetch_add(1, SeqCst);
+        }
+        Some(spool) => {
+            SPOOLED.fetch_add(line.len(), SeqCst);
+            let _ = spool.send(line);
+        }
+    }
 }
 
 /// Has the priority "warning" in the journal.
 pub fn warn(line: impl Display) {
+    info(format_args!("{}{line}", warning_prefix()));
+}
+
+/// From now on no line waits for the journal: a thread writes them, and what has no room is dropped.
+///
+/// A thread inherits capabilities, so call this only after they are gone.
+pub fn spool() -> io::Result<()> {
+    let (sender, lines) = channel::<String>();
+    let write_all = move || {
+        let mut admitted = 0;
+        for line in lines {
+            write(&line);
+            let is_last = SPOOLED.fetch_sub(line.len(), SeqCst) == line.len();
+            let lost = dropped() - admitted;
+            if is_last && lost > 0 {
+                admitted += lost;
+                let prefix = warning_prefix();
+                write(&format!(
+                    "{prefix}{lost} log lines were dropped, as the journal did not take them\n"
+                ));
+            }
+        }
+    };
+    std::thread::Builder::new()
+        .name("holdfast-log".to_owned())
+        .spawn(write_all)?;
+    let _ = SPOOL.set(sender);
+    Ok(())
+}
+
+/// Gives the spooled lines a moment to be written. Call it before the process ends.
+pub fn flush() {
+    let started = Instant::now();
+    while SPOOLED.load(SeqCst) > 0 && started.elapsed() < FLUSH_TIMEOUT {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+/// How many lines have been dropped.
+pub fn dropped() -> u64 {
+    DROPPED.load(SeqCst)
+}
+
+fn write(text: &str) {
+    // A journal that has gone away must not take the daemon with it.
+    let _ = stderr().write_all(text.as_bytes());
+}
+
+fn warning_prefix() -> &'static str {
     match std::env::var_os("JOURNAL_STREAM") {
-        Some(_) => info(format_args!("<4>{line}")),
-        None => info(format_args!("warning: {line}")),
+        Some(_) => "<4>",
+        None => "warning: ",
     }
 }
 

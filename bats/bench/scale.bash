@@ -1,58 +1,82 @@
 # shellcheck shell=bash
 # shellcheck disable=SC2034 # measure.bash reads the settings
-# One VIP against 250.
+# 1,024 addresses, as few large VIPs and as many small ones.
 
 bench_scale() {
-    local number addresses=("$WEB4")
-    TABLE='Many VIPs' COLUMN='1 VIP'
+    local size
+    TABLE='1,024 addresses'
     start_holdfast
-    measure_load
-    COLUMN='250 VIPs'
-    for number in {2..250}; do addresses+=("198.51.100.$number"); done
-    for number in {2..250}; do
-        printf '[[vip]]\nname = "v%d"\naddresses = ["198.51.100.%d"]\ninterface = "eth0"\n' "$number" "$number"
-    done | add_to_config
-    measure_load
-}
-
-measure_load() {
-    eventually all_on_one_node
-    repeat measure_requests
-    repeat measure_drain
-}
-
-# A drain gathers them, if they are not together yet.
-all_on_one_node() {
-    local holders node
-    holders=$(status_of n1 | jq -er "select(.vips | length == ${#addresses[@]} and all(.state == \"held\"))
-        | [.vips[].holder] | unique[]") || return
-    for node in ${holders#n?}; do on "$node" sh -c 'holdfast drain; holdfast undrain'; done
-    [[ $holders == n[1-3] ]]
-}
-
-# Requests and stream messages that the three members have received from clients so far.
-etcd_requests() {
-    on client curl --silent http://192.0.2.1{1,2,3}:2379/metrics |
-        awk '/^grpc_server_msg_received_total/ { sum += $2 } END { print sum }'
+    for size in 32 1; do
+        COLUMN="$((1024 / size)) VIPs"
+        if ((size == 32)); then enlarge "$size"; else large_config "$size" | configure; fi
+        eventually gather_on n1
+        repeat measure_requests
+        repeat measure_stall
+        measure_drains
+        record 'Peak memory of any node, MiB' "$(peak_kib) / 1024"
+        repeat measure_large_crash
+    done
 }
 
 measure_requests() {
     local before from
-    before=$(etcd_requests) from=$EPOCHREALTIME
+    before=$(etcd_counter ^grpc_server_msg_received_total) from=$EPOCHREALTIME
     measure_idle
-    record 'Requests to etcd, a second' "($(etcd_requests) - $before) / ($EPOCHREALTIME - $from)"
+    record 'Requests to etcd, a second' \
+        "($(etcd_counter ^grpc_server_msg_received_total) - $before) / ($EPOCHREALTIME - $from)"
 }
 
-measure_drain() {
+measure_stall() {
+    local revision
+    count_removals n1
+    revision=$(etcd_revision)
+    sleep "0.$((RANDOM % 900 + 100))"
+    stall n1 2
+    sleep 6
+    record 'Holder stalls for 2 s: addresses lost' "$(removals n1)"
+    record 'Holder stalls for 2 s: writes to etcd' "$(etcd_revision) - $revision"
+    on n1 systemctl stop removals
+    eventually gather_on n1
+}
+
+# Each removal beyond one for each address would be needless.
+measure_drains() {
+    local round node other from
+    for node in n1 n2; do count_removals "$node"; done
+    for round in {1..20}; do
+        node=n$((2 - round % 2)) other=n$((1 + round % 2))
+        from=$EPOCHREALTIME
+        quietly on "$node" holdfast drain
+        record '20 drains in a row: time of each, ms' "($EPOCHREALTIME - $from) * 1000"
+        carries_all "$other"
+        quietly on "$node" holdfast undrain
+        eventually all_are_served "$other"
+    done
+    record '20 drains in a row: needless removals' "$(removals n1) + $(removals n2) - 20 * ${#MANY[@]}"
+    for node in n1 n2; do on "$node" systemctl stop removals; done
+}
+
+measure_large_crash() {
     local from
-    eventually status_holds n1 "all(.nodes[]; .ready_for | length == ${#addresses[@]})"
-    observe "${addresses[@]:1}" --ping 0
+    lead_etcd n3
+    count_removals n2
     from=$EPOCHREALTIME
-    quietly on "$HOLDER" holdfast drain
-    sleep 1
-    finish_watching
-    single_holder
-    seen "all(.addresses[]; .arrived_at != null and .holders != [\"$HOLDER\"])"
-    record 'From a drain until the last is on a peer, ms' "($(jq '[.addresses[].arrived_at] | max' <<<"$SEEN") - $from) * 1000"
-    quietly on "$HOLDER" holdfast undrain
+    lab crash n1
+    eventually carries_all n2
+    record 'Holder crashes: until a peer has them all, s' "$EPOCHREALTIME - $from"
+    sleep 5
+    record 'Holder crashes: needless removals' "$(removals n2)"
+    on n2 systemctl stop removals
+    lab boot n1
+    eventually on n1 ip address replace 10.0.255.1/16 dev eth0
+    eventually gather_on n1
+}
+
+# The highest resident size that the daemon has had plus its helper's, on the node where that is most.
+peak_kib() {
+    local node
+    for node in n1 n2 n3; do
+        on "$node" cat "/proc/$(main_pid "$node" "$UNIT")/status" "/proc/$(helper_pid "$node")/status" |
+            awk '$1 == "VmHWM:" { sum += $2 } END { print sum }'
+    done | sort -n | tail -n 1
 }

@@ -26,11 +26,18 @@ addresses_of() { sed -n 's/^addresses = \(\[.*\]\).*/\1/p' "$(config_of "$1")" |
 # released_claims CONFIG PREFIX
 # Prints a transaction that leaves etcd as an earlier install would, which saves a first claim's 17 s.
 released_claims() {
+    local addresses
+    mapfile -t addresses < <(addresses_of "$1")
+    claims_as_released "$2" "${addresses[@]}"
+}
+
+# claims_as_released PREFIX ADDRESS...
+claims_as_released() {
     local claim address
     claim=$(jq -nc '{holder: "n1", token: "old", epoch: 1, release_after_ms: 6000, since: (0 | todate),
         released: true} | tojson')
     echo
-    for address in $(addresses_of "$1"); do echo "put $2/v1/vip/claim/$address $claim"; done
+    for address in "${@:2}"; do echo "put $1/v1/vip/claim/$address $claim"; done
     printf '\n\n'
 }
 

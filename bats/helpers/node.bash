@@ -75,3 +75,15 @@ etcd_revision() { on n1 etcdctl get --write-out json any-key | jq -e .header.rev
 neighbour_mac() { on client ip -json neighbour show "$1" dev lan | jq -er '.[0].lladdr'; }
 
 mac_of() { on "$1" cat /sys/class/net/eth0/address; }
+
+# scrape NODE
+scrape() { on client curl --silent --fail --noproxy '*' --max-time 5 "http://192.0.2.1${1#n}:9587/metrics"; }
+
+# metric NODE SERIES
+metric() { scrape "$1" | awk -v series="holdfast_$2" '$1 == series { print $2; found = 1 } END { exit !found }'; }
+
+# etcd_counter PATTERN: the sum, over the members on n1, n2 and n3, of the series that match.
+etcd_counter() {
+    on client curl --silent --fail --noproxy '*' http://192.0.2.1{1,2,3}:2379/metrics |
+        awk -v pattern="$1" '$1 ~ pattern { sum += $2; found = 1 } END { print sum; exit !found }'
+}

@@ -25,13 +25,21 @@ config_of() {
 cached() {
     local directory
     directory=$(builds)/$1
-    if [[ ! -d $directory ]]; then
-        rm -rf "$directory.part"
-        "${@:2}" "$directory.part" >&2
-        mv -T "$directory.part" "$directory"
-    fi
+    make_once "$directory" "${@:2}"
     echo "$directory"
 }
+
+# make_once DIRECTORY COMMAND...: of the labs that ask for it at one time, one runs the command.
+make_once() (
+    [[ ! -d $1 ]] || return 0
+    mkdir -p "${1%/*}"
+    exec {lock}>"$1.lock"
+    flock "$lock"
+    [[ ! -d $1 ]] || return 0
+    rm -rf "$1.part"
+    "${@:2}" "$1.part" >&2 {lock}>&-
+    mv -T "$1.part" "$1"
+)
 
 # packages CONFIG: what `holdfast build` makes of "example" or a fixture.
 packages() { cached "$1" build_packages "$1" ''; }

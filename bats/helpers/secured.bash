@@ -32,13 +32,15 @@ start_secured_site() {
         apt-get -qqy install "acme-overlay-$role"'
 }
 
-# Only the program, so that the node's other packages stay as they are.
+# take_etcd_from SUITE|PATH: only the program, so that the node's other packages stay as they are.
 take_etcd_from() {
-    local debs node
-    debs=$(debian_packages "$1" etcd-server)
-    for node in "${MEMBERS[@]}"; do
-        dpkg-deb --fsys-tarfile "$debs"/etcd-server_*.deb | on "$node" tar -C / -x ./usr/bin/etcd
-    done
+    local program=$1 debs node
+    if [[ $1 != /* ]]; then
+        debs=$(debian_packages "$1" etcd-server)
+        dpkg-deb --extract "$debs"/etcd-server_*.deb "$BATS_FILE_TMPDIR/etcd"
+        program=$BATS_FILE_TMPDIR/etcd/usr/bin/etcd
+    fi
+    for node in "${MEMBERS[@]}"; do put "$node" /usr/bin/etcd 755 <"$program"; done
     on n3 etcd --version | sed -n '1s/^/# /p' >&3
 }
 

@@ -15,14 +15,18 @@ pub struct Arguments {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Leave out findings of this kind; may be repeated
+    #[arg(long, value_name = "KIND")]
+    ignore: Vec<String>,
 }
 
-pub async fn run(Arguments { json }: Arguments, site: &Site) -> Result<ExitCode> {
+pub async fn run(Arguments { json, ignore }: Arguments, site: &Site) -> Result<ExitCode> {
     require_root("see all that the doctor looks at")?;
     let diagnosis = match site.config().map(|config| config.mode) {
         Ok(Mode::Keepalived(keepalived)) => doctor::examine_keepalived(&keepalived, &site.host)?,
         _ => doctor::examine(&site.cluster_or_packaged()?, &site.host).await?,
-    };
+    }
+    .without(&ignore);
     say(if json {
         serde_json::to_string_pretty(&diagnosis)?
     } else {

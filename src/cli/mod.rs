@@ -77,13 +77,15 @@ pub fn main() -> ExitCode {
     } else {
         run(Arguments::parse())
     };
-    outcome.unwrap_or_else(|error| {
+    let status = outcome.unwrap_or_else(|error| {
         log::info(format_args!("holdfast: {error:#}"));
         let bad_input = error
             .chain()
             .any(|cause| cause.is::<config::Error>() || cause.is::<Usage>());
         ExitCode::from(if bad_input { BAD_INPUT } else { NO })
-    })
+    });
+    log::flush();
+    status
 }
 
 fn run(Arguments { config, command }: Arguments) -> Result<ExitCode> {

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use super::site::{Site, names};
@@ -12,6 +12,7 @@ use super::{NO, Usage, WAIT_RAN_OUT, say, text};
 use crate::config::Cluster;
 use crate::etcd::Etcd;
 use crate::gate::Gate;
+use crate::host::kernel;
 use crate::host::privileges::require_root;
 use crate::node::{drain, promote, reboot, status};
 
@@ -52,7 +53,7 @@ pub enum Command {
     },
     /// Wait for this node's turn and a healthy cluster, hand the VIPs over, and reboot
     Reboot {
-        /// Only if /run/reboot-required exists
+        /// Only if /run/reboot-required exists, or a new kernel has been installed
         #[arg(long)]
         if_required: bool,
         /// Only while the config's [reboot] window is open
@@ -181,7 +182,11 @@ async fn reboot_in_turn(
     in_window: bool,
     mut wait: Option<Duration>,
 ) -> Result<ExitCode> {
-    if if_required && !std::path::Path::new(REBOOT_REQUIRED).exists() {
+    if if_required
+        && !std::path::Path::new(REBOOT_REQUIRED).exists()
+        && !kernel::awaits_reboot()
+            .context("cannot compare the installed kernels with the running one")?
+    {
         say("no reboot is required");
         return Ok(ExitCode::SUCCESS);
     }

@@ -9,6 +9,10 @@ use crate::config::{self, Cluster, Config, Mode, Node};
 use crate::{host, log};
 
 const NODE_CONFIG: &str = "/etc/holdfast/holdfast.toml";
+/// The VIP overlay's original of that file.
+const PACKAGED_CONFIG: &str = "/usr/share/holdfast/holdfast.toml";
+/// How the first line of a copy of that original begins.
+const PACKAGED_HEADER: &str = "# holdfast-config-v1 ";
 /// Unpacked with the drop-in for etcd, and so in place before any script has run.
 const GATE_CONFIG: &str = "/usr/share/holdfast/gate.toml";
 
@@ -35,12 +39,18 @@ impl Site {
 
     /// For commands that also serve a node which has the etcd overlay alone.
     pub fn cluster_or_packaged(&self) -> Result<Cluster> {
-        self.falling_back(config::Error::is_missing)
+        self.falling_back(is_missing)
     }
 
     /// A slip in an edit must not leave etcd with no gate.
     pub fn cluster_for_gate(&self) -> Result<Cluster> {
         self.falling_back(|_| true)
+    }
+
+    pub fn has_no_config(&self) -> bool {
+        [self.path(), Path::new(GATE_CONFIG)]
+            .iter()
+            .all(|it| matches!(it.try_exists(), Ok(false)))
     }
 
     pub fn node<'a>(&self, cluster: &'a Cluster) -> Result<&'a Node, Usage> {
@@ -54,19 +64,20 @@ impl Site {
         })
     }
 
-    fn falling_back(&self, when: impl Fn(&config::Error) -> bool) -> Result<Cluster> {
-        let config = self.config().or_else(|error| {
-            if self.chosen.is_some() || !when(&error) || !Path::new(GATE_CONFIG).exists() {
-                return Err(error);
-            }
-            if !error.is_missing() {
-                log::warn(format_args!(
+    fn falling_back(&self, when: impl Fn(&anyhow::Error) -> bool) -> Result<Cluster> {
+        if self.chosen.is_some() || !Path::new(GATE_CONFIG).exists() {
+            return self.cluster();
+        }
+        if !is_left_behind() {
+            match self.cluster() {
+                Err(error) if is_missing(&error) => {}
+                Err(error) if when(&error) => log::warn(format_args!(
                     "using the packaged {GATE_CONFIG} because of this: {error}"
-                ));
+                )),
+                cluster => return cluster,
             }
-            Config::load(Path::new(GATE_CONFIG))
-        });
-        self.only_cluster(config?)
+        }
+        self.only_cluster(Config::load(Path::new(GATE_CONFIG))?)
     }
 
     fn only_cluster(&self, config: Config) -> Result<Cluster> {
@@ -88,6 +99,17 @@ impl Site {
     fn path(&self) -> &Path {
         self.chosen.as_deref().unwrap_or(Path::new(NODE_CONFIG))
     }
+}
+
+fn is_missing(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(config::Error::is_missing)
+}
+
+/// Whether the node's config came from a VIP overlay that has been removed, so that no upgrade
+/// keeps it current.
+fn is_left_behind() -> bool {
+    !Path::new(PACKAGED_CONFIG).exists()
+        && std::fs::read(NODE_CONFIG).is_ok_and(|it| it.starts_with(PACKAGED_HEADER.as_bytes()))
 }
 
 pub fn names<'a>(names: impl Iterator<Item = &'a String>) -> String {

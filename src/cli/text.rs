@@ -24,9 +24,12 @@ pub fn status(status: &Status) -> String {
         lines.push(row("  holder", &holder(vip)));
         lines.push(row("  here", &vip.reason));
         for check in &vip.checks {
-            let verdict = check.healthy.map_or("has no verdict yet", |healthy| {
-                if healthy { "passes" } else { "FAILS" }
-            });
+            let verdict = match (check.healthy, &check.excuse) {
+                (Some(false), _) => "FAILS".to_owned(),
+                (_, Some(excuse)) => format!("fails, and is excused for now: {excuse}"),
+                (Some(true), None) => "passes".to_owned(),
+                (None, None) => "has no verdict yet".to_owned(),
+            };
             lines.push(row("  check", &format!("{} {verdict}", check.name)));
         }
     }
@@ -60,6 +63,12 @@ pub fn status(status: &Status) -> String {
     if status.etcd.reachable {
         lines.push(lock(status.lock.as_ref()));
     }
+    lines.extend(
+        status
+            .problems
+            .iter()
+            .map(|it| row("PROBLEM", &it.to_string())),
+    );
     lines.join("\n")
 }
 
@@ -92,6 +101,7 @@ pub fn upgrade_check(check: &UpgradeCheck) -> String {
             check.vips.join(", ")
         },
     ));
+    lines.extend(check.warnings.iter().map(|it| row("warning", it)));
     lines.push(
         if check.safe {
             "safe to upgrade this node"

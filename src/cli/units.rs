@@ -75,14 +75,12 @@ pub async fn run(command: Command, site: &Site) -> Result<ExitCode> {
         Command::Resign => give_up(site).await?,
         // Until it is formed, the local etcd is not the cluster's, and has no turn to wait for.
         Command::Gate(_) | Command::AptHook if is_unformed(site) => {}
+        // The package has been removed, and systemd has yet to forget its drop-in.
+        Command::Gate(GateCommand::Stop { .. }) if site.has_no_config() => {
+            site.cluster_for_gate()?;
+        }
         Command::Gate(GateCommand::Stop { wait }) => {
-            let cluster = site.cluster_for_gate()?;
-            match gate::stop(
-                &mut Gate::new(&cluster, &site.host),
-                wait.unwrap_or(cluster.etcd.wait),
-            )
-            .await
-            {
+            match gate::stop(|| site.cluster_for_gate(), &site.host, wait).await? {
                 Passage::Open => {}
                 Passage::ShuttingDown => resign::before_etcd_stops().await,
                 Passage::Forced => {

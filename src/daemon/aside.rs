@@ -1,16 +1,30 @@
-//! The daemon's second thread. Users' commands and strangers' connections never delay a renewal.
+//! The thread on which users' commands and scrapers' connections run, apart from the renewals.
 
-use anyhow::{Context, Result};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use super::{hooks, metrics, state};
+use super::{hooks, metrics, spawn_thread, state};
 use crate::config::Cluster;
-use crate::election::{Report, Verdicts, check_id};
+use crate::election::{Problem, Report, Verdicts, check_id};
 use crate::etcd::Etcd;
-use crate::{health, log};
+use crate::health::{self, Change};
+use crate::log;
+use crate::moment::Moment;
 
 const HEALTH: &str = "health.json";
+
+/// What the checks and the hooks have found.
+#[derive(Clone, Default)]
+pub struct Findings {
+    pub verdicts: Verdicts,
+    /// Why a check whose samples fail has not failed yet, by [`check_id`].
+    pub excuses: BTreeMap<String, String>,
+    pub failed_hooks: Vec<Problem>,
+}
 
 #[derive(Default, Serialize, Deserialize)]
 struct Health {
@@ -18,13 +32,12 @@ struct Health {
 }
 
 /// Starts the checks, the hooks and the metrics. The verdicts begin as the last daemon left them.
-///
-/// A thread inherits capabilities, so call this only after they are gone.
 pub fn start(
     cluster: &Cluster,
     me: &str,
-    reports: watch::Receiver<Report>,
-) -> Result<watch::Receiver<Verdicts>> {
+    reports: watch::Receiver<Arc<Report>>,
+    renewals: watch::Receiver<Vec<Option<Moment>>>,
+) -> Result<watch::Receiver<Findings>> {
     let mut inherited = state::recall::<Health>(HEALTH).verdicts;
     let configured: Vec<_> = cluster
         .vips
@@ -33,41 +46,47 @@ pub fn start(
         .map(check_id)
         .collect();
     inherited.retain(|id, _| configured.contains(id));
-    let (verdicts, receiver) = watch::channel(inherited.clone());
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
+    let (findings, receiver) = watch::channel(Findings {
+        verdicts: inherited.clone(),
+        ..Findings::default()
+    });
     let (cluster, me) = (cluster.clone(), me.to_owned());
-    let work = move || {
-        let checks = health::watch(&cluster, &me, &inherited, |id, healthy| {
-            verdicts.send_modify(|verdicts| verdicts.extend([(id.to_owned(), healthy)]));
-            let health = Health {
-                verdicts: verdicts.borrow().clone(),
-            };
-            state::save(HEALTH, &health)
-                .unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
+    spawn_thread("holdfast-aside", async move || {
+        let checks = health::watch(&cluster, &me, &inherited, |id, change| {
+            record(&findings, id, change)
+        });
+        let hooks = hooks::follow(&cluster, &me, reports.clone(), |failed| {
+            findings.send_modify(|it| it.failed_hooks = failed);
         });
         let metrics = async {
             if let Some(listen) = cluster.metrics {
-                metrics::serve(listen, Etcd::new(&cluster, &me), reports.clone()).await;
+                let etcd = Etcd::new(&cluster, &me);
+                metrics::serve(listen, &etcd, &reports, &renewals).await;
             }
         };
-        runtime.block_on(async {
-            tokio::join!(
-                checks,
-                hooks::follow(&cluster, &me, reports.clone()),
-                metrics
-            )
-        });
-    };
-    std::thread::Builder::new()
-        .name("holdfast-aside".to_owned())
-        .spawn(work)
-        .context("cannot start a thread")?;
+        tokio::join!(checks, hooks, metrics);
+    })?;
     Ok(receiver)
 }
 
 /// After a plain stop, the next daemon may come too late to trust these.
 pub fn forget_verdicts() {
-    state::forget(HEALTH);
+    state::forget(HEALTH).unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
+}
+
+fn record(findings: &watch::Sender<Findings>, id: &str, change: Change) {
+    match change {
+        Change::Excuse(None) => findings.send_modify(|it| drop(it.excuses.remove(id))),
+        Change::Excuse(Some(why)) => {
+            findings.send_modify(|it| it.excuses.extend([(id.to_owned(), why)]))
+        }
+        Change::Verdict(healthy) => {
+            findings.send_modify(|it| it.verdicts.extend([(id.to_owned(), healthy)]));
+            let health = Health {
+                verdicts: findings.borrow().verdicts.clone(),
+            };
+            state::save(HEALTH, &health)
+                .unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
+        }
+    }
 }

@@ -11,18 +11,20 @@ use futures_util::future::LocalBoxFuture;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use jiff::Timestamp;
 
-use super::helper::{Helper, Order};
+use super::conflicts::{Conflicts, Step};
+use super::helper::{Helper, Order, Outcome};
 use super::state;
+use super::storage::Storage;
 use crate::config::Cluster;
-use crate::election::{Action, Election, Event, Role};
+use crate::election::{Action, Carry, Election, Event, Role, Wishes, lifetime};
 use crate::etcd::{self, Etcd};
 use crate::host::clock::{self, Alarm};
-use crate::host::netlink::{Monitor, Netlink};
+use crate::host::monitor::Monitor;
+use crate::host::netlink::Netlink;
 use crate::host::privileges;
 use crate::log;
 use crate::moment::Moment;
 
-const MEMORY: &str = "state.json";
 /// Long enough for a process that is leaving to finish.
 const LOCK_PATIENCE: Duration = Duration::from_secs(8);
 /// How often to list the addresses even though the kernel has reported no change.
@@ -34,6 +36,9 @@ pub struct Driver {
     /// Why the last request to etcd that failed did so.
     pub trouble: Option<etcd::Error>,
     pub resigned_until: Moment,
+    pub draining_until: Moment,
+    pub conflicts: Conflicts,
+    storage: Storage,
     cluster: Arc<Cluster>,
     requests: FuturesUnordered<LocalBoxFuture<'static, etcd::Result<Event>>>,
     /// The election has been told something since it was last polled.
@@ -54,22 +59,22 @@ impl Driver {
         let lock = state::lock(LOCK_PATIENCE).await?;
         let helper = Helper::spawn(cluster, &lock).await?;
         privileges::drop_all()?;
+        log::spool().context("cannot start a thread")?;
 
         let mut seed = [0; 16];
         getrandom::fill(&mut seed)
             .map_err(|error| anyhow::anyhow!("no random numbers: {error}"))?;
         let cluster = Arc::new(cluster.clone());
+        let addresses = cluster.vips.iter().map(|vip| vip.addresses.len());
+        let (storage, memory) = Storage::open(addresses.sum());
         Ok(Self {
-            election: Election::new(
-                cluster.clone(),
-                me,
-                role,
-                state::recall(MEMORY),
-                u128::from_ne_bytes(seed),
-            ),
+            election: Election::new(cluster.clone(), me, role, memory, u128::from_ne_bytes(seed)),
             etcd: Rc::new(Etcd::new(&cluster, me)),
             trouble: None,
             resigned_until: Moment::default(),
+            draining_until: Moment::default(),
+            conflicts: Conflicts::new(&cluster, me),
+            storage,
             cluster,
             requests: FuturesUnordered::new(),
             overdue: false,
@@ -89,30 +94,15 @@ impl Driver {
 
     /// Does all that is due. After an error the process must exit: the kernel keeps single holder.
     pub async fn act(&mut self) -> Result<()> {
-        if self.survey_at <= clock::now() {
-            self.survey_at = clock::now() + SURVEY_EVERY;
-            let network = self
-                .netlink
-                .network()
-                .await
-                .context("cannot list the addresses")?;
-            self.tell(Event::Network(network));
-        }
-        self.tell(Event::Wishes(state::wishes(
-            &self.cluster,
-            clock::now() < self.resigned_until,
-        )));
+        self.observe()?;
         self.overdue = false;
-        let mut refused = false;
         for action in self.election.poll(clock::now(), Timestamp::now()) {
             match action {
                 Action::Log(line) => log::info(line),
-                Action::Save(memory) => state::save(MEMORY, &memory)?,
-                Action::Drop(addresses) => refused |= self.order(Order::Drop(addresses)).await?,
-                Action::Evict(placed) => refused |= self.order(Order::Evict(placed)).await?,
-                Action::Carry(orders) => refused |= self.order(Order::Carry(orders)).await?,
-                // It may say that an address is carried.
-                Action::Write(_) if refused => {}
+                Action::Save(memory) => self.storage.save(memory, clock::now())?,
+                Action::Drop(addresses) => drop(self.order(Order::Drop(addresses)).await?),
+                Action::Evict(placed) => drop(self.order(Order::Evict(placed)).await?),
+                Action::Carry(orders) => self.carry(orders).await?,
                 Action::Write(changes) => {
                     self.request(async move |etcd, sent| {
                         Ok(Event::Written {
@@ -142,6 +132,24 @@ impl Driver {
                         granted_s,
                     })
                 }),
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the search for other machines with a VIP's address one step on, if one is due.
+    pub async fn look_for_conflicts(&mut self) -> Result<()> {
+        match self
+            .conflicts
+            .poll(clock::now(), |it| self.election.is_nobody_elses(it))
+        {
+            None => {}
+            Some(Step::Probe(addresses)) => drop(self.order(Order::Probe(addresses)).await?),
+            Some(Step::Listen) => {
+                let answers = self.order(Order::Listen).await?.answers;
+                self.conflicts.hear(&answers, clock::now(), |it| {
+                    self.election.is_nobody_elses(it)
+                });
             }
         }
         Ok(())
@@ -180,14 +188,48 @@ impl Driver {
         tokio::task::yield_now().await;
     }
 
-    /// Returns whether the kernel refused any address.
-    async fn order(&mut self, order: Order) -> Result<bool> {
-        let refusals = self.helper.order(&order).await?;
-        let refused = !refusals.is_empty();
+    /// Tells the election how things stand on this node.
+    fn observe(&mut self) -> Result<()> {
+        let now = clock::now();
+        if self.survey_at <= now {
+            self.survey_at = now + SURVEY_EVERY;
+            let network = self
+                .netlink
+                .network()
+                .context("cannot list the addresses")?;
+            self.tell(Event::Network(network));
+        }
+        self.tell(Event::Wishes(Wishes {
+            resigned: now < self.resigned_until,
+            draining: now < self.draining_until,
+            ..state::wishes(&self.cluster)
+        }));
+        let fault = self.storage.fault(now)?;
+        self.tell(Event::Storage(fault));
+        Ok(())
+    }
+
+    async fn carry(&mut self, orders: Vec<Carry>) -> Result<()> {
+        let refusals = self.order(Order::Carry(orders.clone())).await?.refusals;
+        // The helper leaves out an order whose time has passed.
+        let now = clock::now();
+        let timely = orders
+            .iter()
+            .filter(|it| lifetime(it.deadline, now).is_some());
+        let accepted = timely
+            .map(|it| it.address)
+            .filter(|it| !refusals.contains_key(it));
+        self.tell(Event::Carried(accepted.collect()));
         for (address, reason) in refusals {
             self.tell(Event::Refused { address, reason });
         }
-        Ok(refused)
+        Ok(())
+    }
+
+    async fn order(&mut self, order: Order) -> Result<Outcome> {
+        let outcome = self.helper.order(&order).await?;
+        outcome.warnings.iter().for_each(log::warn);
+        Ok(outcome)
     }
 
     fn request(

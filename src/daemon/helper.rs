@@ -1,16 +1,17 @@
-//! The only process with capabilities. It reads no file and nothing from the network.
+//! The only process with capabilities. From the network it reads only the answers to its probes.
 //!
 //! Its first line of input fixes which addresses it may touch, and is sent before the daemon has
 //! spoken to anyone. Each later line is an [`Order`], answered by one line.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{BufRead, Write};
 use std::net::IpAddr;
+use std::pin::pin;
 use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::{prctl, signal::Signal};
 use serde::{Deserialize, Serialize};
@@ -20,26 +21,39 @@ use tokio::time::timeout;
 
 use crate::config::Cluster;
 use crate::election::{Carry, Placed, lifetime, owners, send_by};
-use crate::host::announce::Announcer;
+use crate::host::announce::{Announcer, Mac};
 use crate::host::clock::{self, Fuse};
-use crate::host::netlink::Netlink;
-use crate::log;
+use crate::host::neighbours::Prober;
+use crate::host::netlink::{Addition, BATCH, Netlink};
 
 /// The only argument that the daemon gives it.
 pub const COMMAND: &str = "helper";
 
 /// A helper that takes longer is frozen. Under `lan` timing its successor is still in time.
-const PATIENCE: Duration = Duration::from_secs(2);
+pub const HELPER_TIMEOUT: Duration = Duration::from_secs(2);
+/// That time is counted in slices, so that a stall of the daemon itself costs the helper only one.
+const SLICES: u32 = 20;
 
 #[derive(Serialize, Deserialize)]
 pub enum Order {
     Carry(Vec<Carry>),
     Drop(Vec<IpAddr>),
     Evict(Placed),
+    /// Ask the link who has these addresses.
+    Probe(Vec<IpAddr>),
+    /// Say who has answered.
+    Listen,
 }
 
-/// The addresses that the kernel would not add, each with the reason.
-pub type Refusals = Vec<(IpAddr, String)>;
+#[derive(Default, Serialize, Deserialize)]
+pub struct Outcome {
+    /// The addresses that the kernel would not add, each with the reason.
+    pub refusals: BTreeMap<IpAddr, String>,
+    /// The other machines that answer for a VIP's address.
+    pub answers: BTreeMap<IpAddr, Mac>,
+    /// For the daemon to log, as the helper must never wait for the journal.
+    pub warnings: Vec<String>,
+}
 
 /// The interface of each configured address.
 type Charter = BTreeMap<IpAddr, String>;
@@ -81,8 +95,8 @@ impl Helper {
     }
 
     /// Returns once the kernel has acknowledged every part of the order.
-    pub async fn order(&mut self, order: &Order) -> Result<Refusals> {
-        let exchange = async {
+    pub async fn order(&mut self, order: &Order) -> Result<Outcome> {
+        let mut exchange = pin!(async {
             self.send(order).await?;
             let line = self
                 .replies
@@ -90,10 +104,13 @@ impl Helper {
                 .await?
                 .context("the helper has died")?;
             Ok(serde_json::from_str(&line)?)
-        };
-        timeout(PATIENCE, exchange)
-            .await
-            .context("the helper does not answer")?
+        });
+        for _ in 0..SLICES {
+            if let Ok(outcome) = timeout(HELPER_TIMEOUT / SLICES, &mut exchange).await {
+                return outcome;
+            }
+        }
+        bail!("the helper does not answer")
     }
 
     pub async fn died(&mut self) -> anyhow::Error {
@@ -114,86 +131,145 @@ impl Helper {
 
 /// The helper's end: `holdfast helper`. It exits if an address cannot be removed.
 pub fn main() -> Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_io()
-        .build();
-    runtime?.block_on(serve())
-}
-
-async fn serve() -> Result<()> {
     prctl::set_name(c"holdfast-helper")?;
     prctl::set_pdeathsig(Signal::SIGKILL)?;
-    let netlink = Netlink::open().context("cannot open a netlink socket")?;
-    let announcer = Announcer::open().context("cannot open a packet socket")?;
-    // Nothing else runs here between orders, so reading may block.
     let mut lines = std::io::stdin().lock().lines();
     let Some(first) = lines.next() else {
         return Ok(());
     };
-    let charter: Charter = serde_json::from_str(&first?)?;
-    let permitted = |placed: &Placed| placed.marked || charter.contains_key(&placed.address);
+    let kernel = Kernel {
+        charter: serde_json::from_str(&first?)?,
+        netlink: Netlink::open().context("cannot open a netlink socket")?,
+        announcer: Announcer::open().context("cannot open a packet socket")?,
+        prober: Prober::open().context("cannot open a packet socket")?,
+    };
     for line in lines {
-        let mut refusals = Refusals::new();
-        match serde_json::from_str(&line?)? {
-            Order::Carry(orders) => {
-                refusals = carry(&netlink, &announcer, &charter, &orders).await?
-            }
-            Order::Drop(addresses) => {
-                netlink
-                    .delete(|it| permitted(it) && addresses.contains(&it.address))
-                    .await?;
-            }
-            Order::Evict(copy) => {
-                let place = (copy.address, copy.prefix, &copy.interface);
-                netlink
-                    .delete(|it| permitted(it) && (it.address, it.prefix, &it.interface) == place)
-                    .await?;
-            }
-        }
-        writeln!(std::io::stdout(), "{}", serde_json::to_string(&refusals)?)?;
+        let outcome = kernel.obey(serde_json::from_str(&line?)?)?;
+        writeln!(std::io::stdout(), "{}", serde_json::to_string(&outcome)?)?;
     }
     Ok(())
 }
 
-async fn carry(
-    netlink: &Netlink,
-    announcer: &Announcer,
-    charter: &Charter,
-    orders: &[Carry],
-) -> Result<Refusals> {
-    let mut refusals = Refusals::new();
-    let mut announcements: BTreeMap<&str, Vec<IpAddr>> = BTreeMap::new();
-    for &Carry {
-        address,
-        deadline,
-        announce,
-    } in orders
-    {
-        let interface = charter
-            .get(&address)
-            .with_context(|| format!("{address} is not a VIP"))?;
-        let Some(lifetime) = lifetime(deadline, clock::now()) else {
-            continue;
-        };
-        // Frozen between here and the kernel, this process would wake and overshoot the deadline.
-        let _fuse = Fuse::light(send_by(deadline, lifetime))?;
-        match netlink.add(interface, address, lifetime).await {
-            Ok(()) if announce => announcements.entry(interface).or_default().push(address),
-            Ok(()) => {}
-            Err(error) => refusals.push((
-                address,
-                format!("cannot add {address} to {interface}: {error}"),
-            )),
-        }
-    }
-    // A late announcement would point clients away from the next holder.
-    let earliest = orders.iter().map(|order| order.deadline).min();
-    if earliest.is_some_and(|deadline| clock::now() < deadline) {
-        for (interface, addresses) in announcements {
-            if let Err(error) = announcer.announce(interface, &addresses) {
-                log::warn(format_args!("cannot announce on {interface}: {error}"));
+/// The helper's ways into the kernel, and what it may use them for.
+struct Kernel {
+    charter: Charter,
+    netlink: Netlink,
+    announcer: Announcer,
+    prober: Prober,
+}
+
+impl Kernel {
+    fn obey(&self, order: Order) -> Result<Outcome> {
+        let permitted =
+            |placed: &Placed| placed.marked || self.charter.contains_key(&placed.address);
+        let mut outcome = Outcome::default();
+        match order {
+            Order::Carry(orders) => return self.carry(&orders),
+            Order::Drop(addresses) => {
+                self.netlink
+                    .delete_added(self.places(addresses.iter().copied()))?;
+                let addresses = BTreeSet::from_iter(addresses);
+                self.netlink
+                    .delete(|it| permitted(it) && addresses.contains(&it.address))?;
+            }
+            Order::Evict(copy) => {
+                let place = (copy.address, copy.prefix, &copy.interface);
+                self.netlink.delete(|it| {
+                    permitted(it) && (it.address, it.prefix, &it.interface) == place
+                })?;
+            }
+            Order::Probe(addresses) => {
+                self.prober.answers()?;
+                for (interface, addresses) in self.by_interface(addresses.into_iter()) {
+                    self.prober.ask(interface, &addresses)?;
+                }
+            }
+            Order::Listen => {
+                outcome.answers = self.prober.answers()?;
+                outcome
+                    .answers
+                    .retain(|it, _| self.charter.contains_key(it));
             }
         }
+        Ok(outcome)
     }
-    Ok(refusals)
+
+    fn carry(&self, orders: &[Carry]) -> Result<Outcome> {
+        let mut outcome = Outcome::default();
+        for batch in orders.chunks(BATCH) {
+            self.add(batch, &mut outcome.refusals)?;
+        }
+        // A late announcement would point clients away from the next holder.
+        let now = clock::now();
+        let is_due = |it: &&Carry| {
+            it.announce
+                && lifetime(it.deadline, now).is_some()
+                && !outcome.refusals.contains_key(&it.address)
+        };
+        let due = self.by_interface(orders.iter().filter(is_due).map(|it| it.address));
+        for (interface, addresses) in due {
+            if let Err(error) = self.announcer.announce(interface, &addresses) {
+                let warning = format!("cannot announce on {interface}: {error}");
+                outcome.warnings.push(warning);
+            }
+        }
+        Ok(outcome)
+    }
+
+    fn add(&self, orders: &[Carry], refusals: &mut BTreeMap<IpAddr, String>) -> Result<()> {
+        let now = clock::now();
+        let (mut additions, mut latest_sends) = (Vec::new(), Vec::new());
+        for &Carry {
+            address, deadline, ..
+        } in orders
+        {
+            let interface = self.charter.get(&address);
+            let interface = interface.with_context(|| format!("{address} is not a VIP"))?;
+            if let Some(lifetime) = lifetime(deadline, now) {
+                additions.push(Addition {
+                    interface,
+                    address,
+                    lifetime,
+                });
+                latest_sends.push(send_by(deadline, lifetime));
+            }
+        }
+        // Frozen between here and the kernel, this process would wake and overshoot a deadline.
+        let _fuse = latest_sends
+            .into_iter()
+            .min()
+            .map(Fuse::light)
+            .transpose()?;
+        for (
+            answer,
+            Addition {
+                interface, address, ..
+            },
+        ) in self.netlink.add(&additions)?.into_iter().zip(additions)
+        {
+            if let Err(error) = answer {
+                refusals.insert(
+                    address,
+                    format!("cannot add {address} to {interface}: {error}"),
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Those of `addresses` that are a VIP's, each with its interface.
+    fn places(
+        &self,
+        addresses: impl Iterator<Item = IpAddr>,
+    ) -> impl Iterator<Item = (&str, IpAddr)> {
+        addresses.filter_map(|it| Some((self.charter.get(&it)?.as_str(), it)))
+    }
+
+    fn by_interface(&self, addresses: impl Iterator<Item = IpAddr>) -> BTreeMap<&str, Vec<IpAddr>> {
+        let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (interface, address) in self.places(addresses) {
+            groups.entry(interface).or_default().push(address);
+        }
+        groups
+    }
 }

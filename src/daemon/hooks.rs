@@ -5,6 +5,7 @@
 
 use std::cell::RefCell;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use anyhow::Result;
 use futures_util::future::join_all;
@@ -13,7 +14,7 @@ use tokio::sync::watch;
 
 use super::state;
 use crate::config::{Cluster, Hook, Transition, Vip};
-use crate::election::{Report, VipReport};
+use crate::election::{Problem, ProblemKind, Report, VipReport};
 use crate::host::{command, privileges};
 use crate::log;
 
@@ -22,6 +23,16 @@ const FILE: &str = "hooks.json";
 #[derive(Default, Serialize, Deserialize)]
 struct Ledger {
     debts: Vec<Debt>,
+    /// Each stands until the same VIP's hooks for the same event have all succeeded.
+    #[serde(default)]
+    failures: Vec<Failure>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Failure {
+    vip: String,
+    event: Transition,
+    cause: String,
 }
 
 /// A VIP whose acquire hooks have begun, and whose release hooks are therefore owed.
@@ -39,42 +50,74 @@ struct Debt {
     acquired: bool,
 }
 
-struct Hooks(RefCell<Ledger>);
+struct Hooks<'a> {
+    ledger: RefCell<Ledger>,
+    /// Is told all the failures that stand, whenever hooks have run.
+    report: &'a dyn Fn(Vec<Problem>),
+}
 
 /// Follows `reports` for as long as the daemon runs.
-pub async fn follow(cluster: &Cluster, me: &str, reports: watch::Receiver<Report>) {
-    let debts = state::recall::<Ledger>(FILE).debts;
+pub async fn follow(
+    cluster: &Cluster,
+    me: &str,
+    mut reports: watch::Receiver<Arc<Report>>,
+    failed: impl Fn(Vec<Problem>),
+) {
+    let Ledger {
+        debts,
+        mut failures,
+    } = state::recall(FILE);
     let (orphans, debts) = adopt(debts, &cluster.vips);
-    let hooks = Hooks(RefCell::new(Ledger {
-        debts: [&orphans[..], &debts].concat(),
-    }));
-    let vips = cluster.vips.iter().filter(|vip| !vip.hooks.is_empty());
+    let can_recur = |it: &Failure| {
+        let vip = cluster.vip(&it.vip);
+        vip.is_some_and(|vip| vip.hooks.iter().any(|hook| hook.on == it.event))
+    };
+    failures.retain(can_recur);
+    let hooks = Hooks {
+        ledger: RefCell::new(Ledger {
+            debts: [&orphans[..], &debts].concat(),
+            failures,
+        }),
+        report: &failed,
+    };
+    hooks.report_failures();
+    // The election's first step has removed the addresses that the config no longer has.
+    if reports.changed().await.is_err() {
+        return;
+    }
     // First, as a new VIP may have the name of one that is gone.
     join_all(orphans.into_iter().map(|debt| hooks.release(debt))).await;
-    join_all(vips.map(|vip| hooks.track(vip, me, reports.clone()))).await;
+    let vips = cluster.vips.iter().enumerate();
+    let hooked = vips.filter(|(_, vip)| !vip.hooks.is_empty());
+    join_all(hooked.map(|(slot, vip)| hooks.track(slot, vip, me, reports.clone()))).await;
 }
 
 /// Runs every release hook that is owed, when no daemon will follow to do it.
 pub async fn release_all() -> Result<()> {
     // The daemon's user wrote these commands.
     privileges::drop_all()?;
-    let hooks = Hooks(RefCell::new(state::recall(FILE)));
-    let debts = hooks.0.borrow().debts.clone();
+    let hooks = Hooks {
+        ledger: RefCell::new(state::recall(FILE)),
+        report: &drop,
+    };
+    let debts = hooks.ledger.borrow().debts.clone();
     join_all(debts.into_iter().map(|debt| hooks.release(debt))).await;
     Ok(())
 }
 
-impl Hooks {
-    async fn track(&self, vip: &Vip, me: &str, mut reports: watch::Receiver<Report>) {
+impl Hooks<'_> {
+    /// `slot` is the place of `vip` in the config, and so in a report.
+    async fn track(
+        &self,
+        slot: usize,
+        vip: &Vip,
+        me: &str,
+        mut reports: watch::Receiver<Arc<Report>>,
+    ) {
         loop {
-            let now = reports
-                .borrow_and_update()
-                .vips
-                .iter()
-                .find(|it| it.name == vip.name)
-                .cloned();
+            let now = reports.borrow_and_update().vips.get(slot).cloned();
             let debt = self
-                .0
+                .ledger
                 .borrow()
                 .debts
                 .iter()
@@ -93,33 +136,48 @@ impl Hooks {
     }
 
     async fn acquire(&self, debt: Debt) {
-        self.record(&debt.vip, Some(debt.clone()));
-        debt.run(Transition::Acquire).await;
-        self.record(
-            &debt.vip,
-            Some(Debt {
-                acquired: true,
-                ..debt.clone()
-            }),
-        );
+        self.record(&debt, Some(false));
+        self.run(&debt, Transition::Acquire).await;
+        self.record(&debt, Some(true));
     }
 
     async fn release(&self, debt: Debt) {
-        self.record(
-            &debt.vip,
-            Some(Debt {
-                acquired: false,
-                ..debt.clone()
-            }),
-        );
-        debt.run(Transition::Release).await;
-        self.record(&debt.vip, None);
+        self.record(&debt, Some(false));
+        self.run(&debt, Transition::Release).await;
+        self.record(&debt, None);
     }
 
-    fn record(&self, vip: &str, debt: Option<Debt>) {
-        let mut ledger = self.0.borrow_mut();
-        ledger.debts.retain(|debt| debt.vip != vip);
-        ledger.debts.extend(debt);
+    async fn run(&self, debt: &Debt, event: Transition) {
+        let failure = debt.run(event).await.map(|cause| Failure {
+            vip: debt.vip.clone(),
+            event,
+            cause,
+        });
+        let mut ledger = self.ledger.borrow_mut();
+        ledger
+            .failures
+            .retain(|it| (&it.vip, it.event) != (&debt.vip, event));
+        ledger.failures.extend(failure);
+        drop(ledger);
+        self.report_failures();
+    }
+
+    fn report_failures(&self) {
+        let problem =
+            |it: &Failure| Problem::of_vip(ProblemKind::HookFailed, &it.vip, it.cause.clone());
+        (self.report)(self.ledger.borrow().failures.iter().map(problem).collect());
+    }
+
+    /// `acquired` is `None` once the debt is paid.
+    fn record(&self, debt: &Debt, acquired: Option<bool>) {
+        let mut ledger = self.ledger.borrow_mut();
+        ledger
+            .debts
+            .retain(|it| (&it.vip, &it.addresses) != (&debt.vip, &debt.addresses));
+        ledger.debts.extend(acquired.map(|acquired| Debt {
+            acquired,
+            ..debt.clone()
+        }));
         state::save(FILE, &*ledger).unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
     }
 }
@@ -137,8 +195,8 @@ impl Debt {
         }
     }
 
-    /// A hook that fails is logged, and the next still runs.
-    async fn run(&self, event: Transition) {
+    /// A hook that fails is logged, and the next still runs. Returns the first failure.
+    async fn run(&self, event: Transition) -> Option<String> {
         let addresses: Vec<_> = self.addresses.iter().map(ToString::to_string).collect();
         let environment = [
             ("HOLDFAST_EVENT", event.to_string()),
@@ -148,18 +206,20 @@ impl Debt {
             ("HOLDFAST_NODE", self.node.clone()),
             ("HOLDFAST_EPOCH", self.epoch.to_string()),
         ];
+        let mut first_failure = None;
         for hook in self.hooks.iter().filter(|hook| hook.on == event) {
             // Only the program: an argument may be a token.
-            let label = format!(
-                "{}: {event} hook {}",
-                self.vip,
-                hook.command.first().map_or("", String::as_str)
-            );
+            let program = hook.command.first().map_or("", String::as_str);
             match command::run(&hook.command, &environment, hook.timeout, false).await {
-                Ok(()) => log::info(format_args!("{label} ran")),
-                Err(why) => log::warn(format_args!("{label} failed: {why}")),
+                Ok(()) => log::info(format_args!("{}: {event} hook {program} ran", self.vip)),
+                Err(why) => {
+                    let failure = format!("{event} hook {program} failed: {why}");
+                    log::warn(format_args!("{}: {failure}", self.vip));
+                    first_failure.get_or_insert(failure);
+                }
             }
         }
+        first_failure
     }
 }
 
@@ -176,17 +236,22 @@ fn due(debt: Option<&Debt>, now: &VipReport) -> Option<Transition> {
 }
 
 /// Carries debts over to a new config, in which a VIP may have another name.
-/// Returns those whose VIP is gone, and the rest.
+/// Returns those for addresses that have left their VIP, and the rest.
 fn adopt(debts: Vec<Debt>, vips: &[Vip]) -> (Vec<Debt>, Vec<Debt>) {
     let (mut orphans, mut adopted) = (Vec::new(), Vec::<Debt>::new());
     for debt in debts {
-        let Some(vip) = vips
+        let heirs = vips
             .iter()
-            .find(|vip| vip.addresses.iter().any(|it| debt.addresses.contains(it)))
-        else {
+            .filter(|vip| vip.addresses.iter().any(|it| debt.addresses.contains(it)));
+        let Some(vip) = heirs.min_by_key(|vip| vip.name != debt.vip) else {
             orphans.push(debt);
             continue;
         };
+        let mut removed = debt.clone();
+        removed.addresses.retain(|it| !vip.addresses.contains(it));
+        if !removed.addresses.is_empty() {
+            orphans.push(removed);
+        }
         if !vip.hooks.is_empty() && adopted.iter().all(|other| other.vip != vip.name) {
             let grown = vip
                 .addresses
@@ -262,6 +327,19 @@ mod tests {
             due(Some(&acquired(3)), &now(true, Some(5))),
             Some(Transition::Acquire)
         );
+    }
+
+    #[test]
+    fn an_address_that_leaves_its_vip_is_released_alone() {
+        let removed: IpAddr = "192.0.2.51".parse().unwrap();
+        let mut debt = acquired(3);
+        debt.addresses.push(removed);
+        let (orphans, adopted) = adopt(vec![debt], &[vip("web", "192.0.2.50")]);
+        assert_eq!(
+            (orphans.len(), &orphans[0].addresses[..]),
+            (1, &[removed][..])
+        );
+        assert_eq!(adopted, [acquired(3)]);
     }
 
     #[test]

@@ -3,9 +3,9 @@
 use std::convert::Infallible;
 use std::fmt::Write;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::stream::{self, StreamExt};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Response, StatusCode, header};
@@ -14,30 +14,38 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
+use super::crowd::Crowd;
 use super::state;
-use crate::election::Report;
+use crate::election::{Problem, ProblemKind, Report};
 use crate::etcd::{Etcd, Lock};
 use crate::host::clock;
-use crate::log::Once;
+use crate::log::{self, Once};
 use crate::moment::Moment;
 
-const MOST_CLIENTS: usize = 16;
 const CLIENT_PATIENCE: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_secs(1);
 
 /// Everything that one scrape tells.
 struct Scrape {
-    report: Report,
+    report: Arc<Report>,
+    /// In the order of the report's VIPs.
+    renewals: Vec<Option<Moment>>,
     now: Moment,
     /// `None` if etcd could not be asked.
     lock: Option<Option<Lock>>,
     gates_given_up: u64,
+    lines_dropped: u64,
 }
 
 struct Page(String);
 
 /// A port that cannot be had is tried again: it is no reason to lose a VIP.
-pub async fn serve(listen: SocketAddr, etcd: Etcd, reports: watch::Receiver<Report>) {
+pub async fn serve(
+    listen: SocketAddr,
+    etcd: &Etcd,
+    reports: &watch::Receiver<Arc<Report>>,
+    renewals: &watch::Receiver<Vec<Option<Moment>>>,
+) {
     let mut failure = Once::default();
     let listener = loop {
         match TcpListener::bind(listen).await {
@@ -46,18 +54,23 @@ pub async fn serve(listen: SocketAddr, etcd: Etcd, reports: watch::Receiver<Repo
         };
         sleep(RETRY).await;
     };
-    let clients = stream::repeat(()).then(|()| listener.accept());
-    let serve = async |client: std::io::Result<(TcpStream, _)>| match client {
-        Ok((client, _)) => drop(timeout(CLIENT_PATIENCE, answer(client, &etcd, &reports)).await),
-        Err(_) => sleep(RETRY).await,
-    };
-    clients.for_each_concurrent(MOST_CLIENTS, serve).await;
+    let mut clients = Crowd::new();
+    loop {
+        match clients.serve_until(listener.accept()).await {
+            Ok((client, _)) => clients.admit(timeout(
+                CLIENT_PATIENCE,
+                answer(client, etcd, reports, renewals),
+            )),
+            Err(_) => clients.serve_until(sleep(RETRY)).await,
+        }
+    }
 }
 
 async fn answer(
     client: TcpStream,
     etcd: &Etcd,
-    reports: &watch::Receiver<Report>,
+    reports: &watch::Receiver<Arc<Report>>,
+    renewals: &watch::Receiver<Vec<Option<Moment>>>,
 ) -> hyper::Result<()> {
     let respond = async |path: String| {
         let mut response = Response::new("see /metrics\n".to_owned());
@@ -68,9 +81,11 @@ async fn answer(
         let lock = timeout(RETRY, etcd.lock()).await.ok().and_then(Result::ok);
         let scrape = Scrape {
             report: reports.borrow().clone(),
+            renewals: renewals.borrow().clone(),
             now: clock::now(),
             lock: lock.map(|lock| lock.map(|stored| stored.value)),
             gates_given_up: state::gates_given_up(),
+            lines_dropped: log::dropped(),
         };
         *response.body_mut() = scrape.render();
         let text = header::HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
@@ -134,7 +149,8 @@ impl Scrape {
             "vip_renewal_age_seconds",
             "Time since the holder sent its last confirmed renewal.",
             vips()
-                .filter_map(|(it, vip)| Some((it, self.now.since(vip.renewed_at?).as_secs_f64()))),
+                .zip(&self.renewals)
+                .filter_map(|((it, _), &sent)| Some((it, self.now.since(sent?).as_secs_f64()))),
         );
         page.add(
             "check_healthy",
@@ -156,7 +172,40 @@ impl Scrape {
             "Times that etcd stopped here after the gate's wait ran out.",
             [plain(self.gates_given_up as f64)],
         );
+        page.add(
+            "log_lines_dropped_total",
+            "Log lines that the journal did not take in time.",
+            [plain(self.lines_dropped as f64)],
+        );
+        self.add_problems(&mut page);
         page.0
+    }
+
+    fn add_problems(&self, page: &mut Page) {
+        let problems = &self.report.problems;
+        let count = |kind: ProblemKind| {
+            let count = problems.iter().filter(|it| it.kind == kind).count();
+            (label("kind", kind.word()), count as f64)
+        };
+        page.add(
+            "problems",
+            "How many problems of the kind this node sees.",
+            ProblemKind::ALL.map(count),
+        );
+        let describe = |Problem { kind, vip, cause }: &Problem| {
+            let vip = vip.as_deref().unwrap_or_default();
+            let labels = [
+                label("kind", kind.word()),
+                label("vip", vip),
+                label("cause", cause),
+            ];
+            (labels.join(","), 1.0)
+        };
+        page.add(
+            "problem_info",
+            "1 for each such problem, with its cause.",
+            problems.iter().map(describe),
+        );
     }
 }
 
@@ -206,18 +255,23 @@ mod tests {
             ..Report::default()
         };
         let page = Scrape {
-            report,
+            report: report.into(),
+            renewals: vec![None],
+            lines_dropped: 3,
             now: Moment::default(),
             lock: None,
             gates_given_up: 2,
         }
         .render();
-        let samples: Vec<_> = page.lines().filter(|line| !line.starts_with('#')).collect();
+        let is_sample =
+            |line: &&str| !line.starts_with('#') && !line.starts_with("holdfast_problems");
+        let samples: Vec<_> = page.lines().filter(is_sample).collect();
         let expected = [
             r#"holdfast_vip_holder{vip=""} 0"#,
             r#"holdfast_vip_eligible{vip=""} 0"#,
             "holdfast_etcd_up 0",
             "holdfast_gate_gave_up_total 2",
+            "holdfast_log_lines_dropped_total 3",
         ];
         assert_eq!(samples, expected);
     }

@@ -1,32 +1,39 @@
 //! The loop that joins the election to etcd and to the host.
 
 mod aside;
+mod conflicts;
 pub mod control;
+mod crowd;
 mod driver;
 pub mod helper;
 pub mod hooks;
 mod journal;
 mod metrics;
 pub mod state;
+mod storage;
 
 use std::cell::RefCell;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{Notify, mpsc, oneshot, watch};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::config::Cluster;
-use crate::election::{Event, News, Report, Role};
+use crate::election::{Event, News, Problem, Report, Role};
 use crate::host::clock;
+use aside::Findings;
 use control::Request;
 use driver::Driver;
 use journal::Journal;
 
 /// Self-repair: a node that resigned and then did not go down after all is eligible again.
 const RESIGNATION: Duration = Duration::from_secs(600);
+/// A drain that is interrupted ends by itself this long after its last request.
+const DRAIN_REQUEST: Duration = Duration::from_secs(3);
 
 /// `holdfast run`. It leaves the addresses where they are when it is told to stop: only
 /// `holdfast stopped` can know whether another daemon is about to follow.
@@ -43,11 +50,12 @@ pub async fn run(cluster: &Cluster, me: &str) -> Result<()> {
 async fn serve(cluster: &Cluster, me: &str) -> Result<()> {
     let mut driver = Driver::start(cluster, me, Role::Serve).await?;
     let (sender, mut calls) = mpsc::unbounded_channel();
-    let (reports, follower) = watch::channel(Report::default());
-    let mut verdicts = aside::start(cluster, me, follower.clone())?;
-    driver.tell(Event::Verdicts(verdicts.borrow().clone()));
+    let (reports, follower) = watch::channel(Arc::<Report>::default());
+    let (renewals, renewed_at) = watch::channel(Vec::new());
+    let mut findings = aside::start(cluster, me, follower.clone(), renewed_at)?;
+    let mut failed_hooks = pass_on(&findings, &mut driver);
     control::listen(sender, follower)?;
-    let mut journal = Journal::ready();
+    let mut journal = Journal::ready()?;
 
     let (etcd, changed) = (driver.etcd.clone(), Notify::new());
     let unread = RefCell::new(News::default());
@@ -57,31 +65,73 @@ async fn serve(cluster: &Cluster, me: &str) -> Result<()> {
         unread.claims.extend(news.claims);
         changed.notify_one();
     }));
-    let mut caller: Option<oneshot::Sender<Report>> = None;
+    let mut callers: Vec<control::Call> = Vec::new();
+    let mut reported = None;
     loop {
         driver.act().await?;
-        let report = driver.election.report(clock::now());
+        driver.look_for_conflicts().await?;
+        // A report of a thousand VIPs is too dear to make again when nothing has changed.
+        let problems: Vec<_> = driver
+            .conflicts
+            .problems()
+            .chain(failed_hooks.clone())
+            .collect();
+        let sources = Some((driver.election.generation(), problems.clone()));
+        if reported != sources {
+            reported = sources;
+            let mut report = driver.election.report(clock::now());
+            report.problems.extend(problems);
+            if report != **reports.borrow() {
+                reports.send_replace(Arc::new(report));
+            }
+        }
+        renewals.send_replace(driver.election.renewals());
+        let report = reports.borrow().clone();
         driver.trouble.take_if(|_| report.in_touch);
         journal.record(&report, driver.trouble.as_ref());
-        if let Some(caller) = caller.take() {
+        for (_, caller) in callers.drain(..) {
             let _ = caller.send(report.clone());
         }
-        reports.send_if_modified(|last| std::mem::replace(last, report) != *last);
         tokio::select! {
             never = &mut watching => match never {},
             () = changed.notified() => driver.tell(Event::Changed(unread.take())),
-            Ok(()) = verdicts.changed() => driver.tell(Event::Verdicts(verdicts.borrow().clone())),
-            Some((request, reply)) = calls.recv() => {
-                match request {
-                    Request::Report => {}
-                    Request::Resign => driver.resigned_until = clock::now() + RESIGNATION,
-                    Request::Resume => driver.resigned_until = clock::now(),
-                }
-                caller = Some(reply);
+            Ok(()) = findings.changed() => failed_hooks = pass_on(&findings, &mut driver),
+            1.. = calls.recv_many(&mut callers, usize::MAX) => {
+                callers.iter().for_each(|&(request, _)| grant(request, &mut driver));
             }
             woken = driver.wait() => woken?,
         }
     }
+}
+
+/// Tells the election what the checks have found, and returns the hooks that have failed.
+fn pass_on(findings: &watch::Receiver<Findings>, driver: &mut Driver) -> Vec<Problem> {
+    let findings = findings.borrow().clone();
+    driver.tell(Event::Verdicts(findings.verdicts));
+    driver.tell(Event::Excuses(findings.excuses));
+    findings.failed_hooks
+}
+
+fn grant(request: Request, driver: &mut Driver) {
+    let now = clock::now();
+    match request {
+        Request::Report => {}
+        Request::Resign => driver.resigned_until = now + RESIGNATION,
+        Request::Drain => driver.draining_until = now + DRAIN_REQUEST,
+        Request::Resume => (driver.resigned_until, driver.draining_until) = (now, now),
+    }
+}
+
+/// Runs `work` on a thread and a runtime of its own, where it cannot delay a renewal.
+///
+/// A thread inherits capabilities, so call this only after they are gone.
+fn spawn_thread(name: &str, work: impl AsyncFnOnce() + Send + 'static) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let thread = std::thread::Builder::new().name(name.to_owned());
+    let started = thread.spawn(move || runtime.block_on(work()));
+    started.map(drop).context("cannot start a thread")
 }
 
 /// Renews what this node holds, once, so that the next daemon starts with a full lifetime.

@@ -1,12 +1,14 @@
 //! The node's own files: under /run what a reboot must erase, under /var/lib what it must not.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
+use nix::sys::statvfs::{FsFlags, statvfs};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
@@ -73,19 +75,21 @@ impl Flag {
     }
 }
 
-pub fn wishes(cluster: &Cluster, resigned: bool) -> Wishes {
+/// The wishes that are kept as files.
+pub fn wishes(cluster: &Cluster) -> Wishes {
     let moving = cluster
         .vips
         .iter()
         .filter(|vip| vip.on_restart == OnRestart::Move);
-    let services = moving.flat_map(|vip| &vip.services);
+    let services: BTreeSet<_> = moving.flat_map(|vip| &vip.services).collect();
     Wishes {
         drained: Flag::drained().is_set(),
-        resigned,
         stopped_services: services
+            .into_iter()
             .filter(|unit| Flag::service_stopped(unit).is_set())
             .cloned()
             .collect(),
+        ..Wishes::default()
     }
 }
 
@@ -138,25 +142,57 @@ pub fn recall<T: DeserializeOwned + Default>(name: &str) -> T {
     })
 }
 
+/// A save that fails removes the old file, which is out of date.
 pub fn save(name: &str, content: &impl Serialize) -> Result<()> {
     let path = Path::new(RUN).join(name);
-    let write = || -> Result<()> {
+    let text = serde_json::to_vec(&Versioned {
+        version: FORMAT,
+        content,
+    })?;
+    let write = || -> std::io::Result<()> {
         let mut file = tempfile::NamedTempFile::new_in(RUN)?;
-        file.write_all(&serde_json::to_vec(&Versioned {
-            version: FORMAT,
-            content,
-        })?)?;
+        file.as_file_mut().write_all(&text)?;
         file.persist(&path)?;
         Ok(())
     };
-    // A token that could not be retired must not be found again by the next daemon.
-    write()
-        .inspect_err(|_| forget(name))
-        .with_context(|| format!("cannot write {}", path.display()))
+    // Where /run is full, the old file's room is often enough for the new one.
+    let written = write().or_else(|error| forget(name).map_or(Err(error), |()| write()));
+    // The kind leaves out the temporary file's name, which differs each time.
+    written.map_err(|error| anyhow!("cannot write {}: {}", path.display(), error.kind()))
 }
 
-pub fn forget(name: &str) {
-    let _ = fs::remove_file(Path::new(RUN).join(name));
+pub fn forget(name: &str) -> Result<()> {
+    let path = Path::new(RUN).join(name);
+    // A read-only file system refuses even the removal of a file that it does not have.
+    match fs::remove_file(&path) {
+        Err(error) if path.exists() => {
+            Err(error).with_context(|| format!("cannot remove {}", path.display()))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Why a new file of this many bytes cannot be written under /run, if that is plain beforehand.
+pub fn lack_of_room(bytes: u64) -> Option<String> {
+    let usage = match statvfs(RUN) {
+        Ok(usage) => usage,
+        Err(error) => return Some(format!("cannot examine {RUN}: {error}")),
+    };
+    // A file system with no limit reports a total of zero.
+    let needed = bytes.div_ceil((usage.fragment_size() as u64).max(1));
+    let is_full = usage.blocks() > 0 && (usage.blocks_available() as u64) < needed
+        || usage.files() > 0 && usage.files_available() == 0;
+    if usage.flags().contains(FsFlags::ST_RDONLY) {
+        Some(format!("{RUN} is read-only"))
+    } else {
+        is_full.then(|| format!("no space is left in {RUN}"))
+    }
+}
+
+/// The folder whose files outlast a reboot.
+pub fn kept_folder() -> Result<&'static Path> {
+    make_folder(Path::new(KEPT)).with_context(|| format!("cannot create {KEPT}"))?;
+    Ok(Path::new(KEPT))
 }
 
 /// Adds a line to the record that the metric counts.

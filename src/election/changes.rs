@@ -20,18 +20,21 @@ pub fn dismiss(seen: &Snapshot, address: IpAddr) -> Option<Change> {
     })
 }
 
-/// Brings a held claim in line with a new config. Its promise is raised, but never lowered.
-pub fn amend(view: &View, address: IpAddr) -> Option<Change> {
+/// Brings a held claim in line with the config, and with the kernel if `pending` is known.
+/// Its promise is raised, but never lowered.
+pub fn amend(view: &View, address: IpAddr, pending: Option<bool>) -> Option<Change> {
     let claim = view
         .seen()
         .claim(address)
         .filter(|_| view.memory.holds(address))?;
     let release_after_ms = millis(view.timing.release_after()).max(claim.release_after_ms);
     let renamed = claim.vip != view.vip.name && view.is_anchored_here();
-    (renamed || release_after_ms != claim.release_after_ms).then(|| {
+    let pending = pending.unwrap_or(claim.pending);
+    (renamed || release_after_ms != claim.release_after_ms || pending != claim.pending).then(|| {
         let amended = Claim {
             release_after_ms,
             vip: if renamed { &view.vip.name } else { &claim.vip }.clone(),
+            pending,
             ..claim.clone()
         };
         Change::single(
@@ -58,11 +61,7 @@ pub fn take(view: &View, tokens: BTreeMap<IpAddr, String>, since: Timestamp) -> 
     let seen = view.seen();
     // An address that joins a VIP which this node already holds shares its epoch.
     let joined = view.anchor().map_or(0, |(_, claim)| claim.epoch);
-    let next = |&address| {
-        seen.claim(address)
-            .map_or(0, |claim| claim.epoch)
-            .saturating_add(1)
-    };
+    let next = |&address| seen.last_epoch(address).saturating_add(1);
     let epoch = tokens.keys().map(next).fold(joined, u64::max);
     let mut change = Change::default();
     for (address, token) in tokens {
@@ -75,6 +74,7 @@ pub fn take(view: &View, tokens: BTreeMap<IpAddr, String>, since: Timestamp) -> 
             since,
             released: false,
             successor: None,
+            pending: true,
         };
         change
             .guard(seen, Key::Claim(address))
@@ -106,6 +106,7 @@ pub fn release(
             released: true,
             successor,
             since,
+            pending: false,
             ..claim.clone()
         };
         change
@@ -124,9 +125,10 @@ pub fn answer_move(view: &View, address: IpAddr, carried: bool) -> Option<Change
         .filter(|stored| stored.value.to == view.me)?;
     let epoch = seen.claim(address).map_or(0, |claim| claim.epoch);
     let delete = Edit::Delete(Key::Move(address));
+    let is_ready = *view.fitness == Fitness::Ready;
     let edit = if view.memory.holds(address) {
-        carried.then_some(delete)?
-    } else if stored.value.epoch != epoch || *view.fitness != Fitness::Ready {
+        (carried || !is_ready).then_some(delete)?
+    } else if stored.value.epoch != epoch || !is_ready {
         delete
     } else if stored.value.accepted {
         return None;
@@ -144,15 +146,28 @@ pub fn answer_move(view: &View, address: IpAddr, carried: bool) -> Option<Change
     Some(Change::single(seen, Key::Move(address), edit))
 }
 
-pub fn ask_back(view: &View, at: IpAddr, epoch: u64, lease: i64) -> Change {
+/// Asks for a move to `to`. One to this node is accepted from the start.
+pub fn ask_move(view: &View, at: IpAddr, to: &str, lease: i64) -> Change {
     let request = Move {
-        to: view.me.to_owned(),
-        epoch,
-        accepted: true,
+        to: to.to_owned(),
+        epoch: view.seen().claim(at).map_or(0, |claim| claim.epoch),
+        accepted: to == view.me,
     };
     Change::single(
         view.seen(),
         Key::Move(at),
         Edit::Move { at, request, lease },
     )
+}
+
+/// Deletes a move that this node, as holder, asked of a peer and that is no longer to happen.
+pub fn withdraw_move(view: &View, address: IpAddr, lease: i64) -> Option<Change> {
+    let stored = view.seen().moves.get(&address)?;
+    let request = &stored.value;
+    let is_needless = view.memory.holds(address) && *view.fitness == Fitness::Ready;
+    let is_over = is_needless || !view.is_ready(&request.to, address);
+    (stored.lease == lease && request.to != view.me && is_over).then(|| {
+        let key = Key::Move(address);
+        Change::single(view.seen(), key.clone(), Edit::Delete(key))
+    })
 }

@@ -1,6 +1,6 @@
 //! Keeps the kernel's addresses in step with confirmed renewals.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -34,6 +34,8 @@ struct Grip {
     deadline: Moment,
     /// When the kernel's copy runs out; `None` while there is none.
     expires: Option<Moment>,
+    /// Whether the kernel has acknowledged that copy.
+    acknowledged: bool,
     announcements: u32,
     announce_at: Moment,
 }
@@ -54,10 +56,19 @@ impl Custody {
         self.grips.remove(&address);
     }
 
+    /// Notes that the kernel has accepted an order. Returns whether that is news.
+    pub fn acknowledge(&mut self, address: IpAddr) -> bool {
+        let ordered = self
+            .grips
+            .get_mut(&address)
+            .filter(|it| it.expires.is_some());
+        ordered.is_some_and(|grip| !std::mem::replace(&mut grip.acknowledged, true))
+    }
+
     pub fn carries(&self, address: IpAddr) -> bool {
         self.grips
             .get(&address)
-            .is_some_and(|grip| grip.expires.is_some())
+            .is_some_and(|grip| grip.acknowledged)
     }
 
     pub fn may_carry(&self, address: IpAddr, now: Moment) -> bool {
@@ -72,6 +83,7 @@ impl Custody {
         for (&address, grip) in &mut self.grips {
             if grip.expires.is_some() && !is_intact(address) {
                 grip.expires = None;
+                grip.acknowledged = false;
                 grip.announcements = 0;
                 repairs.extend(lifetime(grip.deadline, now).map(|_| address));
             }
@@ -92,7 +104,13 @@ impl Custody {
         self.grips.values().map(Grip::drop_at).min()
     }
 
-    pub fn orders(&mut self, cluster: &Cluster, now: Moment) -> Vec<Carry> {
+    /// `barred` are the addresses that the kernel is known to refuse.
+    pub fn orders(
+        &mut self,
+        cluster: &Cluster,
+        barred: &BTreeSet<IpAddr>,
+        now: Moment,
+    ) -> Vec<Carry> {
         let step = cluster.timing.renew_every() / 2;
         let order = |(&address, grip): (&IpAddr, &mut Grip)| {
             let expires = now + lifetime(grip.deadline, now)?;
@@ -108,7 +126,8 @@ impl Custody {
                 announce,
             })
         };
-        self.grips.iter_mut().filter_map(order).collect()
+        let wanted = self.grips.iter_mut().filter(|(it, _)| !barred.contains(it));
+        wanted.filter_map(order).collect()
     }
 }
 

@@ -1,15 +1,24 @@
 //! Whether this node should carry a VIP.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
+use super::backoff::Refusals;
 use super::{Fitness, Network, Snapshot, Wishes};
 use crate::config::{Check, OnRestart, Probe, Vip};
+use crate::moment::Moment;
 
 /// Whether each check that polls is passing, by [`check_id`]. One with no verdict yet is absent.
 pub type Verdicts = BTreeMap<String, bool>;
 
 /// Above any sum of weights: a service that is stopped is worse than any soft failure.
 const STOPPED_SERVICE: u32 = 1_000_000;
+/// It replaces the penalties above, so that two nodes which are both being drained trade nothing.
+const DRAINING: u32 = 2_000_000;
+/// For each address. A node that can carry more of a VIP always comes first.
+const MISSING_ADDRESS: u32 = 4_000_000;
+/// In bytes. A node's reasons for all its VIPs must fit in one request to etcd.
+const LONGEST_REASON: usize = 400;
 
 pub struct Evidence<'a> {
     pub me: &'a str,
@@ -18,6 +27,10 @@ pub struct Evidence<'a> {
     pub verdicts: &'a Verdicts,
     /// `None` until etcd has answered.
     pub seen: Option<&'a Snapshot>,
+    pub refusals: &'a Refusals,
+    /// Why this node cannot store its state, if it cannot.
+    pub storage_fault: Option<&'a str>,
+    pub now: Moment,
 }
 
 /// The same for checks that sample and judge alike, whatever they or their VIPs are called.
@@ -44,11 +57,61 @@ pub fn check_id(check: &Check) -> String {
 }
 
 impl Evidence<'_> {
-    /// `refusal` is the kernel's recent answer to an attempt to add one of the addresses.
-    pub fn fitness(&self, vip: &Vip, holding: bool, refusal: Option<&str>) -> Fitness {
-        if let Some(reason) = self.obstacle(vip).or(refusal.map(str::to_owned)) {
-            return Fitness::Unfit(reason);
+    pub fn fitness(&self, vip: &Vip, holding: bool) -> Fitness {
+        let shortened = |mut reason: String| {
+            reason.truncate(reason.floor_char_boundary(LONGEST_REASON));
+            reason
+        };
+        let (penalties, reasons): (Vec<u32>, Vec<_>) = match self.doubts(vip, holding) {
+            Ok(doubts) => doubts.into_iter().unzip(),
+            Err(reason) => return Fitness::Unfit(shortened(reason)),
+        };
+        match penalties.into_iter().sum() {
+            0 => Fitness::Ready,
+            penalty => Fitness::Reluctant {
+                penalty,
+                reason: shortened(reasons.join(", ")),
+            },
         }
+    }
+
+    /// Whether the kernel is known to refuse `address` now.
+    pub fn bars(&self, vip: &Vip, address: IpAddr) -> bool {
+        self.network.lacks_family(&vip.interface, address) || self.refusals.bars(address, self.now)
+    }
+
+    /// Each penalty with its reason, or why the node may not carry `vip` at all.
+    fn doubts(&self, vip: &Vip, holding: bool) -> Result<Vec<(u32, String)>, String> {
+        if let Some(reason) = self.obstacle(vip, holding) {
+            return Err(reason);
+        }
+        let addresses = || vip.addresses.iter().copied();
+        let missing: Vec<_> = addresses()
+            .filter_map(|address| self.why_missing(vip, address, holding))
+            .collect();
+        if addresses().all(|address| self.bars(vip, address)) {
+            return Err(missing.join(", "));
+        }
+        let mut doubts = self.service_doubts(vip, holding)?;
+        if self.wishes.draining {
+            doubts = vec![(DRAINING, "being drained".to_owned())];
+        }
+        doubts.extend(missing.into_iter().map(|reason| (MISSING_ADDRESS, reason)));
+        Ok(doubts)
+    }
+
+    fn why_missing(&self, vip: &Vip, address: IpAddr, holding: bool) -> Option<String> {
+        let interface = &vip.interface;
+        if self.network.lacks_family(interface, address) {
+            return Some(format!(
+                "cannot add {address} to {interface}: IPv6 is disabled there"
+            ));
+        }
+        let refusal = self.refusals.doubt(address, holding, self.now);
+        refusal.map(str::to_owned)
+    }
+
+    fn service_doubts(&self, vip: &Vip, holding: bool) -> Result<Vec<(u32, String)>, String> {
         let mut doubts = Vec::new();
         for check in &vip.checks {
             let reason = match (self.verdict(check), &check.probe) {
@@ -63,7 +126,7 @@ impl Evidence<'_> {
             };
             match check.weight {
                 Some(weight) => doubts.push((weight, reason)),
-                None => return Fitness::Unfit(reason),
+                None => return Err(reason),
             }
         }
         if vip.on_restart == OnRestart::Move {
@@ -75,14 +138,7 @@ impl Evidence<'_> {
                 stopped.map(|it| (STOPPED_SERVICE, format!("{it} is stopped or restarting"))),
             );
         }
-        let (weights, reasons): (Vec<u32>, Vec<_>) = doubts.into_iter().unzip();
-        match weights.into_iter().sum() {
-            0 => Fitness::Ready,
-            penalty => Fitness::Reluctant {
-                penalty,
-                reason: reasons.join(", "),
-            },
-        }
+        Ok(doubts)
     }
 
     /// A followed key comes in the same snapshot as the claims, so no renewal is confirmed, and no
@@ -100,7 +156,7 @@ impl Evidence<'_> {
         )
     }
 
-    fn obstacle(&self, vip: &Vip) -> Option<String> {
+    fn obstacle(&self, vip: &Vip, holding: bool) -> Option<String> {
         if !vip.candidates.iter().any(|candidate| candidate == self.me) {
             return Some("not a candidate".to_owned());
         }
@@ -109,7 +165,8 @@ impl Evidence<'_> {
             _ if self.wishes.resigned => Some("stopping".to_owned()),
             None => Some(format!("no interface {}", vip.interface)),
             Some(false) => Some(format!("{} is down", vip.interface)),
-            Some(true) => None,
+            // A holder's token is already stored, and it can release without storing anything.
+            Some(true) => self.storage_fault.filter(|_| !holding).map(str::to_owned),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Claim, Key, Snapshot, Stored};
@@ -15,7 +16,7 @@ pub const LONGEST_WAIT: Duration = Timing::LONGEST_RELEASE.saturating_add(TAKER_
 
 #[derive(Debug, Default)]
 pub struct Ledger {
-    pub snapshot: Snapshot,
+    pub snapshot: Arc<Snapshot>,
     /// When the snapshot arrived; `None` until the first one has.
     pub received: Option<Moment>,
     /// When this node last found that etcd had gone back in time.
@@ -30,6 +31,8 @@ pub struct Ledger {
 pub enum Reading {
     /// Overtaken by a newer reply; it proves nothing.
     Stale,
+    /// Current, and with the same records as the last.
+    Unchanged,
     Current,
     /// Current, but from a restored or replaced cluster.
     Rewound,
@@ -44,7 +47,7 @@ struct Sighting {
 }
 
 impl Ledger {
-    pub fn record(&mut self, snapshot: Snapshot, sent: Moment, now: Moment) -> Reading {
+    pub fn record(&mut self, snapshot: Arc<Snapshot>, sent: Moment, now: Moment) -> Reading {
         let mut reading = Reading::Current;
         if self.rewound.is_some_and(|rewound| sent < rewound) {
             return Reading::Stale;
@@ -61,13 +64,20 @@ impl Ledger {
             self.rewound = Some(now);
             reading = Reading::Rewound;
         }
-        let addresses = snapshot.claims.keys().chain(snapshot.challenges.keys());
-        self.sightings = addresses
-            .map(|&address| (address, self.sight(&snapshot, address, now)))
-            .collect();
-        let in_use = |lease: &i64| snapshot.nodes.values().any(|node| node.lease == *lease);
-        self.silent_leases.retain(in_use);
-        self.extended_leases.retain(|lease, _| in_use(lease));
+        let is_news = reading == Reading::Rewound
+            || self.received.is_none()
+            || !snapshot.has_same_records(&self.snapshot);
+        if is_news {
+            let addresses = snapshot.claims.keys().chain(snapshot.challenges.keys());
+            self.sightings = addresses
+                .map(|&address| (address, self.sight(&snapshot, address, now)))
+                .collect();
+            let in_use = |lease: &i64| snapshot.nodes.values().any(|node| node.lease == *lease);
+            self.silent_leases.retain(in_use);
+            self.extended_leases.retain(|lease, _| in_use(lease));
+        } else {
+            reading = Reading::Unchanged;
+        }
         self.snapshot = snapshot;
         self.received = Some(now);
         reading
@@ -76,7 +86,9 @@ impl Ledger {
     /// Puts one newer claim into the snapshot, until the next reply replaces all of it.
     pub fn overhear(&mut self, address: IpAddr, claim: Stored<Claim>, now: Moment) {
         if claim.revision > self.snapshot.revision {
-            self.snapshot.claims.insert(address, claim);
+            Arc::make_mut(&mut self.snapshot)
+                .claims
+                .insert(address, claim);
             let sighting = self.sight(&self.snapshot, address, now);
             self.sightings.insert(address, sighting);
         }
@@ -98,10 +110,17 @@ impl Ledger {
         }
     }
 
-    pub fn record_pulse(&mut self, lease: i64, remaining_s: i64, granted_s: i64, now: Moment) {
+    /// Returns whether a suspicion has begun or ended.
+    pub fn record_pulse(
+        &mut self,
+        lease: i64,
+        remaining_s: i64,
+        granted_s: i64,
+        now: Moment,
+    ) -> bool {
         let mut nodes = self.snapshot.nodes.values();
         let Some(presence) = nodes.find(|it| it.lease == lease).map(|it| &it.value) else {
-            return;
+            return false;
         };
         // A new leader gives every lease more than was granted, which only a keep-alive undoes.
         // Waiting for that to run down would add two seconds to a takeover.
@@ -113,9 +132,9 @@ impl Ledger {
             false
         };
         if missed_since_election || presence.is_silent(remaining_s, granted_s) {
-            self.silent_leases.insert(lease);
+            self.silent_leases.insert(lease)
         } else {
-            self.silent_leases.remove(&lease);
+            self.silent_leases.remove(&lease)
         }
     }
 
@@ -136,6 +155,12 @@ impl Ledger {
 
     pub fn claim_seen_since(&self, address: IpAddr) -> Option<Moment> {
         Some(self.sightings.get(&address)?.claim_since)
+    }
+
+    /// Since when the challenge on `address` has stood, if there is one.
+    pub fn challenged_since(&self, address: IpAddr) -> Option<Moment> {
+        let sighting = self.sightings.get(&address)?;
+        (sighting.challenge != 0).then_some(sighting.both_since)
     }
 
     /// From when no node can be carrying `address`, if its records stay as they are.

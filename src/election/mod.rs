@@ -4,45 +4,50 @@
 //! made afresh from the newest. So a write that timed out needs no special care, and a watch only
 //! saves time. `docs/safety.md` gives the argument.
 
+mod backoff;
 mod changes;
+mod collection;
 mod custody;
 mod fitness;
 mod ledger;
 mod lifetime;
 mod memory;
+mod problems;
 mod records;
 mod report;
+mod seat;
 #[cfg(test)]
 mod sim;
 mod step;
 mod surroundings;
+mod suspicion;
 mod view;
 mod writes;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 pub use custody::Carry;
 pub use fitness::{Verdicts, check_id};
 pub use lifetime::{lifetime, send_by};
 pub use memory::{Lease, Memory, Stage};
+pub use problems::{Problem, ProblemKind, cluster_problems, off_subnet};
 pub use records::{
     Challenge, Change, Claim, Edit, Fitness, Key, Move, News, Presence, Snapshot, Stored,
 };
-pub use report::{CheckReport, Report, VipReport};
+pub use report::{CheckReport, Handover, Report, VipReport};
 pub use surroundings::{Network, Placed, Wishes, host_prefix};
 
 use crate::config::{Cluster, Vip};
 use crate::moment::Moment;
+use backoff::Refusals;
 use custody::Custody;
 use fitness::Evidence;
 use ledger::{Ledger, Reading};
+use seat::Seat;
 use view::View;
-
-/// How long a node stands back after the kernel has refused it an address.
-const REFUSAL_PAUSE: Duration = Duration::from_secs(10);
+use writes::Pause;
 
 /// What this process is here to do.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -60,12 +65,12 @@ pub enum Event {
     /// The reply to [`Action::Read`], which was issued at `sent`.
     Read {
         sent: Moment,
-        snapshot: Snapshot,
+        snapshot: Arc<Snapshot>,
     },
     /// The reply to [`Action::Write`], whether or not its guards held.
     Written {
         sent: Moment,
-        snapshot: Snapshot,
+        snapshot: Arc<Snapshot>,
     },
     Changed(News),
     /// The reply to [`Action::Heartbeat`]: the lease that is now alive, if etcd answered.
@@ -79,6 +84,12 @@ pub enum Event {
     Network(Network),
     Wishes(Wishes),
     Verdicts(Verdicts),
+    /// Why each check that is failing still counts as passing, by [`check_id`].
+    Excuses(BTreeMap<String, String>),
+    /// Why this node cannot store its state, or that it can.
+    Storage(Option<String>),
+    /// The kernel has accepted these parts of an [`Action::Carry`].
+    Carried(Vec<IpAddr>),
     /// The kernel would not add an address.
     Refused {
         address: IpAddr,
@@ -121,22 +132,27 @@ pub struct Election {
     network: Network,
     wishes: Wishes,
     verdicts: Verdicts,
+    excuses: BTreeMap<String, String>,
+    storage_fault: Option<String>,
+    refusals: Refusals,
+    /// The addresses that the kernel is known to refuse now.
+    barred: BTreeSet<IpAddr>,
+    /// Found in the kernel's last listing.
+    off_subnet: Vec<Problem>,
+    /// The lease with which this node last saw its own presence.
+    published_with: Option<i64>,
+    /// When another host last wrote over that presence.
+    namesake_seen: Option<Moment>,
     /// The VIPs' addresses that the kernel last listed, less those dropped since.
     listed: BTreeSet<IpAddr>,
     /// In the order of the config's VIPs.
     seats: Vec<Seat>,
+    leases_of_interest: BTreeSet<i64>,
     pace: Pace,
+    generation: u64,
 
     drops: BTreeSet<IpAddr>,
     notes: Vec<String>,
-}
-
-/// This node's own standing for one VIP.
-#[derive(Clone)]
-struct Seat {
-    fitness: Fitness,
-    ready_since: Option<Moment>,
-    refusal: Option<(String, Moment)>,
 }
 
 /// When each kind of request may next be sent.
@@ -144,8 +160,14 @@ struct Seat {
 struct Pace {
     polled: Moment,
     read: Moment,
-    write: Moment,
-    dismissal: Moment,
+    /// When to look at every VIP again. Any event that changes something makes it due.
+    review: Moment,
+    /// When this node's wait for an address next ends.
+    take: Option<Moment>,
+    /// Holds back the read that a watch calls for, and never the one that renews.
+    reread: Pause,
+    write: Pause,
+    dismissal: Pause,
     challenge: Moment,
     /// When to ask after leases: this node's own and its peers'.
     beat: Moment,
@@ -159,11 +181,6 @@ struct Pace {
 impl Election {
     /// `seed` must be random. Give it [`Event::Network`] and [`Event::Wishes`] before it is polled.
     pub fn new(cluster: Arc<Cluster>, me: &str, role: Role, saved: Memory, seed: u128) -> Self {
-        let seat = Seat {
-            fitness: Fitness::Ready,
-            ready_since: None,
-            refusal: None,
-        };
         let mut memory = saved.clone();
         memory.lease.take_if(|lease| {
             role == Role::Serve && lease.ttl_s != cluster.timing.lease_ttl().as_secs()
@@ -173,7 +190,7 @@ impl Election {
             slots: vips
                 .flat_map(|(slot, vip)| vip.addresses.iter().map(move |&it| (it, slot)))
                 .collect(),
-            seats: vec![seat; cluster.vips.len()],
+            seats: vec![Seat::new(); cluster.vips.len()],
             cluster,
             me: me.to_owned(),
             role,
@@ -186,43 +203,74 @@ impl Election {
             network: Network::default(),
             wishes: Wishes::default(),
             verdicts: Verdicts::new(),
+            excuses: BTreeMap::new(),
+            storage_fault: None,
+            refusals: Refusals::default(),
+            barred: BTreeSet::new(),
+            off_subnet: Vec::new(),
+            published_with: None,
+            namesake_seen: None,
             listed: BTreeSet::new(),
+            leases_of_interest: BTreeSet::new(),
             pace: Pace::default(),
+            generation: 0,
             drops: BTreeSet::new(),
             notes: Vec::new(),
         }
     }
 
     pub fn handle(&mut self, event: Event, now: Moment) {
-        match event {
-            Event::Read { sent, snapshot } => self.learn(snapshot, sent, now),
+        let is_news = match event {
+            Event::Read { sent, snapshot } => {
+                self.pace.reread.answered(sent, now);
+                self.learn(snapshot, sent, now)
+            }
             Event::Written { sent, snapshot } => {
-                (self.pace.write, self.pace.dismissal) = (now, now);
-                self.learn(snapshot, sent, now);
+                self.pace.write.answered(sent, now);
+                self.pace.dismissal.answered(sent, now);
+                self.learn(snapshot, sent, now)
             }
             Event::Changed(news) => self.overhear(news, now),
             Event::Leased(lease) => {
                 self.pace.heartbeat_in_flight = false;
-                self.memory.lease = lease.or(self.memory.lease);
+                lease.is_some() && update(&mut self.memory.lease, lease)
             }
             Event::Pulse {
                 lease,
                 remaining_s,
                 granted_s,
-            } => {
-                self.ledger.record_pulse(lease, remaining_s, granted_s, now);
-            }
+            } => self.ledger.record_pulse(lease, remaining_s, granted_s, now),
             Event::Network(network) => self.survey(network, now),
-            Event::Wishes(wishes) => self.wishes = wishes,
-            Event::Verdicts(verdicts) => self.verdicts = verdicts,
+            Event::Wishes(wishes) => update(&mut self.wishes, wishes),
+            Event::Verdicts(verdicts) => update(&mut self.verdicts, verdicts),
+            Event::Excuses(excuses) => update(&mut self.excuses, excuses),
+            Event::Storage(fault) => update(&mut self.storage_fault, fault),
+            Event::Carried(mut addresses) => {
+                addresses.retain(|&address| self.custody.acknowledge(address));
+                addresses.iter().for_each(|&it| self.refusals.clear(it));
+                !addresses.is_empty()
+            }
             Event::Refused { address, reason } => {
                 self.custody.let_go(address);
                 self.drops.insert(address);
-                if let Some(&slot) = self.slots.get(&address) {
-                    self.seats[slot].refusal = Some((reason, now + REFUSAL_PAUSE));
-                }
+                self.refusals.record(address, reason, now);
+                true
             }
+        };
+        if is_news {
+            self.review();
         }
+    }
+
+    /// It differs whenever [`Self::report`] may.
+    pub fn generation(&self) -> u64 {
+        self.generation
+    }
+
+    /// Makes the next poll look at every VIP.
+    fn review(&mut self) {
+        self.pace.review = Moment::default();
+        self.generation += 1;
     }
 
     /// Whether a process with a role other than [`Role::Serve`] has done its work.
@@ -233,7 +281,7 @@ impl Election {
             Role::RenewOnce => self
                 .memory
                 .at(Stage::Held)
-                .all(|it| self.custody.carries(it)),
+                .all(|it| self.custody.carries(it) || self.barred.contains(&it)),
             Role::Leave => tickets.all(|(_, ticket)| ticket.stage == Stage::Sought),
         }
     }
@@ -242,15 +290,21 @@ impl Election {
         self.memory.lease
     }
 
-    fn learn(&mut self, snapshot: Snapshot, sent: Moment, now: Moment) {
-        match self.ledger.record(snapshot, sent, now) {
-            Reading::Stale => return,
-            Reading::Rewound => self.notes.push(
-                "etcd has gone back to an earlier state; taking nothing until every old claim has run out"
-                    .to_owned(),
-            ),
-            Reading::Current => {}
+    /// Returns whether the records have changed.
+    fn learn(&mut self, snapshot: Arc<Snapshot>, sent: Moment, now: Moment) -> bool {
+        let reading = self.ledger.record(snapshot, sent, now);
+        match reading {
+            Reading::Stale => return false,
+            Reading::Rewound => {
+                self.published_with = None;
+                self.notes.push(
+                    "etcd has gone back to an earlier state; taking nothing until every old claim has run out"
+                        .to_owned(),
+                );
+            }
+            Reading::Unchanged | Reading::Current => {}
         }
+        self.look_for_namesake(now);
         let seen = &self.ledger.snapshot;
         let own_promise = self.cluster.timing.release_after();
         self.memory.tickets.retain(|&address, ticket| {
@@ -276,17 +330,39 @@ impl Election {
                 }
             }
         });
+        reading != Reading::Unchanged
+    }
+
+    /// Only a host with the same name writes this node's presence on another lease.
+    fn look_for_namesake(&mut self, now: Moment) {
+        let Some(stored) = self.ledger.snapshot.nodes.get(&self.me) else {
+            return;
+        };
+        if self.memory.lease.is_some_and(|own| own.id == stored.lease) {
+            self.published_with = Some(stored.lease);
+        } else if self.published_with.is_some_and(|own| own != stored.lease) {
+            self.namesake_seen = Some(now);
+        }
     }
 
     /// Spares a successor the read between a release and its take. What a watch says may be old,
     /// so it confirms nothing, and has no say in a claim that this node holds or is releasing.
-    fn overhear(&mut self, news: News, now: Moment) {
+    fn overhear(&mut self, news: News, now: Moment) -> bool {
         self.pace.watched = Some(news.revision);
+        let has_claims = !news.claims.is_empty();
         for (address, claim) in news.claims {
+            // The reply to this node's own take is on its way, and says more.
+            let ticket = self.memory.tickets.get(&address);
+            let is_own =
+                ticket.is_some_and(|it| it.stage == Stage::Sought && it.token == claim.value.token);
+            if is_own {
+                continue;
+            }
             if !self.memory.answers_for(address) {
                 self.ledger.overhear(address, claim, now);
             }
         }
+        has_claims
     }
 
     /// The VIP that lists `address`.
@@ -294,7 +370,8 @@ impl Election {
         Some(&self.cluster.vips[*self.slots.get(&address)?])
     }
 
-    fn survey(&mut self, network: Network, now: Moment) {
+    /// Returns whether the listing says anything new.
+    fn survey(&mut self, network: Network, now: Moment) -> bool {
         let sound = |placed: &&Placed| placed.offence(self.owner(placed.address)).is_none();
         let intact: BTreeSet<_> = network
             .addresses
@@ -302,41 +379,62 @@ impl Election {
             .filter(sound)
             .map(|it| it.address)
             .collect();
-        for address in self.custody.miss(|address| intact.contains(&address), now) {
-            self.notes.push(format!(
-                "putting {address} back: something else removed or changed it"
-            ));
+        let missed = self.custody.miss(|address| intact.contains(&address), now);
+        for &address in &missed {
+            let vip = self.owner(address);
+            if !vip.is_some_and(|vip| network.lacks_family(&vip.interface, address)) {
+                self.notes.push(format!(
+                    "putting {address} back: something else removed or changed it"
+                ));
+            }
         }
-        self.listed = intact;
+        let links_differ = (&network.links, &network.without_ipv6)
+            != (&self.network.links, &self.network.without_ipv6);
+        let own_link = |vip: &Vip, it: &Network| it.links.get(&vip.interface).copied();
+        for vip in self.cluster.vips.iter().filter(|_| links_differ) {
+            // What the kernel refused on a link that has come or gone since, it may accept now.
+            if own_link(vip, &network) != own_link(vip, &self.network) {
+                vip.addresses.iter().for_each(|&it| self.refusals.clear(it));
+            }
+        }
+        let off_subnet = off_subnet(&self.cluster, &self.me, &network);
         self.network = network;
+        update(&mut self.listed, intact)
+            | update(&mut self.off_subnet, off_subnet)
+            | links_differ
+            | !missed.is_empty()
     }
 
-    fn evidence(&self) -> Evidence<'_> {
+    fn evidence(&self, now: Moment) -> Evidence<'_> {
         Evidence {
             me: &self.me,
             network: &self.network,
             wishes: &self.wishes,
             verdicts: &self.verdicts,
-            seen: self.ledger.received.map(|_| &self.ledger.snapshot),
+            seen: self.ledger.received.map(|_| &*self.ledger.snapshot),
+            refusals: &self.refusals,
+            storage_fault: self.storage_fault.as_deref(),
+            now,
         }
     }
 
     fn views(&self, now: Moment) -> impl Iterator<Item = View<'_>> {
-        self.cluster
-            .vips
-            .iter()
-            .zip(&self.seats)
-            .enumerate()
-            .map(move |(slot, (vip, seat))| View {
-                me: &self.me,
-                slot,
-                vip,
-                fitness: &seat.fitness,
-                timing: self.cluster.timing,
-                ledger: &self.ledger,
-                memory: &self.memory,
-                now,
-            })
+        (0..self.seats.len()).map(move |slot| self.view(slot, now))
+    }
+
+    fn view(&self, slot: usize, now: Moment) -> View<'_> {
+        let seat = &self.seats[slot];
+        View {
+            me: &self.me,
+            slot,
+            vip: &self.cluster.vips[slot],
+            fitness: &seat.fitness,
+            seat,
+            timing: self.cluster.timing,
+            ledger: &self.ledger,
+            memory: &self.memory,
+            now,
+        }
     }
 
     /// Whether etcd has answered lately enough to act on what it said.
@@ -344,6 +442,13 @@ impl Election {
         self.ledger
             .heard_within(self.cluster.timing.renew_every() * 4, now)
     }
+}
+
+/// Returns whether the value differs from the one that it replaces.
+fn update<T: PartialEq>(place: &mut T, value: T) -> bool {
+    let differs = *place != value;
+    *place = value;
+    differs
 }
 
 /// The VIP that lists each address.

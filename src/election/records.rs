@@ -5,12 +5,13 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::config::Timing;
+use crate::config::{Timing, Vip};
 
 /// Every record at one revision, from a linearizable request.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -20,7 +21,9 @@ pub struct Snapshot {
     pub claims: BTreeMap<IpAddr, Stored<Claim>>,
     pub challenges: BTreeMap<IpAddr, Stored<Challenge>>,
     pub moves: BTreeMap<IpAddr, Stored<Move>>,
-    pub nodes: BTreeMap<String, Stored<Presence>>,
+    /// Shared between snapshots, as a large cluster has megabytes of them.
+    pub nodes: BTreeMap<String, Stored<Arc<Presence>>>,
+    pub collected: Option<Stored<Collected>>,
     /// The values of the keys that checks follow, where they exist.
     pub followed: BTreeMap<String, String>,
 }
@@ -42,7 +45,7 @@ pub struct Stored<T> {
     pub lease: i64,
 }
 
-/// The right to carry one address. It is never leased and never deleted.
+/// The right to carry one address. It is never leased, and stays while any config has the address.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Claim {
     pub holder: String,
@@ -61,6 +64,16 @@ pub struct Claim {
     pub released: bool,
     #[serde(default)]
     pub successor: Option<String>,
+    /// The holder's kernel does not have the address yet, or will not accept it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub pending: bool,
+}
+
+/// What remains of deleted claims, so that an address which returns never repeats an epoch.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Collected {
+    /// No deleted claim had a higher one.
+    pub epoch: u64,
 }
 
 /// While this stands, the holder cannot confirm a renewal.
@@ -83,6 +96,9 @@ pub struct Move {
 pub struct Presence {
     pub renew_every_ms: u64,
     pub offers: Vec<Offer>,
+    /// Another running host has lately written this record too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub duplicated: bool,
 }
 
 /// One VIP as a node's own config has it, which may differ from a peer's during a roll-out.
@@ -111,6 +127,7 @@ pub enum Key {
     Challenge(IpAddr),
     Move(IpAddr),
     Node(String),
+    Collected,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -127,6 +144,7 @@ pub enum Edit {
         presence: Presence,
         lease: i64,
     },
+    Collected(Collected),
     Delete(Key),
 }
 
@@ -153,11 +171,52 @@ impl Snapshot {
             .min_by_key(|(_, claim)| claim.released)
     }
 
-    pub fn offer(&self, node: &str, address: IpAddr) -> Option<&Offer> {
+    /// `slot` is the place of the address's VIP in this node's config. Peers nearly always have the
+    /// same config, and then there is no need to search.
+    pub fn offer(&self, node: &str, slot: usize, address: IpAddr) -> Option<&Offer> {
         let offers = &self.nodes.get(node)?.value.offers;
-        offers
-            .iter()
-            .find(|offer| offer.addresses.contains(&address))
+        let mut likeliest_first = offers.get(slot).into_iter().chain(offers);
+        likeliest_first.find(|offer| offer.addresses.contains(&address))
+    }
+
+    /// Why `node` should not be given `vip`, by its own account. `slot` is as for [`Self::offer`].
+    pub fn objection(&self, node: &str, slot: usize, vip: &Vip) -> Option<String> {
+        if !self.nodes.contains_key(node) {
+            return Some(format!(
+                "{node} is not running holdfast, or cannot reach etcd"
+            ));
+        }
+        let mut addresses = vip.addresses.iter();
+        match addresses.find_map(|&address| self.offer(node, slot, address)) {
+            None => Some(format!("the config of {node} does not have {}", vip.name)),
+            Some(offer) => offer
+                .fitness
+                .objection()
+                .map(|reason| format!("{node} is not eligible: {reason}")),
+        }
+    }
+
+    /// The epoch that the next claim on `address` must exceed.
+    pub fn last_epoch(&self, address: IpAddr) -> u64 {
+        self.claim(address)
+            .map_or(self.collected_epoch(), |claim| claim.epoch)
+    }
+
+    pub fn collected_epoch(&self) -> u64 {
+        self.collected.as_ref().map_or(0, |it| it.value.epoch)
+    }
+
+    /// Whether the two differ in nothing but the revision, as when only other programs wrote.
+    pub fn has_same_records(&self, other: &Self) -> bool {
+        fn revisions<K, T>(records: &BTreeMap<K, Stored<T>>) -> impl Iterator<Item = (&K, i64)> {
+            records.iter().map(|(key, stored)| (key, stored.revision))
+        }
+        std::ptr::eq(self, other)
+            || revisions(&self.claims).eq(revisions(&other.claims))
+                && revisions(&self.challenges).eq(revisions(&other.challenges))
+                && revisions(&self.moves).eq(revisions(&other.moves))
+                && revisions(&self.nodes).eq(revisions(&other.nodes))
+                && (&self.collected, &self.followed) == (&other.collected, &other.followed)
     }
 
     pub fn revision_of(&self, key: &Key) -> i64 {
@@ -166,8 +225,19 @@ impl Snapshot {
             Key::Challenge(address) => self.challenges.get(address).map(|it| it.revision),
             Key::Move(address) => self.moves.get(address).map(|it| it.revision),
             Key::Node(name) => self.nodes.get(name).map(|it| it.revision),
+            Key::Collected => self.collected.as_ref().map(|it| it.revision),
         }
         .unwrap_or(0)
+    }
+}
+
+impl<T> Stored<T> {
+    pub fn shared(self) -> Stored<Arc<T>> {
+        Stored {
+            value: Arc::new(self.value),
+            revision: self.revision,
+            lease: self.lease,
+        }
     }
 }
 
@@ -189,6 +259,7 @@ impl Default for Claim {
             since: Timestamp::UNIX_EPOCH,
             released: false,
             successor: None,
+            pending: false,
         }
     }
 }
@@ -243,6 +314,12 @@ impl Change {
         let mut change = Self::default();
         change.guard(seen, guard).edit(edit);
         change
+    }
+
+    /// How much work `changes` are for etcd, where a request that is answered at once counts as 1.
+    pub fn weight(changes: &[Self]) -> u32 {
+        let edits: usize = changes.iter().map(|change| change.edits.len()).sum();
+        1 + (edits / 64).min(7) as u32
     }
 
     /// Such a change still works when etcd's quota is full.

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::ledger::LONGEST_WAIT;
 use super::view::View;
-use super::{Election, Fitness, Stage};
-use crate::config::Check;
+use super::{Claim, Election, Fitness, Problem, ProblemKind, Stage, check_id, cluster_problems};
+use crate::config::{Check, Vip};
 use crate::moment::Moment;
 
 /// An older daemon may send this to a newer command during an upgrade: only add optional fields.
@@ -17,7 +17,22 @@ pub struct Report {
     pub in_touch: bool,
     /// Whether peers see this node as it now is.
     pub published: bool,
+    /// Whether a drain has begun and is not over.
+    #[serde(default)]
+    pub draining: bool,
     pub vips: Vec<VipReport>,
+    #[serde(default)]
+    pub problems: Vec<Problem>,
+}
+
+/// How far a node that is draining has got.
+#[derive(Debug, PartialEq)]
+pub enum Handover {
+    /// No VIP depends on this node any more.
+    Done,
+    Moving,
+    /// No other node can take these VIPs.
+    Stranded(Vec<String>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -29,13 +44,19 @@ pub struct VipReport {
     /// Zero if it was never claimed, and `None` until etcd has answered.
     pub epoch: Option<u64>,
     pub checks: Vec<CheckReport>,
-    /// When the oldest of its confirmed renewals was sent. Followers are spared it.
-    #[serde(skip)]
-    pub renewed_at: Option<Moment>,
     /// Whether any claim is this node's, or has been handed to it.
     pub claimed: bool,
     /// The node that has it and seems alive.
     pub holder: Option<String>,
+    /// Whether that node has said that its kernel does not have the addresses yet.
+    #[serde(default)]
+    pub arriving: bool,
+    /// Whether that node is less healthy than this one, and so will hand it over.
+    #[serde(default)]
+    pub outranks_holder: bool,
+    /// Whether another node is healthier than this one, and no move to it has lately failed.
+    #[serde(default)]
+    pub healthier_peer: bool,
     /// How fit the best other node is; `None` when no other could take it.
     pub relief: Option<Fitness>,
     /// It has no clock in it, so it changes only when the state does.
@@ -47,14 +68,45 @@ pub struct CheckReport {
     pub name: String,
     /// `None` until there is a verdict.
     pub healthy: Option<bool>,
+    /// Why it counts as healthy although its samples fail.
+    #[serde(default)]
+    pub excuse: Option<String>,
+}
+
+impl Report {
+    /// Judges a drain by the VIPs that `is_meant`. `was_held` tells those that were here before it.
+    pub fn handover(
+        &self,
+        is_meant: impl Fn(&VipReport) -> bool,
+        was_held: impl Fn(&VipReport) -> bool,
+    ) -> Handover {
+        // Of two nodes that drain at once, one is sure to see the other only after this.
+        if !(self.in_touch && self.published && self.draining) {
+            return Handover::Moving;
+        }
+        let is_served = |vip: &VipReport| {
+            !vip.claimed && vip.holder.is_some() && !vip.arriving && !vip.outranks_holder
+        };
+        let open = || self.vips.iter().filter(|it| is_meant(it) && !is_served(it));
+        let stranded = open().filter(|vip| vip.eligible && !vip.healthier_peer);
+        let stranded: Vec<_> = stranded.map(|vip| vip.name.clone()).collect();
+        if !stranded.is_empty() {
+            Handover::Stranded(stranded)
+        } else if open().any(|vip| vip.claimed || was_held(vip) && vip.relief.is_some()) {
+            Handover::Moving
+        } else {
+            Handover::Done
+        }
+    }
 }
 
 impl Election {
     pub fn report(&self, now: Moment) -> Report {
-        let evidence = self.evidence();
+        let evidence = self.evidence(now);
         let check = |check: &Check| CheckReport {
             name: check.name.clone(),
             healthy: evidence.verdict(check),
+            excuse: self.excuses.get(&check_id(check)).cloned(),
         };
         let vip = |view: View| VipReport {
             name: view.vip.name.clone(),
@@ -67,20 +119,54 @@ impl Election {
                     .map_or(0, |(_, claim)| claim.epoch)
             }),
             checks: view.vip.checks.iter().map(check).collect(),
-            renewed_at: view
-                .addresses()
-                .filter_map(|it| self.custody.renewed_at(it))
-                .min(),
             claimed: view.addresses().any(|address| self.has_claim(address)),
             holder: view.anchor().map(|(_, claim)| claim.holder.clone()),
-            relief: view.relief().map(|(_, fitness)| fitness.clone()),
+            arriving: view.anchor().is_some() && view.carrier().is_none(),
+            outranks_holder: view.outranks_holder(),
+            healthier_peer: view.healthier_peer().is_some(),
+            relief: view.relief().map(|it| it.fitness.clone()),
             reason: self.reason(&view),
         };
         Report {
             in_touch: self.in_touch(now),
             published: self.is_published(),
+            draining: self.wishes.draining,
             vips: self.views(now).map(vip).collect(),
+            problems: self.problems(now),
         }
+    }
+
+    /// For each VIP of the config, when the oldest of its confirmed renewals was sent.
+    pub fn renewals(&self) -> Vec<Option<Moment>> {
+        let oldest = |vip: &Vip| {
+            let addresses = vip.addresses.iter();
+            addresses
+                .filter_map(|&it| self.custody.renewed_at(it))
+                .min()
+        };
+        self.cluster.vips.iter().map(oldest).collect()
+    }
+
+    /// Whether any answer for `address` on the link must come from a machine that should not have it.
+    pub fn is_nobody_elses(&self, address: IpAddr) -> bool {
+        let is_unclaimed =
+            self.ledger.received.is_some() && self.ledger.snapshot.claim(address).is_none();
+        is_unclaimed || self.custody.carries(address)
+    }
+
+    fn problems(&self, now: Moment) -> Vec<Problem> {
+        let is_alive = |address, _: &Claim| {
+            let view = self.view(self.slots[&address], now);
+            view.live_claim(address).is_some()
+        };
+        let mut problems = Vec::new();
+        if self.in_touch(now) {
+            problems = cluster_problems(&self.cluster, &self.ledger.snapshot, is_alive);
+        }
+        let storage = self.storage_fault.clone();
+        problems.extend(storage.map(|cause| Problem::of_node(ProblemKind::StateNotSaved, cause)));
+        problems.extend(self.off_subnet.iter().cloned());
+        problems
     }
 
     fn has_claim(&self, address: IpAddr) -> bool {
@@ -98,6 +184,10 @@ impl Election {
         if !carried.is_empty() {
             return match lacking.first() {
                 None => format!("carrying it, epoch {epoch}"),
+                Some(address) if self.barred.contains(address) => format!(
+                    "carrying it, epoch {epoch}, but without {address}: {}",
+                    view.fitness.objection().unwrap_or_default()
+                ),
                 Some(address) => {
                     format!("carrying it, epoch {epoch}, but still acquiring {address}")
                 }

@@ -3,28 +3,45 @@
 use std::collections::BTreeSet;
 use std::mem::take;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::view::View;
+use super::writes::Pause;
 use super::{Action, Change, Election, Fitness, Role, Stage};
 use crate::moment::Moment;
+
+/// At rest, the slow timers (backoffs, and the collection of records) are looked at this seldom.
+const RENEWALS_AT_REST: u32 = 10;
+/// A host with this node's name overwrites its presence far more often than this.
+const NAMESAKE_FORGOTTEN: Duration = Duration::from_secs(10);
 
 impl Election {
     /// Call it after every event and at [`Self::wake_at`]. `wall` only dates records for people.
     pub fn poll(&mut self, now: Moment, wall: Timestamp) -> Vec<Action> {
         self.pace.polled = now;
-        self.assess(now);
-        self.leave(now);
         for address in self.custody.expire(now) {
             self.drops.insert(address);
+            self.review();
+        }
+        let is_reviewed = self.pace.review <= now || !self.in_touch(now);
+        if is_reviewed {
+            self.generation += 1;
+            self.assess(now);
+            self.leave(now);
         }
         let evictions = self.evictions(now);
-        let changes = self.writes(now, wall);
+        let mut changes = Vec::new();
+        if is_reviewed {
+            changes = self.writes(now, wall);
+            self.schedule(now);
+        }
         if !changes.is_empty() {
             // The reply will say all that a read would.
             self.pace.watched = None;
         }
-        let orders = self.custody.orders(&self.cluster, now);
+        let orders = self.custody.orders(&self.cluster, &self.barred, now);
 
         let mut actions = Vec::new();
         if self.memory != self.saved {
@@ -54,37 +71,68 @@ impl Election {
 
     /// When time alone next gives [`Self::poll`] something to do.
     pub fn wake_at(&self) -> Moment {
-        let now = self.pace.polled;
+        let moments = [self.pace.take, self.custody.next_expiry()];
+        let ahead = moments
+            .into_iter()
+            .flatten()
+            .filter(|&it| it > self.pace.polled);
+        ahead.fold(self.pace.read, Moment::min)
+    }
+
+    /// Decides when to look at every VIP again. At rest a renewal needs no such look.
+    fn schedule(&mut self, now: Moment) {
         let takes = self.views(now).flat_map(|view| {
             view.addresses()
                 .filter_map(move |address| view.take_at(address))
         });
-        takes
-            .chain(self.custody.next_expiry())
-            .filter(|&moment| moment > now)
-            .fold(self.pace.read, Moment::min)
+        self.pace.take = takes.filter(|&moment| moment > now).min();
+        self.leases_of_interest = self.find_leases_of_interest(now);
+        self.pace.review = if self.is_at_rest(now) {
+            now + self.cluster.timing.renew_every() * RENEWALS_AT_REST
+        } else {
+            now
+        };
+    }
+
+    /// Whether only an event, or one of the slow timers, can give this node anything to decide.
+    fn is_at_rest(&self, now: Moment) -> bool {
+        let is_settled = |view: View| {
+            let is_served = |it| view.live_claim(it).is_some();
+            view.addresses().all(is_served) && !view.awaits_failback()
+        };
+        let seen = &self.ledger.snapshot;
+        self.in_touch(now)
+            && self.pace.write.until <= now
+            && self.pace.challenge <= now
+            && seen.challenges.is_empty()
+            && seen.moves.is_empty()
+            && self.is_published()
+            && self.views(now).all(is_settled)
     }
 
     fn assess(&mut self, now: Moment) {
         self.wishes.resigned |= self.role == Role::Leave;
+        self.namesake_seen
+            .take_if(|&mut at| at + NAMESAKE_FORGOTTEN <= now);
+        let evidence = self.evidence(now);
+        let mut barred = BTreeSet::new();
+        let assessment = |view: View| {
+            barred.extend(view.addresses().filter(|&it| evidence.bars(view.vip, it)));
+            let holding = view.addresses().any(|it| self.memory.holds(it));
+            let carrier = view.seat.awaits_a_peer().then(|| view.carrier()).flatten();
+            let peer = carrier.filter(|&node| node != self.me).map(str::to_owned);
+            (evidence.fitness(view.vip, holding), peer)
+        };
+        let assessments: Vec<_> = self.views(now).map(assessment).collect();
+        self.barred = barred;
         let in_touch = self.in_touch(now);
-        for (index, vip) in self.cluster.vips.iter().enumerate() {
-            self.seats[index]
-                .refusal
-                .take_if(|(_, until)| *until <= now);
-            let refusal = self.seats[index]
-                .refusal
-                .as_ref()
-                .map(|(reason, _)| reason.as_str());
-            let holding = vip
-                .addresses
-                .iter()
-                .any(|&address| self.memory.holds(address));
-            let fitness = self.evidence().fitness(vip, holding, refusal);
-            let seat = &mut self.seats[index];
+        for (seat, (fitness, peer)) in self.seats.iter_mut().zip(assessments) {
             let ready = in_touch && fitness == Fitness::Ready;
             seat.ready_since = ready.then(|| seat.ready_since.unwrap_or(now));
             seat.fitness = fitness;
+            if let Some(peer) = peer {
+                seat.peer_carries(&peer);
+            }
         }
     }
 
@@ -161,12 +209,11 @@ impl Election {
     fn requests(&mut self, now: Moment) -> Vec<Action> {
         let renew_every = self.cluster.timing.renew_every();
         let mut requests = Vec::new();
-        let behind = self
-            .pace
-            .watched
-            .take()
-            .is_some_and(|it| it > self.ledger.snapshot.revision);
-        if behind || self.pace.read <= now {
+        // A burst of writes is worth one read at a time.
+        let is_free = self.pace.reread.until <= now;
+        let watched = self.pace.watched.take_if(|_| is_free);
+        if watched.is_some_and(|it| it > self.ledger.snapshot.revision) || self.pace.read <= now {
+            self.pace.reread = Pause::new(now, renew_every / 2);
             requests.push(Action::Read);
         }
         if self.pace.read <= now {
@@ -179,13 +226,13 @@ impl Election {
                 self.pace.heartbeat_in_flight = true;
                 requests.push(Action::Heartbeat(self.memory.lease));
             }
-            requests.extend(self.leases_of_interest(now).into_iter().map(Action::Probe));
+            requests.extend(self.leases_of_interest.iter().copied().map(Action::Probe));
         }
         requests
     }
 
     /// Those of the holders that this node would replace, and of its own next in line.
-    fn leases_of_interest(&self, now: Moment) -> BTreeSet<i64> {
+    fn find_leases_of_interest(&self, now: Moment) -> BTreeSet<i64> {
         let seen = &self.ledger.snapshot;
         let mut nodes = BTreeSet::new();
         for view in self.views(now).filter(|view| view.is_candidate()) {
@@ -196,7 +243,7 @@ impl Election {
                     .map(|claim| claim.holder.as_str()),
             );
             if view.is_anchored_here() {
-                nodes.extend(view.relief().map(|(node, _)| node));
+                nodes.extend(view.relief().map(|it| it.node));
             }
         }
         nodes.remove(self.me.as_str());

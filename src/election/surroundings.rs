@@ -13,6 +13,11 @@ pub struct Network {
     /// Whether each interface can pass traffic.
     pub links: BTreeMap<String, bool>,
     pub addresses: Vec<Placed>,
+    /// The interfaces on which IPv6 is disabled.
+    pub without_ipv6: BTreeSet<String>,
+    /// The interfaces on which nobody asks for an address, as on a tunnel, so that only a route
+    /// leads to it.
+    pub without_neighbours: BTreeSet<String>,
 }
 
 /// One address on one interface.
@@ -31,12 +36,34 @@ pub struct Placed {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Wishes {
     pub drained: bool,
+    /// A drain has begun. The node hands over what a peer can take, and keeps the rest.
+    pub draining: bool,
     pub resigned: bool,
     /// Units that have begun to stop and have not started again.
     pub stopped_services: BTreeSet<String>,
 }
 
+impl Network {
+    pub fn lacks_family(&self, interface: &str, address: IpAddr) -> bool {
+        address.is_ipv6() && self.without_ipv6.contains(interface)
+    }
+}
+
 impl Placed {
+    /// Whether `other` is in this address's subnet.
+    pub fn covers(&self, other: IpAddr) -> bool {
+        let common_bits = match (self.address, other) {
+            (IpAddr::V4(own), IpAddr::V4(other)) => {
+                (own.to_bits() ^ other.to_bits()).leading_zeros()
+            }
+            (IpAddr::V6(own), IpAddr::V6(other)) => {
+                (own.to_bits() ^ other.to_bits()).leading_zeros()
+            }
+            _ => return false,
+        };
+        common_bits >= self.prefix.into()
+    }
+
     /// Whether the kernel will remove it on time without anyone's help.
     pub fn is_bounded(&self) -> bool {
         u64::from(self.valid_s) <= Timing::LONGEST_LIFETIME.as_secs()

@@ -4,7 +4,8 @@ use std::net::IpAddr;
 
 use super::ledger::Ledger;
 use super::records::Offer;
-use super::{Claim, Fitness, Memory, Move, Snapshot, Stage};
+use super::seat::Seat;
+use super::{Claim, Fitness, Memory, Move, Snapshot, Stage, Stored};
 use crate::config::{Timing, Vip};
 use crate::moment::Moment;
 
@@ -15,10 +16,20 @@ pub struct View<'a> {
     pub slot: usize,
     pub vip: &'a Vip,
     pub fitness: &'a Fitness,
+    pub seat: &'a Seat,
     pub timing: Timing,
     pub ledger: &'a Ledger,
     pub memory: &'a Memory,
     pub now: Moment,
+}
+
+/// A node that could carry an address.
+#[derive(Clone, Copy)]
+pub struct Contender<'a> {
+    pub node: &'a str,
+    pub fitness: &'a Fitness,
+    /// That of its fitness, or the highest while a move to it has lately failed.
+    pub penalty: u32,
 }
 
 impl<'a> View<'a> {
@@ -61,14 +72,45 @@ impl<'a> View<'a> {
             .is_some_and(|(address, _)| self.memory.holds(address))
     }
 
-    /// The move that its target has agreed to and that still applies.
-    pub fn agreed_move(&self) -> Option<&'a Move> {
-        self.addresses().find_map(|address| {
-            let request = &self.seen().moves.get(&address)?.value;
-            let epoch = self.seen().claim(address).map_or(0, |claim| claim.epoch);
-            let ready = self.fitness_of(&request.to, address) == Some(&Fitness::Ready);
-            (request.accepted && request.epoch == epoch && ready).then_some(request)
+    /// The live holder, once its kernel has all of the VIP that it is able to carry.
+    pub fn carrier(&self) -> Option<&'a str> {
+        let (anchor, claim) = self.anchor()?;
+        let is_up = |address| self.live_claim(address).is_some_and(|it| !it.pending);
+        let arrived = if self.is_ready(&claim.holder, anchor) {
+            self.addresses().all(is_up)
+        } else {
+            self.addresses().any(is_up)
+        };
+        arrived.then_some(&claim.holder)
+    }
+
+    pub fn outranks_holder(&self) -> bool {
+        let holder = self
+            .anchor()
+            .and_then(|(at, claim)| self.fitness_of(&claim.holder, at));
+        holder.is_some_and(|it| self.fitness.penalty() < it.penalty())
+    }
+
+    /// The moves that can still happen.
+    fn open_moves(&self) -> impl Iterator<Item = &'a Stored<Move>> {
+        self.addresses().filter_map(|address| {
+            let stored = self.seen().moves.get(&address)?;
+            let Move { to, epoch, .. } = &stored.value;
+            let current = self.seen().claim(address).map_or(0, |claim| claim.epoch);
+            // An operator may try again at once. A node that asks for itself must wait.
+            let is_held_back = self.seat.avoids(to, self.now)
+                && self.seen().nodes.get(to).map(|it| it.lease) == Some(stored.lease);
+            (*epoch == current && self.is_ready(to, address) && !is_held_back).then_some(stored)
         })
+    }
+
+    /// The open move that its target has agreed to.
+    fn agreed_move(&self) -> Option<&'a Stored<Move>> {
+        self.open_moves().find(|stored| stored.value.accepted)
+    }
+
+    pub fn is_ready(&self, node: &str, address: IpAddr) -> bool {
+        self.fitness_of(node, address) == Some(&Fitness::Ready)
     }
 
     /// `None` for a node that seems dead, or whose config lacks `address`.
@@ -80,12 +122,8 @@ impl<'a> View<'a> {
         (!self.ledger.suspects(node)).then_some(&offer.fitness)
     }
 
-    /// Peers nearly always have this node's config, and then there is no need to search.
     fn offer(&self, node: &str, address: IpAddr) -> Option<&'a Offer> {
-        let likely = self.seen().nodes.get(node)?.value.offers.get(self.slot);
-        likely
-            .filter(|offer| offer.addresses.contains(&address))
-            .or_else(|| self.seen().offer(node, address))
+        self.seen().offer(node, self.slot, address)
     }
 
     /// Lower is more preferred.
@@ -98,38 +136,93 @@ impl<'a> View<'a> {
         listed.unwrap_or(usize::MAX)
     }
 
-    /// The nodes that could carry `address`, best first.
-    pub fn ranking(&self, address: IpAddr) -> Vec<(&'a str, &'a Fitness)> {
-        let target = self.agreed_move().map(|request| request.to.as_str());
-        let peers = self
-            .seen()
-            .nodes
-            .keys()
-            .map(String::as_str)
-            .filter(|&node| node != self.me);
-        let mut able: Vec<_> = peers
-            .chain([self.me])
-            .filter_map(|node| Some((node, self.fitness_of(node, address)?)))
-            .filter(|(_, fitness)| !fitness.is_unfit())
-            .collect();
-        able.sort_by_key(|&(node, fitness)| {
-            (
-                Some(node) != target,
-                fitness.penalty(),
-                self.preference(node),
-            )
-        });
-        able
+    fn contender(&self, node: &'a str, address: IpAddr) -> Option<Contender<'a>> {
+        let fitness = self.fitness_of(node, address).filter(|it| !it.is_unfit())?;
+        let is_avoided = self.seat.avoids(node, self.now);
+        Some(Contender {
+            node,
+            fitness,
+            penalty: if is_avoided {
+                u32::MAX
+            } else {
+                fitness.penalty()
+            },
+        })
+    }
+
+    /// Most preferred first. Those that only their own config lists come last.
+    fn contenders(&self, address: IpAddr) -> impl Iterator<Item = Contender<'a>> {
+        let contender = move |node: &'a String| self.contender(node, address);
+        let present = self.seen().nodes.keys().filter_map(contender);
+        let unlisted = present.filter(|it| self.preference(it.node) == usize::MAX);
+        self.vip
+            .candidates
+            .iter()
+            .filter_map(contender)
+            .chain(unlisted)
+    }
+
+    /// The node that should have `address`, of those that `is_allowed`.
+    fn best(&self, address: IpAddr, is_allowed: impl Fn(&str) -> bool) -> Option<Contender<'a>> {
+        let allowed = |it: &Contender| is_allowed(it.node);
+        let target = self.agreed_move().map(|stored| stored.value.to.as_str());
+        if let Some(target) = target
+            .and_then(|it| self.contender(it, address))
+            .filter(allowed)
+        {
+            return Some(target);
+        }
+        let origin = self.origin().and_then(|it| self.contender(it, address));
+        let mut best: Option<Contender> = None;
+        for next in origin
+            .into_iter()
+            .chain(self.contenders(address))
+            .filter(allowed)
+        {
+            // Nothing beats this, and a large cluster cannot afford to look at every node.
+            if next.penalty == 0 {
+                return Some(next);
+            }
+            best = best.filter(|it| it.penalty <= next.penalty).or(Some(next));
+        }
+        best
+    }
+
+    /// The node that this one took the VIP from, until all of it has arrived. A move that fails
+    /// goes back there.
+    fn origin(&self) -> Option<&'a str> {
+        let mut claims = self.addresses().filter_map(|it| self.seen().claim(it));
+        let origin = self.seat.taken_from.as_deref()?;
+        claims
+            .any(|it| it.pending && it.holder == self.me)
+            .then_some(origin)
     }
 
     /// The best node other than this one.
-    pub fn relief(&self) -> Option<(&'a str, &'a Fitness)> {
+    pub fn relief(&self) -> Option<Contender<'a>> {
         let address = self
             .anchor()
             .map_or(self.vip.addresses[0], |(address, _)| address);
-        self.ranking(address)
-            .into_iter()
-            .find(|&(node, _)| node != self.me)
+        self.best(address, |node| node != self.me)
+    }
+
+    /// The same, if it is healthier than this one.
+    pub fn healthier_peer(&self) -> Option<Contender<'a>> {
+        self.fitness.objection()?;
+        self.relief()
+            .filter(|it| it.penalty < self.fitness.penalty())
+    }
+
+    /// Where to ask, and whom, before this node lets go of a VIP that it could keep.
+    ///
+    /// The peer's answer shows that it runs and can carry now, which its presence cannot.
+    pub fn handover(&self) -> Option<(IpAddr, &'a str)> {
+        let peer = self.healthier_peer().filter(|it| it.penalty == 0)?;
+        let (at, _) = self.anchor().filter(|&(at, _)| self.memory.holds(at))?;
+        self.open_moves()
+            .next()
+            .is_none()
+            .then_some((at, peer.node))
     }
 
     /// The other node that anchors this VIP, if its config also counts `address` as part of it.
@@ -152,28 +245,28 @@ impl<'a> View<'a> {
         if let Some(node) = self.gatherer(address) {
             return Some(format!("{node} has the rest of it"));
         }
-        if let Some(request) = self.agreed_move().filter(|request| request.to != self.me) {
-            return Some(format!("a move to {} was asked for", request.to));
+        if let Some(stored) = self.agreed_move().filter(|it| it.value.to != self.me) {
+            let is_own = self.memory.lease.is_some_and(|it| it.id == stored.lease);
+            return Some(match self.fitness.objection().filter(|_| is_own) {
+                Some(objection) => objection.to_owned(),
+                None => format!("a move to {} was asked for", stored.value.to),
+            });
         }
-        let objection = self.fitness.objection()?;
-        let (_, relief) = self.relief()?;
-        (relief.penalty() < self.fitness.penalty()).then(|| objection.to_owned())
+        // Only a node that is ready answers a request for a move, so this one cannot be asked.
+        self.healthier_peer().filter(|it| it.penalty > 0)?;
+        self.fitness.objection().map(str::to_owned)
     }
 
     /// Who may take the addresses that this node is leaving, with no wait.
     pub fn successor(&self) -> Option<&'a str> {
         let leaving = |&address: &IpAddr| self.memory.stage(address) == Some(Stage::Leaving);
         let address = self.addresses().find(leaving)?;
-        self.gatherer(address)
-            .or_else(|| match self.ranking(address).first()? {
-                // The healthier peer is healthier no more, and this node's service is still up.
-                (_, best @ Fitness::Reluctant { .. })
-                    if best.penalty() == self.fitness.penalty() =>
-                {
-                    Some(self.me)
-                }
-                (best, _) => Some(best),
-            })
+        self.gatherer(address).or_else(|| {
+            let best = self.best(address, |_| true)?;
+            // The healthier peer is healthier no more, and this node's service is still up.
+            let is_no_better = best.penalty > 0 && best.fitness.penalty() == self.fitness.penalty();
+            Some(if is_no_better { self.me } else { best.node })
+        })
     }
 
     /// From when this node may take `address`. Less preferred nodes wait a little longer.
@@ -186,8 +279,12 @@ impl<'a> View<'a> {
         let claim = self.seen().claim(address);
         let (from, step) = match claim.map(|claim| claim.successor.as_deref()) {
             Some(Some(successor)) if successor == self.me => return Some(vacant),
-            Some(Some(_)) => (vacant + beat * 2, beat / 2),
-            Some(None) => (vacant, beat / 2),
+            Some(Some(successor)) if self.contender(successor, address).is_some() => {
+                // A successor may have a thousand addresses to take. One that dies is suspected sooner.
+                let load = 1 + (self.seen().claims.len() / 128).min(7) as u32;
+                (vacant + beat * 2 * load, beat / 2)
+            }
+            Some(_) => (vacant, beat / 2),
             // Nodes start at different times; let the preferred one be a little late.
             None => (vacant, beat * 4),
         };
@@ -200,11 +297,30 @@ impl<'a> View<'a> {
             .addresses()
             .filter(|&it| self.seen().claim(it).is_some_and(|claim| !claim.released))
             .try_fold(from, |at, it| Some(at.max(self.ledger.vacant_from(it)?)))?;
-        let ahead = self
-            .ranking(address)
-            .into_iter()
-            .take_while(|&(node, _)| node != self.me);
-        Some(ahead.take(4).fold(from, |at, _| at + step))
+        Some(from + step * self.turn(address))
+    }
+
+    /// How many nodes this one lets try for `address` first. It counts no further than four.
+    fn turn(&self, address: IpAddr) -> u32 {
+        let failed_handover = self
+            .seen()
+            .claim(address)
+            .filter(|it| it.successor.is_some());
+        let ex_holder = failed_handover.map(|claim| claim.holder.as_str());
+        let target = self.agreed_move().map(|stored| stored.value.to.as_str());
+        let mut ahead = 0;
+        let mut is_preferred = true;
+        let rank = |node, penalty| (Some(node) != target, penalty, Some(node) != ex_holder);
+        let own = rank(self.me, self.fitness.penalty());
+        for peer in self.contenders(address) {
+            is_preferred &= peer.node != self.me;
+            let theirs = rank(peer.node, peer.penalty);
+            ahead += u32::from(theirs < own || theirs == own && is_preferred);
+            if ahead == 4 {
+                break;
+            }
+        }
+        ahead
     }
 
     pub fn is_candidate(&self) -> bool {
@@ -220,21 +336,31 @@ impl<'a> View<'a> {
             && self.ledger.vacant_from(address).is_none()
     }
 
-    /// The address and epoch at which to ask for the VIP back, once the time has come.
-    pub fn failback(&self, ready_since: Option<Moment>) -> Option<(IpAddr, u64)> {
-        let after = self.vip.failback?;
-        let (address, claim) = self.anchor()?;
+    /// Whether this node would ask for the VIP back, given time.
+    pub fn awaits_failback(&self) -> bool {
+        let is_preferred =
+            |(_, claim): (_, &Claim)| self.preference(self.me) < self.preference(&claim.holder);
+        self.vip.failback.is_some()
+            && self.seat.ready_since.is_some()
+            && self.anchor().is_some_and(is_preferred)
+    }
+
+    /// The address at which to ask for the VIP back, once the time has come.
+    pub fn failback(&self) -> Option<IpAddr> {
+        let after = self.vip.failback.filter(|_| self.awaits_failback())?;
+        let (address, _) = self.anchor()?;
         // Counting from the last move too keeps a promote from being undone at once.
-        let since = ready_since?.max(self.ledger.claim_seen_since(address)?);
+        let since = self
+            .seat
+            .ready_since?
+            .max(self.ledger.claim_seen_since(address)?);
         let due = since + after <= self.now
-            && self.preference(self.me) < self.preference(&claim.holder)
             && self
-                .ranking(address)
-                .first()
-                .is_some_and(|&(best, _)| best == self.me)
+                .best(address, |_| true)
+                .is_some_and(|best| best.node == self.me)
             && !self
                 .addresses()
                 .any(|address| self.seen().moves.contains_key(&address));
-        due.then_some((address, claim.epoch))
+        due.then_some(address)
     }
 }

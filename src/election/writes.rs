@@ -2,13 +2,42 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use jiff::Timestamp;
 
 use super::memory::Ticket;
 use super::records::{Offer, millis};
-use super::{Change, Edit, Election, Key, Presence, Role, Stage, changes};
+use super::{Change, Edit, Election, Fitness, Key, Presence, Role, Stage, changes};
+use crate::config::Timing;
 use crate::moment::Moment;
+
+/// Keeps a request from being sent again while etcd is still at work on it.
+#[derive(Clone, Copy, Default)]
+pub struct Pause {
+    from: Moment,
+    pub until: Moment,
+}
+
+impl Pause {
+    pub fn new(from: Moment, length: Duration) -> Self {
+        Self {
+            from,
+            until: from + length,
+        }
+    }
+
+    fn after(changes: &[Change], timing: Timing, now: Moment) -> Self {
+        Self::new(now, timing.renew_every() / 2 * Change::weight(changes))
+    }
+
+    /// A reply ends the pause, unless it is to an earlier request.
+    pub fn answered(&mut self, sent: Moment, now: Moment) {
+        if self.from <= sent {
+            self.until = now;
+        }
+    }
+}
 
 impl Election {
     pub(super) fn writes(&mut self, now: Moment, wall: Timestamp) -> Vec<Change> {
@@ -22,28 +51,31 @@ impl Election {
 
     /// They have a pace of their own, so that a put which etcd refuses delays no renewal.
     fn dismissals(&mut self, now: Moment) -> Vec<Change> {
-        if now < self.pace.dismissal {
+        if now < self.pace.dismissal.until {
             return Vec::new();
         }
         let seen = &self.ledger.snapshot;
         let held = self.memory.at(Stage::Held);
         let all: Vec<_> = held.filter_map(|it| changes::dismiss(seen, it)).collect();
         if !all.is_empty() {
-            self.pace.dismissal = now + self.cluster.timing.renew_every() / 2;
+            self.pace.dismissal = Pause::after(&all, self.cluster.timing, now);
         }
         all
     }
 
     fn other_writes(&mut self, now: Moment, wall: Timestamp) -> Vec<Change> {
         let mut all = Vec::new();
-        if now < self.pace.write {
+        if now < self.pace.write.until {
             return all;
         }
         if self.role == Role::Serve {
             for view in self.views(now) {
-                all.extend(view.addresses().filter_map(|it| changes::amend(&view, it)));
+                let amend = |it| changes::amend(&view, it, self.is_pending(it));
+                all.extend(view.addresses().filter_map(amend));
             }
-            all.extend(self.challenges(now));
+            let orphans = self.orphans();
+            all.extend(self.challenges(&orphans, now));
+            all.extend(self.collection(&orphans, now));
             all.extend(self.takes(now, wall));
             all.extend(self.moves(now));
         }
@@ -55,46 +87,15 @@ impl Election {
         }
         all.retain(|change| !change.edits.is_empty());
         if !all.is_empty() {
-            // A reply ends the pause. Without one, the next beat tries again.
-            self.pace.write = now + self.cluster.timing.renew_every() / 2;
+            self.pace.write = Pause::after(&all, self.cluster.timing, now);
         }
         all
     }
 
-    fn challenges(&mut self, now: Moment) -> Vec<Change> {
-        if now < self.pace.challenge {
-            return Vec::new();
-        }
-        let seen = &self.ledger.snapshot;
-        let mut groups: Vec<Vec<IpAddr>> = self
-            .views(now)
-            .map(|view| {
-                view.addresses()
-                    .filter(|&it| view.should_challenge(it))
-                    .collect()
-            })
-            .collect();
-        // Peers see this node's name on the claim and its lease alive, so only it can tell
-        // that the token is gone, as it is after a reboot.
-        let chosen: BTreeSet<_> = groups.iter().flatten().copied().collect();
-        for (&address, claim) in &seen.claims {
-            if claim.value.holder == self.me
-                && !self.memory.answers_for(address)
-                && self.ledger.vacant_from(address).is_none()
-                && !chosen.contains(&address)
-            {
-                groups.push(vec![address]);
-            }
-        }
-        groups.retain(|group| !group.is_empty());
-        if !groups.is_empty() {
-            // A false suspicion lasts until the next probe; it should cost two writes, not hundreds.
-            self.pace.challenge = now + self.cluster.timing.renew_every();
-        }
-        groups
-            .iter()
-            .map(|group| changes::challenge(seen, &self.me, group))
-            .collect()
+    /// `None` until the kernel has answered, as after a restart.
+    fn is_pending(&self, address: IpAddr) -> Option<bool> {
+        let is_barred = self.barred.contains(&address);
+        (is_barred || self.custody.carries(address)).then_some(is_barred)
     }
 
     fn takes(&mut self, now: Moment, wall: Timestamp) -> Vec<Change> {
@@ -110,6 +111,11 @@ impl Election {
                     .collect()
             })
             .collect();
+        for (slot, addresses) in due.iter().enumerate() {
+            if let Some(&address) = addresses.first() {
+                self.note_take(slot, address, now);
+            }
+        }
         for &address in due.iter().flatten() {
             self.memory.tickets.entry(address).or_insert_with(|| {
                 self.tokens_made += 1;
@@ -127,6 +133,25 @@ impl Election {
             .collect()
     }
 
+    /// Remembers where the VIP comes from, and whether it comes back from a move that failed.
+    fn note_take(&mut self, slot: usize, address: IpAddr, now: Moment) {
+        let (seen, seat) = (&self.ledger.snapshot, &mut self.seats[slot]);
+        let released = seen.claim(address).filter(|claim| claim.released);
+        seat.taken_from = released.map(|claim| claim.holder.clone());
+        let Some(successor) = seat.handed_to.take() else {
+            return;
+        };
+        // One that has said why it is not ready will not be chosen again until it is.
+        let offer = seen.offer(&successor, slot, address);
+        if offer.is_none_or(|offer| offer.fitness == Fitness::Ready) {
+            let vip = &self.cluster.vips[slot].name;
+            self.notes.push(format!(
+                "{vip}: taking it back, as {successor} did not carry it; no move there is made unasked for a while"
+            ));
+            seat.move_failed(successor, now);
+        }
+    }
+
     fn releases(&mut self, now: Moment, wall: Timestamp) -> Vec<Change> {
         let leaving: BTreeSet<_> = self.memory.at(Stage::Leaving).collect();
         if leaving.is_empty() {
@@ -135,35 +160,46 @@ impl Election {
         // The process that began to leave may have died before the address was gone.
         self.drops.extend(&leaving);
         let seen = &self.ledger.snapshot;
-        let configured = self.views(now).map(|view| {
+        let mut all = Vec::new();
+        let mut handovers = Vec::new();
+        for view in self.views(now) {
             let addresses: Vec<_> = view.addresses().filter(|it| leaving.contains(it)).collect();
-            changes::release(seen, &addresses, view.successor(), wall)
-        });
+            let successor = view.successor();
+            all.push(changes::release(seen, &addresses, successor, wall));
+            if addresses.len() == view.vip.addresses.len() {
+                let peer = successor.filter(|&node| node != self.me);
+                handovers.push((view.slot, peer.map(str::to_owned)));
+            }
+        }
         let removed = leaving
             .iter()
             .filter(|address| !self.slots.contains_key(address));
-        configured
-            .chain(removed.map(|&it| changes::release(seen, &[it], None, wall)))
-            .collect()
+        all.extend(removed.map(|&it| changes::release(seen, &[it], None, wall)));
+        for (slot, successor) in handovers {
+            self.seats[slot].handed_to = successor;
+        }
+        all
     }
 
     fn moves(&self, now: Moment) -> Vec<Change> {
         let mut all = Vec::new();
-        for (view, seat) in self.views(now).zip(&self.seats) {
-            // The order to carry comes before this write in the same step.
-            let mut held = view
-                .addresses()
-                .filter(|&address| self.memory.holds(address));
-            let carried = held.all(|address| self.custody.may_carry(address, now));
-            all.extend(
-                view.addresses()
-                    .filter_map(|it| changes::answer_move(&view, it, carried)),
-            );
-            if let (Some((at, epoch)), Some(lease)) =
-                (view.failback(seat.ready_since), self.memory.lease)
-                && self.is_published()
-            {
-                all.push(changes::ask_back(&view, at, epoch, lease.id));
+        let lease = self.memory.lease.map(|lease| lease.id);
+        let may_ask = self.is_published();
+        for view in self.views(now) {
+            let mut held = view.addresses().filter(|&it| self.memory.holds(it));
+            let carried = held.all(|address| self.custody.carries(address));
+            let answers = view.addresses();
+            all.extend(answers.filter_map(|it| changes::answer_move(&view, it, carried)));
+            let Some(lease) = lease else { continue };
+            let wanted = view
+                .handover()
+                .or_else(|| Some((view.failback()?, view.me)));
+            match wanted.filter(|_| may_ask) {
+                Some((at, to)) => all.push(changes::ask_move(&view, at, to, lease)),
+                None => all.extend(
+                    view.addresses()
+                        .filter_map(|it| changes::withdraw_move(&view, it, lease)),
+                ),
             }
         }
         all
@@ -207,6 +243,7 @@ impl Election {
                     fitness: seat.fitness.clone(),
                 })
                 .collect(),
+            duplicated: self.namesake_seen.is_some(),
         }
     }
 
@@ -220,6 +257,7 @@ impl Election {
         let offers = stored.value.offers.iter();
         let seats = self.cluster.vips.iter().zip(&self.seats);
         stored.value.renew_every_ms == millis(self.cluster.timing.renew_every())
+            && stored.value.duplicated == self.namesake_seen.is_some()
             && offers
                 .map(|offer| (&offer.addresses, &offer.fitness))
                 .eq(seats.map(|(vip, seat)| (&vip.addresses, &seat.fitness)))

@@ -57,26 +57,26 @@ impl Credentials {
         }
     }
 
-    pub async fn options(&self) -> Result<ConnectOptions, String> {
+    /// The options with no login, and with the login if the config has one.
+    pub async fn options(&self) -> Result<(ConnectOptions, Option<ConnectOptions>), String> {
         let mut options = ConnectOptions::new();
         if self.tls.is_some() {
             options = options.with_tls(self.files().await?.options());
         }
-        if let Some(Login {
+        let Some(Login {
             user,
             password_file,
         }) = &self.login
-        {
-            let text = String::from_utf8(read(password_file)?)
-                .map_err(|_| format!("{} is not UTF-8 text", password_file.display()))?;
-            let password = text
-                .trim_start_matches('\u{feff}')
-                .trim_end_matches(['\r', '\n']);
-            options = options
-                .with_user(user, password)
-                .with_auto_token_refresh(true);
-        }
-        Ok(options)
+        else {
+            return Ok((options, None));
+        };
+        let text = String::from_utf8(read(password_file)?)
+            .map_err(|_| format!("{} is not UTF-8 text", password_file.display()))?;
+        let password = text
+            .trim_start_matches('\u{feff}')
+            .trim_end_matches(['\r', '\n']);
+        let login = options.clone().with_user(user, password);
+        Ok((options, Some(login.with_auto_token_refresh(true))))
     }
 }
 

@@ -132,29 +132,43 @@ impl Endpoint {
         if let Some(connection) = self.connection.borrow().clone().filter(fresh) {
             return Ok(connection);
         }
-        let options = access
-            .credentials
-            .options()
-            .await
-            .map_err(Error::Credentials)?;
-        let mut client = Client::connect([&self.url], Some(options))
-            .await
-            .map_err(|error| self.unwelcome(error))?;
-        let list = client
-            .member_list()
-            .await
-            .map_err(|error| self.unwelcome(error))?;
-        let cluster = list.header().map_or(0, ResponseHeader::cluster_id);
-        access
-            .identity
-            .check(cluster, &super::members::listed(&list))
-            .map_err(Error::Unavailable)?;
+        let options = access.credentials.options().await;
+        let (anonymous, login) = options.map_err(Error::Credentials)?;
+        let dial = async |options| Client::connect([&self.url], Some(options)).await;
+        let client = match dial(login.unwrap_or_else(|| anonymous.clone())).await {
+            // Authentication is not enabled. Once it is, a request fails and the next logs in.
+            Err(error) if code(&error) == Some(Code::FailedPrecondition) => dial(anonymous).await,
+            client => client,
+        };
+        let mut client = client.map_err(|error| self.unwelcome(error))?;
+        let cluster = self.identify(&mut client, access).await?;
         let connection = Connection {
             client,
             cluster,
             answered: Instant::now(),
         };
         Ok(self.connection.borrow_mut().insert(connection).clone())
+    }
+
+    /// Returns the id of the cluster, if it is the right one.
+    async fn identify(&self, client: &mut Client, access: &Access) -> Result<u64> {
+        let cluster_of =
+            |header: Option<&ResponseHeader>| header.map_or(0, ResponseHeader::cluster_id);
+        let (cluster, members) = match client.member_list().await {
+            Ok(list) => (cluster_of(list.header()), super::members::listed(&list)),
+            Err(error) if !is_denial(&error) => return Err(self.unwelcome(error)),
+            Err(_) if matches!(access.identity, Identity::Members(_)) => {
+                return Err(Error::MembersDenied);
+            }
+            // Any reply bears the cluster's id, and anyone may ask after a lease.
+            Err(_) => {
+                let reply = client.lease_time_to_live(1, None).await;
+                let reply = reply.map_err(|error| self.unwelcome(error))?;
+                (cluster_of(reply.header()), Vec::new())
+            }
+        };
+        let checked = access.identity.check(cluster, &members);
+        checked.map(|()| cluster).map_err(Error::Unavailable)
     }
 
     /// TLS 1.3 rejects a client after the handshake, and the hang-up can overtake the reason.
@@ -186,6 +200,18 @@ impl fmt::Display for Endpoint {
     }
 }
 
+fn code(error: &etcd_client::Error) -> Option<Code> {
+    match error {
+        etcd_client::Error::GRpcStatus(status) => Some(status.code()),
+        _ => None,
+    }
+}
+
+/// Some of etcd's services give a denial no status code of its own.
+fn is_denial(error: &etcd_client::Error) -> bool {
+    matches!(error, etcd_client::Error::GRpcStatus(status) if status.message().contains("permission denied"))
+}
+
 fn classify(error: etcd_client::Error) -> Error {
     match &error {
         etcd_client::Error::LeaseKeepAliveError(text) if text == "lease not found" => {
@@ -194,11 +220,7 @@ fn classify(error: etcd_client::Error) -> Error {
         etcd_client::Error::GRpcStatus(status) if status.code() == Code::NotFound => {
             Error::LeaseGone
         }
-        etcd_client::Error::GRpcStatus(status)
-            if status.message().contains("permission denied") =>
-        {
-            Error::Denied
-        }
+        _ if is_denial(&error) => Error::Denied,
         etcd_client::Error::GRpcStatus(status) if status.message().contains("space exceeded") => {
             Error::NoSpace
         }
@@ -215,4 +237,53 @@ pub fn describe(error: &etcd_client::Error) -> String {
     };
     let causes = std::iter::successors(outermost.source(), |cause| cause.source());
     causes.last().map_or(summary, ToString::to_string)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+
+    use hyper::server::conn::http2;
+    use hyper::service::service_fn;
+    use hyper_util::rt::{TokioExecutor, TokioIo};
+    use tokio::net::TcpListener;
+
+    use crate::config::{Config, Mode};
+    use crate::etcd::Etcd;
+
+    /// Answers every request as the releases that keep the member list for root answer that one.
+    async fn deny_all(listener: TcpListener) {
+        let deny = async |_| {
+            let reply = hyper::Response::builder()
+                .header("content-type", "application/grpc")
+                .header("grpc-status", "7")
+                .header("grpc-message", "etcdserver: permission denied");
+            Ok::<_, Infallible>(reply.body(String::new()).unwrap())
+        };
+        let (client, _) = listener.accept().await.unwrap();
+        let server = http2::Builder::new(TokioExecutor::new());
+        let _ = server
+            .serve_connection(TokioIo::new(client), service_fn(deny))
+            .await;
+    }
+
+    #[tokio::test]
+    async fn a_denied_member_list_names_the_grant() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let text = format!(
+            "package = {{ name = 'a1', version = '1', maintainer = 'A <a@example.org>' }}
+             node = [{{ name = 'n1', address = '192.0.2.11' }}]
+             etcd.endpoints = ['http://{}']",
+            listener.local_addr().unwrap()
+        );
+        tokio::spawn(deny_all(listener));
+        let Mode::Cluster(cluster) = Config::parse(&text, "test".as_ref()).unwrap().mode else {
+            panic!()
+        };
+        let error = Etcd::new(&cluster, "n1").read().await.unwrap_err();
+        assert!(
+            error.to_string().contains("grant-role USER root"),
+            "{error}"
+        );
+    }
 }

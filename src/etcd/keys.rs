@@ -26,6 +26,7 @@ impl Keys {
             Key::Challenge(address) => format!("{election}challenge/{address}"),
             Key::Move(address) => format!("{election}move/{address}"),
             Key::Node(name) => format!("{election}node/{name}"),
+            Key::Collected => format!("{election}collected/epoch"),
         }
     }
 
@@ -37,6 +38,7 @@ impl Keys {
             "challenge" => Key::Challenge(name.parse().ok()?),
             "move" => Key::Move(name.parse().ok()?),
             "node" => Key::Node(name.to_owned()),
+            "collected" => Key::Collected,
             _ => return None,
         };
         // Another spelling of an address is another key, which no guard would cover.

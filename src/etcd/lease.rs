@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use etcd_client::Client;
+use tokio::time::timeout;
 
 use super::{Error, Etcd, Result};
 use crate::election::Lease;
@@ -24,7 +25,16 @@ impl Etcd {
         };
         // Opening the stream sends one keep-alive and waits for its reply. Replies carry no id,
         // so a stream that lived longer could credit an old reply to a new request.
-        let once = async |mut client: Client| client.lease_keep_alive(lease.id).await.map(drop);
+        let once = async |mut client: Client| {
+            let (sender, mut replies) = client.lease_keep_alive(lease.id).await?;
+            // etcd counts a stream that is cancelled as an error, so this one is left to end.
+            drop(sender);
+            tokio::spawn(timeout(
+                self.timeout,
+                async move { replies.message().await },
+            ));
+            Ok(())
+        };
         match self.ask(once).await {
             Err(Error::LeaseGone) => self.grant(ttl).await,
             result => result.map(|()| lease),

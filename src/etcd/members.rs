@@ -5,13 +5,16 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use etcd_client::{AlarmAction, AlarmType, Client, MemberListResponse, ResponseHeader};
+use futures_util::future::join_all;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use nix::ifaddrs::getifaddrs;
+use tokio::net::lookup_host;
+use tokio::time::timeout;
 
 use super::endpoint::Endpoint;
 use super::identity::{Identity, Listed};
 use super::{Error, Etcd, Result};
-use crate::config::is_loopback;
+use crate::config::{host_of, is_loopback};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Voter {
@@ -74,10 +77,7 @@ impl Etcd {
 
     /// `local` is what [`Self::follow_local_member`] returned.
     pub async fn voters(&self, local: Option<u64>) -> Result<Vec<Voter>> {
-        let list = self
-            .ask(async |mut client: Client| client.member_list().await)
-            .await?;
-        let mut voters = listed(&list);
+        let mut voters = self.members().await?;
         voters.retain(|member| !member.learner);
         voters.sort_by_key(Listed::label);
 
@@ -105,17 +105,62 @@ impl Etcd {
             }
         }
 
-        let is_local = |voter: &Listed| match local {
-            Some(id) => voter.id == id,
-            None => self.local.as_ref().is_some_and(|member| voter.is(member)),
+        let own = match local {
+            Some(id) => Some(id),
+            None => self.find_own(&voters).await,
         };
         let voter = |it: &Listed| Voter {
             id: it.id,
             name: it.label(),
             healthy: healthy.contains(&it.id),
-            local: is_local(it),
+            local: Some(it.id) == own,
         };
         Ok(voters.iter().map(voter).collect())
+    }
+
+    /// Whether this node is known to have no vote, although no local member has answered.
+    pub async fn runs_no_voter(&self) -> bool {
+        let mut learners = self.members().await.unwrap_or_default();
+        learners.retain(|member| member.learner);
+        self.is_declared_outsider || self.find_own(&learners).await.is_some()
+    }
+
+    async fn members(&self) -> Result<Vec<Listed>> {
+        match self
+            .ask(async |mut client: Client| client.member_list().await)
+            .await
+        {
+            Err(Error::Denied) => Err(Error::MembersDenied),
+            list => Ok(listed(&list?)),
+        }
+    }
+
+    /// The member that the config names as this host, or else the only one whose peers reach it here.
+    async fn find_own(&self, members: &[Listed]) -> Option<u64> {
+        let is_named = |it: &&Listed| self.local.as_ref().is_some_and(|local| it.is(local));
+        if let Some(member) = members.iter().find(is_named) {
+            return Some(member.id);
+        }
+        let id_if_here = async |member: &Listed| {
+            let hosts = member.peer_urls.iter().map(|url| host_of(url));
+            let checks = hosts
+                .filter(|it| !is_loopback(it))
+                .map(|it| self.leads_here(it));
+            join_all(checks).await.contains(&true).then_some(member.id)
+        };
+        let mut found = join_all(members.iter().map(id_if_here))
+            .await
+            .into_iter()
+            .flatten();
+        found.next().filter(|_| found.next().is_none())
+    }
+
+    async fn leads_here(&self, host: &str) -> bool {
+        let Ok(Ok(mut found)) = timeout(self.timeout, lookup_host((host, 0))).await else {
+            return false;
+        };
+        // Debian resolves a machine's own name to a loopback address.
+        found.any(|it| it.ip().is_loopback() || is_assigned_here(it.ip()))
     }
 
     pub async fn alarms(&self) -> Result<Vec<String>> {
@@ -145,7 +190,7 @@ impl Etcd {
     }
 }
 
-fn is_assigned_here(wanted: IpAddr) -> bool {
+pub fn is_assigned_here(wanted: IpAddr) -> bool {
     let mut assigned = getifaddrs()
         .into_iter()
         .flatten()

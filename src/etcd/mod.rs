@@ -7,10 +7,11 @@ mod keys;
 mod lease;
 mod lock;
 mod members;
+mod replica;
 mod store;
 mod watch;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use etcd_client::Client;
@@ -19,13 +20,19 @@ use tokio::sync::Notify;
 use tokio::time::sleep;
 
 pub use lock::{Lock, Purpose};
-pub use members::Voter;
+pub use members::{Voter, is_assigned_here};
 
-use crate::config::{Cluster, Member, is_loopback};
+use crate::config::{Cluster, Member, host_of, is_loopback};
 use credentials::Credentials;
 use endpoint::{Access, Answer, Endpoint};
 use identity::Identity;
 use keys::Keys;
+use replica::Replica;
+
+/// In bytes. The records of a cluster at every limit fit, which gRPC's own 4 MiB would not allow.
+const LARGEST_REPLY: usize = 256 << 20;
+/// etcd sends about this many nodes' offers for a VIP in the time that a hedge allows.
+const OFFERS_PER_HEDGE: usize = 16_384;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -42,6 +49,11 @@ pub enum Error {
         "etcd denies permission; the user's role must cover the key prefix and any followed key"
     )]
     Denied,
+    #[error(
+        "etcd denies the list of its members; 3.4.42, 3.5.28 and 3.6.9 show it to the root role alone, \
+         so upgrade etcd or run `etcdctl user grant-role USER root`"
+    )]
+    MembersDenied,
     /// A fault on this node, and so the same for every endpoint.
     #[error("{0}")]
     Credentials(String),
@@ -54,6 +66,8 @@ pub struct Etcd {
     keys: Keys,
     /// What this host would be called as a member.
     local: Option<Member>,
+    /// Whether the config gives this node `etcd = false`.
+    is_declared_outsider: bool,
     /// The endpoint that answered last.
     preferred: Cell<usize>,
     /// Fires when that endpoint fails or another replaces it.
@@ -61,6 +75,11 @@ pub struct Etcd {
     /// How long one endpoint has before the next is asked too.
     hedge: Duration,
     timeout: Duration,
+    replica: RefCell<Replica>,
+    /// Whether the watch has seen a write since the last read.
+    has_news: Cell<bool>,
+    /// How many times longer than a small request a read of every record may take.
+    full_read_weight: u32,
 }
 
 impl Etcd {
@@ -72,6 +91,13 @@ impl Etcd {
             .iter()
             .find(|member| member.is(host))
             .cloned();
+        // Only with loopback among the endpoints are the members those that the nodes declare.
+        let is_declared_outsider = member.is_none()
+            && cluster.node(host).is_some()
+            && settings
+                .endpoints
+                .iter()
+                .any(|url| is_loopback(host_of(url)));
         let local = cluster.node(host).map(Member::from).or(member);
         let mut endpoints: Vec<_> = settings
             .endpoints
@@ -101,10 +127,15 @@ impl Etcd {
             },
             keys: Keys::new(&settings.prefix, cluster.followed_keys()),
             local,
+            is_declared_outsider,
             preferred: Cell::new(0),
             moved: Notify::new(),
             hedge: beat / 2,
             timeout: (beat * 4).max(Duration::from_secs(2)),
+            replica: RefCell::default(),
+            has_news: Cell::new(false),
+            full_read_weight: 1
+                + (cluster.nodes.len() * cluster.vips.len() / OFFERS_PER_HEDGE) as u32,
         }
     }
 
@@ -114,6 +145,17 @@ impl Etcd {
         &self,
         request: impl AsyncFn(Client) -> std::result::Result<T, etcd_client::Error>,
     ) -> Result<T> {
+        self.ask_slowly(1, request).await
+    }
+
+    /// The same for a request that takes etcd `weight` times as long as a small one.
+    async fn ask_slowly<T: Answer>(
+        &self,
+        weight: u32,
+        request: impl AsyncFn(Client) -> std::result::Result<T, etcd_client::Error>,
+    ) -> Result<T> {
+        let hedge = self.hedge * weight;
+        let limit = self.timeout + hedge - self.hedge;
         let count = self.endpoints.len();
         let first = self.preferred.get();
         let mut untried = (0..count).map(|offset| (first + offset) % count);
@@ -121,7 +163,7 @@ impl Etcd {
             (
                 index,
                 self.endpoints[index]
-                    .call(&self.access, self.timeout, &request)
+                    .call(&self.access, limit, &request)
                     .await,
             )
         };
@@ -132,7 +174,7 @@ impl Etcd {
             let finished = tokio::select! {
                 biased;
                 finished = running.next() => finished,
-                () = sleep(self.hedge), if untried.len() > 0 => continue,
+                () = sleep(hedge), if untried.len() > 0 => continue,
             };
             match finished {
                 None => return Err(self.unavailable(problems)),

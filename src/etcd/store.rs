@@ -1,84 +1,186 @@
 //! Reads and writes the election's records.
 
+use std::sync::Arc;
+
 use etcd_client::{
-    Client, Compare, CompareOp, GetOptions, GetResponse, KeyValue, PutOptions, ResponseHeader, Txn,
-    TxnOp, TxnOpResponse, TxnResponse,
+    Client, Compare, CompareOp, GetOptions, GetResponse, KeyValue, KvClient, PutOptions,
+    ResponseHeader, Txn, TxnOp, TxnOpResponse, TxnResponse,
 };
 use futures_util::future::try_join_all;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::keys::Keys;
-use super::{Error, Etcd, Result};
+use super::replica::Replica;
+use super::{Error, Etcd, LARGEST_REPLY, Result};
 use crate::election::{Change, Edit, Key, Snapshot, Stored};
+use crate::host::clock;
 
-/// etcd allows 128 operations, counting a transaction's own and those of its largest part.
-const CHANGES_PER_REQUEST: usize = 32;
+/// etcd allows 128 operations along any path of nested transactions. The outermost has these
+/// groups and 17 reads, and a change has up to 65.
+const CHANGES_PER_GROUP: usize = 32;
+const GROUPS_PER_REQUEST: usize = 8;
 
 impl Etcd {
-    /// Uses no transaction, as a full etcd may refuse even one that only reads.
-    pub async fn read(&self) -> Result<Snapshot> {
-        let records =
-            async |mut client: Client| client.get(&*self.keys.election, everything()).await;
-        let records = self.ask(records).await?;
-        let header = records.header().cloned();
-        let same_revision =
-            GetOptions::new().with_revision(header.as_ref().map_or(0, ResponseHeader::revision));
-        let followed = self.keys.followed.iter().map(|key| {
-            self.ask(async |mut client: Client| {
-                client.get(key.as_str(), Some(same_revision.clone())).await
-            })
-        });
-        let mut reads = try_join_all(followed).await?;
-        reads.push(records);
-        Ok(snapshot(&self.keys, header.as_ref(), &reads))
+    /// Every record. While nobody writes to etcd it costs one small request, however many there are.
+    ///
+    /// It uses no transaction, as a full etcd may refuse even one that only reads.
+    pub async fn read(&self) -> Result<Arc<Snapshot>> {
+        let known = self.replica();
+        if known.is_quiet && !self.has_news.take() {
+            let reply = self.get(&self.keys.election, GetOptions::new(), 1).await?;
+            if known.is_at(&header_of(&reply)?) {
+                return Ok(self.remember(known));
+            }
+        }
+        self.read_since(known).await
     }
 
     /// Commits each change whose guards hold, and returns the records as they then are.
-    pub async fn write(&self, changes: &[Change]) -> Result<Snapshot> {
-        let mut after = Snapshot::default();
-        for batch in changes.chunks(CHANGES_PER_REQUEST) {
-            let parts: Vec<_> = batch
-                .iter()
-                .map(|change| TxnOp::txn(transaction(&self.keys, change)))
-                .chain(
-                    self.keys
-                        .followed
-                        .iter()
-                        .map(|key| TxnOp::get(key.as_str(), None)),
-                )
-                .chain([TxnOp::get(&*self.keys.election, everything())])
-                .collect();
-            let txn = Txn::new().and_then(parts);
-            after = match self
-                .ask(async |mut client: Client| client.txn(txn.clone()).await)
-                .await
-            {
-                Ok(reply) => snapshot(&self.keys, reply.header(), &reads(&reply)),
-                Err(Error::NoSpace) if batch.iter().all(Change::only_deletes) => {
-                    self.delete_unguarded(batch).await?
-                }
-                Err(error) => return Err(error),
-            };
+    pub async fn write(&self, changes: &[Change]) -> Result<Arc<Snapshot>> {
+        let mut batches = changes.chunks(CHANGES_PER_GROUP * GROUPS_PER_REQUEST);
+        let last = batches.next_back().unwrap_or_default();
+        for batch in batches {
+            self.commit(batch, Vec::new()).await?;
         }
-        Ok(after)
+        let known = self.replica();
+        let followed = self.keys.followed.iter();
+        let mut gets: Vec<_> = followed.map(|it| TxnOp::get(it.as_str(), None)).collect();
+        gets.push(TxnOp::get(
+            &*self.keys.election,
+            Some(written_since(&known)),
+        ));
+        if let Some(reply) = self.commit(last, gets).await?
+            && let Some(header) = reply.header().filter(|it| known.precedes(it))
+            && let Some((written, followed)) = reads(&reply).split_last()
+        {
+            return self.catch_up(known, header, written, followed).await;
+        }
+        self.read().await
     }
 
-    /// Only challenges and moves are ever deleted, and deleting the wrong one can delay a takeover
-    /// but never cause one.
-    async fn delete_unguarded(&self, changes: &[Change]) -> Result<Snapshot> {
+    async fn read_since(&self, mut known: Replica) -> Result<Arc<Snapshot>> {
+        let (header, written) = loop {
+            // A first read can be megabytes, and is not worth asking of several members at once.
+            let weight = if known.snapshot.revision == 0 {
+                self.full_read_weight
+            } else {
+                1
+            };
+            let written = self
+                .get(&self.keys.election, written_since(&known), weight)
+                .await?;
+            let header = header_of(&written)?;
+            if known.precedes(&header) {
+                break (header, written);
+            }
+            known = self.start_over();
+        };
+        let same_revision = GetOptions::new().with_revision(header.revision());
+        let followed = self.keys.followed.iter().filter(|_| !known.is_at(&header));
+        let followed = try_join_all(followed.map(|key| self.get(key, same_revision.clone(), 1)));
+        let followed = followed.await?;
+        self.catch_up(known, &header, &written, &followed).await
+    }
+
+    async fn catch_up(
+        &self,
+        mut known: Replica,
+        header: &ResponseHeader,
+        written: &GetResponse,
+        followed: &[GetResponse],
+    ) -> Result<Arc<Snapshot>> {
+        known.update(&self.keys, header, written.kvs(), followed);
+        // etcd counts every key in the range, also those that the request filters out.
+        if usize::try_from(written.count()) != Ok(known.key_count()) {
+            let names = GetOptions::new().with_prefix().with_keys_only();
+            let names = names.with_revision(header.revision());
+            let listing = self.get(&self.keys.election, names, 1).await?;
+            known.keep_only(&self.keys, listing.kvs());
+            if listing.kvs().len() != known.key_count() {
+                self.start_over();
+                return Err(Error::Unavailable(
+                    "etcd's records have been replaced".to_owned(),
+                ));
+            }
+        }
+        Ok(self.remember(known))
+    }
+
+    /// A copy to bring up to date with a request that is about to be sent.
+    fn replica(&self) -> Replica {
+        let sent = clock::now();
+        let trusted = Some(self.replica.borrow().clone()).filter(|it| it.is_trusted(sent));
+        let mut known = trusted.unwrap_or_else(|| self.start_over());
+        known.sent = sent;
+        known
+    }
+
+    fn start_over(&self) -> Replica {
+        let mut empty = Replica::default();
+        empty.sent = clock::now();
+        self.replica.replace(empty.clone());
+        empty
+    }
+
+    fn remember(&self, newer: Replica) -> Arc<Snapshot> {
+        let snapshot = newer.snapshot.clone();
+        let mut kept = self.replica.borrow_mut();
+        if kept.sent <= newer.sent {
+            *kept = newer;
+        }
+        snapshot
+    }
+
+    async fn get(&self, key: &str, options: GetOptions, weight: u32) -> Result<GetResponse> {
+        let get = async |client: Client| kv(&client).get(key, Some(options.clone())).await;
+        self.ask_slowly(weight, get).await
+    }
+
+    /// `None` if etcd is full, and the changes, which only delete, were made one by one.
+    async fn commit(&self, changes: &[Change], gets: Vec<TxnOp>) -> Result<Option<TxnResponse>> {
+        let group = |group: &[Change]| {
+            let parts = group
+                .iter()
+                .map(|it| TxnOp::txn(transaction(&self.keys, it)));
+            TxnOp::txn(Txn::new().and_then(parts.collect::<Vec<_>>()))
+        };
+        let groups = changes.chunks(CHANGES_PER_GROUP).map(group);
+        let txn = Txn::new().and_then(groups.chain(gets).collect::<Vec<_>>());
+        let send = async |client: Client| kv(&client).txn(txn.clone()).await;
+        match self.ask_slowly(Change::weight(changes), send).await {
+            Err(Error::NoSpace) if changes.iter().all(Change::only_deletes) => {
+                self.delete_unguarded(changes).await.map(|()| None)
+            }
+            reply => reply.map(Some),
+        }
+    }
+
+    /// Deleting the wrong challenge or move can delay a takeover, but never cause one. A claim
+    /// stays until etcd has room again.
+    async fn delete_unguarded(&self, changes: &[Change]) -> Result<()> {
         for edit in changes.iter().flat_map(|change| &change.edits) {
-            if let Edit::Delete(key) = edit {
+            if let Edit::Delete(key @ (Key::Challenge(_) | Key::Move(_))) = edit {
                 self.ask(async |mut client: Client| client.delete(self.keys.path(key), None).await)
                     .await?;
             }
         }
-        self.read().await
+        Ok(())
     }
 }
 
-fn everything() -> Option<GetOptions> {
-    Some(GetOptions::new().with_prefix())
+fn kv(client: &Client) -> KvClient {
+    client.kv_client().max_decoding_message_size(LARGEST_REPLY)
+}
+
+fn header_of(reply: &GetResponse) -> Result<ResponseHeader> {
+    let header = reply.header().cloned();
+    header.ok_or_else(|| Error::Unavailable("etcd's reply has no header".to_owned()))
+}
+
+fn written_since(known: &Replica) -> GetOptions {
+    let everything = GetOptions::new().with_prefix();
+    everything.with_min_mod_revision(known.snapshot.revision + 1)
 }
 
 fn transaction(keys: &Keys, change: &Change) -> Txn {
@@ -92,6 +194,7 @@ fn transaction(keys: &Keys, change: &Change) -> Txn {
             presence,
             lease,
         } => put(&keys.path(&Key::Node(node.clone())), presence, *lease),
+        Edit::Collected(it) => put(&keys.path(&Key::Collected), it, 0),
         Edit::Delete(key) => TxnOp::delete(keys.path(key), None),
     };
     Txn::new()
@@ -124,27 +227,4 @@ pub(super) fn stored<T: DeserializeOwned + Default>(pair: &KeyValue) -> Stored<T
         revision: pair.mod_revision(),
         lease: pair.lease(),
     }
-}
-
-fn snapshot(keys: &Keys, header: Option<&ResponseHeader>, reads: &[GetResponse]) -> Snapshot {
-    let mut snapshot = Snapshot {
-        cluster: header.map_or(0, ResponseHeader::cluster_id),
-        revision: header.map_or(0, ResponseHeader::revision),
-        ..Snapshot::default()
-    };
-    for pair in reads.iter().flat_map(GetResponse::kvs) {
-        let Ok(key) = pair.key_str() else { continue };
-        match keys.parse(key) {
-            Some(Key::Claim(address)) => snapshot.claims.extend([(address, stored(pair))]),
-            Some(Key::Challenge(address)) => snapshot.challenges.extend([(address, stored(pair))]),
-            Some(Key::Move(address)) => snapshot.moves.extend([(address, stored(pair))]),
-            Some(Key::Node(name)) => snapshot.nodes.extend([(name, stored(pair))]),
-            None if keys.followed.iter().any(|followed| followed == key) => {
-                let value = String::from_utf8_lossy(pair.value()).into_owned();
-                snapshot.followed.insert(key.to_owned(), value);
-            }
-            None => {}
-        }
-    }
-    snapshot
 }

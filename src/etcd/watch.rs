@@ -6,8 +6,8 @@ use std::time::Duration;
 use etcd_client::{Client, EventType, KeyValue, ResponseHeader, WatchOptions, WatchResponse};
 use tokio::time::sleep;
 
-use super::Etcd;
 use super::store::stored;
+use super::{Etcd, LARGEST_REPLY};
 use crate::election::{Key, News};
 
 const RETURN_RETRY: Duration = Duration::from_secs(3);
@@ -29,7 +29,10 @@ impl Etcd {
 
     async fn follow(&self, changed: impl Fn(News)) {
         let endpoint = &self.endpoints[self.preferred.get()];
-        let open = async |mut client: Client| {
+        let open = async |client: Client| {
+            let mut client = client
+                .watch_client()
+                .max_decoding_message_size(LARGEST_REPLY);
             let prefix = Some(WatchOptions::new().with_prefix());
             let mut stream = client.watch(&*self.keys.election, prefix).await?;
             for key in &self.keys.followed {
@@ -41,6 +44,7 @@ impl Etcd {
             while let Ok(message) = stream.message().await {
                 match message {
                     Some(message) if !message.canceled() => {
+                        self.has_news.set(true);
                         changed(self.news(&message));
                     }
                     // Compaction, an expired login or a role that lacks a key: not worth haste.

@@ -1,6 +1,7 @@
 //! Quorum kept: planned etcd restarts and reboots happen one member at a time.
 
 mod apt;
+mod overtime;
 #[cfg(test)]
 mod sim;
 mod store;
@@ -11,6 +12,7 @@ mod verdict;
 use std::time::Duration;
 
 pub use apt::{OVERRIDE, admit_upgrade};
+pub use overtime::LONGEST_OVERTIME;
 pub use turn::Turn;
 pub use unit::{Passage, started, stop};
 pub use verdict::{Survey, Verdict};
@@ -18,6 +20,7 @@ pub use verdict::{Survey, Verdict};
 use crate::config::Cluster;
 use crate::etcd::{self, Etcd, Lock};
 use crate::host;
+use overtime::Activity;
 use store::Store;
 
 /// The pause between two looks at the cluster.
@@ -29,6 +32,7 @@ pub struct Gate<E = Etcd> {
     me: String,
     boot: String,
     local_member: Option<u64>,
+    activity: Activity,
 }
 
 impl Gate {
@@ -40,6 +44,7 @@ impl Gate {
             me: me.to_owned(),
             boot: host::boot_id(),
             local_member: None,
+            activity: Activity::default(),
         }
     }
 
@@ -71,12 +76,20 @@ impl<E: Store> Gate<E> {
             .into_iter()
             .find_map(|it| it.map(ToString::to_string));
         let lock = lock.unwrap_or_default();
+        let lock_revision = lock.as_ref().map_or(0, |stored| stored.revision);
+        let voters = voters.unwrap_or_default();
+        let is_outsider = !voters.is_empty()
+            && !voters.iter().any(|voter| voter.local)
+            && (self.local_member.is_some() || etcd.runs_no_voter().await);
+        self.activity
+            .observe(problem.is_none().then_some(lock_revision));
         Survey {
             me: self.me.clone(),
             boot: self.boot.clone(),
             problem,
-            voters: voters.unwrap_or_default(),
-            lock_revision: lock.as_ref().map_or(0, |stored| stored.revision),
+            voters,
+            is_outsider,
+            lock_revision,
             lock: lock.map(|stored| stored.value),
             alarms: alarms.unwrap_or_default(),
         }

@@ -10,6 +10,7 @@ pub trait Store {
     async fn follow_local_member(&mut self) -> Option<u64>;
     async fn local_member_serves(&self) -> bool;
     async fn voters(&self, local: Option<u64>) -> Result<Vec<Voter>>;
+    async fn runs_no_voter(&self) -> bool;
     async fn alarms(&self) -> Result<Vec<String>>;
     async fn lock(&self) -> Result<Option<Stored<Lock>>>;
     async fn put_lock(
@@ -34,6 +35,10 @@ impl Store for Etcd {
 
     async fn voters(&self, local: Option<u64>) -> Result<Vec<Voter>> {
         Self::voters(self, local).await
+    }
+
+    async fn runs_no_voter(&self) -> bool {
+        Self::runs_no_voter(self).await
     }
 
     async fn alarms(&self) -> Result<Vec<String>> {

@@ -38,6 +38,14 @@ impl<E: Store> Gate<E> {
             Purpose::Restart => Survey::stop,
             Purpose::Reboot => Survey::reboot,
         };
+        self.take_turn_by(rule, purpose).await
+    }
+
+    pub(super) async fn take_turn_by(
+        &mut self,
+        rule: fn(&Survey) -> Verdict,
+        purpose: Purpose,
+    ) -> Turn {
         let before = self.survey().await;
         match rule(&before) {
             Verdict::Clear => {}
@@ -71,6 +79,13 @@ impl<E: Store> Gate<E> {
     /// Ends a turn to reboot that came to nothing.
     pub async fn abandon(&self, lock: &Lock) -> etcd::Result<()> {
         self.give_back(|it| it == lock).await
+    }
+
+    /// Frees this node's lock for a reboot whatever boot it is from, as after a soft reboot or an
+    /// interrupted command. The caller knows that no reboot is to come.
+    pub async fn end_any_reboot(&self) -> etcd::Result<()> {
+        self.give_back(|it| it.purpose == Purpose::Reboot && it.owner == self.me)
+            .await
     }
 
     /// Ends this node's turn to restart, once its member serves.

@@ -2,13 +2,18 @@
 
 use std::time::Duration;
 
-use tokio::time::{sleep, timeout};
+use anyhow::Result;
+use tokio::time::{Instant, sleep, timeout};
 
+use super::overtime::Slot;
 use super::{Gate, Turn};
+use crate::config::Cluster;
 use crate::host::systemd;
 use crate::log::{self, Once};
 
 const START_PATIENCE: Duration = Duration::from_secs(60);
+/// For a command line with no `--wait`, while the config that gives the default cannot be read.
+const DEFAULT_WAIT: Duration = Duration::from_secs(300);
 const SYSTEMD_POLL: Duration = Duration::from_millis(500);
 
 #[derive(Debug, PartialEq)]
@@ -20,27 +25,48 @@ pub enum Passage {
 }
 
 /// `ExecStop`: returns when this node's member may stop, or when `wait` is over.
-pub async fn stop(gate: &mut Gate, wait: Duration) -> Passage {
-    let unit = gate.unit.clone();
-    // systemd sets this for ExecStop while the main process lives, which saves a question.
-    if let Some(passage) = reason_not_to_wait(&unit, std::env::var_os("MAINPID").is_none()).await {
-        return passage;
-    }
-    let interruption = async {
-        loop {
-            sleep(SYSTEMD_POLL).await;
-            if let Some(passage) = reason_not_to_wait(&unit, true).await {
-                return passage;
+///
+/// systemd stops etcd whatever this returns. So under systemd a config that `load` cannot read is
+/// waited for like any other doubt, and a wait that runs out goes into overtime.
+pub async fn stop(
+    load: impl Fn() -> Result<Cluster>,
+    host: &str,
+    wait: Option<Duration>,
+) -> Result<Passage> {
+    let is_binding = std::env::var_os("SERVICE_RESULT").is_some();
+    let started = Instant::now();
+    let cluster = match load() {
+        Err(error) if is_binding => {
+            log::warn(format_args!(
+                "waiting for a config that can be read: {error:#}"
+            ));
+            tokio::select! {
+                cluster = await_config(load) => cluster,
+                passage = interruption(None) => return Ok(passage),
+                () = give_up_blind(host, wait.unwrap_or(DEFAULT_WAIT)) => return Ok(Passage::Forced),
             }
         }
+        cluster => cluster?,
     };
-    tokio::select! {
-        passage = interruption => passage,
-        passage = queue(gate, wait) => passage,
+    let unit = Some(cluster.etcd.unit.as_str());
+    // systemd sets this for ExecStop while the main process lives, which saves a question.
+    let unit_in_doubt = unit.filter(|_| std::env::var_os("MAINPID").is_none());
+    if let Some(passage) = reason_not_to_wait(unit_in_doubt).await {
+        return Ok(passage);
     }
+    let wait = wait
+        .unwrap_or(cluster.etcd.wait)
+        .saturating_sub(started.elapsed());
+    let slot = is_binding.then(|| Slot::of(Some(&cluster), host));
+    let mut gate = Gate::new(&cluster, host);
+    Ok(tokio::select! {
+        passage = interruption(unit) => passage,
+        passage = queue(&mut gate, wait, slot) => passage,
+    })
 }
 
-async fn queue(gate: &mut Gate, wait: Duration) -> Passage {
+/// `slot` is `None` when nothing stops etcd after a wait that has run out.
+async fn queue(gate: &mut Gate, wait: Duration, slot: Option<Slot>) -> Passage {
     let mut once = Once::default();
     let waiting = |reason: &str| {
         once.info(format!("waiting for {reason}"));
@@ -51,21 +77,53 @@ async fn queue(gate: &mut Gate, wait: Duration) -> Passage {
         }
         Turn::Exempt(reason) => log::info(format_args!("not waiting: {reason}")),
         Turn::Wait(reason) => {
-            log::warn(format_args!(
-                "GAVE UP waiting for {reason}; etcd stops regardless, and the cluster may lose quorum"
-            ));
+            warn_of_giving_up(&reason);
+            if let Some(slot) = slot {
+                gate.overtime(slot).await;
+            }
             return Passage::Forced;
         }
     }
     Passage::Open
 }
 
-async fn reason_not_to_wait(unit: &str, check_process: bool) -> Option<Passage> {
+async fn await_config(load: impl Fn() -> Result<Cluster>) -> Cluster {
+    loop {
+        sleep(SYSTEMD_POLL).await;
+        if let Ok(cluster) = load() {
+            return cluster;
+        }
+    }
+}
+
+async fn give_up_blind(host: &str, wait: Duration) {
+    sleep(wait).await;
+    warn_of_giving_up("a config that can be read");
+    Slot::of(None, host).opening().await;
+}
+
+fn warn_of_giving_up(reason: &str) {
+    log::warn(format_args!(
+        "GAVE UP waiting for {reason}; etcd stops regardless, and the cluster may lose quorum"
+    ));
+}
+
+async fn interruption(unit: Option<&str>) -> Passage {
+    loop {
+        sleep(SYSTEMD_POLL).await;
+        if let Some(passage) = reason_not_to_wait(unit).await {
+            return passage;
+        }
+    }
+}
+
+/// With `unit`, it also looks whether that still has a process.
+async fn reason_not_to_wait(unit: Option<&str>) -> Option<Passage> {
     if systemd::is_shutting_down().await == Some(true) {
         log::info("not waiting: the system is shutting down");
         return Some(Passage::ShuttingDown);
     }
-    if check_process && systemd::main_pid(unit).await == Some(None) {
+    if systemd::main_pid(unit?).await == Some(None) {
         log::info("not waiting: etcd is not running");
         return Some(Passage::Open);
     }

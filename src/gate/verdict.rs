@@ -15,6 +15,8 @@ pub struct Survey {
     pub me: String,
     pub boot: String,
     pub voters: Vec<Voter>,
+    /// Whether this node is known to run none of them. Failing to find its own is not knowing.
+    pub is_outsider: bool,
     pub lock: Option<Lock>,
     /// Zero if there is no lock.
     pub lock_revision: i64,
@@ -38,6 +40,9 @@ impl Survey {
         if let Some(reason) = self.exemption() {
             return Verdict::Exempt(reason);
         }
+        if let Some(doubt) = self.doubt() {
+            return doubt;
+        }
         let staying = self
             .voters
             .iter()
@@ -45,6 +50,15 @@ impl Survey {
             .count();
         let needed = staying <= self.voters.len() / 2;
         self.wait_for(needed, self.foreign_lock())
+    }
+
+    /// The wait is over and systemd will stop the member. It can still go alone, under the lock.
+    pub fn forced_stop(&self) -> Verdict {
+        match (self.foreign_lock(), &self.problem) {
+            (Some(lock), _) => Verdict::Wait(format!("its turn: {lock}")),
+            (None, Some(problem)) => Verdict::Wait(format!("etcd: {problem}")),
+            (None, None) => Verdict::Clear,
+        }
     }
 
     /// A reboot takes long, so it asks more than a restart: every other voter must be there.
@@ -60,7 +74,9 @@ impl Survey {
         match self.exemption() {
             Some(reason) => Verdict::Exempt(reason),
             None if broken => Verdict::Exempt("this node's etcd member is already down".to_owned()),
-            None => self.wait_for(true, self.foreign_lock()),
+            None => self
+                .doubt()
+                .unwrap_or_else(|| self.wait_for(true, self.foreign_lock())),
         }
     }
 
@@ -124,9 +140,22 @@ impl Survey {
         }
     }
 
+    /// Without knowing which voter would go, the gate cannot count those that stay.
+    fn doubt(&self) -> Option<Verdict> {
+        let is_lost = !self.voters.is_empty() && !self.voters.iter().any(|voter| voter.local);
+        let names: Vec<_> = self.voters.iter().map(|it| it.name.as_str()).collect();
+        is_lost.then(|| {
+            Verdict::Wait(format!(
+                "a way to tell which of the etcd voters [{}] runs on {}: \
+                 add its loopback URL to `endpoints` under [etcd], or name it after this host",
+                names.join(", "),
+                self.me
+            ))
+        })
+    }
+
     fn exemption(&self) -> Option<String> {
-        let outsider = !self.voters.is_empty() && !self.voters.iter().any(|voter| voter.local);
-        if outsider {
+        if self.is_outsider {
             Some("this node runs no etcd voter".to_owned())
         } else {
             self.too_few_voters()
@@ -253,6 +282,22 @@ mod tests {
                 .all(|it| waits_for(it, "no answer"))
         );
         assert!(!blind.is_back());
+    }
+
+    #[test]
+    fn a_node_that_cannot_find_its_own_voter_waits_unless_it_is_known_to_have_none() {
+        let mut lost = survey("+++", None);
+        lost.voters[0].local = false;
+        assert!(waits_for(lost.stop(), "which of") && waits_for(lost.upgrade(), "which of"));
+        lost.is_outsider = true;
+        assert!(matches!(lost.stop(), Verdict::Exempt(_)));
+    }
+
+    #[test]
+    fn a_forced_stop_overlooks_a_dead_voter_and_not_the_lock() {
+        assert_eq!(survey("++-", None).forced_stop(), Verdict::Clear);
+        let taken = survey("++-", Some(("n2", Purpose::Restart)));
+        assert!(waits_for(taken.forced_stop(), "n2 holds the lock"));
     }
 
     #[test]

@@ -29,18 +29,21 @@ impl Tally {
         }
     }
 
+    /// Whether the samples have failed for less than the time that a restart may take.
+    pub fn is_in_grace(&self, check: &Check, now: Moment) -> bool {
+        self.failing_since
+            .is_some_and(|since| now.since(since) < check.restart_grace)
+    }
+
     /// Returns whether the verdict has changed.
     pub fn record(&mut self, check: &Check, sample: Sample, now: Moment) -> bool {
         let passed = sample == Sample::Pass;
         self.failing_since = (!passed).then(|| self.failing_since.unwrap_or(now));
-        let in_grace = self
-            .failing_since
-            .is_some_and(|since| now.since(since) < check.restart_grace);
         if self.healthy == Some(passed) {
             self.streak = 0;
             return false;
         }
-        if sample == Sample::Excused && in_grace {
+        if sample == Sample::Excused && self.is_in_grace(check, now) {
             return false;
         }
         self.streak += 1;

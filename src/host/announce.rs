@@ -6,45 +6,66 @@ use std::os::fd::{AsRawFd, OwnedFd};
 
 use nix::ifaddrs::getifaddrs;
 use nix::net::if_::InterfaceFlags;
-use nix::sys::socket::{AddressFamily, MsgFlags, SockFlag, SockType, sendto, socket};
+use nix::sys::socket::{
+    AddressFamily, LinkAddr, MsgFlags, SockFlag, SockType, sendto, setsockopt, socket, sockopt,
+};
 
-type Mac = [u8; 6];
+use super::netlink::ipv6_setting;
+
+pub type Mac = [u8; 6];
 
 const ARPHRD_ETHER: u16 = 1;
+/// In bytes. It holds a frame for every address while the link sends the first.
+const SEND_BUFFER: usize = 2 << 20;
 const ICMPV6: u8 = 58;
 const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
 
 /// A packet socket that receives nothing. It stays open because closing one takes milliseconds.
 pub struct Announcer(OwnedFd);
 
-impl Announcer {
-    pub fn open() -> io::Result<Self> {
-        let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
-        Ok(Self(socket(
-            AddressFamily::Packet,
-            SockType::Raw,
-            flags,
-            None,
-        )?))
-    }
+/// An Ethernet interface that has neighbours.
+pub struct Link {
+    pub address: LinkAddr,
+    pub mac: Mac,
+}
 
-    /// Tells the link that `addresses` are here. A link with no neighbours to tell is skipped.
-    pub fn announce(&self, interface: &str, addresses: &[IpAddr]) -> io::Result<()> {
-        let link = getifaddrs()?
+impl Link {
+    pub fn find(interface: &str) -> io::Result<Option<Self>> {
+        let address = getifaddrs()?
             .filter(|it| {
                 it.interface_name == interface && !it.flags.contains(InterfaceFlags::IFF_NOARP)
             })
             .find_map(|it| it.address?.as_link_addr().copied())
             .filter(|link| link.hatype() == ARPHRD_ETHER);
-        let Some((link, mac)) = link.and_then(|link| Some((link, link.addr()?))) else {
+        Ok(address.and_then(|address| {
+            Some(Self {
+                address,
+                mac: address.addr()?,
+            })
+        }))
+    }
+}
+
+impl Announcer {
+    pub fn open() -> io::Result<Self> {
+        let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+        let socket = socket(AddressFamily::Packet, SockType::Raw, flags, None)?;
+        // A container may not raise this. A frame that then finds no room is reported.
+        let _ = setsockopt(&socket, sockopt::SndBufForce, &SEND_BUFFER);
+        Ok(Self(socket))
+    }
+
+    /// Tells the link that `addresses` are here. A link with no neighbours to tell is skipped.
+    pub fn announce(&self, interface: &str, addresses: &[IpAddr]) -> io::Result<()> {
+        let Some(Link { address: link, mac }) = Link::find(interface)? else {
             return Ok(());
         };
+        let router = ipv6_setting(interface, "forwarding") == Some(true);
         for &address in addresses {
             let frame = match address {
-                IpAddr::V4(address) => gratuitous_arp(mac, address),
-                IpAddr::V6(address) => {
-                    neighbour_advertisement(mac, address, forwards_ipv6(interface))
-                }
+                // An ARP announcement, as in RFC 5227 section 2.3.
+                IpAddr::V4(address) => arp_request(mac, address, address),
+                IpAddr::V6(address) => neighbour_advertisement(mac, address, router),
             };
             sendto(self.0.as_raw_fd(), &frame, &link, MsgFlags::empty())?;
         }
@@ -52,23 +73,16 @@ impl Announcer {
     }
 }
 
-fn forwards_ipv6(interface: &str) -> bool {
-    let setting =
-        std::fs::read_to_string(format!("/proc/sys/net/ipv6/conf/{interface}/forwarding"));
-    setting.is_ok_and(|text| text.trim() != "0")
-}
-
-/// An ARP announcement, as in RFC 5227 section 2.3.
-fn gratuitous_arp(mac: Mac, address: Ipv4Addr) -> Vec<u8> {
+pub fn arp_request(mac: Mac, sender: Ipv4Addr, target: Ipv4Addr) -> Vec<u8> {
     let ethernet = [&[0xff; 6][..], &mac, &[0x08, 0x06]].concat();
     let request_for_ipv4 = [0, 1, 0x08, 0, 6, 4, 0, 1];
     [
         &ethernet[..],
         &request_for_ipv4,
         &mac,
-        &address.octets(),
+        &sender.octets(),
         &[0; 6],
-        &address.octets(),
+        &target.octets(),
     ]
     .concat()
 }
@@ -128,7 +142,8 @@ mod tests {
 
     #[test]
     fn arp_names_the_address_as_sender_and_target() {
-        let frame = gratuitous_arp(MAC, Ipv4Addr::new(192, 0, 2, 50));
+        let address = Ipv4Addr::new(192, 0, 2, 50);
+        let frame = arp_request(MAC, address, address);
         assert_eq!(frame[22..32], [2, 0, 0, 0, 0, 9, 192, 0, 2, 50]);
         assert_eq!(frame[38..], [192, 0, 2, 50]);
     }

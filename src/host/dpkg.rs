@@ -11,6 +11,8 @@ use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 
 const FRONTEND_LOCK: &str = "/var/lib/dpkg/lock-frontend";
+const DATABASE_LOCK: &str = "/var/lib/dpkg/lock";
+const STATUS: &str = "/var/lib/dpkg/status";
 
 /// Keeps apt and dpkg from starting until it is dropped.
 pub struct Idle {
@@ -38,17 +40,33 @@ pub fn hold_idle() -> Result<Option<Idle>> {
     }
 }
 
-/// Whether apt or dpkg is running. It needs no right to open their lock.
-pub fn is_at_work() -> bool {
-    let Ok(lock) = std::fs::metadata(FRONTEND_LOCK) else {
-        return false;
-    };
-    // Layered file systems give the two a different device, so only the inode is compared.
-    let inode = format!(":{} ", lock.ino());
-    let locks = std::fs::read_to_string("/proc/locks").unwrap_or_default();
-    locks
+/// Whether dpkg runs, or apt is between two of its runs. An apt that waits at a prompt, or
+/// downloads, has touched no service yet.
+pub fn is_installing() -> bool {
+    let is_dpkg =
+        |pid| std::fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|it| it == "dpkg\n");
+    // apt has both locks from its start, and gives this one up for each run of dpkg.
+    lock_owner(DATABASE_LOCK).is_some_and(is_dpkg)
+        || lock_owner(FRONTEND_LOCK).is_some() && has_unfinished_packages()
+}
+
+fn has_unfinished_packages() -> bool {
+    let status = std::fs::read(STATUS).unwrap_or_default();
+    let status = String::from_utf8_lossy(&status);
+    let mut states = status
         .lines()
-        .any(|line| line.contains(" POSIX ") && line.contains(&inode))
+        .filter_map(|line| line.strip_prefix("Status: ")?.split(' ').nth(2));
+    states.any(|state| !matches!(state, "installed" | "config-files" | "not-installed"))
+}
+
+/// The id of the process that has locked the file. It needs no right to open that.
+fn lock_owner(path: &str) -> Option<String> {
+    // Layered file systems give the two a different device, so only the inode is compared.
+    let inode = format!(":{} ", std::fs::metadata(path).ok()?.ino());
+    let locks = std::fs::read_to_string("/proc/locks").ok()?;
+    let mut held = locks.lines().filter(|line| line.contains(": POSIX "));
+    let line = held.find(|line| line.contains(&inode))?;
+    line.split_whitespace().nth(4).map(str::to_owned)
 }
 
 /// Whether the .deb at `path` is the package `name`.

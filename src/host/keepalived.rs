@@ -14,11 +14,8 @@ use crate::log;
 const PATIENCE: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(10);
 
-pub async fn has_vip(keepalived: &Keepalived, netlink: &Netlink) -> Result<bool> {
-    let network = netlink
-        .network()
-        .await
-        .context("cannot list the addresses")?;
+pub fn has_vip(keepalived: &Keepalived, netlink: &Netlink) -> Result<bool> {
+    let network = netlink.network().context("cannot list the addresses")?;
     Ok(network
         .addresses
         .iter()
@@ -44,14 +41,12 @@ pub async fn resign(keepalived: &Keepalived, netlink: &Netlink, ask_systemd: boo
     if let Some(main) = main {
         log::info(format_args!("asked {unit} to give up its VIPs"));
         let deadline = Instant::now() + PATIENCE;
-        while Instant::now() < deadline
-            && kill(main, None).is_ok()
-            && has_vip(keepalived, netlink).await?
+        while Instant::now() < deadline && kill(main, None).is_ok() && has_vip(keepalived, netlink)?
         {
             sleep(POLL).await;
         }
     }
-    if !has_vip(keepalived, netlink).await? {
+    if !has_vip(keepalived, netlink)? {
         return Ok(());
     }
     log::warn(format_args!(
@@ -61,9 +56,7 @@ pub async fn resign(keepalived: &Keepalived, netlink: &Netlink, ask_systemd: boo
     for pid in processes.list() {
         let _ = kill(pid, Signal::SIGKILL);
     }
-    let deleted = netlink
-        .delete(|placed| keepalived.addresses.contains(&placed.address))
-        .await;
+    let deleted = netlink.delete(|placed| keepalived.addresses.contains(&placed.address));
     for placed in deleted.context("cannot remove the VIPs")? {
         log::info(format_args!(
             "removed {} from {}",

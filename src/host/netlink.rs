@@ -1,151 +1,298 @@
-//! The kernel's addresses: listing, following, adding and deleting them.
+//! The kernel's addresses: listing, adding and deleting them.
+//!
+//! The kernel does such work within the call that asks for it, so nothing here is asynchronous.
 
 use std::collections::BTreeMap;
 use std::io;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use futures_util::stream::{BoxStream, StreamExt, TryStreamExt};
-use futures_util::{FutureExt, future};
 use nix::errno::Errno;
 use nix::ifaddrs::getifaddrs;
 use nix::net::if_::{InterfaceFlags, if_indextoname, if_nametoindex};
-use rtnetlink::packet_core::NetlinkPayload;
-use rtnetlink::packet_route::RouteNetlinkMessage;
+use rtnetlink::packet_core::{
+    NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REPLACE, NLM_F_REQUEST,
+    NetlinkMessage, NetlinkPayload,
+};
 use rtnetlink::packet_route::address::{
     AddressAttribute, AddressFlags, AddressMessage, AddressProtocol, CacheInfo,
 };
-use rtnetlink::{Handle, MulticastGroup};
+use rtnetlink::packet_route::{AddressFamily, RouteNetlinkMessage};
+use rtnetlink::sys::{Socket, SocketAddr, protocols::NETLINK_ROUTE};
 
 use crate::election::{Network, Placed, host_prefix};
 
-/// `ip address` shows it as `proto 0x68`.
-const MARK: AddressProtocol = AddressProtocol::Other(b'h');
+/// The protocol that marks an address as holdfast's. `ip address` shows it as `proto 0x68`.
+pub const MARK: u8 = b'h';
+/// The kernel's refusals of this many requests fit in the socket's buffer.
+pub const BATCH: usize = 64;
+/// The kernel sends no larger part of a listing.
+const LARGEST_DATAGRAM: usize = 32 << 10;
+/// How many listings in a row may be disturbed by a change before the last is taken as it is.
+const MOST_LISTINGS: usize = 20;
 
-pub struct Netlink(Handle);
+type Message = NetlinkMessage<RouteNetlinkMessage>;
 
-/// Tells when a link or an address has changed, other than by holdfast's own renewals.
-pub struct Monitor(BoxStream<'static, ()>);
+pub struct Netlink(Socket);
+
+/// An address to add, or whose lifetime to reset.
+pub struct Addition<'a> {
+    pub interface: &'a str,
+    pub address: IpAddr,
+    pub lifetime: Duration,
+}
+
+struct Listing {
+    addresses: Vec<(Placed, AddressMessage)>,
+    /// False if addresses changed meanwhile, which can make the kernel skip another one.
+    is_complete: bool,
+}
 
 /// Whether each interface can pass traffic.
 pub fn links() -> io::Result<BTreeMap<String, bool>> {
-    let usable = InterfaceFlags::IFF_UP | InterfaceFlags::IFF_RUNNING;
-    Ok(getifaddrs()?
-        .map(|link| (link.interface_name, link.flags.contains(usable)))
+    let flags = link_flags()?.into_iter();
+    Ok(flags
+        .map(|(name, flags)| (name, is_usable(flags)))
         .collect())
+}
+
+/// This node's interfaces and addresses.
+pub fn network() -> io::Result<Network> {
+    Netlink::open()?.network()
 }
 
 impl Netlink {
     pub fn open() -> io::Result<Self> {
-        let (connection, handle, _) = rtnetlink::new_connection()?;
-        tokio::spawn(connection);
-        Ok(Self(handle))
+        let mut socket = Socket::new(NETLINK_ROUTE)?;
+        socket.bind_auto()?;
+        socket.connect(&SocketAddr::new(0, 0))?;
+        Ok(Self(socket))
     }
 
-    pub async fn network(&self) -> io::Result<Network> {
-        let listing = self.dump().await?.into_iter();
-        Ok(Network {
-            links: links()?,
-            addresses: listing.map(|(placed, _)| placed).collect(),
+    pub fn network(&self) -> io::Result<Network> {
+        let mut listing = self.list()?;
+        for _ in 1..MOST_LISTINGS {
+            if listing.is_complete {
+                break;
+            }
+            listing = self.list()?;
+        }
+        let mut network = Network {
+            addresses: listing.addresses.into_iter().map(|(it, _)| it).collect(),
+            ..Network::default()
+        };
+        let lonely = InterfaceFlags::IFF_NOARP | InterfaceFlags::IFF_LOOPBACK;
+        for (name, flags) in link_flags()? {
+            if flags.intersects(lonely) {
+                network.without_neighbours.insert(name.clone());
+            }
+            if ipv6_setting(&name, "disable_ipv6") != Some(false) {
+                network.without_ipv6.insert(name.clone());
+            }
+            network.links.insert(name, is_usable(flags));
+        }
+        Ok(network)
+    }
+
+    /// Adds at most [`BATCH`] addresses, each alone in its subnet and never chosen as a source.
+    /// Returns the kernel's answer to each.
+    pub fn add(&self, additions: &[Addition]) -> io::Result<Vec<io::Result<()>>> {
+        let mut indexes = BTreeMap::new();
+        let request = |it: &Addition| {
+            // No interface has the index zero, so the kernel refuses it with the right error.
+            let index = indexes.entry(it.interface.to_owned());
+            let index = *index.or_insert_with(|| if_nametoindex(it.interface).unwrap_or(0));
+            let mut times = CacheInfo::default();
+            times.ifa_valid = u32::try_from(it.lifetime.as_secs()).map_err(io::Error::other)?;
+            let mut message = host_address(index, it.address);
+            message.attributes.extend([
+                AddressAttribute::CacheInfo(times),
+                AddressAttribute::Protocol(AddressProtocol::Other(MARK)),
+            ]);
+            if it.address.is_ipv6() {
+                let flags = AddressFlags::Nodad | AddressFlags::Noprefixroute;
+                message.attributes.push(AddressAttribute::Flags(flags));
+            }
+            Ok(RouteNetlinkMessage::NewAddress(message))
+        };
+        let requests = additions.iter().map(request).collect::<io::Result<_>>()?;
+        self.change(requests, NLM_F_CREATE | NLM_F_REPLACE)
+    }
+
+    /// Deletes addresses from where [`Self::add`] puts them. That needs no listing.
+    pub fn delete_added<'a>(
+        &self,
+        places: impl Iterator<Item = (&'a str, IpAddr)>,
+    ) -> io::Result<()> {
+        let mut indexes = BTreeMap::new();
+        let message = |(interface, address)| {
+            let index = indexes
+                .entry(interface)
+                .or_insert_with(|| if_nametoindex(interface).ok());
+            Some(host_address((*index)?, address))
+        };
+        self.delete_each(places.filter_map(message).collect())
+            .map(drop)
+    }
+
+    /// Deletes every address that `chosen` picks, and returns them once a listing shows none.
+    pub fn delete(&self, chosen: impl Fn(&Placed) -> bool) -> io::Result<Vec<Placed>> {
+        let mut deleted = Vec::new();
+        let mut disturbed = 0;
+        // Only a program that puts the addresses back as fast as they go can use these up.
+        for _ in 0..MOST_LISTINGS * 10 {
+            let Listing {
+                mut addresses,
+                is_complete,
+            } = self.list()?;
+            addresses.retain(|(placed, _)| chosen(placed));
+            disturbed = if addresses.is_empty() {
+                disturbed + 1
+            } else {
+                0
+            };
+            if addresses.is_empty() && (is_complete || disturbed == MOST_LISTINGS) {
+                return Ok(deleted);
+            }
+            let (places, messages): (Vec<_>, _) = addresses.into_iter().unzip();
+            let outcomes = places.into_iter().zip(self.delete_each(messages)?);
+            deleted.extend(outcomes.filter_map(|(placed, was_there)| was_there.then_some(placed)));
+        }
+        Err(io::Error::other("something keeps adding the address again"))
+    }
+
+    /// Returns whether each was there.
+    fn delete_each(&self, messages: Vec<AddressMessage>) -> io::Result<Vec<bool>> {
+        let mut were_there = Vec::new();
+        for batch in messages.chunks(BATCH) {
+            let requests = batch.iter().cloned().map(RouteNetlinkMessage::DelAddress);
+            for answer in self.change(requests.collect(), 0)? {
+                match answer {
+                    Err(error) if !is_gone(&error) => return Err(error),
+                    answer => were_there.push(answer.is_ok()),
+                }
+            }
+        }
+        Ok(were_there)
+    }
+
+    /// Sends the requests at once. The kernel answers those that fail, and the last in any case.
+    fn change(
+        &self,
+        requests: Vec<RouteNetlinkMessage>,
+        flags: u16,
+    ) -> io::Result<Vec<io::Result<()>>> {
+        let mut answers: Vec<_> = requests.iter().map(|_| Ok(())).collect();
+        let Some(last) = requests.len().checked_sub(1) else {
+            return Ok(answers);
+        };
+        let mut bytes = Vec::new();
+        for (number, request) in requests.into_iter().enumerate() {
+            let acknowledge = if number == last { NLM_F_ACK } else { 0 };
+            encode(request, flags | acknowledge, number, &mut bytes);
+        }
+        self.0.send(&bytes, 0)?;
+        self.receive(|message| {
+            let number = message.header.sequence_number as usize;
+            if let NetlinkPayload::Error(error) = message.payload
+                && let Some(answer) = answers.get_mut(number).filter(|_| error.code.is_some())
+            {
+                *answer = Err(error.to_io());
+            }
+            Ok(number == last)
+        })?;
+        Ok(answers)
+    }
+
+    fn list(&self) -> io::Result<Listing> {
+        let mut bytes = Vec::new();
+        let request = RouteNetlinkMessage::GetAddress(AddressMessage::default());
+        encode(request, NLM_F_DUMP, 0, &mut bytes);
+        self.0.send(&bytes, 0)?;
+        let (mut addresses, mut is_complete) = (Vec::new(), true);
+        let mut names = BTreeMap::new();
+        self.receive(|message| {
+            is_complete &= message.header.flags & NLM_F_DUMP_INTR == 0;
+            match message.payload {
+                NetlinkPayload::InnerMessage(RouteNetlinkMessage::NewAddress(message)) => {
+                    let index = message.header.index;
+                    if let Ok(name) = names.entry(index).or_insert_with(|| if_indextoname(index)) {
+                        let placed = placed(&message, name.to_string_lossy().into_owned());
+                        addresses.extend(placed.map(|it| (it, message)));
+                    }
+                    Ok(false)
+                }
+                NetlinkPayload::Error(error) => Err(error.to_io()),
+                NetlinkPayload::Done(done) if done.code < 0 => {
+                    Err(io::Error::from_raw_os_error(-done.code))
+                }
+                payload => Ok(matches!(payload, NetlinkPayload::Done(_))),
+            }
+        })?;
+        Ok(Listing {
+            addresses,
+            is_complete,
         })
     }
 
-    /// Adds `address` alone, or resets its lifetime. It is never chosen as a source address.
-    pub async fn add(
-        &self,
-        interface: &str,
-        address: IpAddr,
-        lifetime: Duration,
-    ) -> io::Result<()> {
-        let mut times = CacheInfo::default();
-        times.ifa_valid = u32::try_from(lifetime.as_secs()).map_err(io::Error::other)?;
-        let mut request = self
-            .0
-            .address()
-            .add(if_nametoindex(interface)?, address, host_prefix(address))
-            .replace();
-        let attributes = &mut request.message_mut().attributes;
-        attributes.retain(|attribute| !matches!(attribute, AddressAttribute::Broadcast(_)));
-        attributes.extend([
-            AddressAttribute::CacheInfo(times),
-            AddressAttribute::Protocol(MARK),
-        ]);
-        if address.is_ipv6() {
-            attributes.push(AddressAttribute::Flags(
-                AddressFlags::Nodad | AddressFlags::Noprefixroute,
-            ));
-        }
-        request.execute().await.map_err(to_io)
-    }
-
-    /// Deletes every address that `chosen` picks, and returns them once the kernel has agreed.
-    pub async fn delete(&self, chosen: impl Fn(&Placed) -> bool) -> io::Result<Vec<Placed>> {
-        let mut deleted = Vec::new();
-        let mut vanished = 0;
-        // A listing can skip an entry while addresses change, so look again until one is clean.
+    /// Passes each reply to `is_last`, until that returns true.
+    fn receive(&self, mut is_last: impl FnMut(Message) -> io::Result<bool>) -> io::Result<()> {
+        let mut datagram = Vec::with_capacity(LARGEST_DATAGRAM);
         loop {
-            let mut doomed = self.dump().await?;
-            doomed.retain(|(placed, _)| chosen(placed));
-            if doomed.is_empty() {
-                return Ok(deleted);
-            }
-            for (placed, message) in doomed {
-                match self.0.address().del(message).execute().await.map_err(to_io) {
-                    Ok(()) => deleted.push(placed),
-                    Err(error) if is_gone(&error) && vanished < 10_000 => vanished += 1,
-                    Err(error) => return Err(error),
+            datagram.clear();
+            self.0.recv(&mut datagram, 0)?;
+            let mut rest = &datagram[..];
+            while !rest.is_empty() {
+                let message = Message::deserialize(rest).map_err(io::Error::other)?;
+                let length = (message.header.length as usize).next_multiple_of(4);
+                rest = rest.get(length..).unwrap_or_default();
+                if is_last(message)? {
+                    return Ok(());
                 }
             }
         }
-    }
-
-    async fn dump(&self) -> io::Result<Vec<(Placed, AddressMessage)>> {
-        let listing = self.0.address().get().execute().try_collect();
-        let messages: Vec<AddressMessage> = listing.await.map_err(to_io)?;
-        let mut names = BTreeMap::new();
-        let named = |message: AddressMessage| {
-            let index = message.header.index;
-            let name = names.entry(index).or_insert_with(|| if_indextoname(index));
-            let interface = name.as_ref().ok()?.to_string_lossy().into_owned();
-            Some((placed(&message, interface)?, message))
-        };
-        Ok(messages.into_iter().filter_map(named).collect())
     }
 }
 
-impl Monitor {
-    pub fn open() -> io::Result<Self> {
-        let groups = [
-            MulticastGroup::Link,
-            MulticastGroup::Ipv4Ifaddr,
-            MulticastGroup::Ipv6Ifaddr,
-        ];
-        let (connection, handle, messages) = rtnetlink::new_multicast_connection(&groups)?;
-        tokio::spawn(async move {
-            let _keeps_the_connection_open = handle;
-            connection.await;
-        });
-        let news = messages.filter_map(|(message, _)| {
-            let renewal = match &message.payload {
-                NetlinkPayload::InnerMessage(RouteNetlinkMessage::NewAddress(address)) => {
-                    placed(address, String::new()).is_some_and(|it| it.marked && it.is_bounded())
-                }
-                _ => false,
-            };
-            future::ready((!renewal).then_some(()))
-        });
-        Ok(Self(news.boxed()))
-    }
+/// Whether one of an interface's IPv6 switches is on. `None` if it has no IPv6 at all.
+pub fn ipv6_setting(interface: &str, name: &str) -> Option<bool> {
+    let text = std::fs::read_to_string(format!("/proc/sys/net/ipv6/conf/{interface}/{name}"));
+    Some(text.ok()?.trim() != "0")
+}
 
-    /// Returns once for any number of changes.
-    pub async fn changed(&mut self) -> io::Result<()> {
-        self.0
-            .next()
-            .await
-            .ok_or_else(|| io::Error::other("the kernel's address events ended"))?;
-        while let Some(Some(())) = self.0.next().now_or_never() {}
-        Ok(())
-    }
+fn link_flags() -> io::Result<BTreeMap<String, InterfaceFlags>> {
+    Ok(getifaddrs()?
+        .map(|it| (it.interface_name, it.flags))
+        .collect())
+}
+
+fn is_usable(flags: InterfaceFlags) -> bool {
+    flags.contains(InterfaceFlags::IFF_UP | InterfaceFlags::IFF_RUNNING)
+}
+
+fn encode(request: RouteNetlinkMessage, flags: u16, number: usize, bytes: &mut Vec<u8>) {
+    let mut message = Message::from(request);
+    message.header.flags = NLM_F_REQUEST | flags;
+    message.header.sequence_number = number as u32;
+    message.finalize();
+    let start = bytes.len();
+    bytes.resize(start + message.buffer_len(), 0);
+    message.serialize(&mut bytes[start..]);
+}
+
+fn host_address(index: u32, address: IpAddr) -> AddressMessage {
+    let mut message = AddressMessage::default();
+    message.header.family = match address {
+        IpAddr::V4(_) => AddressFamily::Inet,
+        IpAddr::V6(_) => AddressFamily::Inet6,
+    };
+    message.header.index = index;
+    message.header.prefix_len = host_prefix(address);
+    message.attributes = vec![
+        AddressAttribute::Address(address),
+        AddressAttribute::Local(address),
+    ];
+    message
 }
 
 fn placed(message: &AddressMessage, interface: String) -> Option<Placed> {
@@ -155,7 +302,9 @@ fn placed(message: &AddressMessage, interface: String) -> Option<Placed> {
             AddressAttribute::Local(address) => local = Some(*address),
             AddressAttribute::Address(address) => peer = Some(*address),
             AddressAttribute::CacheInfo(times) => valid_s = times.ifa_valid,
-            AddressAttribute::Protocol(protocol) => marked = *protocol == MARK,
+            AddressAttribute::Protocol(protocol) => {
+                marked = *protocol == AddressProtocol::Other(MARK)
+            }
             _ => {}
         }
     }
@@ -168,17 +317,11 @@ fn placed(message: &AddressMessage, interface: String) -> Option<Placed> {
     })
 }
 
+/// A kernel with no IPv6 supports no request about such an address.
 fn is_gone(error: &io::Error) -> bool {
     let errno = error.raw_os_error().map(Errno::from_raw);
     matches!(
         errno,
-        Some(Errno::EADDRNOTAVAIL | Errno::ENODEV | Errno::ENXIO)
+        Some(Errno::EADDRNOTAVAIL | Errno::ENODEV | Errno::ENXIO | Errno::EOPNOTSUPP)
     )
-}
-
-fn to_io(error: rtnetlink::Error) -> io::Error {
-    match error {
-        rtnetlink::Error::NetlinkError(message) => message.to_io(),
-        other => io::Error::other(other),
-    }
 }

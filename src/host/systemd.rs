@@ -40,6 +40,10 @@ impl State {
         matches!(self.active.as_str(), "active" | "reloading" | "refreshing")
     }
 
+    pub fn has_crashed(&self) -> bool {
+        self.active == "failed" || self.sub.starts_with("auto-restart")
+    }
+
     /// Whether it is being restarted, or has been since `then`. Waiting out a crash is neither.
     pub fn has_restarted_since(&self, then: Duration) -> bool {
         let busy = self.has_job

@@ -1,17 +1,22 @@
 //! `drain` and `undrain`.
 
+use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use tokio::time::Instant;
 
 use super::{ask_daemon, await_report};
 use crate::config::Cluster;
 use crate::daemon::control::Request;
 use crate::daemon::state::Flag;
-use crate::election::{Report, VipReport};
+use crate::election::{Handover, Report, VipReport};
 use crate::etcd::Etcd;
 
-const PATIENCE: Duration = Duration::from_secs(15);
+const PATIENCE: Duration = Duration::from_secs(30);
+/// How long a drain waits for a peer to become able, as one that is itself being drained may.
+const STRANDED_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Returns the VIPs that this node gave up, as they now are.
 pub async fn drain(cluster: &Cluster, host: &str, force: bool) -> Result<Vec<VipReport>> {
@@ -24,31 +29,30 @@ pub async fn drain(cluster: &Cluster, host: &str, force: bool) -> Result<Vec<Vip
         }
         report => report.unwrap_or_default(),
     };
-    let held: Vec<_> = before.vips.iter().filter(|vip| vip.claimed).collect();
-    if !force && !held.is_empty() && before.in_touch {
-        let stranded: Vec<_> = held
-            .iter()
-            .filter(|vip| vip.relief.is_none())
-            .map(|vip| &*vip.name)
-            .collect();
-        ensure!(
-            stranded.is_empty(),
-            "not drained: no other node can take {}; `holdfast status` says why, and --force drains anyway",
-            stranded.join(", ")
-        );
+    let held = held(&before);
+    if !force && before.in_touch {
         let alarms = Etcd::new(cluster, host).alarms().await.unwrap_or_default();
         ensure!(
             alarms.is_empty(),
             "not drained: no VIP can move while etcd has the alarm {}; --force drains anyway",
             alarms.join(", ")
         );
+        let stranded = hand_over(cluster, host, &before, |_| true).await;
+        let stranded = stranded.context("not drained, as the handover did not finish")?;
+        ensure!(
+            stranded.is_empty(),
+            "not drained: no other node can take {}; `holdfast status` says why, and --force drains anyway",
+            stranded.join(", ")
+        );
     }
     Flag::drained().set(true)?;
     if before.vips.is_empty() {
         return Ok(Vec::new());
     }
-    let was_held = |vip: &VipReport| held.iter().any(|it| it.name == vip.name);
-    let moved = |vip: &VipReport| !vip.claimed && (vip.holder.is_some() || vip.relief.is_none());
+    let was_held = |vip: &VipReport| held.contains(vip.name.as_str());
+    let moved = |vip: &VipReport| {
+        !vip.claimed && (vip.holder.is_some() && !vip.arriving || vip.relief.is_none())
+    };
     let is_done = |report: &Report| {
         !report.in_touch
             || (report.published || force)
@@ -61,6 +65,67 @@ pub async fn drain(cluster: &Cluster, host: &str, force: bool) -> Result<Vec<Vip
         .into_iter()
         .filter(was_held)
         .collect())
+}
+
+/// Moves away the VIPs that `is_meant`, and returns once peers' kernels have them. The caller then
+/// has a few seconds in which to make that last.
+///
+/// Returns the VIPs that no other node can take. This node then keeps those, and stays eligible.
+pub(super) async fn hand_over(
+    cluster: &Cluster,
+    host: &str,
+    before: &Report,
+    is_meant: impl Fn(&VipReport) -> bool,
+) -> Result<Vec<String>> {
+    let held = held(before);
+    let has_no_heir = |vip: &&VipReport| vip.claimed && vip.relief.is_none() && is_meant(vip);
+    let stranded: Vec<_> = before
+        .vips
+        .iter()
+        .filter(has_no_heir)
+        .map(|it| it.name.clone())
+        .collect();
+    if !stranded.is_empty() || !before.in_touch {
+        return Ok(stranded);
+    }
+    // The first release's daemon, which runs until an upgrade restarts it, knows no such request.
+    if Request::Drain.send().await.report().is_none() {
+        return Ok(Vec::new());
+    }
+    // Of several nodes that each wait for another, the first gives up first and takes their VIPs.
+    let place = cluster
+        .nodes
+        .iter()
+        .position(|it| Some(it) == cluster.node(host));
+    let timeout =
+        STRANDED_TIMEOUT.max(cluster.timing.renew_every()) * (1 + place.unwrap_or(0) as u32 % 4);
+    let progress =
+        |report: &Report| report.handover(&is_meant, |vip| held.contains(vip.name.as_str()));
+    let stranded_since = Cell::new(None);
+    let is_over = |report: &Report| {
+        let progress = progress(report);
+        let is_stranded = matches!(progress, Handover::Stranded(_));
+        stranded_since.set(is_stranded.then(|| stranded_since.get().unwrap_or_else(Instant::now)));
+        progress == Handover::Done
+            || stranded_since
+                .get()
+                .is_some_and(|it| it.elapsed() >= timeout)
+    };
+    let outcome = await_report(Request::Drain, PATIENCE, is_over)
+        .await
+        .map(|it| progress(&it));
+    if !matches!(outcome, Ok(Handover::Done)) {
+        Request::Resume.send().await;
+    }
+    Ok(match outcome? {
+        Handover::Stranded(vips) => vips,
+        Handover::Done | Handover::Moving => Vec::new(),
+    })
+}
+
+fn held(report: &Report) -> BTreeSet<&str> {
+    let claimed = report.vips.iter().filter(|vip| vip.claimed);
+    claimed.map(|vip| vip.name.as_str()).collect()
 }
 
 fn can_hand_over(report: &Report) -> bool {

@@ -2,8 +2,10 @@
 
 pub mod doctor;
 pub mod drain;
+mod problems;
 pub mod promote;
 pub mod reboot;
+mod reboot_intent;
 pub mod resign;
 pub mod service;
 pub mod status;
@@ -22,6 +24,7 @@ use crate::election::Report;
 use crate::log;
 
 const POLL: Duration = Duration::from_millis(5);
+const SLOWEST_POLL: Duration = Duration::from_millis(200);
 /// A daemon that was killed, or is restarting, is back within this time.
 const RESTART: Duration = Duration::from_secs(3);
 
@@ -34,7 +37,12 @@ fn kill_daemon(pid: Pid) -> bool {
 
 /// The daemon's answer to `request`, from its successor if it is frozen. `None` if none runs.
 async fn ask_daemon(request: Request) -> Option<Report> {
-    match request.send().await {
+    let reply = match request.send().await {
+        // A busy machine can hold a healthy process up for a second, and nobody is in a hurry here.
+        Reply::Silent(_) => request.send().await,
+        reply => reply,
+    };
+    match reply {
         Reply::Report(report) => Some(report),
         Reply::Silent(pid) if kill_daemon(pid) => {
             await_report(request, RESTART, |_| true).await.ok()
@@ -51,14 +59,19 @@ async fn await_report(
 ) -> Result<Report> {
     let deadline = Instant::now() + patience;
     loop {
+        let asked = Instant::now();
         let report = request.send().await.report();
         match report {
             Some(report) if is_done(&report) => return Ok(report),
-            _ if Instant::now() < deadline => sleep(POLL).await,
+            // A large report is work for the daemon, which has better things to do just now.
+            _ if Instant::now() < deadline => {
+                sleep(asked.elapsed().clamp(POLL, SLOWEST_POLL)).await
+            }
             Some(report) => {
                 let states: Vec<_> = report
                     .vips
                     .iter()
+                    .take(10)
                     .map(|vip| format!("{}: {}", vip.name, vip.reason))
                     .collect();
                 bail!(

@@ -3,6 +3,7 @@
 //! The holder lets go only after the target has accepted, so a dead target moves nothing.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
@@ -33,7 +34,7 @@ pub async fn promote(cluster: &Cluster, host: &str, vip: &Vip, target: &str) -> 
 }
 
 /// Returns a snapshot in which `target` is alive and ready for `vip`.
-async fn vet(etcd: &Etcd, timing: Timing, vip: &Vip, target: &str) -> Result<Snapshot> {
+async fn vet(etcd: &Etcd, timing: Timing, vip: &Vip, target: &str) -> Result<Arc<Snapshot>> {
     // A daemon that has just come back needs a moment to replace a lease that has run out.
     let deadline = Instant::now() + timing.renew_every() * 4;
     loop {
@@ -45,7 +46,7 @@ async fn vet(etcd: &Etcd, timing: Timing, vip: &Vip, target: &str) -> Result<Sna
             }
             None => false,
         };
-        let reason = match objection(&seen, vip, target) {
+        let reason = match seen.objection(target, 0, vip) {
             None if alive => return Ok(seen),
             _ if !alive && Instant::now() < deadline => {
                 sleep(timing.renew_every() / 10).await;
@@ -64,7 +65,7 @@ async fn request(
     vip: &Vip,
     target: &str,
     lease: i64,
-    seen: Snapshot,
+    seen: Arc<Snapshot>,
 ) -> Result<u64> {
     let lead = seen.lead(&vip.addresses);
     let (at, epoch) = lead.map_or((vip.addresses[0], 0), |(address, claim)| {
@@ -77,17 +78,28 @@ async fn request(
     };
     let change = Change::single(&seen, Key::Move(at), Edit::Move { at, request, lease });
     let mut seen = etcd.write(&[change]).await?;
+    if let Some(other) = seen.moves.get(&at).filter(|it| it.value.to != target) {
+        bail!("another move, to {}, came first", other.value.to);
+    }
     let started = Instant::now();
     let answer_within = timing.renew_every() * 4 + Duration::from_secs(1);
-    while let Some(pending) = seen.moves.get(&at) {
-        ensure!(
-            pending.value.to == target,
-            "another move, to {}, came first",
-            pending.value.to
-        );
-        if !pending.value.accepted && !holds(&seen, at, target) && started.elapsed() > answer_within
-        {
-            bail!("{} stays where it is: {target} does not answer", vip.name);
+    loop {
+        let objection = seen.objection(target, 0, vip);
+        match seen.moves.get(&at).filter(|it| it.value.to == target) {
+            Some(open) => ensure!(
+                open.value.accepted
+                    || holds(&seen, at, target)
+                    || started.elapsed() <= answer_within,
+                "{} stays where it is: {target} does not answer",
+                vip.name
+            ),
+            None if carries(&seen, vip, target) => return Ok(seen.last_epoch(at)),
+            // The target has yet to say that its kernel has the addresses, or why it has not.
+            None if holds(&seen, at, target) && objection.is_none() => {}
+            None => {
+                let reason = explanation(etcd, timing, vip, target).await;
+                bail!("{target} did not take {}: {reason}", vip.name);
+            }
         }
         ensure!(
             started.elapsed() < PATIENCE,
@@ -98,14 +110,19 @@ async fn request(
         // An etcd election in the middle of a move only delays it.
         seen = etcd.read().await.unwrap_or(seen);
     }
-    match seen.claim(at).filter(|_| holds(&seen, at, target)) {
-        Some(claim) => Ok(claim.epoch),
-        None => {
-            let reason =
-                objection(&seen, vip, target).unwrap_or_else(|| "it moved meanwhile".to_owned());
-            bail!("{target} did not take {}: {reason}", vip.name)
+}
+
+/// A target that backs out deletes the move first, and says why a moment later.
+async fn explanation(etcd: &Etcd, timing: Timing, vip: &Vip, target: &str) -> String {
+    let started = Instant::now();
+    while started.elapsed() < timing.renew_every() {
+        let seen = etcd.read().await.unwrap_or_default();
+        if let Some(reason) = seen.objection(target, 0, vip).filter(|_| seen.revision > 0) {
+            return reason;
         }
+        sleep(POLL).await;
     }
+    "it moved meanwhile".to_owned()
 }
 
 fn holds(seen: &Snapshot, address: IpAddr, node: &str) -> bool {
@@ -113,22 +130,12 @@ fn holds(seen: &Snapshot, address: IpAddr, node: &str) -> bool {
         .is_some_and(|claim| claim.holder == node && !claim.released)
 }
 
-/// Why `node` should not be given `vip`, by its own account.
-pub(super) fn objection(seen: &Snapshot, vip: &Vip, node: &str) -> Option<String> {
-    if !seen.nodes.contains_key(node) {
-        return Some(format!(
-            "{node} is not running holdfast, or cannot reach etcd"
-        ));
-    }
-    match vip
+/// Whether the kernel of `node` has all of `vip` that its own config lists and anyone has claimed.
+fn carries(seen: &Snapshot, vip: &Vip, node: &str) -> bool {
+    let listed = vip
         .addresses
         .iter()
-        .find_map(|&address| seen.offer(node, address))
-    {
-        None => Some(format!("the config of {node} does not have {}", vip.name)),
-        Some(offer) => offer
-            .fitness
-            .objection()
-            .map(|reason| format!("{node} is not eligible: {reason}")),
-    }
+        .filter(|&&it| seen.offer(node, 0, it).is_some());
+    let mut claims = listed.filter_map(|&it| seen.claim(it)).peekable();
+    claims.peek().is_some() && claims.all(|it| it.holder == node && !it.released && !it.pending)
 }

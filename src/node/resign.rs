@@ -30,7 +30,7 @@ pub async fn resign(cluster: &Cluster, me: &str) -> Result<()> {
             kill_daemon(pid);
             daemon::leave(cluster, me).await
         }
-        Reply::Absent if sweep::carried().await?.is_empty() => Ok(()),
+        Reply::Absent if sweep::carried()?.is_empty() => Ok(()),
         Reply::Absent => daemon::leave(cluster, me).await,
     }
 }
@@ -38,7 +38,7 @@ pub async fn resign(cluster: &Cluster, me: &str) -> Result<()> {
 /// The same for keepalived's.
 pub async fn resign_keepalived(keepalived: &Keepalived) -> Result<()> {
     let netlink = Netlink::open()?;
-    if !keepalived::has_vip(keepalived, &netlink).await? {
+    if !keepalived::has_vip(keepalived, &netlink)? {
         return Ok(());
     }
     match systemd::is_shutting_down().await {
@@ -53,7 +53,7 @@ pub async fn resign_blind() -> Result<()> {
         return Ok(());
     }
     hand_over().await.unwrap_or_else(log::warn);
-    sweep::remove_marked().await
+    sweep::remove_marked()
 }
 
 /// Has the daemon, if one runs, give up its VIPs and take no more.

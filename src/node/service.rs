@@ -29,8 +29,9 @@ pub async fn stopping(cluster: &Cluster, unit: &str) -> Result<()> {
     })
     .await;
     in_touch.with_context(|| format!("{unit} stops with no move, as etcd does not answer"))?;
-    let gone =
-        |vip: &VipReport| !vips.contains(&&*vip.name) || !vip.claimed || vip.relief.is_none();
+    let gone = |vip: &VipReport| {
+        !vips.contains(&&*vip.name) || !vip.claimed && !vip.arriving || vip.relief.is_none()
+    };
     let is_done = |report: &Report| report.published && report.vips.iter().all(gone);
     let moved = await_report(Request::Report, PATIENCE, is_done).await;
     moved

@@ -8,14 +8,14 @@ use jiff::Timestamp;
 use serde::Serialize;
 use tokio::time::{sleep, timeout};
 
-use super::promote::objection;
+use super::problems;
 use crate::config::{Cluster, Vip};
 use crate::daemon::control::{Follower, Reply, Request};
 use crate::daemon::state::Flag;
-use crate::election::{CheckReport, Network, Snapshot};
+use crate::election::{CheckReport, Network, Problem, ProblemKind, Snapshot};
 use crate::etcd::{Etcd, Lock};
 use crate::gate::Gate;
-use crate::host::netlink::Netlink;
+use crate::host::netlink;
 
 const FORMAT: u32 = 1;
 const WATCH_POLL: Duration = Duration::from_secs(1);
@@ -31,6 +31,7 @@ pub struct Status {
     pub lock: Option<LockStatus>,
     pub vips: Vec<VipStatus>,
     pub nodes: Vec<NodeStatus>,
+    pub problems: Vec<Problem>,
 }
 
 #[derive(Serialize)]
@@ -86,6 +87,8 @@ pub struct UpgradeCheck {
     pub version: u32,
     pub safe: bool,
     pub problems: Vec<String>,
+    /// What is wrong with the VIPs and is no reason to put an upgrade off.
+    pub warnings: Vec<String>,
     pub voters: Vec<VoterStatus>,
     pub lock: Option<LockStatus>,
     pub alarms: Vec<String>,
@@ -109,7 +112,7 @@ pub async fn status(cluster: &Cluster, host: &str, etcd: &Etcd) -> Result<Status
         etcd.alarms(),
         Request::Report.send()
     );
-    let network = network().await?;
+    let network = network()?;
     let node = cluster.node(host);
     let problem = seen.as_ref().err().map(ToString::to_string);
     let reason = |vip: &Vip| match &daemon {
@@ -128,19 +131,26 @@ pub async fn status(cluster: &Cluster, host: &str, etcd: &Etcd) -> Result<Status
             }
         }
     };
-    let checks = |vip: &Vip| match &daemon {
-        Reply::Report(report) => report
-            .vips
-            .iter()
-            .find(|it| it.name == vip.name)
-            .map(|it| it.checks.clone()),
+    let seen = seen.ok();
+    let report = match &daemon {
+        Reply::Report(report) => Some(report),
         Reply::Absent | Reply::Silent(_) => None,
     };
-    let seen = seen.ok();
+    let checks = |vip: &Vip| {
+        Some(
+            report?
+                .vips
+                .iter()
+                .find(|it| it.name == vip.name)?
+                .checks
+                .clone(),
+        )
+    };
     Ok(Status {
+        problems: problems::gather(cluster, host, &network, seen.as_deref(), report),
         version: FORMAT,
         node: node.map_or(host, |node| &node.name).to_owned(),
-        daemon: matches!(daemon, Reply::Report(_)),
+        daemon: report.is_some(),
         drained: Flag::drained().is_set(),
         lock: lock
             .ok()
@@ -152,7 +162,7 @@ pub async fn status(cluster: &Cluster, host: &str, etcd: &Etcd) -> Result<Status
             .map(|vip| {
                 VipStatus::new(
                     vip,
-                    seen.as_ref(),
+                    seen.as_deref(),
                     &network,
                     reason(vip),
                     checks(vip).unwrap_or_default(),
@@ -203,9 +213,14 @@ pub async fn watch(
 }
 
 pub async fn upgrade_check(cluster: &Cluster, host: &str) -> Result<UpgradeCheck> {
-    let survey = Gate::new(cluster, host).survey().await;
-    let network = network().await?;
-    let problems = survey.objections();
+    let mut gate = Gate::new(cluster, host);
+    let (survey, found) = tokio::join!(gate.survey(), problems::lasting(cluster, host));
+    let network = network()?;
+    let is_grave =
+        |it: &Problem| matches!(it.kind, ProblemKind::NoHolder | ProblemKind::DuplicateName);
+    let (grave, minor): (Vec<_>, Vec<_>) = found?.into_iter().partition(is_grave);
+    let mut problems = survey.objections();
+    problems.extend(grave.iter().map(Problem::to_string));
     let voter = |it: crate::etcd::Voter| VoterStatus {
         name: it.name,
         id: format!("{:x}", it.id),
@@ -216,6 +231,7 @@ pub async fn upgrade_check(cluster: &Cluster, host: &str) -> Result<UpgradeCheck
         version: FORMAT,
         safe: problems.is_empty(),
         problems,
+        warnings: minor.iter().map(Problem::to_string).collect(),
         voters: survey.voters.into_iter().map(voter).collect(),
         lock: survey.lock.map(LockStatus::new),
         alarms: survey.alarms,
@@ -277,9 +293,10 @@ fn nodes(cluster: &Cluster, seen: &Snapshot) -> Vec<NodeStatus> {
         let vips = cluster
             .vips
             .iter()
-            .filter(|vip| vip.candidates.contains(name));
+            .enumerate()
+            .filter(|(_, vip)| vip.candidates.contains(name));
         let (ready, other): (Vec<_>, Vec<_>) = vips
-            .map(|vip| (vip, objection(seen, vip, name)))
+            .map(|(slot, vip)| (vip, seen.objection(name, slot, vip)))
             .partition(|(_, why)| why.is_none());
         NodeStatus {
             name: name.clone(),
@@ -302,9 +319,6 @@ fn is_here(vip: &Vip, network: &Network) -> bool {
         .any(|placed| vip.addresses.contains(&placed.address))
 }
 
-async fn network() -> Result<Network> {
-    Netlink::open()?
-        .network()
-        .await
-        .context("cannot list this node's addresses")
+fn network() -> Result<Network> {
+    netlink::network().context("cannot list this node's addresses")
 }

@@ -28,7 +28,7 @@ pub async fn stopped(cluster: Option<&Cluster>, host: &str) -> Result<()> {
     };
     let outcome = match (ending, cluster) {
         (Ending::Crash, _) | (Ending::Restart, None) => return Ok(()),
-        (Ending::Stop, None) => sweep::remove_marked().await,
+        (Ending::Stop, None) => sweep::remove_marked(),
         (Ending::Restart, Some(cluster)) => daemon::renew_once(cluster, me)
             .await
             .context("no last renewal; the addresses keep the lifetime that they have"),

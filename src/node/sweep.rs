@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use crate::config::Cluster;
 use crate::daemon::control::Request;
 use crate::election::{Placed, owners};
-use crate::host::netlink::Netlink;
+use crate::host::netlink::{self, Netlink};
 use crate::log;
 
 /// `holdfast audit`: removes what a daemon would, if none is there to.
@@ -14,19 +14,16 @@ pub async fn audit(cluster: &Cluster) -> Result<()> {
         return Ok(());
     }
     let owners = owners(cluster);
-    remove(|placed| placed.offence(owners.get(&placed.address).copied())).await
+    remove(|placed| placed.offence(owners.get(&placed.address).copied()))
 }
 
-pub async fn remove_marked() -> Result<()> {
-    remove(|placed| placed.marked.then_some("holdfast is stopping")).await
+pub fn remove_marked() -> Result<()> {
+    remove(|placed| placed.marked.then_some("holdfast is stopping"))
 }
 
 /// The addresses here that holdfast added.
-pub async fn carried() -> Result<Vec<Placed>> {
-    let network = Netlink::open()?
-        .network()
-        .await
-        .context("cannot list the addresses")?;
+pub fn carried() -> Result<Vec<Placed>> {
+    let network = netlink::network().context("cannot list the addresses")?;
     Ok(network
         .addresses
         .into_iter()
@@ -34,10 +31,8 @@ pub async fn carried() -> Result<Vec<Placed>> {
         .collect())
 }
 
-async fn remove(reason: impl Fn(&Placed) -> Option<&'static str>) -> Result<()> {
-    let removed = Netlink::open()?
-        .delete(|placed| reason(placed).is_some())
-        .await;
+fn remove(reason: impl Fn(&Placed) -> Option<&'static str>) -> Result<()> {
+    let removed = Netlink::open()?.delete(|placed| reason(placed).is_some());
     for placed in removed.context("cannot remove an address")? {
         let why = reason(&placed).unwrap_or_default();
         log::warn(format_args!(

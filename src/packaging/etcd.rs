@@ -8,11 +8,13 @@ use askama::Template;
 use super::overlay::{Overlay, REBOOT_TIMER, REBOOTED, Role, Start, Unit, drop_in};
 use super::vip::serving_units;
 use crate::config::{Cluster, Package};
+use crate::gate::LONGEST_OVERTIME;
 
 #[derive(Template)]
 #[template(path = "etcd/gate.conf", escape = "none")]
 struct Gate {
     wait: u64,
+    overtime: u64,
 }
 
 #[derive(Template)]
@@ -73,6 +75,7 @@ pub(super) fn overlay<'a>(package: &'a Package, cluster: &Cluster, text: &str) -
             &cluster.etcd.unit,
             Gate {
                 wait: cluster.etcd.wait.as_secs(),
+                overtime: LONGEST_OVERTIME.as_secs(),
             },
         ),
     ];

@@ -109,6 +109,7 @@ fn add_cluster(overlay: &mut Overlay, cluster: &Cluster) {
             .push(Unit::new(WIREGUARD, Start::OnInstall, Wireguard { hosts }));
     }
     let mut after = serving_units(cluster);
+    after.extend(tunnel_units(cluster));
     for service in services(
         cluster
             .vips
@@ -137,6 +138,20 @@ fn add_cluster(overlay: &mut Overlay, cluster: &Cluster) {
             },
         ));
     }
+}
+
+/// wg-quick's units start after the network, so nothing else keeps a tunnel up until the VIPs have
+/// left it. Any interface may be one, and the order does nothing where it is not.
+fn tunnel_units(cluster: &Cluster) -> BTreeSet<String> {
+    let fits_a_unit = |it: &&String| {
+        it.chars()
+            .all(|it| it.is_ascii_alphanumeric() || "_.-".contains(it))
+    };
+    let interfaces = cluster.vips.iter().map(|vip| &vip.interface);
+    interfaces
+        .filter(fits_a_unit)
+        .map(|it| format!("wg-quick@{it}.service"))
+        .collect()
 }
 
 fn add_keepalived(overlay: &mut Overlay, keepalived: &Keepalived) {

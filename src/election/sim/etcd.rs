@@ -36,6 +36,7 @@ impl Etcd {
                 Edit::Challenge(at, _) => (Key::Challenge(*at), 0),
                 Edit::Move { at, lease, .. } => (Key::Move(*at), *lease),
                 Edit::Presence { node, lease, .. } => (Key::Node(node.clone()), *lease),
+                Edit::Collected(_) => (Key::Collected, 0),
                 Edit::Delete(key) => (key.clone(), 0),
             };
             assert!(
@@ -46,47 +47,18 @@ impl Etcd {
             if lease != 0 && !self.leases.contains_key(&lease) {
                 return None;
             }
+            let at = (revision, lease);
             match edit {
-                Edit::Claim(at, value) => next.claims.extend([(
-                    at,
-                    Stored {
-                        value,
-                        revision,
-                        lease,
-                    },
-                )]),
-                Edit::Challenge(at, value) => next.challenges.extend([(
-                    at,
-                    Stored {
-                        value,
-                        revision,
-                        lease,
-                    },
-                )]),
+                Edit::Claim(key, value) => next.claims.extend([(key, stored(value, at))]),
+                Edit::Challenge(key, value) => next.challenges.extend([(key, stored(value, at))]),
                 Edit::Move {
-                    at, request: value, ..
-                } => next.moves.extend([(
-                    at,
-                    Stored {
-                        value,
-                        revision,
-                        lease,
-                    },
-                )]),
-                Edit::Presence {
-                    node,
-                    presence: value,
-                    ..
-                } => {
-                    next.nodes.extend([(
-                        node,
-                        Stored {
-                            value,
-                            revision,
-                            lease,
-                        },
-                    )]);
+                    at: key, request, ..
+                } => next.moves.extend([(key, stored(request, at))]),
+                Edit::Presence { node, presence, .. } => {
+                    next.nodes.extend([(node, stored(presence, at).shared())]);
                 }
+                Edit::Collected(value) => next.collected = Some(stored(value, at)),
+                Edit::Delete(Key::Claim(at)) => drop(next.claims.remove(&at)),
                 Edit::Delete(Key::Challenge(at)) => drop(next.challenges.remove(&at)),
                 Edit::Delete(Key::Move(at)) => drop(next.moves.remove(&at)),
                 Edit::Delete(key) => panic!("{key:?} must never be deleted"),
@@ -158,5 +130,13 @@ impl Etcd {
                 ..next
             };
         }
+    }
+}
+
+fn stored<T>(value: T, (revision, lease): (i64, i64)) -> Stored<T> {
+    Stored {
+        value,
+        revision,
+        lease,
     }
 }

@@ -29,6 +29,10 @@ enum Fault {
     /// Someone deletes holdfast's keys.
     Wipe,
     Drain,
+    /// A drain begins, or is interrupted.
+    Draining,
+    FillRun,
+    RefuseAddress,
     Promote,
     DeleteAddress,
 }
@@ -53,6 +57,9 @@ const FAULTS: &[Fault] = &[
     Fault::NewLeader,
     Fault::Wipe,
     Fault::Drain,
+    Fault::Draining,
+    Fault::FillRun,
+    Fault::RefuseAddress,
     Fault::Promote,
     Fault::DeleteAddress,
 ];
@@ -82,7 +89,7 @@ fn vip(name: &str, hosts: &[u8]) -> String {
 
 impl World {
     /// A cluster that has been installed before, and so has no first claim to wait for.
-    fn established(seed: u64, configs: &Configs) -> Self {
+    pub fn established(seed: u64, configs: &Configs) -> Self {
         let mut world = Self::new(seed, &configs[seed as usize % configs.len()]);
         let released = Claim {
             released: true,
@@ -96,7 +103,7 @@ impl World {
         world
     }
 
-    fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
+    pub fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
         choices[self.rng.usize(..choices.len())].clone()
     }
 
@@ -129,6 +136,9 @@ impl World {
             Fault::NewLeader => self.etcd.change_leader(now),
             Fault::Wipe => self.edit_etcd(|etcd| etcd.edit(|store| drop(store.claims.remove(&at)))),
             Fault::Drain => self.nodes[index].wishes.drained ^= true,
+            Fault::Draining => self.nodes[index].wishes.draining ^= true,
+            Fault::FillRun => self.nodes[index].is_run_full ^= true,
+            Fault::RefuseAddress => self.nodes[index].refused.extend([at]),
             Fault::Promote => self.promote(at, (index + 1) % self.nodes.len()),
             Fault::DeleteAddress => self.lose(index, at),
         }
@@ -149,6 +159,8 @@ impl World {
             self.freeze(index, ms(0));
             let node = &mut self.nodes[index];
             node.wishes = Wishes::default();
+            node.is_run_full = false;
+            node.refused.clear();
             let serves = node
                 .process
                 .as_ref()
@@ -160,7 +172,7 @@ impl World {
     }
 
     /// Whether each VIP is on one candidate, all of it, and no other address is anywhere.
-    fn is_whole(&self, config: &Cluster) -> bool {
+    pub fn is_whole(&self, config: &Cluster) -> bool {
         let owners = owners(config);
         (50..=52).map(address).all(|address| {
             match (owners.get(&address), &self.carriers(address)[..]) {
@@ -174,7 +186,7 @@ impl World {
     }
 
     /// Runs for this long, and returns whether nothing was written or removed.
-    fn is_quiet_for(&mut self, millis: u64) -> bool {
+    pub fn is_quiet_for(&mut self, millis: u64) -> bool {
         let before = (self.etcd.store.revision, self.removals);
         self.run(ms(millis));
         (self.etcd.store.revision, self.removals) == before

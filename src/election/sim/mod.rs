@@ -1,7 +1,9 @@
 //! Whole histories, told to the election that ships by a model of etcd, the network and the kernel.
 
+mod drains;
 mod etcd;
 mod histories;
+mod large;
 mod node;
 mod stories;
 mod wire;

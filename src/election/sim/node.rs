@@ -1,6 +1,6 @@
 //! One node: its kernel, and the driver and helper that perform the election's actions.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem::{replace, take};
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -22,6 +22,10 @@ pub struct Node {
     pub wishes: Wishes,
     /// What is under /run.
     pub memory: Memory,
+    /// Nothing can be written there.
+    pub is_run_full: bool,
+    /// The addresses that the kernel will not add.
+    pub refused: BTreeSet<IpAddr>,
     /// When each address really goes.
     pub kernel: BTreeMap<IpAddr, Duration>,
     pub process: Option<Process>,
@@ -59,6 +63,8 @@ impl Node {
             cluster: cluster.clone(),
             wishes: Wishes::default(),
             memory: Memory::default(),
+            is_run_full: false,
+            refused: BTreeSet::new(),
             kernel: BTreeMap::new(),
             process: None,
             trouble: (Trouble::Cut, Duration::ZERO),
@@ -67,7 +73,7 @@ impl Node {
         }
     }
 
-    fn clock(&self, now: Duration) -> Moment {
+    pub fn clock(&self, now: Duration) -> Moment {
         Moment(now.mul_f64(self.clock_rate))
     }
 
@@ -82,6 +88,7 @@ impl Node {
         Network {
             links: [("eth0".into(), true)].into(),
             addresses: self.kernel.keys().map(placed).collect(),
+            ..Network::default()
         }
     }
 }
@@ -102,7 +109,7 @@ impl World {
         });
         node.frozen_until = self.now;
         // Only the process that was asked knows of it.
-        node.wishes.resigned = false;
+        (node.wishes.resigned, node.wishes.draining) = (false, false);
         self.schedule(Duration::ZERO, index, Happening::Wake);
     }
 
@@ -148,7 +155,8 @@ impl World {
             return;
         };
         let events = process.inbox.drain(..).chain(listing);
-        for event in events.chain([Event::Wishes(node.wishes.clone())]) {
+        let storage = Event::Storage(node.is_run_full.then(|| "/run is full".to_owned()));
+        for event in events.chain([Event::Wishes(node.wishes.clone()), storage]) {
             process.election.handle(event, clock);
         }
         for action in process.election.poll(clock, Timestamp::UNIX_EPOCH) {
@@ -211,6 +219,7 @@ impl World {
         let clock = node.clock(self.now);
         match step {
             Step::Do(Action::Log(line)) => self.note(format_args!("n{}: {line}", index + 1)),
+            Step::Do(Action::Save(_)) if node.is_run_full => node.memory = Memory::default(),
             Step::Do(Action::Save(memory)) => node.memory = memory,
             Step::Do(Action::Drop(addresses)) => {
                 for address in addresses {
@@ -233,8 +242,25 @@ impl World {
                 ));
                 self.start(index, Role::Serve);
             }
-            Step::Add(order, time) => self.add(index, order.address, time),
+            Step::Add(Carry { address, .. }, _) if node.refused.contains(&address) => {
+                let reason = format!("the kernel refuses {address}");
+                self.report_back(index, Event::Refused { address, reason });
+            }
+            Step::Add(order, time) => {
+                self.add(index, order.address, time);
+                self.report_back(index, Event::Carried(vec![order.address]));
+            }
             Step::Resigned => self.story.require(node.kernel.is_empty(), "resign first"),
+        }
+    }
+
+    /// The driver polls again as soon as it has performed every action.
+    fn report_back(&mut self, index: usize, event: Event) {
+        if let Some(process) = &mut self.nodes[index].process {
+            process.inbox.push(event);
+            if process.inbox.len() == 1 {
+                self.schedule(Duration::ZERO, index, Happening::Wake);
+            }
         }
     }
 

@@ -232,3 +232,144 @@ fn single_holder_two_hosts_with_one_name_are_told_apart_by_their_tokens() {
     world.run(ms(10_000));
     assert_eq!(world.web().0.len(), 1);
 }
+
+#[test]
+fn a_standby_that_cannot_save_is_not_handed_anything() {
+    let mut world = settled(&web_with("failback = true, failback_after = 1"));
+    world.promote(address(50), 1);
+    world.run(ms(100));
+    world.nodes[0].is_run_full = true;
+    let removals = world.removals;
+    world.promote(address(50), 0);
+    world.run(ms(60_000));
+    assert_eq!((world.web(), world.removals), ((vec![1], 2), removals));
+
+    world.nodes[0].is_run_full = false;
+    world.run(ms(3_000));
+    assert_eq!(world.web(), (vec![0], 3));
+}
+
+#[test]
+fn a_move_that_the_kernel_refuses_goes_straight_back_and_is_tried_ever_less_often() {
+    for refused in [&[50, 51][..], &[51]] {
+        let mut world = settled(&web_with(
+            "failback = true, failback_after = 1, candidates = ['n1', 'n2', 'n3']",
+        ));
+        world.nodes[1].wishes.drained = true;
+        world.promote(address(50), 2);
+        world.nodes[0]
+            .refused
+            .extend(refused.iter().map(|&it| address(it)));
+        world.run(ms(2_000));
+        assert_eq!(
+            (world.web(), world.carriers(address(51))),
+            ((vec![2], 4), vec![2])
+        );
+        world.run(ms(120_000));
+        assert_eq!(
+            world.web(),
+            (vec![2], 8),
+            "once after 30 s, and once after 60 s more"
+        );
+    }
+}
+
+#[test]
+fn a_failed_move_goes_back_to_its_origin_and_not_to_a_more_preferred_node() {
+    let mut world = settled(WEB);
+    world.promote(address(50), 1);
+    world.run(ms(100));
+    world.nodes[2].refused.extend([address(50), address(51)]);
+    world.promote(address(50), 2);
+    world.run(ms(100));
+    assert_eq!(world.web(), (vec![1], 4));
+}
+
+#[test]
+fn a_successor_that_asks_and_then_dies_is_kept_waiting() {
+    let mut world = settled(&web_with("failback = true, failback_after = 1"));
+    world.promote(address(50), 1);
+    let mut gaps = 0;
+    for _ in 0..25_000 {
+        world.run(ms(1));
+        let claim = world.etcd.store.claim(address(50)).unwrap();
+        let is_offered = claim.released && claim.successor.as_deref() == Some("n1");
+        if is_offered && world.nodes[0].process.take().is_some() {
+            gaps += 1;
+        } else if !is_offered && world.nodes[0].process.is_none() {
+            world.start(0, Role::Serve);
+        }
+    }
+    assert_eq!((gaps, world.web().0), (1, vec![1]));
+}
+
+#[test]
+fn a_holder_does_not_let_go_for_a_peer_that_has_just_frozen() {
+    let mut world = settled(&web_with("candidates = ['n1', 'n2']"));
+    world.freeze(1, ms(60_000));
+    world.nodes[0].wishes.draining = true;
+    world.run(ms(20_000));
+    assert_eq!((world.web(), world.removals), ((vec![0], 1), 0));
+    assert!(world.etcd.store.moves.is_empty());
+}
+
+#[test]
+fn what_no_node_can_carry_costs_no_other_address() {
+    let mut world = World::new(1, &cluster(WEB));
+    world
+        .nodes
+        .iter_mut()
+        .for_each(|it| it.refused.extend([address(51)]));
+    world.run(ms(20_000));
+    assert_eq!(world.web().0.len(), 1);
+    let holder = world.web().0[0];
+    world.nodes[holder].refused.clear();
+    world.run(ms(16_000));
+    assert_eq!(
+        (world.web().0, world.carriers(address(51))),
+        (vec![holder], vec![holder])
+    );
+}
+
+#[test]
+fn the_claims_of_removed_addresses_are_collected_and_their_epochs_never_repeat() {
+    let mut world = settled(WEB);
+    world.promote(address(50), 1);
+    world.run(ms(100));
+    let other = cluster("vip = [{ name = 'db', addresses = ['192.0.2.52'], interface = 'eth0' }]");
+    // A node with the old config keeps them, whether it is running or away.
+    world.nodes[2].process = None;
+    (0..2).for_each(|index| world.restart(index, &other));
+    world.run(ms(60_000));
+    assert_eq!(world.etcd.store.claims.len(), 3);
+
+    world.restart(2, &other);
+    world.run(ms(60_000));
+    assert_eq!(
+        Vec::from_iter(world.etcd.store.claims.keys()),
+        [&address(52)]
+    );
+    assert!(world.etcd.store.challenges.is_empty());
+
+    (0..3).for_each(|index| world.restart(index, &cluster(WEB)));
+    world.run(ms(25_000));
+    assert_eq!(world.web(), (vec![0], 3));
+}
+
+#[test]
+fn two_hosts_with_one_name_are_reported_for_as_long_as_both_run() {
+    let is_reported = |world: &World| world.etcd.store.nodes["n1"].value.duplicated;
+    let mut world = settled(WEB);
+    world.nodes[0].memory = Default::default();
+    world.start(0, Role::Serve);
+    world.run(ms(3_000));
+    assert!(!is_reported(&world), "a reboot is no second host");
+
+    world.nodes[1].name = "n1".into();
+    world.start(1, Role::Serve);
+    world.run(ms(3_000));
+    assert!(is_reported(&world));
+    world.nodes[1].process = None;
+    world.run(ms(16_000));
+    assert!(!is_reported(&world));
+}

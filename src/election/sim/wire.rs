@@ -63,7 +63,7 @@ impl World {
         Some(match request {
             Action::Write(changes) => Event::Written {
                 sent,
-                snapshot: self.edit_etcd(|etcd| etcd.write(&changes))?,
+                snapshot: self.edit_etcd(|etcd| etcd.write(&changes))?.into(),
             },
             Action::Heartbeat(lease) => {
                 let ttl = self.nodes[index].cluster.timing.lease_ttl();
@@ -79,7 +79,7 @@ impl World {
             }
             _ => Event::Read {
                 sent,
-                snapshot: self.etcd.store.clone(),
+                snapshot: self.etcd.store.clone().into(),
             },
         })
     }

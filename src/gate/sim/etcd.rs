@@ -213,6 +213,10 @@ impl Store for Link {
         Ok(futures_util::future::join_all((0..count).map(voter)).await)
     }
 
+    async fn runs_no_voter(&self) -> bool {
+        false
+    }
+
     async fn alarms(&self) -> Result<Vec<String>> {
         Ok(Vec::new())
     }

@@ -38,6 +38,7 @@ impl Node {
             me: name(self.index),
             boot: self.cluster.borrow().members[self.index].boots.to_string(),
             local_member: None,
+            activity: Default::default(),
         }
     }
 

@@ -72,11 +72,13 @@ fn judge(facts: &Facts) -> Vec<Finding> {
 fn no_answer(error: &etcd::Error) -> Finding {
     let problem = error.to_string();
     match error {
-        etcd::Error::Credentials(_) | etcd::Error::Denied => Finding::new(
-            "credentials",
-            problem,
-            "check the files and the user that [etcd] names",
-        ),
+        etcd::Error::Credentials(_) | etcd::Error::Denied | etcd::Error::MembersDenied => {
+            Finding::new(
+                "credentials",
+                problem,
+                "check the files and the user that [etcd] names",
+            )
+        }
         _ if problem.contains("configured cluster") || problem.contains("another cluster") => {
             wrong_etcd(problem)
         }

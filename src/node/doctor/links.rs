@@ -5,11 +5,11 @@ use anyhow::{Context, Result};
 use super::Finding;
 use crate::config::{Cluster, Node, Vip};
 use crate::election::Network;
-use crate::host::netlink::Netlink;
+use crate::host::netlink;
 use crate::wireguard::{self, Peer};
 
 pub async fn examine(cluster: &Cluster, me: &Node) -> Result<Vec<Finding>> {
-    let network = Netlink::open()?.network().await;
+    let network = netlink::network();
     let network = network.context("cannot list this node's interfaces")?;
     let is_used = |vip: &&Vip| vip.wireguard || vip.candidates.contains(&me.name);
     let mut findings = Vec::new();

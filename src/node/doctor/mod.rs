@@ -8,6 +8,7 @@ mod links;
 mod networkd;
 mod rivals;
 mod units;
+mod vips;
 
 use anyhow::Result;
 use serde::Serialize;
@@ -49,8 +50,13 @@ pub async fn examine(cluster: &Cluster, host: &str) -> Result<Diagnosis> {
     findings.extend(networkd::examine(&mine)?);
     findings.extend(rivals::examine(&cluster.vips, host)?);
     findings.extend(files::examine(cluster, &mine, is_member)?);
-    findings.extend(etcd::examine(cluster, host, is_member).await);
+    let (of_etcd, of_vips) = tokio::join!(
+        etcd::examine(cluster, host, is_member),
+        vips::examine(cluster, host)
+    );
+    findings.extend(of_etcd);
     findings.extend(units::examine(cluster, node.is_some(), is_member)?);
+    findings.extend(of_vips?);
     Ok(Diagnosis::new(host, findings))
 }
 
@@ -71,6 +77,12 @@ fn stranger(cluster: &Cluster, host: &str) -> Finding {
 }
 
 impl Diagnosis {
+    pub fn without(mut self, kinds: &[String]) -> Self {
+        self.findings
+            .retain(|it| !kinds.iter().any(|kind| kind == it.kind));
+        Self::new(&self.node, self.findings)
+    }
+
     fn new(host: &str, findings: Vec<Finding>) -> Self {
         Self {
             version: FORMAT,

@@ -1,0 +1,145 @@
+//! After the gate's wait has run out: systemd will stop the member, but members still go one at a
+//! time. They take turns by the lock while etcd answers, and otherwise by the wall clock.
+
+use std::time::{Duration, SystemTime};
+
+use sha2::{Digest, Sha256};
+use tokio::time::{Instant, sleep};
+
+use super::{Gate, RETRY, Survey, Turn};
+use crate::config::Cluster;
+use crate::etcd::{Purpose, is_assigned_here};
+use crate::log;
+
+/// Each member has one slot in turn. etcd can take 7 s to stop, and a few more to start.
+const SLOT_S: u64 = 20;
+/// A member stops only this early in its slot. The rest covers its restart, and clocks that differ.
+const OPENING_S: u64 = 2;
+const MOST_SLOTS: u64 = 9;
+/// A peer that has taken the lock, or the quorum, has this long to come back.
+const PEERS_RESTART: Duration = Duration::from_secs(60);
+/// However many peers do so, the wait for the lock ends.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(300);
+/// The most that all this adds to the wait. The unit's stop timeout must allow for it.
+pub const LONGEST_OVERTIME: Duration =
+    LOCK_TIMEOUT.saturating_add(Duration::from_secs(SLOT_S * MOST_SLOTS));
+
+/// This machine's share of the wall clock.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Slot {
+    place: u64,
+    count: u64,
+}
+
+/// When another member last seemed to begin or end a restart.
+#[derive(Default)]
+pub struct Activity {
+    /// The lock's revision, or the inner `None` while etcd did not answer.
+    last_seen: Option<Option<i64>>,
+    changed_at: Option<Instant>,
+}
+
+impl Slot {
+    /// A machine that no config places has a slot by its name, which another may share.
+    pub fn of(cluster: Option<&Cluster>, host: &str) -> Self {
+        let listed = cluster.and_then(|cluster| {
+            let (members, nodes) = (&cluster.etcd.members, &cluster.nodes);
+            let as_member = members
+                .iter()
+                .position(|it| it.is(host) || it.address.is_some_and(is_assigned_here));
+            let as_node = || nodes.iter().position(|it| Some(it) == cluster.node(host));
+            let place = as_member.map(|it| (it, members.len()));
+            place.or_else(|| Some((as_node()?, nodes.len())))
+        });
+        let (place, count) = listed.map_or_else(
+            || (Sha256::digest(host)[0].into(), MOST_SLOTS),
+            |(place, count)| (place as u64, MOST_SLOTS.min(count as u64)),
+        );
+        Self {
+            place: place % count,
+            count,
+        }
+    }
+
+    pub async fn opening(self) {
+        while !self.is_open_at(
+            SystemTime::UNIX_EPOCH
+                .elapsed()
+                .unwrap_or_default()
+                .as_secs(),
+        ) {
+            sleep(RETRY).await;
+        }
+    }
+
+    fn is_open_at(self, second: u64) -> bool {
+        second / SLOT_S % self.count == self.place && second % SLOT_S < OPENING_S
+    }
+}
+
+impl Activity {
+    pub fn observe(&mut self, lock_revision: Option<i64>) {
+        if self
+            .last_seen
+            .replace(lock_revision)
+            .is_some_and(|it| it != lock_revision)
+        {
+            self.changed_at = Some(Instant::now());
+        }
+    }
+
+    fn is_recent(&self) -> bool {
+        self.changed_at
+            .is_some_and(|it| it.elapsed() < PEERS_RESTART)
+    }
+}
+
+impl Gate {
+    /// Returns when no other member that is in the same plight is stopping.
+    pub(super) async fn overtime(&mut self, slot: Slot) {
+        let started = Instant::now();
+        loop {
+            let attempts = async {
+                while let Turn::Wait(_) = self
+                    .take_turn_by(Survey::forced_stop, Purpose::Restart)
+                    .await
+                {
+                    sleep(RETRY).await;
+                }
+            };
+            tokio::select! {
+                () = attempts => return log::info("etcd stops under the lock, so no other member does"),
+                () = slot.opening() => {}
+            }
+            if !self.activity.is_recent() || started.elapsed() >= LOCK_TIMEOUT {
+                return log::info(
+                    "etcd stops in this member's time slot, as the lock cannot be had",
+                );
+            }
+            sleep(Duration::from_secs(OPENING_S)).await;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_two_members_stop_within_a_restart_of_each_other() {
+        for count in 1..=MOST_SLOTS {
+            let open = |second| {
+                (0..count)
+                    .filter(move |&place| Slot { place, count }.is_open_at(second))
+                    .map(move |place| (second, place))
+            };
+            let openings: Vec<_> = (0..SLOT_S * count * 2).flat_map(open).collect();
+            assert!((0..count).all(|place| openings.iter().any(|it| it.1 == place)));
+            assert!(
+                openings
+                    .windows(2)
+                    .all(|it| it[0].1 == it[1].1 || it[1].0 - it[0].0 > 15)
+            );
+        }
+    }
+}

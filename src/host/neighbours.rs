@@ -1,0 +1,140 @@
+//! Asks the link whether any other machine answers for an address.
+//!
+//! The questions change no neighbour's belief about that address. Of an answer, only the fields at
+//! fixed places are read.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Read};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddrV6};
+use std::os::fd::AsRawFd;
+
+use nix::ifaddrs::getifaddrs;
+use nix::libc::ETH_P_ARP;
+use nix::sys::socket::{MsgFlags, sendto};
+use socket2::{Domain, Protocol, Socket, Type};
+
+use super::announce::{Link, Mac, arp_request};
+
+/// A socket's buffer holds fewer frames than this, so reading ends even during a flood.
+const MOST_FRAMES: usize = 1024;
+
+pub struct Prober {
+    arp: Socket,
+    /// `None` on a kernel with no IPv6.
+    icmpv6: Option<Socket>,
+}
+
+impl Prober {
+    pub fn open() -> io::Result<Self> {
+        let raw = Type::RAW.nonblocking();
+        let arp = Protocol::from(i32::from((ETH_P_ARP as u16).to_be()));
+        let icmpv6 = Socket::new(Domain::IPV6, raw, Some(Protocol::ICMPV6)).ok();
+        if let Some(socket) = &icmpv6 {
+            socket.set_multicast_hops_v6(255)?;
+            socket.set_multicast_loop_v6(false)?;
+        }
+        Ok(Self {
+            arp: Socket::new(Domain::PACKET, raw, Some(arp))?,
+            icmpv6,
+        })
+    }
+
+    /// Call [`Self::answers`] just before, to make room, and again a moment later.
+    ///
+    /// A question that cannot be sent is left out: a link that is down is reported as such.
+    pub fn ask(&self, interface: &str, addresses: &[IpAddr]) -> io::Result<()> {
+        let Some(Link { address: link, mac }) = Link::find(interface)? else {
+            return Ok(());
+        };
+        for &address in addresses {
+            match (address, &self.icmpv6) {
+                (IpAddr::V4(address), _) => {
+                    // An ARP probe, as in RFC 5227 section 2.1.1.
+                    let frame = arp_request(mac, Ipv4Addr::UNSPECIFIED, address);
+                    let _ = sendto(self.arp.as_raw_fd(), &frame, &link, MsgFlags::empty());
+                }
+                (IpAddr::V6(address), Some(socket)) => {
+                    let group =
+                        SocketAddrV6::new(solicited_node(address), 0, 0, link.ifindex() as u32);
+                    let _ = socket.send_to(&solicitation(mac, address), &group.into());
+                }
+                (IpAddr::V6(_), None) => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// The other machines that have answered for an address since the last call.
+    pub fn answers(&self) -> io::Result<BTreeMap<IpAddr, Mac>> {
+        let mut answers = drain(&self.arp, arp_reply);
+        answers.extend(
+            self.icmpv6
+                .iter()
+                .flat_map(|it| drain(it, solicited_advertisement)),
+        );
+        if !answers.is_empty() {
+            // A second interface on the same link answers for this machine's own addresses.
+            let own = getifaddrs()?.filter_map(|it| it.address?.as_link_addr()?.addr());
+            let own: BTreeSet<Mac> = own.collect();
+            answers.retain(|(_, mac)| !own.contains(mac));
+        }
+        Ok(answers.into_iter().collect())
+    }
+}
+
+fn drain(mut socket: &Socket, parse: fn(&[u8]) -> Option<(IpAddr, Mac)>) -> Vec<(IpAddr, Mac)> {
+    let mut buffer = [0; 64];
+    let frames =
+        std::iter::from_fn(|| socket.read(&mut buffer).ok().map(|it| parse(&buffer[..it])));
+    frames.take(MOST_FRAMES).flatten().collect()
+}
+
+fn field<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {
+    bytes.get(at..)?.first_chunk().copied()
+}
+
+/// Only a reply to a probe counts, which is addressed to no IP address.
+fn arp_reply(frame: &[u8]) -> Option<(IpAddr, Mac)> {
+    let is_reply = field(frame, 14)? == [0, 1, 0x08, 0, 6, 4, 0, 2] && field(frame, 38)? == [0; 4];
+    is_reply.then_some((field::<4>(frame, 28)?.into(), field(frame, 22)?))
+}
+
+fn solicited_advertisement(message: &[u8]) -> Option<(IpAddr, Mac)> {
+    const SOLICITED: u8 = 0x40;
+    let [kind, _, _, _, flags] = field(message, 0)?;
+    let is_answer = kind == 136 && flags & SOLICITED != 0 && field(message, 24)? == [2, 1];
+    is_answer.then_some((field::<16>(message, 8)?.into(), field(message, 26)?))
+}
+
+/// As in RFC 4861 section 4.3. The kernel adds the checksum.
+fn solicitation(mac: Mac, address: Ipv6Addr) -> Vec<u8> {
+    [
+        &[135, 0, 0, 0, 0, 0, 0, 0][..],
+        &address.octets(),
+        &[1, 1],
+        &mac,
+    ]
+    .concat()
+}
+
+fn solicited_node(address: Ipv6Addr) -> Ipv6Addr {
+    let prefix = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 1, 0xff00, 0);
+    Ipv6Addr::from_bits(prefix.to_bits() | address.to_bits() & 0xff_ffff)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MAC: Mac = [2, 0, 0, 0, 0, 9];
+
+    #[test]
+    fn only_a_whole_reply_to_a_probe_is_an_answer() {
+        let address = Ipv4Addr::new(192, 0, 2, 50);
+        let mut frame = arp_request(MAC, address, Ipv4Addr::UNSPECIFIED);
+        assert_eq!(arp_reply(&frame), None);
+        frame[21] = 2;
+        assert_eq!(arp_reply(&frame), Some((address.into(), MAC)));
+        assert!((0..frame.len()).all(|length| arp_reply(&frame[..length]).is_none()));
+    }
+}

@@ -1,0 +1,68 @@
+//! The problems that `status`, `doctor` and `upgrade-check` report, with or without a daemon.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::time::{Instant, sleep};
+
+use crate::config::Cluster;
+use crate::daemon::control::Request;
+use crate::election::{
+    Network, Problem, ProblemKind, Report, Snapshot, cluster_problems, off_subnet,
+};
+use crate::etcd::Etcd;
+use crate::host::netlink;
+
+/// A handover, or a false suspicion, is over well within this time.
+const PASSING: Duration = Duration::from_secs(1);
+const POLL: Duration = Duration::from_millis(100);
+
+/// `seen` is `None` if etcd does not answer, and `daemon` if this node's daemon does not.
+pub fn gather(
+    cluster: &Cluster,
+    host: &str,
+    network: &Network,
+    seen: Option<&Snapshot>,
+    daemon: Option<&Report>,
+) -> Vec<Problem> {
+    let mut problems = seen.map_or_else(Vec::new, |seen| {
+        cluster_problems(cluster, seen, |address, claim| {
+            seen.nodes.contains_key(&claim.holder) && !seen.challenges.contains_key(&address)
+        })
+    });
+    if let Some(node) = cluster.node(host) {
+        problems.extend(off_subnet(cluster, &node.name, network));
+    }
+    let is_new = |it: &&Problem| !it.kind.is_cluster_wide() && it.kind != ProblemKind::OffSubnet;
+    problems.extend(
+        daemon
+            .iter()
+            .flat_map(|it| &it.problems)
+            .filter(is_new)
+            .cloned(),
+    );
+    problems
+}
+
+/// The same, without those that pass in a moment.
+pub async fn lasting(cluster: &Cluster, host: &str) -> Result<Vec<Problem>> {
+    let etcd = Etcd::new(cluster, host);
+    let started = Instant::now();
+    loop {
+        let (seen, daemon) = tokio::join!(etcd.read(), Request::Report.send());
+        let network = netlink::network().context("cannot list this node's addresses")?;
+        let problems = gather(
+            cluster,
+            host,
+            &network,
+            seen.as_deref().ok(),
+            daemon.report().as_ref(),
+        );
+        let may_pass =
+            |it: &Problem| matches!(it.kind, ProblemKind::NoHolder | ProblemKind::AddressMissing);
+        if started.elapsed() >= PASSING || !problems.iter().any(may_pass) {
+            return Ok(problems);
+        }
+        sleep(POLL).await;
+    }
+}
