@@ -11,7 +11,7 @@ restart_together() {
     local node
     declare -A pids
     for node in "$@"; do
-        drop_in "$node" etcd 'ExecStopPost=+/bin/sh -c "date +%%s.%%N >/run/down"' 'ExecStartPre=sleep 2' \
+        drop_in "$node" etcd 'ExecStop=+/bin/sh -c "date +%%s.%%N >/run/down"' 'ExecStartPre=sleep 2' \
             'ExecStartPre=+/bin/sh -c "date +%%s.%%N >>/run/down"'
         pids[$node]=$(main_pid "$node" etcd)
     done

@@ -3,7 +3,7 @@
 use super::wire::Trouble;
 use super::world::{World, ms};
 use super::{WEB, address, cluster, web_with};
-use crate::election::{Event, Role, Verdicts, check_id};
+use crate::election::{Event, News, Role, Verdicts, check_id};
 
 /// n1 holds everything.
 fn settled(config: &str) -> World {
@@ -372,4 +372,27 @@ fn two_hosts_with_one_name_are_reported_for_as_long_as_both_run() {
     world.nodes[1].process = None;
     world.run(ms(16_000));
     assert!(!is_reported(&world));
+}
+
+#[test]
+fn a_successor_whose_watch_outruns_its_reply_still_names_the_old_holder() {
+    let mut world = settled(WEB);
+    world.nodes[0].process = None;
+    let mut reasons = std::collections::BTreeSet::new();
+    while world.web().0 != [1] {
+        world.run(ms(1));
+        let node = &mut world.nodes[1];
+        let now = node.clock(world.now);
+        let election = &mut node.process.as_mut().unwrap().election;
+        let store = &world.etcd.store;
+        let (revision, claims) = (store.revision, store.claims.clone());
+        election.handle(Event::Changed(News { revision, claims }), now);
+        reasons.insert(election.report(now).vips[0].reason.clone());
+    }
+    let names = |node| {
+        reasons
+            .iter()
+            .any(|it| it.contains(&format!("claim of {node}")))
+    };
+    assert!(names("n1") && !names("n2"), "{reasons:?}");
 }
