@@ -68,6 +68,8 @@ resign_took() {
 }
 
 @test "resign first: a killed keepalived's addresses are deleted with no wait" {
+    # Or its child could see the main process die, and clean up before its own SIGKILL came.
+    on "$HOLDER" systemctl kill --signal STOP keepalived
     on "$HOLDER" systemctl kill --signal KILL keepalived
     eventually prints failed property "$HOLDER" keepalived ActiveState
     contains "$(lab carriers "$WEB4")" "$HOLDER"

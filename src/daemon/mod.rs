@@ -66,7 +66,7 @@ async fn serve(cluster: &Cluster, me: &str) -> Result<()> {
         changed.notify_one();
     }));
     let mut callers: Vec<control::Call> = Vec::new();
-    let mut reported = None;
+    let (mut reported, mut dated) = (None, None);
     loop {
         driver.act().await?;
         driver.look_for_conflicts().await?;
@@ -85,7 +85,10 @@ async fn serve(cluster: &Cluster, me: &str) -> Result<()> {
                 reports.send_replace(Arc::new(report));
             }
         }
-        renewals.send_replace(driver.election.renewals());
+        let answered = Some((driver.election.generation(), driver.election.last_answer()));
+        if std::mem::replace(&mut dated, answered) != answered {
+            renewals.send_replace(driver.election.renewals());
+        }
         let report = reports.borrow().clone();
         driver.trouble.take_if(|_| report.in_touch);
         journal.record(&report, driver.trouble.as_ref());

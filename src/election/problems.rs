@@ -165,7 +165,8 @@ fn why_no_holder(seen: &Snapshot, slot: usize, vip: &Vip) -> String {
 pub fn off_subnet(cluster: &Cluster, me: &str, network: &Network) -> Vec<Problem> {
     let mut subnets: BTreeMap<&str, Vec<&Placed>> = BTreeMap::new();
     for own in &network.addresses {
-        if own.prefix < host_prefix(own.address) {
+        let is_link_local = matches!(own.address, IpAddr::V6(it) if it.is_unicast_link_local());
+        if own.prefix < host_prefix(own.address) && !is_link_local {
             subnets.entry(&own.interface).or_default().push(own);
         }
     }
@@ -177,7 +178,8 @@ pub fn off_subnet(cluster: &Cluster, me: &str, network: &Network) -> Vec<Problem
     };
     let stray = |vip: &Vip| {
         let interface = vip.interface.as_str();
-        let own = subnets.get(interface).map_or(&[][..], Vec::as_slice);
+        // An interface with no subnet at all is not set up yet, or is meant for routed addresses.
+        let own = subnets.get(interface)?;
         let address = vip.addresses.iter().find(|&&address| {
             !network.lacks_family(interface, address) && !own.iter().any(|it| it.covers(address))
         })?;

@@ -136,6 +136,11 @@ impl Election {
         }
     }
 
+    /// When etcd last answered. Within a generation, only that changes [`Self::renewals`].
+    pub fn last_answer(&self) -> Option<Moment> {
+        self.ledger.received
+    }
+
     /// For each VIP of the config, when the oldest of its confirmed renewals was sent.
     pub fn renewals(&self) -> Vec<Option<Moment>> {
         let oldest = |vip: &Vip| {
