@@ -24,6 +24,8 @@ const LOCK_TIMEOUT: Duration = Duration::from_secs(300);
 pub const LONGEST_OVERTIME: Duration =
     LOCK_TIMEOUT.saturating_add(Duration::from_secs(SLOT_S * MOST_SLOTS));
 
+const UNDER_THE_LOCK: &str = "etcd stops under the lock, so no other member does";
+
 /// This machine's share of the wall clock.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Slot {
@@ -98,17 +100,19 @@ impl Gate {
     /// Returns when no other member that is in the same plight is stopping.
     pub(super) async fn overtime(&mut self, slot: Slot) {
         let started = Instant::now();
+        // The slot may be open already. So the lock is tried first, and whoever won it is noticed.
+        if self.try_forced_turn().await {
+            return log::info(UNDER_THE_LOCK);
+        }
+        self.survey().await;
         loop {
             let attempts = async {
-                while let Turn::Wait(_) = self
-                    .take_turn_by(Survey::forced_stop, Purpose::Restart)
-                    .await
-                {
+                while !self.try_forced_turn().await {
                     sleep(RETRY).await;
                 }
             };
             tokio::select! {
-                () = attempts => return log::info("etcd stops under the lock, so no other member does"),
+                () = attempts => return log::info(UNDER_THE_LOCK),
                 () = slot.opening() => {}
             }
             if !self.activity.is_recent() || started.elapsed() >= LOCK_TIMEOUT {
@@ -118,6 +122,13 @@ impl Gate {
             }
             sleep(Duration::from_secs(OPENING_S)).await;
         }
+    }
+
+    async fn try_forced_turn(&mut self) -> bool {
+        let turn = self
+            .take_turn_by(Survey::forced_stop, Purpose::Restart)
+            .await;
+        matches!(turn, Turn::Taken(_))
     }
 }
 
