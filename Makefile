@@ -4,8 +4,8 @@ TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 HOLDFAST := $(TARGET)/release/holdfast
 VENV := $(TARGET)/venv
 TESTS ?= $(wildcard bats/*.bats)
-# These need the processors to themselves.
-HEAVY_TESTS := bats/large.bats
+# These need the processors to themselves: they load them, or must act within an address's last second.
+HEAVY_TESTS := bats/restart.bats bats/large.bats
 # How many test files run side by side, each in a lab of its own.
 LABS ?= 3
 

@@ -170,3 +170,10 @@ impl Evidence<'_> {
         }
     }
 }
+
+impl Fitness {
+    /// Whether the node has said that it can carry only a part of the VIP.
+    pub fn lacks_addresses(&self) -> bool {
+        matches!(self, Self::Reluctant { penalty, .. } if *penalty >= MISSING_ADDRESS)
+    }
+}

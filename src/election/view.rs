@@ -76,10 +76,14 @@ impl<'a> View<'a> {
     pub fn carrier(&self) -> Option<&'a str> {
         let (anchor, claim) = self.anchor()?;
         let is_up = |address| self.live_claim(address).is_some_and(|it| !it.pending);
-        let arrived = if self.is_ready(&claim.holder, anchor) {
-            self.addresses().all(is_up)
+        let fitness = self.fitness_of(&claim.holder, anchor)?;
+        let mut wanted = self
+            .addresses()
+            .filter(|&it| self.offer(&claim.holder, it).is_some());
+        let arrived = if fitness.lacks_addresses() {
+            wanted.any(is_up)
         } else {
-            self.addresses().any(is_up)
+            wanted.all(is_up)
         };
         arrived.then_some(&claim.holder)
     }
