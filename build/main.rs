@@ -9,14 +9,12 @@ const PACKED_RELOCATIONS: (u32, u32) = (2, 36);
 fn main() {
     println!("cargo::rerun-if-changed=build");
     let setting = |name| var(name).unwrap_or_default();
-    // Not every linker knows these, so one that the user has chosen is left alone.
+    // Not every linker knows this option, so one that the user has chosen is left alone.
     let own_linker = setting("CARGO_ENCODED_RUSTFLAGS").contains("link")
         || var("RUSTC_LINKER").or(var("MOLD_PATH")).is_ok();
     if setting("PROFILE") != "release" || setting("HOST") != setting("TARGET") || own_linker {
         return;
     }
-    let folder = setting("CARGO_MANIFEST_DIR");
-    println!("cargo::rustc-link-arg-bins=-T{folder}/build/layout.ld");
     if glibc().is_some_and(|version| version >= PACKED_RELOCATIONS) {
         println!("cargo::rustc-link-arg-bins=-Wl,-z,pack-relative-relocs");
     }

@@ -2,27 +2,16 @@
 //!
 //! The `holdfast` binary is the supported interface. `docs/architecture.md` maps the modules.
 
-mod certs;
 pub mod cli;
+mod cluster;
 pub mod config;
-mod daemon;
-mod election;
+mod doctor;
 mod etcd;
-mod form;
-#[cfg(test)]
-mod fuzz;
 mod gate;
-mod health;
-mod host;
 mod import;
-mod inspect;
-mod log;
-mod moment;
-mod node;
-mod packaging;
+mod names;
+mod package;
+mod sys;
 #[cfg(test)]
-mod seeds;
-#[cfg(test)]
-mod story;
-mod unit_file;
-mod wireguard;
+mod testing;
+mod vip;

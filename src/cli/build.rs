@@ -8,8 +8,8 @@ use anyhow::{Context, bail};
 
 use super::{manual, say};
 use crate::config::{Canonical, Config, Mode};
-use crate::log;
-use crate::packaging::{self, Plan, Source};
+use crate::package::{self, Plan, Source};
+use crate::sys::log;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -68,11 +68,11 @@ pub fn run(command: Command, config: &Path) -> anyhow::Result<ExitCode> {
             repository,
             add_on,
         } => build(config, &out, repository, add_on)?,
-        Command::Schema => say(packaging::SCHEMA.trim_end()),
+        Command::Schema => say(package::SCHEMA.trim_end()),
         Command::Completions { shell } => say(manual::completions(shell).trim_end()),
         Command::Manual { out } => manual::write_pages(&out)?,
         Command::Debhelper { package, tree } => {
-            let additions = packaging::extend_package(&load(config, Some(&package))?, &tree)?;
+            let additions = package::extend_package(&load(config, Some(&package))?, &tree)?;
             say(serde_json::to_string(&additions)?);
         }
     }
@@ -80,7 +80,7 @@ pub fn run(command: Command, config: &Path) -> anyhow::Result<ExitCode> {
 }
 
 fn init(path: &Path) -> anyhow::Result<()> {
-    match packaging::create_new(path, packaging::STARTER_CONFIG) {
+    match package::create_new(path, package::STARTER_CONFIG) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {
             bail!(
                 "{} already exists\n  fix: edit it, or name a new file with --config",
@@ -127,17 +127,17 @@ fn build(config: &Path, out: &Path, repository: bool, add_on: bool) -> anyhow::R
     if !add_on {
         let site = load(config, None)?;
         needs_runtime = site.config.mode != Mode::Services;
-        sources.extend(packaging::overlays(&site));
+        sources.extend(package::overlays(&site));
     }
     if needs_runtime {
-        sources.insert(0, packaging::runtime(add_on)?);
+        sources.insert(0, package::runtime(add_on)?);
     }
     let progress = |step: &str| log::info(format_args!("{step}"));
-    for package in packaging::build(&sources, out, &progress)? {
+    for package in package::build(&sources, out, &progress)? {
         say(package.display());
     }
     if repository {
-        packaging::index(out)?
+        package::index(out)?
             .iter()
             .for_each(|path| say(path.display()));
     }
@@ -145,12 +145,12 @@ fn build(config: &Path, out: &Path, repository: bool, add_on: bool) -> anyhow::R
 }
 
 fn overlays(path: &Path) -> anyhow::Result<[Source; 3]> {
-    Ok(packaging::overlays(&load(path, None)?))
+    Ok(package::overlays(&load(path, None)?))
 }
 
 /// `package` is the binary package that a config in a `debian` folder is for.
 fn load(path: &Path, package: Option<&str>) -> anyhow::Result<Canonical> {
-    Ok(Canonical::load(path, packaging::owner(path, package)?)?)
+    Ok(Canonical::load(path, package::owner(path, package)?)?)
 }
 
 fn summary(config: &Config) -> String {

@@ -7,8 +7,8 @@ use anyhow::Result;
 use super::site::Site;
 use super::{NO, say};
 use crate::config::Mode;
-use crate::host::privileges::require_root;
-use crate::node::doctor::{self, Diagnosis, Finding};
+use crate::doctor::{self, Diagnosis, Finding};
+use crate::sys::privileges::require_root;
 
 #[derive(clap::Args)]
 pub struct Arguments {

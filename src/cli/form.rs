@@ -7,11 +7,11 @@ use anyhow::Result;
 
 use super::site::Site;
 use super::{NO, Usage, say};
-use crate::certs::{self, Machine, Store};
+use crate::cluster::certs::{self, Machine, Store};
+use crate::cluster::form::{self, Outcome};
 use crate::config::{Config, Mode};
-use crate::form::{self, Outcome};
-use crate::host::privileges::require_root;
-use crate::log;
+use crate::sys::log;
+use crate::sys::privileges::require_root;
 
 #[derive(clap::Args)]
 pub struct Certs {

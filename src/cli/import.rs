@@ -9,7 +9,8 @@ use anyhow::{Context, Result, bail};
 
 use super::{Usage, say};
 use crate::import::{self, Format, Import, Options, TODO, Verdict};
-use crate::{log, packaging};
+use crate::package;
+use crate::sys::log;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -85,7 +86,7 @@ pub fn run(arguments: Arguments, config: &Path) -> Result<ExitCode> {
         say(toml.trim_end());
         return Ok(ExitCode::SUCCESS);
     }
-    match packaging::create_new(config, &toml) {
+    match package::create_new(config, &toml) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {
             bail!(
                 "{} already exists\n  fix: name a new file with --config, or print with --stdout",

@@ -7,8 +7,8 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::{BAD_INPUT, NO, Usage, say};
-use crate::inspect::{Effect, Finding, Package, Report, Step, UnitReport, inspect};
-use crate::log;
+use crate::package::inspect::{Effect, Finding, Package, Report, Step, UnitReport, inspect};
+use crate::sys::log;
 
 #[derive(clap::Args)]
 pub struct Arguments {

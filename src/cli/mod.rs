@@ -20,8 +20,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
-use crate::daemon::helper;
-use crate::{config, log};
+use crate::config;
+use crate::sys::log;
+use crate::vip::daemon::helper;
 use site::Site;
 
 const NO: u8 = 1;

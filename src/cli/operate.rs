@@ -10,11 +10,12 @@ use serde::Serialize;
 use super::site::{Site, names};
 use super::{NO, Usage, WAIT_RAN_OUT, say, text};
 use crate::config::Cluster;
-use crate::etcd::Etcd;
-use crate::gate::Gate;
-use crate::host::kernel;
-use crate::host::privileges::require_root;
-use crate::node::{drain, promote, reboot, status};
+use crate::doctor::status;
+use crate::gate::{Gate, reboot};
+use crate::sys::kernel;
+use crate::sys::privileges::require_root;
+use crate::vip::maintenance::{drain, promote};
+use crate::vip::store::Store;
 
 const REBOOT_REQUIRED: &str = "/run/reboot-required";
 
@@ -83,7 +84,7 @@ pub async fn run(command: Command, site: &Site) -> Result<ExitCode> {
         }
         Command::Status { json, watch: false } => {
             let status =
-                status::status(&cluster, &site.host, &Etcd::new(&cluster, &site.host)).await?;
+                status::status(&cluster, &site.host, &Store::new(&cluster, &site.host)).await?;
             return answer(&status, json, text::status, status.etcd.reachable);
         }
         Command::UpgradeCheck { json } => {

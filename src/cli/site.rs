@@ -6,15 +6,11 @@ use anyhow::Result;
 
 use super::Usage;
 use crate::config::{self, Cluster, Config, Mode, Node};
-use crate::{host, log};
+use crate::names::{GATE_CONFIG, NODE_CONFIG, PACKAGED_CONFIG};
+use crate::sys::{self, log};
 
-const NODE_CONFIG: &str = "/etc/holdfast/holdfast.toml";
-/// The VIP overlay's original of that file.
-const PACKAGED_CONFIG: &str = "/usr/share/holdfast/holdfast.toml";
-/// How the first line of a copy of that original begins.
+/// How the first line of a copy of the VIP overlay's config begins.
 const PACKAGED_HEADER: &str = "# holdfast-config-v1 ";
-/// Unpacked with the drop-in for etcd, and so in place before any script has run.
-const GATE_CONFIG: &str = "/usr/share/holdfast/gate.toml";
 
 pub struct Site {
     pub host: String,
@@ -24,7 +20,7 @@ pub struct Site {
 impl Site {
     pub fn new(chosen: Option<PathBuf>) -> Result<Self> {
         Ok(Self {
-            host: host::name()?,
+            host: sys::name()?,
             chosen,
         })
     }

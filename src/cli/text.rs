@@ -5,8 +5,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use crate::host::clock::age_s;
-use crate::node::status::{ClaimState, LockStatus, Status, UpgradeCheck, VipStatus};
+use crate::doctor::status::{ClaimState, LockStatus, Status, UpgradeCheck, VipStatus};
+use crate::sys::clock::age_s;
 
 pub fn seconds(text: &str) -> Result<Duration, String> {
     let number = text.strip_suffix('s').unwrap_or(text).parse().ok();

@@ -8,12 +8,13 @@ use anyhow::{Result, anyhow};
 
 use super::site::Site;
 use super::{WAIT_RAN_OUT, text};
+use crate::cluster::form;
 use crate::config::Mode;
-use crate::gate::{self, Gate, Passage};
-use crate::host::dpkg;
-use crate::host::privileges::require_root;
-use crate::node::{reboot, resign, service, stopped, sweep};
-use crate::{daemon, form, log};
+use crate::gate::{self, Gate, Passage, reboot};
+use crate::sys::privileges::require_root;
+use crate::sys::{dpkg, log};
+use crate::vip::daemon;
+use crate::vip::maintenance::{resign, service, stopped, sweep};
 
 /// The unit restarts at once and for ever, so that a repaired config needs no further step.
 const BAD_CONFIG_PAUSE: Duration = Duration::from_secs(2);

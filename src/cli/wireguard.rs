@@ -7,8 +7,8 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::site::Site;
 use crate::config::Mode;
-use crate::host::privileges::require_root;
-use crate::wireguard;
+use crate::sys::privileges::require_root;
+use crate::vip::wireguard;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -280,7 +280,7 @@ mod tests {
         let Mode::Cluster(cluster) = Config::parse(&text, "test".as_ref()).unwrap().mode else {
             panic!()
         };
-        let error = Etcd::new(&cluster, "n1").read().await.unwrap_err();
+        let error = Etcd::new(&cluster, "n1").lock().await.unwrap_err();
         assert!(
             error.to_string().contains("grant-role USER root"),
             "{error}"

@@ -3,10 +3,16 @@
 use std::time::Duration;
 
 use etcd_client::Client;
+use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use super::{Error, Etcd, Result};
-use crate::election::Lease;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Lease {
+    pub id: i64,
+    pub ttl_s: u64,
+}
 
 impl Etcd {
     pub async fn grant(&self, ttl: Duration) -> Result<Lease> {

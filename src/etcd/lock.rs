@@ -6,10 +6,9 @@ use etcd_client::{Client, Txn, TxnOp};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::store::{put, reads, stored, unchanged};
-use super::{Etcd, Result};
-use crate::election::Stored;
-use crate::host::clock::age_s;
+use super::kv::{put, reads, stored, unchanged};
+use super::{Etcd, Result, Stored};
+use crate::sys::clock::age_s;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Lock {
@@ -33,7 +32,7 @@ pub enum Purpose {
 impl Etcd {
     pub async fn lock(&self) -> Result<Option<Stored<Lock>>> {
         let reply = self
-            .ask(async |mut client: Client| client.get(&*self.keys.lock, None).await)
+            .ask(async |mut client: Client| client.get(&*self.lock_key, None).await)
             .await?;
         Ok(reply.kvs().first().map(stored))
     }
@@ -45,21 +44,21 @@ impl Etcd {
         lock: &Lock,
         lease: i64,
     ) -> Result<Option<Stored<Lock>>> {
-        self.edit_lock(revision, put(&self.keys.lock, lock, lease))
+        self.edit_lock(revision, put(&self.lock_key, lock, lease))
             .await
     }
 
     /// Frees this very lock, and leaves a later one alone.
     pub async fn unlock(&self, lock: &Stored<Lock>) -> Result<()> {
-        self.edit_lock(lock.revision, TxnOp::delete(&*self.keys.lock, None))
+        self.edit_lock(lock.revision, TxnOp::delete(&*self.lock_key, None))
             .await
             .map(drop)
     }
 
     async fn edit_lock(&self, revision: i64, edit: TxnOp) -> Result<Option<Stored<Lock>>> {
-        let read = TxnOp::get(&*self.keys.lock, None);
+        let read = TxnOp::get(&*self.lock_key, None);
         let txn = Txn::new()
-            .when([unchanged(&self.keys.lock, revision)])
+            .when([unchanged(&self.lock_key, revision)])
             .and_then([edit, read.clone()])
             .or_else([read]);
         let reply = self

@@ -50,7 +50,7 @@ impl Etcd {
     /// Whether this node's member has caught up with its cluster. A learner never says so, but
     /// then it has no vote to wait for.
     pub async fn local_member_serves(&self) -> bool {
-        let read = async |mut client: Client| client.get(&*self.keys.lock, None).await;
+        let read = async |mut client: Client| client.get(&*self.lock_key, None).await;
         if self.local_endpoints().next().is_none() {
             let voters = self.voters(None).await;
             return voters.is_ok_and(|voters| voters.iter().all(|it| it.healthy || !it.local));
@@ -184,7 +184,7 @@ impl Etcd {
     }
 
     async fn reader(&self, endpoint: &Endpoint, limit: Duration) -> Result<Option<u64>> {
-        let read = async |mut client: Client| client.get(&*self.keys.lock, None).await;
+        let read = async |mut client: Client| client.get(&*self.lock_key, None).await;
         let reply = endpoint.call(&self.access, limit, read).await?;
         Ok(reply.header().map(ResponseHeader::member_id))
     }

@@ -1,17 +1,15 @@
-//! etcd as one service: one client for each endpoint, deadlines, failover and the key layout.
+//! etcd as one service: one client for each endpoint, deadlines and failover. It knows no claim.
 
 mod credentials;
 mod endpoint;
 mod identity;
-mod keys;
+pub mod kv;
 mod lease;
 mod lock;
 mod members;
-mod replica;
-mod store;
 mod watch;
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::time::Duration;
 
 use etcd_client::Client;
@@ -19,6 +17,8 @@ use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
+pub use kv::Stored;
+pub use lease::Lease;
 pub use lock::{Lock, Purpose};
 pub use members::{Voter, is_assigned_here};
 
@@ -26,13 +26,9 @@ use crate::config::{Cluster, Member, host_of, is_loopback};
 use credentials::Credentials;
 use endpoint::{Access, Answer, Endpoint};
 use identity::Identity;
-use keys::Keys;
-use replica::Replica;
 
 /// In bytes. The records of a cluster at every limit fit, which gRPC's own 4 MiB would not allow.
 const LARGEST_REPLY: usize = 256 << 20;
-/// etcd sends about this many nodes' offers for a VIP in the time that a hedge allows.
-const OFFERS_PER_HEDGE: usize = 16_384;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -63,7 +59,7 @@ pub struct Etcd {
     /// This node's own member first, if it has one.
     endpoints: Vec<Endpoint>,
     access: Access,
-    keys: Keys,
+    lock_key: String,
     /// What this host would be called as a member.
     local: Option<Member>,
     /// Whether the config gives this node `etcd = false`.
@@ -75,11 +71,6 @@ pub struct Etcd {
     /// How long one endpoint has before the next is asked too.
     hedge: Duration,
     timeout: Duration,
-    replica: RefCell<Replica>,
-    /// Whether the watch has seen a write since the last read.
-    has_news: Cell<bool>,
-    /// How many times longer than a small request a read of every record may take.
-    full_read_weight: u32,
 }
 
 impl Etcd {
@@ -125,23 +116,19 @@ impl Etcd {
                 credentials: Credentials::new(settings),
                 identity,
             },
-            keys: Keys::new(&settings.prefix, cluster.followed_keys()),
+            lock_key: format!("{}/v1/lock", settings.prefix),
             local,
             is_declared_outsider,
             preferred: Cell::new(0),
             moved: Notify::new(),
             hedge: beat / 2,
             timeout: (beat * 4).max(Duration::from_secs(2)),
-            replica: RefCell::default(),
-            has_news: Cell::new(false),
-            full_read_weight: 1
-                + (cluster.nodes.len() * cluster.vips.len() / OFFERS_PER_HEDGE) as u32,
         }
     }
 
     /// Returns the first answer from any member. The request may reach several, so it must be
     /// safe to repeat.
-    async fn ask<T: Answer>(
+    pub async fn ask<T: Answer>(
         &self,
         request: impl AsyncFn(Client) -> std::result::Result<T, etcd_client::Error>,
     ) -> Result<T> {
@@ -149,7 +136,7 @@ impl Etcd {
     }
 
     /// The same for a request that takes etcd `weight` times as long as a small one.
-    async fn ask_slowly<T: Answer>(
+    pub async fn ask_slowly<T: Answer>(
         &self,
         weight: u32,
         request: impl AsyncFn(Client) -> std::result::Result<T, etcd_client::Error>,

@@ -5,8 +5,8 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::{Gate, RETRY, Verdict};
-use crate::host::systemd;
-use crate::log::{self, Once};
+use crate::sys::log::{self, Once};
+use crate::sys::systemd;
 
 /// Set this in apt's environment to skip the hook.
 pub const OVERRIDE: &str = "HOLDFAST_FORCE";
@@ -34,7 +34,7 @@ pub async fn admit_upgrade(gate: &mut Gate, wait: Duration) -> Result<(), String
                 if waiting.info(format!("holdfast: waiting for {reason}")) {
                     unchanged_since = Instant::now();
                 }
-                if unchanged_since.elapsed() >= survey.patience() || started.elapsed() >= wait {
+                if unchanged_since.elapsed() >= survey.apt_timeout() || started.elapsed() >= wait {
                     return Err(reason);
                 }
             }

@@ -2,6 +2,8 @@
 
 mod apt;
 mod overtime;
+pub mod reboot;
+mod reboot_intent;
 #[cfg(test)]
 mod sim;
 mod store;
@@ -19,7 +21,7 @@ pub use verdict::{Survey, Verdict};
 
 use crate::config::Cluster;
 use crate::etcd::{self, Etcd, Lock};
-use crate::host;
+use crate::sys;
 use overtime::Activity;
 use store::Store;
 
@@ -42,7 +44,7 @@ impl Gate {
             etcd: Etcd::new(cluster, host),
             unit: cluster.etcd.unit.clone(),
             me: me.to_owned(),
-            boot: host::boot_id(),
+            boot: sys::boot_id(),
             local_member: None,
             activity: Activity::default(),
         }

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 use super::{Gate, RETRY, Survey, Turn};
 use crate::config::Cluster;
 use crate::etcd::{Purpose, is_assigned_here};
-use crate::log;
+use crate::sys::log;
 
 /// Each member has one slot in turn. etcd can take 7 s to stop, and a few more to start.
 const SLOT_S: u64 = 20;

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use crate::election::Stored;
-use crate::etcd::{Etcd, Lock, Result, Voter};
+use crate::etcd::{Etcd, Lock, Result, Stored, Voter};
 
 /// [`Etcd`]'s methods of the same names give the contracts.
 pub trait Store {

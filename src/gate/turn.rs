@@ -7,8 +7,7 @@ use tokio::time::{Instant, sleep};
 
 use super::store::Store;
 use super::{Gate, RETRY, Survey, Verdict};
-use crate::election::Stored;
-use crate::etcd::{self, Lock, Purpose};
+use crate::etcd::{self, Lock, Purpose, Stored};
 
 /// A restart that has not finished by then is a missing voter, and is waited for as one.
 const LOCK_TTL: Duration = Duration::from_secs(120);

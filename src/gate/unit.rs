@@ -8,10 +8,10 @@ use tokio::time::{Instant, sleep, timeout};
 use super::overtime::Slot;
 use super::{Gate, Turn};
 use crate::config::Cluster;
-use crate::host::systemd;
-use crate::log::{self, Once};
+use crate::sys::log::{self, Once};
+use crate::sys::systemd;
 
-const START_PATIENCE: Duration = Duration::from_secs(60);
+const REJOIN_TIMEOUT: Duration = Duration::from_secs(60);
 /// For a command line with no `--wait`, while the config that gives the default cannot be read.
 const DEFAULT_WAIT: Duration = Duration::from_secs(300);
 const SYSTEMD_POLL: Duration = Duration::from_millis(500);
@@ -132,7 +132,7 @@ async fn reason_not_to_wait(unit: Option<&str>) -> Option<Passage> {
 
 /// `ExecStartPost`: gives the lock back once this node's member serves. It cannot fail.
 pub async fn started(gate: &mut Gate) {
-    if timeout(START_PATIENCE, gate.rejoin()).await.is_err() {
+    if timeout(REJOIN_TIMEOUT, gate.rejoin()).await.is_err() {
         log::warn(
             "etcd has started but does not serve reads; any lock of this node is left to expire",
         );

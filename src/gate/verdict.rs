@@ -5,9 +5,9 @@ use std::time::Duration;
 use crate::etcd::{Lock, Purpose, Voter};
 
 /// A voter that is away with no lock has failed, or is slow to answer for a moment.
-const PATIENCE_WITH_FAILURE: Duration = Duration::from_secs(10);
+const FAILURE_TIMEOUT: Duration = Duration::from_secs(10);
 /// One that has the lock is restarting, unless it was stopped for good.
-const PATIENCE_WITH_RESTART: Duration = Duration::from_secs(60);
+const RESTART_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// etcd, as this node finds it.
 #[derive(Clone, Debug, Default)]
@@ -81,12 +81,12 @@ impl Survey {
     }
 
     /// How long apt should wait for this state to change before it refuses.
-    pub fn patience(&self) -> Duration {
+    pub fn apt_timeout(&self) -> Duration {
         let one_restart = self.foreign_lock().is_some() && self.away().count() <= 1;
         if one_restart {
-            PATIENCE_WITH_RESTART
+            RESTART_TIMEOUT
         } else {
-            PATIENCE_WITH_FAILURE
+            FAILURE_TIMEOUT
         }
     }
 
@@ -303,8 +303,8 @@ mod tests {
     #[test]
     fn apt_is_more_patient_with_a_restart_than_with_a_failure() {
         assert!(
-            survey("++-", Some(("n3", Purpose::Restart))).patience()
-                > survey("++-", None).patience()
+            survey("++-", Some(("n3", Purpose::Restart))).apt_timeout()
+                > survey("++-", None).apt_timeout()
         );
     }
 }

@@ -2,7 +2,7 @@
 
 use super::tests::{all_text, import_with, lines, sample};
 use super::*;
-use crate::fuzz::{self, Rng, mutate, pick};
+use crate::testing::fuzz::{self, Rng, mutate, pick};
 
 /// A number, as that is the kind of word which is most readily copied.
 const SECRET: &str = "48213";

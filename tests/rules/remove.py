@@ -42,7 +42,7 @@ class Rule:
     file: str
     find: str
     replace: str
-    story: str = ""
+    scenario: str = ""
 
 
 def main() -> None:
@@ -61,10 +61,10 @@ def main() -> None:
     chosen = [(n, rule) for n, rule in enumerate(rules) if re.search(options.pattern, rule.name)]
     missed = 0
     for number, rule in chosen:
-        said = simulate(program, rule.story or HISTORIES[rule.promise], number, MOST_SEEDS).stdout
+        said = simulate(program, rule.scenario or HISTORIES[rule.promise], number, MOST_SEEDS).stdout
         caught = re.search(rf"^broken: {rule.promise}, with HOLDFAST_SEEDS=(\d+)", said, re.M)
         missed += not caught
-        how = "MISSED" if not caught else "a story" if rule.story else f"seed {caught[1]}"
+        how = "MISSED" if not caught else "a scenario" if rule.scenario else f"seed {caught[1]}"
         print(f"{how:12} {rule.promise}: {rule.name}", flush=True)
     print(f"rules: {len(chosen) - missed} passed, {missed} failed")
     sys.exit(missed > 0)

@@ -10,10 +10,9 @@ use fastrand::Rng;
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{Instant, sleep};
 
-use crate::election::Stored;
-use crate::etcd::{Error, Lock, Result, Voter};
+use crate::etcd::{Error, Lock, Result, Stored, Voter};
 use crate::gate::store::Store;
-use crate::story::Story;
+use crate::testing::trace::Trace;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -21,7 +20,7 @@ pub type Shared = Rc<RefCell<Cluster>>;
 
 pub struct Cluster {
     pub rng: Rng,
-    pub story: Story,
+    pub trace: Trace,
     pub members: Vec<Member>,
     pub lock: Option<Stored<Lock>>,
     /// The chance that a message is lost, or is very late, or that its sender stalls.
@@ -72,7 +71,7 @@ impl Cluster {
         let size = [3, 3, 3, 4, 5][rng.usize(..5)];
         Self {
             rng,
-            story: Story::new(seed),
+            trace: Trace::new(seed),
             members: (0..size).map(|_| Member::default()).collect(),
             lock: None,
             malice: 0.0,
@@ -84,7 +83,7 @@ impl Cluster {
 
     pub fn note(&mut self, node: usize, line: impl Display) {
         let line = format_args!("{}: {line}", name(node));
-        self.story.note(self.began.elapsed(), line);
+        self.trace.note(self.began.elapsed(), line);
     }
 
     pub fn millis(&mut self, most: u64) -> Duration {

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{Gate, Turn};
 use crate::etcd::Purpose;
-use crate::seeds::seeds;
+use crate::testing::seeds::seeds;
 use etcd::{Cluster, Link, Shared, name};
 
 /// Longer than any history. The wait that runs out is the one case that quorum kept leaves open.
@@ -69,7 +69,7 @@ impl Node {
         let mut gate = self.gate();
         let turn = gate.queue(FOREVER, |_| {}).await;
         let passed = matches!(turn, Turn::Taken(_));
-        self.cluster.borrow().story.require(passed, "self-repair");
+        self.cluster.borrow().trace.require(passed, "self-repair");
         self.go_down(&gate).await;
         let _ = timeout(Duration::from_secs(60), self.gate().rejoin()).await;
     }
@@ -149,15 +149,18 @@ fn stop(cluster: &mut Cluster, node: usize, looked_at: Option<Instant>) {
     cluster.expire_leases();
     cluster.note(node, "its member stops");
     let me = &cluster.members[node];
-    let (robbed, locked_at) = (me.robbed_at >= looked_at, me.locked_at);
+    // What never happened is not later than anything.
+    let is_since =
+        |event: Option<Instant>, start| event.zip(start).is_some_and(|(it, start)| it >= start);
+    let (robbed, locked_at) = (is_since(me.robbed_at, looked_at), me.locked_at);
     let others = || {
         (cluster.members.iter().enumerate())
             .filter_map(|(it, member)| (it != node).then_some(member))
     };
-    let staying = others().filter(|it| it.runs() || it.surprised_at >= locked_at);
+    let staying = others().filter(|it| it.runs() || is_since(it.surprised_at, locked_at));
     let alone = others().all(|it| !it.stopped || it.robbed_at.is_some());
     let kept = robbed || alone && cluster.is_majority(staying.count());
-    cluster.story.require(kept, "quorum kept");
+    cluster.trace.require(kept, "quorum kept");
     let me = &mut cluster.members[node];
     me.stopped = true;
     if robbed {
@@ -188,7 +191,7 @@ async fn history(seed: u64) {
     cluster.expire_leases();
     let is_free = cluster.lock.is_none();
     cluster
-        .story
+        .trace
         .require(finished.is_ok() && is_free, "self-repair");
 }
 

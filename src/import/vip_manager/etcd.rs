@@ -1,6 +1,6 @@
 //! How vip-manager reaches etcd, as the lines of `[etcd]`.
 
-use super::ledger::Ledger;
+use super::resolved::Resolved;
 use crate::config::limits::MAX_ENDPOINTS;
 use crate::config::{host_of, is_loopback, quote};
 use crate::import::draft::{comment, list, todo};
@@ -8,25 +8,25 @@ use crate::import::{Verdict, rules};
 
 pub const PASSWORD_FILE: &str = "/etc/holdfast/etcd-password";
 
-pub fn table(ledger: &mut Ledger) -> Vec<String> {
+pub fn table(resolved: &mut Resolved) -> Vec<String> {
     let file =
         |text: &str| rules::allows_etcd(&format!("ca_file = {}", quote(text))).then(|| quote(text));
     let mut lines = Vec::from_iter(
-        ledger
+        resolved
             .take("etcd-ca-file", file)
             .map(|it| format!("ca_file = {it}")),
     );
     if ["etcd-cert-file", "etcd-key-file"]
         .iter()
-        .all(|name| ledger.text(name).as_deref().and_then(file).is_some())
+        .all(|name| resolved.text(name).as_deref().and_then(file).is_some())
     {
         lines.extend(
-            ledger
+            resolved
                 .take("etcd-cert-file", file)
                 .map(|it| format!("cert_file = {it}")),
         );
         lines.extend(
-            ledger
+            resolved
                 .take("etcd-key-file", file)
                 .map(|it| format!("key_file = {it}")),
         );
@@ -46,21 +46,21 @@ pub fn table(ledger: &mut Ledger) -> Vec<String> {
         // etcdctl takes "user:password".
         (!user.contains(':') && rules::allows_etcd(&login)).then_some(login)
     };
-    if let Some(login) = ledger.take("etcd-user", login) {
+    if let Some(login) = resolved.take("etcd-user", login) {
         lines.push(todo(
             "put the password in this file on each node, and let the user write under /holdfast/.",
         ));
         lines.push(login);
     }
-    endpoints(ledger, has_tls)
+    endpoints(resolved, has_tls)
         .into_iter()
         .chain(lines)
         .collect()
 }
 
-fn endpoints(ledger: &mut Ledger, has_tls: bool) -> Option<String> {
+fn endpoints(resolved: &mut Resolved, has_tls: bool) -> Option<String> {
     const NAME: &str = "dcs-endpoints";
-    let listed = ledger.take(NAME, |text| Some(text.to_owned()))?;
+    let listed = resolved.take(NAME, |text| Some(text.to_owned()))?;
     let secure = has_tls || listed.contains("https://");
     let mut urls = Vec::new();
     let has_login = listed.contains('@');
@@ -96,7 +96,7 @@ fn endpoints(ledger: &mut Ledger, has_tls: bool) -> Option<String> {
             _ => "",
         };
         if !problem.is_empty() {
-            ledger.remark(
+            resolved.remark(
                 NAME,
                 Verdict::NotCarried,
                 &format!("endpoint {} {problem}", index + 1),
@@ -106,7 +106,7 @@ fn endpoints(ledger: &mut Ledger, has_tls: bool) -> Option<String> {
         }
     }
     if has_login {
-        ledger.remark(
+        resolved.remark(
             NAME,
             Verdict::Changed,
             "the login in a URL is left out; set `user` and `password_file` in [etcd]",
@@ -115,7 +115,7 @@ fn endpoints(ledger: &mut Ledger, has_tls: bool) -> Option<String> {
     match &urls[..] {
         [] => None,
         [url] if is_loopback(host_of(url)) && secure == has_tls => {
-            ledger.remark(
+            resolved.remark(
                 NAME,
                 Verdict::Changed,
                 "holdfast uses the member on every node, so that it outlives the local one",

@@ -1,7 +1,7 @@
 //! vip-manager 1 to 3: one address, which follows Patroni's leader.
 
 mod etcd;
-mod ledger;
+mod resolved;
 pub mod settings;
 
 use std::net::IpAddr;
@@ -9,50 +9,50 @@ use std::net::IpAddr;
 use super::draft::{Draft, PLACEHOLDER, Table, Vip, comment, todo};
 use super::{Note, Options, Verdict, rules};
 use crate::config::{is_loopback, quote};
-use ledger::Ledger;
+use resolved::Resolved;
 use settings::Setting;
 
 pub fn convert(settings: Vec<Setting>, options: &Options) -> (Draft, Vec<Note>) {
-    let mut ledger = Ledger::new(settings);
+    let mut resolved = Resolved::new(settings);
     let mut draft = Draft::default();
     draft.set_nodes(options, &[]);
-    let vip = vip(&mut ledger, &mut draft);
+    let vip = vip(&mut resolved, &mut draft);
     draft.vips.extend(vip);
-    (draft, ledger.notes())
+    (draft, resolved.notes())
 }
 
-fn vip(ledger: &mut Ledger, draft: &mut Draft) -> Option<Vip> {
+fn vip(resolved: &mut Resolved, draft: &mut Draft) -> Option<Vip> {
     let is_free = |address| draft.nodes.iter().all(|node| node.address != Some(address));
-    let address = ledger.take("ip", |text| {
+    let address = resolved.take("ip", |text| {
         let address = text.parse::<IpAddr>().ok()?.to_canonical();
         (rules::allows_address(address) && is_free(address)).then_some(address)
     })?;
-    let interface = ledger.take("interface", |text| {
+    let interface = resolved.take("interface", |text| {
         rules::allows_interface(text).then(|| text.to_owned())
     });
-    if ledger.take("netmask", |text| {
+    if resolved.take("netmask", |text| {
         Some(text == if address.is_ipv4() { "32" } else { "128" })
     }) == Some(false)
     {
-        ledger.remark("netmask", Verdict::Changed, super::keepalived::NO_PREFIX);
+        resolved.remark("netmask", Verdict::Changed, super::keepalived::NO_PREFIX);
     }
     let mut comments = Vec::new();
-    if ledger.take("manager-type", |text| Some(text == "basic")) == Some(false) {
+    if resolved.take("manager-type", |text| Some(text == "basic")) == Some(false) {
         let text = "holdfast only adds the address to the interface; call the provider's API from a [[vip.hook]]";
-        ledger.remark("manager-type", Verdict::NotCarried, text);
+        resolved.remark("manager-type", Verdict::NotCarried, text);
         comments.push(todo(text));
     }
-    let store = ledger.take("dcs-type", |text| {
+    let store = resolved.take("dcs-type", |text| {
         ["etcd", "consul", "patroni"]
             .into_iter()
             .find(|it| *it == text)
     });
     let check = match store {
         None | Some("etcd") => {
-            draft.etcd = etcd::table(ledger);
-            leader_key(ledger, draft)
+            draft.etcd = etcd::table(resolved);
+            leader_key(resolved, draft)
         }
-        Some(store) => rest_api(ledger, store == "patroni"),
+        Some(store) => rest_api(resolved, store == "patroni"),
     };
     Some(Vip {
         name: "postgres".into(),
@@ -65,11 +65,11 @@ fn vip(ledger: &mut Ledger, draft: &mut Draft) -> Option<Vip> {
     })
 }
 
-fn leader_key(ledger: &mut Ledger, draft: &Draft) -> Table {
+fn leader_key(resolved: &mut Resolved, draft: &Draft) -> Table {
     let is_line = |text: &str| rules::allows_check(&format!("etcd_key = {}", quote(text)));
     let mut lines = vec!["name = \"leader\"".to_owned()];
     lines.push(
-        match ledger.take("trigger-key", |text| is_line(text).then(|| quote(text))) {
+        match resolved.take("trigger-key", |text| is_line(text).then(|| quote(text))) {
             Some(key) => format!("etcd_key = {key}"),
             None => format!(
                 "etcd_key = \"/service/{PLACEHOLDER}/leader\"  {}",
@@ -77,7 +77,7 @@ fn leader_key(ledger: &mut Ledger, draft: &Draft) -> Table {
             ),
         },
     );
-    let value = ledger.take("trigger-value", |text| {
+    let value = resolved.take("trigger-value", |text| {
         is_line(text).then(|| text.to_owned())
     });
     if let Some(value) = value.filter(|value| {
@@ -88,7 +88,7 @@ fn leader_key(ledger: &mut Ledger, draft: &Draft) -> Table {
     }) {
         let text =
             "each node's name in Patroni goes in `values`, unless it is the node's host name";
-        ledger.remark("trigger-value", Verdict::Changed, text);
+        resolved.remark("trigger-value", Verdict::Changed, text);
         let line = format!(
             "values = {{ {} = {} }}",
             quote(&draft.node_name(0)),
@@ -114,7 +114,7 @@ fn leader_key(ledger: &mut Ledger, draft: &Draft) -> Table {
     }
 }
 
-fn rest_api(ledger: &mut Ledger, is_patroni: bool) -> Table {
+fn rest_api(resolved: &mut Resolved, is_patroni: bool) -> Table {
     let mut comments = vec![comment(
         "The VIP follows the leader, as the local Patroni's REST API tells it.",
     )];
@@ -123,7 +123,7 @@ fn rest_api(ledger: &mut Ledger, is_patroni: bool) -> Table {
         let is_page = |url: &str| {
             !url.contains(['?', ',']) && rules::allows_check(&format!("http = {}", quote(url)))
         };
-        base = ledger.take("dcs-endpoints", |url| {
+        base = resolved.take("dcs-endpoints", |url| {
             let host = url
                 .parse::<hyper::Uri>()
                 .ok()?
@@ -132,16 +132,16 @@ fn rest_api(ledger: &mut Ledger, is_patroni: bool) -> Table {
                 .to_owned();
             (is_page(url) && is_loopback(&host)).then(|| url.trim_end_matches('/').to_owned())
         });
-        path = ledger.take("trigger-key", |path| {
+        path = resolved.take("trigger-key", |path| {
             (path.starts_with('/') && is_page(&format!("http://localhost{path}")))
                 .then(|| path.to_owned())
         });
-        status = ledger.take("trigger-value", |text| {
+        status = resolved.take("trigger-value", |text| {
             text.parse().ok().filter(|it| (100..600).contains(it))
         });
     } else {
         let text = "holdfast reads only etcd, so its check asks Patroni's REST API instead";
-        ledger.remark("dcs-type", Verdict::Changed, text);
+        resolved.remark("dcs-type", Verdict::Changed, text);
     }
     if base.is_none() {
         comments.push(todo(
@@ -158,7 +158,7 @@ fn rest_api(ledger: &mut Ledger, is_patroni: bool) -> Table {
         format!("http = {}", quote(&url)),
         format!("status = {}", status.unwrap_or(200_u16)),
     ];
-    let interval = ledger.take("interval", |text| {
+    let interval = resolved.take("interval", |text| {
         text.parse().ok().filter(|it| (50..=3_600_000).contains(it))
     });
     lines.extend(interval.map(|it: u32| format!("interval = \"{it}ms\"")));

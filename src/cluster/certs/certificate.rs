@@ -1,0 +1,101 @@
+//! What a certificate says.
+
+use std::net::IpAddr;
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use rcgen::KeyPair;
+use x509_parser::extensions::GeneralName;
+use x509_parser::pem::Pem;
+
+pub struct Certificate {
+    pub expires: Timestamp,
+    pub addresses: Vec<IpAddr>,
+    public_key: Vec<u8>,
+}
+
+impl Certificate {
+    /// Every certificate in a PEM file. Never empty.
+    pub fn all(pem: &[u8]) -> Result<Vec<Self>> {
+        let mut found = Vec::new();
+        for block in Pem::iter_from_buffer(pem) {
+            let block = block.context("it holds a damaged PEM block")?;
+            if block.label == "CERTIFICATE" {
+                found.push(Self::parse(&block).context("it holds a damaged certificate")?);
+            }
+        }
+        ensure!(!found.is_empty(), "it holds no PEM certificate");
+        Ok(found)
+    }
+
+    pub fn first(pem: &[u8]) -> Result<Self> {
+        Ok(Self::all(pem)?.swap_remove(0))
+    }
+
+    pub fn has_key(&self, pem: &str) -> bool {
+        KeyPair::from_pem(pem).is_ok_and(|key| key.public_key_raw() == self.public_key)
+    }
+
+    fn parse(block: &Pem) -> Result<Self> {
+        let certificate = block.parse_x509()?;
+        let address = |name: &GeneralName| match *name {
+            GeneralName::IPAddress(bytes) => <[u8; 4]>::try_from(bytes)
+                .map(IpAddr::from)
+                .or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from))
+                .ok(),
+            _ => None,
+        };
+        let extension = certificate.subject_alternative_name()?;
+        let names = extension.iter().flat_map(|it| &it.value.general_names);
+        // "Never" is written as the last second of 9999, which is later than a Timestamp can be.
+        let expires = Timestamp::from_second(certificate.validity().not_after.timestamp());
+        Ok(Self {
+            expires: expires.unwrap_or(Timestamp::MAX),
+            addresses: names.filter_map(address).collect(),
+            public_key: certificate.public_key().subject_public_key.data.to_vec(),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::certs::Authority;
+
+    #[test]
+    fn a_chain_that_is_cut_short_is_damaged() {
+        let one = Authority::generate("a").unwrap().certificate;
+        let read = |rest: &str| Certificate::all(format!("{one}{rest}").as_bytes());
+        assert_eq!(read(&format!("# another\n{one}\n")).unwrap().len(), 2);
+        assert!(read(&one[..100]).is_err());
+    }
+}
+
+#[cfg(test)]
+mod fuzz {
+    use super::*;
+    use crate::cluster::certs::Authority;
+    use crate::testing::fuzz::{self, Rng, mutate};
+
+    #[test]
+    fn a_chain_is_read_whole_or_refused() {
+        let authority = Authority::open(Authority::generate("a").unwrap()).unwrap();
+        let member = authority.member("n1", [192, 0, 2, 1].into(), 1).unwrap();
+        let chain = member.certificate + &authority.certificate;
+        let input = |random: &mut Rng| mutate(&chain, "A¦/¦=¦\n¦\r¦é¦AAAA¦\n# a\n", random);
+        fuzz::run(200, input, |text| {
+            let Ok(read) = Certificate::all(text.as_bytes()) else {
+                return false;
+            };
+            let frames = text
+                .lines()
+                .filter(|it| it.starts_with("-----BEGIN ") || it.starts_with("-----END "));
+            let is_whole = |pair: &&[&str]| {
+                pair[0] == "-----BEGIN CERTIFICATE-----" && pair[1].starts_with("-----END ")
+            };
+            let framed = Vec::from_iter(frames).windows(2).filter(is_whole).count();
+            assert!(read.len() >= framed.max(1), "{} of {framed}", read.len());
+            true
+        });
+    }
+}

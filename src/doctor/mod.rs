@@ -1,0 +1,106 @@
+//! `holdfast doctor`: the usual mistakes on a node, each with its fix. It changes nothing.
+//!
+//! Each module gathers the facts of one subject, and judges them in a pure function.
+
+mod etcd;
+mod files;
+mod links;
+mod networkd;
+mod problems;
+mod rivals;
+pub mod status;
+mod units;
+mod vips;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use crate::config::{Cluster, Keepalived, Vip};
+
+/// This is the JSON, so fields are only added.
+#[derive(Serialize)]
+pub struct Diagnosis {
+    pub version: u32,
+    pub node: String,
+    pub healthy: bool,
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    /// One of the fixed words that `docs/doctor.md` lists.
+    pub kind: &'static str,
+    pub problem: String,
+    pub fix: String,
+}
+
+const FORMAT: u32 = 1;
+
+pub async fn examine(cluster: &Cluster, host: &str) -> Result<Diagnosis> {
+    let node = cluster.node(host);
+    let is_member = cluster.etcd.members.iter().any(|member| member.is(host));
+    if node.is_none() && !is_member {
+        return Ok(Diagnosis::new(host, vec![stranger(cluster, host)]));
+    }
+    let is_mine = |vip: &&Vip| node.is_some_and(|node| vip.candidates.contains(&node.name));
+    let mine: Vec<_> = cluster.vips.iter().filter(is_mine).collect();
+
+    let mut findings = Vec::new();
+    if let Some(node) = node {
+        findings.extend(links::examine(cluster, node).await?);
+    }
+    findings.extend(networkd::examine(&mine)?);
+    findings.extend(rivals::examine(&cluster.vips, host)?);
+    findings.extend(files::examine(cluster, &mine, is_member)?);
+    let (of_etcd, of_vips) = tokio::join!(
+        etcd::examine(cluster, host, is_member),
+        vips::examine(cluster, host)
+    );
+    findings.extend(of_etcd);
+    findings.extend(units::examine(cluster, node.is_some(), is_member)?);
+    findings.extend(of_vips?);
+    Ok(Diagnosis::new(host, findings))
+}
+
+pub fn examine_keepalived(keepalived: &Keepalived, host: &str) -> Result<Diagnosis> {
+    Ok(Diagnosis::new(host, units::examine_keepalived(keepalived)?))
+}
+
+fn stranger(cluster: &Cluster, host: &str) -> Finding {
+    let names: Vec<_> = cluster.nodes.iter().map(|it| it.name.as_str()).collect();
+    Finding::new(
+        "unknown-host",
+        format!("the config does not name this host, {host}"),
+        format!(
+            "add a [[node]] for it, or give the host one of the names {}",
+            names.join(", ")
+        ),
+    )
+}
+
+impl Diagnosis {
+    pub fn without(mut self, kinds: &[String]) -> Self {
+        self.findings
+            .retain(|it| !kinds.iter().any(|kind| kind == it.kind));
+        Self::new(&self.node, self.findings)
+    }
+
+    fn new(host: &str, findings: Vec<Finding>) -> Self {
+        Self {
+            version: FORMAT,
+            node: host.to_owned(),
+            healthy: findings.is_empty(),
+            findings,
+        }
+    }
+}
+
+impl Finding {
+    fn new(kind: &'static str, problem: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self {
+            kind,
+            problem: problem.into(),
+            fix: fix.into(),
+        }
+    }
+}

@@ -1,0 +1,326 @@
+//! What `status` and `upgrade-check` find out. These types are their JSON, so fields are only added.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use serde::Serialize;
+use tokio::time::{sleep, timeout};
+
+use super::problems;
+use crate::config::{Cluster, Vip};
+use crate::etcd::Lock;
+use crate::gate::Gate;
+use crate::sys::netlink;
+use crate::sys::network::Network;
+use crate::vip::daemon::control::{Follower, Reply, Request};
+use crate::vip::daemon::state::Flag;
+use crate::vip::election::{CheckReport, Problem, ProblemKind};
+use crate::vip::store::{Snapshot, Store};
+
+const FORMAT: u32 = 1;
+const WATCH_POLL: Duration = Duration::from_secs(1);
+
+#[derive(Serialize)]
+pub struct Status {
+    pub version: u32,
+    pub node: String,
+    /// Whether the daemon answers.
+    pub daemon: bool,
+    pub drained: bool,
+    pub etcd: EtcdStatus,
+    pub lock: Option<LockStatus>,
+    pub vips: Vec<VipStatus>,
+    pub nodes: Vec<NodeStatus>,
+    pub problems: Vec<Problem>,
+}
+
+#[derive(Serialize)]
+pub struct EtcdStatus {
+    pub reachable: bool,
+    pub problem: Option<String>,
+    pub alarms: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct LockStatus {
+    #[serde(flatten)]
+    pub lock: Lock,
+    pub age_s: u64,
+}
+
+#[derive(Serialize)]
+pub struct VipStatus {
+    pub name: String,
+    pub addresses: Vec<IpAddr>,
+    pub holder: Option<String>,
+    pub epoch: u64,
+    pub since: Option<Timestamp>,
+    pub state: ClaimState,
+    pub carried_here: bool,
+    /// Why this node does or does not carry it.
+    pub reason: String,
+    /// On this node. Empty while its daemon does not answer.
+    pub checks: Vec<CheckReport>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ClaimState {
+    Held,
+    Challenged,
+    Released,
+    Unclaimed,
+    Unknown,
+}
+
+#[derive(Serialize)]
+pub struct NodeStatus {
+    pub name: String,
+    pub present: bool,
+    pub ready_for: Vec<String>,
+    /// Why it is not ready for the first of its other VIPs.
+    pub reason: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct UpgradeCheck {
+    pub version: u32,
+    pub safe: bool,
+    pub problems: Vec<String>,
+    /// What is wrong with the VIPs and is no reason to put an upgrade off.
+    pub warnings: Vec<String>,
+    pub voters: Vec<VoterStatus>,
+    pub lock: Option<LockStatus>,
+    pub alarms: Vec<String>,
+    /// Those that this node carries.
+    pub vips: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct VoterStatus {
+    pub name: String,
+    /// In hexadecimal, as etcdctl prints it.
+    pub id: String,
+    pub healthy: bool,
+    pub local: bool,
+}
+
+pub async fn status(cluster: &Cluster, host: &str, store: &Store) -> Result<Status> {
+    let (seen, lock, alarms, daemon) = tokio::join!(
+        store.read(),
+        store.etcd.lock(),
+        store.etcd.alarms(),
+        Request::Report.send()
+    );
+    let network = network()?;
+    let node = cluster.node(host);
+    let problem = seen.as_ref().err().map(ToString::to_string);
+    let reason = |vip: &Vip| match &daemon {
+        _ if node.is_none() => format!("the config does not name this host, {host}"),
+        Reply::Absent => "holdfast-vip.service is not running".to_owned(),
+        Reply::Silent(_) => "the daemon does not answer".to_owned(),
+        Reply::Report(report) => {
+            match (report.vips.iter().find(|it| it.name == vip.name), &problem) {
+                (None, _) => {
+                    "the daemon runs an older config; restart holdfast-vip.service".to_owned()
+                }
+                (Some(it), Some(problem)) if !report.in_touch => {
+                    format!("{} ({problem})", it.reason)
+                }
+                (Some(it), _) => it.reason.clone(),
+            }
+        }
+    };
+    let seen = seen.ok();
+    let report = match &daemon {
+        Reply::Report(report) => Some(report),
+        Reply::Absent | Reply::Silent(_) => None,
+    };
+    let checks = |vip: &Vip| {
+        Some(
+            report?
+                .vips
+                .iter()
+                .find(|it| it.name == vip.name)?
+                .checks
+                .clone(),
+        )
+    };
+    Ok(Status {
+        problems: problems::gather(cluster, host, &network, seen.as_deref(), report),
+        version: FORMAT,
+        node: node.map_or(host, |node| &node.name).to_owned(),
+        daemon: report.is_some(),
+        drained: Flag::drained().is_set(),
+        lock: lock
+            .ok()
+            .flatten()
+            .map(|stored| LockStatus::new(stored.value)),
+        vips: cluster
+            .vips
+            .iter()
+            .map(|vip| {
+                VipStatus::new(
+                    vip,
+                    seen.as_deref(),
+                    &network,
+                    reason(vip),
+                    checks(vip).unwrap_or_default(),
+                )
+            })
+            .collect(),
+        nodes: seen.iter().flat_map(|seen| nodes(cluster, seen)).collect(),
+        etcd: EtcdStatus {
+            reachable: seen.is_some(),
+            problem,
+            alarms: alarms.unwrap_or_default(),
+        },
+    })
+}
+
+/// Calls `changed` with the status now and whenever it differs, until that returns false.
+pub async fn watch(
+    cluster: &Cluster,
+    host: &str,
+    changed: impl Fn(&Status) -> Result<bool>,
+) -> Result<()> {
+    let store = Store::new(cluster, host);
+    let mut follower = None;
+    let mut last = serde_json::Value::Null;
+    loop {
+        let status = status(cluster, host, &store).await?;
+        let mut timeless = serde_json::to_value(&status)?;
+        timeless
+            .pointer_mut("/lock/age_s")
+            .map(serde_json::Value::take);
+        if timeless != last && !changed(&status)? {
+            return Ok(());
+        }
+        last = timeless;
+        // The daemon tells of a move at once. The rest, such as the lock, is polled.
+        match &mut follower {
+            None => {
+                sleep(WATCH_POLL).await;
+                follower = Follower::connect().await;
+            }
+            Some(daemon) => {
+                if let Ok(None) = timeout(WATCH_POLL, daemon.next()).await {
+                    follower = None;
+                }
+            }
+        }
+    }
+}
+
+pub async fn upgrade_check(cluster: &Cluster, host: &str) -> Result<UpgradeCheck> {
+    let mut gate = Gate::new(cluster, host);
+    let (survey, found) = tokio::join!(gate.survey(), problems::lasting(cluster, host));
+    let network = network()?;
+    let is_grave =
+        |it: &Problem| matches!(it.kind, ProblemKind::NoHolder | ProblemKind::DuplicateName);
+    let (grave, minor): (Vec<_>, Vec<_>) = found?.into_iter().partition(is_grave);
+    let mut problems = survey.objections();
+    problems.extend(grave.iter().map(Problem::to_string));
+    let voter = |it: crate::etcd::Voter| VoterStatus {
+        name: it.name,
+        id: format!("{:x}", it.id),
+        healthy: it.healthy,
+        local: it.local,
+    };
+    Ok(UpgradeCheck {
+        version: FORMAT,
+        safe: problems.is_empty(),
+        problems,
+        warnings: minor.iter().map(Problem::to_string).collect(),
+        voters: survey.voters.into_iter().map(voter).collect(),
+        lock: survey.lock.map(LockStatus::new),
+        alarms: survey.alarms,
+        vips: cluster
+            .vips
+            .iter()
+            .filter(|vip| is_here(vip, &network))
+            .map(|vip| vip.name.clone())
+            .collect(),
+    })
+}
+
+impl LockStatus {
+    fn new(lock: Lock) -> Self {
+        Self {
+            age_s: lock.age_s(),
+            lock,
+        }
+    }
+}
+
+impl VipStatus {
+    fn new(
+        vip: &Vip,
+        seen: Option<&Snapshot>,
+        network: &Network,
+        reason: String,
+        checks: Vec<CheckReport>,
+    ) -> Self {
+        let lead = seen.and_then(|seen| seen.lead(&vip.addresses));
+        let state = match (seen, lead) {
+            (None, _) => ClaimState::Unknown,
+            (_, None) => ClaimState::Unclaimed,
+            (_, Some((_, claim))) if claim.released => ClaimState::Released,
+            (Some(seen), Some((at, _))) if seen.challenges.contains_key(&at) => {
+                ClaimState::Challenged
+            }
+            _ => ClaimState::Held,
+        };
+        let claim = lead.map(|(_, claim)| claim);
+        Self {
+            name: vip.name.clone(),
+            addresses: vip.addresses.clone(),
+            holder: claim
+                .filter(|claim| !claim.released)
+                .map(|claim| claim.holder.clone()),
+            epoch: claim.map_or(0, |claim| claim.epoch),
+            since: claim.map(|claim| claim.since),
+            state,
+            carried_here: is_here(vip, network),
+            checks,
+            reason,
+        }
+    }
+}
+
+fn nodes(cluster: &Cluster, seen: &Snapshot) -> Vec<NodeStatus> {
+    let status = |name: &String| {
+        let vips = cluster
+            .vips
+            .iter()
+            .enumerate()
+            .filter(|(_, vip)| vip.candidates.contains(name));
+        let (ready, other): (Vec<_>, Vec<_>) = vips
+            .map(|(slot, vip)| (vip, seen.objection(name, slot, vip)))
+            .partition(|(_, why)| why.is_none());
+        NodeStatus {
+            name: name.clone(),
+            present: seen.nodes.contains_key(name),
+            ready_for: ready.into_iter().map(|(vip, _)| vip.name.clone()).collect(),
+            reason: other.into_iter().find_map(|(_, why)| why),
+        }
+    };
+    cluster
+        .nodes
+        .iter()
+        .map(|node| status(&node.name))
+        .collect()
+}
+
+fn is_here(vip: &Vip, network: &Network) -> bool {
+    network
+        .addresses
+        .iter()
+        .any(|placed| vip.addresses.contains(&placed.address))
+}
+
+fn network() -> Result<Network> {
+    netlink::network().context("cannot list this node's addresses")
+}

@@ -1,0 +1,152 @@
+//! `reboot` and `rebooted`: one node at a time, and the next only when the last is back.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use tokio::time::{Instant, sleep};
+
+use super::reboot_intent::RebootIntent;
+use super::{Gate, Turn, Verdict};
+use crate::config::Cluster;
+use crate::etcd::{Lock, Purpose, Stored};
+use crate::names::REBOOTED_UNIT;
+use crate::sys::log::{self, Once};
+use crate::sys::service::{Unit, systemctl};
+use crate::sys::{dpkg, systemd};
+use crate::vip::daemon::control::Request;
+use crate::vip::daemon::state::Flag;
+use crate::vip::election::VipReport;
+use crate::vip::maintenance::{ask_daemon, drain, resign};
+
+const RETRY: Duration = Duration::from_secs(1);
+/// A reboot that was asked for and has not begun by then will not.
+const REBOOT_TIMEOUT: Duration = Duration::from_secs(600);
+
+/// All that this node must have before it reboots.
+struct Locks {
+    cluster: Stored<Lock>,
+    intent: RebootIntent,
+    _dpkg: dpkg::Idle,
+}
+
+/// Returns false if `wait` ran out first, and true once the reboot has begun.
+pub async fn reboot(cluster: &Cluster, host: &str, wait: Option<Duration>) -> Result<bool> {
+    let mut gate = Gate::new(cluster, host);
+    let started = Instant::now();
+    let mut waiting = Once::default();
+    loop {
+        match attempt(cluster, host, &mut gate).await? {
+            None => return Ok(true),
+            Some(reason) if wait.is_some_and(|wait| started.elapsed() >= wait) => {
+                log::warn(format_args!("not rebooting: gave up waiting for {reason}"));
+                return Ok(false);
+            }
+            Some(reason) => waiting.info(format!("waiting for {reason}")),
+        };
+        sleep(RETRY).await;
+    }
+}
+
+/// Begins the reboot, or returns what there is to wait for, with every lock given back.
+async fn attempt(cluster: &Cluster, host: &str, gate: &mut Gate) -> Result<Option<String>> {
+    let is_shared = |it: &VipReport| {
+        cluster
+            .vip(&it.name)
+            .is_some_and(|vip| vip.candidates.len() > 1)
+    };
+    let report = ask_daemon(Request::Report).await.unwrap_or_default();
+    let mut held = report.vips.iter().filter(|vip| vip.claimed);
+    if let Some(vip) = held.find(|vip| vip.best_peer.is_none() && is_shared(vip)) {
+        return Ok(Some(format!("another node that can take {}", vip.name)));
+    }
+    let locks = match take_locks(gate).await? {
+        Ok(locks) => locks,
+        Err(reason) => return Ok(Some(reason)),
+    };
+    let outcome = match drain::hand_over(cluster, host, &report, is_shared).await {
+        Ok(stranded) if stranded.is_empty() => go(gate, &locks).await.map(|()| None),
+        Ok(stranded) => Ok(Some(format!(
+            "another node that can take {}",
+            stranded.join(", ")
+        ))),
+        Err(error) => Err(error.context("not rebooting: the VIPs were not handed over")),
+    };
+    if !matches!(outcome, Ok(None)) {
+        Request::Resume.send().await;
+        // If this fails, the unit goes on trying.
+        let _ = gate.abandon(&locks.cluster.value).await;
+    }
+    outcome
+}
+
+/// An inner error is what there is to wait for.
+async fn take_locks(gate: &mut Gate) -> Result<Result<Locks, String>> {
+    // A first look with no lock in hand: it is slow just when there is a voter to wait for.
+    if let Verdict::Wait(reason) = gate.survey().await.reboot() {
+        return Ok(Err(reason));
+    }
+    let Some(intent) = RebootIntent::acquire()? else {
+        return Ok(Err("another `holdfast reboot` on this node".to_owned()));
+    };
+    // dpkg's before etcd's: an upgrade that is under way may need etcd's lock to finish.
+    let Some(_dpkg) = dpkg::hold_idle()? else {
+        return Ok(Err("apt or dpkg to finish".to_owned()));
+    };
+    start_watcher()?;
+    Ok(match gate.take_turn(Purpose::Reboot).await {
+        Turn::Taken(cluster) => Ok(Locks {
+            cluster,
+            intent,
+            _dpkg,
+        }),
+        Turn::Wait(reason) | Turn::Exempt(reason) => Err(reason),
+    })
+}
+
+/// From here on the lock is given back even if this process is killed.
+fn start_watcher() -> Result<()> {
+    ensure!(
+        Unit::show(REBOOTED_UNIT)?.is_enabled(),
+        "not rebooting: nothing would give the lock back afterwards\n  \
+         fix: install the site's overlay-etcd package, or run `systemctl enable {REBOOTED_UNIT}`"
+    );
+    Flag::rebooting().set(true)?;
+    // One that is running may be about to end.
+    systemctl(&["restart", "--no-block", REBOOTED_UNIT]).map(drop)
+}
+
+async fn go(gate: &Gate, locks: &Locks) -> Result<()> {
+    resign::hand_over()
+        .await
+        .context("not rebooting: the VIPs were not handed over")?;
+    let kept = gate.keep(&locks.cluster).await.context("not rebooting")?;
+    ensure!(kept, "not rebooting: the lock was cleared meanwhile");
+    log::info("rebooting");
+    locks.intent.carry_out().await
+}
+
+/// Gives the lock back once no reboot is to come and this node's etcd member serves.
+///
+/// It runs at boot, and beside `holdfast reboot` in case that comes to nothing.
+pub async fn rebooted(cluster: &Cluster, host: &str) -> Result<()> {
+    let mut gate = Gate::new(cluster, host);
+    let mut waiting = Once::default();
+    let mut announced_since = None;
+    loop {
+        if !gate.return_from_reboot().await {
+            waiting.info("waiting for etcd before the next node may reboot".to_owned());
+        } else if let Some(mut intent) = RebootIntent::acquire()? {
+            let is_announced = intent.is_announced().await?;
+            announced_since = is_announced.then(|| announced_since.unwrap_or_else(Instant::now));
+            let is_to_come = announced_since.is_some_and(|it| it.elapsed() < REBOOT_TIMEOUT)
+                || systemd::is_shutting_down().await != Some(false);
+            if !is_to_come && gate.end_any_reboot().await.is_ok() {
+                Request::Resume.send().await;
+                log::info("this node is back; the next may reboot");
+                intent.withdraw()?;
+                return Flag::rebooting().set(false);
+            }
+        }
+        sleep(RETRY).await;
+    }
+}

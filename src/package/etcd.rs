@@ -1,0 +1,90 @@
+//! `NAME-overlay-etcd`: the gate, the apt hook and coordinated reboots.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use askama::Template;
+
+use super::overlay::{Overlay, Role, Start, Unit, drop_in};
+use super::vip::serving_units;
+use crate::config::{Cluster, Package};
+use crate::gate::LONGEST_OVERTIME;
+use crate::names::{GATE_CONFIG, REBOOT_TIMER, REBOOT_UNIT, REBOOTED_UNIT, in_package};
+
+#[derive(Template)]
+#[template(path = "etcd/gate.conf", escape = "none")]
+struct Gate {
+    wait: u64,
+    overtime: u64,
+}
+
+#[derive(Template)]
+#[template(path = "etcd/holdfast-rebooted.service", escape = "none")]
+struct Rebooted {
+    after: Vec<String>,
+}
+
+#[derive(Template)]
+#[template(path = "etcd/holdfast-reboot.service", escape = "none")]
+struct Reboot;
+
+#[derive(Template)]
+#[template(path = "etcd/holdfast-reboot.timer", escape = "none")]
+struct RebootTimer<'a> {
+    hosts: BTreeSet<&'a String>,
+    hour: u16,
+    minute: u16,
+}
+
+/// The only conffile. Any change to it makes dpkg ask those who have edited theirs.
+const APT_HOOK: &str = include_str!("../../templates/etcd/apt.conf");
+
+pub(super) fn overlay<'a>(package: &'a Package, cluster: &Cluster, text: &str) -> Overlay<'a> {
+    let mut units = vec![Unit::new(
+        REBOOTED_UNIT,
+        Start::OnBoot,
+        Rebooted {
+            after: serving_units(cluster),
+        },
+    )];
+    if let Some(window) = &cluster.reboot {
+        let nodes = cluster.nodes.iter().map(|node| &node.name);
+        let members = cluster.etcd.members.iter().map(|member| &member.name);
+        // A member that only an endpoint tells of may have an address for its name.
+        let named = members.filter(|name| name.parse::<IpAddr>().is_err());
+        let hosts = nodes.chain(named).collect();
+        let (hour, minute) = window.opens_at();
+        units.push(Unit::new(REBOOT_UNIT, Start::ByTimer, Reboot));
+        units.push(Unit::new(
+            REBOOT_TIMER,
+            Start::OnInstall,
+            RebootTimer {
+                hosts,
+                hour,
+                minute,
+            },
+        ));
+    }
+    let files = vec![
+        // The gate has its config from the moment that the drop-in is unpacked.
+        (in_package(GATE_CONFIG), text.to_owned()),
+        (
+            "etc/apt/apt.conf.d/05holdfast".to_owned(),
+            APT_HOOK.to_owned(),
+        ),
+        drop_in(
+            &cluster.etcd.unit,
+            Gate {
+                wait: cluster.etcd.wait.as_secs(),
+                overtime: LONGEST_OVERTIME.as_secs(),
+            },
+        ),
+    ];
+    Overlay {
+        role: Role::Etcd,
+        package,
+        units,
+        files,
+        forms: cluster.etcd.form,
+    }
+}

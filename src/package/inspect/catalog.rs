@@ -1,0 +1,247 @@
+//! The units that a package ships or names, and how they depend on each other.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::archive::{Entry, Package, UNIT_FOLDERS};
+use crate::sys::unit_file::{self, Setting};
+
+#[derive(Debug, Default)]
+pub struct Catalog {
+    pub units: BTreeMap<String, Unit>,
+    /// From an alias to the unit's own name.
+    aliases: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Unit {
+    pub origin: Origin,
+    /// The settings of its file and drop-ins, whatever their section.
+    settings: BTreeMap<String, Vec<String>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Origin {
+    UnitFile,
+    /// systemd generates the unit from the package's init script.
+    InitScript,
+    #[default]
+    OtherPackage,
+}
+
+const KINDS: [&str; 10] = [
+    "service",
+    "socket",
+    "timer",
+    "path",
+    "target",
+    "mount",
+    "automount",
+    "swap",
+    "slice",
+    "scope",
+];
+
+impl Catalog {
+    /// Where two packages ship a unit, the later one describes it.
+    pub fn of(packages: &[&Package]) -> Self {
+        let mut catalog = Self::default();
+        for package in packages {
+            for (name, entry) in under(package, &UNIT_FOLDERS) {
+                catalog.add_file(name, entry);
+            }
+            for (name, entry) in under(package, &UNIT_FOLDERS) {
+                catalog.add_extension(name, entry);
+            }
+        }
+        for (name, unit) in &catalog.units {
+            let aliases = unit
+                .words("Alias")
+                .map(|alias| (alias.to_owned(), name.clone()));
+            catalog.aliases.extend(aliases);
+        }
+        catalog
+            .aliases
+            .retain(|alias, _| !catalog.units.contains_key(alias));
+        for package in packages {
+            for (name, entry) in under(package, &["/etc/init.d/"]) {
+                let name = catalog.resolve(name.trim_end_matches(".sh"));
+                if matches!(
+                    entry,
+                    Entry::File {
+                        executable: true,
+                        ..
+                    }
+                ) {
+                    let unit = catalog.units.entry(name).or_default();
+                    if unit.origin == Origin::OtherPackage {
+                        unit.origin = Origin::InitScript;
+                    }
+                }
+            }
+        }
+        catalog
+    }
+
+    /// The unit that `systemctl` takes `name` to mean.
+    pub fn resolve(&self, name: &str) -> String {
+        let full = if is_unit(name) {
+            name.to_owned()
+        } else {
+            format!("{name}.service")
+        };
+        self.aliases.get(&full).cloned().unwrap_or(full)
+    }
+
+    /// Adds a unit that only a script names: an instance, or another package's.
+    pub fn add(&mut self, name: &str) {
+        let instance = name.split_once('@').and_then(|(stem, rest)| {
+            let (instance, kind) = rest.rsplit_once('.')?;
+            let mut unit = self.units.get(&format!("{stem}@.{kind}"))?.clone();
+            for value in unit.settings.values_mut().flatten() {
+                *value = value.replace("%i", instance);
+            }
+            Some(unit)
+        });
+        self.units
+            .entry(name.to_owned())
+            .or_insert(instance.unwrap_or_default());
+    }
+
+    /// The pairs `(a, b)` of known units in which a's `key` names b.
+    pub fn links(&self, key: &str) -> BTreeSet<(String, String)> {
+        let pairs = self.units.iter().flat_map(|(name, unit)| {
+            unit.words(key)
+                .map(|other| (name.clone(), self.resolve(&other.replace("%i", ""))))
+        });
+        pairs
+            .filter(|(a, b)| a != b && self.units.contains_key(b))
+            .collect()
+    }
+
+    fn add_file(&mut self, name: &str, entry: &Entry) {
+        match entry {
+            _ if name.contains('/') || !is_unit(name) => {}
+            Entry::File { text, .. } => {
+                let mut unit = Unit {
+                    origin: Origin::UnitFile,
+                    ..Unit::default()
+                };
+                unit.read(text);
+                self.units.insert(name.to_owned(), unit);
+            }
+            Entry::Link(target) => {
+                let target = target.rsplit('/').next().unwrap_or_default();
+                if target != name && is_unit(target) {
+                    self.aliases.insert(name.to_owned(), target.to_owned());
+                }
+            }
+            Entry::Folder => {}
+        }
+    }
+
+    fn add_extension(&mut self, path: &str, entry: &Entry) {
+        let Some((folder, file)) = path.split_once('/') else {
+            return;
+        };
+        let Some((name, suffix)) = folder.rsplit_once('.').filter(|(name, _)| is_unit(name)) else {
+            return;
+        };
+        let name = self.resolve(name);
+        match (suffix, entry, self.units.get_mut(&name)) {
+            ("wants", _, Some(unit)) => unit.read(&format!("Wants={file}")),
+            ("requires", _, Some(unit)) => unit.read(&format!("Requires={file}")),
+            ("d", Entry::File { text, .. }, _) if file.ends_with(".conf") => {
+                self.add(&name);
+                self.units.entry(name).or_default().read(text);
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Unit {
+    pub fn is_installable(&self) -> bool {
+        ["WantedBy", "RequiredBy", "UpheldBy", "Alias"]
+            .iter()
+            .any(|key| self.settings.contains_key(*key))
+    }
+
+    /// Whether it ends as soon as it has done its work.
+    pub fn is_momentary(&self) -> bool {
+        self.last("Type") == Some("oneshot") && !self.flag("RemainAfterExit")
+    }
+
+    /// `None` when the package does not tell.
+    pub fn can_reload(&self) -> Option<bool> {
+        let can = ["ExecReload", "PropagatesReloadTo"]
+            .iter()
+            .any(|key| self.settings.contains_key(*key))
+            || self.last("Type") == Some("notify-reload");
+        (self.origin == Origin::UnitFile).then_some(can)
+    }
+
+    /// What must hold on the node for a start to have any effect.
+    pub fn conditions(&self) -> Vec<String> {
+        let tests = |key: &str| {
+            ["Condition", "Assert", "ExecCondition"]
+                .iter()
+                .any(|it| key.starts_with(it))
+        };
+        let settings = self.settings.iter().filter(|(key, _)| tests(key));
+        let mut seen = BTreeSet::new();
+        settings
+            .flat_map(|(key, values)| values.iter().map(move |value| format!("{key}={value}")))
+            // The old package's drop-ins are read as well as the new one's.
+            .filter(|condition| seen.insert(condition.clone()))
+            .collect()
+    }
+
+    pub fn flag(&self, key: &str) -> bool {
+        let value = self.last(key).map(str::to_ascii_lowercase);
+        matches!(
+            value.as_deref(),
+            Some("yes" | "true" | "on" | "1" | "y" | "t")
+        )
+    }
+
+    pub fn last(&self, key: &str) -> Option<&str> {
+        Some(self.settings.get(key)?.last()?)
+    }
+
+    pub fn words(&self, key: &str) -> impl Iterator<Item = &str> + use<'_> {
+        self.settings
+            .get(key)
+            .into_iter()
+            .flatten()
+            .flat_map(|value| value.split_whitespace())
+    }
+
+    fn read(&mut self, text: &str) {
+        for Setting { key, value, .. } in unit_file::settings(text) {
+            if value.is_empty() {
+                self.settings.remove(&key);
+            } else {
+                self.settings.entry(key).or_default().push(value);
+            }
+        }
+    }
+}
+
+pub fn is_template(name: &str) -> bool {
+    name.contains("@.")
+}
+
+fn is_unit(name: &str) -> bool {
+    name.rsplit_once('.')
+        .is_some_and(|(_, kind)| KINDS.contains(&kind))
+}
+
+fn under<'a>(
+    package: &'a Package,
+    folders: &'a [&str],
+) -> impl Iterator<Item = (&'a str, &'a Entry)> {
+    folders.iter().flat_map(|folder| {
+        let files = package.files.iter();
+        files.filter_map(move |(path, entry)| Some((path.strip_prefix(folder)?, entry)))
+    })
+}

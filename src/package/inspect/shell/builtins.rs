@@ -1,0 +1,207 @@
+//! The commands that change the shell itself.
+
+use super::Shell;
+use super::syntax::is_name;
+use crate::package::inspect::archive::canonical;
+use crate::package::inspect::state::{ERREXIT, End, Field, INPUT, Outcome, State, TRAP, Value};
+
+/// Libraries that only define functions, and touch no unit by being read.
+const LIBRARIES: [&str; 3] = [
+    "/usr/share/debconf/confmodule",
+    "/usr/lib/lsb/init-functions",
+    "/usr/lib/init/vars.sh",
+];
+
+impl Shell<'_> {
+    pub(super) fn builtin(&mut self, fields: &[Field], mut state: State) -> Outcome {
+        let Some((Field::Known(name), arguments)) = fields.split_first() else {
+            return self.hidden("runs a command whose name is not known", state);
+        };
+        let known: Option<Vec<_>> = arguments.iter().map(Field::known).collect();
+        match (name.as_str(), known.as_deref()) {
+            (":" | "true" | "umask", _) => Outcome::success(state),
+            ("false", _) => Outcome::status(Some(false), state),
+            ("exit" | "return", status) => {
+                let success = status
+                    .and_then(|it| it.first()?.parse::<u8>().ok())
+                    .map(|it| it == 0);
+                Outcome::status(success, state).map(|end, state| {
+                    let success = end == End::Status(true);
+                    (
+                        if name == "exit" {
+                            End::Exit(success)
+                        } else {
+                            End::Return(success)
+                        },
+                        state,
+                    )
+                })
+            }
+            ("break" | "continue", _) if !self.looping => Outcome::success(state),
+            ("break", Some([] | ["1"])) => Outcome::of(End::Break, state),
+            ("continue", Some([] | ["1"])) => Outcome::of(End::Continue, state),
+            ("shift", words) => shift(words, state),
+            ("set", _) => self.set(arguments, state),
+            ("local" | "export" | "readonly", Some(words)) => {
+                self.declare(name == "local", words, state)
+            }
+            ("unset", Some(names)) if names.iter().all(|it| is_name(it) || *it == "-v") => {
+                names
+                    .iter()
+                    .for_each(|name| state.set(name, Value::exactly(None)));
+                Outcome::success(state)
+            }
+            ("read", Some(words)) => read(words, state),
+            ("eval", Some(words)) => self.evaluate(&words.join(" "), state),
+            ("trap", Some([handler, signals @ ..])) => {
+                if signals
+                    .iter()
+                    .any(|it| *it == "0" || it.eq_ignore_ascii_case("EXIT"))
+                {
+                    state.set(
+                        TRAP,
+                        Value::exactly((*handler != "-").then(|| (*handler).to_owned())),
+                    );
+                }
+                Outcome::success(state)
+            }
+            ("." | "source", Some([path, ..])) => self.source(&canonical(path), state),
+            ("command", Some(["-v" | "-V", program])) | ("which" | "type", Some([program])) => {
+                let (found, text) = self.find_program(program, &state);
+                state.print(text.filter(|_| name != "type").as_deref());
+                Outcome::status(found, state)
+            }
+            ("exec" | "command" | "env", _) if !arguments.is_empty() => {
+                let is_setting = |field: &&Field| {
+                    field
+                        .known()
+                        .is_some_and(|it| name == "env" && it.contains('='))
+                };
+                let skipped = arguments.iter().take_while(is_setting).count();
+                if arguments[skipped..]
+                    .first()
+                    .and_then(Field::known)
+                    .is_some_and(|it| ["exec", "command", "env"].contains(&it))
+                {
+                    return self.hidden(&format!("runs {name}"), state);
+                }
+                self.builtin(&arguments[skipped..], state)
+                    .map(|end, state| match end {
+                        End::Status(success) if name == "exec" => (End::Exit(success), state),
+                        _ => (end, state),
+                    })
+            }
+            _ => self.program(name, arguments, state),
+        }
+    }
+
+    fn set(&mut self, arguments: &[Field], mut state: State) -> Outcome {
+        let mut rest = arguments;
+        while let Some(option) = rest
+            .first()
+            .and_then(Field::known)
+            .filter(|it| it.starts_with(['-', '+']))
+        {
+            rest = &rest[1..];
+            if option == "--" {
+                state.arguments = Some(rest.into());
+                return Outcome::success(state);
+            }
+            let mut errexit = option.contains('e');
+            if option.ends_with('o') {
+                match rest.first().and_then(Field::known) {
+                    Some("errexit") => errexit = true,
+                    Some("nounset" | "xtrace" | "verbose") => {}
+                    _ => return self.hidden("sets a shell option that is not followed", state),
+                }
+                rest = &rest[1..];
+            }
+            if errexit {
+                state.set(
+                    ERREXIT,
+                    Value::exactly(option.starts_with('-').then(String::new)),
+                );
+            }
+        }
+        if !rest.is_empty() {
+            state.arguments = Some(rest.into());
+        }
+        Outcome::success(state)
+    }
+
+    /// A word is `name`, `name=value`, or `name?` for a value that is not known.
+    fn declare(&mut self, is_local: bool, words: &[&str], mut state: State) -> Outcome {
+        for word in words {
+            let (name, value) = match (word.split_once('='), word.strip_suffix('?')) {
+                (Some((name, text)), _) => (name, Value::text(text)),
+                (None, Some(name)) => (name, Value::Unknown),
+                // dash inherits the outer value, and bash does not.
+                _ if is_local && state.get(word).certain() != Some(None) => (*word, Value::Unknown),
+                _ => (*word, state.get(word)),
+            };
+            if !is_name(name) {
+                return self.hidden("declares a variable in a way that is not followed", state);
+            }
+            if is_local {
+                self.make_local(name, &mut state);
+            }
+            state.set(name, value);
+        }
+        Outcome::success(state)
+    }
+
+    fn source(&mut self, path: &str, mut state: State) -> Outcome {
+        if path.starts_with("/etc/default/") || path.ends_with("/os-release") {
+            state.keep(|name| !is_name(name) || name.starts_with("DPKG_") || name == "IFS");
+            state.foggy = true;
+        } else if !LIBRARIES.contains(&path) {
+            return self.hidden(&format!("reads commands from {path}"), state);
+        }
+        Outcome::success(state)
+    }
+}
+
+fn shift(words: Option<&[&str]>, mut state: State) -> Outcome {
+    let count = words.and_then(|it| it.first().unwrap_or(&"1").parse::<usize>().ok());
+    let counted = state
+        .arguments
+        .clone()
+        .filter(|all| !all.contains(&Field::Several));
+    let rest = counted
+        .zip(count)
+        .map(|(all, count)| all.get(count..).map(Into::into));
+    let mut outcome = Outcome::default();
+    // With too few arguments dash exits, and bash only fails.
+    if !matches!(rest, Some(Some(_))) {
+        outcome.add(End::Exit(false), state.clone());
+        outcome.add(End::Status(false), state.clone());
+    }
+    if rest != Some(None) {
+        state.arguments = rest.flatten();
+        outcome.add(End::Status(true), state);
+    }
+    outcome
+}
+
+fn read(words: &[&str], mut state: State) -> Outcome {
+    let input = state.get(INPUT);
+    let usual_blanks = state.get("IFS").certain() == Some(None);
+    let text = input
+        .certain()
+        .flatten()
+        .filter(|text| usual_blanks && !text.contains('\\'));
+    if let (["-r", name] | [name], Some(text)) = (words, text)
+        && is_name(name)
+    {
+        let (line, rest) = text.split_once('\n').unwrap_or((text, ""));
+        state.set(name, Value::text(line.trim_matches([' ', '\t'])));
+        return Outcome::status(
+            Some(text.contains('\n')),
+            state.with(INPUT, Value::text(rest)),
+        );
+    }
+    for name in words.iter().filter(|word| is_name(word)).chain([&INPUT]) {
+        state.set(name, Value::Unknown);
+    }
+    Outcome::status(None, state)
+}

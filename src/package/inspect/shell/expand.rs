@@ -1,0 +1,304 @@
+//! From words to arguments.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use glob::Pattern;
+
+use super::Shell;
+use super::syntax::{List, Part, Word};
+use crate::package::inspect::state::{ERREXIT, Field, OUTPUT, State, Value};
+
+/// A variable with several possible values, each of which must be tried.
+pub(super) struct Undecided(pub String, pub Rc<BTreeSet<Option<String>>>);
+
+pub(super) type Expanded<T> = Result<T, Undecided>;
+
+/// Part of a word, once expanded.
+struct Span {
+    /// `None` if it is not known.
+    text: Option<String>,
+    kind: Quoting,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Quoting {
+    Quoted,
+    Bare,
+    /// The result of an expansion, which is split at blanks.
+    Split,
+    /// The gap between two arguments of `"$@"`.
+    Gap,
+}
+
+const LONGEST_TRIMMED: usize = 512;
+
+impl Shell<'_> {
+    pub(super) fn fields(&mut self, words: &[Word], state: &mut State) -> Expanded<Vec<Field>> {
+        let mut fields = Vec::new();
+        for word in words {
+            let spans = self.spans(word, state)?;
+            let usual_blanks = state.get("IFS").certain() == Some(None);
+            let uncountable =
+                |span: &Span| span.kind == Quoting::Split && (span.text.is_none() || !usual_blanks);
+            if spans.iter().any(uncountable) {
+                fields.push(Field::Several);
+            } else {
+                split(&spans, &mut fields);
+            }
+        }
+        Ok(fields)
+    }
+
+    /// The word as one text, as in an assignment.
+    pub(super) fn text(&mut self, word: &Word, state: &mut State) -> Expanded<Option<String>> {
+        Ok(self
+            .spans(word, state)?
+            .into_iter()
+            .map(|span| span.text)
+            .collect())
+    }
+
+    pub(super) fn pattern(&mut self, word: &Word, state: &mut State) -> Expanded<Option<String>> {
+        let escape = |span: Span| match span.kind {
+            Quoting::Quoted => span.text.map(|text| Pattern::escape(&text)),
+            _ => span.text,
+        };
+        Ok(self.spans(word, state)?.into_iter().map(escape).collect())
+    }
+
+    /// Words nest as commands do, and use the same stack.
+    fn spans(&mut self, word: &Word, state: &mut State) -> Expanded<Vec<Span>> {
+        self.depth += 1;
+        let spans = self.pieces(word, state);
+        self.depth -= 1;
+        spans
+    }
+
+    fn pieces(&mut self, word: &Word, state: &mut State) -> Expanded<Vec<Span>> {
+        let mut spans = Vec::new();
+        for piece in word {
+            let kind = if piece.quoted {
+                Quoting::Quoted
+            } else {
+                Quoting::Split
+            };
+            let more = match &piece.part {
+                Part::Text(text) => {
+                    let kind = if piece.quoted { kind } else { Quoting::Bare };
+                    vec![Span {
+                        text: Some(text.clone()),
+                        kind,
+                    }]
+                }
+                Part::Output(list) => vec![Span {
+                    text: self.output(list, state),
+                    kind,
+                }],
+                Part::Opaque(word) => {
+                    self.spans(word, state)?;
+                    vec![Span { text: None, kind }]
+                }
+                Part::Parameter {
+                    name, operator: "", ..
+                } if name == "@" || (name == "*" && !piece.quoted) => all_arguments(state, kind),
+                Part::Parameter {
+                    name,
+                    operator,
+                    word,
+                } => self.parameter(name, operator, word, kind, state)?,
+            };
+            let length: usize = more
+                .iter()
+                .map(|span| 1 + span.text.as_ref().map_or(0, String::len))
+                .sum();
+            if !self.burn(1 + length / 4) {
+                return Ok(vec![Span {
+                    text: None,
+                    kind: Quoting::Split,
+                }]);
+            }
+            spans.extend(more);
+        }
+        Ok(spans)
+    }
+
+    fn parameter(
+        &mut self,
+        name: &str,
+        operator: &str,
+        word: &Word,
+        kind: Quoting,
+        state: &mut State,
+    ) -> Expanded<Vec<Span>> {
+        let one = |text| Ok(vec![Span { text, kind }]);
+        let Some(value) = lookup(name, state)? else {
+            let before = state.clone();
+            self.spans(word, state)?;
+            *state = before.join(state);
+            return one(None);
+        };
+        let is_set = value
+            .as_ref()
+            .is_some_and(|it| !it.is_empty() || !operator.starts_with(':'));
+        let value = value.unwrap_or_default();
+        match (operator.trim_start_matches(':'), is_set) {
+            ("-", false) | ("+", true) => {
+                let mut spans = self.spans(word, state)?;
+                for span in spans.iter_mut().filter(|span| span.kind == Quoting::Bare) {
+                    span.kind = Quoting::Split;
+                }
+                spans.push(Span {
+                    text: Some(String::new()),
+                    kind,
+                });
+                Ok(spans)
+            }
+            ("+", false) => one(Some(String::new())),
+            ("=", false) => {
+                let text = self.text(word, state)?;
+                state.set(name, Value::if_known(text.clone()));
+                one(text)
+            }
+            ("?", false) => one(None),
+            ("%" | "%%" | "#" | "##", _) => {
+                let pattern = self.pattern(word, state)?;
+                let affordable =
+                    |pattern: &String| self.burn(pattern.len() * value.len() * value.len() / 256);
+                one(pattern
+                    .filter(affordable)
+                    .and_then(|pattern| trim(&value, operator, &pattern)))
+            }
+            _ => one(Some(value)),
+        }
+    }
+
+    fn output(&mut self, list: &List, state: &mut State) -> Option<String> {
+        let line = self.line;
+        let mut outcome = self.subshell(
+            state.clone().with(OUTPUT, Value::text("")),
+            |shell, inner| {
+                // dash keeps `set -e` in here, even within a condition, and bash does not.
+                shell.untested(|shell| shell.list(list, inner.with(ERREXIT, Value::Unknown)))
+            },
+        );
+        self.line = line;
+        let after = outcome.take_either()?;
+        let printed = after.get(OUTPUT);
+        *state = after.with(OUTPUT, state.get(OUTPUT));
+        Some(printed.certain()??.trim_end_matches('\n').to_owned())
+    }
+}
+
+/// `None` for a pattern that the shell may read differently.
+pub fn matches(pattern: &str, text: &str) -> Option<bool> {
+    Some(compile(pattern)?.matches(text))
+}
+
+fn compile(pattern: &str) -> Option<Pattern> {
+    let foreign = ["[^", "[:", "\\", "**"]
+        .iter()
+        .any(|it| pattern.contains(it));
+    Pattern::new(pattern)
+        .ok()
+        .filter(|_| !foreign && pattern.len() <= LONGEST_TRIMMED)
+}
+
+/// The outer `None` is for a value that is not known, and the inner for one that is unset.
+fn lookup(name: &str, state: &State) -> Expanded<Option<Option<String>>> {
+    let arguments = state
+        .arguments
+        .as_ref()
+        .filter(|all| !all.contains(&Field::Several));
+    if let Ok(position @ 1..) = name.parse::<usize>() {
+        return Ok(arguments.and_then(|all| match all.get(position - 1) {
+            Some(field) => field.known().map(|text| Some(text.to_owned())),
+            None => Some(None),
+        }));
+    }
+    match state.get(name) {
+        _ if name == "#" => Ok(arguments.map(|all| Some(all.len().to_string()))),
+        Value::OneOf(choices) if choices.len() > 1 => Err(Undecided(name.to_owned(), choices)),
+        value => Ok(value.certain().map(|text| text.map(str::to_owned))),
+    }
+}
+
+fn all_arguments(state: &State, kind: Quoting) -> Vec<Span> {
+    let Some(all) = state
+        .arguments
+        .as_ref()
+        .filter(|all| !all.contains(&Field::Several))
+    else {
+        return vec![Span {
+            text: None,
+            kind: Quoting::Split,
+        }];
+    };
+    let spans = all.iter().flat_map(|field| {
+        let gap = Span {
+            text: Some(" ".into()),
+            kind: Quoting::Gap,
+        };
+        [
+            gap,
+            Span {
+                text: field.known().map(str::to_owned),
+                kind,
+            },
+        ]
+    });
+    spans.skip(1).collect()
+}
+
+fn split(spans: &[Span], fields: &mut Vec<Field>) {
+    // The field so far, and whether it has a character that the shell would expand.
+    let mut open: Option<(Option<String>, bool)> = None;
+    let mut close = |open: &mut Option<(Option<String>, bool)>| {
+        fields.extend(open.take().map(|field| match field {
+            (Some(text), false) => Field::Known(text),
+            // No file in the working directory, which is /, is named like an instance or like `[`.
+            (Some(text), true) if text == "[" || text == "[[" => Field::Known(text),
+            (Some(text), true) if text.contains("@*") && !text.contains(['/', '{']) => {
+                Field::Known(text)
+            }
+            (None, false) => Field::Unknown,
+            (_, true) => Field::Several,
+        }));
+    };
+    for span in spans {
+        let Some(text) = &span.text else {
+            open.get_or_insert_default().0 = None;
+            continue;
+        };
+        let splits = matches!(span.kind, Quoting::Split | Quoting::Gap);
+        for (index, part) in text.split(|c| splits && " \t\n".contains(c)).enumerate() {
+            if index > 0 {
+                close(&mut open);
+            }
+            if !part.is_empty() || span.kind == Quoting::Quoted {
+                let (text, wild) = open.get_or_insert((Some(String::new()), false));
+                text.iter_mut().for_each(|text| text.push_str(part));
+                *wild |= span.kind != Quoting::Quoted
+                    && part != "{}"
+                    && part.contains(['*', '?', '[', '{']);
+            }
+        }
+    }
+    close(&mut open);
+}
+
+fn trim(value: &str, operator: &str, pattern: &str) -> Option<String> {
+    let pattern = compile(pattern).filter(|_| value.len() <= LONGEST_TRIMMED)?;
+    let cuts = (0..=value.len())
+        .filter(|&at| value.is_char_boundary(at))
+        .map(|at| value.split_at(at));
+    let remainders = cuts.filter_map(|(head, tail)| match operator {
+        "#" | "##" => pattern.matches(head).then_some(tail),
+        _ => pattern.matches(tail).then_some(head),
+    });
+    let remainder = match operator.len() {
+        1 => remainders.max_by_key(|text| text.len()),
+        _ => remainders.min_by_key(|text| text.len()),
+    };
+    Some(remainder.unwrap_or(value).to_owned())
+}

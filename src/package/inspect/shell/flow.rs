@@ -1,0 +1,368 @@
+//! Lists, pipelines, branches and loops.
+
+use std::mem::replace;
+use std::rc::Rc;
+
+use super::expand::{Expanded, Undecided, matches};
+use super::syntax::{Chain, Command, Kind, List, Pipeline, Word};
+use super::{Shell, TOO_LONG, parser};
+use crate::package::inspect::state::{
+    ERREXIT, End, Field, INPUT, OUTPUT, Outcome, State, TRAP, Value,
+};
+
+const MAX_DEPTH: usize = 64;
+/// After this many, a loop's rounds are no longer told apart.
+const EXACT_ROUNDS: usize = 300;
+const NEXT_ROUND: [End; 3] = [End::Status(true), End::Status(false), End::Continue];
+
+impl Shell<'_> {
+    pub(super) fn list(&mut self, list: &List, state: State) -> Outcome {
+        let mut outcome = Outcome::success(state);
+        for chain in list {
+            let Some(state) = outcome.take_either() else {
+                break;
+            };
+            if self.fuel == 0 {
+                outcome.merge(self.hidden(TOO_LONG, state));
+                break;
+            }
+            if chain.background {
+                // It may take effect at any later time, or not before the script ends.
+                let before = state.clone();
+                let after = self
+                    .subshell(state, |shell, state| shell.chain(chain, state))
+                    .take_either();
+                let acts = after.is_some_and(|after| after.units != before.units);
+                let state = if acts {
+                    self.hide("acts in the background", before)
+                } else {
+                    before
+                };
+                outcome.add(End::Status(true), state);
+            } else {
+                outcome.merge(self.chain(chain, state));
+            }
+        }
+        outcome
+    }
+
+    pub(super) fn evaluate(&mut self, text: &str, state: State) -> Outcome {
+        self.burn(text.len());
+        match parser::parse(text, self.line) {
+            Ok(list) => self.list(&list, state),
+            Err(_) => self.hidden("evaluates text that is not plain POSIX shell", state),
+        }
+    }
+
+    pub(super) fn subshell(
+        &mut self,
+        state: State,
+        run: impl FnOnce(&mut Self, State) -> Outcome,
+    ) -> Outcome {
+        let inner = run(self, state.clone().with(TRAP, Value::exactly(None)));
+        let mut outcome = Outcome::default();
+        for (end, after) in inner.into_ends() {
+            let success = !matches!(
+                end,
+                End::Status(false) | End::Return(false) | End::Exit(false)
+            );
+            outcome.merge(self.exit_trap(after).map(|end, after| {
+                let success = if let End::Exit(own) = end {
+                    own
+                } else {
+                    success
+                };
+                (End::Status(success), after.leave_subshell(&state))
+            }));
+        }
+        outcome
+    }
+
+    pub(super) fn command(&mut self, command: &Command, state: State) -> Outcome {
+        self.line = command.line;
+        if !self.burn(16 + state.size()) || self.depth >= MAX_DEPTH {
+            return self.hidden(TOO_LONG, state);
+        }
+        self.depth += 1;
+        let outcome = self.decided(command, state);
+        self.depth -= 1;
+        outcome
+    }
+
+    /// Runs it once for each value that a variable which it uses may have.
+    fn decided(&mut self, command: &Command, state: State) -> Outcome {
+        let Undecided(name, choices) = match self.redirected(command, state.clone()) {
+            Ok(outcome) => return outcome,
+            Err(undecided) => undecided,
+        };
+        let mut outcome = Outcome::default();
+        // A value that the command itself makes uncertain would come back for ever.
+        if state.get(&name) != Value::OneOf(choices.clone()) {
+            return self.hidden("uses a value that cannot be followed", state);
+        }
+        for choice in choices.iter() {
+            outcome.merge(self.command(
+                command,
+                state.clone().with(&name, Value::exactly(choice.clone())),
+            ));
+        }
+        outcome
+    }
+
+    pub(super) fn kind(&mut self, kind: &Kind, mut state: State) -> Expanded<Outcome> {
+        Ok(match kind {
+            Kind::Simple { assignments, words } => self.simple(assignments, words, state)?,
+            Kind::Group(list) => self.list(list, state),
+            Kind::Subshell(list) => self.subshell(state, |shell, state| shell.list(list, state)),
+            Kind::If {
+                branches,
+                otherwise,
+            } => self.conditional(branches, otherwise, state),
+            Kind::Loop {
+                until,
+                condition,
+                body,
+            } => self.in_loop(true, |shell| {
+                shell.repeat(body, state, |shell, state| {
+                    let tested = shell.testing(true, |shell| shell.list(condition, state));
+                    if *until { negate(tested) } else { tested }
+                })
+            }),
+            Kind::For {
+                variable,
+                words,
+                body,
+            } => {
+                let fields = self.fields(words, &mut state)?;
+                self.in_loop(true, |shell| shell.iterate(variable, &fields, body, state))
+            }
+            Kind::Case { subject, arms } => self.select(subject, arms, state)?,
+            Kind::Function { name, body } => {
+                let index = Value::text(&self.functions.len().to_string());
+                self.functions.push(Rc::clone(body));
+                Outcome::success(state.with(&format!("(){name}"), index))
+            }
+        })
+    }
+
+    pub(super) fn in_loop(
+        &mut self,
+        looping: bool,
+        run: impl FnOnce(&mut Self) -> Outcome,
+    ) -> Outcome {
+        let outer = replace(&mut self.looping, looping);
+        let outcome = run(self);
+        self.looping = outer;
+        outcome
+    }
+
+    pub(super) fn untested(&mut self, run: impl FnOnce(&mut Self) -> Outcome) -> Outcome {
+        let outer = replace(&mut self.tested, false);
+        let outcome = run(self);
+        self.tested = outer;
+        outcome
+    }
+
+    fn testing(&mut self, tested: bool, run: impl FnOnce(&mut Self) -> Outcome) -> Outcome {
+        let tested = tested || self.tested;
+        let outer = replace(&mut self.tested, tested);
+        let outcome = run(self);
+        self.tested = outer;
+        outcome
+    }
+
+    fn chain(&mut self, chain: &Chain, state: State) -> Outcome {
+        let mut outcome = self.testing(!chain.rest.is_empty(), |it| {
+            it.pipeline(&chain.first, state)
+        });
+        for (index, (and, pipeline)) in chain.rest.iter().enumerate() {
+            if let Some(state) = outcome.take_status(*and) {
+                let more = index + 1 < chain.rest.len();
+                outcome.merge(self.testing(more, |it| it.pipeline(pipeline, state)));
+            }
+        }
+        outcome
+    }
+
+    fn pipeline(&mut self, pipeline: &Pipeline, state: State) -> Outcome {
+        let mut outcome = self.testing(pipeline.negated, |shell| match &pipeline.commands[..] {
+            [command] => shell.command(command, state),
+            commands => shell.piped(commands, state),
+        });
+        if pipeline.negated {
+            return negate(outcome);
+        }
+        // A compound command fails only by what `set -e` has already let pass within it.
+        let plain =
+            |command: &Command| matches!(command.kind, Kind::Simple { .. } | Kind::Subshell(_));
+        if !self.tested
+            && (pipeline.commands.len() > 1 || pipeline.commands.iter().all(plain))
+            && let Some(failed) = outcome.take_status(false)
+        {
+            let errexit = failed.get(ERREXIT).certain().map(|it| it.is_some());
+            outcome.add(
+                End::Exit(false),
+                (errexit != Some(false)).then(|| failed.clone()),
+            );
+            outcome.add(
+                End::Status(false),
+                (errexit != Some(true)).then_some(failed),
+            );
+        }
+        outcome
+    }
+
+    fn piped(&mut self, commands: &[Command], state: State) -> Outcome {
+        let (output, mut input) = (state.get(OUTPUT), state.get(INPUT));
+        let mut outcome = Outcome::success(state);
+        for (index, command) in commands.iter().enumerate() {
+            let Some(mut state) = outcome.take_either() else {
+                break;
+            };
+            if index > 0 {
+                input = state.get(OUTPUT);
+            }
+            let is_last = index + 1 == commands.len();
+            state.set(INPUT, input.clone());
+            state.set(
+                OUTPUT,
+                if is_last {
+                    output.clone()
+                } else {
+                    Value::text("")
+                },
+            );
+            outcome = self.subshell(state, |shell, state| shell.command(command, state));
+        }
+        outcome.map(|end, state| (end, state.with(INPUT, Value::Unknown)))
+    }
+
+    fn conditional(
+        &mut self,
+        branches: &[(List, List)],
+        otherwise: &List,
+        mut state: State,
+    ) -> Outcome {
+        let mut outcome = Outcome::default();
+        for (condition, body) in branches {
+            let mut tested = self.testing(true, |shell| shell.list(condition, state));
+            let (passed, failed) = (tested.take_status(true), tested.take_status(false));
+            outcome.merge(tested);
+            if let Some(passed) = passed {
+                outcome.merge(self.list(body, passed));
+            }
+            let Some(failed) = failed else { return outcome };
+            state = failed;
+        }
+        outcome.merge(self.list(otherwise, state));
+        outcome
+    }
+
+    fn repeat(
+        &mut self,
+        body: &List,
+        mut state: State,
+        mut test: impl FnMut(&mut Self, State) -> Outcome,
+    ) -> Outcome {
+        let mut outcome = Outcome::default();
+        let mut may_fail = false;
+        for round in 0.. {
+            let mut tested = test(self, state.clone());
+            let (passed, failed) = (tested.take_status(true), tested.take_status(false));
+            outcome.merge(tested);
+            outcome.add(End::Status(true), failed.clone());
+            outcome.add(End::Status(false), failed.filter(|_| may_fail));
+            let Some(passed) = passed else { break };
+            let mut ran = self.list(body, passed);
+            let failed = ran.take_status(false);
+            let first_failure = failed.is_some() && !replace(&mut may_fail, true);
+            ran.add(End::Continue, failed);
+            let next = ran.take(&NEXT_ROUND);
+            outcome.merge(ran);
+            let Some(next) = next else { break };
+            let next = if round < EXACT_ROUNDS {
+                next
+            } else {
+                next.join(&state)
+            };
+            if next == state && !first_failure {
+                break;
+            }
+            if !self.burn(16 + next.size()) {
+                return self.hidden(TOO_LONG, next);
+            }
+            state = next;
+        }
+        leave_loop(outcome)
+    }
+
+    fn iterate(&mut self, variable: &str, fields: &[Field], body: &List, state: State) -> Outcome {
+        if fields.contains(&Field::Several) {
+            return self.repeat(body, state, |_, state| {
+                Outcome::status(None, state.with(variable, Value::Unknown))
+            });
+        }
+        let mut outcome = Outcome::success(state);
+        for field in fields {
+            let Some(state) = outcome.take(&NEXT_ROUND) else {
+                break;
+            };
+            if !self.burn(16 + state.size()) {
+                return self.hidden(TOO_LONG, state);
+            }
+            let value = Value::if_known(field.known().map(str::to_owned));
+            outcome.merge(self.list(body, state.with(variable, value)));
+        }
+        leave_loop(outcome)
+    }
+
+    fn select(
+        &mut self,
+        subject: &Word,
+        arms: &[(Vec<Word>, List)],
+        mut state: State,
+    ) -> Expanded<Outcome> {
+        let subject = self.text(subject, &mut state)?;
+        let (mut chosen, mut certain) = (Vec::new(), false);
+        for (patterns, body) in arms {
+            let mut verdicts = Vec::new();
+            for pattern in patterns {
+                verdicts.push(match (self.pattern(pattern, &mut state)?, &subject) {
+                    (Some(pattern), _) if pattern == "*" => Some(true),
+                    (Some(pattern), Some(subject))
+                        if self.burn(pattern.len() * subject.len() / 64) =>
+                    {
+                        matches(&pattern, subject)
+                    }
+                    _ => None,
+                });
+            }
+            certain = verdicts.contains(&Some(true));
+            if certain || verdicts.contains(&None) {
+                chosen.push(body);
+            }
+            if certain {
+                break;
+            }
+        }
+        let mut outcome = Outcome::default();
+        for body in chosen {
+            outcome.merge(self.list(body, state.clone()));
+        }
+        outcome.add(End::Status(true), (!certain).then_some(state));
+        Ok(outcome)
+    }
+}
+
+fn negate(outcome: Outcome) -> Outcome {
+    outcome.map(|end, state| match end {
+        End::Status(success) => (End::Status(!success), state),
+        _ => (end, state),
+    })
+}
+
+fn leave_loop(mut outcome: Outcome) -> Outcome {
+    let left = outcome.take(&[End::Break, End::Continue]);
+    outcome.add(End::Status(true), left);
+    outcome
+}

@@ -1,0 +1,56 @@
+//! Calls, and the local variables that end with them.
+
+use std::collections::BTreeSet;
+
+use super::Shell;
+use crate::package::inspect::state::{End, Field, Outcome, State, Value};
+
+impl Shell<'_> {
+    pub(super) fn call(&mut self, index: usize, arguments: &[Field], mut state: State) -> Outcome {
+        let outer = state.arguments.replace(arguments.into());
+        let body = self.functions[index].clone();
+        self.locals.push(BTreeSet::new());
+        let level = self.locals.len();
+        let outcome = self.in_loop(false, |shell| shell.command(&body, state));
+        let locals = self.locals.pop().unwrap_or_default();
+        outcome.map(|end, mut state| {
+            state.arguments = outer.clone();
+            for name in &locals {
+                state.set(name, outer_value(name, level, &state));
+                for key in keys(name, level) {
+                    state.set(&key, Value::exactly(None));
+                }
+            }
+            match end {
+                End::Return(success) => (End::Status(success), state),
+                _ => (end, state),
+            }
+        })
+    }
+
+    pub(super) fn make_local(&mut self, name: &str, state: &mut State) {
+        let level = self.locals.len();
+        if let Some(locals) = self.locals.last_mut() {
+            locals.insert(name.to_owned());
+            let [is_local, hidden] = keys(name, level);
+            state.set(&hidden, outer_value(name, level, state));
+            state.set(&is_local, Value::text(""));
+        }
+    }
+}
+
+/// Where the state says whether the variable is local to the call, and what it hides. Both can
+/// differ between paths.
+fn keys(name: &str, level: usize) -> [String; 2] {
+    ["local", "hidden"].map(|what| format!("({what} {level}){name}"))
+}
+
+/// What the caller would find in the variable.
+fn outer_value(name: &str, level: usize, state: &State) -> Value {
+    let [is_local, hidden] = keys(name, level).map(|key| state.get(&key));
+    match is_local.certain() {
+        Some(None) => state.get(name),
+        Some(Some(_)) => hidden,
+        None => hidden.join(&state.get(name)),
+    }
+}

@@ -1,0 +1,143 @@
+//! The few text tools whose results are worked out, and the files that scripts change.
+
+use std::cmp::Ordering;
+use std::rc::Rc;
+
+use super::{Shell, test};
+use crate::package::inspect::archive::canonical;
+use crate::package::inspect::catalog::Origin;
+use crate::package::inspect::compare_versions;
+use crate::package::inspect::state::{INPUT, Outcome, State, Value};
+use crate::package::inspect::systemd::Job;
+
+/// The node is taken to have none.
+pub(super) const POLICY: &str = "/usr/sbin/policy-rc.d";
+
+/// Whether only these scripts write the file, so that its absence before an install is certain.
+/// That is known of the records that holdfast's own packages keep, and of nothing else.
+pub(super) fn is_followed(path: &str) -> bool {
+    path.starts_with("/var/lib/holdfast") && path.trim_end_matches(".new").ends_with(".units-v1")
+}
+
+pub(super) fn contents(path: &str, state: &State) -> Value {
+    match path {
+        "/dev/null" => Value::text(""),
+        POLICY if !state.has(path) => Value::exactly(None),
+        _ if is_followed(path) && !state.has(path) => Value::exactly(None),
+        _ => state.get(path),
+    }
+}
+
+impl Shell<'_> {
+    /// `None` unless the whole result of the command is known.
+    pub(super) fn tool(&mut self, name: &str, words: &[&str], state: &State) -> Option<Outcome> {
+        let mut state = state.clone();
+        let plain = |text: &&str| !text.contains('\\') && !text.starts_with('-');
+        let success = match (name, words) {
+            ("echo", _) if words.iter().all(plain) => {
+                state.print(Some(&format!("{}\n", words.join(" "))));
+                true
+            }
+            ("printf", ["%s\\n", lines @ ..]) => {
+                state.print(Some(&format!("{}\n", lines.join("\n"))));
+                true
+            }
+            ("tr", [" ", "\\n"]) => {
+                let text = state.get(INPUT).certain()??.replace(' ', "\n");
+                state.print(Some(&text));
+                state.set(INPUT, Value::text(""));
+                true
+            }
+            ("grep", ["-qsxF" | "-qxF", line, path]) => {
+                let held = contents(&canonical(path), &state);
+                held.certain()?
+                    .is_some_and(|text| text.lines().any(|it| it == *line))
+            }
+            ("rm", ["-f", paths @ ..]) if paths.iter().all(|path| is_followed(path)) => {
+                paths
+                    .iter()
+                    .for_each(|path| state.set(path, Value::exactly(None)));
+                true
+            }
+            ("mv", ["-f", from, to]) if is_followed(from) && is_followed(to) => {
+                state.set(to, Value::text(contents(from, &state).certain()??));
+                state.set(from, Value::exactly(None));
+                true
+            }
+            ("touch", ["-c", path]) if is_followed(path) => true,
+            // No other package is upgraded in the same run, so only this one's files can be newer.
+            ("find", [paths @ .., "-cnewer", record, "-print", "-quit"]) if is_followed(record) => {
+                let is_foreign = |path: &&str| {
+                    path.starts_with('/') && !self.package.files.contains_key(&canonical(path))
+                };
+                return paths
+                    .iter()
+                    .all(is_foreign)
+                    .then(|| Outcome::status(None, state));
+            }
+            ("holdfast", ["form", ..]) => {
+                // It restarts etcd or not, depending on the node, and touches no other unit.
+                let units = self.systemd.catalog.units.iter();
+                for (unit, _) in units.filter(|(_, unit)| unit.origin == Origin::OtherPackage) {
+                    self.note(unit, "runs holdfast form");
+                    self.systemd
+                        .submit(unit, &[], &|_| vec![Some(Job::Unknown)], &mut state);
+                }
+                state.print(None);
+                return Some(Outcome::status(None, state));
+            }
+            ("dpkg", ["--compare-versions", a, relation, b]) => self.compare(a, relation, b)?,
+            _ => return None,
+        };
+        Some(Outcome::status(Some(success), state))
+    }
+
+    /// Notes that a command may have changed or removed `path`.
+    pub(super) fn disturb(&mut self, path: &str, state: &mut State) {
+        if path.starts_with("/dev/") || !path.starts_with('/') {
+            return;
+        }
+        let path = canonical(path);
+        let within = self
+            .package
+            .files
+            .range(format!("{path}/")..format!("{path}0"));
+        for file in within.map(|(file, _)| file).chain([&path]) {
+            if self.burn(state.size()) {
+                state.set(file, Value::Unknown);
+            }
+        }
+        if path == POLICY {
+            *state = self.hide("changes policy-rc.d", state.clone());
+        }
+        if !path.contains("/systemd/system/") {
+            return;
+        }
+        // This is how a unit is enabled, masked or redefined by hand.
+        let named = |unit: &&String| {
+            path.split('/')
+                .any(|part| part.trim_end_matches(".d") == *unit)
+        };
+        for unit in self.systemd.catalog.units.keys().filter(named) {
+            self.note(unit, &format!("changes {path}"));
+            Rc::make_mut(&mut state.units)
+                .entry(unit.clone())
+                .or_default()
+                .clear();
+        }
+    }
+
+    fn compare(&mut self, a: &str, relation: &str, b: &str) -> Option<bool> {
+        self.trail.versions.extend([a, b].map(str::to_owned));
+        let (relation, empty_is_latest) = relation
+            .strip_suffix("-nl")
+            .map_or((relation, false), |it| (it, true));
+        let order = match (a.is_empty(), b.is_empty()) {
+            (false, false) => compare_versions(a, b)?,
+            (true, true) => Ordering::Equal,
+            (a_is_empty, _) if a_is_empty == empty_is_latest => Ordering::Greater,
+            _ => Ordering::Less,
+        };
+        test::holds(order, relation)
+    }
+}

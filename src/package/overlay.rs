@@ -1,0 +1,226 @@
+//! What the overlays share: the `debian/` folder around a set of units and files.
+
+use std::collections::BTreeSet;
+
+use askama::Template;
+
+use super::runtime::VERSION as RUNTIME_VERSION;
+use super::{Source, fill};
+use crate::config::Package;
+use crate::names::{
+    AUDIT_TIMER, DAEMON_UNIT, PROGRAM, REBOOT_TIMER, REBOOTED_UNIT, RESIGN_UNIT, WIREGUARD_UNIT,
+};
+
+pub(super) struct Overlay<'a> {
+    pub role: Role,
+    pub package: &'a Package,
+    pub units: Vec<Unit>,
+    /// Everything else that it installs: the path below `/`, and the text.
+    pub files: Vec<(String, String)>,
+    /// Whether it forms the etcd cluster.
+    pub forms: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Role {
+    Vip,
+    Etcd,
+    Services,
+}
+
+pub(super) struct Unit {
+    pub name: String,
+    pub start: Start,
+    pub text: String,
+}
+
+/// What starts a unit.
+#[derive(PartialEq)]
+pub(super) enum Start {
+    /// Its first installation, and every boot.
+    OnInstall,
+    /// Only a boot.
+    OnBoot,
+    ByTimer,
+    /// This service, whenever it runs.
+    With(String),
+}
+
+/// Under /usr on Debian 12 as well: dpkg can lose a file that moves there from /lib.
+const UNIT_FOLDER: &str = "usr/lib/systemd/system";
+
+macro_rules! overlay_templates {
+    ($($name:ident = $path:tt),*) => {$(
+        #[derive(Template)]
+        #[template(path = $path, escape = "none")]
+        struct $name<'a> {
+            overlay: &'a Overlay<'a>,
+        }
+    )*};
+}
+
+overlay_templates!(
+    Control = "debian/control",
+    Changelog = "debian/changelog",
+    Postinst = "debian/postinst",
+    Prerm = "debian/prerm",
+    Postrm = "debian/postrm"
+);
+
+#[derive(Template)]
+#[template(path = "debian/triggers", escape = "none")]
+pub(super) struct Triggers {
+    pub paths: BTreeSet<String>,
+}
+
+impl Overlay<'_> {
+    pub fn source(&self) -> Source {
+        let mut source = self.skeleton();
+        let units = self
+            .units
+            .iter()
+            .map(|unit| (format!("{UNIT_FOLDER}/{}", unit.name), unit.text.clone()));
+        let mut install = String::new();
+        for (path, text) in self.files.iter().cloned().chain(units) {
+            install += &format!("{path}\n");
+            source.add(path, text);
+        }
+        source.add("debian/install", install);
+        source.add("debian/postinst", fill(Postinst { overlay: self }));
+        source.add("debian/prerm", fill(Prerm { overlay: self }));
+        source.add("debian/postrm", fill(Postrm { overlay: self }));
+        if self.daemons().is_some() {
+            let listed = self
+                .package
+                .restart_on
+                .iter()
+                .flat_map(|path| spellings(path));
+            let paths = listed.chain([PROGRAM.to_owned()]).collect();
+            source.add("debian/triggers", fill(Triggers { paths }));
+        }
+        source
+    }
+
+    /// The files that make a source package, with nothing to install.
+    pub fn skeleton(&self) -> Source {
+        let mut source = Source::new(self.role.folder());
+        // Format 3.0 (native) refuses a version with a Debian revision.
+        let format = if self.package.version.contains('-') {
+            "1.0\n"
+        } else {
+            "3.0 (native)\n"
+        };
+        source.add("debian/source/format", format);
+        source.add("debian/rules", include_str!("../../templates/debian/rules"));
+        source.add(
+            "debian/copyright",
+            include_str!("../../templates/debian/copyright"),
+        );
+        source.add("debian/control", fill(Control { overlay: self }));
+        source.add("debian/changelog", fill(Changelog { overlay: self }));
+        if self.package.version.contains('-') {
+            source.add(
+                "debian/source/lintian-overrides",
+                include_str!("../../templates/debian/revision-overrides"),
+            );
+        }
+        source
+    }
+
+    pub fn name(&self) -> String {
+        format!("{}-{}", self.package.name, self.role.folder())
+    }
+
+    /// The units that run code for long, and so the only ones that an upgrade restarts.
+    fn daemons(&self) -> Option<String> {
+        let mut names = self.unit_names();
+        names.retain(|name| [DAEMON_UNIT, WIREGUARD_UNIT].contains(name));
+        (!names.is_empty()).then(|| names.join(" "))
+    }
+
+    fn unit_names(&self) -> Vec<&str> {
+        self.names(|_| true)
+    }
+
+    fn enabled(&self) -> Vec<&str> {
+        self.names(|start| matches!(start, Start::OnInstall | Start::OnBoot))
+    }
+
+    fn started(&self) -> Vec<&str> {
+        self.names(|start| *start == Start::OnInstall)
+    }
+
+    /// Each unit that runs with a service, and that service.
+    fn followers(&self) -> Vec<(&str, &str)> {
+        self.units
+            .iter()
+            .filter_map(|unit| match &unit.start {
+                Start::With(service) => Some((unit.name.as_str(), service.as_str())),
+                _ => None,
+            })
+            .collect()
+    }
+
+    fn names(&self, wanted: impl Fn(&Start) -> bool) -> Vec<&str> {
+        self.units
+            .iter()
+            .filter(|unit| wanted(&unit.start))
+            .map(|unit| unit.name.as_str())
+            .collect()
+    }
+}
+
+impl Role {
+    pub fn folder(self) -> &'static str {
+        match self {
+            Self::Vip => "overlay-vip",
+            Self::Etcd => "overlay-etcd",
+            Self::Services => "overlay-services",
+        }
+    }
+
+    fn name(self) -> &'static str {
+        self.folder().trim_start_matches("overlay-")
+    }
+
+    /// Every unit that some version of this overlay may have enabled. Never shorten these lists.
+    fn ever_enabled(self) -> &'static [&'static str] {
+        match self {
+            Self::Vip => &[DAEMON_UNIT, AUDIT_TIMER, RESIGN_UNIT, WIREGUARD_UNIT],
+            Self::Etcd => &[REBOOTED_UNIT, REBOOT_TIMER],
+            Self::Services => &[],
+        }
+    }
+}
+
+impl Unit {
+    pub fn new(name: &str, start: Start, template: impl Template) -> Self {
+        Self {
+            name: name.to_owned(),
+            start,
+            text: fill(template),
+        }
+    }
+}
+
+/// holdfast's drop-in for another package's `unit`.
+pub(super) fn drop_in(unit: &str, template: impl Template) -> (String, String) {
+    (
+        format!("{UNIT_FOLDER}/{unit}.d/holdfast.conf"),
+        fill(template),
+    )
+}
+
+/// dpkg matches triggers as text, and Debian 13 ships under /usr what Debian 12 ships outside it.
+pub(super) fn spellings(path: &str) -> Vec<String> {
+    let outside = path
+        .strip_prefix("/usr")
+        .filter(|rest| rest.starts_with('/'))
+        .unwrap_or(path);
+    match outside.split('/').nth(1) {
+        Some("bin" | "sbin" | "lib" | "lib64") => {
+            vec![outside.to_owned(), format!("/usr{outside}")]
+        }
+        _ => vec![path.to_owned()],
+    }
+}

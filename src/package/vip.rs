@@ -1,0 +1,194 @@
+//! `NAME-overlay-vip`: the config, the daemon, its audit, and the units that hand VIPs over.
+
+use std::collections::BTreeSet;
+
+use askama::Template;
+
+use super::overlay::{Overlay, Role, Start, Unit, drop_in};
+use crate::config::{Cluster, Config, Keepalived, Mode, OnRestart, Transition, Vip};
+use crate::names::{
+    AUDIT_TIMER, AUDIT_UNIT, DAEMON_UNIT, PACKAGED_CONFIG, RESIGN_UNIT, WIREGUARD_UNIT, in_package,
+};
+
+#[derive(Template)]
+#[template(path = "vip/holdfast-vip.service", escape = "none")]
+struct Daemon<'a> {
+    hosts: &'a [&'a str],
+    /// Seconds.
+    release_hooks: u128,
+}
+
+#[derive(Template)]
+#[template(path = "vip/holdfast-audit.service", escape = "none")]
+struct Audit;
+
+#[derive(Template)]
+#[template(path = "vip/holdfast-audit.timer", escape = "none")]
+struct AuditTimer<'a> {
+    hosts: &'a [&'a str],
+}
+
+#[derive(Template)]
+#[template(path = "vip/holdfast-resign.service", escape = "none")]
+struct Resign<'a> {
+    /// Empty for any host.
+    hosts: &'a [&'a str],
+    after: Vec<String>,
+    /// Seconds.
+    release_hooks: u128,
+}
+
+#[derive(Template)]
+#[template(path = "vip/holdfast-move.service", escape = "none")]
+struct Move<'a> {
+    hosts: &'a [&'a str],
+    service: &'a str,
+}
+
+#[derive(Template)]
+#[template(path = "vip/holdfast-wireguard.service", escape = "none")]
+struct Wireguard<'a> {
+    hosts: &'a [&'a str],
+}
+
+#[derive(Template)]
+#[template(path = "vip/move.conf", escape = "none")]
+struct MoveDropIn<'a> {
+    unit: &'a str,
+}
+
+pub(super) fn overlay<'a>(config: &'a Config, text: &str) -> Overlay<'a> {
+    let mut overlay = Overlay {
+        role: Role::Vip,
+        package: &config.package,
+        units: Vec::new(),
+        files: vec![(in_package(PACKAGED_CONFIG), text.to_owned())],
+        forms: false,
+    };
+    match &config.mode {
+        Mode::Cluster(cluster) => add_cluster(&mut overlay, cluster),
+        Mode::Keepalived(keepalived) => add_keepalived(&mut overlay, keepalived),
+        Mode::Services => {}
+    }
+    overlay
+}
+
+/// The daemon and every service behind a VIP.
+pub(super) fn serving_units(cluster: &Cluster) -> Vec<String> {
+    let services = services(cluster.vips.iter());
+    [DAEMON_UNIT]
+        .into_iter()
+        .chain(services)
+        .map(str::to_owned)
+        .collect()
+}
+
+fn add_cluster(overlay: &mut Overlay, cluster: &Cluster) {
+    let hosts: &Vec<&str> = &cluster
+        .nodes
+        .iter()
+        .map(|node| node.name.as_str())
+        .collect();
+    let release_hooks = cluster.vips.iter().map(release_seconds).max().unwrap_or(0);
+    // The daemon ships even with no VIP: it is what drops an address that the config has lost.
+    overlay.units.extend([
+        Unit::new(
+            DAEMON_UNIT,
+            Start::OnInstall,
+            Daemon {
+                hosts,
+                release_hooks,
+            },
+        ),
+        Unit::new(AUDIT_UNIT, Start::ByTimer, Audit),
+        Unit::new(AUDIT_TIMER, Start::OnInstall, AuditTimer { hosts }),
+    ]);
+    if cluster.vips.iter().any(|vip| vip.wireguard) {
+        overlay.units.push(Unit::new(
+            WIREGUARD_UNIT,
+            Start::OnInstall,
+            Wireguard { hosts },
+        ));
+    }
+    let mut after = serving_units(cluster);
+    after.extend(tunnel_units(cluster));
+    for service in services(
+        cluster
+            .vips
+            .iter()
+            .filter(|vip| vip.on_restart == OnRestart::Move),
+    ) {
+        let unit = format!("holdfast-move-{service}");
+        overlay.units.push(Unit::new(
+            &unit,
+            Start::With(service.to_owned()),
+            Move { hosts, service },
+        ));
+        overlay
+            .files
+            .push(drop_in(service, MoveDropIn { unit: &unit }));
+        after.push(unit);
+    }
+    if !cluster.vips.is_empty() {
+        overlay.units.push(Unit::new(
+            RESIGN_UNIT,
+            Start::OnInstall,
+            Resign {
+                hosts,
+                after,
+                release_hooks,
+            },
+        ));
+    }
+}
+
+/// wg-quick's units start after the network, so nothing else keeps a tunnel up until the VIPs have
+/// left it. Any interface may be one, and the order does nothing where it is not.
+fn tunnel_units(cluster: &Cluster) -> BTreeSet<String> {
+    let fits_a_unit = |it: &&String| {
+        it.chars()
+            .all(|it| it.is_ascii_alphanumeric() || "_.-".contains(it))
+    };
+    let interfaces = cluster.vips.iter().map(|vip| &vip.interface);
+    interfaces
+        .filter(fits_a_unit)
+        .map(|it| format!("wg-quick@{it}.service"))
+        .collect()
+}
+
+fn add_keepalived(overlay: &mut Overlay, keepalived: &Keepalived) {
+    if !keepalived.addresses.is_empty() {
+        let after = [&keepalived.unit]
+            .into_iter()
+            .chain(&keepalived.services)
+            .cloned()
+            .collect();
+        overlay.units.push(Unit::new(
+            RESIGN_UNIT,
+            Start::OnInstall,
+            Resign {
+                hosts: &[],
+                after,
+                release_hooks: 0,
+            },
+        ));
+    }
+}
+
+/// The longest that its release hooks can take. Those of different VIPs run side by side.
+fn release_seconds(vip: &Vip) -> u128 {
+    let hooks = vip
+        .hooks
+        .iter()
+        .filter(|hook| hook.on == Transition::Release);
+    hooks
+        .map(|hook| hook.timeout.as_millis())
+        .sum::<u128>()
+        .div_ceil(1000)
+}
+
+fn services<'a>(vips: impl Iterator<Item = &'a Vip>) -> BTreeSet<&'a str> {
+    vips.flat_map(|vip| &vip.services)
+        .map(String::as_str)
+        .collect()
+}

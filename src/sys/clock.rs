@@ -1,0 +1,112 @@
+//! `CLOCK_BOOTTIME`, which counts through a suspension and ignores the wall clock.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use nix::sys::signal::{SigEvent, SigevNotify, Signal};
+use nix::sys::time::TimeSpec;
+use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
+use nix::sys::timerfd::{self, TimerFd, TimerFlags};
+use nix::time::ClockId;
+use tokio::net::unix::pipe::Receiver;
+
+use super::moment::Moment;
+
+/// Wakes a task at a [`Moment`], and so at once when the machine resumes after it.
+pub struct Alarm {
+    timer: TimerFd,
+    /// The same timer, which reads like a pipe.
+    expirations: Receiver,
+}
+
+/// Has the kernel kill this process at a [`Moment`], even if it is frozen, unless dropped before.
+pub struct Fuse {
+    _timer: Timer,
+}
+
+pub fn now() -> Moment {
+    let time = ClockId::CLOCK_BOOTTIME
+        .now()
+        .expect("Linux has CLOCK_BOOTTIME");
+    Moment(time.into())
+}
+
+/// The clock of systemd's own timestamps, which stands still through a suspension.
+pub fn uptime() -> Duration {
+    ClockId::CLOCK_MONOTONIC
+        .now()
+        .expect("Linux has CLOCK_MONOTONIC")
+        .into()
+}
+
+/// How long ago another node's wall clock said it was. For people only.
+pub fn age_s(since: Timestamp) -> u64 {
+    Timestamp::now()
+        .duration_since(since)
+        .as_secs()
+        .max(0)
+        .unsigned_abs()
+}
+
+impl Alarm {
+    pub fn new() -> io::Result<Self> {
+        let flags = TimerFlags::TFD_NONBLOCK | TimerFlags::TFD_CLOEXEC;
+        let timer = TimerFd::new(timerfd::ClockId::CLOCK_BOOTTIME, flags)?;
+        let expirations = Receiver::from_owned_fd_unchecked(timer.as_fd().try_clone_to_owned()?)?;
+        Ok(Self { timer, expirations })
+    }
+
+    pub async fn sleep_until(&self, moment: Moment) -> io::Result<()> {
+        self.timer
+            .set(once_at(moment), TimerSetTimeFlags::TFD_TIMER_ABSTIME)?;
+        while now() < moment {
+            self.expirations.readable().await?;
+            // Reading only resets the readiness. The clock says whether it is time.
+            let _ = self.expirations.try_read(&mut [0; 8]);
+        }
+        Ok(())
+    }
+}
+
+impl Fuse {
+    pub fn light(moment: Moment) -> io::Result<Self> {
+        let kill = SigEvent::new(SigevNotify::SigevSignal {
+            signal: Signal::SIGKILL,
+            si_value: 0,
+        });
+        let mut timer = Timer::new(ClockId::CLOCK_BOOTTIME, kill)?;
+        timer.set(once_at(moment), TimerSetTimeFlags::TFD_TIMER_ABSTIME)?;
+        Ok(Self { _timer: timer })
+    }
+}
+
+fn once_at(moment: Moment) -> Expiration {
+    // Zero would disarm the timer.
+    Expiration::OneShot(TimeSpec::from(moment.0.max(Duration::from_nanos(1))))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::process::ExitStatusExt;
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn a_fuse_kills_a_process_that_is_frozen() {
+        if std::env::var_os("HOLDFAST_TEST_FUSE").is_some() {
+            let _fuse = Fuse::light(now() + Duration::from_millis(200)).unwrap();
+            nix::sys::signal::raise(Signal::SIGSTOP).unwrap();
+            return;
+        }
+        let status = Command::new(std::env::current_exe().unwrap())
+            .arg("a_fuse_kills_a_process_that_is_frozen")
+            .env("HOLDFAST_TEST_FUSE", "1")
+            .stdout(Stdio::null())
+            .status()
+            .unwrap();
+        assert_eq!(status.signal(), Some(Signal::SIGKILL as i32));
+    }
+}

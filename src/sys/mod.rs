@@ -1,0 +1,32 @@
+//! This machine: its clock, addresses, privileges, systemd and dpkg.
+
+pub mod announce;
+pub mod clock;
+pub mod command;
+pub mod dpkg;
+pub mod files;
+pub mod kernel;
+pub mod log;
+pub mod moment;
+pub mod monitor;
+pub mod neighbours;
+pub mod netlink;
+pub mod network;
+pub mod privileges;
+pub mod service;
+pub mod systemd;
+pub mod unit_file;
+
+use anyhow::{Context, Result};
+
+/// The host name, in lower case.
+pub fn name() -> Result<String> {
+    let name = nix::unistd::gethostname().context("cannot read the host name")?;
+    Ok(name.to_string_lossy().to_ascii_lowercase())
+}
+
+/// Tells this boot from any other. Empty if the kernel does not say.
+pub fn boot_id() -> String {
+    let text = std::fs::read_to_string("/proc/sys/kernel/random/boot_id");
+    text.unwrap_or_default().trim().to_owned()
+}

@@ -1,0 +1,34 @@
+//! What happened in one simulated history, to be told if it breaks a promise.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+pub struct Trace {
+    seed: u64,
+    lines: Vec<String>,
+}
+
+impl Trace {
+    pub fn new(seed: u64) -> Self {
+        Self {
+            seed,
+            lines: Vec::new(),
+        }
+    }
+
+    pub fn note(&mut self, at: Duration, line: impl Display) {
+        let (seconds, millis) = (at.as_secs(), at.subsec_millis());
+        self.lines.push(format!("{seconds:5}.{millis:03} {line}"));
+    }
+
+    #[track_caller]
+    pub fn require(&self, kept: bool, promise: &str) {
+        assert!(
+            kept,
+            "{}\nbroken: {promise}, with HOLDFAST_SEEDS={}..{}",
+            self.lines.join("\n"),
+            self.seed,
+            self.seed + 1
+        );
+    }
+}

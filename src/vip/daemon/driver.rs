@@ -1,0 +1,251 @@
+//! Performs the election's actions and brings back their results. It decides nothing.
+
+use std::fs::File;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use jiff::Timestamp;
+
+use super::conflicts::{Conflicts, Step};
+use super::helper::{Helper, Order, Outcome};
+use super::state;
+use super::storage::Storage;
+use crate::config::Cluster;
+use crate::etcd;
+use crate::sys::clock::{self, Alarm};
+use crate::sys::moment::Moment;
+use crate::sys::monitor::Monitor;
+use crate::sys::netlink::Netlink;
+use crate::sys::{log, privileges};
+use crate::vip::election::{Action, Election, Event, Role};
+use crate::vip::lease::{Carry, lifetime};
+use crate::vip::placement::Intent;
+use crate::vip::store::Store;
+
+/// Long enough for a process that is leaving to finish.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(8);
+/// How often to list the addresses even though the kernel has reported no change.
+const SURVEY_EVERY: Duration = Duration::from_secs(5);
+
+pub struct Driver {
+    pub election: Election,
+    pub store: Rc<Store>,
+    /// Why the last request to etcd that failed did so.
+    pub trouble: Option<etcd::Error>,
+    pub resigned_until: Moment,
+    pub draining_until: Moment,
+    pub conflicts: Conflicts,
+    storage: Storage,
+    cluster: Arc<Cluster>,
+    requests: FuturesUnordered<LocalBoxFuture<'static, etcd::Result<Event>>>,
+    /// The election has been told something since it was last polled.
+    overdue: bool,
+    helper: Helper,
+    netlink: Netlink,
+    monitor: Monitor,
+    survey_at: Moment,
+    alarm: Alarm,
+    _lock: File,
+}
+
+impl Driver {
+    /// Takes charge of this node's VIPs. The process has no privileges when this returns.
+    pub async fn start(cluster: &Cluster, me: &str, role: Role) -> Result<Self> {
+        state::prepare()?;
+        privileges::keep_only_network()?;
+        let lock = state::lock(LOCK_TIMEOUT).await?;
+        let helper = Helper::spawn(cluster, &lock).await?;
+        privileges::drop_all()?;
+        log::spool().context("cannot start a thread")?;
+
+        let mut seed = [0; 16];
+        getrandom::fill(&mut seed)
+            .map_err(|error| anyhow::anyhow!("no random numbers: {error}"))?;
+        let cluster = Arc::new(cluster.clone());
+        let addresses = cluster.vips.iter().map(|vip| vip.addresses.len());
+        let (storage, persisted) = Storage::open(addresses.sum());
+        Ok(Self {
+            election: Election::new(
+                cluster.clone(),
+                me,
+                role,
+                persisted,
+                u128::from_ne_bytes(seed),
+            ),
+            store: Rc::new(Store::new(&cluster, me)),
+            trouble: None,
+            resigned_until: Moment::default(),
+            draining_until: Moment::default(),
+            conflicts: Conflicts::new(&cluster, me),
+            storage,
+            cluster,
+            requests: FuturesUnordered::new(),
+            overdue: false,
+            helper,
+            monitor: Monitor::open().context("cannot follow the kernel's addresses")?,
+            netlink: Netlink::open().context("cannot open a netlink socket")?,
+            survey_at: Moment::default(),
+            alarm: Alarm::new()?,
+            _lock: lock,
+        })
+    }
+
+    pub fn tell(&mut self, event: Event) {
+        self.election.handle(event, clock::now());
+        self.overdue = true;
+    }
+
+    /// Does all that is due. After an error the process must exit: the kernel keeps single holder.
+    pub async fn act(&mut self) -> Result<()> {
+        self.observe()?;
+        self.overdue = false;
+        for action in self.election.poll(clock::now(), Timestamp::now()) {
+            match action {
+                Action::Log(line) => log::info(line),
+                Action::Save(persisted) => self.storage.save(persisted, clock::now())?,
+                Action::Drop(addresses) => drop(self.order(Order::Drop(addresses)).await?),
+                Action::Evict(placed) => drop(self.order(Order::Evict(placed)).await?),
+                Action::Carry(orders) => self.carry(orders).await?,
+                Action::Write(changes) => {
+                    self.request(async move |store, sent| {
+                        Ok(Event::Written {
+                            sent,
+                            snapshot: store.write(&changes).await?,
+                        })
+                    });
+                    self.flush().await;
+                }
+                Action::Read => self.request(async |store, sent| {
+                    Ok(Event::Read {
+                        sent,
+                        snapshot: store.read().await?,
+                    })
+                }),
+                Action::Heartbeat(lease) => {
+                    let ttl = self.cluster.timing.lease_ttl();
+                    self.request(async move |store, _| {
+                        Ok(Event::Leased(store.etcd.heartbeat(lease, ttl).await.ok()))
+                    });
+                }
+                Action::Probe(lease) => self.request(async move |store, _| {
+                    let (remaining_s, granted_s) = store.etcd.time_to_live(lease).await?;
+                    Ok(Event::LeaseTtl {
+                        lease,
+                        remaining_s,
+                        granted_s,
+                    })
+                }),
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the search for other machines with a VIP's address one step on, if one is due.
+    pub async fn look_for_conflicts(&mut self) -> Result<()> {
+        match self
+            .conflicts
+            .poll(clock::now(), |it| self.election.is_nobody_elses(it))
+        {
+            None => {}
+            Some(Step::Probe(addresses)) => drop(self.order(Order::Probe(addresses)).await?),
+            Some(Step::Listen) => {
+                let answers = self.order(Order::Listen).await?.answers;
+                self.conflicts.hear(&answers, clock::now(), |it| {
+                    self.election.is_nobody_elses(it)
+                });
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns when there may be something to do. Nothing is lost if it is cancelled.
+    pub async fn wait(&mut self) -> Result<()> {
+        if self.overdue {
+            return Ok(());
+        }
+        let wake_at = self.election.wake_at();
+        tokio::select! {
+            error = self.helper.died() => return Err(error),
+            changed = self.monitor.changed() => {
+                changed?;
+                self.survey_at = Moment::default();
+            }
+            Some(reply) = self.requests.next() => self.receive(reply),
+            rang = self.alarm.sleep_until(wake_at) => rang?,
+        }
+        Ok(())
+    }
+
+    fn receive(&mut self, reply: etcd::Result<Event>) {
+        match reply {
+            Ok(event) => self.tell(event),
+            Err(error) => self.trouble = Some(error),
+        }
+    }
+
+    /// Puts new requests on the wire. In a handover, clients would wait while the logs are written.
+    async fn flush(&mut self) {
+        while let Some(Some(reply)) = self.requests.next().now_or_never() {
+            self.receive(reply);
+        }
+        tokio::task::yield_now().await;
+    }
+
+    /// Tells the election how things stand on this node.
+    fn observe(&mut self) -> Result<()> {
+        let now = clock::now();
+        if self.survey_at <= now {
+            self.survey_at = now + SURVEY_EVERY;
+            let network = self
+                .netlink
+                .network()
+                .context("cannot list the addresses")?;
+            self.tell(Event::Network(network));
+        }
+        self.tell(Event::Intent(Intent {
+            resigned: now < self.resigned_until,
+            draining: now < self.draining_until,
+            ..state::intent(&self.cluster)
+        }));
+        let fault = self.storage.fault(now)?;
+        self.tell(Event::Storage(fault));
+        Ok(())
+    }
+
+    async fn carry(&mut self, orders: Vec<Carry>) -> Result<()> {
+        let refusals = self.order(Order::Carry(orders.clone())).await?.refusals;
+        // The helper leaves out an order whose time has passed.
+        let now = clock::now();
+        let timely = orders
+            .iter()
+            .filter(|it| lifetime(it.deadline, now).is_some());
+        let accepted = timely
+            .map(|it| it.address)
+            .filter(|it| !refusals.contains_key(it));
+        self.tell(Event::Carried(accepted.collect()));
+        for (address, reason) in refusals {
+            self.tell(Event::Refused { address, reason });
+        }
+        Ok(())
+    }
+
+    async fn order(&mut self, order: Order) -> Result<Outcome> {
+        let outcome = self.helper.order(&order).await?;
+        outcome.warnings.iter().for_each(log::warn);
+        Ok(outcome)
+    }
+
+    fn request(
+        &mut self,
+        request: impl AsyncFnOnce(&Store, Moment) -> etcd::Result<Event> + 'static,
+    ) {
+        let (store, sent) = (self.store.clone(), clock::now());
+        self.requests
+            .push(async move { request(&store, sent).await }.boxed_local());
+    }
+}

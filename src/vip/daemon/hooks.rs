@@ -1,0 +1,376 @@
+//! Runs a VIP's hooks when this node gains or loses it.
+//!
+//! What has run is kept under /run, and the hooks follow the difference between that and the
+//! kernel. So a hitless restart fires nothing, and a hook that was cut short runs again.
+
+use std::cell::RefCell;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use anyhow::Result;
+use futures_util::future::join_all;
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use super::state;
+use crate::config::{Cluster, Hook, Transition, Vip};
+use crate::sys::{command, log, privileges};
+use crate::vip::election::{Problem, ProblemKind, Report, VipReport};
+
+const FILE: &str = "hooks.json";
+
+#[derive(Default, Serialize, Deserialize)]
+struct HookState {
+    #[serde(rename = "debts")]
+    pending_releases: Vec<PendingRelease>,
+    /// Each stands until the same VIP's hooks for the same event have all succeeded.
+    #[serde(default)]
+    failures: Vec<Failure>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Failure {
+    vip: String,
+    event: Transition,
+    cause: String,
+}
+
+/// A VIP whose acquire hooks have begun, and whose release hooks are therefore owed.
+///
+/// It is complete in itself, as the config may no longer have the VIP by then.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct PendingRelease {
+    vip: String,
+    node: String,
+    addresses: Vec<IpAddr>,
+    interface: String,
+    hooks: Vec<Hook>,
+    epoch: u64,
+    /// Whether the acquire hooks have all run, and no release hook since.
+    acquired: bool,
+}
+
+struct Hooks<'a> {
+    saved: RefCell<HookState>,
+    /// Is told all the failures that stand, whenever hooks have run.
+    report: &'a dyn Fn(Vec<Problem>),
+}
+
+/// Follows `reports` for as long as the daemon runs.
+pub async fn follow(
+    cluster: &Cluster,
+    me: &str,
+    mut reports: watch::Receiver<Arc<Report>>,
+    failed: impl Fn(Vec<Problem>),
+) {
+    let HookState {
+        pending_releases,
+        mut failures,
+    } = state::recall(FILE);
+    let (orphans, pending_releases) = adopt(pending_releases, &cluster.vips);
+    let can_recur = |it: &Failure| {
+        let vip = cluster.vip(&it.vip);
+        vip.is_some_and(|vip| vip.hooks.iter().any(|hook| hook.on == it.event))
+    };
+    failures.retain(can_recur);
+    let hooks = Hooks {
+        saved: RefCell::new(HookState {
+            pending_releases: [&orphans[..], &pending_releases].concat(),
+            failures,
+        }),
+        report: &failed,
+    };
+    hooks.report_failures();
+    // The election's first step has removed the addresses that the config no longer has.
+    if reports.changed().await.is_err() {
+        return;
+    }
+    // First, as a new VIP may have the name of one that is gone.
+    join_all(orphans.into_iter().map(|pending| hooks.release(pending))).await;
+    let vips = cluster.vips.iter().enumerate();
+    let hooked = vips.filter(|(_, vip)| !vip.hooks.is_empty());
+    join_all(hooked.map(|(slot, vip)| hooks.track(slot, vip, me, reports.clone()))).await;
+}
+
+/// Runs every release hook that is owed, when no daemon will follow to do it.
+pub async fn release_all() -> Result<()> {
+    // The daemon's user wrote these commands.
+    privileges::drop_all()?;
+    let hooks = Hooks {
+        saved: RefCell::new(state::recall(FILE)),
+        report: &drop,
+    };
+    let pending_releases = hooks.saved.borrow().pending_releases.clone();
+    join_all(
+        pending_releases
+            .into_iter()
+            .map(|pending| hooks.release(pending)),
+    )
+    .await;
+    Ok(())
+}
+
+impl Hooks<'_> {
+    /// `slot` is the place of `vip` in the config, and so in a report.
+    async fn track(
+        &self,
+        slot: usize,
+        vip: &Vip,
+        me: &str,
+        mut reports: watch::Receiver<Arc<Report>>,
+    ) {
+        loop {
+            let now = reports.borrow_and_update().vips.get(slot).cloned();
+            let pending = self
+                .saved
+                .borrow()
+                .pending_releases
+                .iter()
+                .find(|pending| pending.vip == vip.name)
+                .cloned();
+            match (
+                now.as_ref().and_then(|now| due(pending.as_ref(), now)),
+                pending,
+            ) {
+                (Some(Transition::Release), Some(pending)) => self.release(pending).await,
+                (Some(_), _) => {
+                    self.acquire(PendingRelease::new(
+                        vip,
+                        me,
+                        now.and_then(|it| it.epoch).unwrap_or(0),
+                    ))
+                    .await
+                }
+                (None, _) if reports.changed().await.is_err() => return,
+                (None, _) => {}
+            }
+        }
+    }
+
+    async fn acquire(&self, pending: PendingRelease) {
+        self.record(&pending, Some(false));
+        self.run(&pending, Transition::Acquire).await;
+        self.record(&pending, Some(true));
+    }
+
+    async fn release(&self, pending: PendingRelease) {
+        self.record(&pending, Some(false));
+        self.run(&pending, Transition::Release).await;
+        self.record(&pending, None);
+    }
+
+    async fn run(&self, pending: &PendingRelease, event: Transition) {
+        let failure = pending.run(event).await.map(|cause| Failure {
+            vip: pending.vip.clone(),
+            event,
+            cause,
+        });
+        let mut saved = self.saved.borrow_mut();
+        saved
+            .failures
+            .retain(|it| (&it.vip, it.event) != (&pending.vip, event));
+        saved.failures.extend(failure);
+        drop(saved);
+        self.report_failures();
+    }
+
+    fn report_failures(&self) {
+        let problem =
+            |it: &Failure| Problem::of_vip(ProblemKind::HookFailed, &it.vip, it.cause.clone());
+        (self.report)(self.saved.borrow().failures.iter().map(problem).collect());
+    }
+
+    /// `acquired` is `None` once the release hooks have run.
+    fn record(&self, pending: &PendingRelease, acquired: Option<bool>) {
+        let mut saved = self.saved.borrow_mut();
+        saved
+            .pending_releases
+            .retain(|it| (&it.vip, &it.addresses) != (&pending.vip, &pending.addresses));
+        saved
+            .pending_releases
+            .extend(acquired.map(|acquired| PendingRelease {
+                acquired,
+                ..pending.clone()
+            }));
+        state::save(FILE, &*saved).unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
+    }
+}
+
+impl PendingRelease {
+    fn new(vip: &Vip, me: &str, epoch: u64) -> Self {
+        Self {
+            vip: vip.name.clone(),
+            node: me.to_owned(),
+            addresses: vip.addresses.clone(),
+            interface: vip.interface.clone(),
+            hooks: vip.hooks.clone(),
+            epoch,
+            acquired: false,
+        }
+    }
+
+    /// A hook that fails is logged, and the next still runs. Returns the first failure.
+    async fn run(&self, event: Transition) -> Option<String> {
+        let addresses: Vec<_> = self.addresses.iter().map(ToString::to_string).collect();
+        let environment = [
+            ("HOLDFAST_EVENT", event.to_string()),
+            ("HOLDFAST_VIP", self.vip.clone()),
+            ("HOLDFAST_ADDRESSES", addresses.join(" ")),
+            ("HOLDFAST_INTERFACE", self.interface.clone()),
+            ("HOLDFAST_NODE", self.node.clone()),
+            ("HOLDFAST_EPOCH", self.epoch.to_string()),
+        ];
+        let mut first_failure = None;
+        for hook in self.hooks.iter().filter(|hook| hook.on == event) {
+            // Only the program: an argument may be a token.
+            let program = hook.command.first().map_or("", String::as_str);
+            match command::run(&hook.command, &environment, hook.timeout, false).await {
+                Ok(()) => log::info(format_args!("{}: {event} hook {program} ran", self.vip)),
+                Err(why) => {
+                    let failure = format!("{event} hook {program} failed: {why}");
+                    log::warn(format_args!("{}: {failure}", self.vip));
+                    first_failure.get_or_insert(failure);
+                }
+            }
+        }
+        first_failure
+    }
+}
+
+fn due(pending: Option<&PendingRelease>, now: &VipReport) -> Option<Transition> {
+    match (pending, now.epoch) {
+        (pending, _) if !now.carried => pending.map(|_| Transition::Release),
+        // An inherited address, of which etcd has said nothing yet.
+        (_, None) => None,
+        // At a later epoch, another node may have run its own hooks in between.
+        (pending, Some(epoch)) => pending
+            .is_none_or(|it| !it.acquired || it.epoch != epoch)
+            .then_some(Transition::Acquire),
+    }
+}
+
+/// Carries the pending releases over to a new config, in which a VIP may have another name.
+/// Returns those for addresses that have left their VIP, and the rest.
+fn adopt(
+    pending_releases: Vec<PendingRelease>,
+    vips: &[Vip],
+) -> (Vec<PendingRelease>, Vec<PendingRelease>) {
+    let (mut orphans, mut adopted) = (Vec::new(), Vec::<PendingRelease>::new());
+    for pending in pending_releases {
+        let heirs = vips.iter().filter(|vip| {
+            vip.addresses
+                .iter()
+                .any(|it| pending.addresses.contains(it))
+        });
+        let Some(vip) = heirs.min_by_key(|vip| vip.name != pending.vip) else {
+            orphans.push(pending);
+            continue;
+        };
+        let mut removed = pending.clone();
+        removed.addresses.retain(|it| !vip.addresses.contains(it));
+        if !removed.addresses.is_empty() {
+            orphans.push(removed);
+        }
+        if !vip.hooks.is_empty() && adopted.iter().all(|other| other.vip != vip.name) {
+            let grown = vip
+                .addresses
+                .iter()
+                .any(|address| !pending.addresses.contains(address));
+            adopted.push(PendingRelease {
+                acquired: pending.acquired && !grown,
+                ..PendingRelease::new(vip, &pending.node, pending.epoch)
+            });
+        }
+    }
+    (orphans, adopted)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::{Config, Mode};
+
+    fn vip(name: &str, address: &str) -> Vip {
+        let text = format!(
+            "package = {{ name = 'a1', version = '1', maintainer = 'A <a@example.org>' }}
+             node = [{{ name = 'n1', address = '192.0.2.11' }}]
+             vip = [{{ name = '{name}', addresses = ['{address}'], interface = 'eth0', hook = [{{ on = 'release', command = ['/bin/true'] }}] }}]"
+        );
+        let Mode::Cluster(mut cluster) = Config::parse(&text, "test".as_ref()).unwrap().mode else {
+            panic!()
+        };
+        cluster.vips.remove(0)
+    }
+
+    fn acquired(epoch: u64) -> PendingRelease {
+        PendingRelease {
+            acquired: true,
+            ..PendingRelease::new(&vip("web", "192.0.2.50"), "n1", epoch)
+        }
+    }
+
+    fn now(carried: bool, epoch: Option<u64>) -> VipReport {
+        VipReport {
+            carried,
+            epoch,
+            ..VipReport::default()
+        }
+    }
+
+    #[test]
+    fn a_hitless_restart_fires_nothing() {
+        assert_eq!(due(Some(&acquired(3)), &now(true, None)), None);
+        assert_eq!(due(Some(&acquired(3)), &now(true, Some(3))), None);
+    }
+
+    #[test]
+    fn an_address_that_expired_with_no_daemon_is_released_by_the_next() {
+        assert_eq!(
+            due(Some(&acquired(3)), &now(false, None)),
+            Some(Transition::Release)
+        );
+        assert_eq!(due(None, &now(false, Some(3))), None);
+    }
+
+    #[test]
+    fn acquire_runs_again_if_it_was_cut_short_or_the_vip_has_been_away() {
+        let unfinished = PendingRelease {
+            acquired: false,
+            ..acquired(3)
+        };
+        assert_eq!(
+            due(Some(&unfinished), &now(true, Some(3))),
+            Some(Transition::Acquire)
+        );
+        assert_eq!(
+            due(Some(&acquired(3)), &now(true, Some(5))),
+            Some(Transition::Acquire)
+        );
+    }
+
+    #[test]
+    fn an_address_that_leaves_its_vip_is_released_alone() {
+        let removed: IpAddr = "192.0.2.51".parse().unwrap();
+        let mut pending = acquired(3);
+        pending.addresses.push(removed);
+        let (orphans, adopted) = adopt(vec![pending], &[vip("web", "192.0.2.50")]);
+        assert_eq!(
+            (orphans.len(), &orphans[0].addresses[..]),
+            (1, &[removed][..])
+        );
+        assert_eq!(adopted, [acquired(3)]);
+    }
+
+    #[test]
+    fn a_renamed_vip_keeps_its_pending_release_and_a_removed_one_is_released() {
+        let (orphans, adopted) = adopt(vec![acquired(3)], &[vip("www", "192.0.2.50")]);
+        assert_eq!(
+            (orphans.len(), &*adopted[0].vip, adopted[0].acquired),
+            (0, "www", true)
+        );
+        assert_eq!(
+            adopt(vec![acquired(3)], &[vip("db", "192.0.2.51")]),
+            (vec![acquired(3)], vec![])
+        );
+    }
+}

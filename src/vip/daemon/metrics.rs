@@ -1,0 +1,278 @@
+//! Serves `/metrics` in Prometheus's text format.
+
+use std::convert::Infallible;
+use std::fmt::Write;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Response, StatusCode, header};
+use hyper_util::rt::TokioIo;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use super::connections::Connections;
+use super::state;
+use crate::etcd::{Etcd, Lock};
+use crate::sys::clock;
+use crate::sys::log::{self, Once};
+use crate::sys::moment::Moment;
+use crate::vip::election::{Problem, ProblemKind, Report};
+
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(5);
+const RETRY: Duration = Duration::from_secs(1);
+
+/// Everything that one scrape tells.
+struct Scrape {
+    report: Arc<Report>,
+    /// In the order of the report's VIPs.
+    renewals: Vec<Option<Moment>>,
+    now: Moment,
+    /// `None` if etcd could not be asked.
+    lock: Option<Option<Lock>>,
+    gates_given_up: u64,
+    lines_dropped: u64,
+}
+
+struct Page(String);
+
+/// A port that cannot be had is tried again: it is no reason to lose a VIP.
+pub async fn serve(
+    listen: SocketAddr,
+    etcd: &Etcd,
+    reports: &watch::Receiver<Arc<Report>>,
+    renewals: &watch::Receiver<Vec<Option<Moment>>>,
+) {
+    let mut failure = Once::default();
+    let listener = loop {
+        match TcpListener::bind(listen).await {
+            Ok(listener) => break listener,
+            Err(error) => failure.info(format!("cannot serve metrics on {listen}: {error}")),
+        };
+        sleep(RETRY).await;
+    };
+    let mut clients = Connections::new();
+    loop {
+        match clients.serve_until(listener.accept()).await {
+            Ok((client, _)) => clients.admit(timeout(
+                CLIENT_TIMEOUT,
+                answer(client, etcd, reports, renewals),
+            )),
+            Err(_) => clients.serve_until(sleep(RETRY)).await,
+        }
+    }
+}
+
+async fn answer(
+    client: TcpStream,
+    etcd: &Etcd,
+    reports: &watch::Receiver<Arc<Report>>,
+    renewals: &watch::Receiver<Vec<Option<Moment>>>,
+) -> hyper::Result<()> {
+    let respond = async |path: String| {
+        let mut response = Response::new("see /metrics\n".to_owned());
+        if path != "/metrics" {
+            *response.status_mut() = StatusCode::NOT_FOUND;
+            return Ok::<_, Infallible>(response);
+        }
+        let lock = timeout(RETRY, etcd.lock()).await.ok().and_then(Result::ok);
+        let scrape = Scrape {
+            report: reports.borrow().clone(),
+            renewals: renewals.borrow().clone(),
+            now: clock::now(),
+            lock: lock.map(|lock| lock.map(|stored| stored.value)),
+            gates_given_up: state::gates_given_up(),
+            lines_dropped: log::dropped(),
+        };
+        *response.body_mut() = scrape.render();
+        let text = header::HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
+        response.headers_mut().insert(header::CONTENT_TYPE, text);
+        Ok(response)
+    };
+    let service = service_fn(|request| respond(request.uri().path().to_owned()));
+    http1::Builder::new()
+        .keep_alive(false)
+        .serve_connection(TokioIo::new(client), service)
+        .await
+}
+
+impl Scrape {
+    fn render(&self) -> String {
+        let flag = |value| f64::from(u8::from(value));
+        let vips = || {
+            self.report
+                .vips
+                .iter()
+                .map(|vip| (label("vip", &vip.name), vip))
+        };
+        let checks = vips().flat_map(|(labels, vip)| {
+            let verdicts = vip
+                .checks
+                .iter()
+                .filter_map(|check| Some((&check.name, check.healthy?)));
+            verdicts.map(move |(name, healthy)| {
+                (format!("{labels},{}", label("check", name)), flag(healthy))
+            })
+        });
+        let epochs = || vips().filter_map(|(labels, vip)| Some((labels, vip.epoch?)));
+        let lock_age = self
+            .lock
+            .as_ref()
+            .map(|lock| lock.as_ref().map_or(0, Lock::age_s));
+        let plain = |value| (String::new(), value);
+
+        let mut page = Page(String::new());
+        page.add(
+            "vip_holder",
+            "1 if this node carries the VIP.",
+            vips().map(|(it, vip)| (it, flag(vip.carried))),
+        );
+        page.add(
+            "vip_eligible",
+            "1 if this node may carry the VIP.",
+            vips().map(|(it, vip)| (it, flag(vip.eligible))),
+        );
+        page.add(
+            "vip_epoch",
+            "The epoch of the VIP's claim.",
+            epochs().map(|(it, epoch)| (it, epoch as f64)),
+        );
+        page.add(
+            "vip_moves_total",
+            "Times that the VIP has been taken since its first claim.",
+            epochs().map(|(it, epoch)| (it, epoch.saturating_sub(1) as f64)),
+        );
+        page.add(
+            "vip_renewal_age_seconds",
+            "Time since the holder sent its last confirmed renewal.",
+            vips()
+                .zip(&self.renewals)
+                .filter_map(|((it, _), &sent)| Some((it, self.now.since(sent?).as_secs_f64()))),
+        );
+        page.add(
+            "check_healthy",
+            "1 if the check passes, 0 if it fails.",
+            checks,
+        );
+        page.add(
+            "etcd_up",
+            "1 if etcd answers this node.",
+            [plain(flag(self.report.in_touch))],
+        );
+        page.add(
+            "lock_age_seconds",
+            "Time for which the restart and reboot lock has been held; 0 if it is free.",
+            lock_age.map(|age| plain(age as f64)),
+        );
+        page.add(
+            "gate_gave_up_total",
+            "Times that etcd stopped here after the gate's wait ran out.",
+            [plain(self.gates_given_up as f64)],
+        );
+        page.add(
+            "log_lines_dropped_total",
+            "Log lines that the journal did not take in time.",
+            [plain(self.lines_dropped as f64)],
+        );
+        self.add_problems(&mut page);
+        page.0
+    }
+
+    fn add_problems(&self, page: &mut Page) {
+        let problems = &self.report.problems;
+        let count = |kind: ProblemKind| {
+            let count = problems.iter().filter(|it| it.kind == kind).count();
+            (label("kind", kind.word()), count as f64)
+        };
+        page.add(
+            "problems",
+            "How many problems of the kind this node sees.",
+            ProblemKind::ALL.map(count),
+        );
+        let describe = |Problem { kind, vip, cause }: &Problem| {
+            let vip = vip.as_deref().unwrap_or_default();
+            let labels = [
+                label("kind", kind.word()),
+                label("vip", vip),
+                label("cause", cause),
+            ];
+            (labels.join(","), 1.0)
+        };
+        page.add(
+            "problem_info",
+            "1 for each such problem, with its cause.",
+            problems.iter().map(describe),
+        );
+    }
+}
+
+impl Page {
+    fn add(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (String, f64)>) {
+        let kind = if name.ends_with("_total") {
+            "counter"
+        } else {
+            "gauge"
+        };
+        let _ = writeln!(
+            self.0,
+            "# HELP holdfast_{name} {help}\n# TYPE holdfast_{name} {kind}"
+        );
+        for (labels, value) in samples {
+            let labels = if labels.is_empty() {
+                labels
+            } else {
+                format!("{{{labels}}}")
+            };
+            let _ = writeln!(self.0, "holdfast_{name}{labels} {value}");
+        }
+    }
+}
+
+fn label(name: &str, value: &str) -> String {
+    let escaped = value
+        .replace('\\', r"\\")
+        .replace('"', "\\\"")
+        .replace('\n', r"\n");
+    format!("{name}=\"{escaped}\"")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_label_stays_one_label() {
+        assert_eq!(label("check", "a\"} 1\nb\\"), r#"check="a\"} 1\nb\\""#);
+    }
+
+    #[test]
+    fn what_is_unknown_has_no_sample() {
+        let report = Report {
+            vips: vec![Default::default()],
+            ..Report::default()
+        };
+        let page = Scrape {
+            report: report.into(),
+            renewals: vec![None],
+            lines_dropped: 3,
+            now: Moment::default(),
+            lock: None,
+            gates_given_up: 2,
+        }
+        .render();
+        let is_sample =
+            |line: &&str| !line.starts_with('#') && !line.starts_with("holdfast_problems");
+        let samples: Vec<_> = page.lines().filter(is_sample).collect();
+        let expected = [
+            r#"holdfast_vip_holder{vip=""} 0"#,
+            r#"holdfast_vip_eligible{vip=""} 0"#,
+            "holdfast_etcd_up 0",
+            "holdfast_gate_gave_up_total 2",
+            "holdfast_log_lines_dropped_total 3",
+        ];
+        assert_eq!(samples, expected);
+    }
+}

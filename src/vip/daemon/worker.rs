@@ -1,0 +1,93 @@
+//! The thread on which users' commands and scrapers' connections run, apart from the renewals.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use super::{hooks, metrics, spawn_thread, state};
+use crate::config::Cluster;
+use crate::etcd::Etcd;
+use crate::sys::log;
+use crate::sys::moment::Moment;
+use crate::vip::election::{Problem, Report};
+use crate::vip::health::{self, Change};
+use crate::vip::placement::{Verdicts, check_id};
+
+const HEALTH: &str = "health.json";
+
+/// What the checks and the hooks have found.
+#[derive(Clone, Default)]
+pub struct Findings {
+    pub verdicts: Verdicts,
+    /// Why a check whose samples fail has not failed yet, by [`check_id`].
+    pub excuses: BTreeMap<String, String>,
+    pub failed_hooks: Vec<Problem>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Health {
+    verdicts: Verdicts,
+}
+
+/// Starts the checks, the hooks and the metrics. The verdicts begin as the last daemon left them.
+pub fn start(
+    cluster: &Cluster,
+    me: &str,
+    reports: watch::Receiver<Arc<Report>>,
+    renewals: watch::Receiver<Vec<Option<Moment>>>,
+) -> Result<watch::Receiver<Findings>> {
+    let mut inherited = state::recall::<Health>(HEALTH).verdicts;
+    let configured: Vec<_> = cluster
+        .vips
+        .iter()
+        .flat_map(|vip| &vip.checks)
+        .map(check_id)
+        .collect();
+    inherited.retain(|id, _| configured.contains(id));
+    let (findings, receiver) = watch::channel(Findings {
+        verdicts: inherited.clone(),
+        ..Findings::default()
+    });
+    let (cluster, me) = (cluster.clone(), me.to_owned());
+    spawn_thread("holdfast-worker", async move || {
+        let checks = health::watch(&cluster, &me, &inherited, |id, change| {
+            record(&findings, id, change)
+        });
+        let hooks = hooks::follow(&cluster, &me, reports.clone(), |failed| {
+            findings.send_modify(|it| it.failed_hooks = failed);
+        });
+        let metrics = async {
+            if let Some(listen) = cluster.metrics {
+                let etcd = Etcd::new(&cluster, &me);
+                metrics::serve(listen, &etcd, &reports, &renewals).await;
+            }
+        };
+        tokio::join!(checks, hooks, metrics);
+    })?;
+    Ok(receiver)
+}
+
+/// After a plain stop, the next daemon may come too late to trust these.
+pub fn forget_verdicts() {
+    state::forget(HEALTH).unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
+}
+
+fn record(findings: &watch::Sender<Findings>, id: &str, change: Change) {
+    match change {
+        Change::Excuse(None) => findings.send_modify(|it| drop(it.excuses.remove(id))),
+        Change::Excuse(Some(why)) => {
+            findings.send_modify(|it| it.excuses.extend([(id.to_owned(), why)]))
+        }
+        Change::Verdict(healthy) => {
+            findings.send_modify(|it| it.verdicts.extend([(id.to_owned(), healthy)]));
+            let health = Health {
+                verdicts: findings.borrow().verdicts.clone(),
+            };
+            state::save(HEALTH, &health)
+                .unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
+        }
+    }
+}

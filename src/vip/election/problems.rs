@@ -1,0 +1,211 @@
+//! What leaves a VIP unserved or at risk. The log, `status`, `doctor` and the metrics all tell these.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::{Cluster, Vip};
+use crate::sys::network::{Network, Placed, host_prefix};
+use crate::vip::lease::LONGEST_WAIT;
+use crate::vip::store::{Claim, Snapshot};
+
+/// How many candidates a cause speaks of.
+const NAMED_CANDIDATES: usize = 5;
+
+/// This is part of the JSON of several commands, so fields are only added.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Problem {
+    pub kind: ProblemKind,
+    /// `None` when it concerns a whole node.
+    pub vip: Option<String>,
+    /// It has no clock in it, so it changes only when the state does.
+    pub cause: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ProblemKind {
+    NoHolder,
+    AddressMissing,
+    DuplicateName,
+    OffSubnet,
+    AddressConflict,
+    StateNotSaved,
+    HookFailed,
+    /// A newer daemon has reported it.
+    #[serde(other)]
+    Unknown,
+}
+
+impl ProblemKind {
+    pub const ALL: [Self; 7] = [
+        Self::NoHolder,
+        Self::AddressMissing,
+        Self::DuplicateName,
+        Self::OffSubnet,
+        Self::AddressConflict,
+        Self::StateNotSaved,
+        Self::HookFailed,
+    ];
+
+    /// As in the JSON.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::NoHolder => "no-holder",
+            Self::AddressMissing => "address-missing",
+            Self::DuplicateName => "duplicate-name",
+            Self::OffSubnet => "off-subnet",
+            Self::AddressConflict => "address-conflict",
+            Self::StateNotSaved => "state-not-saved",
+            Self::HookFailed => "hook-failed",
+            Self::Unknown => "unknown",
+        }
+    }
+
+    /// Whether [`cluster_problems`] finds it, which any machine that reads etcd can call.
+    pub fn is_cluster_wide(self) -> bool {
+        matches!(
+            self,
+            Self::NoHolder | Self::AddressMissing | Self::DuplicateName
+        )
+    }
+}
+
+impl Problem {
+    pub fn of_vip(kind: ProblemKind, vip: &str, cause: String) -> Self {
+        Self {
+            kind,
+            vip: Some(vip.to_owned()),
+            cause,
+        }
+    }
+
+    pub fn of_node(kind: ProblemKind, cause: String) -> Self {
+        Self {
+            kind,
+            vip: None,
+            cause,
+        }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match &self.vip {
+            Some(vip) => write!(out, "{vip}: {}", self.cause),
+            None => out.write_str(&self.cause),
+        }
+    }
+}
+
+/// What the records show. `is_alive` judges the holder of an unreleased claim on an address.
+pub fn cluster_problems(
+    cluster: &Cluster,
+    seen: &Snapshot,
+    is_alive: impl Fn(IpAddr, &Claim) -> bool,
+) -> Vec<Problem> {
+    let live = |address| {
+        seen.claim(address)
+            .filter(|it| !it.released && is_alive(address, it))
+    };
+    let unserved = |(slot, vip): (usize, &Vip)| {
+        let Some(held) = vip.addresses.iter().find_map(|&it| live(it)) else {
+            let cause = format!("no node holds it: {}", why_no_holder(seen, slot, vip));
+            return Some(Problem::of_vip(ProblemKind::NoHolder, &vip.name, cause));
+        };
+        let mut addresses = vip.addresses.iter();
+        let missing = addresses.find(|&&it| live(it).is_none_or(|claim| claim.pending))?;
+        let offer = seen.offer(&held.holder, slot, *missing);
+        let why = match offer.map(|offer| offer.fitness.objection()) {
+            None => "its config does not have that address",
+            Some(objection) => objection.unwrap_or("it is still acquiring that address"),
+        };
+        let cause = format!("{} holds it without {missing}: {why}", held.holder);
+        Some(Problem::of_vip(
+            ProblemKind::AddressMissing,
+            &vip.name,
+            cause,
+        ))
+    };
+    let duplicated = seen.nodes.iter().filter(|(_, it)| it.value.duplicated);
+    let namesakes = duplicated.map(|(name, _)| {
+        let cause = format!("two running hosts are both called {name}");
+        Problem::of_node(ProblemKind::DuplicateName, cause)
+    });
+    let vips = cluster.vips.iter().enumerate();
+    namesakes.chain(vips.filter_map(unserved)).collect()
+}
+
+fn why_no_holder(seen: &Snapshot, slot: usize, vip: &Vip) -> String {
+    let is_eligible = |node: &String| {
+        let offer = seen.offer(node, slot, vip.addresses[0]);
+        offer.is_some_and(|offer| !offer.fitness.is_unfit())
+    };
+    if !vip.candidates.iter().any(is_eligible) {
+        let named = vip.candidates.iter().take(NAMED_CANDIDATES);
+        let objections: Vec<_> = named
+            .filter_map(|it| seen.objection(it, slot, vip))
+            .collect();
+        return objections.join("; ");
+    }
+    match seen.lead(&vip.addresses) {
+        None => format!("a first claim waits {} s", LONGEST_WAIT.as_secs()),
+        Some((_, claim)) if claim.released => {
+            format!("{} released it, and no peer has taken it yet", claim.holder)
+        }
+        Some((_, claim)) => format!(
+            "{} has stopped renewing its claim, which must run out first",
+            claim.holder
+        ),
+    }
+}
+
+/// The VIPs of node `me` that its neighbours would not ask for, unless a route tells them to.
+pub fn off_subnet(cluster: &Cluster, me: &str, network: &Network) -> Vec<Problem> {
+    let mut subnets: BTreeMap<&str, Vec<&Placed>> = BTreeMap::new();
+    for own in &network.addresses {
+        let is_link_local = matches!(own.address, IpAddr::V6(it) if it.is_unicast_link_local());
+        if own.prefix < host_prefix(own.address) && !is_link_local {
+            subnets.entry(&own.interface).or_default().push(own);
+        }
+    }
+    let is_on_a_lan = |vip: &&Vip| {
+        network.links.get(&vip.interface) == Some(&true)
+            && !vip.wireguard
+            && !network.without_neighbours.contains(&vip.interface)
+            && vip.candidates.iter().any(|node| node == me)
+    };
+    let stray = |vip: &Vip| {
+        let interface = vip.interface.as_str();
+        // An interface with no subnet at all is not set up yet, or is meant for routed addresses.
+        let own = subnets.get(interface)?;
+        let address = vip.addresses.iter().find(|&&address| {
+            !network.lacks_family(interface, address) && !own.iter().any(|it| it.covers(address))
+        })?;
+        let cause =
+            format!("{address} is in no subnet of {interface}, so only a route can reach it");
+        Some(Problem::of_vip(ProblemKind::OffSubnet, &vip.name, cause))
+    };
+    cluster
+        .vips
+        .iter()
+        .filter(is_on_a_lan)
+        .filter_map(stray)
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kind_has_one_word_and_a_newer_one_still_parses() {
+        for kind in ProblemKind::ALL {
+            assert_eq!(serde_json::to_value(kind).unwrap(), kind.word());
+        }
+        let newer: ProblemKind = serde_json::from_str("\"newer\"").unwrap();
+        assert_eq!(newer, ProblemKind::Unknown);
+    }
+}

@@ -1,0 +1,236 @@
+//! The election's state in words, for the log and for `status`.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Election, Problem, ProblemKind, cluster_problems};
+use crate::config::{Check, Vip};
+use crate::sys::moment::Moment;
+use crate::vip::lease::{LONGEST_WAIT, Stage};
+use crate::vip::placement::{View, check_id};
+use crate::vip::store::{Claim, Fitness};
+
+/// An older daemon may send this to a newer command during an upgrade: only add optional fields.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    /// Whether etcd is answering.
+    pub in_touch: bool,
+    /// Whether peers see this node as it now is.
+    pub published: bool,
+    /// Whether a drain has begun and is not over.
+    #[serde(default)]
+    pub draining: bool,
+    pub vips: Vec<VipReport>,
+    #[serde(default)]
+    pub problems: Vec<Problem>,
+}
+
+/// How far a node that is draining has got.
+#[derive(Debug, PartialEq)]
+pub enum Handover {
+    /// No VIP depends on this node any more.
+    Done,
+    Moving,
+    /// No other node can take these VIPs.
+    Stranded(Vec<String>),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct VipReport {
+    pub name: String,
+    /// Whether the kernel has any of its addresses.
+    pub carried: bool,
+    pub eligible: bool,
+    /// Zero if it was never claimed, and `None` until etcd has answered.
+    pub epoch: Option<u64>,
+    pub checks: Vec<CheckReport>,
+    /// Whether any claim is this node's, or has been handed to it.
+    pub claimed: bool,
+    /// The node that has it and seems alive.
+    pub holder: Option<String>,
+    /// Whether that node has said that its kernel does not have the addresses yet.
+    #[serde(default)]
+    pub arriving: bool,
+    /// Whether that node is less healthy than this one, and so will hand it over.
+    #[serde(default)]
+    pub outranks_holder: bool,
+    /// Whether another node is healthier than this one, and no move to it has lately failed.
+    #[serde(default)]
+    pub healthier_peer: bool,
+    /// How fit the best other node is; `None` when no other could take it.
+    #[serde(rename = "relief")]
+    pub best_peer: Option<Fitness>,
+    /// It has no clock in it, so it changes only when the state does.
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CheckReport {
+    pub name: String,
+    /// `None` until there is a verdict.
+    pub healthy: Option<bool>,
+    /// Why it counts as healthy although its samples fail.
+    #[serde(default)]
+    pub excuse: Option<String>,
+}
+
+impl Report {
+    /// Judges a drain by the VIPs that `is_meant`. `was_held` tells those that were here before it.
+    pub fn handover(
+        &self,
+        is_meant: impl Fn(&VipReport) -> bool,
+        was_held: impl Fn(&VipReport) -> bool,
+    ) -> Handover {
+        // Of two nodes that drain at once, one is sure to see the other only after this.
+        if !(self.in_touch && self.published && self.draining) {
+            return Handover::Moving;
+        }
+        let is_served = |vip: &VipReport| {
+            !vip.claimed && vip.holder.is_some() && !vip.arriving && !vip.outranks_holder
+        };
+        let open = || self.vips.iter().filter(|it| is_meant(it) && !is_served(it));
+        let stranded = open().filter(|vip| vip.eligible && !vip.healthier_peer);
+        let stranded: Vec<_> = stranded.map(|vip| vip.name.clone()).collect();
+        if !stranded.is_empty() {
+            Handover::Stranded(stranded)
+        } else if open().any(|vip| vip.claimed || was_held(vip) && vip.best_peer.is_some()) {
+            Handover::Moving
+        } else {
+            Handover::Done
+        }
+    }
+}
+
+impl Election {
+    pub fn report(&self, now: Moment) -> Report {
+        let evidence = self.evidence(now);
+        let check = |check: &Check| CheckReport {
+            name: check.name.clone(),
+            healthy: evidence.verdict(check),
+            excuse: self.excuses.get(&check_id(check)).cloned(),
+        };
+        let vip = |view: View| VipReport {
+            name: view.vip.name.clone(),
+            carried: view
+                .addresses()
+                .any(|it| self.leases.held.carries(it) || self.listed.contains(&it)),
+            eligible: !view.fitness.is_unfit(),
+            epoch: evidence.seen.map(|seen| {
+                seen.lead(&view.vip.addresses)
+                    .map_or(0, |(_, claim)| claim.epoch)
+            }),
+            checks: view.vip.checks.iter().map(check).collect(),
+            claimed: view.addresses().any(|address| self.has_claim(address)),
+            holder: view.anchor().map(|(_, claim)| claim.holder.clone()),
+            arriving: view.anchor().is_some() && view.carrier().is_none(),
+            outranks_holder: view.outranks_holder(),
+            healthier_peer: view.healthier_peer().is_some(),
+            best_peer: view.best_peer().map(|it| it.fitness.clone()),
+            reason: self.reason(&view),
+        };
+        Report {
+            in_touch: self.in_touch(now),
+            published: self.is_published(),
+            draining: self.intent.draining,
+            vips: self.views(now).map(vip).collect(),
+            problems: self.problems(now),
+        }
+    }
+
+    /// When etcd last answered. Within a generation, only that changes [`Self::renewals`].
+    pub fn last_answer(&self) -> Option<Moment> {
+        self.leases.observed.received
+    }
+
+    /// For each VIP of the config, when the oldest of its confirmed renewals was sent.
+    pub fn renewals(&self) -> Vec<Option<Moment>> {
+        let oldest = |vip: &Vip| {
+            let addresses = vip.addresses.iter();
+            addresses
+                .filter_map(|&it| self.leases.held.renewed_at(it))
+                .min()
+        };
+        self.cluster.vips.iter().map(oldest).collect()
+    }
+
+    /// Whether any answer for `address` on the link must come from a machine that should not have it.
+    pub fn is_nobody_elses(&self, address: IpAddr) -> bool {
+        let is_unclaimed = self.leases.observed.received.is_some()
+            && self.leases.observed.snapshot.claim(address).is_none();
+        is_unclaimed || self.leases.held.carries(address)
+    }
+
+    fn problems(&self, now: Moment) -> Vec<Problem> {
+        let is_alive = |address, _: &Claim| {
+            let view = self.view(self.slots[&address], now);
+            view.live_claim(address).is_some()
+        };
+        let mut problems = Vec::new();
+        if self.in_touch(now) {
+            problems = cluster_problems(&self.cluster, &self.leases.observed.snapshot, is_alive);
+        }
+        let storage = self.storage_fault.clone();
+        problems.extend(storage.map(|cause| Problem::of_node(ProblemKind::StateNotSaved, cause)));
+        problems.extend(self.off_subnet.iter().cloned());
+        problems
+    }
+
+    fn has_claim(&self, address: IpAddr) -> bool {
+        let claim = self.leases.observed.snapshot.claim(address);
+        self.leases.persisted.answers_for(address)
+            || claim.is_some_and(|claim| claim.successor.as_ref() == Some(&self.me))
+    }
+
+    fn reason(&self, view: &View) -> String {
+        let lead = view.seen().lead(&view.vip.addresses);
+        let epoch = lead.map_or(0, |(_, claim)| claim.epoch);
+        let (carried, lacking): (Vec<_>, Vec<_>) = view
+            .addresses()
+            .partition(|&address| self.leases.held.carries(address));
+        if !carried.is_empty() {
+            return match lacking.first() {
+                None => format!("carrying it, epoch {epoch}"),
+                Some(address) if self.barred.contains(address) => format!(
+                    "carrying it, epoch {epoch}, but without {address}: {}",
+                    view.fitness.objection().unwrap_or_default()
+                ),
+                Some(address) => {
+                    format!("carrying it, epoch {epoch}, but still acquiring {address}")
+                }
+            };
+        }
+        if let Fitness::Unfit(reason) = view.fitness {
+            return format!("not eligible: {reason}");
+        }
+        if view
+            .addresses()
+            .any(|address| self.leases.persisted.holds(address))
+        {
+            return "has the claim, but no renewal is confirmed".to_owned();
+        }
+        if view
+            .addresses()
+            .any(|address| self.leases.persisted.stage(address) == Some(Stage::Leaving))
+        {
+            return "releasing its claim".to_owned();
+        }
+        if !self.in_touch(view.now) {
+            return "standing by: no answer from etcd".to_owned();
+        }
+        match lead {
+            None => format!(
+                "standing by: nobody has claimed it, and a first claim waits {} s",
+                LONGEST_WAIT.as_secs()
+            ),
+            Some((_, claim)) if claim.released => {
+                format!("standing by: {} released it", claim.holder)
+            }
+            Some((address, claim)) if view.seen().challenges.contains_key(&address) => format!(
+                "standing by: waiting for the unrenewed claim of {} to run out",
+                claim.holder
+            ),
+            Some((_, claim)) => format!("standing by: {} holds it, epoch {epoch}", claim.holder),
+        }
+    }
+}

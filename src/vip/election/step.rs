@@ -1,0 +1,261 @@
+//! One step of the election: from what is known to what must be done, in a safe order.
+
+use std::collections::BTreeSet;
+use std::mem::take;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::writes::Pause;
+use super::{Action, Election, Role};
+use crate::sys::moment::Moment;
+use crate::vip::lease::Stage;
+use crate::vip::placement::View;
+use crate::vip::store::{Change, Fitness};
+
+/// At rest, the slow timers (backoffs, and the collection of records) are looked at this seldom.
+const RENEWALS_AT_REST: u32 = 10;
+/// A host with this node's name overwrites its presence far more often than this.
+const NAMESAKE_FORGOTTEN: Duration = Duration::from_secs(10);
+
+impl Election {
+    /// Call it after every event and at [`Self::wake_at`]. `wall` only dates records for people.
+    pub fn poll(&mut self, now: Moment, wall: Timestamp) -> Vec<Action> {
+        self.pace.polled = now;
+        for address in self.leases.held.expire(now) {
+            self.leases.drops.insert(address);
+            self.review();
+        }
+        let is_reviewed = self.pace.review <= now || !self.in_touch(now);
+        if is_reviewed {
+            self.generation += 1;
+            self.assess(now);
+            self.leave(now);
+        }
+        let evictions = self.evictions(now);
+        let mut changes = Vec::new();
+        if is_reviewed {
+            changes = self.writes(now, wall);
+            self.schedule(now);
+        }
+        if !changes.is_empty() {
+            // The reply will say all that a read would.
+            self.pace.watched = None;
+        }
+        let orders = self.leases.held.orders(&self.cluster, &self.barred, now);
+
+        let mut actions = Vec::new();
+        if self.leases.persisted != self.saved {
+            self.saved = self.leases.persisted.clone();
+            actions.push(Action::Save(self.leases.persisted.clone()));
+        }
+        self.listed
+            .retain(|address| !self.leases.drops.contains(address));
+        if !self.leases.drops.is_empty() {
+            actions.push(Action::Drop(
+                take(&mut self.leases.drops).into_iter().collect(),
+            ));
+        }
+        actions.extend(evictions);
+        if !orders.is_empty() {
+            actions.push(Action::Carry(orders));
+        }
+        // Apart, so that a full quota, which refuses puts, does not hold up a renewal.
+        let (deletes, puts): (Vec<_>, Vec<_>) = changes.into_iter().partition(Change::only_deletes);
+        actions.extend(
+            [deletes, puts]
+                .into_iter()
+                .filter(|it| !it.is_empty())
+                .map(Action::Write),
+        );
+        actions.extend(self.requests(now));
+        actions.extend(self.notes.drain(..).map(Action::Log));
+        actions
+    }
+
+    /// When time alone next gives [`Self::poll`] something to do.
+    pub fn wake_at(&self) -> Moment {
+        let moments = [self.pace.take, self.leases.held.next_expiry()];
+        let ahead = moments
+            .into_iter()
+            .flatten()
+            .filter(|&it| it > self.pace.polled);
+        ahead.fold(self.pace.read, Moment::min)
+    }
+
+    /// Decides when to look at every VIP again. At rest a renewal needs no such look.
+    fn schedule(&mut self, now: Moment) {
+        let takes = self.views(now).flat_map(|view| {
+            view.addresses()
+                .filter_map(move |address| view.take_at(address))
+        });
+        self.pace.take = takes.filter(|&moment| moment > now).min();
+        self.leases_of_interest = self.find_leases_of_interest(now);
+        self.pace.review = if self.is_at_rest(now) {
+            now + self.cluster.timing.renew_every() * RENEWALS_AT_REST
+        } else {
+            now
+        };
+    }
+
+    /// Whether only an event, or one of the slow timers, can give this node anything to decide.
+    fn is_at_rest(&self, now: Moment) -> bool {
+        let is_settled = |view: View| {
+            let is_served = |it| view.live_claim(it).is_some();
+            view.addresses().all(is_served) && !view.awaits_failback()
+        };
+        let seen = &self.leases.observed.snapshot;
+        self.in_touch(now)
+            && self.pace.write.until <= now
+            && self.pace.challenge <= now
+            && seen.challenges.is_empty()
+            && seen.moves.is_empty()
+            && self.is_published()
+            && self.views(now).all(is_settled)
+    }
+
+    fn assess(&mut self, now: Moment) {
+        self.intent.resigned |= self.role == Role::Leave;
+        self.namesake_seen
+            .take_if(|&mut at| at + NAMESAKE_FORGOTTEN <= now);
+        let evidence = self.evidence(now);
+        let mut barred = BTreeSet::new();
+        let assessment = |view: View| {
+            barred.extend(view.addresses().filter(|&it| evidence.bars(view.vip, it)));
+            let holding = view.addresses().any(|it| self.leases.persisted.holds(it));
+            let carrier = view
+                .standing
+                .awaits_a_peer()
+                .then(|| view.carrier())
+                .flatten();
+            let peer = carrier.filter(|&node| node != self.me).map(str::to_owned);
+            (evidence.fitness(view.vip, holding), peer)
+        };
+        let assessments: Vec<_> = self.views(now).map(assessment).collect();
+        self.barred = barred;
+        let in_touch = self.in_touch(now);
+        for (standing, (fitness, peer)) in self.standings.iter_mut().zip(assessments) {
+            let ready = in_touch && fitness == Fitness::Ready;
+            standing.ready_since = ready.then(|| standing.ready_since.unwrap_or(now));
+            standing.fitness = fitness;
+            if let Some(peer) = peer {
+                standing.peer_carries(&peer);
+            }
+        }
+    }
+
+    /// Gives up the addresses that this node should no longer have.
+    fn leave(&mut self, now: Moment) {
+        let held = self.leases.persisted.at(Stage::Held);
+        let mut leaving: Vec<_> = held.filter(|it| !self.slots.contains_key(it)).collect();
+        let mut notes: Vec<_> = leaving
+            .iter()
+            .map(|address| format!("giving up {address}: the config no longer has it"))
+            .collect();
+        if !self.leases.persisted.own_claims.is_empty() {
+            let can_write = self.role == Role::Serve && self.in_touch(now) && self.is_published();
+            for view in self.views(now) {
+                let held = view
+                    .addresses()
+                    .filter(|&address| self.leases.persisted.holds(address));
+                let (addresses, reasons): (Vec<IpAddr>, BTreeSet<String>) = held
+                    .filter_map(|it| Some((it, view.reason_to_leave(it, can_write)?)))
+                    .unzip();
+                leaving.extend(addresses);
+                notes.extend(
+                    reasons
+                        .iter()
+                        .map(|why| format!("{}: giving it up: {why}", view.vip.name)),
+                );
+            }
+        }
+        self.notes.extend(notes);
+        for address in leaving {
+            self.leases.begin_release(address);
+        }
+    }
+
+    /// Removes copies of the VIPs that no claim of this node accounts for.
+    fn evictions(&mut self, now: Moment) -> Vec<Action> {
+        let mut evictions = Vec::new();
+        // Each listing is judged until etcd has first answered, and then no more. A node that
+        // resigns cannot wait for that.
+        let undecided = self.leases.observed.received.is_none() && !self.intent.resigned;
+        for placed in take(&mut self.network.addresses) {
+            let address = placed.address;
+            let vip = self.owner(address);
+            let replaced =
+                vip.is_some_and(|vip| placed.fits(vip)) && self.leases.held.may_carry(address, now);
+            if replaced || self.leases.drops.contains(&address) {
+                continue;
+            }
+            let unclaimed = vip.is_some() && !undecided && !self.leases.persisted.holds(address);
+            if let Some(why) = placed
+                .offence(vip)
+                .or(unclaimed.then_some("this node has no claim to it"))
+            {
+                self.notes.push(format!(
+                    "removing {address} from {}: {why}",
+                    placed.interface
+                ));
+                if unclaimed {
+                    self.listed.remove(&address);
+                }
+                evictions.push(Action::Evict(placed));
+            } else if undecided {
+                self.network.addresses.push(placed);
+            }
+        }
+        evictions
+    }
+
+    fn requests(&mut self, now: Moment) -> Vec<Action> {
+        let renew_every = self.cluster.timing.renew_every();
+        let mut requests = Vec::new();
+        // A burst of writes is worth one read at a time.
+        let is_free = self.pace.reread.until <= now;
+        let watched = self.pace.watched.take_if(|_| is_free);
+        if watched.is_some_and(|it| it > self.leases.observed.snapshot.revision)
+            || self.pace.read <= now
+        {
+            self.pace.reread = Pause::new(now, renew_every / 2);
+            requests.push(Action::Read);
+        }
+        if self.pace.read <= now {
+            self.pace.read = now + renew_every;
+        }
+        // A node that cannot read cannot renew, and must not look alive to its peers.
+        if self.role == Role::Serve && self.pace.beat <= now && self.in_touch(now) {
+            self.pace.beat = self.pace.read;
+            if !self.pace.heartbeat_in_flight {
+                self.pace.heartbeat_in_flight = true;
+                requests.push(Action::Heartbeat(self.leases.persisted.lease));
+            }
+            requests.extend(self.leases_of_interest.iter().copied().map(Action::Probe));
+        }
+        requests
+    }
+
+    /// Those of the holders that this node would replace, and of its own next in line.
+    fn find_leases_of_interest(&self, now: Moment) -> BTreeSet<i64> {
+        let seen = &self.leases.observed.snapshot;
+        let mut nodes = BTreeSet::new();
+        for view in self.views(now).filter(|view| view.is_candidate()) {
+            let claims = view.addresses().filter_map(|address| seen.claim(address));
+            nodes.extend(
+                claims
+                    .filter(|claim| !claim.released)
+                    .map(|claim| claim.holder.as_str()),
+            );
+            if view.is_anchored_here() {
+                nodes.extend(view.best_peer().map(|it| it.node));
+            }
+        }
+        nodes.remove(self.me.as_str());
+        let leases = nodes
+            .into_iter()
+            .filter_map(|node| Some(seen.nodes.get(node)?.lease));
+        leases.chain(self.leases.observed.silent_leases()).collect()
+    }
+}

@@ -1,0 +1,274 @@
+//! Chooses the changes that would bring etcd in line with what this node wants.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Election, Role};
+use crate::config::Timing;
+use crate::sys::moment::Moment;
+use crate::vip::lease::{Stage, transactions};
+use crate::vip::placement::{View, moves};
+use crate::vip::store::{Change, Edit, Fitness, Key, Offer, Presence, millis};
+
+/// Keeps a request from being sent again while etcd is still at work on it.
+#[derive(Clone, Copy, Default)]
+pub struct Pause {
+    from: Moment,
+    pub until: Moment,
+}
+
+impl Pause {
+    pub fn new(from: Moment, length: Duration) -> Self {
+        Self {
+            from,
+            until: from + length,
+        }
+    }
+
+    fn after(changes: &[Change], timing: Timing, now: Moment) -> Self {
+        Self::new(now, timing.renew_every() / 2 * Change::weight(changes))
+    }
+
+    /// A reply ends the pause, unless it is to an earlier request.
+    pub fn answered(&mut self, sent: Moment, now: Moment) {
+        if self.from <= sent {
+            self.until = now;
+        }
+    }
+}
+
+impl Election {
+    pub(super) fn writes(&mut self, now: Moment, wall: Timestamp) -> Vec<Change> {
+        if !self.in_touch(now) {
+            return Vec::new();
+        }
+        let mut all = self.dismissals(now);
+        all.extend(self.other_writes(now, wall));
+        all
+    }
+
+    /// They have a pace of their own, so that a put which etcd refuses delays no renewal.
+    fn dismissals(&mut self, now: Moment) -> Vec<Change> {
+        if now < self.pace.dismissal.until {
+            return Vec::new();
+        }
+        let seen = &self.leases.observed.snapshot;
+        let held = self.leases.persisted.at(Stage::Held);
+        let all: Vec<_> = held
+            .filter_map(|it| transactions::dismiss(seen, it))
+            .collect();
+        if !all.is_empty() {
+            self.pace.dismissal = Pause::after(&all, self.cluster.timing, now);
+        }
+        all
+    }
+
+    fn other_writes(&mut self, now: Moment, wall: Timestamp) -> Vec<Change> {
+        let mut all = Vec::new();
+        if now < self.pace.write.until {
+            return all;
+        }
+        if self.role == Role::Serve {
+            for view in self.views(now) {
+                all.extend(view.addresses().filter_map(|it| self.amendment(&view, it)));
+            }
+            let orphans = self.orphans();
+            all.extend(self.challenges(&orphans, now));
+            all.extend(self.collection(&orphans, now));
+            all.extend(self.takes(now, wall));
+            all.extend(self.moves(now));
+        }
+        if self.role != Role::RenewOnce {
+            all.extend(self.releases(now, wall));
+        }
+        if self.role == Role::Serve {
+            all.extend(self.publish(now));
+        }
+        all.retain(|change| !change.edits.is_empty());
+        if !all.is_empty() {
+            self.pace.write = Pause::after(&all, self.cluster.timing, now);
+        }
+        all
+    }
+
+    fn amendment(&self, view: &View, address: IpAddr) -> Option<Change> {
+        let claim = view
+            .seen()
+            .claim(address)
+            .filter(|_| view.persisted.holds(address))?;
+        let is_renamed = claim.vip != view.vip.name && view.is_anchored_here();
+        // After a restart, neither is true until the kernel has answered.
+        let is_barred = self.barred.contains(&address);
+        let pending = (is_barred || self.leases.held.carries(address)).then_some(is_barred);
+        let name = is_renamed.then_some(view.vip.name.as_str());
+        transactions::amend(
+            view.seen(),
+            address,
+            view.timing.release_after(),
+            name,
+            pending,
+        )
+    }
+
+    fn takes(&mut self, now: Moment, wall: Timestamp) -> Vec<Change> {
+        // Peers would challenge a holder whose presence they cannot see.
+        if !self.leases.observed.snapshot.nodes.contains_key(&self.me) {
+            return Vec::new();
+        }
+        let mut all = Vec::new();
+        for slot in 0..self.standings.len() {
+            let view = self.view(slot, now);
+            let is_due = |&it: &IpAddr| view.take_at(it).is_some_and(|at| at <= now);
+            let due: Vec<_> = view.addresses().filter(is_due).collect();
+            let Some(&first) = due.first() else { continue };
+            // An address that joins a VIP which this node already holds shares its epoch.
+            let joined_epoch = view.anchor().map_or(0, |(_, claim)| claim.epoch);
+            self.note_take(slot, first, now);
+            all.push(
+                self.leases
+                    .take(&self.cluster.vips[slot].name, &due, joined_epoch, wall),
+            );
+        }
+        all
+    }
+
+    /// Remembers where the VIP comes from, and whether it comes back from a move that failed.
+    fn note_take(&mut self, slot: usize, address: IpAddr, now: Moment) {
+        let (seen, standing) = (&self.leases.observed.snapshot, &mut self.standings[slot]);
+        let released = seen.claim(address).filter(|claim| claim.released);
+        standing.taken_from = released.map(|claim| claim.holder.clone());
+        let Some(successor) = standing.handed_to.take() else {
+            return;
+        };
+        // One that has said why it is not ready will not be chosen again until it is.
+        let offer = seen.offer(&successor, slot, address);
+        if offer.is_none_or(|offer| offer.fitness == Fitness::Ready) {
+            let vip = &self.cluster.vips[slot].name;
+            self.notes.push(format!(
+                "{vip}: taking it back, as {successor} did not carry it; no move there is made unasked for a while"
+            ));
+            standing.move_failed(successor, now);
+        }
+    }
+
+    fn releases(&mut self, now: Moment, wall: Timestamp) -> Vec<Change> {
+        let leaving: BTreeSet<_> = self.leases.persisted.at(Stage::Leaving).collect();
+        if leaving.is_empty() {
+            return Vec::new();
+        }
+        // The process that began to leave may have died before the address was gone.
+        self.leases.drops.extend(&leaving);
+        let seen = &self.leases.observed.snapshot;
+        let mut all = Vec::new();
+        let mut handovers = Vec::new();
+        for view in self.views(now) {
+            let addresses: Vec<_> = view.addresses().filter(|it| leaving.contains(it)).collect();
+            let successor = view.successor();
+            all.push(transactions::release(seen, &addresses, successor, wall));
+            if addresses.len() == view.vip.addresses.len() {
+                let peer = successor.filter(|&node| node != self.me);
+                handovers.push((view.slot, peer.map(str::to_owned)));
+            }
+        }
+        let removed = leaving
+            .iter()
+            .filter(|address| !self.slots.contains_key(address));
+        all.extend(removed.map(|&it| transactions::release(seen, &[it], None, wall)));
+        for (slot, successor) in handovers {
+            self.standings[slot].handed_to = successor;
+        }
+        all
+    }
+
+    fn moves(&self, now: Moment) -> Vec<Change> {
+        let mut all = Vec::new();
+        let lease = self.leases.persisted.lease.map(|lease| lease.id);
+        let may_ask = self.is_published();
+        for view in self.views(now) {
+            let mut held = view
+                .addresses()
+                .filter(|&it| self.leases.persisted.holds(it));
+            let carried = held.all(|address| self.leases.held.carries(address));
+            let answers = view.addresses();
+            all.extend(answers.filter_map(|it| moves::answer_move(&view, it, carried)));
+            let Some(lease) = lease else { continue };
+            let wanted = view
+                .handover()
+                .or_else(|| Some((view.failback()?, view.me)));
+            match wanted.filter(|_| may_ask) {
+                Some((at, to)) => all.push(moves::ask_move(&view, at, to, lease)),
+                None => all.extend(
+                    view.addresses()
+                        .filter_map(|it| moves::withdraw_move(&view, it, lease)),
+                ),
+            }
+        }
+        all
+    }
+
+    fn publish(&mut self, now: Moment) -> Option<Change> {
+        let lease = self
+            .leases
+            .persisted
+            .lease
+            .filter(|_| !self.is_published())?
+            .id;
+        let presence = self.presence();
+        // Two hosts with one name would otherwise overwrite each other without pause.
+        if self
+            .pace
+            .presence
+            .as_ref()
+            .is_some_and(|(sent, again)| *sent == presence && now < *again)
+        {
+            return None;
+        }
+        self.pace.presence = Some((
+            presence.clone(),
+            now + self.cluster.timing.renew_every() / 2,
+        ));
+        let edit = Edit::Presence {
+            node: self.me.clone(),
+            presence,
+            lease,
+        };
+        Some(Change::single(
+            &self.leases.observed.snapshot,
+            Key::Node(self.me.clone()),
+            edit,
+        ))
+    }
+
+    fn presence(&self) -> Presence {
+        let standings = self.cluster.vips.iter().zip(&self.standings);
+        Presence {
+            renew_every_ms: millis(self.cluster.timing.renew_every()),
+            offers: standings
+                .map(|(vip, standing)| Offer {
+                    addresses: vip.addresses.clone(),
+                    fitness: standing.fitness.clone(),
+                })
+                .collect(),
+            duplicated: self.namesake_seen.is_some(),
+        }
+    }
+
+    /// Whether peers see this node as it now is.
+    pub(super) fn is_published(&self) -> bool {
+        let lease = self.leases.persisted.lease.map(|lease| lease.id);
+        let stored = self.leases.observed.snapshot.nodes.get(&self.me);
+        let Some(stored) = stored.filter(|stored| Some(stored.lease) == lease) else {
+            return false;
+        };
+        let offers = stored.value.offers.iter();
+        let standings = self.cluster.vips.iter().zip(&self.standings);
+        stored.value.renew_every_ms == millis(self.cluster.timing.renew_every())
+            && stored.value.duplicated == self.namesake_seen.is_some()
+            && offers
+                .map(|offer| (&offer.addresses, &offer.fitness))
+                .eq(standings.map(|(vip, standing)| (&vip.addresses, &standing.fitness)))
+    }
+}

@@ -1,0 +1,127 @@
+//! Runs the checks that poll. A check that follows an etcd key is part of the election.
+
+mod probe;
+mod tally;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::time::{MissedTickBehavior, interval};
+
+use crate::config::{Check, Cluster, Probe};
+use crate::sys::{clock, dpkg, log, systemd};
+use crate::vip::placement::{Verdicts, check_id};
+use tally::{Sample, Tally};
+
+pub enum Change {
+    Verdict(bool),
+    /// Why its failing samples do not count, or that they do again.
+    Excuse(Option<String>),
+}
+
+/// Calls `changed` with a check's id whenever its verdict or its excuse changes. Returns only if there are none.
+pub async fn watch(
+    cluster: &Cluster,
+    me: &str,
+    inherited: &Verdicts,
+    changed: impl Fn(&str, Change),
+) {
+    // VIPs that have the same check share its samples.
+    let mut distinct: BTreeMap<String, (&Check, BTreeSet<&str>)> = BTreeMap::new();
+    for vip in cluster
+        .vips
+        .iter()
+        .filter(|vip| vip.candidates.iter().any(|node| node == me))
+    {
+        for check in vip
+            .checks
+            .iter()
+            .filter(|check| !matches!(check.probe, Probe::EtcdKey { .. }))
+        {
+            let (_, services) = distinct
+                .entry(check_id(check))
+                .or_insert((check, BTreeSet::new()));
+            services.extend(vip.services.iter().map(String::as_str));
+            if let Probe::Unit(unit) = &check.probe {
+                services.insert(unit);
+            }
+        }
+    }
+    let changed = &changed;
+    let each = distinct.iter().map(|(id, (check, services))| {
+        poll(
+            check,
+            services,
+            Tally::new(inherited.get(id).copied()),
+            move |change| changed(id, change),
+        )
+    });
+    join_all(each).await;
+}
+
+async fn poll(
+    check: &Check,
+    services: &BTreeSet<&str>,
+    mut tally: Tally,
+    changed: impl Fn(Change),
+) {
+    let mut ticks = interval(check.interval);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut passed_at = clock::uptime();
+    let mut shown = None;
+    loop {
+        ticks.tick().await;
+        let began = clock::uptime();
+        let outcome = probe::sample(&check.probe, check.timeout).await;
+        let is_link = matches!(check.probe, Probe::Link(_));
+        let mut excuse = None;
+        if outcome.is_ok() {
+            passed_at = began;
+        } else if tally.healthy != Some(false) && !is_link {
+            excuse = find_excuse(services, passed_at).await;
+        }
+        let sample = match (&outcome, &excuse) {
+            (Ok(()), _) => Sample::Pass,
+            (Err(_), Some(_)) => Sample::Excused,
+            (Err(_), None) => Sample::Fail,
+        };
+        let now = clock::now();
+        if tally.record(check, sample, now) {
+            match outcome {
+                Ok(()) => log::info(format_args!("check {} passes", check.name)),
+                Err(why) => log::warn(format_args!("check {} fails: {why:#}", check.name)),
+            }
+            changed(Change::Verdict(sample == Sample::Pass));
+        }
+        excuse.take_if(|_| !tally.is_in_grace(check, now));
+        if excuse != shown {
+            if let Some(why) = &excuse {
+                log::info(format_args!(
+                    "check {} is excused for now: {why}",
+                    check.name
+                ));
+            }
+            shown.clone_from(&excuse);
+            changed(Change::Excuse(excuse));
+        }
+    }
+}
+
+/// Why a failing sample need not mean a failure, if it need not.
+async fn find_excuse(services: &BTreeSet<&str>, passed_at: Duration) -> Option<String> {
+    let state = async |&unit: &&str| systemd::state(unit).await;
+    let states = join_all(services.iter().map(state)).await;
+    let known = || {
+        services
+            .iter()
+            .zip(&states)
+            .filter_map(|(unit, it)| Some((unit, it.as_ref()?)))
+    };
+    if let Some((unit, _)) = known().find(|(_, it)| it.has_restarted_since(passed_at)) {
+        return Some(format!("{unit} is restarting"));
+    }
+    // Some packages stop their service for as long as their upgrade takes. They do not crash it.
+    let has_crashed = known().any(|(_, it)| it.has_crashed());
+    (!has_crashed && dpkg::is_installing()).then(|| "dpkg is installing packages".to_owned())
+}

@@ -1,0 +1,81 @@
+//! Takes one sample of a check.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use hyper::client::conn::http1;
+use hyper::{Request, Uri, header};
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use crate::config::Probe;
+use crate::sys::systemd::{self, Processes};
+use crate::sys::{command, netlink};
+
+/// The error says why it failed.
+pub async fn sample(probe: &Probe, limit: Duration) -> Result<()> {
+    let test = async {
+        match probe {
+            Probe::Unit(unit) => unit_is_active(unit).await,
+            Probe::Tcp(address) => Ok(TcpStream::connect(address).await.map(drop)?),
+            Probe::Http { url, status } => page_answers(url, *status).await,
+            Probe::Command(words) => command::run(words, &[], limit, true)
+                .await
+                .map_err(|why| anyhow!(why)),
+            Probe::Link(interface) => match netlink::links()?.get(interface) {
+                Some(true) => Ok(()),
+                Some(false) => bail!("it is down"),
+                None => bail!("there is no such interface"),
+            },
+            Probe::EtcdKey { .. } => bail!("the election follows this key itself"),
+        }
+    };
+    timeout(limit, test)
+        .await
+        .unwrap_or_else(|_| bail!("timed out after {limit:?}"))
+}
+
+async fn unit_is_active(unit: &str) -> Result<()> {
+    match systemd::state(unit).await {
+        Some(state) => ensure!(state.is_active(), "it is {}", state.active),
+        // Without root, systemd is reached through D-Bus, which may be down or not installed.
+        None => ensure!(
+            !Processes::of(unit, None).list().is_empty(),
+            "it has no process"
+        ),
+    }
+    Ok(())
+}
+
+async fn page_answers(url: &str, expected: Option<u16>) -> Result<()> {
+    let url: Uri = url.parse()?;
+    let authority = url.authority().context("the URL has no host")?;
+    let host = authority.host().trim_matches(['[', ']']);
+    let stream = TcpStream::connect((host, authority.port_u16().unwrap_or(80))).await?;
+    let (mut sender, connection) = http1::Builder::new()
+        .title_case_headers(true)
+        .handshake(TokioIo::new(stream))
+        .await?;
+    let request = Request::get(url.path_and_query().map_or("/", |path| path.as_str()))
+        .header(header::HOST, authority.as_str())
+        .header(header::USER_AGENT, "holdfast")
+        .header(header::CONNECTION, "close")
+        .body(String::new())?;
+    // The body is read to its end, as servers log a connection that is cut short.
+    let exchange = async move {
+        let mut response = sender.send_request(request).await?;
+        let mut body = std::pin::pin!(response.body_mut());
+        while std::future::poll_fn(|task| hyper::body::Body::poll_frame(body.as_mut(), task))
+            .await
+            .is_some_and(|it| it.is_ok())
+        {}
+        anyhow::Ok(response.status())
+    };
+    let status = tokio::join!(exchange, connection).0?;
+    ensure!(
+        expected.map_or(status.is_success(), |expected| status == expected),
+        "it answers {status}"
+    );
+    Ok(())
+}

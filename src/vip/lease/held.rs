@@ -1,0 +1,150 @@
+//! Keeps the kernel's addresses in step with confirmed renewals.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::lifetime;
+use crate::config::{Cluster, Timing};
+use crate::sys::moment::Moment;
+
+/// A takeover is announced this many times in a row, in case a frame is lost.
+const FIRST_ANNOUNCEMENTS: u32 = 4;
+
+/// An order to add an address or to extend its lifetime.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Carry {
+    pub address: IpAddr,
+    /// When it must be gone. Absolute, so that an order which is delayed can do no harm.
+    pub deadline: Moment,
+    pub announce: bool,
+}
+
+/// The addresses whose claims this process has confirmed.
+#[derive(Debug, Default)]
+pub struct HeldAddresses {
+    addresses: BTreeMap<IpAddr, HeldAddress>,
+}
+
+#[derive(Debug, Default)]
+struct HeldAddress {
+    renewed_at: Moment,
+    deadline: Moment,
+    /// When the kernel's copy runs out; `None` while there is none.
+    expires: Option<Moment>,
+    /// Whether the kernel has acknowledged that copy.
+    acknowledged: bool,
+    announcements: u32,
+    announce_at: Moment,
+}
+
+impl HeldAddresses {
+    pub fn confirm(&mut self, address: IpAddr, sent: Moment, release_after: Duration) {
+        let held = self.addresses.entry(address).or_default();
+        held.renewed_at = held.renewed_at.max(sent);
+        held.deadline = held.deadline.max(sent + release_after);
+    }
+
+    /// When the last confirmed renewal was sent.
+    pub fn renewed_at(&self, address: IpAddr) -> Option<Moment> {
+        Some(self.addresses.get(&address)?.renewed_at)
+    }
+
+    pub fn let_go(&mut self, address: IpAddr) {
+        self.addresses.remove(&address);
+    }
+
+    /// Notes that the kernel has accepted an order. Returns whether that is news.
+    pub fn acknowledge(&mut self, address: IpAddr) -> bool {
+        let ordered = self
+            .addresses
+            .get_mut(&address)
+            .filter(|it| it.expires.is_some());
+        ordered.is_some_and(|held| !std::mem::replace(&mut held.acknowledged, true))
+    }
+
+    pub fn carries(&self, address: IpAddr) -> bool {
+        self.addresses
+            .get(&address)
+            .is_some_and(|held| held.acknowledged)
+    }
+
+    pub fn may_carry(&self, address: IpAddr, now: Moment) -> bool {
+        self.addresses
+            .get(&address)
+            .is_some_and(|held| lifetime(held.deadline, now).is_some())
+    }
+
+    /// Forgets the copies that `is_intact` denies, and returns those that will be put back.
+    pub fn miss(&mut self, is_intact: impl Fn(IpAddr) -> bool, now: Moment) -> Vec<IpAddr> {
+        let mut repairs = Vec::new();
+        for (&address, held) in &mut self.addresses {
+            if held.expires.is_some() && !is_intact(address) {
+                held.expires = None;
+                held.acknowledged = false;
+                held.announcements = 0;
+                repairs.extend(lifetime(held.deadline, now).map(|_| address));
+            }
+        }
+        repairs
+    }
+
+    /// Lets go of the addresses whose time is up, and returns them.
+    pub fn expire(&mut self, now: Moment) -> Vec<IpAddr> {
+        let overdue = |_: &IpAddr, held: &mut HeldAddress| held.drop_at() <= now;
+        self.addresses
+            .extract_if(.., overdue)
+            .map(|(address, _)| address)
+            .collect()
+    }
+
+    pub fn next_expiry(&self) -> Option<Moment> {
+        self.addresses.values().map(HeldAddress::drop_at).min()
+    }
+
+    /// `barred` are the addresses that the kernel is known to refuse.
+    pub fn orders(
+        &mut self,
+        cluster: &Cluster,
+        barred: &BTreeSet<IpAddr>,
+        now: Moment,
+    ) -> Vec<Carry> {
+        let step = cluster.timing.renew_every() / 2;
+        let order = |(&address, held): (&IpAddr, &mut HeldAddress)| {
+            let expires = now + lifetime(held.deadline, now)?;
+            // Rounding down can make a later renewal end sooner, so send only what gains time.
+            if held.expires.is_some_and(|before| expires < before + step) {
+                return None;
+            }
+            held.expires = Some(expires);
+            let announce = held.announce(cluster.announce_every, now);
+            Some(Carry {
+                address,
+                deadline: held.deadline,
+                announce,
+            })
+        };
+        let wanted = self
+            .addresses
+            .iter_mut()
+            .filter(|(it, _)| !barred.contains(it));
+        wanted.filter_map(order).collect()
+    }
+}
+
+impl HeldAddress {
+    fn drop_at(&self) -> Moment {
+        self.deadline - Timing::KERNEL_MARGIN
+    }
+
+    fn announce(&mut self, every: Duration, now: Moment) -> bool {
+        let due = self.announcements < FIRST_ANNOUNCEMENTS || self.announce_at <= now;
+        if due {
+            self.announcements = self.announcements.saturating_add(1);
+            self.announce_at = now + every;
+        }
+        due
+    }
+}

@@ -1,0 +1,108 @@
+//! The transactions of the protocol: renew, amend, challenge, take and release.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::vip::store::{Challenge, Change, Claim, Edit, Key, Snapshot, millis};
+
+/// Clears the challenge to a claim that this node holds, which confirms a renewal.
+pub fn dismiss(seen: &Snapshot, address: IpAddr) -> Option<Change> {
+    seen.challenges.contains_key(&address).then(|| {
+        Change::single(
+            seen,
+            Key::Claim(address),
+            Edit::Delete(Key::Challenge(address)),
+        )
+    })
+}
+
+/// Brings a claim that this node holds in line with its config and its kernel. `vip` and `pending`
+/// stay as they are if they are `None`. The promise is raised, but never lowered.
+pub fn amend(
+    seen: &Snapshot,
+    address: IpAddr,
+    promise: Duration,
+    vip: Option<&str>,
+    pending: Option<bool>,
+) -> Option<Change> {
+    let claim = seen.claim(address)?;
+    let release_after_ms = millis(promise).max(claim.release_after_ms);
+    let (vip, pending) = (vip.unwrap_or(&claim.vip), pending.unwrap_or(claim.pending));
+    let differs =
+        (vip, release_after_ms, pending) != (&claim.vip, claim.release_after_ms, claim.pending);
+    differs.then(|| {
+        let amended = Claim {
+            release_after_ms,
+            vip: vip.to_owned(),
+            pending,
+            ..claim.clone()
+        };
+        Change::single(seen, Key::Claim(address), Edit::Claim(address, amended))
+    })
+}
+
+pub fn challenge(seen: &Snapshot, me: &str, addresses: &[IpAddr]) -> Change {
+    let mut change = Change::default();
+    for &address in addresses {
+        change
+            .guard(seen, Key::Claim(address))
+            .guard(seen, Key::Challenge(address))
+            .edit(Edit::Challenge(address, Challenge { by: me.to_owned() }));
+    }
+    change
+}
+
+/// Takes all of `tokens`' addresses or none. Each claim is `template` with its own token, and with
+/// an epoch that is no lower than the template's and higher than any that these addresses have had.
+pub fn take(seen: &Snapshot, tokens: BTreeMap<IpAddr, String>, template: &Claim) -> Change {
+    let next = |&address| seen.last_epoch(address).saturating_add(1);
+    let epoch = tokens.keys().map(next).fold(template.epoch, u64::max);
+    let mut change = Change::default();
+    for (address, token) in tokens {
+        let claim = Claim {
+            token,
+            epoch,
+            ..template.clone()
+        };
+        change
+            .guard(seen, Key::Claim(address))
+            .guard(seen, Key::Challenge(address))
+            .edit(Edit::Claim(address, claim))
+            .edit(Edit::Delete(Key::Challenge(address)));
+    }
+    change
+}
+
+/// Marks claims released. The caller has removed their addresses first.
+pub fn release(
+    seen: &Snapshot,
+    addresses: &[IpAddr],
+    successor: Option<&str>,
+    since: Timestamp,
+) -> Change {
+    let mut change = Change::default();
+    if let Some(node) = successor {
+        // A node that has just said it is no longer ready must not be handed anything.
+        change.guard(seen, Key::Node(node.to_owned()));
+    }
+    for (address, claim) in addresses
+        .iter()
+        .filter_map(|&it| Some((it, seen.claim(it)?)))
+    {
+        let successor = successor.map(str::to_owned);
+        let released = Claim {
+            released: true,
+            successor,
+            since,
+            pending: false,
+            ..claim.clone()
+        };
+        change
+            .guard(seen, Key::Claim(address))
+            .edit(Edit::Claim(address, released));
+    }
+    change
+}

@@ -1,0 +1,149 @@
+//! `drain` and `undrain`.
+
+use std::cell::Cell;
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use tokio::time::Instant;
+
+use super::{ask_daemon, await_report};
+use crate::config::Cluster;
+use crate::etcd::Etcd;
+use crate::vip::daemon::control::Request;
+use crate::vip::daemon::state::Flag;
+use crate::vip::election::{Handover, Report, VipReport};
+
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a drain waits for a peer to become able, as one that is itself being drained may.
+const STRANDED_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Returns the VIPs that this node gave up, as they now are.
+pub async fn drain(cluster: &Cluster, host: &str, force: bool) -> Result<Vec<VipReport>> {
+    let before = match ask_daemon(Request::Report).await {
+        // A daemon that has just started, here or on a peer, is not yet known to the others.
+        Some(report) if !can_hand_over(&report) => {
+            await_report(Request::Report, Duration::from_secs(2), can_hand_over)
+                .await
+                .unwrap_or(report)
+        }
+        report => report.unwrap_or_default(),
+    };
+    let held = held(&before);
+    if !force && before.in_touch {
+        let alarms = Etcd::new(cluster, host).alarms().await.unwrap_or_default();
+        ensure!(
+            alarms.is_empty(),
+            "not drained: no VIP can move while etcd has the alarm {}; --force drains anyway",
+            alarms.join(", ")
+        );
+        let stranded = hand_over(cluster, host, &before, |_| true).await;
+        let stranded = stranded.context("not drained, as the handover did not finish")?;
+        ensure!(
+            stranded.is_empty(),
+            "not drained: no other node can take {}; `holdfast status` says why, and --force drains anyway",
+            stranded.join(", ")
+        );
+    }
+    Flag::drained().set(true)?;
+    if before.vips.is_empty() {
+        return Ok(Vec::new());
+    }
+    let was_held = |vip: &VipReport| held.contains(vip.name.as_str());
+    let moved = |vip: &VipReport| {
+        !vip.claimed && (vip.holder.is_some() && !vip.arriving || vip.best_peer.is_none())
+    };
+    let is_done = |report: &Report| {
+        !report.in_touch
+            || (report.published || force)
+                && report.vips.iter().filter(|it| was_held(it)).all(moved)
+    };
+    let after = await_report(Request::Report, HANDOVER_TIMEOUT, is_done).await;
+    Ok(after
+        .context("drained, but the handover is not finished")?
+        .vips
+        .into_iter()
+        .filter(was_held)
+        .collect())
+}
+
+/// Moves away the VIPs that `is_meant`, and returns once peers' kernels have them. The caller then
+/// has a few seconds in which to make that last.
+///
+/// Returns the VIPs that no other node can take. This node then keeps those, and stays eligible.
+pub async fn hand_over(
+    cluster: &Cluster,
+    host: &str,
+    before: &Report,
+    is_meant: impl Fn(&VipReport) -> bool,
+) -> Result<Vec<String>> {
+    let held = held(before);
+    let has_no_heir = |vip: &&VipReport| vip.claimed && vip.best_peer.is_none() && is_meant(vip);
+    let stranded: Vec<_> = before
+        .vips
+        .iter()
+        .filter(has_no_heir)
+        .map(|it| it.name.clone())
+        .collect();
+    if !stranded.is_empty() || !before.in_touch {
+        return Ok(stranded);
+    }
+    // The first release's daemon, which runs until an upgrade restarts it, knows no such request.
+    if Request::Drain.send().await.report().is_none() {
+        return Ok(Vec::new());
+    }
+    // Of several nodes that each wait for another, the first gives up first and takes their VIPs.
+    let place = cluster
+        .nodes
+        .iter()
+        .position(|it| Some(it) == cluster.node(host));
+    let timeout =
+        STRANDED_TIMEOUT.max(cluster.timing.renew_every()) * (1 + place.unwrap_or(0) as u32 % 4);
+    let progress =
+        |report: &Report| report.handover(&is_meant, |vip| held.contains(vip.name.as_str()));
+    let stranded_since = Cell::new(None);
+    let is_over = |report: &Report| {
+        let progress = progress(report);
+        let is_stranded = matches!(progress, Handover::Stranded(_));
+        stranded_since.set(is_stranded.then(|| stranded_since.get().unwrap_or_else(Instant::now)));
+        progress == Handover::Done
+            || stranded_since
+                .get()
+                .is_some_and(|it| it.elapsed() >= timeout)
+    };
+    let outcome = await_report(Request::Drain, HANDOVER_TIMEOUT, is_over)
+        .await
+        .map(|it| progress(&it));
+    if !matches!(outcome, Ok(Handover::Done)) {
+        Request::Resume.send().await;
+    }
+    Ok(match outcome? {
+        Handover::Stranded(vips) => vips,
+        Handover::Done | Handover::Moving => Vec::new(),
+    })
+}
+
+fn held(report: &Report) -> BTreeSet<&str> {
+    let claimed = report.vips.iter().filter(|vip| vip.claimed);
+    claimed.map(|vip| vip.name.as_str()).collect()
+}
+
+fn can_hand_over(report: &Report) -> bool {
+    report.in_touch
+        && report
+            .vips
+            .iter()
+            .all(|vip| !vip.claimed || vip.best_peer.is_some())
+}
+
+/// Returns once peers can see that this node is eligible, so that a `promote` may follow.
+pub async fn undrain() -> Result<()> {
+    Flag::drained().set(false)?;
+    if ask_daemon(Request::Resume).await.is_some() {
+        let told = |report: &Report| report.published || !report.in_touch;
+        await_report(Request::Report, HANDOVER_TIMEOUT, told)
+            .await
+            .context("undrained, but peers do not know yet")?;
+    }
+    Ok(())
+}

@@ -1,0 +1,59 @@
+//! `on_restart = "move"`: a VIP leaves before a service behind it stops.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::{ask_daemon, await_report};
+use crate::config::{Cluster, OnRestart};
+use crate::vip::daemon::control::Request;
+use crate::vip::daemon::state::Flag;
+use crate::vip::election::{Report, VipReport};
+
+/// Peers may be restarting the same service, and are worth waiting for.
+const PEER_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// Returns when no VIP in front of `unit` is here, or when no other node could take it.
+pub async fn stopping(cluster: &Cluster, unit: &str) -> Result<()> {
+    let vips = moved_by(cluster, unit);
+    if vips.is_empty() {
+        return Ok(());
+    }
+    Flag::service_stopped(unit).set(true)?;
+    if ask_daemon(Request::Report).await.is_none() {
+        return Ok(());
+    }
+    // The daemon may be restarting too, in the same upgrade.
+    let in_touch = await_report(Request::Report, Duration::from_secs(2), |report| {
+        report.in_touch
+    })
+    .await;
+    in_touch.with_context(|| format!("{unit} stops with no move, as etcd does not answer"))?;
+    let gone = |vip: &VipReport| {
+        !vips.contains(&&*vip.name) || !vip.claimed && !vip.arriving || vip.best_peer.is_none()
+    };
+    let is_done = |report: &Report| report.published && report.vips.iter().all(gone);
+    let moved = await_report(Request::Report, PEER_TIMEOUT, is_done).await;
+    moved
+        .map(drop)
+        .with_context(|| format!("{unit} stops, though no peer became ready"))
+}
+
+pub async fn started(cluster: &Cluster, unit: &str) -> Result<()> {
+    if !moved_by(cluster, unit).is_empty() {
+        Flag::service_stopped(unit).set(false)?;
+        Request::Report.send().await;
+    }
+    Ok(())
+}
+
+fn moved_by<'a>(cluster: &'a Cluster, unit: &str) -> Vec<&'a str> {
+    let moving = cluster
+        .vips
+        .iter()
+        .filter(|vip| vip.on_restart == OnRestart::Move);
+    moving
+        .filter(|vip| vip.services.iter().any(|it| it == unit))
+        .map(|vip| &*vip.name)
+        .collect()
+}

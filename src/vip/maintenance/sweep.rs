@@ -1,0 +1,45 @@
+//! Removes addresses with no daemon's help. Removing one can never break single holder.
+
+use anyhow::{Context, Result};
+
+use crate::config::Cluster;
+use crate::sys::log;
+use crate::sys::netlink::{self, Netlink};
+use crate::sys::network::Placed;
+use crate::vip::daemon::control::Request;
+use crate::vip::election::owners;
+
+/// `holdfast audit`: removes what a daemon would, if none is there to.
+pub async fn audit(cluster: &Cluster) -> Result<()> {
+    if Request::Report.send().await.report().is_some() {
+        return Ok(());
+    }
+    let owners = owners(cluster);
+    remove(|placed| placed.offence(owners.get(&placed.address).copied()))
+}
+
+pub fn remove_marked() -> Result<()> {
+    remove(|placed| placed.marked.then_some("holdfast is stopping"))
+}
+
+/// The addresses here that holdfast added.
+pub fn carried() -> Result<Vec<Placed>> {
+    let network = netlink::network().context("cannot list the addresses")?;
+    Ok(network
+        .addresses
+        .into_iter()
+        .filter(|placed| placed.marked)
+        .collect())
+}
+
+fn remove(reason: impl Fn(&Placed) -> Option<&'static str>) -> Result<()> {
+    let removed = Netlink::open()?.delete(|placed| reason(placed).is_some());
+    for placed in removed.context("cannot remove an address")? {
+        let why = reason(&placed).unwrap_or_default();
+        log::warn(format_args!(
+            "removed {} from {}: {why}",
+            placed.address, placed.interface
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,181 @@
+//! Whether this node should carry a VIP.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use super::Intent;
+use super::backoff::Refusals;
+use crate::config::{Check, OnRestart, Probe, Vip};
+use crate::sys::moment::Moment;
+use crate::sys::network::Network;
+use crate::vip::store::{Fitness, Snapshot};
+
+/// Whether each check that polls is passing, by [`check_id`]. One with no verdict yet is absent.
+pub type Verdicts = BTreeMap<String, bool>;
+
+/// Above any sum of weights: a service that is stopped is worse than any soft failure.
+const STOPPED_SERVICE: u32 = 1_000_000;
+/// It replaces the penalties above, so that two nodes which are both being drained trade nothing.
+const DRAINING: u32 = 2_000_000;
+/// For each address. A node that can carry more of a VIP always comes first.
+const MISSING_ADDRESS: u32 = 4_000_000;
+/// In bytes. A node's reasons for all its VIPs must fit in one request to etcd.
+const LONGEST_REASON: usize = 400;
+
+pub struct Evidence<'a> {
+    pub me: &'a str,
+    pub network: &'a Network,
+    pub intent: &'a Intent,
+    pub verdicts: &'a Verdicts,
+    /// `None` until etcd has answered.
+    pub seen: Option<&'a Snapshot>,
+    pub refusals: &'a Refusals,
+    /// Why this node cannot store its state, if it cannot.
+    pub storage_fault: Option<&'a str>,
+    pub now: Moment,
+}
+
+/// The same for checks that sample and judge alike, whatever they or their VIPs are called.
+pub fn check_id(check: &Check) -> String {
+    let Check {
+        probe,
+        interval,
+        timeout,
+        rise,
+        fall,
+        restart_grace,
+        ..
+    } = check;
+    let detail = match probe {
+        Probe::Http {
+            status: Some(status),
+            ..
+        } => format!(" {status}"),
+        Probe::Command(words) => format!(" {words:?}"),
+        _ => String::new(),
+    };
+    let millis = [interval, timeout, restart_grace].map(|it| it.as_millis());
+    format!("{probe}{detail} {rise}/{fall} {millis:?}")
+}
+
+impl Evidence<'_> {
+    pub fn fitness(&self, vip: &Vip, holding: bool) -> Fitness {
+        let shortened = |mut reason: String| {
+            reason.truncate(reason.floor_char_boundary(LONGEST_REASON));
+            reason
+        };
+        let (penalties, reasons): (Vec<u32>, Vec<_>) = match self.doubts(vip, holding) {
+            Ok(doubts) => doubts.into_iter().unzip(),
+            Err(reason) => return Fitness::Unfit(shortened(reason)),
+        };
+        match penalties.into_iter().sum() {
+            0 => Fitness::Ready,
+            penalty => Fitness::Reluctant {
+                penalty,
+                reason: shortened(reasons.join(", ")),
+            },
+        }
+    }
+
+    /// Whether the kernel is known to refuse `address` now.
+    pub fn bars(&self, vip: &Vip, address: IpAddr) -> bool {
+        self.network.lacks_family(&vip.interface, address) || self.refusals.bars(address, self.now)
+    }
+
+    /// Each penalty with its reason, or why the node may not carry `vip` at all.
+    fn doubts(&self, vip: &Vip, holding: bool) -> Result<Vec<(u32, String)>, String> {
+        if let Some(reason) = self.obstacle(vip, holding) {
+            return Err(reason);
+        }
+        let addresses = || vip.addresses.iter().copied();
+        let missing: Vec<_> = addresses()
+            .filter_map(|address| self.why_missing(vip, address, holding))
+            .collect();
+        if addresses().all(|address| self.bars(vip, address)) {
+            return Err(missing.join(", "));
+        }
+        let mut doubts = self.service_doubts(vip, holding)?;
+        if self.intent.draining {
+            doubts = vec![(DRAINING, "being drained".to_owned())];
+        }
+        doubts.extend(missing.into_iter().map(|reason| (MISSING_ADDRESS, reason)));
+        Ok(doubts)
+    }
+
+    fn why_missing(&self, vip: &Vip, address: IpAddr, holding: bool) -> Option<String> {
+        let interface = &vip.interface;
+        if self.network.lacks_family(interface, address) {
+            return Some(format!(
+                "cannot add {address} to {interface}: IPv6 is disabled there"
+            ));
+        }
+        let refusal = self.refusals.doubt(address, holding, self.now);
+        refusal.map(str::to_owned)
+    }
+
+    fn service_doubts(&self, vip: &Vip, holding: bool) -> Result<Vec<(u32, String)>, String> {
+        let mut doubts = Vec::new();
+        for check in &vip.checks {
+            let reason = match (self.verdict(check), &check.probe) {
+                (Some(true), _) => continue,
+                // A check that an upgrade has just added must not cost the holder its VIP.
+                (None, _) if holding => continue,
+                (None, _) => format!("check {} has not passed yet", check.name),
+                (Some(false), Probe::EtcdKey { key, .. }) => {
+                    format!("the etcd key {key} does not name this node")
+                }
+                (Some(false), _) => format!("check {} is failing", check.name),
+            };
+            match check.weight {
+                Some(weight) => doubts.push((weight, reason)),
+                None => return Err(reason),
+            }
+        }
+        if vip.on_restart == OnRestart::Move {
+            let stopped = vip
+                .services
+                .iter()
+                .find(|it| self.intent.stopped_services.contains(*it));
+            doubts.extend(
+                stopped.map(|it| (STOPPED_SERVICE, format!("{it} is stopped or restarting"))),
+            );
+        }
+        Ok(doubts)
+    }
+
+    /// A followed key comes in the same snapshot as the claims, so no renewal is confirmed, and no
+    /// claim taken, on an older value.
+    pub fn verdict(&self, check: &Check) -> Option<bool> {
+        let Probe::EtcdKey { key, values } = &check.probe else {
+            return self.verdicts.get(&check_id(check)).copied();
+        };
+        let expected = values.get(self.me).map_or(self.me, String::as_str);
+        Some(
+            self.seen?
+                .followed
+                .get(key)
+                .is_some_and(|value| value == expected),
+        )
+    }
+
+    fn obstacle(&self, vip: &Vip, holding: bool) -> Option<String> {
+        if !vip.candidates.iter().any(|candidate| candidate == self.me) {
+            return Some("not a candidate".to_owned());
+        }
+        match self.network.links.get(&vip.interface) {
+            _ if self.intent.drained => Some("drained".to_owned()),
+            _ if self.intent.resigned => Some("stopping".to_owned()),
+            None => Some(format!("no interface {}", vip.interface)),
+            Some(false) => Some(format!("{} is down", vip.interface)),
+            // A holder's token is already stored, and it can release without storing anything.
+            Some(true) => self.storage_fault.filter(|_| !holding).map(str::to_owned),
+        }
+    }
+}
+
+impl Fitness {
+    /// Whether the node has said that it can carry only a part of the VIP.
+    pub fn lacks_addresses(&self) -> bool {
+        matches!(self, Self::Reluctant { penalty, .. } if *penalty >= MISSING_ADDRESS)
+    }
+}

@@ -1,0 +1,16 @@
+//! Who should carry a VIP: health, preference, moves and drains. It is pure.
+//!
+//! A mistake here can leave a VIP on the wrong node or on none, but never on two.
+
+mod backoff;
+mod fitness;
+mod intent;
+pub mod moves;
+mod standing;
+mod view;
+
+pub use backoff::Refusals;
+pub use fitness::{Evidence, Verdicts, check_id};
+pub use intent::Intent;
+pub use standing::Standing;
+pub use view::View;

@@ -1,0 +1,54 @@
+//! This node's own standing for one VIP, and how its last handovers went.
+
+use std::collections::BTreeMap;
+
+use super::backoff::Backoff;
+use crate::sys::moment::Moment;
+use crate::vip::store::Fitness;
+
+#[derive(Clone)]
+pub struct Standing {
+    pub fitness: Fitness,
+    pub ready_since: Option<Moment>,
+    /// The node that had released the VIP when this one last took it.
+    pub taken_from: Option<String>,
+    /// The successor that this node named, until some node is seen to carry the VIP.
+    pub handed_to: Option<String>,
+    /// The successors that said they were ready, and then did not carry it.
+    failed_successors: BTreeMap<String, Backoff>,
+}
+
+impl Standing {
+    pub fn new() -> Self {
+        Self {
+            fitness: Fitness::Ready,
+            ready_since: None,
+            taken_from: None,
+            handed_to: None,
+            failed_successors: BTreeMap::new(),
+        }
+    }
+
+    /// Whether a move to `node` has failed too lately to be tried again.
+    pub fn avoids(&self, node: &str, now: Moment) -> bool {
+        let backoff = self.failed_successors.get(node);
+        backoff.is_some_and(|it| it.is_running(now))
+    }
+
+    pub fn move_failed(&mut self, successor: String, now: Moment) {
+        self.failed_successors
+            .entry(successor)
+            .or_default()
+            .fail(now);
+    }
+
+    /// Whether [`Self::peer_carries`] could change anything.
+    pub fn awaits_a_peer(&self) -> bool {
+        self.handed_to.is_some() || !self.failed_successors.is_empty()
+    }
+
+    pub fn peer_carries(&mut self, node: &str) {
+        self.handed_to = None;
+        self.failed_successors.remove(node);
+    }
+}

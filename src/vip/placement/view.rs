@@ -1,0 +1,370 @@
+//! One VIP as one node sees it at one moment: who has it, and who should have it next.
+
+use std::net::IpAddr;
+
+use super::standing::Standing;
+use crate::config::{Timing, Vip};
+use crate::etcd::Stored;
+use crate::sys::moment::Moment;
+use crate::vip::lease::{Observed, PersistedState, Stage};
+use crate::vip::store::{Claim, Fitness, Move, Offer, Snapshot};
+
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    pub me: &'a str,
+    /// The VIP's place in the config.
+    pub slot: usize,
+    pub vip: &'a Vip,
+    pub fitness: &'a Fitness,
+    pub standing: &'a Standing,
+    pub timing: Timing,
+    pub observed: &'a Observed,
+    pub persisted: &'a PersistedState,
+    pub now: Moment,
+}
+
+/// A node that could carry an address.
+#[derive(Clone, Copy)]
+pub struct Contender<'a> {
+    pub node: &'a str,
+    pub fitness: &'a Fitness,
+    /// That of its fitness, or the highest while a move to it has lately failed.
+    pub penalty: u32,
+}
+
+impl<'a> View<'a> {
+    pub fn seen(&self) -> &'a Snapshot {
+        &self.observed.snapshot
+    }
+
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> + use<'a> {
+        self.vip.addresses.iter().copied()
+    }
+
+    /// The claim on `address`, if it is this node's or its holder seems to be alive.
+    pub fn live_claim(&self, address: IpAddr) -> Option<&'a Claim> {
+        let claim = self.seen().claim(address).filter(|claim| !claim.released)?;
+        let live = if claim.holder == self.me {
+            self.persisted.holds(address)
+        } else {
+            let vacant = self
+                .observed
+                .vacant_from(address)
+                .is_some_and(|from| from <= self.now);
+            !vacant && !self.observed.suspects(&claim.holder)
+        };
+        live.then_some(claim)
+    }
+
+    /// The first address with a live holder. That node gathers the VIP's other addresses.
+    ///
+    /// One that was claimed for another VIP comes last. So adding an address anywhere in the
+    /// list, new or moved, leaves the others where they are.
+    pub fn anchor(&self) -> Option<(IpAddr, &'a Claim)> {
+        let live = self
+            .addresses()
+            .filter_map(|address| Some((address, self.live_claim(address)?)));
+        live.min_by_key(|(_, claim)| claim.vip != self.vip.name)
+    }
+
+    pub fn is_anchored_here(&self) -> bool {
+        self.anchor()
+            .is_some_and(|(address, _)| self.persisted.holds(address))
+    }
+
+    /// The live holder, once its kernel has all of the VIP that it is able to carry.
+    pub fn carrier(&self) -> Option<&'a str> {
+        let (anchor, claim) = self.anchor()?;
+        let is_up = |address| self.live_claim(address).is_some_and(|it| !it.pending);
+        let fitness = self.fitness_of(&claim.holder, anchor)?;
+        let mut wanted = self
+            .addresses()
+            .filter(|&it| self.offer(&claim.holder, it).is_some());
+        let arrived = if fitness.lacks_addresses() {
+            wanted.any(is_up)
+        } else {
+            wanted.all(is_up)
+        };
+        arrived.then_some(&claim.holder)
+    }
+
+    pub fn outranks_holder(&self) -> bool {
+        let holder = self
+            .anchor()
+            .and_then(|(at, claim)| self.fitness_of(&claim.holder, at));
+        holder.is_some_and(|it| self.fitness.penalty() < it.penalty())
+    }
+
+    /// The moves that can still happen.
+    fn open_moves(&self) -> impl Iterator<Item = &'a Stored<Move>> {
+        self.addresses().filter_map(|address| {
+            let stored = self.seen().moves.get(&address)?;
+            let Move { to, epoch, .. } = &stored.value;
+            let current = self.seen().claim(address).map_or(0, |claim| claim.epoch);
+            // An operator may try again at once. A node that asks for itself must wait.
+            let is_held_back = self.standing.avoids(to, self.now)
+                && self.seen().nodes.get(to).map(|it| it.lease) == Some(stored.lease);
+            (*epoch == current && self.is_ready(to, address) && !is_held_back).then_some(stored)
+        })
+    }
+
+    /// The open move that its target has agreed to.
+    fn agreed_move(&self) -> Option<&'a Stored<Move>> {
+        self.open_moves().find(|stored| stored.value.accepted)
+    }
+
+    pub fn is_ready(&self, node: &str, address: IpAddr) -> bool {
+        self.fitness_of(node, address) == Some(&Fitness::Ready)
+    }
+
+    /// `None` for a node that seems dead, or whose config lacks `address`.
+    fn fitness_of(&self, node: &str, address: IpAddr) -> Option<&'a Fitness> {
+        if node == self.me {
+            return Some(self.fitness);
+        }
+        let offer = self.offer(node, address)?;
+        (!self.observed.suspects(node)).then_some(&offer.fitness)
+    }
+
+    fn offer(&self, node: &str, address: IpAddr) -> Option<&'a Offer> {
+        self.seen().offer(node, self.slot, address)
+    }
+
+    /// Lower is more preferred.
+    pub fn preference(&self, node: &str) -> usize {
+        let listed = self
+            .vip
+            .candidates
+            .iter()
+            .position(|candidate| candidate == node);
+        listed.unwrap_or(usize::MAX)
+    }
+
+    fn contender(&self, node: &'a str, address: IpAddr) -> Option<Contender<'a>> {
+        let fitness = self.fitness_of(node, address).filter(|it| !it.is_unfit())?;
+        let is_avoided = self.standing.avoids(node, self.now);
+        Some(Contender {
+            node,
+            fitness,
+            penalty: if is_avoided {
+                u32::MAX
+            } else {
+                fitness.penalty()
+            },
+        })
+    }
+
+    /// Most preferred first. Those that only their own config lists come last.
+    fn contenders(&self, address: IpAddr) -> impl Iterator<Item = Contender<'a>> {
+        let contender = move |node: &'a String| self.contender(node, address);
+        let present = self.seen().nodes.keys().filter_map(contender);
+        let unlisted = present.filter(|it| self.preference(it.node) == usize::MAX);
+        self.vip
+            .candidates
+            .iter()
+            .filter_map(contender)
+            .chain(unlisted)
+    }
+
+    /// The node that should have `address`, of those that `is_allowed`.
+    fn best(&self, address: IpAddr, is_allowed: impl Fn(&str) -> bool) -> Option<Contender<'a>> {
+        let allowed = |it: &Contender| is_allowed(it.node);
+        let target = self.agreed_move().map(|stored| stored.value.to.as_str());
+        if let Some(target) = target
+            .and_then(|it| self.contender(it, address))
+            .filter(allowed)
+        {
+            return Some(target);
+        }
+        let origin = self.origin().and_then(|it| self.contender(it, address));
+        let mut best: Option<Contender> = None;
+        for next in origin
+            .into_iter()
+            .chain(self.contenders(address))
+            .filter(allowed)
+        {
+            // Nothing beats this, and a large cluster cannot afford to look at every node.
+            if next.penalty == 0 {
+                return Some(next);
+            }
+            best = best.filter(|it| it.penalty <= next.penalty).or(Some(next));
+        }
+        best
+    }
+
+    /// The node that this one took the VIP from, until all of it has arrived. A move that fails
+    /// goes back there.
+    fn origin(&self) -> Option<&'a str> {
+        let mut claims = self.addresses().filter_map(|it| self.seen().claim(it));
+        let origin = self.standing.taken_from.as_deref()?;
+        claims
+            .any(|it| it.pending && it.holder == self.me)
+            .then_some(origin)
+    }
+
+    /// The best node other than this one.
+    pub fn best_peer(&self) -> Option<Contender<'a>> {
+        let address = self
+            .anchor()
+            .map_or(self.vip.addresses[0], |(address, _)| address);
+        self.best(address, |node| node != self.me)
+    }
+
+    /// The same, if it is healthier than this one.
+    pub fn healthier_peer(&self) -> Option<Contender<'a>> {
+        self.fitness.objection()?;
+        self.best_peer()
+            .filter(|it| it.penalty < self.fitness.penalty())
+    }
+
+    /// Where to ask, and whom, before this node lets go of a VIP that it could keep.
+    ///
+    /// The peer's answer shows that it runs and can carry now, which its presence cannot.
+    pub fn handover(&self) -> Option<(IpAddr, &'a str)> {
+        let peer = self.healthier_peer().filter(|it| it.penalty == 0)?;
+        let (at, _) = self.anchor().filter(|&(at, _)| self.persisted.holds(at))?;
+        self.open_moves()
+            .next()
+            .is_none()
+            .then_some((at, peer.node))
+    }
+
+    /// The other node that anchors this VIP, if its config also counts `address` as part of it.
+    fn gatherer(&self, address: IpAddr) -> Option<&'a str> {
+        let (anchor, claim) = self.anchor().filter(|(_, claim)| claim.holder != self.me)?;
+        let offer = self.offer(&claim.holder, address)?;
+        (offer.addresses.contains(&anchor) && !offer.fitness.is_unfit()).then_some(&claim.holder)
+    }
+
+    /// Why this node should give up `address`, which it holds.
+    ///
+    /// `can_write` is false while etcd may refuse the release. Only an unfit node leaves then.
+    pub fn reason_to_leave(&self, address: IpAddr, can_write: bool) -> Option<String> {
+        if let Fitness::Unfit(reason) = self.fitness {
+            return Some(reason.clone());
+        }
+        if !can_write {
+            return None;
+        }
+        if let Some(node) = self.gatherer(address) {
+            return Some(format!("{node} has the rest of it"));
+        }
+        if let Some(stored) = self.agreed_move().filter(|it| it.value.to != self.me) {
+            let is_own = self.persisted.lease.is_some_and(|it| it.id == stored.lease);
+            return Some(match self.fitness.objection().filter(|_| is_own) {
+                Some(objection) => objection.to_owned(),
+                None => format!("a move to {} was asked for", stored.value.to),
+            });
+        }
+        // Only a node that is ready answers a request for a move, so this one cannot be asked.
+        self.healthier_peer().filter(|it| it.penalty > 0)?;
+        self.fitness.objection().map(str::to_owned)
+    }
+
+    /// Who may take the addresses that this node is leaving, with no wait.
+    pub fn successor(&self) -> Option<&'a str> {
+        let leaving = |&address: &IpAddr| self.persisted.stage(address) == Some(Stage::Leaving);
+        let address = self.addresses().find(leaving)?;
+        self.gatherer(address).or_else(|| {
+            let best = self.best(address, |_| true)?;
+            // The healthier peer is healthier no more, and this node's service is still up.
+            let is_no_better = best.penalty > 0 && best.fitness.penalty() == self.fitness.penalty();
+            Some(if is_no_better { self.me } else { best.node })
+        })
+    }
+
+    /// From when this node may take `address`. Less preferred nodes wait a little longer.
+    pub fn take_at(&self, address: IpAddr) -> Option<Moment> {
+        if self.fitness.is_unfit() || self.persisted.answers_for(address) {
+            return None;
+        }
+        let beat = self.timing.renew_every();
+        let vacant = self.observed.vacant_from(address)?;
+        let claim = self.seen().claim(address);
+        let (from, step) = match claim.map(|claim| claim.successor.as_deref()) {
+            Some(Some(successor)) if successor == self.me => return Some(vacant),
+            Some(Some(successor)) if self.contender(successor, address).is_some() => {
+                // A successor may have a thousand addresses to take. One that dies is suspected sooner.
+                let load = 1 + (self.seen().claims.len() / 128).min(7) as u32;
+                (vacant + beat * 2 * load, beat / 2)
+            }
+            Some(_) => (vacant, beat / 2),
+            // Nodes start at different times; let the preferred one be a little late.
+            None => (vacant, beat * 4),
+        };
+        if self.anchor().is_some() {
+            return self.is_anchored_here().then_some(from);
+        }
+        // A holder that is only suspected may be well. Were this node to take a part of its VIP,
+        // it might have to give up the rest.
+        let from = self
+            .addresses()
+            .filter(|&it| self.seen().claim(it).is_some_and(|claim| !claim.released))
+            .try_fold(from, |at, it| Some(at.max(self.observed.vacant_from(it)?)))?;
+        Some(from + step * self.turn(address))
+    }
+
+    /// How many nodes this one lets try for `address` first. It counts no further than four.
+    fn turn(&self, address: IpAddr) -> u32 {
+        let failed_handover = self
+            .seen()
+            .claim(address)
+            .filter(|it| it.successor.is_some());
+        let ex_holder = failed_handover.map(|claim| claim.holder.as_str());
+        let target = self.agreed_move().map(|stored| stored.value.to.as_str());
+        let mut ahead = 0;
+        let mut is_preferred = true;
+        let rank = |node, penalty| (Some(node) != target, penalty, Some(node) != ex_holder);
+        let own = rank(self.me, self.fitness.penalty());
+        for peer in self.contenders(address) {
+            is_preferred &= peer.node != self.me;
+            let theirs = rank(peer.node, peer.penalty);
+            ahead += u32::from(theirs < own || theirs == own && is_preferred);
+            if ahead == 4 {
+                break;
+            }
+        }
+        ahead
+    }
+
+    pub fn is_candidate(&self) -> bool {
+        self.preference(self.me) != usize::MAX
+    }
+
+    /// A candidate that is not eligible challenges too, so that it need not wait once it is.
+    pub fn should_challenge(&self, address: IpAddr) -> bool {
+        self.is_candidate()
+            && (self.anchor().is_none() || self.is_anchored_here())
+            && self.live_claim(address).is_none()
+            && self.persisted.stage(address) != Some(Stage::Leaving)
+            && self.observed.vacant_from(address).is_none()
+    }
+
+    /// Whether this node would ask for the VIP back, given time.
+    pub fn awaits_failback(&self) -> bool {
+        let is_preferred =
+            |(_, claim): (_, &Claim)| self.preference(self.me) < self.preference(&claim.holder);
+        self.vip.failback.is_some()
+            && self.standing.ready_since.is_some()
+            && self.anchor().is_some_and(is_preferred)
+    }
+
+    /// The address at which to ask for the VIP back, once the time has come.
+    pub fn failback(&self) -> Option<IpAddr> {
+        let after = self.vip.failback.filter(|_| self.awaits_failback())?;
+        let (address, _) = self.anchor()?;
+        // Counting from the last move too keeps a promote from being undone at once.
+        let since = self
+            .standing
+            .ready_since?
+            .max(self.observed.claim_seen_since(address)?);
+        let due = since + after <= self.now
+            && self
+                .best(address, |_| true)
+                .is_some_and(|best| best.node == self.me)
+            && !self
+                .addresses()
+                .any(|address| self.seen().moves.contains_key(&address));
+        due.then_some(address)
+    }
+}

@@ -1,0 +1,98 @@
+//! Seeded histories of drains that race, among nodes of which some cannot save or carry.
+
+use std::time::Duration;
+
+use super::world::{World, ms};
+use super::{WEB, address, cluster};
+use crate::testing::seeds::seeds;
+use crate::vip::election::Handover;
+
+/// `holdfast drain` on one node.
+struct Drain {
+    index: usize,
+    begins: Duration,
+    was_held: Option<bool>,
+    stranded_since: Option<Duration>,
+}
+
+impl World {
+    /// Takes one look, as the command does. Returns false once it has ended.
+    fn pursue(&mut self, drain: &mut Drain) -> bool {
+        let (index, now) = (drain.index, self.now);
+        if now < drain.begins {
+            return true;
+        }
+        let node = &mut self.nodes[index];
+        let election = &node.process.as_ref().unwrap().election;
+        let report = election.report(node.clock(now));
+        let was_held = *drain.was_held.get_or_insert(report.vips[0].claimed);
+        let progress = report.handover(|_| true, |_| was_held);
+        let is_stranded = matches!(progress, Handover::Stranded(_));
+        drain.stranded_since = is_stranded.then(|| drain.stranded_since.unwrap_or(now));
+        let gives_up = drain
+            .stranded_since
+            .is_some_and(|it| now - it > ms(1_000) * (1 + index as u32));
+        node.intent.drained = progress == Handover::Done;
+        node.intent.draining = !node.intent.drained && !gives_up;
+        let goes_on = node.intent.draining;
+        if !goes_on {
+            self.note(format_args!("n{}'s drain ends: {progress:?}", index + 1));
+        }
+        if progress == Handover::Done && was_held {
+            // It may have moved on already, but it has arrived somewhere.
+            self.trace.require(self.web().1 > 1, "no needless loss");
+        }
+        self.step(index);
+        goes_on
+    }
+}
+
+fn racing_drains(seed: u64) {
+    let config = cluster(WEB);
+    let mut world = World::established(seed, std::slice::from_ref(&config));
+    world.run(ms(2_500));
+    let holder = world.web().0[0];
+    let mut drains = Vec::new();
+    for index in 0..world.nodes.len() {
+        let (node, kind) = (&mut world.nodes[index], world.rng.u8(..6));
+        match kind {
+            0 => node.is_run_full = true,
+            1 if index != holder => node.refused.extend([address(50), address(51)]),
+            2 if index != holder => node.refused.extend([address(51)]),
+            _ => {}
+        }
+        let begins = world.now + world.some_time(100);
+        drains.push(Drain {
+            index,
+            begins,
+            was_held: None,
+            stranded_since: None,
+        });
+    }
+    let fault_free = world
+        .nodes
+        .iter()
+        .all(|it| !it.is_run_full && it.refused.is_empty());
+    let can_take_back = !world.nodes[holder].is_run_full;
+    let (mut gap, mut longest_gap) = (0, 0);
+    for _ in 0..4_000 {
+        drains.retain_mut(|drain| world.pursue(drain));
+        if drains.is_empty() {
+            break;
+        }
+        world.run(ms(5));
+        gap = if world.web().0.is_empty() { gap + 5 } else { 0 };
+        longest_gap = longest_gap.max(gap);
+    }
+    world.run(ms(1_000));
+    // A holder that cannot save may not take back what its successor then fails to carry.
+    let is_served = world.is_whole(&config) && longest_gap < 1_500;
+    let refused = world.nodes.iter().filter(|it| !it.intent.drained).count();
+    let kept = drains.is_empty() && (is_served || !can_take_back) && (refused == 1 || !fault_free);
+    world.trace.require(kept, "no needless loss");
+}
+
+#[test]
+fn simulated_drains_that_race_leave_one_node_serving() {
+    seeds(0..100).for_each(racing_drains);
+}

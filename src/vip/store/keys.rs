@@ -1,0 +1,45 @@
+//! The key layout. `v1` is the version of the stored format.
+
+use super::Key;
+
+pub struct Keys {
+    /// The prefix of the election's records.
+    pub election: String,
+    /// Other programs' keys, which checks follow.
+    pub followed: Vec<String>,
+}
+
+impl Keys {
+    pub fn new(prefix: &str, followed: Vec<String>) -> Self {
+        Self {
+            election: format!("{prefix}/v1/vip/"),
+            followed,
+        }
+    }
+
+    pub fn path(&self, key: &Key) -> String {
+        let election = &self.election;
+        match key {
+            Key::Claim(address) => format!("{election}claim/{address}"),
+            Key::Challenge(address) => format!("{election}challenge/{address}"),
+            Key::Move(address) => format!("{election}move/{address}"),
+            Key::Node(name) => format!("{election}node/{name}"),
+            Key::Collected => format!("{election}collected/epoch"),
+        }
+    }
+
+    /// `None` for a key that this release does not know.
+    pub fn parse(&self, text: &str) -> Option<Key> {
+        let (kind, name) = text.strip_prefix(&self.election)?.split_once('/')?;
+        let key = match kind {
+            "claim" => Key::Claim(name.parse().ok()?),
+            "challenge" => Key::Challenge(name.parse().ok()?),
+            "move" => Key::Move(name.parse().ok()?),
+            "node" => Key::Node(name.to_owned()),
+            "collected" => Key::Collected,
+            _ => return None,
+        };
+        // Another spelling of an address is another key, which no guard would cover.
+        (self.path(&key) == text).then_some(key)
+    }
+}

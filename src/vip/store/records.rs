@@ -1,0 +1,317 @@
+//! What the election keeps in etcd, and the compare-and-swap changes that it makes there.
+//!
+//! Old and new nodes read these side by side: a later release may add a field that has a default,
+//! and nothing else.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::config::{Timing, Vip};
+use crate::etcd::Stored;
+
+/// Every record at one revision, from a linearizable request.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Snapshot {
+    pub cluster: u64,
+    pub revision: i64,
+    pub claims: BTreeMap<IpAddr, Stored<Claim>>,
+    pub challenges: BTreeMap<IpAddr, Stored<Challenge>>,
+    pub moves: BTreeMap<IpAddr, Stored<Move>>,
+    /// Shared between snapshots, as a large cluster has megabytes of them.
+    pub nodes: BTreeMap<String, Stored<Arc<Presence>>>,
+    pub collected: Option<Stored<Collected>>,
+    /// The values of the keys that checks follow, where they exist.
+    pub followed: BTreeMap<String, String>,
+}
+
+/// What a watch has seen.
+#[derive(Clone, Debug, Default)]
+pub struct News {
+    pub revision: i64,
+    /// Those that were written.
+    pub claims: BTreeMap<IpAddr, Stored<Claim>>,
+}
+
+/// The right to carry one address. It is never leased, and stays while any config has the address.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Claim {
+    pub holder: String,
+    /// Tells this tenure from any other, even one of the same node.
+    pub token: String,
+    /// The VIP that the holder counts the address to. It only settles who gathers whose.
+    #[serde(default)]
+    pub vip: String,
+    pub epoch: u64,
+    /// The holder's promise: this long after a challenge appears, the address is gone.
+    pub release_after_ms: u64,
+    /// For people only. No decision reads the wall clock.
+    pub since: Timestamp,
+    /// Set only after the kernel has confirmed that the address is gone.
+    #[serde(default)]
+    pub released: bool,
+    #[serde(default)]
+    pub successor: Option<String>,
+    /// The holder's kernel does not have the address yet, or will not accept it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub pending: bool,
+}
+
+/// What remains of deleted claims, so that an address which returns never repeats an epoch.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Collected {
+    /// No deleted claim had a higher one.
+    pub epoch: u64,
+}
+
+/// While this stands, the holder cannot confirm a renewal.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Challenge {
+    pub by: String,
+}
+
+/// A request to hand a VIP over. The target accepts it, and deletes it when done or unable.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Move {
+    pub to: String,
+    /// The epoch that it ends, so that it cannot unseat a later holder.
+    pub epoch: u64,
+    pub accepted: bool,
+}
+
+/// What a running node offers. It is attached to the node's lease.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Presence {
+    pub renew_every_ms: u64,
+    pub offers: Vec<Offer>,
+    /// Another running host has lately written this record too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub duplicated: bool,
+}
+
+/// One VIP as a node's own config has it, which may differ from a peer's during a roll-out.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Offer {
+    pub addresses: Vec<IpAddr>,
+    pub fitness: Fitness,
+}
+
+/// Whether a node should carry a VIP, and if not, why.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fitness {
+    Ready,
+    /// Carries it only while no node with a lower penalty can.
+    Reluctant {
+        penalty: u32,
+        reason: String,
+    },
+    Unfit(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Key {
+    Claim(IpAddr),
+    Challenge(IpAddr),
+    Move(IpAddr),
+    Node(String),
+    Collected,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Edit {
+    Claim(IpAddr, Claim),
+    Challenge(IpAddr, Challenge),
+    Move {
+        at: IpAddr,
+        request: Move,
+        lease: i64,
+    },
+    Presence {
+        node: String,
+        presence: Presence,
+        lease: i64,
+    },
+    Collected(Collected),
+    Delete(Key),
+}
+
+/// Edits that commit together, and only if every guarded key is at the given revision.
+///
+/// So a change is harmless when it is repeated or commits long after its timeout.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Change {
+    /// Revision zero means that the key is absent.
+    pub guards: Vec<(Key, i64)>,
+    pub edits: Vec<Edit>,
+}
+
+impl Snapshot {
+    pub fn claim(&self, address: IpAddr) -> Option<&Claim> {
+        self.claims.get(&address).map(|stored| &stored.value)
+    }
+
+    /// The claim that speaks for a VIP: its first that is held, or else its first.
+    pub fn lead(&self, addresses: &[IpAddr]) -> Option<(IpAddr, &Claim)> {
+        addresses
+            .iter()
+            .filter_map(|&address| Some((address, self.claim(address)?)))
+            .min_by_key(|(_, claim)| claim.released)
+    }
+
+    /// `slot` is the place of the address's VIP in this node's config. Peers nearly always have the
+    /// same config, and then there is no need to search.
+    pub fn offer(&self, node: &str, slot: usize, address: IpAddr) -> Option<&Offer> {
+        let offers = &self.nodes.get(node)?.value.offers;
+        let mut likeliest_first = offers.get(slot).into_iter().chain(offers);
+        likeliest_first.find(|offer| offer.addresses.contains(&address))
+    }
+
+    /// Why `node` should not be given `vip`, by its own account. `slot` is as for [`Self::offer`].
+    pub fn objection(&self, node: &str, slot: usize, vip: &Vip) -> Option<String> {
+        if !self.nodes.contains_key(node) {
+            return Some(format!(
+                "{node} is not running holdfast, or cannot reach etcd"
+            ));
+        }
+        let mut addresses = vip.addresses.iter();
+        match addresses.find_map(|&address| self.offer(node, slot, address)) {
+            None => Some(format!("the config of {node} does not have {}", vip.name)),
+            Some(offer) => offer
+                .fitness
+                .objection()
+                .map(|reason| format!("{node} is not eligible: {reason}")),
+        }
+    }
+
+    /// The epoch that the next claim on `address` must exceed.
+    pub fn last_epoch(&self, address: IpAddr) -> u64 {
+        self.claim(address)
+            .map_or(self.collected_epoch(), |claim| claim.epoch)
+    }
+
+    pub fn collected_epoch(&self) -> u64 {
+        self.collected.as_ref().map_or(0, |it| it.value.epoch)
+    }
+
+    /// Whether the two differ in nothing but the revision, as when only other programs wrote.
+    pub fn has_same_records(&self, other: &Self) -> bool {
+        fn revisions<K, T>(records: &BTreeMap<K, Stored<T>>) -> impl Iterator<Item = (&K, i64)> {
+            records.iter().map(|(key, stored)| (key, stored.revision))
+        }
+        std::ptr::eq(self, other)
+            || revisions(&self.claims).eq(revisions(&other.claims))
+                && revisions(&self.challenges).eq(revisions(&other.challenges))
+                && revisions(&self.moves).eq(revisions(&other.moves))
+                && revisions(&self.nodes).eq(revisions(&other.nodes))
+                && (&self.collected, &self.followed) == (&other.collected, &other.followed)
+    }
+
+    pub fn revision_of(&self, key: &Key) -> i64 {
+        match key {
+            Key::Claim(address) => self.claims.get(address).map(|it| it.revision),
+            Key::Challenge(address) => self.challenges.get(address).map(|it| it.revision),
+            Key::Move(address) => self.moves.get(address).map(|it| it.revision),
+            Key::Node(name) => self.nodes.get(name).map(|it| it.revision),
+            Key::Collected => self.collected.as_ref().map(|it| it.revision),
+        }
+        .unwrap_or(0)
+    }
+}
+
+impl Claim {
+    pub fn release_after(&self) -> Duration {
+        Duration::from_millis(self.release_after_ms)
+    }
+}
+
+/// Stands in for a claim that cannot be read: someone unknown holds it, for as long as anyone may.
+impl Default for Claim {
+    fn default() -> Self {
+        Self {
+            holder: "an unknown node".to_owned(),
+            token: String::new(),
+            vip: String::new(),
+            epoch: 0,
+            release_after_ms: millis(Timing::LONGEST_RELEASE),
+            since: Timestamp::UNIX_EPOCH,
+            released: false,
+            successor: None,
+            pending: false,
+        }
+    }
+}
+
+impl Presence {
+    /// Whether a lease that etcd reports so has missed two of this node's renewals.
+    pub fn is_silent(&self, remaining_s: i64, granted_s: i64) -> bool {
+        // etcd rounds what remains down, so up to a second of the difference has not passed.
+        let passed_ms = (granted_s - remaining_s - 1).max(0).unsigned_abs() * 1000;
+        remaining_s < 0 || passed_ms >= self.renew_every_ms.saturating_mul(2)
+    }
+}
+
+impl Fitness {
+    pub fn is_unfit(&self) -> bool {
+        matches!(self, Self::Unfit(_))
+    }
+
+    /// Lower is healthier.
+    pub fn penalty(&self) -> u32 {
+        match self {
+            Self::Ready => 0,
+            Self::Reluctant { penalty, .. } => *penalty,
+            Self::Unfit(_) => u32::MAX,
+        }
+    }
+
+    /// Why the node is not ready, if it is not.
+    pub fn objection(&self) -> Option<&str> {
+        match self {
+            Self::Ready => None,
+            Self::Reluctant { reason, .. } | Self::Unfit(reason) => Some(reason),
+        }
+    }
+}
+
+impl Change {
+    /// Requires `key` to be as `seen` has it.
+    pub fn guard(&mut self, seen: &Snapshot, key: Key) -> &mut Self {
+        let revision = seen.revision_of(&key);
+        self.guards.push((key, revision));
+        self
+    }
+
+    pub fn edit(&mut self, edit: Edit) -> &mut Self {
+        self.edits.push(edit);
+        self
+    }
+
+    /// One edit, guarded by one key.
+    pub fn single(seen: &Snapshot, guard: Key, edit: Edit) -> Self {
+        let mut change = Self::default();
+        change.guard(seen, guard).edit(edit);
+        change
+    }
+
+    /// How much work `changes` are for etcd, where a request that is answered at once counts as 1.
+    pub fn weight(changes: &[Self]) -> u32 {
+        let edits: usize = changes.iter().map(|change| change.edits.len()).sum();
+        1 + (edits / 64).min(7) as u32
+    }
+
+    /// Such a change still works when etcd's quota is full.
+    pub fn only_deletes(&self) -> bool {
+        self.edits
+            .iter()
+            .all(|edit| matches!(edit, Edit::Delete(_)))
+    }
+}
+
+pub fn millis(duration: Duration) -> u64 {
+    u64::try_from(duration.as_nanos().div_ceil(1_000_000)).unwrap_or(u64::MAX)
+}
