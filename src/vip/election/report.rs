@@ -47,6 +47,9 @@ pub struct VipReport {
     pub checks: Vec<CheckReport>,
     /// Whether any claim is this node's, or has been handed to it.
     pub claimed: bool,
+    /// Whether this node has released it to a successor that is not yet seen to carry it.
+    #[serde(default)]
+    pub handing_over: bool,
     /// The node that has it and seems alive.
     pub holder: Option<String>,
     /// Whether that node has said that its kernel does not have the addresses yet.
@@ -86,15 +89,17 @@ impl Report {
         if !(self.in_touch && self.published && self.draining) {
             return Handover::Moving;
         }
+        // A VIP can also come and go between two reports.
+        let was_held = |vip: &VipReport| was_held(vip) || vip.handing_over;
         let is_served = |vip: &VipReport| {
             !vip.claimed && vip.holder.is_some() && !vip.arriving && !vip.outranks_holder
         };
         let open = || self.vips.iter().filter(|it| is_meant(it) && !is_served(it));
-        let stranded = open().filter(|vip| vip.eligible && !vip.healthier_peer);
+        let stranded = open().filter(|vip| (vip.eligible || was_held(vip)) && !vip.healthier_peer);
         let stranded: Vec<_> = stranded.map(|vip| vip.name.clone()).collect();
         if !stranded.is_empty() {
             Handover::Stranded(stranded)
-        } else if open().any(|vip| vip.claimed || was_held(vip) && vip.best_peer.is_some()) {
+        } else if open().any(|vip| vip.claimed || was_held(vip)) {
             Handover::Moving
         } else {
             Handover::Done
@@ -122,6 +127,7 @@ impl Election {
             }),
             checks: view.vip.checks.iter().map(check).collect(),
             claimed: view.addresses().any(|address| self.has_claim(address)),
+            handing_over: view.standing.handed_to.is_some(),
             holder: view.anchor().map(|(_, claim)| claim.holder.clone()),
             arriving: view.anchor().is_some() && view.carrier().is_none(),
             outranks_holder: view.outranks_holder(),
@@ -176,7 +182,8 @@ impl Election {
         problems
     }
 
-    fn has_claim(&self, address: IpAddr) -> bool {
+    /// Whether the claim is this node's, or has been handed to it.
+    pub(super) fn has_claim(&self, address: IpAddr) -> bool {
         let claim = self.leases.observed.snapshot.claim(address);
         self.leases.persisted.answers_for(address)
             || claim.is_some_and(|claim| claim.successor.as_ref() == Some(&self.me))

@@ -119,16 +119,19 @@ impl Election {
         self.intent.resigned |= self.role == Role::Leave;
         self.namesake_seen
             .take_if(|&mut at| at + NAMESAKE_FORGOTTEN <= now);
-        let evidence = self.evidence(now);
         let mut barred = BTreeSet::new();
         let assessment = |view: View| {
+            let mut evidence = self.evidence(now);
+            // Keeping, releasing and taking back are all safe with nothing stored, and a VIP that
+            // is here or on its way out may have nowhere else to go.
+            let is_involved =
+                view.standing.handed_to.is_some() || view.addresses().any(|it| self.has_claim(it));
+            evidence.storage_fault.take_if(|_| is_involved);
             barred.extend(view.addresses().filter(|&it| evidence.bars(view.vip, it)));
             let holding = view.addresses().any(|it| self.leases.persisted.holds(it));
-            let carrier = view
-                .standing
-                .awaits_a_peer()
-                .then(|| view.carrier())
-                .flatten();
+            // A peer that is less healthy is about to hand the VIP back.
+            let may_be_over = view.standing.awaits_a_peer() && !view.outranks_holder();
+            let carrier = may_be_over.then(|| view.carrier()).flatten();
             let peer = carrier.filter(|&node| node != self.me).map(str::to_owned);
             (evidence.fitness(view.vip, holding), peer)
         };

@@ -84,7 +84,7 @@ impl Evidence<'_> {
 
     /// Each penalty with its reason, or why the node may not carry `vip` at all.
     fn doubts(&self, vip: &Vip, holding: bool) -> Result<Vec<(u32, String)>, String> {
-        if let Some(reason) = self.obstacle(vip, holding) {
+        if let Some(reason) = self.obstacle(vip) {
             return Err(reason);
         }
         let addresses = || vip.addresses.iter().copied();
@@ -158,7 +158,7 @@ impl Evidence<'_> {
         )
     }
 
-    fn obstacle(&self, vip: &Vip, holding: bool) -> Option<String> {
+    fn obstacle(&self, vip: &Vip) -> Option<String> {
         if !vip.candidates.iter().any(|candidate| candidate == self.me) {
             return Some("not a candidate".to_owned());
         }
@@ -167,8 +167,7 @@ impl Evidence<'_> {
             _ if self.intent.resigned => Some("stopping".to_owned()),
             None => Some(format!("no interface {}", vip.interface)),
             Some(false) => Some(format!("{} is down", vip.interface)),
-            // A holder's token is already stored, and it can release without storing anything.
-            Some(true) => self.storage_fault.filter(|_| !holding).map(str::to_owned),
+            Some(true) => self.storage_fault.map(str::to_owned),
         }
     }
 }

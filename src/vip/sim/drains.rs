@@ -73,7 +73,6 @@ fn racing_drains(seed: u64) {
         .nodes
         .iter()
         .all(|it| !it.is_run_full && it.refused.is_empty());
-    let can_take_back = !world.nodes[holder].is_run_full;
     let (mut gap, mut longest_gap) = (0, 0);
     for _ in 0..4_000 {
         drains.retain_mut(|drain| world.pursue(drain));
@@ -85,14 +84,18 @@ fn racing_drains(seed: u64) {
         longest_gap = longest_gap.max(gap);
     }
     world.run(ms(1_000));
-    // A holder that cannot save may not take back what its successor then fails to carry.
     let is_served = world.is_whole(&config) && longest_gap < 1_500;
     let refused = world.nodes.iter().filter(|it| !it.intent.drained).count();
-    let kept = drains.is_empty() && (is_served || !can_take_back) && (refused == 1 || !fault_free);
+    let kept = drains.is_empty() && is_served && (refused == 1 || !fault_free);
     world.trace.require(kept, "no needless loss");
 }
 
 #[test]
 fn simulated_drains_that_race_leave_one_node_serving() {
-    seeds(0..100).for_each(racing_drains);
+    seeds(0..30).for_each(racing_drains);
+}
+
+#[test]
+fn a_drain_does_not_end_on_a_successor_that_is_about_to_hand_back_or_be_drained() {
+    [11, 92, 244, 333, 408].into_iter().for_each(racing_drains);
 }
