@@ -56,17 +56,20 @@ measure_drains() {
     for node in n1 n2; do on "$node" systemctl stop removals; done
 }
 
+# Both peers wait out the same challenges, so each may win some of the VIPs.
+peers_carry_all() { equal $(($(carried_count n2) + $(carried_count n3))) "${#MANY[@]}"; }
+
 measure_large_crash() {
-    local from
+    local node from
     lead_etcd n3
-    count_removals n2
+    for node in n2 n3; do count_removals "$node"; done
     from=$EPOCHREALTIME
     lab crash n1
-    eventually carries_all n2
-    record 'Holder crashes: until a peer has them all, s' "$EPOCHREALTIME - $from"
+    eventually peers_carry_all
+    record 'Holder crashes: until its peers have them all, s' "$EPOCHREALTIME - $from"
     sleep 5
-    record 'Holder crashes: needless removals' "$(removals n2)"
-    on n2 systemctl stop removals
+    record 'Holder crashes: needless removals' "$(removals n2) + $(removals n3)"
+    for node in n2 n3; do on "$node" systemctl stop removals; done
     lab boot n1
     eventually on n1 ip address replace 10.0.255.1/16 dev eth0
     eventually gather_on n1
