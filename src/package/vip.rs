@@ -143,13 +143,18 @@ fn add_cluster(overlay: &mut Overlay, cluster: &Cluster) {
 }
 
 /// wg-quick's units start after the network, so nothing else keeps a tunnel up until the VIPs have
-/// left it. Any interface may be one, and the order does nothing where it is not.
+/// left it. The order does nothing where something else makes the tunnel.
 fn tunnel_units(cluster: &Cluster) -> BTreeSet<String> {
     let fits_a_unit = |it: &&String| {
         it.chars()
             .all(|it| it.is_ascii_alphanumeric() || "_.-".contains(it))
     };
-    let interfaces = cluster.vips.iter().map(|vip| &vip.interface);
+    let is_tunnel = |vip: &&Vip| vip.wireguard || vip.interface.starts_with("wg");
+    let interfaces = cluster
+        .vips
+        .iter()
+        .filter(is_tunnel)
+        .map(|vip| &vip.interface);
     interfaces
         .filter(fits_a_unit)
         .map(|it| format!("wg-quick@{it}.service"))

@@ -9,6 +9,8 @@ use crate::vip::store::{Change, Edit, Key, Snapshot};
 #[derive(Default)]
 pub struct Etcd {
     pub store: Snapshot,
+    /// The quota is used up, so only deletes work.
+    pub is_full: bool,
     /// When each lease ends, and its TTL.
     leases: BTreeMap<i64, (Duration, Duration)>,
     granted: i64,
@@ -17,6 +19,9 @@ pub struct Etcd {
 impl Etcd {
     /// A put on a lease that is gone fails the whole request, as in etcd.
     pub fn write(&mut self, changes: &[Change]) -> Option<Snapshot> {
+        if self.is_full && !changes.iter().all(Change::only_deletes) {
+            return None;
+        }
         let holds = |change: &&Change| {
             change
                 .guards

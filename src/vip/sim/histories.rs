@@ -282,11 +282,6 @@ fn simulated_upgrades_are_hitless() {
 }
 
 #[test]
-fn a_put_on_a_lost_lease_does_not_hold_up_the_answer_to_a_challenge() {
-    planned_history(83_502, &kindred_configs());
-}
-
-#[test]
 #[should_panic(expected = "broken: single holder")]
 fn a_kernel_later_than_the_margin_is_caught() {
     let configs = all_configs();

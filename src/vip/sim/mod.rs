@@ -5,6 +5,7 @@ mod etcd;
 mod histories;
 mod large;
 mod node;
+mod races;
 mod scenarios;
 mod wire;
 mod world;

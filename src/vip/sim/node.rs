@@ -25,6 +25,8 @@ pub struct Node {
     pub persisted: PersistedState,
     /// Nothing can be written there.
     pub is_run_full: bool,
+    /// Its process dies as soon as it has sent its next write.
+    pub dies_after_write: bool,
     /// The addresses that the kernel will not add.
     pub refused: BTreeSet<IpAddr>,
     /// When each address really goes.
@@ -65,6 +67,7 @@ impl Node {
             intent: Intent::default(),
             persisted: PersistedState::default(),
             is_run_full: false,
+            dies_after_write: false,
             refused: BTreeSet::new(),
             kernel: BTreeMap::new(),
             process: None,
@@ -191,7 +194,11 @@ impl World {
                 step,
                 Step::Do(Action::Save(_) | Action::Drop(_) | Action::Write(_))
             );
+            let is_write = matches!(step, Step::Do(Action::Write(_)));
             self.perform(index, id, step);
+            if is_write && take(&mut self.nodes[index].dies_after_write) {
+                self.nodes[index].process = None;
+            }
             if self.misbehaves() && (is_rare || self.rng.u8(..20) == 0) {
                 self.interrupt(index);
             }

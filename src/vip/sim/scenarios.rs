@@ -8,7 +8,7 @@ use crate::vip::placement::{Verdicts, check_id};
 use crate::vip::store::News;
 
 /// n1 holds everything.
-fn settled(config: &str) -> World {
+pub fn settled(config: &str) -> World {
     let mut world = World::new(1, &cluster(config));
     world.run(ms(20_000));
     assert_eq!(world.web(), (vec![0], 1));
