@@ -61,7 +61,9 @@ def main() -> None:
     chosen = [(n, rule) for n, rule in enumerate(rules) if re.search(options.pattern, rule.name)]
     missed = 0
     for number, rule in chosen:
-        said = simulate(program, rule.scenario or HISTORIES[rule.promise], number, MOST_SEEDS).stdout
+        said = simulate(
+            program, rule.scenario or HISTORIES[rule.promise], number, MOST_SEEDS
+        ).stdout
         caught = re.search(rf"^broken: {rule.promise}, with HOLDFAST_SEEDS=(\d+)", said, re.M)
         missed += not caught
         how = "MISSED" if not caught else "a scenario" if rule.scenario else f"seed {caught[1]}"
