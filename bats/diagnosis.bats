@@ -12,7 +12,7 @@ setup() {
 # reports NODE KIND CAUSE: in all four.
 reports() {
     local found
-    eventually status_holds "$1" "any(.problems[]; .kind == \"$2\" and (.cause | contains(\"$3\")))"
+    eventually has_problem "$@"
     mentions "$3" on "$1" sh -c 'holdfast status | grep ^PROBLEM'
     eventually mentions "$3" messages "$1" holdfast-vip --since "$SINCE" --priority warning
     found=$(on "$1" holdfast doctor --json) && { fail 'the doctor finds nothing' || return; }

@@ -16,9 +16,6 @@ fill_run() { on "$1" sh -c 'mount -o remount,size=24M /run; cat /dev/zero >/run/
 
 empty_run() { on "$1" sh -ec 'rm /run/filler; mount -o remount,size=1G /run'; }
 
-# has_problem NODE KIND PART
-has_problem() { status_holds "$1" "any(.problems[]; .kind == \"$2\" and (.cause | contains(\"$3\")))"; }
-
 # disable_ipv6 0|1 NODE...
 disable_ipv6() {
     local node

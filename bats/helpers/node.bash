@@ -87,3 +87,6 @@ etcd_counter() {
     on client curl --silent --fail --noproxy '*' http://192.0.2.1{1,2,3}:2379/metrics |
         awk -v pattern="$1" '$1 ~ pattern { sum += $2; found = 1 } END { print sum; exit !found }'
 }
+
+# has_problem NODE KIND PART
+has_problem() { status_holds "$1" "any(.problems[]; .kind == \"$2\" and (.cause | contains(\"$3\")))"; }

@@ -93,10 +93,8 @@ pub async fn hand_over(
         return Ok(Vec::new());
     }
     // Of several nodes that each wait for another, the first gives up first and takes their VIPs.
-    let place = cluster
-        .nodes
-        .iter()
-        .position(|it| Some(it) == cluster.node(host));
+    let me = cluster.node(host);
+    let place = cluster.nodes.iter().position(|it| Some(it) == me);
     let timeout =
         STRANDED_TIMEOUT.max(cluster.timing.renew_every()) * (1 + place.unwrap_or(0) as u32 % 4);
     let progress =

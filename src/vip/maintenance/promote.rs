@@ -83,7 +83,6 @@ async fn request(
     let started = Instant::now();
     let answer_within = timing.renew_every() * 4 + Duration::from_secs(1);
     loop {
-        let objection = seen.objection(target, 0, vip);
         match seen.moves.get(&at).filter(|it| it.value.to == target) {
             Some(open) => ensure!(
                 open.value.accepted
@@ -94,7 +93,7 @@ async fn request(
             ),
             None if carries(&seen, vip, target) => return Ok(seen.last_epoch(at)),
             // The target has yet to say that its kernel has the addresses, or why it has not.
-            None if holds(&seen, at, target) && objection.is_none() => {}
+            None if holds(&seen, at, target) && seen.objection(target, 0, vip).is_none() => {}
             None => {
                 let reason = explanation(store, timing, vip, target).await;
                 bail!("{target} did not take {}: {reason}", vip.name);
