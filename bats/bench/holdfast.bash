@@ -15,21 +15,30 @@ bench_holdfast() {
     measure_faults
     repeat measure_leader_crash
     repeat measure_gate
-    prepare
-    repeat measure_steady_state
 }
 
 bench_fast_profile() {
-    COLUMN='holdfast, fast'
     start_holdfast
-    printf '[cluster]\ntiming = "fast"\n' | add_to_config
-    prepare
-    quietly place web "$(peer_of "$(holder)")" # a claim's promise is not lowered within its epoch
+    use_fast_profile
     repeat measure_upgrade --etcd n1,n2,n3
     repeat measure_crash_of follower
     repeat measure_leader_crash
+}
+
+idle_holdfast() {
+    COLUMN=holdfast
+    start_holdfast
     prepare
     repeat measure_steady_state
+    use_fast_profile
+    repeat measure_steady_state
+}
+
+use_fast_profile() {
+    COLUMN='holdfast, fast'
+    printf '[cluster]\ntiming = "fast"\n' | add_to_config
+    prepare
+    quietly place web "$(peer_of "$(holder)")" # a claim's promise is not lowered within its epoch
 }
 
 start_holdfast() {
@@ -107,5 +116,5 @@ measure_steady_state() {
     revision=$(etcd_revision)
     measure_idle
     record 'etcd revisions while idle' "$(etcd_revision) - $revision"
-    record "Resident memory of the node's etcd, MiB" "$(unit_kib n1 etcd Rss) / 1024"
+    record "PSS of the node's etcd, MiB" "$(unit_kib n1 etcd Pss) / 1024"
 }

@@ -4,8 +4,8 @@
 
 UNIT=keepalived
 
-# bench_keepalived SECONDS-BETWEEN-ADVERTS
-bench_keepalived() {
+# start_keepalived SECONDS-BETWEEN-ADVERTS
+start_keepalived() {
     local node debs
     COLUMN=keepalived
     [[ $1 == 1 ]] || COLUMN="keepalived, $1 s"
@@ -14,14 +14,15 @@ bench_keepalived() {
     start_lan
     for node in n1 n2 n3; do keepalived_config "$1" "$node" | put "$node" /etc/keepalived/keepalived.conf; done
     lab each systemctl --quiet enable --now keepalived
+}
 
+bench_keepalived() {
+    start_keepalived "$1"
     repeat measure_upgrade
     repeat measure_restart
     repeat measure_poweroff
     repeat measure_settled_crash
     measure_faults
-    prepare
-    repeat measure_idle
 }
 
 # Only version 3 of VRRP has adverts under a second. Without preemption, no return causes a second move.

@@ -90,7 +90,7 @@ measure_overlap() {
     if [[ $1 == kill ]]; then kill_daemon "$HOLDER"; else lab "$1" "$HOLDER"; fi
     holder_failed
     case $1 in
-    kill) PATIENCE=4 eventually a_peer_carries 2>/dev/null || true ;;
+    kill) WAIT_LIMIT=4 eventually a_peer_carries 2>/dev/null || true ;;
     *) eventually a_peer_carries ;;
     esac
     sleep 2
@@ -115,7 +115,16 @@ measure_idle() {
     used=$(unit_cpu "$node" "$UNIT") from=$EPOCHREALTIME
     sleep 5
     record 'Idle CPU, % of a core' "($(unit_cpu "$node" "$UNIT") - $used) / ($EPOCHREALTIME - $from) / 1e4"
-    record 'Resident memory, MiB' "$(unit_kib "$node" "$UNIT" Rss) / 1024"
+    record 'PSS, MiB' "$(unit_kib "$node" "$UNIT" Pss) / 1024"
+    record 'Private memory, MiB' "$(unit_kib "$node" "$UNIT" 'Private_(Clean|Dirty)') / 1024"
+    record 'Anonymous memory, MiB' "$(unit_kib "$node" "$UNIT" Anonymous) / 1024"
+}
+
+# idle_after COMMAND...: the command starts a contender.
+idle_after() {
+    "$@"
+    prepare
+    repeat measure_idle
 }
 
 measure_faults() {

@@ -42,11 +42,11 @@ lead_etcd() {
 
 members_etcdctl() { on n1 etcdctl --endpoints 192.0.2.11:2379,192.0.2.12:2379,192.0.2.13:2379 "$@"; }
 
-# unit_kib NODE UNIT FIELD: that field of smaps_rollup, summed over the unit's processes.
+# unit_kib NODE UNIT PATTERN: the fields of smaps_rollup that match, summed over the unit's processes.
 unit_kib() {
     # shellcheck disable=SC2016 # the node's shell expands it
     on "$1" sh -ec 'for pid in $(cat "$0/cgroup.procs"); do cat "/proc/$pid/smaps_rollup"; done' \
-        "/sys/fs/cgroup/system.slice/$2.service" | awk -v field="$3:" '$1 == field { sum += $2 } END { print sum }'
+        "/sys/fs/cgroup/system.slice/$2.service" | awk -v field="^$3:" '$1 ~ field { sum += $2 } END { print sum }'
 }
 
 # unit_cpu NODE UNIT: the processor time of all its processes so far, in microseconds.

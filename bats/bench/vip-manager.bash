@@ -6,7 +6,7 @@
 
 UNIT=vip-manager
 
-bench_vip_manager() {
+start_vip_manager() {
     local node debs
     COLUMN=vip-manager
     debs=$(debian_packages trixie vip-manager2)
@@ -21,19 +21,20 @@ bench_vip_manager() {
     on n1 etcdctl put /leader n1 >/dev/null
     lab each systemctl reset-failed "$UNIT" # it was installed with no settings
     lab each systemctl restart "$UNIT"
+}
 
+bench_vip_manager() {
+    start_vip_manager
     repeat measure_upgrade --etcd n1,n2,n3
     repeat measure_key_move
     measure_faults
-    prepare
-    repeat measure_idle
 }
 
 prepare() {
     local leader
     eventually lab each etcdctl endpoint health
     leader=$(on n1 etcdctl get --print-value-only /leader)
-    PATIENCE=3 eventually carries "$leader" "$WEB4" 2>/dev/null || lab each systemctl restart "$UNIT"
+    WAIT_LIMIT=3 eventually carries "$leader" "$WEB4" 2>/dev/null || lab each systemctl restart "$UNIT"
     eventually carries "$leader" "$WEB4"
     on client ip neighbour flush to "$WEB4"
     eventually answers

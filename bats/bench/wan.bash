@@ -34,7 +34,7 @@ start_wan() {
     quietly holdfast certs --config "$(config_of wan)"
     for node in $(lab nodes); do quietly deliver_certificates "$node"; done
     quietly install_everywhere "$debs"/*.deb
-    PATIENCE=120 prepare
+    WAIT_LIMIT=120 prepare
 }
 
 members_etcdctl() {
