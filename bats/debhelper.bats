@@ -50,7 +50,7 @@ units() {
 named() { printf '%s\n' "${UNITS[@]}" | grep -E -- "$1" | sort; }
 
 # having WORD: the combinations in that state.
-having() { units | grep " $1 " | cut -d' ' -f1; }
+having() { units | awk -v word="$1" '$2 == word || $3 == word { print $1 }'; }
 
 # after COMMAND...: starts every unit, runs the command, and sets RESTARTED and RELOADED.
 after() {

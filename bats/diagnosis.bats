@@ -49,7 +49,7 @@ is_well() { eventually status_holds "$1" '.problems == []'; }
     on n2 ip address del 2001:db8::12/64 dev eth0
     reports n2 off-subnet "$WEB6 is in no subnet of eth0"
     mentions 'no subnet' on n2 holdfast upgrade-check
-    lacks "$(on n2 holdfast doctor --ignore off-subnet || true)" off-subnet
+    holds "$(on n2 holdfast doctor --ignore off-subnet --json || true)" 'all(.findings[]; .kind != "off-subnet")'
     on n2 ip address add 2001:db8::12/64 dev eth0 nodad
     is_well n2
 }
@@ -80,7 +80,7 @@ is_well() { eventually status_holds "$1" '.problems == []'; }
     on n1 systemctl kill --signal USR1 --kill-whom main haproxy
     await_renewals 8
     carries n2 "${WEB[@]}"
-    lacks "$(messages n1 holdfast-vip --since "$since")" dpkg
+    omits dpkg messages n1 holdfast-vip --since "$since"
     on n1 systemctl stop prompt
     drop_in n1 haproxy
     on n1 systemctl start haproxy

@@ -16,7 +16,7 @@ restart_together() {
         pids[$node]=$(main_pid "$node" etcd)
     done
     for node in "$@"; do on "$node" systemctl restart --no-block etcd; done
-    for node in "$@"; do PATIENCE=200 eventually has_new_member "$node" "${pids[$node]}"; done
+    for node in "$@"; do WAIT_LIMIT=200 eventually has_new_member "$node" "${pids[$node]}"; done
 }
 
 has_new_member() { differ "$2" "$(main_pid "$1" etcd)" && prints 2 on "$1" grep -c . /run/down; }

@@ -16,7 +16,7 @@ setup() {
     forget
 }
 
-is_quiet() { lacks "$(on "$1" sh -c 'tail -n 1 /run/holdfast/ended || true')" acquire; }
+is_quiet() { omits acquire on "$1" sh -c 'test ! -e /run/holdfast/ended || tail -n 1 /run/holdfast/ended'; }
 
 forget() { lab each sh -ec 'cd /run/holdfast; truncate --size 0 begun ended; chown holdfast begun ended'; }
 

@@ -137,7 +137,7 @@ RULES
     await_renewals 10 # more than a lifetime
     on n1 systemctl restart holdfast-vip
     await_renewals 10
-    lacks "$(on n1 nft list table ip hole)" 'packets 0 '
+    omits 'packets 0 ' on n1 nft list table ip hole
     on n1 nft delete table ip hole
     web_never_left
 }
@@ -165,14 +165,14 @@ RULES
 }
 
 @test "quorum kept: the lock of a member that never returns expires, and the gate goes on waiting for it" {
-    PATIENCE=180 eventually status_holds n1 '.etcd.reachable and .lock == null'
+    WAIT_LIMIT=180 eventually status_holds n1 '.etcd.reachable and .lock == null'
     run -16 gate n1 stop --wait 1
     contains "$output" 'voter n3'
     lacks "$output" lock
 }
 
 @test "self-repair: after a power cut, a node that boots minutes late joins, and nothing has been restarting" {
-    PATIENCE=180 eventually status_holds n1 '.etcd.reachable and .lock == null' # two minutes
+    WAIT_LIMIT=180 eventually status_holds n1 '.etcd.reachable and .lock == null' # two minutes
     watch_web
     lab boot n3
     eventually is_ready n3 web
@@ -180,7 +180,7 @@ RULES
     web_never_left
     for node in n1 n2 n3; do
         prints 0 automatic_restarts "$node" etcd
-        equal "$(messages "$node" holdfast-vip --grep 'Scheduled restart')" ''
+        omits 'Scheduled restart' messages "$node" holdfast-vip
         eventually prints running on "$node" systemctl is-system-running
     done
 }

@@ -87,7 +87,7 @@ resign_took() {
 @test "resign first: it goes ahead when systemd hangs" {
     on "$HOLDER" sh -c 'echo 1 >/sys/fs/cgroup/init.scope/cgroup.freeze'
     on "$HOLDER" timeout 30 holdfast resign # the unit's own limit
-    lacks "$(lab carriers "$WEB4") $(lab carriers "$WEB6")" "$HOLDER"
+    carries_none "$HOLDER" "${WEB[@]}"
     eventually carries "$PEER" "${WEB[@]}"
     lab crash "$HOLDER"
     lab boot "$HOLDER"

@@ -61,7 +61,7 @@ loses_nothing_in_a_stall() {
     done
     on n1 systemctl stop churn
     prints "$daemon" main_pid n1 holdfast-vip
-    lacks "$(messages n1 holdfast-vip --since "$since")" 'putting'
+    omits putting messages n1 holdfast-vip --since "$since"
 }
 
 @test "a journal that has stopped costs log lines, which are counted, and no VIP" {
@@ -96,7 +96,7 @@ loses_nothing_in_a_stall() {
 @test "the claims of a config that has shrunk are collected" {
     disposable
     configure <"$CHECKOUT/holdfast.toml"
-    PATIENCE=90 eventually prints 2 records claim
+    WAIT_LIMIT=90 eventually prints 2 records claim
     settle
     prints 0 records challenge
 }

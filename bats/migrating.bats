@@ -100,7 +100,7 @@ start_keepalived() {
     on n1 systemctl mask --now keepalived
     carries '' "${WEB[@]}"
     on n2 holdfast undrain
-    PATIENCE=10 eventually carries n2 "${WEB[@]}" # so not after a first claim's 17 s
+    WAIT_LIMIT=10 eventually carries n2 "${WEB[@]}" # so not after a first claim's 17 s
     on n3 holdfast undrain
     on n1 apt-get -qqy install acme-overlay-vip acme-overlay-etcd
     settle

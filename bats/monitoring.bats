@@ -20,7 +20,7 @@ promtool() {
 # metric_holds NODE SERIES CONDITION
 metric_holds() { holds "$(metric "$1" "$2")" "$3"; }
 
-listeners() { on "$1" sh -c "ss --no-header --tcp --udp --listening --processes | grep '\"holdfast' || true"; }
+listeners() { on "$1" ss --no-header --tcp --udp --listening --processes | sed -n '/"holdfast/p'; }
 
 WEB_LABEL='{vip="web"}'
 

@@ -74,7 +74,7 @@ setup() {
     place proxy "$node"
     watch_web "$PROXY"
     on "$node" holdfast drain
-    lacks "$(lab carriers "$WEB4") $(lab carriers "$PROXY")" "$node"
+    carries_none "$node" "$WEB4" "$PROXY"
 
     on "$node" systemctl restart holdfast-vip
     run -1 on "$PEER" holdfast promote web --to "$node"

@@ -83,7 +83,7 @@ checksum() { on "$1" sh -c "sha256sum <$2"; }
     on "$node" apt-get -qqy purge "${PACKAGES[@]}"
     eventually a_peer_carries_web "$node"
     prints '' on "$node" find / /run -xdev '(' -iname '*holdfast*' -o -name '*acme-overlay*' ')'
-    prints '' on "$node" pgrep --list-full holdfast
+    run -1 on "$node" pgrep --list-full holdfast
     prints '' on "$node" systemctl list-units --all --no-legend 'holdfast*'
     prints '' property "$node" etcd DropInPaths
 

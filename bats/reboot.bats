@@ -34,7 +34,7 @@ set_local_time() {
 
     for node in n1 n2 n3; do ask_to_reboot "$node"; done
 
-    for node in n1 n2 n3; do PATIENCE=120 eventually has_rebooted "$node" "${boots[$node]}"; done
+    for node in n1 n2 n3; do WAIT_LIMIT=120 eventually has_rebooted "$node" "${boots[$node]}"; done
     settle
     finish_watching
     single_holder
@@ -105,7 +105,7 @@ set_local_time() {
     await_renewals 6
     status_holds n1 '.lock.owner == "n3"'
     on n3 systemctl soft-reboot || true # it may end systemctl itself
-    PATIENCE=90 settle
+    WAIT_LIMIT=90 settle
     prints "$boot" boot_id n3
 }
 
@@ -136,7 +136,7 @@ set_local_time() {
     set_local_time n2 02:59:57
     on n2 systemctl daemon-reexec
     on n2 systemctl start holdfast-reboot.timer
-    PATIENCE=90 eventually has_rebooted n2 "$boot"
+    WAIT_LIMIT=90 eventually has_rebooted n2 "$boot"
     settle
 }
 

@@ -59,7 +59,7 @@ lifetime_is_ending() { (($(lifetime "$HOLDER" "$WEB4") == 1)); }
 @test "a plain stop drops the address at once, and a peer takes it" {
     watch_web
     on "$HOLDER" systemctl stop holdfast-vip
-    lacks "$(lab carriers "$WEB4") $(lab carriers "$WEB6")" "$HOLDER"
+    carries_none "$HOLDER" "${WEB[@]}"
     status_holds "$PEER" ".vips[0] | .holder != \"$HOLDER\" or .state == \"released\""
     eventually a_peer_carries_web "$HOLDER"
     on "$HOLDER" systemctl start holdfast-vip

@@ -48,7 +48,9 @@ capabilities() { on "$1" sed -n "s/^Cap$3:\t//p" "/proc/$2/status"; }
     done
     for set in Prm Eff; do prints 0000000000003000 capabilities "$HOLDER" "$helper" "$set"; done
     prints $'holdfast\nholdfast' on "$HOLDER" ps -o user= -p "$daemon,$helper"
-    prints '' on "$HOLDER" sh -c "ss --no-header --tcp --udp --all --processes | grep pid=$helper,"
+    sockets=$(on "$HOLDER" ss --no-header --tcp --udp --all --processes)
+    contains "$sockets" "pid=$daemon,"
+    lacks "$sockets" "pid=$helper,"
 }
 
 @test "steady state makes no etcd revision and logs nothing" {
@@ -108,7 +110,7 @@ capabilities() { on "$1" sed -n "s/^Cap$3:\t//p" "/proc/$2/status"; }
     on "$PEER" ip address add 192.0.2.99/32 dev eth0
     lab watch "${WEB[@]}" --ping 0
     on "$HOLDER" systemctl start holdfast-audit.service
-    PATIENCE=90 eventually carries "$HOLDER" "${WEB[@]}"
+    WAIT_LIMIT=90 eventually carries "$HOLDER" "${WEB[@]}"
     finish_watching
     seen '.removals == 2'
     carries "$PEER" 192.0.2.99

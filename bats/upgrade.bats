@@ -5,6 +5,8 @@ load helpers/bats
 load helpers/debian
 load helpers/fixture
 
+export PING_EVERY=5
+
 setup() { disposable; }
 
 # Two tests share this lab, and the second takes it on to Debian 13.

@@ -76,7 +76,7 @@ setup() {
     disposable
     contains "$(allowed n4)" "$WEB6"
     on n4 apt-get -qqy purge acme-overlay-vip
-    lacks "$(allowed n4)" "$WEB6"
+    omits "$WEB6" allowed n4
     on n4 test ! -e /run/holdfast-wireguard
 
     roll_out 1.0.2 # without wireguard = true

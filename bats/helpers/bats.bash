@@ -3,7 +3,10 @@
 bats_require_minimum_version 1.5.0
 
 # shellcheck source=bats/helpers/all.bash
-source "$BATS_TEST_DIRNAME/helpers/all.bash"
+source "${BASH_SOURCE[0]%/*}/all.bash"
+
+# In milliseconds. Most tests judge the kernels' address events, and need pings only for the timeline.
+export PING_EVERY=50
 
 setup_file() { own_lab; }
 

@@ -67,10 +67,16 @@ holder() {
 
 # carries NODE ADDRESS...: it does, and no other node does. An empty NODE means nobody.
 carries() {
-    local address
+    local address nodes
     for address in "${@:2}"; do
-        equal "$address on $(lab carriers "$address")" "$address on $1" || return
+        nodes=$(lab carriers "$address") && equal "$address on $nodes" "$address on $1" || return
     done
+}
+
+# carries_none NODE ADDRESS...
+carries_none() {
+    local address
+    for address in "${@:2}"; do omits "$1" lab carriers "$address" || return; done
 }
 
 a_peer_carries_web() { differ "$1" "$(holder)" && carries "$(holder)" "${WEB[@]}"; }

@@ -5,7 +5,7 @@
 watch_web() {
     HOLDER=$(holder)
     EPOCH=$(epoch)
-    lab watch "${WEB[@]}" "$@"
+    lab watch "${WEB[@]}" --ping "${PING_EVERY:-5}" "$@"
 }
 
 finish_watching() { SEEN=$(lab report); }

@@ -1,6 +1,11 @@
 # shellcheck shell=bash
 # A whole lab, from up to down.
 
+# These find nothing to do on a node, and would run at every reload of systemd.
+IDLE_GENERATORS=(
+    systemd-{cryptsetup,debug,getty,gpt-auto,hibernate-resume,integritysetup,run,ssh,system-update,tpm2,veritysetup}-generator
+)
+
 lab_up() {
     local image count=${2:-3} number
     [[ $count == [1-9] ]] || die "a lab has 1 to 9 nodes"
@@ -47,7 +52,7 @@ lab_janitor() {
             lab_down
             return
         fi
-        sleep 0.5
+        sleep 1
     done
 }
 
@@ -72,9 +77,10 @@ boot_all() {
 }
 
 make_disk() (
-    local disk=$LAB/$1/disk
+    local disk=$LAB/$1/disk generator
     umask 022
-    mkdir -p "$disk/etc/systemd/system/multi-user.target.wants"
+    mkdir -p "$disk"/etc/systemd/{system/multi-user.target.wants,system-generators}
+    for generator in "${IDLE_GENERATORS[@]}"; do ln -s /dev/null "$disk/etc/systemd/system-generators/$generator"; done
     cp -r --no-preserve=mode "$HERE/files/." "$disk"
     ln -s ../lab-network.service "$disk/etc/systemd/system/multi-user.target.wants"
     echo "$1" >"$disk/etc/hostname"

@@ -23,10 +23,10 @@ running_nodes() {
 
 # Checked against the cgroup, so that a stale id never leads into another process's namespaces.
 init_of() {
-    local init group
-    group=$(readlink "$LAB/cgroup")
-    read -r init 2>/dev/null <"$LAB/$1/init" &&
-        grep -qsE "^0::.*/${group##*/}/$1(/|\$)" "/proc/$init/cgroup" && echo "$init"
+    local init name groups
+    { read -r init <"$LAB/$1/init" && read -r name <"$LAB/cgroup-name" &&
+        mapfile -t groups <"/proc/$init/cgroup"; } 2>/dev/null &&
+        [[ "${groups[*]/%//}" == */"$name/$1"/* ]] && echo "$init"
 }
 
 lab_on() {

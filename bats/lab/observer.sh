@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Runs ../observer on the client. One observation goes on at a time, into $LAB/history.
 
-OBSERVER=(env "PYTHONPATH=$HERE/.." python3 -B -m observer)
+OBSERVER=(env "PYTHONPATH=$HERE/.." "PYTHONPYCACHEPREFIX=$LAB_CACHE/python" /usr/bin/python3 -m observer)
 
 lab_watch() {
     local holder

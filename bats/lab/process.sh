@@ -12,7 +12,7 @@ await() {
     shift 2
     until "$@"; do
         ((SECONDS < deadline)) || die "gave up waiting for $what"
-        sleep 0.05
+        sleep 0.1
     done
 }
 
@@ -28,11 +28,13 @@ for_all() {
 }
 
 make_root_cgroup() {
-    local mount own
+    local mount own group
     mount=$(findmnt --first-only --noheadings --types cgroup2 --output TARGET) ||
         die "this machine has no cgroup2 mount"
     own=$(sed -n 's/^0:://p' /proc/self/cgroup)
-    ln -s "$(mktemp -d "$mount${own%/}/holdfast-lab.XXXXXX")" "$LAB/cgroup"
+    group=$(mktemp -d "$mount${own%/}/holdfast-lab.XXXXXX")
+    ln -s "$group" "$LAB/cgroup"
+    echo "${group##*/}" >"$LAB/cgroup-name"
 }
 
 cgroup_is_empty() { ! grep -qs '^populated 1' "$1/cgroup.events"; }

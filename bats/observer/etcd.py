@@ -39,8 +39,8 @@ async def follow(recorder: Recorder, node: str, known: asyncio.Event) -> None:
 
     while not recorder.stopping:
         with contextlib.suppress(*_FAILURES):
-            patience = _RECONNECT_TIMEOUT if state is False else _ANSWER_TIMEOUT
-            reader, writer = await asyncio.wait_for(_open(node), patience)
+            limit = _RECONNECT_TIMEOUT if state is False else _ANSWER_TIMEOUT
+            reader, writer = await asyncio.wait_for(_open(node), limit)
             with contextlib.closing(writer):
                 while True:
                     await asyncio.wait_for(_ask(reader, writer, "GET /version"), _ANSWER_TIMEOUT)
