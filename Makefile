@@ -3,9 +3,14 @@
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 HOLDFAST := $(TARGET)/release/holdfast
 VENV := $(TARGET)/venv
+# The last release, beside which `make released` runs this code.
+RELEASED_COMMIT := 4977033
+RELEASED := $(TARGET)/released-$(RELEASED_COMMIT)/target/release/holdfast
 TESTS ?= $(wildcard bats/*.bats)
 # These need the processors to themselves: they load them, or must act within an address's last second.
 HEAVY_TESTS := bats/restart.bats bats/large.bats
+# These take longest, so they start first and no lab is left to finish alone.
+LONG_TESTS := $(foreach name,upgrade debhelper wireguard secured-etcd reconfigure archive patroni forming,bats/$(name).bats)
 # How many test files run side by side, each in a lab of its own.
 LABS ?= 3
 
@@ -21,20 +26,23 @@ SHELL_FILES = $(shell find .ci bats debian overlay-* -type f -exec \
 OPTIMIZED_TEST := cargo test --locked --lib --config profile.dev.package.holdfast.opt-level=3 \
 	--config profile.dev.package.holdfast.debug-assertions=false
 
-.PHONY: demo test bench soak simulate fuzz lint unit nodes release images setup
+.PHONY: demo test bench soak vm released simulate fuzz lint lint-source lint-rendered unit nodes release images setup
 .NOTPARALLEL:
 
 demo: release
 	$(AS_ROOT) bats/demo
 
-# The tests on nodes mostly wait, so the rest runs meanwhile, on what they leave of the processors.
+# The release build ends on one processor and the tests on nodes often wait, so the rest runs
+# meanwhile, on whatever they leave idle.
 test: setup $(VENV)/installed
-	$(MAKE) images & $(MAKE) release; built=$$?; wait $$! && test $$built = 0
-	chrt --idle 0 $(MAKE) lint unit >$(TARGET)/lint-unit.log 2>&1 & \
-	$(MAKE) nodes; nodes=$$?; \
-	wait $$!; rest=$$?; \
+	cargo fetch --locked
+	chrt --idle 0 $(MAKE) lint-source unit >$(TARGET)/lint-unit.log 2>&1 & rest=$$!; \
+	$(MAKE) images & images=$$!; \
+	$(MAKE) lint-rendered; status=$$?; \
+	wait $$images && test $$status = 0 && $(MAKE) nodes || status=1; \
+	wait $$rest || status=1; \
 	cat $(TARGET)/lint-unit.log; \
-	test $$nodes = 0 && test $$rest = 0
+	exit $$status
 
 bench: release
 	$(AS_ROOT) bats/bench/run $(PARTS)
@@ -42,6 +50,17 @@ bench: release
 
 soak: release
 	$(AS_ROOT) bats/soak
+
+vm: release
+	$(AS_ROOT) bats/vm/run
+
+released: release $(RELEASED)
+	$(AS_ROOT) RELEASED=$(RELEASED) bats --timing --print-output-on-failure bats/released
+
+$(RELEASED): | setup
+	mkdir -p $(TARGET)/released-$(RELEASED_COMMIT)
+	git archive --output $(TARGET)/released-$(RELEASED_COMMIT)/source.tar $(RELEASED_COMMIT)
+	cd $(TARGET)/released-$(RELEASED_COMMIT) && tar -xf source.tar && cargo build --locked --release --target-dir target
 
 # Shows that the simulator can fail, and then runs a million histories.
 simulate: setup
@@ -54,7 +73,9 @@ simulate: setup
 fuzz: setup
 	HOLDFAST_SEEDS=$(or $(HOLDFAST_SEEDS),0..10000) $(OPTIMIZED_TEST) ::fuzz:: -- --show-output
 
-lint: setup $(VENV)/installed release
+lint: lint-source lint-rendered
+
+lint-source: setup $(VENV)/installed
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- --deny warnings
 	shellcheck --external-sources $(SHELL_FILES)
@@ -62,6 +83,8 @@ lint: setup $(VENV)/installed release
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy --strict --cache-dir $(TARGET)/mypy bats/observer tests/rules
 	tests/rules/remove.py --check
+
+lint-rendered: release
 	$(HOLDFAST) render --check
 
 unit: setup
@@ -69,13 +92,13 @@ unit: setup
 	python3 -B -m unittest discover --start-directory bats/observer --top-level-directory bats
 
 HEAVY = $(filter $(HEAVY_TESTS),$(TESTS))
-LIGHT = $(filter-out $(HEAVY_TESTS),$(TESTS))
+LIGHT = $(filter $(TESTS),$(LONG_TESTS)) $(filter-out $(HEAVY_TESTS) $(LONG_TESTS),$(TESTS))
 BATS = $(AS_ROOT) bats --timing --print-output-on-failure $(if $(ONLY),--filter '$(ONLY)')
 
 nodes: release
 	status=0; \
-	$(if $(LIGHT),$(BATS) $(if $(filter-out 1,$(LABS)),--jobs $(LABS) --no-parallelize-within-files) $(LIGHT) || status=1;) \
 	$(if $(HEAVY),$(BATS) $(HEAVY) || status=1;) \
+	$(if $(strip $(LIGHT)),$(BATS) $(if $(filter-out 1,$(LABS)),--jobs $(LABS) --no-parallelize-within-files) $(LIGHT) || status=1;) \
 	exit $$status
 
 release: setup
