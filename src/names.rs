@@ -9,6 +9,9 @@ pub const REBOOT_UNIT: &str = "holdfast-reboot.service";
 pub const REBOOT_TIMER: &str = "holdfast-reboot.timer";
 pub const REBOOTED_UNIT: &str = "holdfast-rebooted.service";
 
+/// The runtime package creates this user, and the daemon runs as it.
+pub const DAEMON_USER: &str = "holdfast";
+
 pub const PROGRAM: &str = "/usr/bin/holdfast";
 pub const NODE_CONFIG: &str = "/etc/holdfast/holdfast.toml";
 /// The VIP overlay's original of [`NODE_CONFIG`].
@@ -20,6 +23,8 @@ pub const GATE_CONFIG: &str = "/usr/share/holdfast/gate.toml";
 pub const RUNTIME_FOLDER: &str = "/run/holdfast";
 pub const DAEMON_LOCK: &str = "/run/holdfast/lock";
 pub const CONTROL_SOCKET: &str = "/run/holdfast/control";
+pub const WIREGUARD_FOLDER: &str = "/run/holdfast-wireguard";
+pub const WIREGUARD_ENTRIES: &str = "/run/holdfast-wireguard/entries.json";
 /// This folder outlasts a reboot.
 pub const STATE_FOLDER: &str = "/var/lib/holdfast";
 

@@ -4,11 +4,11 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::site::Site;
 use super::{NO, say};
 use crate::config::Mode;
 use crate::doctor::{self, Diagnosis, Finding};
 use crate::sys::privileges::require_root;
+use crate::sys::site::Site;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -5,13 +5,13 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::site::Site;
 use super::{NO, Usage, say};
 use crate::cluster::certs::{self, Machine, Store};
 use crate::cluster::form::{self, Outcome};
 use crate::config::{Config, Mode};
 use crate::sys::log;
 use crate::sys::privileges::require_root;
+use crate::sys::site::Site;
 
 #[derive(clap::Args)]
 pub struct Certs {

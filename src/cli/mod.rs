@@ -7,7 +7,6 @@ mod import;
 mod inspect;
 mod manual;
 mod operate;
-mod site;
 mod text;
 mod units;
 mod wireguard;
@@ -21,9 +20,9 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use crate::config;
-use crate::sys::log;
+use crate::sys::site::{Mismatch, Site};
+use crate::sys::{log, thread};
 use crate::vip::daemon::helper;
-use site::Site;
 
 const NO: u8 = 1;
 const BAD_INPUT: u8 = 2;
@@ -80,9 +79,9 @@ pub fn main() -> ExitCode {
     };
     let status = outcome.unwrap_or_else(|error| {
         log::info(format_args!("holdfast: {error:#}"));
-        let bad_input = error
-            .chain()
-            .any(|cause| cause.is::<config::Error>() || cause.is::<Usage>());
+        let bad_input = error.chain().any(|cause| {
+            cause.is::<config::Error>() || cause.is::<Usage>() || cause.is::<Mismatch>()
+        });
         ExitCode::from(if bad_input { BAD_INPUT } else { NO })
     });
     log::flush();
@@ -116,9 +115,7 @@ fn on_node(
     command: impl AsyncFnOnce(&Site) -> Result<ExitCode>,
 ) -> Result<ExitCode> {
     let site = Site::new(config)?;
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
+    let runtime = thread::runtime()?;
     let outcome = runtime.block_on(command(&site));
     // A name lookup that hangs must not keep the process alive.
     runtime.shutdown_background();

@@ -4,20 +4,17 @@ use std::io::Write;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use serde::Serialize;
 
-use super::site::{Site, names};
 use super::{NO, Usage, WAIT_RAN_OUT, say, text};
 use crate::config::Cluster;
 use crate::doctor::status;
 use crate::gate::{Gate, reboot};
-use crate::sys::kernel;
 use crate::sys::privileges::require_root;
+use crate::sys::site::{Site, names};
 use crate::vip::maintenance::{drain, promote};
 use crate::vip::store::Store;
-
-const REBOOT_REQUIRED: &str = "/run/reboot-required";
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -91,7 +88,7 @@ pub async fn run(command: Command, site: &Site) -> Result<ExitCode> {
             let check = status::upgrade_check(&cluster, &site.host).await?;
             return answer(&check, json, text::upgrade_check, check.safe);
         }
-        Command::Promote { vip, to } => hand_to(site, &cluster, &vip, to.as_deref()).await?,
+        Command::Promote { vip, to } => promote_to(site, &cluster, &vip, to.as_deref()).await?,
         Command::Drain { force } => {
             require_root("drain a node")?;
             let me = &site.node(&cluster)?.name;
@@ -114,7 +111,17 @@ pub async fn run(command: Command, site: &Site) -> Result<ExitCode> {
             in_window,
             wait,
         } => {
-            return reboot_in_turn(site, &cluster, if_required, in_window, wait).await;
+            let conditions = reboot::Conditions {
+                if_required,
+                in_window,
+                wait,
+            };
+            match reboot::reboot(site, &cluster, conditions).await? {
+                reboot::Outcome::Begun => {}
+                reboot::Outcome::NotRequired => say("no reboot is required"),
+                reboot::Outcome::WindowClosed => say("the maintenance window is closed"),
+                reboot::Outcome::WaitRanOut => return Ok(WAIT_RAN_OUT.into()),
+            }
         }
         Command::Unlock => {
             require_root("clear the lock")?;
@@ -141,7 +148,7 @@ fn answer<T: Serialize>(
     Ok(if yes { ExitCode::SUCCESS } else { NO.into() })
 }
 
-async fn hand_to(site: &Site, cluster: &Cluster, vip: &str, to: Option<&str>) -> Result<()> {
+async fn promote_to(site: &Site, cluster: &Cluster, vip: &str, to: Option<&str>) -> Result<()> {
     let vip = cluster.vip(vip).ok_or_else(|| {
         Usage(format!(
             "there is no VIP named {vip:?}; the VIPs are: {}",
@@ -156,12 +163,6 @@ async fn hand_to(site: &Site, cluster: &Cluster, vip: &str, to: Option<&str>) ->
         })?,
     };
     let target = &target.name;
-    ensure!(
-        vip.candidates.contains(target),
-        "{} stays where it is: {target} is not a candidate",
-        vip.name
-    );
-    require_root("move a VIP")?;
     let epoch = promote::promote(cluster, &site.host, vip, target).await?;
     say(format_args!("{target} carries {}, epoch {epoch}", vip.name));
     if let Some(after) = vip
@@ -174,48 +175,4 @@ async fn hand_to(site: &Site, cluster: &Cluster, vip: &str, to: Option<&str>) ->
         ));
     }
     Ok(())
-}
-
-async fn reboot_in_turn(
-    site: &Site,
-    cluster: &Cluster,
-    if_required: bool,
-    in_window: bool,
-    mut wait: Option<Duration>,
-) -> Result<ExitCode> {
-    if if_required
-        && !std::path::Path::new(REBOOT_REQUIRED).exists()
-        && !kernel::awaits_reboot()
-            .context("cannot compare the installed kernels with the running one")?
-    {
-        say("no reboot is required");
-        return Ok(ExitCode::SUCCESS);
-    }
-    if in_window {
-        let window = cluster.reboot.as_ref();
-        let window = window.ok_or(Usage(
-            "--in-window needs a [reboot] table in the config".to_owned(),
-        ))?;
-        let Some(remaining) = window.remaining(jiff::ZonedDateTime::now().datetime()) else {
-            say("the maintenance window is closed");
-            return Ok(ExitCode::SUCCESS);
-        };
-        wait = Some(wait.map_or(remaining, |wait| wait.min(remaining)));
-    }
-    require_root("reboot a node")?;
-    // This also keeps a stray command from rebooting a workstation.
-    if !cluster
-        .etcd
-        .members
-        .iter()
-        .any(|member| member.is(&site.host))
-    {
-        site.node(cluster)?;
-    }
-    let began = reboot::reboot(cluster, &site.host, wait).await?;
-    Ok(if began {
-        ExitCode::SUCCESS
-    } else {
-        WAIT_RAN_OUT.into()
-    })
 }

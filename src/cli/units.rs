@@ -1,23 +1,16 @@
 //! The commands that the generated units and the apt hook call.
 
-use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 
-use super::site::Site;
 use super::{WAIT_RAN_OUT, text};
 use crate::cluster::form;
-use crate::config::Mode;
-use crate::gate::{self, Gate, Passage, reboot};
-use crate::sys::privileges::require_root;
-use crate::sys::{dpkg, log};
+use crate::gate::{self, Step, reboot};
+use crate::sys::site::Site;
 use crate::vip::daemon;
 use crate::vip::maintenance::{resign, service, stopped, sweep};
-
-/// The unit restarts at once and for ever, so that a repaired config needs no further step.
-const BAD_CONFIG_PAUSE: Duration = Duration::from_secs(2);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -63,38 +56,13 @@ pub enum ServiceCommand {
 
 pub async fn run(command: Command, site: &Site) -> Result<ExitCode> {
     match command {
-        Command::Run => serve(site).await?,
-        Command::Stopped => {
-            // The daemon reports a bad config. Here it only limits what can be done.
-            stopped::stopped(site.cluster().ok().as_ref(), &site.host).await?;
-        }
-        Command::Audit => {
-            let cluster = site.cluster()?;
-            site.node(&cluster)?;
-            sweep::audit(&cluster).await?;
-        }
-        Command::Resign => give_up(site).await?,
-        // Until it is formed, the local etcd is not the cluster's, and has no turn to wait for.
-        Command::Gate(_) | Command::AptHook if is_unformed(site) => {}
-        // The package has been removed, and systemd has yet to forget its drop-in.
-        Command::Gate(GateCommand::Stop { .. }) if site.has_no_config() => {
-            site.cluster_for_gate()?;
-        }
-        Command::Gate(GateCommand::Stop { wait }) => {
-            match gate::stop(|| site.cluster_for_gate(), &site.host, wait).await? {
-                Passage::Open => {}
-                Passage::ShuttingDown => resign::before_etcd_stops().await,
-                Passage::Forced => {
-                    daemon::state::note_gate_gave_up()
-                        .unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
-                    return Ok(WAIT_RAN_OUT.into());
-                }
-            }
-        }
-        Command::Gate(GateCommand::Started) => match site.cluster_for_gate() {
-            Ok(cluster) => gate::started(&mut Gate::new(&cluster, &site.host)).await,
-            Err(error) => log::warn(error),
-        },
+        Command::Run => daemon::run(site).await?,
+        Command::Stopped => stopped::stopped(site).await?,
+        Command::Audit => sweep::audit(&site.cluster_and_name()?.0).await?,
+        Command::Resign => resign::resign(site).await?,
+        Command::Gate(GateCommand::Stop { wait }) => return pass(Step::Stop { wait }, site).await,
+        Command::Gate(GateCommand::Started) => return pass(Step::Started, site).await,
+        Command::AptHook => return pass(Step::Install, site).await,
         Command::Service(ServiceCommand::Stopping { unit }) => {
             service::stopping(&site.cluster()?, &unit).await?
         }
@@ -102,70 +70,15 @@ pub async fn run(command: Command, site: &Site) -> Result<ExitCode> {
             service::started(&site.cluster()?, &unit).await?
         }
         Command::Rebooted => reboot::rebooted(&site.cluster_for_gate()?, &site.host).await?,
-        Command::AptHook => apt_hook(site).await?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn is_unformed(site: &Site) -> bool {
-    site.cluster_for_gate()
-        .is_ok_and(|it| form::is_pending(&it))
-}
-
-async fn serve(site: &Site) -> Result<()> {
-    let find = || -> Result<_> {
-        let cluster = site.cluster()?;
-        let me = site.node(&cluster)?.name.clone();
-        Ok((cluster, me))
-    };
-    let found = find();
-    if found.is_err() && std::env::var_os("NOTIFY_SOCKET").is_some() {
-        tokio::time::sleep(BAD_CONFIG_PAUSE).await;
-    }
-    let (cluster, me) = found?;
-    daemon::run(&cluster, &me).await
-}
-
-async fn give_up(site: &Site) -> Result<()> {
-    require_root("resign")?;
-    match site.config().map(|config| config.mode) {
-        Ok(Mode::Keepalived(keepalived)) => resign::resign_keepalived(&keepalived).await,
-        Ok(Mode::Services) => resign::resign_blind().await,
-        Ok(Mode::Cluster(cluster)) => match cluster.node(&site.host) {
-            Some(node) => resign::resign(&cluster, &node.name).await,
-            None => resign::resign_blind().await,
-        },
-        Err(error) => resign::resign_blind().await.and(Err(error.into())),
-    }
-}
-
-async fn apt_hook(site: &Site) -> Result<()> {
-    let packages = std::io::read_to_string(std::io::stdin())?;
-    if !packages
-        .lines()
-        .any(|file| dpkg::is_package(Path::new(file), "etcd-server"))
-    {
-        return Ok(());
-    }
-    if std::env::var_os(gate::OVERRIDE).is_some_and(|value| !value.is_empty() && value != "0") {
-        log::warn(format_args!(
-            "{} is set, so etcd's health is not checked",
-            gate::OVERRIDE
-        ));
-        return Ok(());
-    }
-    let admit = async {
-        let cluster = site.cluster_for_gate()?;
-        let admitted =
-            gate::admit_upgrade(&mut Gate::new(&cluster, &site.host), cluster.etcd.wait).await;
-        admitted.map_err(|reason| anyhow!("still waiting for {reason}"))
-    };
-    admit.await.map_err(|error: anyhow::Error| {
-        anyhow!(
-            "refusing to upgrade etcd-server: {error:#}\n  \
-             Nothing has been changed. `holdfast upgrade-check` shows the cluster.\n  \
-             To upgrade regardless, run apt with {}=1 in its environment.",
-            gate::OVERRIDE
-        )
+async fn pass(step: Step, site: &Site) -> Result<ExitCode> {
+    let is_in_time = gate::pass(step, site, form::is_pending).await?;
+    Ok(if is_in_time {
+        ExitCode::SUCCESS
+    } else {
+        WAIT_RAN_OUT.into()
     })
 }

@@ -79,9 +79,7 @@ fn no_answer(error: &etcd::Error) -> Finding {
                 "check the files and the user that [etcd] names",
             )
         }
-        _ if problem.contains("configured cluster") || problem.contains("another cluster") => {
-            wrong_etcd(problem)
-        }
+        etcd::Error::WrongCluster(_) => wrong_etcd(problem),
         _ => Finding::new(
             "no-etcd",
             problem,

@@ -12,7 +12,7 @@ use nix::unistd::User;
 use super::Finding;
 use crate::cluster::certs::{Certificate, MEMBER};
 use crate::config::{Cluster, Probe, TLS_FOLDER, Vip};
-use crate::names::NODE_CONFIG;
+use crate::names::{DAEMON_UNIT, DAEMON_USER, NODE_CONFIG};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Role {
@@ -38,7 +38,6 @@ enum State {
     Usable(Vec<Timestamp>),
 }
 
-const DAEMON_USER: &str = "holdfast";
 const DAY_S: i64 = 24 * 3600;
 const WARNING_DAYS: i64 = 30;
 /// The daemon's sandbox shows it none of these.
@@ -57,7 +56,7 @@ pub fn examine(cluster: &Cluster, vips: &[&Vip], is_member: bool) -> Result<Vec<
             format!("{NODE_CONFIG} was edited here, so the packaged config is not in use"),
             format!(
                 "carry the edit over to the site's config, run `mv {NODE_CONFIG}.dpkg-dist {NODE_CONFIG}`, \
-                 and restart holdfast-vip.service"
+                 and restart {DAEMON_UNIT}"
             ),
         ));
     }

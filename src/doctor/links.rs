@@ -6,7 +6,7 @@ use super::Finding;
 use crate::config::{Cluster, Node, Vip};
 use crate::sys::netlink;
 use crate::sys::network::Network;
-use crate::vip::wireguard::{self, Peer};
+use crate::vip::resource::wireguard::{self, Peer};
 
 pub async fn examine(cluster: &Cluster, me: &Node) -> Result<Vec<Finding>> {
     let network = netlink::network();

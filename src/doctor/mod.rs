@@ -15,7 +15,8 @@ mod vips;
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::config::{Cluster, Keepalived, Vip};
+use crate::config::{Cluster, Keepalived};
+use crate::vip::vips_for;
 
 /// This is the JSON, so fields are only added.
 #[derive(Serialize)]
@@ -40,10 +41,10 @@ pub async fn examine(cluster: &Cluster, host: &str) -> Result<Diagnosis> {
     let node = cluster.node(host);
     let is_member = cluster.etcd.members.iter().any(|member| member.is(host));
     if node.is_none() && !is_member {
-        return Ok(Diagnosis::new(host, vec![stranger(cluster, host)]));
+        return Ok(Diagnosis::new(host, vec![unknown_host(cluster, host)]));
     }
-    let is_mine = |vip: &&Vip| node.is_some_and(|node| vip.candidates.contains(&node.name));
-    let mine: Vec<_> = cluster.vips.iter().filter(is_mine).collect();
+    let mine = node.iter().flat_map(|node| vips_for(cluster, &node.name));
+    let mine: Vec<_> = mine.collect();
 
     let mut findings = Vec::new();
     if let Some(node) = node {
@@ -66,7 +67,7 @@ pub fn examine_keepalived(keepalived: &Keepalived, host: &str) -> Result<Diagnos
     Ok(Diagnosis::new(host, units::examine_keepalived(keepalived)?))
 }
 
-fn stranger(cluster: &Cluster, host: &str) -> Finding {
+fn unknown_host(cluster: &Cluster, host: &str) -> Finding {
     let names: Vec<_> = cluster.nodes.iter().map(|it| it.name.as_str()).collect();
     Finding::new(
         "unknown-host",

@@ -12,11 +12,12 @@ use super::problems;
 use crate::config::{Cluster, Vip};
 use crate::etcd::Lock;
 use crate::gate::Gate;
+use crate::names::DAEMON_UNIT;
 use crate::sys::netlink;
 use crate::sys::network::Network;
 use crate::vip::daemon::control::{Follower, Reply, Request};
-use crate::vip::daemon::state::Flag;
 use crate::vip::election::{CheckReport, Problem, ProblemKind};
+use crate::vip::state::Flag;
 use crate::vip::store::{Snapshot, Store};
 
 const FORMAT: u32 = 1;
@@ -119,12 +120,12 @@ pub async fn status(cluster: &Cluster, host: &str, store: &Store) -> Result<Stat
     let problem = seen.as_ref().err().map(ToString::to_string);
     let reason = |vip: &Vip| match &daemon {
         _ if node.is_none() => format!("the config does not name this host, {host}"),
-        Reply::Absent => "holdfast-vip.service is not running".to_owned(),
+        Reply::Absent => format!("{DAEMON_UNIT} is not running"),
         Reply::Silent(_) => "the daemon does not answer".to_owned(),
         Reply::Report(report) => {
             match (report.vips.iter().find(|it| it.name == vip.name), &problem) {
                 (None, _) => {
-                    "the daemon runs an older config; restart holdfast-vip.service".to_owned()
+                    format!("the daemon runs an older config; restart {DAEMON_UNIT}")
                 }
                 (Some(it), Some(problem)) if !report.in_touch => {
                     format!("{} ({problem})", it.reason)

@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use super::{Finding, problems};
 use crate::config::Cluster;
+use crate::names::DAEMON_UNIT;
 use crate::vip::election::{Problem, ProblemKind};
 
 pub async fn examine(cluster: &Cluster, host: &str) -> Result<Vec<Finding>> {
@@ -12,27 +13,31 @@ pub async fn examine(cluster: &Cluster, host: &str) -> Result<Vec<Finding>> {
     Ok(problems.into_iter().map(finding).collect())
 }
 
-fn fix(kind: ProblemKind) -> &'static str {
+fn fix(kind: ProblemKind) -> String {
+    let journal = format!(
+        "`journalctl -u {}`",
+        DAEMON_UNIT.trim_end_matches(".service")
+    );
     match kind {
         ProblemKind::NoHolder => {
-            "remove that cause on one candidate; `holdfast status` there says more"
+            "remove that cause on one candidate; `holdfast status` there says more".into()
         }
         ProblemKind::AddressMissing => {
-            "remove that cause on the holder, or on another candidate, to which the VIP then moves"
+            "remove that cause on the holder, or on another candidate, to which the VIP then moves".into()
         }
-        ProblemKind::DuplicateName => {
-            "give each host its own name and [[node]], and restart holdfast-vip.service on the renamed one"
-        }
+        ProblemKind::DuplicateName => format!(
+            "give each host its own name and [[node]], and restart {DAEMON_UNIT} on the renamed one"
+        ),
         ProblemKind::OffSubnet => {
-            "correct the address or `interface`; if a route leads here on purpose, use `--ignore off-subnet`"
+            "correct the address or `interface`; if a route leads here on purpose, use `--ignore off-subnet`".into()
         }
         ProblemKind::AddressConflict => {
-            "remove the address from that machine, or give the VIP another"
+            "remove the address from that machine, or give the VIP another".into()
         }
-        ProblemKind::StateNotSaved => "make room under /run; until then this node takes no VIP",
+        ProblemKind::StateNotSaved => "make room under /run; until then this node takes no VIP".into(),
         ProblemKind::HookFailed => {
-            "`journalctl -u holdfast-vip` has its output; this finding ends when it next succeeds"
+            format!("{journal} has its output; this finding ends when it next succeeds")
         }
-        ProblemKind::Unknown => "see `journalctl -u holdfast-vip`",
+        ProblemKind::Unknown => format!("see {journal}"),
     }
 }

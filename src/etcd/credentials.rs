@@ -11,7 +11,7 @@ pub struct Credentials {
     tls: Option<Tls>,
     login: Option<Login>,
     /// The last files that made a valid whole. A rotation replaces them one at a time.
-    sound: RefCell<Option<Files>>,
+    last_valid: RefCell<Option<Files>>,
 }
 
 /// What the certificate files held.
@@ -26,7 +26,7 @@ impl Credentials {
         Self {
             tls: etcd.tls.clone(),
             login: etcd.login.clone(),
-            sound: RefCell::new(None),
+            last_valid: RefCell::new(None),
         }
     }
 
@@ -37,7 +37,7 @@ impl Credentials {
         };
         let on_disk = async {
             let files = Files::read(tls)?;
-            if self.sound.borrow().as_ref() != Some(&files) {
+            if self.last_valid.borrow().as_ref() != Some(&files) {
                 // This checks the key against the certificate. It dials nothing until it is used.
                 let options = ConnectOptions::new().with_tls(files.options());
                 Client::connect(["https://localhost"], Some(options))
@@ -45,15 +45,15 @@ impl Credentials {
                     .map_err(|error| {
                         format!(
                             "the certificate files do not fit together: {}",
-                            super::endpoint::describe(&error)
+                            super::status::describe(&error)
                         )
                     })?;
             }
             Ok(files)
         };
         match on_disk.await {
-            Ok(files) => Ok(self.sound.borrow_mut().insert(files).clone()),
-            Err(problem) => self.sound.borrow().clone().ok_or(problem),
+            Ok(files) => Ok(self.last_valid.borrow_mut().insert(files).clone()),
+            Err(problem) => self.last_valid.borrow().clone().ok_or(problem),
         }
     }
 

@@ -7,10 +7,10 @@ use std::time::Duration;
 use etcd_client::{Client, ResponseHeader};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout};
-use tonic::Code;
 
 use super::credentials::Credentials;
 use super::identity::Identity;
+use super::status::{classify, is_auth_disabled, is_hang_up};
 use super::{Error, Result};
 use crate::config::host_of;
 
@@ -94,12 +94,12 @@ impl Endpoint {
             let Connection {
                 client, cluster, ..
             } = self.connect(access, limit).await?;
-            let answer = request(client).await.map_err(classify)?;
+            let answer = request(client).await.map_err(|error| classify(&error))?;
             if answer
                 .origin()
                 .is_some_and(|header| header.cluster_id() != cluster)
             {
-                return Err(Error::Unavailable(
+                return Err(Error::WrongCluster(
                     "now belongs to another cluster".to_owned(),
                 ));
             }
@@ -114,7 +114,8 @@ impl Endpoint {
             ))
         };
         let result = timeout(limit, exchange).await.unwrap_or_else(late);
-        if matches!(result, Err(Error::Unavailable(_) | Error::Denied)) {
+        if matches!(&result, Err(error) if error.calls_for_failover() || matches!(error, Error::Denied))
+        {
             self.disconnect();
         }
         result
@@ -137,10 +138,10 @@ impl Endpoint {
         let dial = async |options| Client::connect([&self.url], Some(options)).await;
         let client = match dial(login.unwrap_or_else(|| anonymous.clone())).await {
             // Authentication is not enabled. Once it is, a request fails and the next logs in.
-            Err(error) if code(&error) == Some(Code::FailedPrecondition) => dial(anonymous).await,
+            Err(error) if is_auth_disabled(&error) => dial(anonymous).await,
             client => client,
         };
-        let mut client = client.map_err(|error| self.unwelcome(error))?;
+        let mut client = client.map_err(|error| self.connection_error(error))?;
         let cluster = self.identify(&mut client, access).await?;
         let connection = Connection {
             client,
@@ -156,31 +157,27 @@ impl Endpoint {
             |header: Option<&ResponseHeader>| header.map_or(0, ResponseHeader::cluster_id);
         let (cluster, members) = match client.member_list().await {
             Ok(list) => (cluster_of(list.header()), super::members::listed(&list)),
-            Err(error) if !is_denial(&error) => return Err(self.unwelcome(error)),
+            Err(error) if !matches!(classify(&error), Error::Denied) => {
+                return Err(self.connection_error(error));
+            }
             Err(_) if matches!(access.identity, Identity::Members(_)) => {
                 return Err(Error::MembersDenied);
             }
             // Any reply bears the cluster's id, and anyone may ask after a lease.
             Err(_) => {
                 let reply = client.lease_time_to_live(1, None).await;
-                let reply = reply.map_err(|error| self.unwelcome(error))?;
+                let reply = reply.map_err(|error| self.connection_error(error))?;
                 (cluster_of(reply.header()), Vec::new())
             }
         };
         let checked = access.identity.check(cluster, &members);
-        checked.map(|()| cluster).map_err(Error::Unavailable)
+        checked.map(|()| cluster).map_err(Error::WrongCluster)
     }
 
     /// TLS 1.3 rejects a client after the handshake, and the hang-up can overtake the reason.
-    fn unwelcome(&self, error: etcd_client::Error) -> Error {
-        let hung_up = |text: &str| {
-            let text = text.to_lowercase();
-            ["broken pipe", "reset", "closed", "cancel"]
-                .iter()
-                .any(|sign| text.contains(sign))
-        };
-        match classify(error) {
-            Error::Unavailable(text) if self.url.starts_with("https:") && hung_up(&text) => {
+    fn connection_error(&self, error: etcd_client::Error) -> Error {
+        match classify(&error) {
+            Error::Unavailable(text) if self.url.starts_with("https:") && is_hang_up(&text) => {
                 Error::Unavailable(format!(
                     "{text} (does it accept this client's certificate?)"
                 ))
@@ -200,49 +197,12 @@ impl fmt::Display for Endpoint {
     }
 }
 
-fn code(error: &etcd_client::Error) -> Option<Code> {
-    match error {
-        etcd_client::Error::GRpcStatus(status) => Some(status.code()),
-        _ => None,
-    }
-}
-
-/// Some of etcd's services give a denial no status code of its own.
-fn is_denial(error: &etcd_client::Error) -> bool {
-    matches!(error, etcd_client::Error::GRpcStatus(status) if status.message().contains("permission denied"))
-}
-
-fn classify(error: etcd_client::Error) -> Error {
-    match &error {
-        etcd_client::Error::LeaseKeepAliveError(text) if text == "lease not found" => {
-            Error::LeaseGone
-        }
-        etcd_client::Error::GRpcStatus(status) if status.code() == Code::NotFound => {
-            Error::LeaseGone
-        }
-        _ if is_denial(&error) => Error::Denied,
-        etcd_client::Error::GRpcStatus(status) if status.message().contains("space exceeded") => {
-            Error::NoSpace
-        }
-        _ => Error::Unavailable(format!("failed: {}", describe(&error))),
-    }
-}
-
-/// The innermost cause, as the layers around it only say that there was one.
-pub fn describe(error: &etcd_client::Error) -> String {
-    let (outermost, summary): (&dyn std::error::Error, _) = match error {
-        etcd_client::Error::GRpcStatus(status) => (status, status.message().to_owned()),
-        etcd_client::Error::TransportError(error) => (error, error.to_string()),
-        other => (other, other.to_string()),
-    };
-    let causes = std::iter::successors(outermost.source(), |cause| cause.source());
-    causes.last().map_or(summary, ToString::to_string)
-}
-
 #[cfg(test)]
 mod tests {
     use std::convert::Infallible;
 
+    use http_body_util::Empty;
+    use hyper::body::Bytes;
     use hyper::server::conn::http2;
     use hyper::service::service_fn;
     use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -258,7 +218,7 @@ mod tests {
                 .header("content-type", "application/grpc")
                 .header("grpc-status", "7")
                 .header("grpc-message", "etcdserver: permission denied");
-            Ok::<_, Infallible>(reply.body(String::new()).unwrap())
+            Ok::<_, Infallible>(reply.body(Empty::<Bytes>::new()).unwrap())
         };
         let (client, _) = listener.accept().await.unwrap();
         let server = http2::Builder::new(TokioExecutor::new());

@@ -57,8 +57,8 @@ impl Etcd {
         }
         for endpoint in self.local_endpoints() {
             match endpoint.call(&self.access, self.timeout, read).await {
-                Err(error) if !error.to_string().contains("learner") => {}
-                _ => return true,
+                Ok(_) | Err(Error::Learner(_)) => return true,
+                Err(_) => {}
             }
         }
         false
@@ -92,7 +92,7 @@ impl Etcd {
             .collect();
         let endpoints = self.endpoints.iter().chain(&advertised);
         let mut probes: FuturesUnordered<_> =
-            endpoints.map(|it| self.reader(it, self.timeout)).collect();
+            endpoints.map(|it| self.read_at(it, self.timeout)).collect();
         let mut healthy = BTreeSet::new();
         while voters.iter().any(|voter| !healthy.contains(&voter.id))
             && let Some(answer) = probes.next().await
@@ -145,7 +145,7 @@ impl Etcd {
             let hosts = member.peer_urls.iter().map(|url| host_of(url));
             let checks = hosts
                 .filter(|it| !is_loopback(it))
-                .map(|it| self.leads_here(it));
+                .map(|it| self.resolves_to_this_host(it));
             join_all(checks).await.contains(&true).then_some(member.id)
         };
         let mut found = join_all(members.iter().map(id_if_here))
@@ -155,7 +155,7 @@ impl Etcd {
         found.next().filter(|_| found.next().is_none())
     }
 
-    async fn leads_here(&self, host: &str) -> bool {
+    async fn resolves_to_this_host(&self, host: &str) -> bool {
         let Ok(Ok(mut found)) = timeout(self.timeout, lookup_host((host, 0))).await else {
             return false;
         };
@@ -180,10 +180,10 @@ impl Etcd {
 
     /// The id of the member that answers a linearizable read at `endpoint`.
     pub(super) async fn probe(&self, endpoint: &Endpoint, limit: Duration) -> Option<u64> {
-        self.reader(endpoint, limit).await.ok()?
+        self.read_at(endpoint, limit).await.ok()?
     }
 
-    async fn reader(&self, endpoint: &Endpoint, limit: Duration) -> Result<Option<u64>> {
+    async fn read_at(&self, endpoint: &Endpoint, limit: Duration) -> Result<Option<u64>> {
         let read = async |mut client: Client| client.get(&*self.lock_key, None).await;
         let reply = endpoint.call(&self.access, limit, read).await?;
         Ok(reply.header().map(ResponseHeader::member_id))

@@ -7,6 +7,7 @@ pub mod kv;
 mod lease;
 mod lock;
 mod members;
+mod status;
 mod watch;
 
 use std::cell::Cell;
@@ -37,6 +38,13 @@ pub enum Error {
     /// Says what was wrong with each endpoint. A write may still commit.
     #[error("{0}")]
     Unavailable(String),
+    /// This is [`Self::Unavailable`] when an endpoint answers for a cluster that the config does not
+    /// describe.
+    #[error("{0}")]
+    WrongCluster(String),
+    /// One endpoint is a learner, which serves no client.
+    #[error("{0}")]
+    Learner(String),
     #[error("etcd's quota is full (alarm NOSPACE)")]
     NoSpace,
     #[error("the lease has expired or been revoked")]
@@ -71,6 +79,16 @@ pub struct Etcd {
     /// How long one endpoint has before the next is asked too.
     hedge: Duration,
     timeout: Duration,
+}
+
+impl Error {
+    /// Returns whether the fault lies with one endpoint, so that another may serve.
+    fn calls_for_failover(&self) -> bool {
+        matches!(
+            self,
+            Self::Unavailable(_) | Self::WrongCluster(_) | Self::Learner(_)
+        )
+    }
 }
 
 impl Etcd {
@@ -109,7 +127,7 @@ impl Etcd {
             || Identity::Members(settings.members.clone()),
             Identity::Cluster,
         );
-        let beat = cluster.timing.renew_every().max(Duration::from_millis(250));
+        let renewal = cluster.timing.renew_every().max(Duration::from_millis(250));
         Self {
             endpoints,
             access: Access {
@@ -121,8 +139,8 @@ impl Etcd {
             is_declared_outsider,
             preferred: Cell::new(0),
             moved: Notify::new(),
-            hedge: beat / 2,
-            timeout: (beat * 4).max(Duration::from_secs(2)),
+            hedge: renewal / 2,
+            timeout: (renewal * 4).max(Duration::from_secs(2)),
         }
     }
 
@@ -165,7 +183,7 @@ impl Etcd {
             };
             match finished {
                 None => return Err(self.unavailable(problems)),
-                Some((index, Err(Error::Unavailable(problem)))) => {
+                Some((index, Err(problem))) if problem.calls_for_failover() => {
                     if index == self.preferred.get() {
                         self.moved.notify_waiters();
                     }
@@ -194,11 +212,17 @@ impl Etcd {
         }
     }
 
-    fn unavailable(&self, problems: Vec<Option<String>>) -> Error {
+    fn unavailable(&self, problems: Vec<Option<Error>>) -> Error {
+        let is_wrong_cluster = |it| matches!(it, &Some(Error::WrongCluster(_)));
+        let kind = if problems.iter().any(is_wrong_cluster) {
+            Error::WrongCluster
+        } else {
+            Error::Unavailable
+        };
         let each = self.endpoints.iter().zip(problems);
         let each: Vec<_> = each
             .filter_map(|(endpoint, problem)| Some(format!("{endpoint} {}", problem?)))
             .collect();
-        Error::Unavailable(format!("no usable etcd: {}", each.join("; ")))
+        kind(format!("no usable etcd: {}", each.join("; ")))
     }
 }

@@ -1,20 +1,50 @@
 //! The apt hook: the one place that can refuse, because dpkg has not yet touched anything.
 
+use std::path::Path;
 use std::time::Duration;
 
+use anyhow::{Result, anyhow};
 use tokio::time::{Instant, sleep};
 
 use super::{Gate, RETRY, Verdict};
 use crate::sys::log::{self, Once};
-use crate::sys::systemd;
+use crate::sys::site::Site;
+use crate::sys::{dpkg, systemd};
 
 /// Set this in apt's environment to skip the hook.
-pub const OVERRIDE: &str = "HOLDFAST_FORCE";
+const OVERRIDE: &str = "HOLDFAST_FORCE";
+
+/// Fails if apt must not go on to install the files that it lists on standard input.
+pub async fn hook(site: &Site) -> Result<()> {
+    let packages = std::io::read_to_string(std::io::stdin())?;
+    let is_etcd = |file| dpkg::is_package(Path::new(file), "etcd-server");
+    if !packages.lines().any(is_etcd) {
+        return Ok(());
+    }
+    if std::env::var_os(OVERRIDE).is_some_and(|value| !value.is_empty() && value != "0") {
+        log::warn(format_args!(
+            "{OVERRIDE} is set, so etcd's health is not checked"
+        ));
+        return Ok(());
+    }
+    let admit = async {
+        let cluster = site.cluster_for_gate()?;
+        let admitted = admit_upgrade(&mut Gate::new(&cluster, &site.host), cluster.etcd.wait).await;
+        admitted.map_err(|reason| anyhow!("still waiting for {reason}"))
+    };
+    admit.await.map_err(|error: anyhow::Error| {
+        anyhow!(
+            "refusing to upgrade etcd-server: {error:#}\n  \
+             Nothing has been changed. `holdfast upgrade-check` shows the cluster.\n  \
+             To upgrade regardless, run apt with {OVERRIDE}=1 in its environment."
+        )
+    })
+}
 
 /// Waits until etcd-server may be upgraded here, or says what it was still waiting for.
 ///
 /// It takes no lock: upgrades that pass together then queue at the gate.
-pub async fn admit_upgrade(gate: &mut Gate, wait: Duration) -> Result<(), String> {
+async fn admit_upgrade(gate: &mut Gate, wait: Duration) -> Result<(), String> {
     let started = Instant::now();
     let mut unchanged_since = started;
     let mut waiting = Once::default();

@@ -1,6 +1,7 @@
 //! Quorum kept: planned etcd restarts and reboots happen one member at a time.
 
 mod apt;
+mod entry;
 mod overtime;
 pub mod reboot;
 mod reboot_intent;
@@ -13,10 +14,9 @@ mod verdict;
 
 use std::time::Duration;
 
-pub use apt::{OVERRIDE, admit_upgrade};
+pub use entry::{Step, pass};
 pub use overtime::LONGEST_OVERTIME;
 pub use turn::Turn;
-pub use unit::{Passage, started, stop};
 pub use verdict::{Survey, Verdict};
 
 use crate::config::Cluster;

@@ -1,5 +1,6 @@
 //! `reboot` and `rebooted`: one node at a time, and the next only when the last is back.
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -11,16 +12,34 @@ use crate::config::Cluster;
 use crate::etcd::{Lock, Purpose, Stored};
 use crate::names::REBOOTED_UNIT;
 use crate::sys::log::{self, Once};
+use crate::sys::privileges::require_root;
 use crate::sys::service::{Unit, systemctl};
-use crate::sys::{dpkg, systemd};
+use crate::sys::site::{Mismatch, Site};
+use crate::sys::{dpkg, kernel, systemd};
 use crate::vip::daemon::control::Request;
-use crate::vip::daemon::state::Flag;
 use crate::vip::election::VipReport;
 use crate::vip::maintenance::{ask_daemon, drain, resign};
+use crate::vip::state::Flag;
 
+const REBOOT_REQUIRED: &str = "/run/reboot-required";
 const RETRY: Duration = Duration::from_secs(1);
 /// A reboot that was asked for and has not begun by then will not.
 const REBOOT_TIMEOUT: Duration = Duration::from_secs(600);
+
+pub struct Conditions {
+    /// The node reboots only if a package has asked for that, or a new kernel is installed.
+    pub if_required: bool,
+    /// The node waits for its turn only while the config's window is open.
+    pub in_window: bool,
+    pub wait: Option<Duration>,
+}
+
+pub enum Outcome {
+    Begun,
+    NotRequired,
+    WindowClosed,
+    WaitRanOut,
+}
 
 /// All that this node must have before it reboots.
 struct Locks {
@@ -29,17 +48,45 @@ struct Locks {
     _dpkg: dpkg::Idle,
 }
 
-/// Returns false if `wait` ran out first, and true once the reboot has begun.
-pub async fn reboot(cluster: &Cluster, host: &str, wait: Option<Duration>) -> Result<bool> {
+/// Reboots this node when its turn comes, if the `conditions` hold.
+pub async fn reboot(site: &Site, cluster: &Cluster, conditions: Conditions) -> Result<Outcome> {
+    if conditions.if_required && !is_required()? {
+        return Ok(Outcome::NotRequired);
+    }
+    let mut wait = conditions.wait;
+    if conditions.in_window {
+        let window = cluster.reboot.as_ref().ok_or_else(|| {
+            Mismatch("--in-window needs a [reboot] table in the config".to_owned())
+        })?;
+        let Some(remaining) = window.remaining(jiff::ZonedDateTime::now().datetime()) else {
+            return Ok(Outcome::WindowClosed);
+        };
+        wait = Some(wait.map_or(remaining, |wait| wait.min(remaining)));
+    }
+    require_root("reboot a node")?;
+    // The config must name this host, which also keeps a stray command from rebooting a workstation.
+    if !cluster.etcd.members.iter().any(|it| it.is(&site.host)) {
+        site.node(cluster)?;
+    }
+    reboot_in_turn(cluster, &site.host, wait).await
+}
+
+fn is_required() -> Result<bool> {
+    Ok(Path::new(REBOOT_REQUIRED).exists()
+        || kernel::awaits_reboot()
+            .context("cannot compare the installed kernels with the running one")?)
+}
+
+async fn reboot_in_turn(cluster: &Cluster, host: &str, wait: Option<Duration>) -> Result<Outcome> {
     let mut gate = Gate::new(cluster, host);
     let started = Instant::now();
     let mut waiting = Once::default();
     loop {
         match attempt(cluster, host, &mut gate).await? {
-            None => return Ok(true),
+            None => return Ok(Outcome::Begun),
             Some(reason) if wait.is_some_and(|wait| started.elapsed() >= wait) => {
                 log::warn(format_args!("not rebooting: gave up waiting for {reason}"));
-                return Ok(false);
+                return Ok(Outcome::WaitRanOut);
             }
             Some(reason) => waiting.info(format!("waiting for {reason}")),
         };
@@ -55,16 +102,15 @@ async fn attempt(cluster: &Cluster, host: &str, gate: &mut Gate) -> Result<Optio
             .is_some_and(|vip| vip.candidates.len() > 1)
     };
     let report = ask_daemon(Request::Report).await.unwrap_or_default();
-    let mut held = report.vips.iter().filter(|vip| vip.claimed);
-    if let Some(vip) = held.find(|vip| vip.best_peer.is_none() && is_shared(vip)) {
-        return Ok(Some(format!("another node that can take {}", vip.name)));
+    if let Some(vip) = drain::stranded(&report, is_shared).first() {
+        return Ok(Some(format!("another node that can take {vip}")));
     }
     let locks = match take_locks(gate).await? {
         Ok(locks) => locks,
         Err(reason) => return Ok(Some(reason)),
     };
     let outcome = match drain::hand_over(cluster, host, &report, is_shared).await {
-        Ok(stranded) if stranded.is_empty() => go(gate, &locks).await.map(|()| None),
+        Ok(stranded) if stranded.is_empty() => begin_reboot(gate, &locks).await.map(|()| None),
         Ok(stranded) => Ok(Some(format!(
             "another node that can take {}",
             stranded.join(", ")
@@ -115,7 +161,7 @@ fn start_watcher() -> Result<()> {
     systemctl(&["restart", "--no-block", REBOOTED_UNIT]).map(drop)
 }
 
-async fn go(gate: &Gate, locks: &Locks) -> Result<()> {
+async fn begin_reboot(gate: &Gate, locks: &Locks) -> Result<()> {
     resign::hand_over()
         .await
         .context("not rebooting: the VIPs were not handed over")?;

@@ -11,7 +11,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use crate::sys::{log, systemd};
-use crate::vip::daemon::state;
+use crate::vip::state::folders;
 
 const FILE: &str = "reboot-intent-v1";
 
@@ -21,7 +21,7 @@ pub struct RebootIntent(File);
 impl RebootIntent {
     /// `None` while another process has it.
     pub fn acquire() -> Result<Option<Self>> {
-        let path = state::kept_folder()?.join(FILE);
+        let path = folders::state_folder()?.join(FILE);
         let file = open(&path).with_context(|| format!("cannot open {}", path.display()))?;
         match file.try_lock() {
             Ok(()) => Ok(Some(Self(file))),

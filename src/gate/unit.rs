@@ -17,7 +17,7 @@ const DEFAULT_WAIT: Duration = Duration::from_secs(300);
 const SYSTEMD_POLL: Duration = Duration::from_millis(500);
 
 #[derive(Debug, PartialEq)]
-pub enum Passage {
+pub enum Outcome {
     Open,
     ShuttingDown,
     /// The wait ran out. systemd will stop etcd all the same.
@@ -32,7 +32,7 @@ pub async fn stop(
     load: impl Fn() -> Result<Cluster>,
     host: &str,
     wait: Option<Duration>,
-) -> Result<Passage> {
+) -> Result<Outcome> {
     let is_binding = std::env::var_os("SERVICE_RESULT").is_some();
     let started = Instant::now();
     let cluster = match load() {
@@ -42,8 +42,8 @@ pub async fn stop(
             ));
             tokio::select! {
                 cluster = await_config(load) => cluster,
-                passage = interruption(None) => return Ok(passage),
-                () = give_up_blind(host, wait.unwrap_or(DEFAULT_WAIT)) => return Ok(Passage::Forced),
+                outcome = interruption(None) => return Ok(outcome),
+                () = give_up_blind(host, wait.unwrap_or(DEFAULT_WAIT)) => return Ok(Outcome::Forced),
             }
         }
         cluster => cluster?,
@@ -51,8 +51,8 @@ pub async fn stop(
     let unit = Some(cluster.etcd.unit.as_str());
     // systemd sets this for ExecStop while the main process lives, which saves a question.
     let unit_in_doubt = unit.filter(|_| std::env::var_os("MAINPID").is_none());
-    if let Some(passage) = reason_not_to_wait(unit_in_doubt).await {
-        return Ok(passage);
+    if let Some(outcome) = reason_not_to_wait(unit_in_doubt).await {
+        return Ok(outcome);
     }
     let wait = wait
         .unwrap_or(cluster.etcd.wait)
@@ -60,13 +60,13 @@ pub async fn stop(
     let slot = is_binding.then(|| Slot::of(Some(&cluster), host));
     let mut gate = Gate::new(&cluster, host);
     Ok(tokio::select! {
-        passage = interruption(unit) => passage,
-        passage = queue(&mut gate, wait, slot) => passage,
+        outcome = interruption(unit) => outcome,
+        outcome = queue(&mut gate, wait, slot) => outcome,
     })
 }
 
 /// `slot` is `None` when nothing stops etcd after a wait that has run out.
-async fn queue(gate: &mut Gate, wait: Duration, slot: Option<Slot>) -> Passage {
+async fn queue(gate: &mut Gate, wait: Duration, slot: Option<Slot>) -> Outcome {
     let mut once = Once::default();
     let waiting = |reason: &str| {
         once.info(format!("waiting for {reason}"));
@@ -81,10 +81,10 @@ async fn queue(gate: &mut Gate, wait: Duration, slot: Option<Slot>) -> Passage {
             if let Some(slot) = slot {
                 gate.overtime(slot).await;
             }
-            return Passage::Forced;
+            return Outcome::Forced;
         }
     }
-    Passage::Open
+    Outcome::Open
 }
 
 async fn await_config(load: impl Fn() -> Result<Cluster>) -> Cluster {
@@ -108,24 +108,24 @@ fn warn_of_giving_up(reason: &str) {
     ));
 }
 
-async fn interruption(unit: Option<&str>) -> Passage {
+async fn interruption(unit: Option<&str>) -> Outcome {
     loop {
         sleep(SYSTEMD_POLL).await;
-        if let Some(passage) = reason_not_to_wait(unit).await {
-            return passage;
+        if let Some(outcome) = reason_not_to_wait(unit).await {
+            return outcome;
         }
     }
 }
 
 /// With `unit`, it also looks whether that still has a process.
-async fn reason_not_to_wait(unit: Option<&str>) -> Option<Passage> {
+async fn reason_not_to_wait(unit: Option<&str>) -> Option<Outcome> {
     if systemd::is_shutting_down().await == Some(true) {
         log::info("not waiting: the system is shutting down");
-        return Some(Passage::ShuttingDown);
+        return Some(Outcome::ShuttingDown);
     }
     if systemd::main_pid(unit?).await == Some(None) {
         log::info("not waiting: etcd is not running");
-        return Some(Passage::Open);
+        return Some(Outcome::Open);
     }
     None
 }

@@ -22,7 +22,7 @@ pub struct Alarm {
 }
 
 /// Has the kernel kill this process at a [`Moment`], even if it is frozen, unless dropped before.
-pub struct Fuse {
+pub struct KillTimer {
     _timer: Timer,
 }
 
@@ -70,8 +70,8 @@ impl Alarm {
     }
 }
 
-impl Fuse {
-    pub fn light(moment: Moment) -> io::Result<Self> {
+impl KillTimer {
+    pub fn arm(moment: Moment) -> io::Result<Self> {
         let kill = SigEvent::new(SigevNotify::SigevSignal {
             signal: Signal::SIGKILL,
             si_value: 0,
@@ -88,25 +88,32 @@ fn once_at(moment: Moment) -> Expiration {
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use std::os::unix::process::ExitStatusExt;
-    use std::process::{Command, Stdio};
+    use std::process::Command;
 
     use super::*;
 
-    #[test]
-    fn a_fuse_kills_a_process_that_is_frozen() {
-        if std::env::var_os("HOLDFAST_TEST_FUSE").is_some() {
-            let _fuse = Fuse::light(now() + Duration::from_millis(200)).unwrap();
-            nix::sys::signal::raise(Signal::SIGSTOP).unwrap();
-            return;
+    /// Runs the calling test again in a child process, in which this function runs `work` and exits.
+    /// Returns whether the child died of SIGKILL.
+    pub fn is_killed(work: impl AsyncFnOnce()) -> bool {
+        const IS_CHILD: &str = "HOLDFAST_TEST_CHILD";
+        if std::env::var_os(IS_CHILD).is_some() {
+            crate::sys::thread::runtime().unwrap().block_on(work());
+            std::process::exit(0);
         }
-        let status = Command::new(std::env::current_exe().unwrap())
-            .arg("a_fuse_kills_a_process_that_is_frozen")
-            .env("HOLDFAST_TEST_FUSE", "1")
-            .stdout(Stdio::null())
-            .status()
-            .unwrap();
-        assert_eq!(status.signal(), Some(Signal::SIGKILL as i32));
+        let child = Command::new(std::env::current_exe().unwrap())
+            .args(["--exact", std::thread::current().name().unwrap()])
+            .env(IS_CHILD, "1")
+            .output();
+        child.unwrap().status.signal() == Some(Signal::SIGKILL as i32)
+    }
+
+    #[test]
+    fn the_timer_kills_a_process_that_is_frozen() {
+        assert!(is_killed(async || {
+            let _timer = KillTimer::arm(now() + Duration::from_millis(200)).unwrap();
+            nix::sys::signal::raise(Signal::SIGSTOP).unwrap();
+        }));
     }
 }

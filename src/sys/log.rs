@@ -1,11 +1,15 @@
 //! Lines for the journal or the terminal, on standard error.
 
 use std::fmt::Display;
-use std::io::{self, Write, stderr};
+use std::io::{Write, stderr};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::sync::mpsc::{Sender, channel};
 use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::thread;
 
 /// How many bytes may wait for a journal that does not read. A move of 1,024 VIPs fits.
 const SPOOL_SIZE: usize = 512 << 10;
@@ -39,16 +43,16 @@ pub fn warn(line: impl Display) {
 /// From now on no line waits for the journal: a thread writes them, and what has no room is dropped.
 ///
 /// A thread inherits capabilities, so call this only after they are gone.
-pub fn spool() -> io::Result<()> {
+pub fn spool() -> Result<()> {
     let (sender, lines) = channel::<String>();
     let write_all = move || {
-        let mut admitted = 0;
+        let mut reported = 0;
         for line in lines {
             write(&line);
             let is_last = SPOOLED.fetch_sub(line.len(), SeqCst) == line.len();
-            let lost = dropped() - admitted;
+            let lost = dropped() - reported;
             if is_last && lost > 0 {
-                admitted += lost;
+                reported += lost;
                 let prefix = warning_prefix();
                 write(&format!(
                     "{prefix}{lost} log lines were dropped, as the journal did not take them\n"
@@ -56,9 +60,7 @@ pub fn spool() -> io::Result<()> {
             }
         }
     };
-    std::thread::Builder::new()
-        .name("holdfast-log".to_owned())
-        .spawn(write_all)?;
+    thread::spawn("holdfast-log", write_all)?;
     let _ = SPOOL.set(sender);
     Ok(())
 }

@@ -14,13 +14,15 @@ pub mod netlink;
 pub mod network;
 pub mod privileges;
 pub mod service;
+pub mod site;
 pub mod systemd;
+pub mod thread;
 pub mod unit_file;
 
 use anyhow::{Context, Result};
 
 /// The host name, in lower case.
-pub fn name() -> Result<String> {
+pub fn host_name() -> Result<String> {
     let name = nix::unistd::gethostname().context("cannot read the host name")?;
     Ok(name.to_string_lossy().to_ascii_lowercase())
 }

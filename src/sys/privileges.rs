@@ -7,14 +7,19 @@ use caps::{CapSet, Capability, CapsHashSet};
 use nix::sys::prctl;
 use nix::unistd::{Uid, User, getgrouplist, setgid, setgroups, setuid};
 
+use crate::names::DAEMON_USER;
+
 const NETWORK: [Capability; 2] = [Capability::CAP_NET_ADMIN, Capability::CAP_NET_RAW];
 
-/// The user that the daemon runs as. Without the package, which creates it, that is `nobody`.
+/// Returns the user that the daemon runs as.
 pub fn service_user() -> Result<User> {
-    let named = |name| User::from_name(name).ok().flatten();
-    named("holdfast")
-        .or_else(|| named("nobody"))
-        .context("there is no user named holdfast")
+    let user = User::from_name(DAEMON_USER);
+    let user = user.with_context(|| format!("cannot look up the user {DAEMON_USER}"))?;
+    user.with_context(|| {
+        format!(
+            "there is no user named {DAEMON_USER}; install the holdfast package, which creates it"
+        )
+    })
 }
 
 pub fn require_root(command: &str) -> Result<()> {

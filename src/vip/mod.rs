@@ -6,7 +6,16 @@ mod health;
 mod lease;
 pub mod maintenance;
 mod placement;
+pub mod resource;
 #[cfg(test)]
 mod sim;
+pub mod state;
 pub mod store;
-pub mod wireguard;
+
+use crate::config::{Cluster, Vip};
+
+/// Returns the VIPs for which `node` is a candidate.
+pub fn vips_for<'a>(cluster: &'a Cluster, node: &str) -> impl Iterator<Item = &'a Vip> {
+    let vips = cluster.vips.iter();
+    vips.filter(move |vip| vip.candidates.iter().any(|it| it == node))
+}

@@ -10,6 +10,7 @@ use crate::config::Cluster;
 use crate::sys::announce::Mac;
 use crate::sys::moment::Moment;
 use crate::vip::election::{Problem, ProblemKind};
+use crate::vip::vips_for;
 
 /// The answers to one round fit in a socket's buffer.
 const ROUND_SIZE: usize = 64;
@@ -20,8 +21,10 @@ const RECHECK_EVERY: Duration = Duration::from_secs(30);
 
 pub struct Conflicts {
     watched: Vec<Watched>,
-    /// The places in `watched` of the addresses that were last asked after, until the answers are in.
+    /// The indexs in `watched` of the addresses that were last asked after, until the answers are in.
     asked: Vec<usize>,
+    /// This map has the machine that answered for an address, by the index in `watched`.
+    rivals: BTreeMap<usize, Mac>,
     next_step: Moment,
 }
 
@@ -35,26 +38,21 @@ struct Watched {
     vip: String,
     address: IpAddr,
     due: Moment,
-    rival: Option<Mac>,
 }
 
 impl Conflicts {
     pub fn new(cluster: &Cluster, me: &str) -> Self {
-        let own = cluster
-            .vips
-            .iter()
-            .filter(|vip| vip.candidates.iter().any(|it| it == me));
-        let watched = own.flat_map(|vip| {
+        let watched = vips_for(cluster, me).flat_map(|vip| {
             vip.addresses.iter().map(|&address| Watched {
                 vip: vip.name.clone(),
                 address,
                 due: Moment::default(),
-                rival: None,
             })
         });
         Self {
             watched: watched.collect(),
             asked: Vec::new(),
+            rivals: BTreeMap::new(),
             next_step: Moment::default(),
         }
     }
@@ -68,14 +66,15 @@ impl Conflicts {
         if !self.asked.is_empty() {
             return Some(Step::Listen);
         }
-        for (place, it) in self.watched.iter_mut().enumerate() {
+        for (index, it) in self.watched.iter_mut().enumerate() {
             if !is_nobody_elses(it.address) {
-                (it.due, it.rival) = (now, None);
+                it.due = now;
+                self.rivals.remove(&index);
             } else if it.due <= now {
-                self.asked.push(place);
+                self.asked.push(index);
             }
         }
-        self.asked.sort_by_key(|&place| self.watched[place].due);
+        self.asked.sort_by_key(|&index| self.watched[index].due);
         self.asked.truncate(ROUND_SIZE);
         let addresses: Vec<_> = self
             .asked
@@ -95,29 +94,58 @@ impl Conflicts {
         now: Moment,
         is_nobody_elses: impl Fn(IpAddr) -> bool,
     ) {
-        for place in self.asked.drain(..) {
-            let it = &mut self.watched[place];
-            it.rival = answers
-                .get(&it.address)
-                .copied()
-                .filter(|_| is_nobody_elses(it.address));
-            it.due = if it.rival.is_some() {
-                now
+        for index in self.asked.drain(..) {
+            let it = &mut self.watched[index];
+            let rival = answers.get(&it.address);
+            if let Some(&mac) = rival.filter(|_| is_nobody_elses(it.address)) {
+                self.rivals.insert(index, mac);
+                it.due = now;
             } else {
-                now + RECHECK_EVERY
-            };
+                self.rivals.remove(&index);
+                it.due = now + RECHECK_EVERY;
+            }
         }
     }
 
     pub fn problems(&self) -> impl Iterator<Item = Problem> {
-        self.watched.iter().filter_map(|it| {
-            let mac = it.rival?.map(|byte| format!("{byte:02x}")).join(":");
+        self.rivals.iter().map(|(&index, mac)| {
+            let it = &self.watched[index];
+            let mac = mac.map(|byte| format!("{byte:02x}")).join(":");
             let cause = format!("another machine, {mac}, answers for {}", it.address);
-            Some(Problem::of_vip(
-                ProblemKind::AddressConflict,
-                &it.vip,
-                cause,
-            ))
+            Problem::of_vip(ProblemKind::AddressConflict, &it.vip, cause)
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::{Config, Mode};
+
+    #[test]
+    fn a_conflict_lasts_until_the_rival_is_silent_or_a_peer_holds_the_address() {
+        let text = "package = { name = 'a1', version = '1', maintainer = 'A <a@example.org>' }
+            node = [{ name = 'n1', address = '192.0.2.11' }]
+            vip = [{ name = 'web', addresses = ['192.0.2.50', '192.0.2.51'], interface = 'eth0' }]";
+        let Mode::Cluster(cluster) = Config::parse(text, "test".as_ref()).unwrap().mode else {
+            panic!()
+        };
+        let mut conflicts = Conflicts::new(&cluster, "n1");
+        let mut now = Moment::default();
+        let mut round = |answers: &BTreeMap<IpAddr, Mac>, is_free: bool| {
+            for _ in 0..2 {
+                now = now + ROUND_EVERY;
+                if conflicts.poll(now, |_| is_free) == Some(Step::Listen) {
+                    conflicts.hear(answers, now, |_| is_free);
+                }
+            }
+            Vec::from_iter(conflicts.problems().map(|it| it.cause))
+        };
+        let rival = [([192, 0, 2, 51].into(), [2, 0, 0, 0, 0, 9])].into();
+        let found = ["another machine, 02:00:00:00:00:09, answers for 192.0.2.51"];
+        assert_eq!(round(&rival, true), found);
+        assert!(round(&rival, false).is_empty());
+        assert_eq!(round(&rival, true), found);
+        assert!(round(&BTreeMap::new(), true).is_empty());
     }
 }

@@ -17,13 +17,13 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::connections::Connections;
 use super::helper::HELPER_TIMEOUT;
-use super::spawn_thread;
 use crate::names::CONTROL_SOCKET;
+use crate::sys::thread;
 use crate::vip::election::Report;
 
 /// A process that sends nothing for this long is frozen.
-const SILENCE: Duration = Duration::from_secs(1);
-const SIGN_OF_LIFE_EVERY: Duration = Duration::from_millis(200);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(1);
+const KEEPALIVE_EVERY: Duration = Duration::from_millis(200);
 /// An election that gives no report for this long is hung, as it waits for nothing but its helper.
 const REPORT_TIMEOUT: Duration = HELPER_TIMEOUT.saturating_mul(2);
 const FOLLOW: &[u8] = b"follow";
@@ -77,7 +77,7 @@ impl Request {
             return Reply::Absent;
         }
         loop {
-            match timeout(SILENCE, stream.read_buf(&mut reply)).await {
+            match timeout(SILENCE_TIMEOUT, stream.read_buf(&mut reply)).await {
                 Ok(Ok(1..)) => {}
                 Ok(_) => {
                     return serde_json::from_slice(&reply).map_or(Reply::Absent, Reply::Report);
@@ -95,7 +95,9 @@ async fn connect() -> Option<UnixStream> {
     let started = Instant::now();
     loop {
         match UnixStream::connect(CONTROL_SOCKET).await {
-            Err(error) if error.kind() == ErrorKind::WouldBlock && started.elapsed() < SILENCE => {
+            Err(error)
+                if error.kind() == ErrorKind::WouldBlock && started.elapsed() < SILENCE_TIMEOUT =>
+            {
                 sleep(Duration::from_millis(1)).await;
             }
             stream => return stream.ok(),
@@ -136,13 +138,13 @@ pub fn listen(
     let listener = listener.with_context(|| format!("cannot listen on {CONTROL_SOCKET}"))?;
     listener.set_nonblocking(true)?;
     fs::set_permissions(CONTROL_SOCKET, fs::Permissions::from_mode(0o666))?;
-    spawn_thread("holdfast-ctl", async move || {
+    thread::spawn_async("holdfast-ctl", async move || {
         let listener = UnixListener::from_std(listener).expect("a runtime takes any new socket");
         // Anyone may ask for a report, so only root's connections are unlimited.
-        let mut guests = Connections::new();
+        let mut unprivileged = Connections::new();
         loop {
-            let Ok((stream, _)) = guests.serve_until(listener.accept()).await else {
-                guests.serve_until(sleep(SIGN_OF_LIFE_EVERY)).await;
+            let Ok((stream, _)) = unprivileged.serve_until(listener.accept()).await else {
+                unprivileged.serve_until(sleep(KEEPALIVE_EVERY)).await;
                 continue;
             };
             let root = stream.peer_cred().is_ok_and(|peer| peer.uid() == 0);
@@ -150,7 +152,7 @@ pub fn listen(
             if root {
                 tokio::spawn(exchange);
             } else {
-                guests.admit(exchange);
+                unprivileged.admit(exchange);
             }
         }
     })
@@ -182,7 +184,7 @@ async fn answer(
     calls.send((request, reply)).ok()?;
     let asked = Instant::now();
     let report = loop {
-        match timeout(SIGN_OF_LIFE_EVERY, &mut report).await {
+        match timeout(KEEPALIVE_EVERY, &mut report).await {
             Ok(report) => break report.ok()?,
             Err(_) if asked.elapsed() < REPORT_TIMEOUT => stream.write_all(b" ").await.ok()?,
             // The caller takes the silence for what it is, and hangs up.

@@ -1,5 +1,6 @@
 //! Performs the election's actions and brings back their results. It decides nothing.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -13,9 +14,9 @@ use jiff::Timestamp;
 
 use super::conflicts::{Conflicts, Step};
 use super::helper::{Helper, Order, Outcome};
-use super::state;
+use super::lock;
 use super::storage::Storage;
-use crate::config::Cluster;
+use crate::config::{Cluster, OnRestart};
 use crate::etcd;
 use crate::sys::clock::{self, Alarm};
 use crate::sys::moment::Moment;
@@ -25,18 +26,17 @@ use crate::sys::{log, privileges};
 use crate::vip::election::{Action, Election, Event, Role};
 use crate::vip::lease::{Carry, lifetime};
 use crate::vip::placement::Intent;
+use crate::vip::state::{Flag, folders};
 use crate::vip::store::Store;
 
-/// Long enough for a process that is leaving to finish.
-const LOCK_TIMEOUT: Duration = Duration::from_secs(8);
 /// How often to list the addresses even though the kernel has reported no change.
-const SURVEY_EVERY: Duration = Duration::from_secs(5);
+const LIST_EVERY: Duration = Duration::from_secs(5);
 
 pub struct Driver {
     pub election: Election,
     pub store: Rc<Store>,
     /// Why the last request to etcd that failed did so.
-    pub trouble: Option<etcd::Error>,
+    pub etcd_error: Option<etcd::Error>,
     pub resigned_until: Moment,
     pub draining_until: Moment,
     pub conflicts: Conflicts,
@@ -44,11 +44,11 @@ pub struct Driver {
     cluster: Arc<Cluster>,
     requests: FuturesUnordered<LocalBoxFuture<'static, etcd::Result<Event>>>,
     /// The election has been told something since it was last polled.
-    overdue: bool,
+    needs_poll: bool,
     helper: Helper,
     netlink: Netlink,
     monitor: Monitor,
-    survey_at: Moment,
+    list_at: Moment,
     alarm: Alarm,
     _lock: File,
 }
@@ -56,12 +56,12 @@ pub struct Driver {
 impl Driver {
     /// Takes charge of this node's VIPs. The process has no privileges when this returns.
     pub async fn start(cluster: &Cluster, me: &str, role: Role) -> Result<Self> {
-        state::prepare()?;
+        folders::prepare_runtime_folder()?;
         privileges::keep_only_network()?;
-        let lock = state::lock(LOCK_TIMEOUT).await?;
+        let lock = lock::acquire().await?;
         let helper = Helper::spawn(cluster, &lock).await?;
         privileges::drop_all()?;
-        log::spool().context("cannot start a thread")?;
+        log::spool()?;
 
         let mut seed = [0; 16];
         getrandom::fill(&mut seed)
@@ -78,39 +78,39 @@ impl Driver {
                 u128::from_ne_bytes(seed),
             ),
             store: Rc::new(Store::new(&cluster, me)),
-            trouble: None,
+            etcd_error: None,
             resigned_until: Moment::default(),
             draining_until: Moment::default(),
             conflicts: Conflicts::new(&cluster, me),
             storage,
             cluster,
             requests: FuturesUnordered::new(),
-            overdue: false,
+            needs_poll: false,
             helper,
             monitor: Monitor::open().context("cannot follow the kernel's addresses")?,
             netlink: Netlink::open().context("cannot open a netlink socket")?,
-            survey_at: Moment::default(),
+            list_at: Moment::default(),
             alarm: Alarm::new()?,
             _lock: lock,
         })
     }
 
-    pub fn tell(&mut self, event: Event) {
+    pub fn handle(&mut self, event: Event) {
         self.election.handle(event, clock::now());
-        self.overdue = true;
+        self.needs_poll = true;
     }
 
     /// Does all that is due. After an error the process must exit: the kernel keeps single holder.
     pub async fn act(&mut self) -> Result<()> {
         self.observe()?;
-        self.overdue = false;
+        self.needs_poll = false;
         for action in self.election.poll(clock::now(), Timestamp::now()) {
             match action {
                 Action::Log(line) => log::info(line),
                 Action::Save(persisted) => self.storage.save(persisted, clock::now())?,
                 Action::Drop(addresses) => drop(self.order(Order::Drop(addresses)).await?),
                 Action::Evict(placed) => drop(self.order(Order::Evict(placed)).await?),
-                Action::Carry(orders) => self.carry(orders).await?,
+                Action::Carry(orders) => self.carry(&orders).await?,
                 Action::Write(changes) => {
                     self.request(async move |store, sent| {
                         Ok(Event::Written {
@@ -165,7 +165,7 @@ impl Driver {
 
     /// Returns when there may be something to do. Nothing is lost if it is cancelled.
     pub async fn wait(&mut self) -> Result<()> {
-        if self.overdue {
+        if self.needs_poll {
             return Ok(());
         }
         let wake_at = self.election.wake_at();
@@ -173,7 +173,7 @@ impl Driver {
             error = self.helper.died() => return Err(error),
             changed = self.monitor.changed() => {
                 changed?;
-                self.survey_at = Moment::default();
+                self.list_at = Moment::default();
             }
             Some(reply) = self.requests.next() => self.receive(reply),
             rang = self.alarm.sleep_until(wake_at) => rang?,
@@ -183,8 +183,8 @@ impl Driver {
 
     fn receive(&mut self, reply: etcd::Result<Event>) {
         match reply {
-            Ok(event) => self.tell(event),
-            Err(error) => self.trouble = Some(error),
+            Ok(event) => self.handle(event),
+            Err(error) => self.etcd_error = Some(error),
         }
     }
 
@@ -199,26 +199,26 @@ impl Driver {
     /// Tells the election how things stand on this node.
     fn observe(&mut self) -> Result<()> {
         let now = clock::now();
-        if self.survey_at <= now {
-            self.survey_at = now + SURVEY_EVERY;
+        if self.list_at <= now {
+            self.list_at = now + LIST_EVERY;
             let network = self
                 .netlink
                 .network()
                 .context("cannot list the addresses")?;
-            self.tell(Event::Network(network));
+            self.handle(Event::Network(network));
         }
-        self.tell(Event::Intent(Intent {
+        self.handle(Event::Intent(Intent {
             resigned: now < self.resigned_until,
             draining: now < self.draining_until,
-            ..state::intent(&self.cluster)
+            ..flagged_intent(&self.cluster)
         }));
         let fault = self.storage.fault(now)?;
-        self.tell(Event::Storage(fault));
+        self.handle(Event::Storage(fault));
         Ok(())
     }
 
-    async fn carry(&mut self, orders: Vec<Carry>) -> Result<()> {
-        let refusals = self.order(Order::Carry(orders.clone())).await?.refusals;
+    async fn carry(&mut self, orders: &[Carry]) -> Result<()> {
+        let refusals = self.order(Order::Carry(orders.into())).await?.refusals;
         // The helper leaves out an order whose time has passed.
         let now = clock::now();
         let timely = orders
@@ -227,14 +227,14 @@ impl Driver {
         let accepted = timely
             .map(|it| it.address)
             .filter(|it| !refusals.contains_key(it));
-        self.tell(Event::Carried(accepted.collect()));
+        self.handle(Event::Carried(accepted.collect()));
         for (address, reason) in refusals {
-            self.tell(Event::Refused { address, reason });
+            self.handle(Event::Refused { address, reason });
         }
         Ok(())
     }
 
-    async fn order(&mut self, order: Order) -> Result<Outcome> {
+    async fn order(&mut self, order: Order<'_>) -> Result<Outcome> {
         let outcome = self.helper.order(&order).await?;
         outcome.warnings.iter().for_each(log::warn);
         Ok(outcome)
@@ -247,5 +247,23 @@ impl Driver {
         let (store, sent) = (self.store.clone(), clock::now());
         self.requests
             .push(async move { request(&store, sent).await }.boxed_local());
+    }
+}
+
+/// The part of the intent that is kept as files.
+fn flagged_intent(cluster: &Cluster) -> Intent {
+    let moving = cluster
+        .vips
+        .iter()
+        .filter(|vip| vip.on_restart == OnRestart::Move);
+    let services: BTreeSet<_> = moving.flat_map(|vip| &vip.services).collect();
+    Intent {
+        drained: Flag::drained().is_set(),
+        stopped_services: services
+            .into_iter()
+            .filter(|unit| Flag::service_stopped(unit).is_set())
+            .cloned()
+            .collect(),
+        ..Intent::default()
     }
 }

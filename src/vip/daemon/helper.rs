@@ -3,7 +3,8 @@
 //! Its first line of input fixes which addresses it may touch, and is sent before the daemon has
 //! spoken to anyone. Each later line is an [`Order`], answered by one line.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufRead, Write};
 use std::net::IpAddr;
@@ -12,6 +13,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use futures_util::FutureExt;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::{prctl, signal::Signal};
 use serde::{Deserialize, Serialize};
@@ -21,12 +23,14 @@ use tokio::time::timeout;
 
 use crate::config::Cluster;
 use crate::sys::announce::{Announcer, Mac};
-use crate::sys::clock::{self, Fuse};
+use crate::sys::clock;
 use crate::sys::neighbours::Prober;
-use crate::sys::netlink::{Addition, BATCH, Netlink};
+use crate::sys::netlink::{BATCH, Netlink};
 use crate::sys::network::Placed;
 use crate::vip::election::owners;
-use crate::vip::lease::{Carry, lifetime, send_by};
+use crate::vip::lease::{Carry, lifetime};
+use crate::vip::resource::addresses::{Addresses, Interfaces, Refusals, Wanted};
+use crate::vip::resource::reconcile;
 
 /// The only argument that the daemon gives it.
 pub const COMMAND: &str = "helper";
@@ -37,8 +41,8 @@ pub const HELPER_TIMEOUT: Duration = Duration::from_secs(2);
 const SLICES: u32 = 20;
 
 #[derive(Serialize, Deserialize)]
-pub enum Order {
-    Carry(Vec<Carry>),
+pub enum Order<'a> {
+    Carry(Cow<'a, [Carry]>),
     Drop(Vec<IpAddr>),
     Evict(Placed),
     /// Ask the link who has these addresses.
@@ -49,16 +53,12 @@ pub enum Order {
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Outcome {
-    /// The addresses that the kernel would not add, each with the reason.
-    pub refusals: BTreeMap<IpAddr, String>,
+    pub refusals: Refusals,
     /// The other machines that answer for a VIP's address.
     pub answers: BTreeMap<IpAddr, Mac>,
     /// For the daemon to log, as the helper must never wait for the journal.
     pub warnings: Vec<String>,
 }
-
-/// The interface of each configured address.
-type AllowedAddresses = BTreeMap<IpAddr, String>;
 
 /// The daemon's end.
 pub struct Helper {
@@ -89,15 +89,15 @@ impl Helper {
             replies: BufReader::new(replies).lines(),
         };
         let owners = owners(cluster).into_iter();
-        let allowed: AllowedAddresses = owners
+        let configured: Interfaces = owners
             .map(|(address, vip)| (address, vip.interface.clone()))
             .collect();
-        helper.send(&allowed).await?;
+        helper.send(&configured).await?;
         Ok(helper)
     }
 
     /// Returns once the kernel has acknowledged every part of the order.
-    pub async fn order(&mut self, order: &Order) -> Result<Outcome> {
+    pub async fn order(&mut self, order: &Order<'_>) -> Result<Outcome> {
         let mut exchange = pin!(async {
             self.send(order).await?;
             let line = self
@@ -140,46 +140,40 @@ pub fn main() -> Result<()> {
         return Ok(());
     };
     let kernel = Kernel {
-        allowed: serde_json::from_str(&first?)?,
-        netlink: Netlink::open().context("cannot open a netlink socket")?,
+        addresses: Addresses {
+            configured: serde_json::from_str(&first?)?,
+            table: Netlink::open().context("cannot open a netlink socket")?,
+        },
         announcer: Announcer::open().context("cannot open a packet socket")?,
         prober: Prober::open().context("cannot open a packet socket")?,
     };
     for line in lines {
-        let outcome = kernel.obey(serde_json::from_str(&line?)?)?;
+        let outcome = kernel.perform(serde_json::from_str(&line?)?)?;
         writeln!(std::io::stdout(), "{}", serde_json::to_string(&outcome)?)?;
     }
     Ok(())
 }
 
-/// The helper's ways into the kernel, and what it may use them for.
+/// The helper holds these privileged sockets.
 struct Kernel {
-    allowed: AllowedAddresses,
-    netlink: Netlink,
+    addresses: Addresses,
     announcer: Announcer,
     prober: Prober,
 }
 
 impl Kernel {
-    fn obey(&self, order: Order) -> Result<Outcome> {
-        let permitted =
-            |placed: &Placed| placed.marked || self.allowed.contains_key(&placed.address);
+    fn perform(&self, order: Order) -> Result<Outcome> {
         let mut outcome = Outcome::default();
         match order {
-            Order::Carry(orders) => return self.carry(&orders),
-            Order::Drop(addresses) => {
-                self.netlink
-                    .delete_added(self.places(addresses.iter().copied()))?;
-                let addresses = BTreeSet::from_iter(addresses);
-                self.netlink
-                    .delete(|it| permitted(it) && addresses.contains(&it.address))?;
+            Order::Carry(orders) => {
+                // Each batch has a plan of its own, so that a slow one cannot make the next late.
+                for batch in orders.chunks(BATCH) {
+                    self.reconcile(Wanted::Present(batch), &mut outcome)?;
+                }
+                self.announce(&orders, &mut outcome);
             }
-            Order::Evict(copy) => {
-                let place = (copy.address, copy.prefix, &copy.interface);
-                self.netlink.delete(|it| {
-                    permitted(it) && (it.address, it.prefix, &it.interface) == place
-                })?;
-            }
+            Order::Drop(addresses) => self.reconcile(Wanted::Absent(addresses), &mut outcome)?,
+            Order::Evict(copy) => self.reconcile(Wanted::Evicted(copy), &mut outcome)?,
             Order::Probe(addresses) => {
                 self.prober.answers()?;
                 for (interface, addresses) in self.by_interface(addresses.into_iter()) {
@@ -188,19 +182,22 @@ impl Kernel {
             }
             Order::Listen => {
                 outcome.answers = self.prober.answers()?;
-                outcome
-                    .answers
-                    .retain(|it, _| self.allowed.contains_key(it));
+                let configured = &self.addresses.configured;
+                outcome.answers.retain(|it, _| configured.contains_key(it));
             }
         }
         Ok(outcome)
     }
 
-    fn carry(&self, orders: &[Carry]) -> Result<Outcome> {
-        let mut outcome = Outcome::default();
-        for batch in orders.chunks(BATCH) {
-            self.add(batch, &mut outcome.refusals)?;
-        }
+    fn reconcile(&self, wanted: Wanted, outcome: &mut Outcome) -> Result<()> {
+        let record = |refusals: Refusals| outcome.refusals.extend(refusals);
+        // The helper has no runtime, and needs none: netlink does its work within the call.
+        let finished = reconcile(&self.addresses, wanted, record).now_or_never();
+        finished.context("a change of addresses did not finish")??;
+        Ok(())
+    }
+
+    fn announce(&self, orders: &[Carry], outcome: &mut Outcome) {
         // A late announcement would point clients away from the next holder.
         let now = clock::now();
         let is_due = |it: &&Carry| {
@@ -215,61 +212,11 @@ impl Kernel {
                 outcome.warnings.push(warning);
             }
         }
-        Ok(outcome)
-    }
-
-    fn add(&self, orders: &[Carry], refusals: &mut BTreeMap<IpAddr, String>) -> Result<()> {
-        let now = clock::now();
-        let (mut additions, mut latest_sends) = (Vec::new(), Vec::new());
-        for &Carry {
-            address, deadline, ..
-        } in orders
-        {
-            let interface = self.allowed.get(&address);
-            let interface = interface.with_context(|| format!("{address} is not a VIP"))?;
-            if let Some(lifetime) = lifetime(deadline, now) {
-                additions.push(Addition {
-                    interface,
-                    address,
-                    lifetime,
-                });
-                latest_sends.push(send_by(deadline, lifetime));
-            }
-        }
-        // Frozen between here and the kernel, this process would wake and overshoot a deadline.
-        let _fuse = latest_sends
-            .into_iter()
-            .min()
-            .map(Fuse::light)
-            .transpose()?;
-        for (
-            answer,
-            Addition {
-                interface, address, ..
-            },
-        ) in self.netlink.add(&additions)?.into_iter().zip(additions)
-        {
-            if let Err(error) = answer {
-                refusals.insert(
-                    address,
-                    format!("cannot add {address} to {interface}: {error}"),
-                );
-            }
-        }
-        Ok(())
-    }
-
-    /// Those of `addresses` that are a VIP's, each with its interface.
-    fn places(
-        &self,
-        addresses: impl Iterator<Item = IpAddr>,
-    ) -> impl Iterator<Item = (&str, IpAddr)> {
-        addresses.filter_map(|it| Some((self.allowed.get(&it)?.as_str(), it)))
     }
 
     fn by_interface(&self, addresses: impl Iterator<Item = IpAddr>) -> BTreeMap<&str, Vec<IpAddr>> {
         let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for (interface, address) in self.places(addresses) {
+        for (interface, address) in self.addresses.places(addresses) {
             groups.entry(interface).or_default().push(address);
         }
         groups

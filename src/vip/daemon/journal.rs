@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use sd_notify::NotifyState;
 use tokio::time::Instant;
 
 use crate::etcd;
 use crate::sys::log::{self, Once};
+use crate::sys::thread;
 use crate::vip::election::{Problem, ProblemKind, Report};
 
 /// States that last only until etcd's first answer, or for one handover, are not worth a line.
@@ -23,14 +24,14 @@ const PROBLEMS_AT_ONCE: usize = 16;
 
 pub struct Journal {
     started: Instant,
-    fed: Instant,
+    watchdog_pinged: Instant,
     systemd: SyncSender<Notice>,
     /// The report whose states were last logged.
     logged: Arc<Report>,
     vips: BTreeMap<String, Once>,
     /// Since when each has lasted, or `None` once it is logged.
     problems: BTreeMap<Problem, Option<Instant>>,
-    complained: bool,
+    has_logged_outage: bool,
 }
 
 enum Notice {
@@ -44,49 +45,50 @@ impl Journal {
     pub fn ready() -> Result<Self> {
         // A systemd that does not read its socket holds up this thread alone.
         let (systemd, notices) = sync_channel(16);
-        let thread = std::thread::Builder::new().name("holdfast-notify".to_owned());
-        let tell_all = move || notices.iter().for_each(Notice::send);
-        thread.spawn(tell_all).context("cannot start a thread")?;
+        thread::spawn("holdfast-notify", move || {
+            notices.iter().for_each(Notice::send)
+        })?;
         let _ = systemd.send(Notice::Ready);
         Ok(Self {
             started: Instant::now(),
-            fed: Instant::now(),
+            watchdog_pinged: Instant::now(),
             systemd,
             logged: Arc::default(),
             vips: BTreeMap::new(),
             problems: BTreeMap::new(),
-            complained: false,
+            has_logged_outage: false,
         })
     }
 
-    pub fn record(&mut self, report: &Arc<Report>, trouble: Option<&etcd::Error>) {
-        if self.fed.elapsed() >= WATCHDOG_EVERY {
-            self.fed = Instant::now();
+    pub fn record(&mut self, report: &Arc<Report>, etcd_error: Option<&etcd::Error>) {
+        if self.watchdog_pinged.elapsed() >= WATCHDOG_EVERY {
+            self.watchdog_pinged = Instant::now();
             let _ = self.systemd.try_send(Notice::Alive);
         }
         if !report.in_touch && self.started.elapsed() < SETTLING {
             return;
         }
-        match (report.in_touch, self.complained, trouble) {
-            (false, false, Some(trouble)) => log::warn(trouble),
+        match (report.in_touch, self.has_logged_outage, etcd_error) {
+            (false, false, Some(etcd_error)) => log::warn(etcd_error),
             (true, true, _) => log::info("etcd answers again"),
             _ => {}
         }
-        self.complained = !report.in_touch && (self.complained || trouble.is_some());
+        self.has_logged_outage =
+            !report.in_touch && (self.has_logged_outage || etcd_error.is_some());
         if !Arc::ptr_eq(&self.logged, report) {
             self.logged = report.clone();
             self.record_states(report);
             self.track_problems(report);
         }
-        let mut ripe = self.problems.iter_mut().filter_map(|(problem, since)| {
+        let mut lasting = self.problems.iter_mut().filter_map(|(problem, since)| {
             since
                 .take_if(|it| it.elapsed() >= SETTLING)
                 .map(|_| problem)
         });
-        for problem in ripe.by_ref().take(PROBLEMS_AT_ONCE) {
+        for problem in lasting.by_ref().take(PROBLEMS_AT_ONCE) {
             log::warn(format_args!("{}: {problem}", problem.kind.word()));
         }
-        if let more @ 1.. = ripe.count() {
+        if let more @ 1.. = lasting.count() {
             log::warn(format_args!(
                 "{more} more problems; `holdfast status` lists them"
             ));

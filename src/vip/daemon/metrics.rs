@@ -6,6 +6,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use http_body_util::Full;
+use hyper::body::Bytes;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Response, StatusCode, header};
@@ -15,15 +17,17 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::connections::Connections;
-use super::state;
 use crate::etcd::{Etcd, Lock};
 use crate::sys::clock;
 use crate::sys::log::{self, Once};
 use crate::sys::moment::Moment;
 use crate::vip::election::{Problem, ProblemKind, Report};
+use crate::vip::state::gave_up;
 
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(5);
-const RETRY: Duration = Duration::from_secs(1);
+const RETRY_EVERY: Duration = Duration::from_secs(1);
+/// A scrape leaves out the lock if etcd takes longer than this.
+const ETCD_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Everything that one scrape tells.
 struct Scrape {
@@ -33,7 +37,8 @@ struct Scrape {
     now: Moment,
     /// `None` if etcd could not be asked.
     lock: Option<Option<Lock>>,
-    gates_given_up: u64,
+    /// This is `None` if the record could not be read.
+    gates_given_up: Option<u64>,
     lines_dropped: u64,
 }
 
@@ -52,7 +57,7 @@ pub async fn serve(
             Ok(listener) => break listener,
             Err(error) => failure.info(format!("cannot serve metrics on {listen}: {error}")),
         };
-        sleep(RETRY).await;
+        sleep(RETRY_EVERY).await;
     };
     let mut clients = Connections::new();
     loop {
@@ -61,7 +66,7 @@ pub async fn serve(
                 CLIENT_TIMEOUT,
                 answer(client, etcd, reports, renewals),
             )),
-            Err(_) => clients.serve_until(sleep(RETRY)).await,
+            Err(_) => clients.serve_until(sleep(RETRY_EVERY)).await,
         }
     }
 }
@@ -73,21 +78,24 @@ async fn answer(
     renewals: &watch::Receiver<Vec<Option<Moment>>>,
 ) -> hyper::Result<()> {
     let respond = async |path: String| {
-        let mut response = Response::new("see /metrics\n".to_owned());
+        let mut response = Response::new(Full::<Bytes>::from("see /metrics\n"));
         if path != "/metrics" {
             *response.status_mut() = StatusCode::NOT_FOUND;
             return Ok::<_, Infallible>(response);
         }
-        let lock = timeout(RETRY, etcd.lock()).await.ok().and_then(Result::ok);
+        let lock = timeout(ETCD_TIMEOUT, etcd.lock())
+            .await
+            .ok()
+            .and_then(Result::ok);
         let scrape = Scrape {
             report: reports.borrow().clone(),
             renewals: renewals.borrow().clone(),
             now: clock::now(),
             lock: lock.map(|lock| lock.map(|stored| stored.value)),
-            gates_given_up: state::gates_given_up(),
+            gates_given_up: gave_up::count(),
             lines_dropped: log::dropped(),
         };
-        *response.body_mut() = scrape.render();
+        *response.body_mut() = scrape.render().into();
         let text = header::HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
         response.headers_mut().insert(header::CONTENT_TYPE, text);
         Ok(response)
@@ -170,7 +178,7 @@ impl Scrape {
         page.add(
             "gate_gave_up_total",
             "Times that etcd stopped here after the gate's wait ran out.",
-            [plain(self.gates_given_up as f64)],
+            self.gates_given_up.map(|count| plain(count as f64)),
         );
         page.add(
             "log_lines_dropped_total",
@@ -260,7 +268,7 @@ mod tests {
             lines_dropped: 3,
             now: Moment::default(),
             lock: None,
-            gates_given_up: 2,
+            gates_given_up: Some(2),
         }
         .render();
         let is_sample =

@@ -5,57 +5,70 @@ mod connections;
 pub mod control;
 mod driver;
 pub mod helper;
-pub mod hooks;
 mod journal;
+mod lock;
 mod metrics;
-pub mod state;
+mod publisher;
 mod storage;
+pub mod wireguard;
 mod worker;
 
 use std::cell::RefCell;
 use std::pin::pin;
-use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, mpsc, watch};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::config::Cluster;
 use crate::sys::clock;
-use crate::vip::election::{Event, Problem, Report, Role};
+use crate::sys::site::Site;
+use crate::vip::election::{Event, Problem, Role};
 use crate::vip::store::News;
 use control::Request;
 use driver::Driver;
 use journal::Journal;
+use publisher::Publisher;
 use worker::Findings;
 
 /// Self-repair: a node that resigned and then did not go down after all is eligible again.
-const RESIGNATION: Duration = Duration::from_secs(600);
+const RESIGNATION_TTL: Duration = Duration::from_secs(600);
 /// A drain that is interrupted ends by itself this long after its last request.
-const DRAIN_REQUEST: Duration = Duration::from_secs(3);
+const DRAIN_REQUEST_TTL: Duration = Duration::from_secs(3);
+/// The unit restarts at once and for ever, so that a repaired config needs no further step. This
+/// pause keeps it from spinning meanwhile.
+const BAD_CONFIG_PAUSE: Duration = Duration::from_secs(2);
 
 /// `holdfast run`. It leaves the addresses where they are when it is told to stop: only
 /// `holdfast stopped` can know whether another daemon is about to follow.
-pub async fn run(cluster: &Cluster, me: &str) -> Result<()> {
+pub async fn run(site: &Site) -> Result<()> {
+    let found = site.cluster_and_name();
+    if found.is_err() && std::env::var_os("NOTIFY_SOCKET").is_some() {
+        sleep(BAD_CONFIG_PAUSE).await;
+    }
+    let (cluster, me) = found?;
     let mut terminate = signal(SignalKind::terminate())?;
     // At any step, even one that waits for a frozen helper: the addresses' time is running.
     tokio::select! {
         biased;
         _ = terminate.recv() => Ok(()),
-        failure = serve(cluster, me) => failure,
+        failure = serve(&cluster, &me) => failure,
     }
 }
 
 async fn serve(cluster: &Cluster, me: &str) -> Result<()> {
     let mut driver = Driver::start(cluster, me, Role::Serve).await?;
     let (sender, mut calls) = mpsc::unbounded_channel();
-    let (reports, follower) = watch::channel(Arc::<Report>::default());
-    let (renewals, renewed_at) = watch::channel(Vec::new());
-    let mut findings = worker::start(cluster, me, follower.clone(), renewed_at)?;
-    let mut failed_hooks = pass_on(&findings, &mut driver);
-    control::listen(sender, follower)?;
+    let mut publisher = Publisher::default();
+    let (reports, renewals) = (
+        publisher.reports.subscribe(),
+        publisher.renewals.subscribe(),
+    );
+    let mut findings = worker::start(cluster, me, reports.clone(), renewals)?;
+    let mut failed_hooks = forward_findings(&findings, &mut driver);
+    control::listen(sender, reports)?;
     let mut journal = Journal::ready()?;
 
     let (store, changed) = (driver.store.clone(), Notify::new());
@@ -67,41 +80,22 @@ async fn serve(cluster: &Cluster, me: &str) -> Result<()> {
         changed.notify_one();
     }));
     let mut callers: Vec<control::Call> = Vec::new();
-    let (mut reported, mut dated) = (None, None);
     loop {
         driver.act().await?;
         driver.look_for_conflicts().await?;
-        // A report of a thousand VIPs is too dear to make again when nothing has changed.
-        let problems: Vec<_> = driver
-            .conflicts
-            .problems()
-            .chain(failed_hooks.clone())
-            .collect();
-        let sources = Some((driver.election.generation(), problems.clone()));
-        if reported != sources {
-            reported = sources;
-            let mut report = driver.election.report(clock::now());
-            report.problems.extend(problems);
-            if report != **reports.borrow() {
-                reports.send_replace(Arc::new(report));
-            }
-        }
-        let answered = Some((driver.election.generation(), driver.election.last_answer()));
-        if std::mem::replace(&mut dated, answered) != answered {
-            renewals.send_replace(driver.election.renewals());
-        }
-        let report = reports.borrow().clone();
-        driver.trouble.take_if(|_| report.in_touch);
-        journal.record(&report, driver.trouble.as_ref());
+        let problems = driver.conflicts.problems().chain(failed_hooks.clone());
+        let report = publisher.publish(&driver.election, problems.collect());
+        driver.etcd_error.take_if(|_| report.in_touch);
+        journal.record(&report, driver.etcd_error.as_ref());
         for (_, caller) in callers.drain(..) {
             let _ = caller.send(report.clone());
         }
         tokio::select! {
             never = &mut watching => match never {},
-            () = changed.notified() => driver.tell(Event::Changed(unread.take())),
-            Ok(()) = findings.changed() => failed_hooks = pass_on(&findings, &mut driver),
+            () = changed.notified() => driver.handle(Event::Changed(unread.take())),
+            Ok(()) = findings.changed() => failed_hooks = forward_findings(&findings, &mut driver),
             1.. = calls.recv_many(&mut callers, usize::MAX) => {
-                callers.iter().for_each(|&(request, _)| grant(request, &mut driver));
+                callers.iter().for_each(|&(request, _)| handle_request(request, &mut driver));
             }
             woken = driver.wait() => woken?,
         }
@@ -109,33 +103,21 @@ async fn serve(cluster: &Cluster, me: &str) -> Result<()> {
 }
 
 /// Tells the election what the checks have found, and returns the hooks that have failed.
-fn pass_on(findings: &watch::Receiver<Findings>, driver: &mut Driver) -> Vec<Problem> {
+fn forward_findings(findings: &watch::Receiver<Findings>, driver: &mut Driver) -> Vec<Problem> {
     let findings = findings.borrow().clone();
-    driver.tell(Event::Verdicts(findings.verdicts));
-    driver.tell(Event::Excuses(findings.excuses));
+    driver.handle(Event::Verdicts(findings.verdicts));
+    driver.handle(Event::Excuses(findings.excuses));
     findings.failed_hooks
 }
 
-fn grant(request: Request, driver: &mut Driver) {
+fn handle_request(request: Request, driver: &mut Driver) {
     let now = clock::now();
     match request {
         Request::Report => {}
-        Request::Resign => driver.resigned_until = now + RESIGNATION,
-        Request::Drain => driver.draining_until = now + DRAIN_REQUEST,
+        Request::Resign => driver.resigned_until = now + RESIGNATION_TTL,
+        Request::Drain => driver.draining_until = now + DRAIN_REQUEST_TTL,
         Request::Resume => (driver.resigned_until, driver.draining_until) = (now, now),
     }
-}
-
-/// Runs `work` on a thread and a runtime of its own, where it cannot delay a renewal.
-///
-/// A thread inherits capabilities, so call this only after they are gone.
-fn spawn_thread(name: &str, work: impl AsyncFnOnce() + Send + 'static) -> Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
-    let thread = std::thread::Builder::new().name(name.to_owned());
-    let started = thread.spawn(move || runtime.block_on(work()));
-    started.map(drop).context("cannot start a thread")
 }
 
 /// Renews what this node holds, once, so that the next daemon starts with a full lifetime.
@@ -156,7 +138,7 @@ pub async fn leave(cluster: &Cluster, me: &str) -> Result<()> {
     // Connecting first keeps that time out of the clients' gap.
     let sent = clock::now();
     if let Ok(Ok(snapshot)) = timeout(Duration::from_millis(100), driver.store.read()).await {
-        driver.tell(Event::Read { sent, snapshot });
+        driver.handle(Event::Read { sent, snapshot });
     }
     finish(&mut driver, Duration::from_secs(4)).await?;
     if let Some(lease) = driver.election.lease() {
@@ -181,7 +163,7 @@ async fn finish(driver: &mut Driver, limit: Duration) -> Result<()> {
             Ok(woken) => woken?,
             Err(_) => {
                 return Err(driver
-                    .trouble
+                    .etcd_error
                     .take()
                     .map_or(anyhow!("etcd did not answer in time"), Into::into));
             }

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::state;
 use crate::sys::moment::Moment;
 use crate::vip::lease::PersistedState;
+use crate::vip::state::{folders, runtime_file};
 
 const FILE: &str = "state.json";
 const RETRY_EVERY: Duration = Duration::from_secs(1);
@@ -31,15 +31,15 @@ impl Storage {
             room: CLAIM_SIZE * (addresses as u64 + 1),
             unsaved: None,
         };
-        (storage, state::recall(FILE))
+        (storage, runtime_file::load(FILE))
     }
 
     /// Fails only if the old state can be neither replaced nor removed. With no file, the next
     /// daemon takes this node's claims for someone else's, which is safe.
     pub fn save(&mut self, persisted: PersistedState, now: Moment) -> Result<()> {
         self.unsaved = None;
-        if let Err(error) = state::save(FILE, &persisted) {
-            state::forget(FILE).with_context(|| format!("{error:#}"))?;
+        if let Err(error) = runtime_file::save(FILE, &persisted) {
+            runtime_file::remove(FILE).with_context(|| format!("{error:#}"))?;
             self.unsaved = Some(Unsaved {
                 persisted,
                 cause: format!("{error:#}"),
@@ -55,7 +55,35 @@ impl Storage {
             self.save(unsaved.persisted, now)?;
         }
         let cause =
-            state::lack_of_room(self.room).or_else(|| Some(self.unsaved.as_ref()?.cause.clone()));
+            folders::lack_of_room(self.room).or_else(|| Some(self.unsaved.as_ref()?.cause.clone()));
         Ok(cause.map(|cause| format!("cannot store its state: {cause}")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::vip::state::runtime_file::decode;
+
+    const VERSION_1: &str = r#"{"version":1,"lease":{"id":7,"ttl_s":8},
+        "tickets":{"2001:db8::50":{"token":"t-1","stage":"held"}}}"#;
+
+    #[test]
+    fn state_of_format_1_opens_whole() {
+        let persisted: PersistedState = decode(VERSION_1.as_bytes()).unwrap();
+        assert_eq!(persisted.lease.unwrap().id, 7);
+        assert!(persisted.holds("2001:db8::50".parse().unwrap()));
+    }
+
+    #[test]
+    fn state_of_an_unknown_format_is_not_guessed_at() {
+        assert!(
+            decode::<PersistedState>(
+                VERSION_1
+                    .replace("\"version\":1", "\"version\":2")
+                    .as_bytes()
+            )
+            .is_err()
+        );
     }
 }

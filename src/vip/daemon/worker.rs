@@ -7,14 +7,16 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use super::{hooks, metrics, spawn_thread, state};
+use super::metrics;
 use crate::config::Cluster;
 use crate::etcd::Etcd;
-use crate::sys::log;
 use crate::sys::moment::Moment;
+use crate::sys::{log, thread};
 use crate::vip::election::{Problem, Report};
 use crate::vip::health::{self, Change};
 use crate::vip::placement::{Verdicts, check_id};
+use crate::vip::resource::hooks;
+use crate::vip::state::runtime_file;
 
 const HEALTH: &str = "health.json";
 
@@ -39,7 +41,7 @@ pub fn start(
     reports: watch::Receiver<Arc<Report>>,
     renewals: watch::Receiver<Vec<Option<Moment>>>,
 ) -> Result<watch::Receiver<Findings>> {
-    let mut inherited = state::recall::<Health>(HEALTH).verdicts;
+    let mut inherited = runtime_file::load::<Health>(HEALTH).verdicts;
     let configured: Vec<_> = cluster
         .vips
         .iter()
@@ -52,7 +54,7 @@ pub fn start(
         ..Findings::default()
     });
     let (cluster, me) = (cluster.clone(), me.to_owned());
-    spawn_thread("holdfast-worker", async move || {
+    thread::spawn_async("holdfast-worker", async move || {
         let checks = health::watch(&cluster, &me, &inherited, |id, change| {
             record(&findings, id, change)
         });
@@ -72,7 +74,7 @@ pub fn start(
 
 /// After a plain stop, the next daemon may come too late to trust these.
 pub fn forget_verdicts() {
-    state::forget(HEALTH).unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
+    runtime_file::remove(HEALTH).unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
 }
 
 fn record(findings: &watch::Sender<Findings>, id: &str, change: Change) {
@@ -86,7 +88,7 @@ fn record(findings: &watch::Sender<Findings>, id: &str, change: Change) {
             let health = Health {
                 verdicts: findings.borrow().verdicts.clone(),
             };
-            state::save(HEALTH, &health)
+            runtime_file::save(HEALTH, &health)
                 .unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
         }
     }

@@ -12,6 +12,7 @@ use tokio::time::{MissedTickBehavior, interval};
 use crate::config::{Check, Cluster, Probe};
 use crate::sys::{clock, dpkg, log, systemd};
 use crate::vip::placement::{Verdicts, check_id};
+use crate::vip::vips_for;
 use tally::{Sample, Tally};
 
 pub enum Change {
@@ -29,11 +30,7 @@ pub async fn watch(
 ) {
     // VIPs that have the same check share its samples.
     let mut distinct: BTreeMap<String, (&Check, BTreeSet<&str>)> = BTreeMap::new();
-    for vip in cluster
-        .vips
-        .iter()
-        .filter(|vip| vip.candidates.iter().any(|node| node == me))
-    {
+    for vip in vips_for(cluster, me) {
         for check in vip
             .checks
             .iter()

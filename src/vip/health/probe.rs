@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use http_body_util::{BodyExt, Empty};
+use hyper::body::Bytes;
 use hyper::client::conn::http1;
 use hyper::{Request, Uri, header};
 use hyper_util::rt::TokioIo;
@@ -61,15 +63,11 @@ async fn page_answers(url: &str, expected: Option<u16>) -> Result<()> {
         .header(header::HOST, authority.as_str())
         .header(header::USER_AGENT, "holdfast")
         .header(header::CONNECTION, "close")
-        .body(String::new())?;
+        .body(Empty::<Bytes>::new())?;
     // The body is read to its end, as servers log a connection that is cut short.
     let exchange = async move {
         let mut response = sender.send_request(request).await?;
-        let mut body = std::pin::pin!(response.body_mut());
-        while std::future::poll_fn(|task| hyper::body::Body::poll_frame(body.as_mut(), task))
-            .await
-            .is_some_and(|it| it.is_ok())
-        {}
+        while let Some(Ok(_)) = response.body_mut().frame().await {}
         anyhow::Ok(response.status())
     };
     let status = tokio::join!(exchange, connection).0?;

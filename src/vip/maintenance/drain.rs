@@ -11,8 +11,8 @@ use super::{ask_daemon, await_report};
 use crate::config::Cluster;
 use crate::etcd::Etcd;
 use crate::vip::daemon::control::Request;
-use crate::vip::daemon::state::Flag;
 use crate::vip::election::{Handover, Report, VipReport};
+use crate::vip::state::Flag;
 
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a drain waits for a peer to become able, as one that is itself being drained may.
@@ -78,13 +78,7 @@ pub async fn hand_over(
     is_meant: impl Fn(&VipReport) -> bool,
 ) -> Result<Vec<String>> {
     let held = held(before);
-    let has_no_heir = |vip: &&VipReport| vip.claimed && vip.best_peer.is_none() && is_meant(vip);
-    let stranded: Vec<_> = before
-        .vips
-        .iter()
-        .filter(has_no_heir)
-        .map(|it| it.name.clone())
-        .collect();
+    let stranded = stranded(before, &is_meant);
     if !stranded.is_empty() || !before.in_touch {
         return Ok(stranded);
     }
@@ -121,17 +115,22 @@ pub async fn hand_over(
     })
 }
 
+/// Returns the names of the VIPs that `is_meant` picks, that this node holds, and that no other node
+/// can take.
+pub fn stranded(report: &Report, is_meant: impl Fn(&VipReport) -> bool) -> Vec<String> {
+    let held = report.vips.iter().filter(|vip| vip.claimed);
+    held.filter(|vip| vip.best_peer.is_none() && is_meant(vip))
+        .map(|vip| vip.name.clone())
+        .collect()
+}
+
 fn held(report: &Report) -> BTreeSet<&str> {
     let claimed = report.vips.iter().filter(|vip| vip.claimed);
     claimed.map(|vip| vip.name.as_str()).collect()
 }
 
 fn can_hand_over(report: &Report) -> bool {
-    report.in_touch
-        && report
-            .vips
-            .iter()
-            .all(|vip| !vip.claimed || vip.best_peer.is_some())
+    report.in_touch && stranded(report, |_| true).is_empty()
 }
 
 /// Returns once peers can see that this node is eligible, so that a `promote` may follow.

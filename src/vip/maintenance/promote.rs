@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use super::ask_daemon;
 use crate::config::{Cluster, Timing, Vip};
+use crate::sys::privileges::require_root;
 use crate::vip::daemon::control::Request;
 use crate::vip::store::{Change, Edit, Key, Move, Snapshot, Store};
 
@@ -20,10 +21,16 @@ const MOVE_TIMEOUT: Duration = Timing::LONGEST_RELEASE.saturating_mul(2);
 
 /// Returns the epoch once `target` carries `vip`.
 pub async fn promote(cluster: &Cluster, host: &str, vip: &Vip, target: &str) -> Result<u64> {
+    ensure!(
+        vip.candidates.iter().any(|it| it == target),
+        "{} stays where it is: {target} is not a candidate",
+        vip.name
+    );
+    require_root("move a VIP")?;
     // A frozen daemon here would make its peers wait out its claims.
     ask_daemon(Request::Report).await;
     let store = Store::new(cluster, host);
-    let seen = vet(&store, cluster.timing, vip, target).await?;
+    let seen = await_ready(&store, cluster.timing, vip, target).await?;
 
     // The lease withdraws the request if this command is killed.
     let lease = store.etcd.grant(MOVE_TIMEOUT).await?.id;
@@ -33,7 +40,12 @@ pub async fn promote(cluster: &Cluster, host: &str, vip: &Vip, target: &str) -> 
 }
 
 /// Returns a snapshot in which `target` is alive and ready for `vip`.
-async fn vet(store: &Store, timing: Timing, vip: &Vip, target: &str) -> Result<Arc<Snapshot>> {
+async fn await_ready(
+    store: &Store,
+    timing: Timing,
+    vip: &Vip,
+    target: &str,
+) -> Result<Arc<Snapshot>> {
     // A daemon that has just come back needs a moment to replace a lease that has run out.
     let deadline = Instant::now() + timing.renew_every() * 4;
     loop {

@@ -5,8 +5,10 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::{ask_daemon, await_report, keepalived, kill_daemon, sweep};
-use crate::config::{Cluster, Keepalived};
+use crate::config::{Cluster, Keepalived, Mode};
 use crate::sys::netlink::Netlink;
+use crate::sys::privileges::require_root;
+use crate::sys::site::Site;
 use crate::sys::{log, systemd};
 use crate::vip::daemon;
 use crate::vip::daemon::control::{Reply, Request};
@@ -14,15 +16,28 @@ use crate::vip::election::Report;
 
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(4);
 
-/// `ExecStop` of the resign unit, for holdfast's own VIPs.
-pub async fn resign(cluster: &Cluster, me: &str) -> Result<()> {
+/// Gives up the VIPs if the system is shutting down. It is the resign unit's `ExecStop`.
+pub async fn resign(site: &Site) -> Result<()> {
+    require_root("resign")?;
+    match site.config().map(|config| config.mode) {
+        Ok(Mode::Keepalived(keepalived)) => resign_keepalived(&keepalived).await,
+        Ok(Mode::Services) => resign_without_config().await,
+        Ok(Mode::Cluster(cluster)) => match cluster.node(&site.host) {
+            Some(node) => resign_claims(&cluster, &node.name).await,
+            None => resign_without_config().await,
+        },
+        Err(error) => resign_without_config().await.and(Err(error.into())),
+    }
+}
+
+async fn resign_claims(cluster: &Cluster, me: &str) -> Result<()> {
     if systemd::is_shutting_down().await == Some(false) {
         return Ok(());
     }
     match Request::Resign.send().await {
-        Reply::Report(report) if has_let_go(&report) => Ok(()),
+        Reply::Report(report) if has_released(&report) => Ok(()),
         // The addresses are gone by the time of its first answer. What follows spares peers a wait.
-        Reply::Report(_) => await_report(Request::Resign, RELEASE_TIMEOUT, has_let_go)
+        Reply::Report(_) => await_report(Request::Resign, RELEASE_TIMEOUT, has_released)
             .await
             .map(drop),
         Reply::Silent(pid) => {
@@ -34,8 +49,7 @@ pub async fn resign(cluster: &Cluster, me: &str) -> Result<()> {
     }
 }
 
-/// The same for keepalived's.
-pub async fn resign_keepalived(keepalived: &Keepalived) -> Result<()> {
+async fn resign_keepalived(keepalived: &Keepalived) -> Result<()> {
     let netlink = Netlink::open()?;
     if !keepalived::has_vip(keepalived, &netlink)? {
         return Ok(());
@@ -47,7 +61,7 @@ pub async fn resign_keepalived(keepalived: &Keepalived) -> Result<()> {
 }
 
 /// With no config, all that can be done is to remove what bears holdfast's mark.
-pub async fn resign_blind() -> Result<()> {
+async fn resign_without_config() -> Result<()> {
     if systemd::is_shutting_down().await == Some(false) {
         return Ok(());
     }
@@ -58,7 +72,7 @@ pub async fn resign_blind() -> Result<()> {
 /// Has the daemon, if one runs, give up its VIPs and take no more.
 pub async fn hand_over() -> Result<()> {
     if ask_daemon(Request::Resign).await.is_some() {
-        await_report(Request::Resign, RELEASE_TIMEOUT, has_let_go).await?;
+        await_report(Request::Resign, RELEASE_TIMEOUT, has_released).await?;
     }
     Ok(())
 }
@@ -66,7 +80,7 @@ pub async fn hand_over() -> Result<()> {
 /// Lets a handover finish before this node's etcd member, which may be the leader, goes away.
 pub async fn before_etcd_stops() {
     let taken = |report: &Report| {
-        has_let_go(report)
+        has_released(report)
             && report
                 .vips
                 .iter()
@@ -82,6 +96,6 @@ pub async fn before_etcd_stops() {
     }
 }
 
-fn has_let_go(report: &Report) -> bool {
+fn has_released(report: &Report) -> bool {
     report.vips.iter().all(|vip| !vip.claimed)
 }

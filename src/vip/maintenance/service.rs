@@ -7,8 +7,8 @@ use anyhow::{Context, Result};
 use super::{ask_daemon, await_report};
 use crate::config::{Cluster, OnRestart};
 use crate::vip::daemon::control::Request;
-use crate::vip::daemon::state::Flag;
 use crate::vip::election::{Report, VipReport};
+use crate::vip::state::Flag;
 
 /// Peers may be restarting the same service, and are worth waiting for.
 const PEER_TIMEOUT: Duration = Duration::from_secs(20);

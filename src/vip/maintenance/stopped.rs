@@ -3,11 +3,12 @@
 use anyhow::{Context, Result};
 
 use super::sweep;
-use crate::config::Cluster;
 use crate::names::DAEMON_UNIT;
 use crate::sys::log;
+use crate::sys::site::Site;
 use crate::sys::systemd::{self, Job};
 use crate::vip::daemon;
+use crate::vip::resource::hooks;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Ending {
@@ -17,8 +18,10 @@ enum Ending {
     Stop,
 }
 
-/// `cluster` is `None` if the config cannot be read.
-pub async fn stopped(cluster: Option<&Cluster>, host: &str) -> Result<()> {
+pub async fn stopped(site: &Site) -> Result<()> {
+    // The daemon reports a bad config. Here it only limits what can be done.
+    let cluster = site.cluster().ok();
+    let (cluster, host) = (cluster.as_ref(), site.host.as_str());
     let result = std::env::var("SERVICE_RESULT").ok();
     let node = cluster.and_then(|cluster| cluster.node(host));
     let me = node.map_or(host, |node| &node.name);
@@ -40,7 +43,7 @@ pub async fn stopped(cluster: Option<&Cluster>, host: &str) -> Result<()> {
     // Neither is a failure of the unit: the kernel's deadline covers both.
     outcome.unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
     if ending == Ending::Stop {
-        daemon::hooks::release_all().await?;
+        hooks::release_all().await?;
     }
     Ok(())
 }

@@ -4,10 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::Usage;
+use super::log;
 use crate::config::{self, Cluster, Config, Mode, Node};
 use crate::names::{GATE_CONFIG, NODE_CONFIG, PACKAGED_CONFIG};
-use crate::sys::{self, log};
 
 /// How the first line of a copy of the VIP overlay's config begins.
 const PACKAGED_HEADER: &str = "# holdfast-config-v1 ";
@@ -17,10 +16,15 @@ pub struct Site {
     chosen: Option<PathBuf>,
 }
 
+/// The config is valid, but it lacks what the command needs.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Mismatch(pub String);
+
 impl Site {
     pub fn new(chosen: Option<PathBuf>) -> Result<Self> {
         Ok(Self {
-            host: sys::name()?,
+            host: super::host_name()?,
             chosen,
         })
     }
@@ -31,6 +35,13 @@ impl Site {
 
     pub fn cluster(&self) -> Result<Cluster> {
         self.only_cluster(self.config()?)
+    }
+
+    /// Returns the cluster and this node's name in it, and fails on a host that it does not list.
+    pub fn cluster_and_name(&self) -> Result<(Cluster, String)> {
+        let cluster = self.cluster()?;
+        let name = self.node(&cluster)?.name.clone();
+        Ok((cluster, name))
     }
 
     /// For commands that also serve a node which has the etcd overlay alone.
@@ -49,9 +60,9 @@ impl Site {
             .all(|it| matches!(it.try_exists(), Ok(false)))
     }
 
-    pub fn node<'a>(&self, cluster: &'a Cluster) -> Result<&'a Node, Usage> {
+    pub fn node<'a>(&self, cluster: &'a Cluster) -> Result<&'a Node, Mismatch> {
         cluster.node(&self.host).ok_or_else(|| {
-            Usage(format!(
+            Mismatch(format!(
                 "{} has no [[node]] named {}, which is this host's name\n  fix: add one, or name one of {}",
                 self.path().display(),
                 self.host,
@@ -79,12 +90,12 @@ impl Site {
     fn only_cluster(&self, config: Config) -> Result<Cluster> {
         match config.mode {
             Mode::Cluster(cluster) => Ok(cluster),
-            Mode::Services => Err(Usage(format!(
+            Mode::Services => Err(Mismatch(format!(
                 "{} has no [[node]] tables, and this command needs them",
                 self.path().display()
             ))
             .into()),
-            Mode::Keepalived(_) => Err(Usage(format!(
+            Mode::Keepalived(_) => Err(Mismatch(format!(
                 "{} leaves the VIPs to keepalived, and this command needs [[node]] tables",
                 self.path().display()
             ))

@@ -4,6 +4,7 @@
 //! kernel. So a hitless restart fires nothing, and a hook that was cut short runs again.
 
 use std::cell::RefCell;
+use std::convert::Infallible;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -12,10 +13,11 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use super::state;
+use super::{Resource, reconcile};
 use crate::config::{Cluster, Hook, Transition, Vip};
 use crate::sys::{command, log, privileges};
 use crate::vip::election::{Problem, ProblemKind, Report, VipReport};
+use crate::vip::state::runtime_file;
 
 const FILE: &str = "hooks.json";
 
@@ -56,6 +58,19 @@ struct Hooks<'a> {
     report: &'a dyn Fn(Vec<Problem>),
 }
 
+/// The hooks of one VIP are in step while a release is pending exactly when the VIP is here.
+struct VipHooks<'a> {
+    hooks: &'a Hooks<'a>,
+    vip: &'a Vip,
+    me: &'a str,
+}
+
+#[derive(Debug, PartialEq)]
+enum Repair {
+    Acquire { epoch: u64 },
+    Release(PendingRelease),
+}
+
 /// Follows `reports` for as long as the daemon runs.
 pub async fn follow(
     cluster: &Cluster,
@@ -66,7 +81,7 @@ pub async fn follow(
     let HookState {
         pending_releases,
         mut failures,
-    } = state::recall(FILE);
+    } = runtime_file::load(FILE);
     let (orphans, pending_releases) = adopt(pending_releases, &cluster.vips);
     let can_recur = |it: &Failure| {
         let vip = cluster.vip(&it.vip);
@@ -97,7 +112,7 @@ pub async fn release_all() -> Result<()> {
     // The daemon's user wrote these commands.
     privileges::drop_all()?;
     let hooks = Hooks {
-        saved: RefCell::new(state::recall(FILE)),
+        saved: RefCell::new(runtime_file::load(FILE)),
         report: &drop,
     };
     let pending_releases = hooks.saved.borrow().pending_releases.clone();
@@ -110,6 +125,37 @@ pub async fn release_all() -> Result<()> {
     Ok(())
 }
 
+impl Resource for VipHooks<'_> {
+    /// Nothing is wanted until the election has reported on the VIP.
+    type Wanted<'a> = Option<&'a VipReport>;
+    type Observed = Option<PendingRelease>;
+    type Repair = Repair;
+    type Outcome = ();
+    /// A hook that fails is reported as a problem, and is not run again.
+    type Error = Infallible;
+
+    async fn observe(&self) -> Result<Option<PendingRelease>, Infallible> {
+        let saved = self.hooks.saved.borrow();
+        let mut pending = saved.pending_releases.iter();
+        Ok(pending.find(|it| it.vip == self.vip.name).cloned())
+    }
+
+    fn plan(report: Option<&VipReport>, pending: &Option<PendingRelease>) -> Vec<Repair> {
+        Vec::from_iter(report.and_then(|report| due(pending.as_ref(), report)))
+    }
+
+    async fn repair(&self, repair: Repair) -> Result<(), Infallible> {
+        match repair {
+            Repair::Acquire { epoch } => {
+                let pending = PendingRelease::new(self.vip, self.me, epoch);
+                self.hooks.acquire(pending).await;
+            }
+            Repair::Release(pending) => self.hooks.release(pending).await,
+        }
+        Ok(())
+    }
+}
+
 impl Hooks<'_> {
     /// `slot` is the place of `vip` in the config, and so in a report.
     async fn track(
@@ -119,30 +165,18 @@ impl Hooks<'_> {
         me: &str,
         mut reports: watch::Receiver<Arc<Report>>,
     ) {
+        let resource = VipHooks {
+            hooks: self,
+            vip,
+            me,
+        };
         loop {
-            let now = reports.borrow_and_update().vips.get(slot).cloned();
-            let pending = self
-                .saved
-                .borrow()
-                .pending_releases
-                .iter()
-                .find(|pending| pending.vip == vip.name)
-                .cloned();
-            match (
-                now.as_ref().and_then(|now| due(pending.as_ref(), now)),
-                pending,
-            ) {
-                (Some(Transition::Release), Some(pending)) => self.release(pending).await,
-                (Some(_), _) => {
-                    self.acquire(PendingRelease::new(
-                        vip,
-                        me,
-                        now.and_then(|it| it.epoch).unwrap_or(0),
-                    ))
-                    .await
-                }
-                (None, _) if reports.changed().await.is_err() => return,
-                (None, _) => {}
+            let report = reports.borrow_and_update().vips.get(slot).cloned();
+            let mut has_run = false;
+            let Ok(_) = reconcile(&resource, report.as_ref(), |()| has_run = true).await;
+            // The VIP may have moved again while its hooks ran, so a run is followed by a new look.
+            if !has_run && reports.changed().await.is_err() {
+                return;
             }
         }
     }
@@ -192,7 +226,8 @@ impl Hooks<'_> {
                 acquired,
                 ..pending.clone()
             }));
-        state::save(FILE, &*saved).unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
+        runtime_file::save(FILE, &*saved)
+            .unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
     }
 }
 
@@ -237,15 +272,15 @@ impl PendingRelease {
     }
 }
 
-fn due(pending: Option<&PendingRelease>, now: &VipReport) -> Option<Transition> {
+fn due(pending: Option<&PendingRelease>, now: &VipReport) -> Option<Repair> {
     match (pending, now.epoch) {
-        (pending, _) if !now.carried => pending.map(|_| Transition::Release),
+        (pending, _) if !now.carried => pending.cloned().map(Repair::Release),
         // An inherited address, of which etcd has said nothing yet.
         (_, None) => None,
         // At a later epoch, another node may have run its own hooks in between.
         (pending, Some(epoch)) => pending
             .is_none_or(|it| !it.acquired || it.epoch != epoch)
-            .then_some(Transition::Acquire),
+            .then_some(Repair::Acquire { epoch }),
     }
 }
 
@@ -257,12 +292,12 @@ fn adopt(
 ) -> (Vec<PendingRelease>, Vec<PendingRelease>) {
     let (mut orphans, mut adopted) = (Vec::new(), Vec::<PendingRelease>::new());
     for pending in pending_releases {
-        let heirs = vips.iter().filter(|vip| {
+        let successors = vips.iter().filter(|vip| {
             vip.addresses
                 .iter()
                 .any(|it| pending.addresses.contains(it))
         });
-        let Some(vip) = heirs.min_by_key(|vip| vip.name != pending.vip) else {
+        let Some(vip) = successors.min_by_key(|vip| vip.name != pending.vip) else {
             orphans.push(pending);
             continue;
         };
@@ -327,7 +362,7 @@ mod tests {
     fn an_address_that_expired_with_no_daemon_is_released_by_the_next() {
         assert_eq!(
             due(Some(&acquired(3)), &now(false, None)),
-            Some(Transition::Release)
+            Some(Repair::Release(acquired(3)))
         );
         assert_eq!(due(None, &now(false, Some(3))), None);
     }
@@ -340,11 +375,11 @@ mod tests {
         };
         assert_eq!(
             due(Some(&unfinished), &now(true, Some(3))),
-            Some(Transition::Acquire)
+            Some(Repair::Acquire { epoch: 3 })
         );
         assert_eq!(
             due(Some(&acquired(3)), &now(true, Some(5))),
-            Some(Transition::Acquire)
+            Some(Repair::Acquire { epoch: 5 })
         );
     }
 

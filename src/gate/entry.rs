@@ -1,0 +1,58 @@
+//! Where etcd's unit and apt enter the gate. Each step chooses its config, and may stand aside.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::unit::{self, Outcome};
+use super::{Gate, apt};
+use crate::config::Cluster;
+use crate::sys::log;
+use crate::sys::site::Site;
+use crate::vip::maintenance::resign;
+use crate::vip::state::gave_up;
+
+pub enum Step {
+    /// etcd is about to stop. Without a `wait`, the config says how long the gate may hold it.
+    Stop { wait: Option<Duration> },
+    /// etcd has started.
+    Started,
+    /// apt is about to install the packages that it lists on standard input.
+    Install,
+}
+
+/// Returns false if a wait ran out.
+///
+/// `is_unformed` says whether holdfast has yet to form the cluster here. Until it has, the local
+/// etcd is not the cluster's, and has no turn to wait for.
+pub async fn pass(step: Step, site: &Site, is_unformed: fn(&Cluster) -> bool) -> Result<bool> {
+    if site.cluster_for_gate().is_ok_and(|it| is_unformed(&it)) {
+        return Ok(true);
+    }
+    match step {
+        Step::Stop { wait } => return stop(site, wait).await,
+        Step::Started => match site.cluster_for_gate() {
+            Ok(cluster) => unit::started(&mut Gate::new(&cluster, &site.host)).await,
+            Err(error) => log::warn(error),
+        },
+        Step::Install => apt::hook(site).await?,
+    }
+    Ok(true)
+}
+
+async fn stop(site: &Site, wait: Option<Duration>) -> Result<bool> {
+    // The package has been removed, and systemd has yet to forget its drop-in. No config will
+    // come, so the gate reports that at once.
+    if site.has_no_config() {
+        return site.cluster_for_gate().map(|_| true);
+    }
+    match unit::stop(|| site.cluster_for_gate(), &site.host, wait).await? {
+        Outcome::Open => {}
+        Outcome::ShuttingDown => resign::before_etcd_stops().await,
+        Outcome::Forced => {
+            gave_up::record().unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}

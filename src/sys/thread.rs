@@ -1,0 +1,24 @@
+//! Threads, for work that must not delay a renewal.
+//!
+//! A thread inherits capabilities, so the daemon starts none until it has given them up.
+
+use anyhow::{Context, Result};
+use tokio::runtime::{Builder, Runtime};
+
+/// Starts a thread that nobody joins.
+pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
+    let thread = std::thread::Builder::new().name(name.to_owned());
+    let started = thread.spawn(work);
+    started.map(drop).context("cannot start a thread")
+}
+
+/// Starts a thread that has a runtime of its own.
+pub fn spawn_async(name: &str, work: impl AsyncFnOnce() + Send + 'static) -> Result<()> {
+    let runtime = runtime()?;
+    spawn(name, move || runtime.block_on(work()))
+}
+
+/// Returns a runtime that runs its tasks on the calling thread.
+pub fn runtime() -> Result<Runtime> {
+    Ok(Builder::new_current_thread().enable_all().build()?)
+}

@@ -1,0 +1,163 @@
+//! Keeps each WireGuard VIP in the AllowedIPs of its holder's peer.
+
+mod device;
+mod kernel;
+mod plan;
+mod record;
+mod userspace;
+
+use std::net::IpAddr;
+
+use anyhow::{Context, Result, anyhow};
+
+pub use device::peers;
+pub use plan::{Peer, peer_of};
+
+use super::{Resource, reconcile};
+use crate::config::{Cluster, Node, Vip};
+use crate::sys::log;
+use plan::{Edit, Key};
+use record::Entries;
+
+/// This resource is the AllowedIPs of the peers of one interface.
+struct AllowedIps<'a> {
+    interface: &'a str,
+}
+
+struct Wanted<'a> {
+    addresses: &'a [IpAddr],
+    /// The addresses belong with this node's peer, or with no peer if this is `None`.
+    node: Option<&'a Node>,
+}
+
+/// A move gives one address to a peer, or takes it from all of them.
+#[derive(Debug, PartialEq)]
+struct Move {
+    address: IpAddr,
+    to: Option<Key>,
+    edits: Vec<Edit>,
+}
+
+impl Resource for AllowedIps<'_> {
+    type Wanted<'a> = Wanted<'a>;
+    type Observed = Vec<Peer>;
+    type Repair = Move;
+    type Outcome = Move;
+    type Error = anyhow::Error;
+
+    async fn observe(&self) -> Result<Vec<Peer>> {
+        peers(self.interface).await
+    }
+
+    fn plan(Wanted { addresses, node }: Wanted, peers: &Vec<Peer>) -> Vec<Move> {
+        // Even if no peer leads to the holder, an address must not stay with one that has lost it.
+        let to = node.and_then(|node| peer_of(node, peers).ok());
+        let moves = addresses.iter().map(|&address| Move {
+            address,
+            to,
+            edits: plan::edits(peers, address, to),
+        });
+        moves.filter(|it| !it.edits.is_empty()).collect()
+    }
+
+    async fn repair(&self, repair: Move) -> Result<Move> {
+        device::apply(self.interface, &repair.edits).await?;
+        Ok(repair)
+    }
+}
+
+/// Records the config's addresses before any is given to a peer, so that [`sweep`] can find them
+/// after the config has changed.
+pub fn remember(cluster: &Cluster) -> Result<()> {
+    record::save(&record::load() | &entries(Some(cluster)))
+}
+
+/// Takes from the peers every address that holdfast steered and `cluster` no longer has.
+pub async fn sweep(cluster: Option<&Cluster>) -> Result<()> {
+    let (recorded, wanted) = (record::load(), entries(cluster));
+    for (interface, address) in &recorded - &wanted {
+        if device::exists(&interface) {
+            let wanted = Wanted {
+                addresses: &[address],
+                node: None,
+            };
+            let log_move = |_| {
+                log::info(format_args!(
+                    "removed {address}, no longer a VIP, from the peers of {interface}"
+                ));
+            };
+            reconcile(
+                &AllowedIps {
+                    interface: &interface,
+                },
+                wanted,
+                log_move,
+            )
+            .await?;
+        }
+    }
+    record::save(&recorded & &wanted)
+}
+
+fn entries(cluster: Option<&Cluster>) -> Entries {
+    let vips = cluster.into_iter().flat_map(|cluster| &cluster.vips);
+    vips.filter(|vip| vip.wireguard)
+        .flat_map(|vip| vip.addresses.iter().map(|&it| (vip.interface.clone(), it)))
+        .collect()
+}
+
+/// Leaves the addresses of `vip` with the peer of `holder`, or with no peer if that is this node.
+pub async fn steer(cluster: &Cluster, me: &str, vip: &Vip, holder: &str) -> Result<()> {
+    let (name, interface) = (&vip.name, &vip.interface);
+    let node = cluster.nodes.iter().find(|node| node.name == holder);
+    let node =
+        node.with_context(|| format!("its holder, {holder}, is not in this node's config"))?;
+    let node = (holder != me).then_some(node);
+    let wanted = Wanted {
+        addresses: &vip.addresses,
+        node,
+    };
+    let log_move = |Move { address, to, .. }| {
+        let peer = to.map_or("no peer".to_owned(), |key| format!("peer {key}"));
+        log::info(format_args!(
+            "{name}: {holder} holds it, so {address} is now with {peer} of {interface}"
+        ));
+    };
+    let peers = reconcile(&AllowedIps { interface }, wanted, log_move).await?;
+    let target = node.map(|node| peer_of(node, &peers)).transpose();
+    target.map(drop).map_err(|missing| {
+        anyhow!(
+            "cannot reach its holder through {interface}: {missing}; {}",
+            missing.fix()
+        )
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_leaves_its_old_peer_even_if_no_peer_leads_to_the_holder() {
+        let addresses: [IpAddr; 2] = [[10, 0, 0, 50].into(), [10, 0, 0, 51].into()];
+        let peers = vec![Peer {
+            key: Key([1; 32]),
+            allowed: vec![([10, 0, 0, 1].into(), 32), (addresses[0], 32)],
+        }];
+        let moves = |host| {
+            let node = Node {
+                name: "holder".into(),
+                address: [10, 0, 0, host].into(),
+                wireguard_key: None,
+            };
+            let wanted = Wanted {
+                addresses: &addresses,
+                node: Some(&node),
+            };
+            let planned = AllowedIps::plan(wanted, &peers).into_iter();
+            Vec::from_iter(planned.map(|it| (it.address, it.to)))
+        };
+        assert_eq!(moves(1), [(addresses[1], Some(peers[0].key))]);
+        assert_eq!(moves(2), [(addresses[0], None)]);
+    }
+}

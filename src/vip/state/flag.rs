@@ -1,0 +1,51 @@
+//! Facts that commands leave for the daemon, or for a later command.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::folders;
+use crate::names::{RUNTIME_FOLDER, STATE_FOLDER};
+
+/// A flag is set while its file exists.
+pub struct Flag(PathBuf);
+
+impl Flag {
+    pub fn drained() -> Self {
+        Self(Path::new(STATE_FOLDER).join("drained"))
+    }
+
+    /// This node has taken the lock for a reboot, and must give it back afterwards.
+    pub fn rebooting() -> Self {
+        Self(Path::new(STATE_FOLDER).join("rebooting"))
+    }
+
+    /// `unit` must come from the config, which allows no slash in it.
+    pub fn service_stopped(unit: &str) -> Self {
+        Self(format!("{RUNTIME_FOLDER}/stopped.{unit}").into())
+    }
+
+    pub fn is_set(&self) -> bool {
+        self.0.symlink_metadata().is_ok()
+    }
+
+    /// Returns once the change would survive a power cut.
+    pub fn set(&self, value: bool) -> Result<()> {
+        if value == self.is_set() {
+            return Ok(());
+        }
+        let folder = self.0.parent().unwrap_or(&self.0);
+        let change = || {
+            if value {
+                folders::create(folder)?;
+                // Exclusive creation follows no link that the daemon's user might have left.
+                File::create_new(&self.0)?;
+            } else {
+                fs::remove_file(&self.0)?;
+            }
+            File::open(folder)?.sync_all()
+        };
+        change().with_context(|| format!("cannot change {}", self.0.display()))
+    }
+}

@@ -1,0 +1,8 @@
+//! The node's own files. A reboot erases those under /run, and keeps those under /var/lib.
+
+mod flag;
+pub mod folders;
+pub mod gave_up;
+pub mod runtime_file;
+
+pub use flag::Flag;
