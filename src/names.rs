@@ -1,4 +1,4 @@
-//! Every unit name and installed path, once, for the generator and the runtime.
+//! This module spells each unit name and shared path once, for the generator and the runtime.
 
 pub const DAEMON_UNIT: &str = "holdfast-vip.service";
 pub const AUDIT_UNIT: &str = "holdfast-audit.service";
@@ -14,9 +14,10 @@ pub const DAEMON_USER: &str = "holdfast";
 
 pub const PROGRAM: &str = "/usr/bin/holdfast";
 pub const NODE_CONFIG: &str = "/etc/holdfast/holdfast.toml";
-/// The VIP overlay's original of [`NODE_CONFIG`].
+/// The VIP overlay ships this original of [`NODE_CONFIG`].
 pub const PACKAGED_CONFIG: &str = "/usr/share/holdfast/holdfast.toml";
-/// The etcd overlay's copy. It is unpacked with the drop-in, and so in place before any script has run.
+/// The etcd overlay ships this copy. dpkg unpacks it with the drop-in, so it is in place before any
+/// script has run.
 pub const GATE_CONFIG: &str = "/usr/share/holdfast/gate.toml";
 
 /// A reboot erases this folder, and a restart of the daemon does not.
@@ -28,7 +29,7 @@ pub const WIREGUARD_ENTRIES: &str = "/run/holdfast-wireguard/entries.json";
 /// This folder outlasts a reboot.
 pub const STATE_FOLDER: &str = "/var/lib/holdfast";
 
-/// An installed path as a package lists it.
+/// Returns an installed path in the form in which a package lists it.
 pub fn in_package(path: &str) -> String {
     path.trim_start_matches('/').to_owned()
 }

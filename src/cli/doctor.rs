@@ -1,4 +1,4 @@
-//! `holdfast doctor`.
+//! `holdfast doctor` prints its findings as text or as JSON.
 
 use std::process::ExitCode;
 

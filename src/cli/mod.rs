@@ -1,4 +1,4 @@
-//! Arguments and output.
+//! This module parses the arguments and prints the results. The other folders make the decisions.
 
 mod build;
 mod doctor;
@@ -64,7 +64,7 @@ enum Command {
     Wireguard(wireguard::Arguments),
 }
 
-/// A command line that cannot be carried out as written.
+/// The command line cannot be carried out as written.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 struct Usage(String);
@@ -109,7 +109,8 @@ fn run(Arguments { config, command }: Arguments) -> Result<ExitCode> {
     }
 }
 
-/// One thread: capabilities belong to a thread, and there is little to compute.
+/// Runs a node's command on one thread, because capabilities belong to a thread and there is little
+/// to compute.
 fn on_node(
     config: Option<PathBuf>,
     command: impl AsyncFnOnce(&Site) -> Result<ExitCode>,
@@ -122,7 +123,7 @@ fn on_node(
     outcome
 }
 
-/// A reader that has gone, as `head` does, is no error.
+/// Prints a line. A reader that has gone, as `head` does, is no error.
 fn say(text: impl Display) {
     let _ = writeln!(std::io::stdout(), "{text}");
 }

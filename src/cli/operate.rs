@@ -1,4 +1,4 @@
-//! The commands that an operator runs on a node.
+//! An operator runs these commands on a node.
 
 use std::io::Write;
 use std::process::ExitCode;

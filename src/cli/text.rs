@@ -1,4 +1,4 @@
-//! Findings in words, and words as arguments.
+//! This module formats `status` and `upgrade-check` for people, and parses a number of seconds.
 
 use std::time::Duration;
 
@@ -72,7 +72,7 @@ pub fn status(status: &Status) -> String {
     lines.join("\n")
 }
 
-/// One entry of `status --watch`.
+/// Formats one entry of `status --watch`.
 pub fn change(now: &Status) -> String {
     format!(
         "--- {}\n{}",

@@ -1,4 +1,4 @@
-//! The commands that the generated units and the apt hook call.
+//! The generated units and the apt hook call these commands.
 
 use std::process::ExitCode;
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! What `holdfast-wireguard.service` runs.
+//! The WireGuard unit runs this command, and so does the removal of its package.
 
 use std::process::ExitCode;
 

@@ -1,4 +1,4 @@
-//! Whether etcd is there, is the configured cluster, and can spare a member.
+//! The doctor checks that etcd answers, is the configured cluster, and can spare a member.
 
 use super::Finding;
 use crate::cluster::form;
@@ -6,10 +6,11 @@ use crate::config::Cluster;
 use crate::etcd::{self, Etcd, Voter};
 
 struct Facts {
-    /// Of the configured cluster.
+    /// These are the voters of the configured cluster.
     voters: etcd::Result<Vec<Voter>>,
     alarms: Vec<String>,
-    /// Of whichever cluster this node's own member is in, if it should have one and that answers.
+    /// These are the voters of whichever cluster this node's own member is in, if it should have a
+    /// member and that answers.
     local_voters: Option<Vec<Voter>>,
 }
 

@@ -1,4 +1,5 @@
-//! The files that the config names: certificates, keys, the password, and programs.
+//! The doctor checks the files that the config names: certificates, keys, the password and
+//! programs.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -22,7 +23,7 @@ enum Role {
     Program,
 }
 
-/// A file, and the user who needs it.
+/// A need is a file that a user must be able to read or run.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Need {
     role: Role,
@@ -34,7 +35,7 @@ enum State {
     Missing,
     Denied,
     Damaged(String),
-    /// With the expiry of each certificate in it.
+    /// The list has the expiry of each certificate in the file.
     Usable(Vec<Timestamp>),
 }
 
@@ -115,7 +116,8 @@ impl Need {
         })
     }
 
-    /// Asks the kernel as that user, which takes in every folder on the way, groups and ACLs.
+    /// Tests the access as that user, which accounts for every folder on the way, for groups and
+    /// for ACLs.
     fn is_permitted(&self) -> Result<bool> {
         // A user that is not there yet means a missing package, which is reported as that.
         let Some(user) = User::from_name(self.user)? else {

@@ -1,4 +1,4 @@
-//! The VIPs' interfaces, and the peers of those that are WireGuard's.
+//! The doctor checks the VIPs' interfaces, and the peers of those that are WireGuard's.
 
 use anyhow::{Context, Result};
 

@@ -1,4 +1,5 @@
-//! `holdfast doctor`: the usual mistakes on a node, each with its fix. It changes nothing.
+//! `holdfast doctor` finds the usual mistakes on a node, and gives the fix for each. It changes
+//! nothing.
 //!
 //! Each module gathers the facts of one subject, and judges them in a pure function.
 
@@ -18,7 +19,7 @@ use serde::Serialize;
 use crate::config::{Cluster, Keepalived};
 use crate::vip::vips_for;
 
-/// This is the JSON, so fields are only added.
+/// This type is the command's JSON, so a release may only add fields.
 #[derive(Serialize)]
 pub struct Diagnosis {
     pub version: u32,
@@ -29,7 +30,7 @@ pub struct Diagnosis {
 
 #[derive(Debug, Serialize)]
 pub struct Finding {
-    /// One of the fixed words that `docs/doctor.md` lists.
+    /// The kind is one of the fixed words that `docs/doctor.md` lists.
     pub kind: &'static str,
     pub problem: String,
     pub fix: String,

@@ -1,4 +1,5 @@
-//! systemd-networkd, which deletes addresses that are not its own whenever it restarts.
+//! The doctor checks systemd-networkd, which deletes addresses that are not its own whenever it
+//! restarts.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -14,7 +15,8 @@ use crate::sys::unit_file;
 
 /// A drop-in in a later folder hides one of its name in an earlier one.
 const FOLDERS: [&str; 4] = ["/usr/lib", "/usr/local/lib", "/run", "/etc"];
-/// `static` is not among them: to networkd, an address with a lifetime is dynamic.
+/// These values of `KeepConfiguration` keep a VIP. `static` does not, because networkd counts an
+/// address with a lifetime as dynamic.
 const KEEPING: [&str; 8] = ["yes", "y", "true", "t", "on", "1", "dynamic", "dhcp"];
 
 pub fn examine(vips: &[&Vip]) -> Result<Vec<Finding>> {
@@ -25,7 +27,7 @@ pub fn examine(vips: &[&Vip]) -> Result<Vec<Finding>> {
     let examine = |interface| {
         let index = if_nametoindex(interface).ok()?;
         let state = fs::read_to_string(format!("/run/systemd/netif/links/{index}")).ok()?;
-        // Only a link that networkd manages has one.
+        // Only a link that networkd manages has this setting.
         let file = last(&state, "", "NETWORK_FILE")?;
         let file = Path::new(file.trim_matches('"'));
         let name = file.file_name()?.to_str()?;

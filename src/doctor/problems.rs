@@ -1,4 +1,5 @@
-//! The problems that `status`, `doctor` and `upgrade-check` report, with or without a daemon.
+//! This module gathers the problems that `status`, `doctor` and `upgrade-check` report, with or
+//! without a daemon.
 
 use std::time::Duration;
 
@@ -43,7 +44,7 @@ pub fn gather(
     problems
 }
 
-/// The same, without those that pass in a moment.
+/// Returns the problems that [`gather`] finds, without those that pass in a moment.
 pub async fn lasting(cluster: &Cluster, host: &str) -> Result<Vec<Problem>> {
     let store = Store::new(cluster, host);
     let started = Instant::now();

@@ -1,4 +1,4 @@
-//! keepalived and vip-manager, when they are set to put one of the VIPs somewhere themselves.
+//! The doctor checks whether keepalived or vip-manager is set to manage one of the VIPs too.
 
 use std::net::IpAddr;
 use std::path::Path;
@@ -10,7 +10,7 @@ use crate::config::Vip;
 use crate::import;
 use crate::sys::service::Unit;
 
-/// keepalived's lists of addresses that it adds. Elsewhere it only mentions them.
+/// keepalived adds the addresses in these blocks. Other blocks only mention addresses.
 const LISTS: [&str; 3] = [
     "virtual_ipaddress",
     "virtual_ipaddress_excluded",
@@ -99,7 +99,7 @@ fn keepalived_addresses(file: &Path, id: &str) -> Vec<IpAddr> {
 mod tests {
     use super::*;
 
-    /// What keepalived adds on n1, given its `files`, of which `main` is the config.
+    /// Returns what keepalived adds on n1, given its `files`, of which `main` is the config.
     fn added(files: &[(&str, &str)]) -> Vec<String> {
         let folder = tempfile::tempdir().unwrap();
         for (name, text) in files {

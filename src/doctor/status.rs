@@ -1,4 +1,5 @@
-//! What `status` and `upgrade-check` find out. These types are their JSON, so fields are only added.
+//! This module gathers what `status` and `upgrade-check` report. Its types are their JSON, so a
+//! release may only add fields.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -27,7 +28,7 @@ const WATCH_POLL: Duration = Duration::from_secs(1);
 pub struct Status {
     pub version: u32,
     pub node: String,
-    /// Whether the daemon answers.
+    /// This is true if the daemon answers.
     pub daemon: bool,
     pub drained: bool,
     pub etcd: EtcdStatus,
@@ -60,9 +61,9 @@ pub struct VipStatus {
     pub since: Option<Timestamp>,
     pub state: ClaimState,
     pub carried_here: bool,
-    /// Why this node does or does not carry it.
+    /// This says why this node does or does not carry the VIP.
     pub reason: String,
-    /// On this node. Empty while its daemon does not answer.
+    /// These are the checks on this node. The list is empty while its daemon does not answer.
     pub checks: Vec<CheckReport>,
 }
 
@@ -81,7 +82,7 @@ pub struct NodeStatus {
     pub name: String,
     pub present: bool,
     pub ready_for: Vec<String>,
-    /// Why it is not ready for the first of its other VIPs.
+    /// This gives the reason for the first VIP that the node is a candidate for and not ready for.
     pub reason: Option<String>,
 }
 
@@ -90,19 +91,19 @@ pub struct UpgradeCheck {
     pub version: u32,
     pub safe: bool,
     pub problems: Vec<String>,
-    /// What is wrong with the VIPs and is no reason to put an upgrade off.
+    /// These problems of the VIPs are no reason to put an upgrade off.
     pub warnings: Vec<String>,
     pub voters: Vec<VoterStatus>,
     pub lock: Option<LockStatus>,
     pub alarms: Vec<String>,
-    /// Those that this node carries.
+    /// This node carries these VIPs.
     pub vips: Vec<String>,
 }
 
 #[derive(Serialize)]
 pub struct VoterStatus {
     pub name: String,
-    /// In hexadecimal, as etcdctl prints it.
+    /// The id is in hexadecimal, as etcdctl prints it.
     pub id: String,
     pub healthy: bool,
     pub local: bool,

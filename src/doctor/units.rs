@@ -1,4 +1,4 @@
-//! The units that the overlays ship, and the gate in etcd's.
+//! The doctor checks the units that the overlays ship, and the gate in etcd's unit.
 
 use anyhow::Result;
 

@@ -1,4 +1,4 @@
-//! Whatever leaves a VIP unserved or at risk, with what to do about it.
+//! The doctor reports each problem that leaves a VIP unserved or at risk, with its fix.
 
 use anyhow::Result;
 

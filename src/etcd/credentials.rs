@@ -1,4 +1,5 @@
-//! Certificates and the password, read afresh for each connection so that they can be rotated.
+//! The certificates and the password are read afresh for each connection, so that they can be
+//! rotated.
 
 use std::cell::RefCell;
 use std::path::Path;
@@ -10,11 +11,12 @@ use crate::config::{self, Login, Tls};
 pub struct Credentials {
     tls: Option<Tls>,
     login: Option<Login>,
-    /// The last files that made a valid whole. A rotation replaces them one at a time.
+    /// These are the last files that fitted together. A rotation replaces the files one at a time,
+    /// so those on disk may not.
     last_valid: RefCell<Option<Files>>,
 }
 
-/// What the certificate files held.
+/// This holds the contents of the certificate files.
 #[derive(Clone, Default, PartialEq)]
 struct Files {
     ca: Option<Vec<u8>>,
@@ -30,7 +32,7 @@ impl Credentials {
         }
     }
 
-    /// The files to use now: those on disk if they fit together, or else the last that did.
+    /// Returns the files on disk if they fit together, or else the last that did.
     async fn files(&self) -> Result<Files, String> {
         let Some(tls) = &self.tls else {
             return Ok(Files::default());
@@ -57,7 +59,7 @@ impl Credentials {
         }
     }
 
-    /// The options with no login, and with the login if the config has one.
+    /// Returns the options with no login, and those with the login if the config has one.
     pub async fn options(&self) -> Result<(ConnectOptions, Option<ConnectOptions>), String> {
         let mut options = ConnectOptions::new();
         if self.tls.is_some() {

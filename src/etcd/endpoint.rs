@@ -1,4 +1,5 @@
-//! One etcd address, used only while it is known to belong to the right cluster.
+//! An endpoint is one etcd address. It is used only while it is known to belong to the right
+//! cluster.
 
 use std::cell::RefCell;
 use std::fmt;
@@ -20,7 +21,7 @@ pub struct Endpoint {
     dialling: Mutex<()>,
 }
 
-/// How to get in, and how to know that it is the right place.
+/// A connection logs in with these credentials, and checks the cluster against this identity.
 pub struct Access {
     pub credentials: Credentials,
     pub identity: Identity,
@@ -33,7 +34,7 @@ struct Connection {
     answered: Instant,
 }
 
-/// A reply that may say which member of which cluster made it.
+/// An answer is a reply whose header, if it has one, names the member and the cluster that made it.
 pub trait Answer {
     fn origin(&self) -> Option<&ResponseHeader>;
 }
@@ -163,7 +164,7 @@ impl Endpoint {
             Err(_) if matches!(access.identity, Identity::Members(_)) => {
                 return Err(Error::MembersDenied);
             }
-            // Any reply bears the cluster's id, and anyone may ask after a lease.
+            // Any reply bears the cluster's id, and any user may ask for a lease's TTL.
             Err(_) => {
                 let reply = client.lease_time_to_live(1, None).await;
                 let reply = reply.map_err(|error| self.connection_error(error))?;
@@ -174,7 +175,8 @@ impl Endpoint {
         checked.map(|()| cluster).map_err(Error::WrongCluster)
     }
 
-    /// TLS 1.3 rejects a client after the handshake, and the hang-up can overtake the reason.
+    /// Classifies a failure to connect, and adds a hint to a hang-up. TLS 1.3 rejects a client's
+    /// certificate after the handshake, and the hang-up can overtake the reason.
     fn connection_error(&self, error: etcd_client::Error) -> Error {
         match classify(&error) {
             Error::Unavailable(text) if self.url.starts_with("https:") && is_hang_up(&text) => {
@@ -211,7 +213,7 @@ mod tests {
     use crate::config::{Config, Mode};
     use crate::etcd::Etcd;
 
-    /// Answers every request as the releases that keep the member list for root answer that one.
+    /// Denies every request, as some releases of etcd deny the member list to all but root.
     async fn deny_all(listener: TcpListener) {
         let deny = async |_| {
             let reply = hyper::Response::builder()

@@ -1,4 +1,4 @@
-//! Tells the configured cluster from any other etcd that happens to answer.
+//! An identity tells the configured cluster from any other etcd that happens to answer.
 //!
 //! A fresh etcd-server is a one-member cluster on loopback, where every node would win its own claim.
 
@@ -7,17 +7,17 @@ use std::collections::BTreeSet;
 use crate::config::{Member, host_of};
 
 pub enum Identity {
-    /// A cluster that has more than half of these among its members. Two clusters cannot both.
+    /// The cluster must have more than half of these among its members, which no two clusters can.
     Members(Vec<Member>),
     Cluster(u64),
     Any,
 }
 
-/// A member as etcd lists it.
+/// This is a member as etcd's member list gives it.
 #[derive(Clone, Debug, Default)]
 pub struct Listed {
     pub id: u64,
-    /// Empty until the member has first started.
+    /// The name is empty until the member has first started.
     pub name: String,
     pub learner: bool,
     pub peer_urls: Vec<String>,

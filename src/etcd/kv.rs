@@ -1,4 +1,4 @@
-//! JSON values under etcd's keys, and the parts of a compare-and-swap on them.
+//! These helpers store JSON under etcd's keys, and build the parts of a compare-and-swap.
 
 use std::sync::Arc;
 
@@ -14,9 +14,9 @@ use super::LARGEST_REPLY;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Stored<T> {
     pub value: T,
-    /// The key's `mod_revision`.
+    /// This is the key's `mod_revision`.
     pub revision: i64,
-    /// Zero for an unleased key.
+    /// This is zero for a key with no lease.
     pub lease: i64,
 }
 
@@ -30,7 +30,7 @@ impl<T> Stored<T> {
     }
 }
 
-/// A client that accepts a reply of any size that holdfast's records can reach.
+/// Returns a client that accepts a reply of any size that holdfast's records can reach.
 pub fn kv(client: &Client) -> KvClient {
     client.kv_client().max_decoding_message_size(LARGEST_REPLY)
 }
@@ -44,7 +44,7 @@ pub fn put(key: &str, record: &impl Serialize, lease: i64) -> TxnOp {
     TxnOp::put(key, value, Some(PutOptions::new().with_lease(lease)))
 }
 
-/// The replies to a transaction's own reads.
+/// Returns the replies to a transaction's own reads.
 pub fn reads(reply: &TxnResponse) -> Vec<GetResponse> {
     let read = |part| match part {
         TxnOpResponse::Get(read) => Some(read),
@@ -53,7 +53,8 @@ pub fn reads(reply: &TxnResponse) -> Vec<GetResponse> {
     reply.op_responses().into_iter().filter_map(read).collect()
 }
 
-/// A value that cannot be parsed still counts, as the cautious default of its kind.
+/// Parses a value. One that cannot be parsed becomes its type's default, which must be the cautious
+/// choice.
 pub fn stored<T: DeserializeOwned + Default>(pair: &KeyValue) -> Stored<T> {
     Stored {
         value: serde_json::from_slice(pair.value()).unwrap_or_default(),

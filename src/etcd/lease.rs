@@ -1,4 +1,4 @@
-//! Leases. They tell who is probably alive, and safety never rests on them.
+//! Leases tell who is probably alive. Single holder never rests on them.
 
 use std::time::Duration;
 
@@ -47,7 +47,8 @@ impl Etcd {
         }
     }
 
-    /// The seconds that remain, negative once it is gone, and the seconds that were granted.
+    /// Returns the seconds that remain of a lease, which are negative once it is gone, and the
+    /// seconds that were granted.
     pub async fn time_to_live(&self, lease: i64) -> Result<(i64, i64)> {
         let reply = self
             .ask(async |mut client: Client| client.lease_time_to_live(lease, None).await)

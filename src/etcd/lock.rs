@@ -1,4 +1,4 @@
-//! The one lock that etcd restarts and node reboots share.
+//! Restarts of etcd and reboots of nodes share this one lock.
 
 use std::fmt;
 
@@ -14,10 +14,10 @@ use crate::sys::clock::age_s;
 pub struct Lock {
     pub owner: String,
     pub purpose: Purpose,
-    /// The owner's boot id, which tells a reboot that is to come from one that is over.
+    /// The owner's boot id tells a reboot that is to come from one that is over.
     #[serde(default)]
     pub boot: String,
-    /// For people only.
+    /// This time is shown to people, and decides nothing.
     pub since: Timestamp,
 }
 

@@ -1,4 +1,4 @@
-//! The cluster's voters, their health and its alarms.
+//! This module finds the cluster's voters, their health and its alarms.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -20,17 +20,17 @@ use crate::config::{host_of, is_loopback};
 pub struct Voter {
     pub id: u64,
     pub name: String,
-    /// It answered a linearizable read itself, just now.
+    /// A voter is healthy if it has just answered a linearizable read itself.
     pub healthy: bool,
-    /// It runs on this node.
+    /// A voter is local if it runs on this node.
     pub local: bool,
 }
 
 impl Etcd {
-    /// From now on, speaks to the cluster of this node's own member, if that answers.
+    /// Points this client at the cluster of this node's own member, if that member answers.
     ///
-    /// The gate protects the etcd that is about to stop, whatever the config says of it.
-    /// Returns the member's id.
+    /// The gate needs this, as it protects the etcd that is about to stop, whatever the config says
+    /// of it. The result is the member's id.
     pub async fn follow_local_member(&mut self) -> Option<u64> {
         let configured = std::mem::replace(&mut self.access.identity, Identity::Any);
         let list = async |mut client: Client| client.member_list().await;
@@ -47,8 +47,8 @@ impl Etcd {
         found.map(|(_, member)| member)
     }
 
-    /// Whether this node's member has caught up with its cluster. A learner never says so, but
-    /// then it has no vote to wait for.
+    /// Returns whether this node's member has caught up with its cluster. A learner counts as
+    /// caught up: it serves no read, but it has no vote to wait for.
     pub async fn local_member_serves(&self) -> bool {
         let read = async |mut client: Client| client.get(&*self.lock_key, None).await;
         if self.local_endpoints().next().is_none() {
@@ -67,7 +67,7 @@ impl Etcd {
     fn local_endpoints(&self) -> impl Iterator<Item = &Endpoint> {
         let is_own = |host| match &self.local {
             Some(local) => local.is(host),
-            // A machine that the config knows only by an address in `endpoints`.
+            // The config may know this machine only by an address in `endpoints`.
             None => host.parse().is_ok_and(is_assigned_here),
         };
         self.endpoints
@@ -75,7 +75,8 @@ impl Etcd {
             .filter(move |it| is_loopback(it.host()) || is_own(it.host()))
     }
 
-    /// `local` is what [`Self::follow_local_member`] returned.
+    /// Lists the voters and probes each one. `local` is what [`Self::follow_local_member`]
+    /// returned.
     pub async fn voters(&self, local: Option<u64>) -> Result<Vec<Voter>> {
         let mut voters = self.members().await?;
         voters.retain(|member| !member.learner);
@@ -99,7 +100,7 @@ impl Etcd {
         {
             match answer {
                 Ok(id) => healthy.extend(id),
-                // Every member would say so, and none of them is to blame.
+                // Every member would deny the read, so a denial says nothing of their health.
                 Err(Error::Denied) => return Err(Error::Denied),
                 Err(_) => {}
             }
@@ -118,7 +119,7 @@ impl Etcd {
         Ok(voters.iter().map(voter).collect())
     }
 
-    /// Whether this node is known to have no vote, although no local member has answered.
+    /// Returns whether this node is known to have no vote, although no local member has answered.
     pub async fn runs_no_voter(&self) -> bool {
         let mut learners = self.members().await.unwrap_or_default();
         learners.retain(|member| member.learner);
@@ -135,7 +136,8 @@ impl Etcd {
         }
     }
 
-    /// The member that the config names as this host, or else the only one whose peers reach it here.
+    /// Finds the member that the config names as this host, or else the only one whose peer URLs
+    /// lead here.
     async fn find_own(&self, members: &[Listed]) -> Option<u64> {
         let is_named = |it: &&Listed| self.local.as_ref().is_some_and(|local| it.is(local));
         if let Some(member) = members.iter().find(is_named) {
@@ -178,7 +180,7 @@ impl Etcd {
         Ok(names.collect::<BTreeSet<_>>().into_iter().collect())
     }
 
-    /// The id of the member that answers a linearizable read at `endpoint`.
+    /// Returns the id of the member that answers a linearizable read at `endpoint`.
     pub(super) async fn probe(&self, endpoint: &Endpoint, limit: Duration) -> Option<u64> {
         self.read_at(endpoint, limit).await.ok()?
     }

@@ -1,4 +1,5 @@
-//! etcd as one service: one client for each endpoint, deadlines and failover. It knows no claim.
+//! This client makes etcd's endpoints one service, with deadlines and failover. It knows nothing of
+//! the election.
 
 mod credentials;
 mod endpoint;
@@ -28,14 +29,15 @@ use credentials::Credentials;
 use endpoint::{Access, Answer, Endpoint};
 use identity::Identity;
 
-/// In bytes. The records of a cluster at every limit fit, which gRPC's own 4 MiB would not allow.
+/// The records of a cluster at every limit fit in this many bytes, but not in gRPC's default of 4
+/// MiB.
 const LARGEST_REPLY: usize = 256 << 20;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
-    /// Says what was wrong with each endpoint. A write may still commit.
+    /// The text says what was wrong with each endpoint. A write may still commit.
     #[error("{0}")]
     Unavailable(String),
     /// This is [`Self::Unavailable`] when an endpoint answers for a cluster that the config does not
@@ -58,25 +60,25 @@ pub enum Error {
          so upgrade etcd or run `etcdctl user grant-role USER root`"
     )]
     MembersDenied,
-    /// A fault on this node, and so the same for every endpoint.
+    /// The fault is on this node, so it is the same for every endpoint.
     #[error("{0}")]
     Credentials(String),
 }
 
 pub struct Etcd {
-    /// This node's own member first, if it has one.
+    /// This node's own member comes first, if it has one.
     endpoints: Vec<Endpoint>,
     access: Access,
     lock_key: String,
-    /// What this host would be called as a member.
+    /// This host would have this name and address as a member.
     local: Option<Member>,
-    /// Whether the config gives this node `etcd = false`.
+    /// This is true if the config gives this node `etcd = false`.
     is_declared_outsider: bool,
-    /// The endpoint that answered last.
+    /// A request goes first to the endpoint at this index, which answered last.
     preferred: Cell<usize>,
-    /// Fires when that endpoint fails or another replaces it.
+    /// This fires when the preferred endpoint fails or another replaces it.
     moved: Notify,
-    /// How long one endpoint has before the next is asked too.
+    /// An endpoint has this long to answer before the next is asked too.
     hedge: Duration,
     timeout: Duration,
 }
@@ -92,7 +94,8 @@ impl Error {
 }
 
 impl Etcd {
-    /// Connects on first use, and only to the cluster that the config describes.
+    /// Makes a client that connects on first use, and only to the cluster that the config
+    /// describes.
     pub fn new(cluster: &Cluster, host: &str) -> Self {
         let settings = &cluster.etcd;
         let member = settings
@@ -100,7 +103,7 @@ impl Etcd {
             .iter()
             .find(|member| member.is(host))
             .cloned();
-        // Only with loopback among the endpoints are the members those that the nodes declare.
+        // The nodes declare the members only if loopback is among the endpoints.
         let is_declared_outsider = member.is_none()
             && cluster.node(host).is_some()
             && settings
@@ -118,7 +121,8 @@ impl Etcd {
             .iter()
             .any(|endpoint| is_loopback(endpoint.host()))
         {
-            // When loopback does not answer, the same member's other address is the worst bet.
+            // If loopback does not answer, the same member's other address is the least likely to,
+            // so it goes last.
             endpoints.sort_by_key(|it| local.as_ref().is_some_and(|local| local.is(it.host())));
         } else {
             endpoints.sort_by_key(|it| !local.as_ref().is_some_and(|local| local.is(it.host())));
@@ -153,7 +157,8 @@ impl Etcd {
         self.ask_slowly(1, request).await
     }
 
-    /// The same for a request that takes etcd `weight` times as long as a small one.
+    /// Does what [`Self::ask`] does, for a request that takes etcd `weight` times as long as a
+    /// small one.
     pub async fn ask_slowly<T: Answer>(
         &self,
         weight: u32,

@@ -1,4 +1,5 @@
-//! Turns the client's errors into [`Error`]s. No other module reads the text of an error.
+//! This module turns the client's errors into [`Error`]s. No other module matches on the text of
+//! one.
 //!
 //! etcd gives one gRPC code to many errors, so its own client tells them apart by their messages.
 //! This module does the same wherever the code is not enough.
@@ -48,7 +49,7 @@ pub fn is_hang_up(text: &str) -> bool {
     signs.iter().any(|sign| text.contains(sign))
 }
 
-/// The innermost cause, as the layers around it only say that there was one.
+/// Returns the innermost cause, as the layers around it only say that there was one.
 pub fn describe(error: &etcd_client::Error) -> String {
     let (outermost, summary): (&dyn std::error::Error, _) = match error {
         etcd_client::Error::GRpcStatus(status) => (status, status.message().to_owned()),

@@ -1,4 +1,4 @@
-//! Hears of changes between two reads. It only saves time: nothing depends on it.
+//! A watch hears of changes between two reads. It only saves time, and nothing depends on it.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -47,7 +47,8 @@ impl Etcd {
             while let Ok(message) = stream.message().await {
                 match message {
                     Some(message) if !message.canceled() => changed(&message),
-                    // Compaction, an expired login or a role that lacks a key: not worth haste.
+                    // The cause is a compaction, an expired login or a role that lacks a key, and
+                    // none is worth a quick retry.
                     _ => {
                         sleep(self.timeout).await;
                         break;
@@ -59,7 +60,7 @@ impl Etcd {
         sleep(self.hedge).await;
     }
 
-    /// The first endpoint is the nearest.
+    /// Returns once the first endpoint, which is the nearest, answers again and is preferred.
     async fn return_to_first(&self) {
         if self.preferred.get() == 0 {
             return std::future::pending().await;

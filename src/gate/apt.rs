@@ -1,4 +1,5 @@
-//! The apt hook: the one place that can refuse, because dpkg has not yet touched anything.
+//! The apt hook is the one place that can refuse an upgrade, because dpkg has not yet touched
+//! anything.
 
 use std::path::Path;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use crate::sys::log::{self, Once};
 use crate::sys::site::Site;
 use crate::sys::{dpkg, systemd};
 
-/// Set this in apt's environment to skip the hook.
+/// This variable, in apt's environment, skips the hook.
 const OVERRIDE: &str = "HOLDFAST_FORCE";
 
 /// Fails if apt must not go on to install the files that it lists on standard input.
@@ -73,7 +74,8 @@ async fn admit_upgrade(gate: &mut Gate, wait: Duration) -> Result<(), String> {
     }
 }
 
-/// A member that is still starting has not joined a quorum, and is as good as down.
+/// Returns whether the unit's member runs. One that is still starting has not joined a quorum, and
+/// counts as down.
 async fn is_running(unit: &str) -> bool {
     match systemd::property(unit, "ActiveState").await.as_deref() {
         Some("inactive" | "failed" | "activating") => false,

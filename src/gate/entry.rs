@@ -1,4 +1,4 @@
-//! Where etcd's unit and apt enter the gate. Each step chooses its config, and may stand aside.
+//! etcd's unit and apt enter the gate here. Each step chooses its config, and may skip the gate.
 
 use std::time::Duration;
 
@@ -21,7 +21,7 @@ pub enum Step {
     Install,
 }
 
-/// Returns false if a wait ran out.
+/// Takes one step through the gate, and returns false if a wait ran out.
 ///
 /// `is_unformed` says whether holdfast has yet to form the cluster here. Until it has, the local
 /// etcd is not the cluster's, and has no turn to wait for.

@@ -1,4 +1,4 @@
-//! Quorum kept: planned etcd restarts and reboots happen one member at a time.
+//! The gate keeps etcd's quorum: planned restarts and reboots happen one member at a time.
 
 mod apt;
 mod entry;
@@ -25,7 +25,7 @@ use crate::sys;
 use overtime::Activity;
 use store::Store;
 
-/// The pause between two looks at the cluster.
+/// The gate pauses this long between two surveys of the cluster.
 const RETRY: Duration = Duration::from_millis(200);
 
 pub struct Gate<E = Etcd> {

@@ -1,5 +1,5 @@
-//! After the gate's wait has run out: systemd will stop the member, but members still go one at a
-//! time. They take turns by the lock while etcd answers, and otherwise by the wall clock.
+//! Overtime begins when the gate's wait has run out. systemd will then stop the member, but members
+//! still go one at a time: by the lock while etcd answers, and otherwise by the wall clock.
 
 use std::time::{Duration, SystemTime};
 
@@ -18,31 +18,33 @@ const OPENING_S: u64 = 2;
 const MOST_SLOTS: u64 = 9;
 /// A peer that has taken the lock, or the quorum, has this long to come back.
 const PEERS_RESTART: Duration = Duration::from_secs(60);
-/// However many peers do so, the wait for the lock ends.
+/// The wait for the lock ends after this long, however many peers take it meanwhile.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(300);
-/// The most that all this adds to the wait. The unit's stop timeout must allow for it.
+/// Overtime adds at most this much to the wait. The unit's stop timeout must allow for it.
 pub const LONGEST_OVERTIME: Duration =
     LOCK_TIMEOUT.saturating_add(Duration::from_secs(SLOT_S * MOST_SLOTS));
 
 const UNDER_THE_LOCK: &str = "etcd stops under the lock, so no other member does";
 
-/// This machine's share of the wall clock.
+/// A slot is this machine's recurring share of the wall clock.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Slot {
     place: u64,
     count: u64,
 }
 
-/// When another member last seemed to begin or end a restart.
+/// This tracks when another member last seemed to begin or end a restart.
 #[derive(Default)]
 pub struct Activity {
-    /// The lock's revision, or the inner `None` while etcd did not answer.
+    /// This is the lock's revision at the last survey. The inner `None` means that etcd did not
+    /// answer.
     last_seen: Option<Option<i64>>,
     changed_at: Option<Instant>,
 }
 
 impl Slot {
-    /// A machine that no config places has a slot by its name, which another may share.
+    /// Returns the slot of `host`. A machine that no config lists gets one from a hash of its name,
+    /// which another machine may share.
     pub fn of(cluster: Option<&Cluster>, host: &str) -> Self {
         let listed = cluster.and_then(|cluster| {
             let (members, nodes) = (&cluster.etcd.members, &cluster.nodes);
@@ -97,10 +99,10 @@ impl Activity {
 }
 
 impl Gate {
-    /// Returns when no other member that is in the same plight is stopping.
+    /// Returns when no other member whose wait has run out is stopping.
     pub(super) async fn overtime(&mut self, slot: Slot) {
         let started = Instant::now();
-        // The slot may be open already. So the lock is tried first, and whoever won it is noticed.
+        // The slot may be open already, so the lock is tried first and the survey notes who won it.
         if self.try_forced_turn().await {
             return log::info(UNDER_THE_LOCK);
         }

@@ -1,4 +1,5 @@
-//! `reboot` and `rebooted`: one node at a time, and the next only when the last is back.
+//! `holdfast reboot` and `holdfast rebooted` let one node reboot at a time, and the next only when
+//! the last is back.
 
 use std::path::Path;
 use std::time::Duration;
@@ -23,7 +24,7 @@ use crate::vip::state::Flag;
 
 const REBOOT_REQUIRED: &str = "/run/reboot-required";
 const RETRY: Duration = Duration::from_secs(1);
-/// A reboot that was asked for and has not begun by then will not.
+/// A reboot that was asked for and has not begun after this long is taken to be cancelled.
 const REBOOT_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub struct Conditions {
@@ -41,7 +42,7 @@ pub enum Outcome {
     WaitRanOut,
 }
 
-/// All that this node must have before it reboots.
+/// This node must hold all of these before it reboots.
 struct Locks {
     cluster: Stored<Lock>,
     intent: RebootIntent,
@@ -119,22 +120,22 @@ async fn attempt(cluster: &Cluster, host: &str, gate: &mut Gate) -> Result<Optio
     };
     if !matches!(outcome, Ok(None)) {
         Request::Resume.send().await;
-        // If this fails, the unit goes on trying.
+        // If this fails, `holdfast rebooted` goes on trying.
         let _ = gate.abandon(&locks.cluster.value).await;
     }
     outcome
 }
 
-/// An inner error is what there is to wait for.
+/// Takes every lock or none. An inner error says what there is to wait for.
 async fn take_locks(gate: &mut Gate) -> Result<Result<Locks, String>> {
-    // A first look with no lock in hand: it is slow just when there is a voter to wait for.
+    // The first survey holds no lock, because it is slow just when there is a voter to wait for.
     if let Verdict::Wait(reason) = gate.survey().await.reboot() {
         return Ok(Err(reason));
     }
     let Some(intent) = RebootIntent::acquire()? else {
         return Ok(Err("another `holdfast reboot` on this node".to_owned()));
     };
-    // dpkg's before etcd's: an upgrade that is under way may need etcd's lock to finish.
+    // dpkg's lock comes before etcd's, as an upgrade that is under way may need etcd's to finish.
     let Some(_dpkg) = dpkg::hold_idle()? else {
         return Ok(Err("apt or dpkg to finish".to_owned()));
     };
@@ -149,7 +150,7 @@ async fn take_locks(gate: &mut Gate) -> Result<Result<Locks, String>> {
     })
 }
 
-/// From here on the lock is given back even if this process is killed.
+/// Starts the unit that gives the lock back even if this process is killed.
 fn start_watcher() -> Result<()> {
     ensure!(
         Unit::show(REBOOTED_UNIT)?.is_enabled(),
@@ -157,7 +158,7 @@ fn start_watcher() -> Result<()> {
          fix: install the site's overlay-etcd package, or run `systemctl enable {REBOOTED_UNIT}`"
     );
     Flag::rebooting().set(true)?;
-    // One that is running may be about to end.
+    // A mere start would not do, as an instance that is running may be about to end.
     systemctl(&["restart", "--no-block", REBOOTED_UNIT]).map(drop)
 }
 

@@ -1,7 +1,8 @@
-//! Tells `holdfast rebooted` whether a reboot of this node is still to come.
+//! The reboot intent tells `holdfast rebooted` whether a reboot of this node is still to come.
 //!
-//! `holdfast reboot` keeps a file locked while it has the cluster's lock, so the kernel tells of its
-//! end however that comes. Once systemd has accepted the reboot, it writes this start-up's id there.
+//! `holdfast reboot` keeps a file locked while it has the cluster's lock, so the kernel shows when
+//! the command has ended, even by a kill. Once systemd has accepted the reboot, the command writes
+//! this start-up's id to the file.
 
 use std::fs::{File, TryLockError};
 use std::io::Read;
@@ -19,7 +20,7 @@ const FILE: &str = "reboot-intent-v1";
 pub struct RebootIntent(File);
 
 impl RebootIntent {
-    /// `None` while another process has it.
+    /// Locks the file, or returns `None` while another process has it.
     pub fn acquire() -> Result<Option<Self>> {
         let path = folders::state_folder()?.join(FILE);
         let file = open(&path).with_context(|| format!("cannot open {}", path.display()))?;
@@ -48,7 +49,8 @@ impl RebootIntent {
         Ok(self.0.set_len(0)?)
     }
 
-    /// Whether a reboot was announced and the system has not started up since. A doubt counts as yes.
+    /// Returns whether a reboot was announced and the system has not started up since. If systemd
+    /// cannot be asked, an announcement still counts.
     pub async fn is_announced(&mut self) -> Result<bool> {
         let mut announced = String::new();
         self.0.read_to_string(&mut announced)?;
@@ -63,7 +65,7 @@ fn open(path: &Path) -> std::io::Result<File> {
     options.truncate(false).open(path)
 }
 
-/// Unlike the kernel's boot id, it also changes at a soft reboot.
+/// Returns an id of this start-up. Unlike the kernel's boot id, it also changes at a soft reboot.
 async fn start_up_id() -> Option<String> {
     let id = systemd::property("sysinit.target", "InvocationID").await;
     id.filter(|id| !id.is_empty())

@@ -1,4 +1,5 @@
-//! What the gate needs of etcd. The simulator stands in for it here.
+//! The gate's turns reach etcd only through this trait, so that the simulator can stand in for
+//! etcd.
 
 use std::time::Duration;
 

@@ -1,4 +1,5 @@
-//! A turn to stop or to reboot: taking the lock, keeping it and giving it back.
+//! A node has its turn to stop etcd or to reboot while it holds the lock. This module takes the
+//! lock, keeps it and gives it back.
 
 use std::time::Duration;
 
@@ -20,7 +21,8 @@ pub enum Turn {
 }
 
 impl<E: Store> Gate<E> {
-    /// Asks for a turn to restart until `wait` is over. `waiting` hears why, each time.
+    /// Asks for a turn to restart until `wait` is over, and gives `waiting` the reason for each
+    /// refusal.
     pub(super) async fn queue(&mut self, wait: Duration, mut waiting: impl FnMut(&str)) -> Turn {
         let deadline = Instant::now() + wait;
         loop {
@@ -108,7 +110,8 @@ impl<E: Store> Gate<E> {
         is_back && self.give_back(ours).await.is_ok()
     }
 
-    /// Looks again afterwards, as a put that timed out may have committed in between.
+    /// Frees the lock if `is_meant` picks it. It reads the lock again afterwards, as a put that
+    /// timed out may have committed in between.
     async fn give_back(&self, is_meant: impl Fn(&Lock) -> bool) -> etcd::Result<()> {
         while let Some(lock) = self.etcd.lock().await?.filter(|it| is_meant(&it.value)) {
             match lock.lease {
@@ -119,7 +122,7 @@ impl<E: Store> Gate<E> {
         Ok(())
     }
 
-    /// Replaces the lock that was judged free, at `revision`. An error is what to wait for.
+    /// Replaces the lock that was judged free at `revision`. An error says what to wait for.
     async fn take_lock(&self, purpose: Purpose, revision: i64) -> Result<Stored<Lock>, String> {
         let trouble = |error: etcd::Error| format!("etcd: {error}");
         let lease = self.etcd.grant(LOCK_TTL).await.map_err(trouble)?;

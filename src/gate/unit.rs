@@ -1,4 +1,4 @@
-//! The two commands of the drop-in for `etcd.service`.
+//! The drop-in for etcd's unit runs these two commands.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use crate::sys::log::{self, Once};
 use crate::sys::systemd;
 
 const REJOIN_TIMEOUT: Duration = Duration::from_secs(60);
-/// For a command line with no `--wait`, while the config that gives the default cannot be read.
+/// This applies to a command line with no `--wait`, while the config cannot be read.
 const DEFAULT_WAIT: Duration = Duration::from_secs(300);
 const SYSTEMD_POLL: Duration = Duration::from_millis(500);
 
@@ -24,7 +24,7 @@ pub enum Outcome {
     Forced,
 }
 
-/// `ExecStop`: returns when this node's member may stop, or when `wait` is over.
+/// Returns when this node's member may stop, or when `wait` is over. It is the unit's `ExecStop`.
 ///
 /// systemd stops etcd whatever this returns. So under systemd a config that `load` cannot read is
 /// waited for like any other doubt, and a wait that runs out goes into overtime.
@@ -117,7 +117,7 @@ async fn interruption(unit: Option<&str>) -> Outcome {
     }
 }
 
-/// With `unit`, it also looks whether that still has a process.
+/// Ends the wait if the system is shutting down, or if `unit` is given and has no main process.
 async fn reason_not_to_wait(unit: Option<&str>) -> Option<Outcome> {
     if systemd::is_shutting_down().await == Some(true) {
         log::info("not waiting: the system is shutting down");
@@ -130,7 +130,8 @@ async fn reason_not_to_wait(unit: Option<&str>) -> Option<Outcome> {
     None
 }
 
-/// `ExecStartPost`: gives the lock back once this node's member serves. It cannot fail.
+/// Gives the lock back once this node's member serves. It is the unit's `ExecStartPost`, so it
+/// never fails.
 pub async fn started(gate: &mut Gate) {
     if timeout(REJOIN_TIMEOUT, gate.rejoin()).await.is_err() {
         log::warn(

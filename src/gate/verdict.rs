@@ -1,4 +1,4 @@
-//! May this member stop, this node reboot, this upgrade begin? Pure.
+//! These pure rules decide whether a member may stop, a node may reboot, or an upgrade may begin.
 
 use std::time::Duration;
 
@@ -6,22 +6,23 @@ use crate::etcd::{Lock, Purpose, Voter};
 
 /// A voter that is away with no lock has failed, or is slow to answer for a moment.
 const FAILURE_TIMEOUT: Duration = Duration::from_secs(10);
-/// One that has the lock is restarting, unless it was stopped for good.
+/// A voter that is away with the lock is restarting, unless it was stopped for good.
 const RESTART_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// etcd, as this node finds it.
+/// A survey is one look at etcd from this node.
 #[derive(Clone, Debug, Default)]
 pub struct Survey {
     pub me: String,
     pub boot: String,
     pub voters: Vec<Voter>,
-    /// Whether this node is known to run none of them. Failing to find its own is not knowing.
+    /// This is true only if the node is known to run no voter. Failing to find its own voter is not
+    /// enough.
     pub is_outsider: bool,
     pub lock: Option<Lock>,
-    /// Zero if there is no lock.
+    /// This is zero if there is no lock.
     pub lock_revision: i64,
     pub alarms: Vec<String>,
-    /// Why some of the above could not be read.
+    /// This says why some of the fields above could not be read.
     pub problem: Option<String>,
 }
 
@@ -30,12 +31,12 @@ pub enum Verdict {
     Clear,
     /// Waiting would protect nothing, for this reason.
     Exempt(String),
-    /// For these things, which follow the words "waiting for".
+    /// The text says what to wait for, and follows the words "waiting for".
     Wait(String),
 }
 
 impl Survey {
-    /// Quorum kept: whether the other voters can do without this node's member.
+    /// Decides whether the other voters keep quorum without this node's member.
     pub fn stop(&self) -> Verdict {
         if let Some(reason) = self.exemption() {
             return Verdict::Exempt(reason);
@@ -52,7 +53,8 @@ impl Survey {
         self.wait_for(needed, self.foreign_lock())
     }
 
-    /// The wait is over and systemd will stop the member. It can still go alone, under the lock.
+    /// Decides a stop after the wait has run out. systemd will stop the member, but it can still go
+    /// alone, under the lock.
     pub fn forced_stop(&self) -> Verdict {
         match (self.foreign_lock(), &self.problem) {
             (Some(lock), _) => Verdict::Wait(format!("its turn: {lock}")),
@@ -61,13 +63,13 @@ impl Survey {
         }
     }
 
-    /// A reboot takes long, so it asks more than a restart: every other voter must be there.
+    /// Decides a reboot. That takes longer than a restart, so every other voter must be healthy.
     pub fn reboot(&self) -> Verdict {
         let resumed = |lock: &&Lock| lock.owner == self.me && lock.purpose == Purpose::Reboot;
         self.wait_for(true, self.lock.as_ref().filter(|lock| !resumed(lock)))
     }
 
-    /// Whether apt may go on to upgrade etcd-server.
+    /// Decides whether apt may go on to upgrade etcd-server.
     pub fn upgrade(&self) -> Verdict {
         // With a quorum elsewhere, a member that does not serve is down, and may need the upgrade.
         let broken = self.problem.is_none() && !self.is_back();
@@ -80,7 +82,7 @@ impl Survey {
         }
     }
 
-    /// How long apt should wait for this state to change before it refuses.
+    /// Returns how long apt should wait for this state to change before it refuses.
     pub fn apt_timeout(&self) -> Duration {
         let one_restart = self.foreign_lock().is_some() && self.away().count() <= 1;
         if one_restart {
@@ -90,7 +92,7 @@ impl Survey {
         }
     }
 
-    /// Every reason not to upgrade this node now.
+    /// Returns every reason not to upgrade this node now.
     pub fn objections(&self) -> Vec<String> {
         let unhealthy = self.voters.iter().filter(|voter| !voter.healthy);
         unhealthy
@@ -106,7 +108,7 @@ impl Survey {
             .collect()
     }
 
-    /// Whether etcd answers, and so does this node's member if it has one.
+    /// Returns whether etcd answers, and so does this node's member if it has one.
     pub fn is_back(&self) -> bool {
         self.problem.is_none()
             && self
@@ -140,7 +142,8 @@ impl Survey {
         }
     }
 
-    /// Without knowing which voter would go, the gate cannot count those that stay.
+    /// Returns a wait if no voter is known to be local, as the gate then cannot count those that
+    /// stay.
     fn doubt(&self) -> Option<Verdict> {
         let is_lost = !self.voters.is_empty() && !self.voters.iter().any(|voter| voter.local);
         let names: Vec<_> = self.voters.iter().map(|it| it.name.as_str()).collect();
@@ -179,7 +182,8 @@ impl Survey {
             .filter(|voter| !voter.healthy && !voter.local)
     }
 
-    /// A node's own old lock counts as free. One for a reboot that is still to come is not old.
+    /// Returns the lock unless it is an old one of this node's. A lock for a reboot that is still
+    /// to come is not old.
     fn foreign_lock(&self) -> Option<&Lock> {
         let pending = |lock: &Lock| lock.purpose == Purpose::Reboot && lock.is_from(&self.boot);
         let lock = self.lock.as_ref();
@@ -191,7 +195,8 @@ impl Survey {
 mod tests {
     use super::*;
 
-    /// One character a voter, n1 first and local: `+` is healthy.
+    /// Each character stands for a voter, and `+` for a healthy one. The first is n1, which is
+    /// local.
     fn survey(voters: &str, lock: Option<(&str, Purpose)>) -> Survey {
         let voter = |(state, id)| Voter {
             id,

@@ -1,4 +1,5 @@
-//! Gratuitous ARP and unsolicited neighbour advertisements, which the kernel does not send itself.
+//! This module sends gratuitous ARP and unsolicited neighbour advertisements, which the kernel does
+//! not send itself.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -15,15 +16,15 @@ use super::netlink::ipv6_setting;
 pub type Mac = [u8; 6];
 
 const ARPHRD_ETHER: u16 = 1;
-/// In bytes. It holds a frame for every address while the link sends the first.
+/// A buffer of this many bytes holds a frame for every address while the link sends the first.
 const SEND_BUFFER: usize = 2 << 20;
 const ICMPV6: u8 = 58;
 const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
 
-/// A packet socket that receives nothing. It stays open because closing one takes milliseconds.
+/// This packet socket receives nothing. It stays open because closing one takes milliseconds.
 pub struct Announcer(OwnedFd);
 
-/// An Ethernet interface that has neighbours.
+/// A link is an Ethernet interface that uses ARP.
 pub struct Link {
     pub address: LinkAddr,
     pub mac: Mac,
@@ -63,7 +64,7 @@ impl Announcer {
         let router = ipv6_setting(interface, "forwarding") == Some(true);
         for &address in addresses {
             let frame = match address {
-                // An ARP announcement, as in RFC 5227 section 2.3.
+                // RFC 5227 section 2.3 defines this announcement.
                 IpAddr::V4(address) => arp_request(mac, address, address),
                 IpAddr::V6(address) => neighbour_advertisement(mac, address, router),
             };
@@ -87,7 +88,8 @@ pub fn arp_request(mac: Mac, sender: Ipv4Addr, target: Ipv4Addr) -> Vec<u8> {
     .concat()
 }
 
-/// As in RFC 4861 section 7.2.6. Without `router`, hosts would drop a router from their lists.
+/// Builds the frame of RFC 4861 section 7.2.6. A router must set `router`, or hosts would drop it
+/// from their lists.
 fn neighbour_advertisement(mac: Mac, address: Ipv6Addr, router: bool) -> Vec<u8> {
     const OVERRIDE: u8 = 0x20;
     const LENGTH: u8 = 32;
@@ -113,7 +115,7 @@ fn neighbour_advertisement(mac: Mac, address: Ipv6Addr, router: bool) -> Vec<u8>
     .concat()
 }
 
-/// The Internet checksum of an even number of bytes.
+/// Returns the Internet checksum of an even number of bytes.
 fn checksum(bytes: &[u8]) -> u16 {
     let words = bytes
         .as_chunks()

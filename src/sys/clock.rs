@@ -1,4 +1,4 @@
-//! `CLOCK_BOOTTIME`, which counts through a suspension and ignores the wall clock.
+//! Deadlines use `CLOCK_BOOTTIME`, which counts through a suspension and ignores the wall clock.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -14,14 +14,15 @@ use tokio::net::unix::pipe::Receiver;
 
 use super::moment::Moment;
 
-/// Wakes a task at a [`Moment`], and so at once when the machine resumes after it.
+/// An alarm wakes a task at a [`Moment`], or at once if the machine resumes after that moment.
 pub struct Alarm {
     timer: TimerFd,
-    /// The same timer, which reads like a pipe.
+    /// This is a second descriptor of the timer. tokio can wait for it as it does for a pipe.
     expirations: Receiver,
 }
 
-/// Has the kernel kill this process at a [`Moment`], even if it is frozen, unless dropped before.
+/// The kernel kills this process at a [`Moment`], even if it is frozen, unless the timer is dropped
+/// first.
 pub struct KillTimer {
     _timer: Timer,
 }
@@ -33,7 +34,7 @@ pub fn now() -> Moment {
     Moment(time.into())
 }
 
-/// The clock of systemd's own timestamps, which stands still through a suspension.
+/// Reads the clock of systemd's own timestamps, which stands still through a suspension.
 pub fn uptime() -> Duration {
     ClockId::CLOCK_MONOTONIC
         .now()
@@ -41,7 +42,7 @@ pub fn uptime() -> Duration {
         .into()
 }
 
-/// How long ago another node's wall clock said it was. For people only.
+/// Returns the age of a timestamp. Nodes' wall clocks may differ, so no decision may rest on it.
 pub fn age_s(since: Timestamp) -> u64 {
     Timestamp::now()
         .duration_since(since)

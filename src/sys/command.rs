@@ -1,4 +1,4 @@
-//! Runs a user's command: no shell, a time limit, and nothing left running afterwards.
+//! A user's command runs with no shell and with a time limit, and leaves nothing running.
 
 use std::process::Stdio;
 use std::time::Duration;
@@ -8,10 +8,11 @@ use nix::unistd::Pid;
 use tokio::process::Command;
 use tokio::time::timeout;
 
-/// Ends the command and whatever it started, however the wait for it ends.
+/// Dropping this kills the command and whatever it started, however the wait for it has ended.
 struct Group(Pid);
 
-/// With `quiet` its output is discarded; otherwise it goes where this process's does.
+/// Runs a command, and returns why it failed if it did. With `quiet` its output is discarded;
+/// otherwise it goes where this process's output does.
 pub async fn run(
     words: &[String],
     environment: &[(&str, String)],

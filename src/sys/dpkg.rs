@@ -1,4 +1,4 @@
-//! What dpkg is doing, and what it is about to install.
+//! This module finds out what dpkg is doing, and what it is about to install.
 
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
@@ -14,12 +14,12 @@ const FRONTEND_LOCK: &str = "/var/lib/dpkg/lock-frontend";
 const DATABASE_LOCK: &str = "/var/lib/dpkg/lock";
 const STATUS: &str = "/var/lib/dpkg/status";
 
-/// Keeps apt and dpkg from starting until it is dropped.
+/// This guard keeps apt and dpkg from starting until it is dropped.
 pub struct Idle {
     _lock: File,
 }
 
-/// `None` while apt or dpkg runs.
+/// Takes dpkg's frontend lock, or returns `None` while apt or dpkg has it.
 pub fn hold_idle() -> Result<Option<Idle>> {
     let file = File::options()
         .append(true)
@@ -40,7 +40,7 @@ pub fn hold_idle() -> Result<Option<Idle>> {
     }
 }
 
-/// Whether dpkg runs, or apt is between two of its runs. An apt that waits at a prompt, or
+/// Returns whether dpkg runs, or apt is between two runs of it. An apt that waits at a prompt, or
 /// downloads, has touched no service yet.
 pub fn is_installing() -> bool {
     let is_dpkg =
@@ -59,9 +59,11 @@ fn has_unfinished_packages() -> bool {
     states.any(|state| !matches!(state, "installed" | "config-files" | "not-installed"))
 }
 
-/// The id of the process that has locked the file. It needs no right to open that.
+/// Returns the id of the process that has locked a file. The caller needs no right to open the
+/// file.
 fn lock_owner(path: &str) -> Option<String> {
-    // Layered file systems give the two a different device, so only the inode is compared.
+    // On a layered file system `stat` and /proc/locks give different devices, so only the inode is
+    // compared.
     let inode = format!(":{} ", std::fs::metadata(path).ok()?.ino());
     let locks = std::fs::read_to_string("/proc/locks").ok()?;
     let mut held = locks.lines().filter(|line| line.contains(": POSIX "));
@@ -69,7 +71,7 @@ fn lock_owner(path: &str) -> Option<String> {
     line.split_whitespace().nth(4).map(str::to_owned)
 }
 
-/// Whether the .deb at `path` is the package `name`.
+/// Returns whether the .deb at `path` is the package `name`.
 pub fn is_package(path: &Path, name: &str) -> bool {
     // apt names what it downloads NAME_VERSION_ARCH.deb. Any other file may be called anything.
     if path.starts_with("/var/cache/apt/archives") {

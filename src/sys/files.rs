@@ -1,4 +1,4 @@
-//! Writes a file so that a reader sees the old content or the new, and never a part of either.
+//! Files are replaced atomically: a reader sees the old content or the new, and never a part.
 
 use std::fs::{File, Permissions};
 use std::io::{self, Write};
@@ -7,10 +7,10 @@ use std::path::Path;
 
 use tempfile::TempPath;
 
-/// What a write must outlast.
+/// This says what a write must outlast.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Durability {
-    /// The end of this process, which is enough under /run and for what can be made again.
+    /// The write outlasts this process, which is enough under /run and for what can be made again.
     Process,
     PowerCut,
 }
@@ -42,7 +42,7 @@ pub fn write_beside(
     Ok(file.into_temp_path())
 }
 
-/// The folder of `path`, which is "." for a bare name.
+/// Returns the folder of `path`, which is "." for a bare name.
 pub fn parent(path: &Path) -> &Path {
     path.parent()
         .filter(|parent| !parent.as_os_str().is_empty())

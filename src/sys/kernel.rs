@@ -1,4 +1,4 @@
-//! Whether a kernel has been installed that only a reboot will run.
+//! This module finds out whether a kernel has been installed that only a reboot will run.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -11,8 +11,11 @@ use nix::unistd::{SysconfVar, sysconf};
 
 use super::clock;
 
-/// A kernel that was there at the last boot does not count, so one that the boot loader passes over
-/// causes one reboot and no loop. Debian also updates a kernel in place, under the same name.
+/// Returns whether a kernel, no older than the running one, was installed since this boot.
+///
+/// A kernel that was there at the boot does not count, so one that the boot loader passes over
+/// causes one reboot and no loop. The same release counts, as Debian also updates a kernel in
+/// place.
 pub fn awaits_reboot() -> Result<bool> {
     let running = fs::read_to_string("/proc/sys/kernel/osrelease")?;
     let now = Timestamp::now().as_second();
@@ -39,7 +42,7 @@ fn is_no_older(release: &str, running: &str) -> bool {
     }
 }
 
-/// How long ago the first process started.
+/// Returns how long ago the first process started.
 fn system_age() -> Result<Duration> {
     let stat = fs::read_to_string("/proc/1/stat")?;
     // The process's name may hold anything. The start time is the 20th field after it.

@@ -1,4 +1,4 @@
-//! Lines for the journal or the terminal, on standard error.
+//! The log goes to standard error, which is the journal or the terminal.
 
 use std::fmt::Display;
 use std::io::{Write, stderr};
@@ -11,13 +11,13 @@ use anyhow::Result;
 
 use super::thread;
 
-/// How many bytes may wait for a journal that does not read. A move of 1,024 VIPs fits.
+/// This many bytes may wait for a journal that does not read. A move of 1,024 VIPs fits.
 const SPOOL_SIZE: usize = 512 << 10;
-/// How long a process that is ending waits for such a journal.
+/// A process that is ending waits this long for such a journal.
 const FLUSH_TIMEOUT: Duration = Duration::from_millis(200);
 
 static SPOOL: OnceLock<Sender<String>> = OnceLock::new();
-/// In bytes.
+/// This counts the bytes that wait in the spool.
 static SPOOLED: AtomicUsize = AtomicUsize::new(0);
 static DROPPED: AtomicU64 = AtomicU64::new(0);
 
@@ -35,14 +35,15 @@ pub fn info(line: impl Display) {
     }
 }
 
-/// Has the priority "warning" in the journal.
+/// Logs a line that has the priority "warning" in the journal.
 pub fn warn(line: impl Display) {
     info(format_args!("{}{line}", warning_prefix()));
 }
 
-/// From now on no line waits for the journal: a thread writes them, and what has no room is dropped.
+/// Starts a thread that writes the log, so that no caller waits for the journal. A line for which
+/// the spool has no room is dropped.
 ///
-/// A thread inherits capabilities, so call this only after they are gone.
+/// A thread inherits capabilities, so the caller must have given them up.
 pub fn spool() -> Result<()> {
     let (sender, lines) = channel::<String>();
     let write_all = move || {
@@ -65,7 +66,7 @@ pub fn spool() -> Result<()> {
     Ok(())
 }
 
-/// Gives the spooled lines a moment to be written. Call it before the process ends.
+/// Gives the spooled lines a moment to be written. A process calls this before it ends.
 pub fn flush() {
     let started = Instant::now();
     while SPOOLED.load(SeqCst) > 0 && started.elapsed() < FLUSH_TIMEOUT {
@@ -73,7 +74,7 @@ pub fn flush() {
     }
 }
 
-/// How many lines have been dropped.
+/// Returns how many lines the spool has had no room for.
 pub fn dropped() -> u64 {
     DROPPED.load(SeqCst)
 }
@@ -90,7 +91,7 @@ fn warning_prefix() -> &'static str {
     }
 }
 
-/// Says a thing when it changes, and not each time it is found to be so.
+/// This logs a line only if it differs from the last, so that a loop does not repeat itself.
 #[derive(Default)]
 pub struct Once(String);
 

@@ -1,4 +1,4 @@
-//! This machine: its clock, addresses, privileges, systemd and dpkg.
+//! These modules talk to this machine: its clock, addresses, privileges, files, systemd and dpkg.
 
 pub mod announce;
 pub mod clock;
@@ -21,13 +21,14 @@ pub mod unit_file;
 
 use anyhow::{Context, Result};
 
-/// The host name, in lower case.
+/// Returns the host name in lower case.
 pub fn host_name() -> Result<String> {
     let name = nix::unistd::gethostname().context("cannot read the host name")?;
     Ok(name.to_string_lossy().to_ascii_lowercase())
 }
 
-/// Tells this boot from any other. Empty if the kernel does not say.
+/// Returns the kernel's id of this boot. It is empty if the kernel does not say, and an empty id
+/// matches no boot.
 pub fn boot_id() -> String {
     let text = std::fs::read_to_string("/proc/sys/kernel/random/boot_id");
     text.unwrap_or_default().trim().to_owned()

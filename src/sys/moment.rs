@@ -1,16 +1,17 @@
-//! A point in time that no change of the wall clock can move.
+//! A [`Moment`] is a point in time that no change of the wall clock can move.
 
 use std::ops::{Add, Sub};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// Time since boot, suspension included. Every process on a node reads the same value.
+/// A moment counts the time since boot, suspension included. Every process on a node reads the same
+/// value.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Moment(pub Duration);
 
 impl Moment {
-    /// How long after `earlier` this is; zero if it is not after.
+    /// Returns how long after `earlier` this is, or zero if it is not later.
     pub fn since(self, earlier: Self) -> Duration {
         self.0.saturating_sub(earlier.0)
     }

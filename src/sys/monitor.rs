@@ -1,4 +1,4 @@
-//! Tells when a link or an address has changed, other than by holdfast's own renewals.
+//! The monitor tells when a link or an address has changed, other than by holdfast's own renewals.
 
 use std::io;
 
@@ -50,7 +50,8 @@ impl Monitor {
     }
 }
 
-/// A socket filter that drops the news of an address with holdfast's mark and a short lifetime.
+/// Builds a socket filter that drops the events of an address with holdfast's mark and a short
+/// lifetime.
 ///
 /// A thousand addresses would otherwise wake the daemon two thousand times a second.
 fn all_but_renewals() -> Vec<SockFilter> {
@@ -62,7 +63,7 @@ fn all_but_renewals() -> Vec<SockFilter> {
     };
     let keep_unless =
         |at: u8, operand| SockFilter::new((BPF_JMP | BPF_JEQ) as u16, 0, LENGTH - at - 2, operand);
-    // These five leave the attribute's offset in the index register.
+    // These five instructions leave the attribute's offset in the index register.
     let find = |at: u8, attribute: u16| {
         [
             op(BPF_LD | BPF_IMM, FIRST_ATTRIBUTE),

@@ -1,7 +1,7 @@
-//! Asks the link whether any other machine answers for an address.
+//! The prober asks the link whether any other machine answers for an address.
 //!
-//! The questions change no neighbour's belief about that address. Of an answer, only the fields at
-//! fixed places are read.
+//! A probe changes no neighbour's cache entry for that address. Only the fields at fixed offsets of
+//! an answer are read.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
@@ -20,7 +20,7 @@ const MOST_FRAMES: usize = 1024;
 
 pub struct Prober {
     arp: Socket,
-    /// `None` on a kernel with no IPv6.
+    /// This is `None` on a kernel with no IPv6.
     icmpv6: Option<Socket>,
 }
 
@@ -39,9 +39,10 @@ impl Prober {
         })
     }
 
-    /// Call [`Self::answers`] just before, to make room, and again a moment later.
+    /// Sends a probe for each address. The caller reads [`Self::answers`] just before, to empty the
+    /// sockets, and again a moment later.
     ///
-    /// A question that cannot be sent is left out: a link that is down is reported as such.
+    /// A probe that cannot be sent is left out, because a link that is down is reported elsewhere.
     pub fn ask(&self, interface: &str, addresses: &[IpAddr]) -> io::Result<()> {
         let Some(Link { address: link, mac }) = Link::find(interface)? else {
             return Ok(());
@@ -49,7 +50,7 @@ impl Prober {
         for &address in addresses {
             match (address, &self.icmpv6) {
                 (IpAddr::V4(address), _) => {
-                    // An ARP probe, as in RFC 5227 section 2.1.1.
+                    // RFC 5227 section 2.1.1 defines this probe.
                     let frame = arp_request(mac, Ipv4Addr::UNSPECIFIED, address);
                     let _ = sendto(self.arp.as_raw_fd(), &frame, &link, MsgFlags::empty());
                 }
@@ -64,7 +65,7 @@ impl Prober {
         Ok(())
     }
 
-    /// The other machines that have answered for an address since the last call.
+    /// Returns the other machines that have answered for an address since the last call.
     pub fn answers(&self) -> io::Result<BTreeMap<IpAddr, Mac>> {
         let mut answers = drain(&self.arp, arp_reply);
         answers.extend(
@@ -93,7 +94,7 @@ fn field<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {
     bytes.get(at..)?.first_chunk().copied()
 }
 
-/// Only a reply to a probe counts, which is addressed to no IP address.
+/// Parses an ARP reply. Only a reply to a probe counts, and it has 0.0.0.0 as its target.
 fn arp_reply(frame: &[u8]) -> Option<(IpAddr, Mac)> {
     let is_reply = field(frame, 14)? == [0, 1, 0x08, 0, 6, 4, 0, 2] && field(frame, 38)? == [0; 4];
     is_reply.then_some((field::<4>(frame, 28)?.into(), field(frame, 22)?))
@@ -106,7 +107,7 @@ fn solicited_advertisement(message: &[u8]) -> Option<(IpAddr, Mac)> {
     is_answer.then_some((field::<16>(message, 8)?.into(), field(message, 26)?))
 }
 
-/// As in RFC 4861 section 4.3. The kernel adds the checksum.
+/// Builds the message of RFC 4861 section 4.3. The kernel adds the checksum.
 fn solicitation(mac: Mac, address: Ipv6Addr) -> Vec<u8> {
     [
         &[135, 0, 0, 0, 0, 0, 0, 0][..],

@@ -1,4 +1,4 @@
-//! The kernel's addresses: listing, adding and deleting them.
+//! This module lists, adds and deletes the kernel's addresses.
 //!
 //! The kernel does such work within the call that asks for it, so nothing here is asynchronous.
 
@@ -22,20 +22,20 @@ use rtnetlink::sys::{Socket, SocketAddr, protocols::NETLINK_ROUTE};
 
 use super::network::{Network, Placed, host_prefix};
 
-/// The protocol that marks an address as holdfast's. `ip address` shows it as `proto 0x68`.
+/// This protocol number marks an address as holdfast's. `ip address` shows it as `proto 0x68`.
 pub const MARK: u8 = b'h';
 /// The kernel's refusals of this many requests fit in the socket's buffer.
 pub const BATCH: usize = 64;
 /// The kernel sends no larger part of a listing.
 const LARGEST_DATAGRAM: usize = 32 << 10;
-/// How many listings in a row may be disturbed by a change before the last is taken as it is.
+/// After this many listings in a row that a change has interrupted, the last is taken as it is.
 const MOST_LISTINGS: usize = 20;
 
 type Message = NetlinkMessage<RouteNetlinkMessage>;
 
 pub struct Netlink(Socket);
 
-/// An address to add, or whose lifetime to reset.
+/// An addition adds an address, or resets the lifetime of one that is there.
 pub struct Addition<'a> {
     pub interface: &'a str,
     pub address: IpAddr,
@@ -44,11 +44,11 @@ pub struct Addition<'a> {
 
 struct Listing {
     addresses: Vec<(Placed, AddressMessage)>,
-    /// False if addresses changed meanwhile, which can make the kernel skip another one.
+    /// This is false if addresses changed during the listing, which can make the kernel skip one.
     is_complete: bool,
 }
 
-/// Whether each interface can pass traffic.
+/// Returns whether each interface can pass traffic.
 pub fn links() -> io::Result<BTreeMap<String, bool>> {
     let flags = link_flags()?.into_iter();
     Ok(flags
@@ -56,7 +56,7 @@ pub fn links() -> io::Result<BTreeMap<String, bool>> {
         .collect())
 }
 
-/// This node's interfaces and addresses.
+/// Lists this node's interfaces and addresses through a new socket.
 pub fn network() -> io::Result<Network> {
     Netlink::open()?.network()
 }
@@ -139,7 +139,7 @@ impl Netlink {
     pub fn delete(&self, chosen: impl Fn(&Placed) -> bool) -> io::Result<Vec<Placed>> {
         let mut deleted = Vec::new();
         let mut disturbed = 0;
-        // Only a program that puts the addresses back as fast as they go can use these up.
+        // Only a program that puts the addresses back as fast as they go can use up these rounds.
         for _ in 0..MOST_LISTINGS * 10 {
             let Listing {
                 mut addresses,
@@ -161,7 +161,7 @@ impl Netlink {
         Err(io::Error::other("something keeps adding the address again"))
     }
 
-    /// Returns whether each was there.
+    /// Deletes the addresses, and returns whether each was there.
     fn delete_each(&self, messages: Vec<AddressMessage>) -> io::Result<Vec<bool>> {
         let mut were_there = Vec::new();
         for batch in messages.chunks(BATCH) {
@@ -254,7 +254,7 @@ impl Netlink {
     }
 }
 
-/// Whether one of an interface's IPv6 switches is on. `None` if it has no IPv6 at all.
+/// Returns whether one of an interface's IPv6 sysctls is on, or `None` if it has no IPv6 at all.
 pub fn ipv6_setting(interface: &str, name: &str) -> Option<bool> {
     let text = std::fs::read_to_string(format!("/proc/sys/net/ipv6/conf/{interface}/{name}"));
     Some(text.ok()?.trim() != "0")
@@ -317,7 +317,8 @@ fn placed(message: &AddressMessage, interface: String) -> Option<Placed> {
     })
 }
 
-/// A kernel with no IPv6 supports no request about such an address.
+/// Returns whether a deletion failed because the address is not there. A kernel with no IPv6 says
+/// that by supporting no request about such an address.
 fn is_gone(error: &io::Error) -> bool {
     let errno = error.raw_os_error().map(Errno::from_raw);
     matches!(

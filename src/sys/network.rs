@@ -1,32 +1,32 @@
-//! This node's interfaces and addresses, as plain data.
+//! These types hold this node's interfaces and addresses as plain data, for the pure code.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-/// The node's interfaces and addresses, as the kernel lists them.
+/// A network is one listing of the kernel's interfaces and addresses.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Network {
-    /// Whether each interface can pass traffic.
+    /// This says whether each interface can pass traffic.
     pub links: BTreeMap<String, bool>,
     pub addresses: Vec<Placed>,
-    /// The interfaces on which IPv6 is disabled.
+    /// IPv6 is disabled on these interfaces.
     pub without_ipv6: BTreeSet<String>,
-    /// The interfaces on which nobody asks for an address, as on a tunnel, so that only a route
-    /// leads to it.
+    /// These interfaces, such as tunnels, have no ARP or neighbour discovery, so only a route leads
+    /// to an address on them.
     pub without_neighbours: BTreeSet<String>,
 }
 
-/// One address on one interface.
+/// This is one address on one interface.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Placed {
     pub address: IpAddr,
     pub prefix: u8,
     pub interface: String,
-    /// Seconds until the kernel removes it.
+    /// The kernel removes the address after this many seconds.
     pub valid_s: u32,
-    /// Whether it bears holdfast's mark.
+    /// This is true if the address bears the protocol number with which holdfast marks its own.
     pub marked: bool,
 }
 
@@ -37,7 +37,7 @@ impl Network {
 }
 
 impl Placed {
-    /// Whether `other` is in this address's subnet.
+    /// Returns whether `other` is in this address's subnet.
     pub fn covers(&self, other: IpAddr) -> bool {
         let common_bits = match (self.address, other) {
             (IpAddr::V4(own), IpAddr::V4(other)) => {
@@ -52,7 +52,7 @@ impl Placed {
     }
 }
 
-/// The prefix length that covers `address` alone.
+/// Returns the prefix length that covers `address` alone.
 pub fn host_prefix(address: IpAddr) -> u8 {
     if address.is_ipv4() { 32 } else { 128 }
 }

@@ -1,4 +1,5 @@
-//! Giving up root and capabilities. Both belong to one thread, so call these before there are more.
+//! These functions give up root and capabilities. Capabilities belong to one thread, so a process
+//! must call them before it starts another.
 
 use std::ffi::CString;
 
@@ -49,7 +50,7 @@ fn leave_root() -> Result<()> {
         return Ok(());
     }
     let user = service_user()?;
-    // As systemd gives the daemon: they may be what lets it read a key.
+    // systemd gives the daemon these groups too, and it may need one of them to read a key.
     let groups = getgrouplist(&CString::new(user.name.as_str())?, user.gid)?;
     prctl::set_keepcaps(true)?;
     setgroups(&groups)

@@ -1,4 +1,4 @@
-//! How systemd has another package's unit set up.
+//! This module asks systemd how a unit is set up, and waits for as long as the answer takes.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::systemd::systemctl_command;
 
-/// A unit's properties. Some, such as `ExecStop`, come more than once.
+/// This holds a unit's properties. Some, such as `ExecStop`, come more than once.
 pub struct Unit(Vec<(String, String)>);
 
 impl Unit {
@@ -16,7 +16,7 @@ impl Unit {
         Ok(Self(text.lines().filter_map(assignment).collect()))
     }
 
-    /// The units that systemd has loaded and whose names match.
+    /// Returns the names of the loaded units that match `pattern`.
     pub fn matching(pattern: &str) -> Result<Vec<String>> {
         let options = ["list-units", "--all", "--plain", "--full", "--no-legend"];
         let listing = systemctl(&[&options[..], &["--", pattern]].concat())?;
@@ -26,7 +26,7 @@ impl Unit {
         Ok(names.map(str::to_owned).collect())
     }
 
-    /// Empty for a property that the unit does not have.
+    /// Returns a property's value, which is empty if the unit does not have it.
     pub fn get(&self, property: &str) -> &str {
         self.each(property).next().unwrap_or_default()
     }
@@ -43,13 +43,13 @@ impl Unit {
         self.get("UnitFileState") == "enabled"
     }
 
-    /// Each command line of a property such as `ExecStart`, with its variables as written.
+    /// Returns each command line of a property such as `ExecStart`, with its variables unexpanded.
     pub fn commands<'a>(&'a self, property: &'a str) -> impl Iterator<Item = &'a str> {
         self.each(property)
             .filter_map(|it| it.split_once("argv[]=")?.1.split(" ; ").next())
     }
 
-    /// What the unit would be started with now.
+    /// Returns the environment that the unit would be started with now.
     pub fn environment(&self) -> BTreeMap<String, String> {
         // systemctl quotes an assignment that has a space in it.
         let own = self.get("Environment").split('"').enumerate();

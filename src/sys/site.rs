@@ -1,4 +1,4 @@
-//! The config as a node finds it, and the node's place in it.
+//! A [`Site`] finds the config on a node, and the node's place in it.
 
 use std::path::{Path, PathBuf};
 
@@ -8,7 +8,7 @@ use super::log;
 use crate::config::{self, Cluster, Config, Mode, Node};
 use crate::names::{GATE_CONFIG, NODE_CONFIG, PACKAGED_CONFIG};
 
-/// How the first line of a copy of the VIP overlay's config begins.
+/// Every copy of the VIP overlay's config begins with these words.
 const PACKAGED_HEADER: &str = "# holdfast-config-v1 ";
 
 pub struct Site {
@@ -44,12 +44,13 @@ impl Site {
         Ok((cluster, name))
     }
 
-    /// For commands that also serve a node which has the etcd overlay alone.
+    /// Falls back on the etcd overlay's config if the node has no other, as on a witness.
     pub fn cluster_or_packaged(&self) -> Result<Cluster> {
         self.falling_back(is_missing)
     }
 
-    /// A slip in an edit must not leave etcd with no gate.
+    /// Falls back on the etcd overlay's config after any error, because a slip in an edit must not
+    /// leave etcd with no gate.
     pub fn cluster_for_gate(&self) -> Result<Cluster> {
         self.falling_back(|_| true)
     }
@@ -112,8 +113,8 @@ fn is_missing(error: &anyhow::Error) -> bool {
     error.downcast_ref().is_some_and(config::Error::is_missing)
 }
 
-/// Whether the node's config came from a VIP overlay that has been removed, so that no upgrade
-/// keeps it current.
+/// Returns whether the node's config came from a VIP overlay that has been removed, so that no
+/// upgrade keeps it current.
 fn is_left_behind() -> bool {
     !Path::new(PACKAGED_CONFIG).exists()
         && std::fs::read(NODE_CONFIG).is_ok_and(|it| it.starts_with(PACKAGED_HEADER.as_bytes()))

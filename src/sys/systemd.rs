@@ -1,4 +1,4 @@
-//! Questions for systemd, put through `systemctl`: for root that works even while D-Bus is down.
+//! This module asks systemd through `systemctl`, which works for root even while D-Bus is down.
 //!
 //! `None` means that systemd could not be asked, as while it re-executes or late in a shutdown.
 
@@ -11,10 +11,11 @@ use nix::unistd::Pid;
 use tokio::process::Command;
 use tokio::time::{sleep, timeout};
 
-/// Short enough for `stopped` to renew before an address runs out under `lan` timing.
+/// This is short enough for `holdfast stopped` to renew before an address runs out under `lan`
+/// timing.
 const SYSTEMCTL_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// What systemd is about to do with a unit.
+/// A job is what systemd is about to do with a unit.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Job {
     Restart,
@@ -23,13 +24,13 @@ pub enum Job {
     None,
 }
 
-/// Where a unit is in its life.
+/// This holds a unit's `ActiveState`, and what tells a restart from a crash.
 #[derive(Debug, Default)]
 pub struct State {
     pub active: String,
     sub: String,
     has_job: bool,
-    /// When it last became active, by [`super::clock::uptime`].
+    /// The unit last became active at this time of [`super::clock::uptime`].
     entered: Duration,
 }
 
@@ -42,7 +43,8 @@ impl State {
         self.active == "failed" || self.sub.starts_with("auto-restart")
     }
 
-    /// Whether it is being restarted, or has been since `then`. Waiting out a crash is neither.
+    /// Returns whether the unit is being restarted, or has been since `then`. The pause after a
+    /// crash counts as neither.
     pub fn has_restarted_since(&self, then: Duration) -> bool {
         let busy = self.has_job
             || matches!(
@@ -53,7 +55,7 @@ impl State {
     }
 }
 
-/// Asks only once, as its caller polls.
+/// Asks for a unit's state with no retry, as the caller polls.
 pub async fn state(unit: &str) -> Option<State> {
     let properties = "--property=ActiveState,SubState,Job,ActiveEnterTimestampMonotonic";
     let text = timeout(
@@ -74,7 +76,7 @@ pub async fn state(unit: &str) -> Option<State> {
     Some(state)
 }
 
-/// False in a chroot, and on a machine with another init.
+/// Returns false in a chroot, and on a machine with another init.
 pub fn is_booted() -> bool {
     sd_notify::booted().unwrap_or(false)
 }
@@ -109,7 +111,7 @@ pub async fn property(unit: &str, name: &str) -> Option<String> {
     Some(value.trim().to_owned())
 }
 
-/// The processes of a unit. The kernel knows them even when systemd does not answer.
+/// This reads a unit's processes from its cgroup, which works even when systemd does not answer.
 pub struct Processes(PathBuf);
 
 impl Processes {
@@ -135,7 +137,7 @@ impl Processes {
             .collect()
     }
 
-    /// The oldest ancestor among them.
+    /// Returns the process whose parent is outside the unit.
     pub fn main(&self) -> Option<Pid> {
         let all = self.list();
         all.iter()
@@ -161,7 +163,8 @@ fn parent(pid: Pid) -> Option<Pid> {
     parent.trim().parse().ok().map(Pid::from_raw)
 }
 
-/// Every call of systemctl begins here. It must not speak to systemd in the daemon's name.
+/// Prepares a call of systemctl. It removes `NOTIFY_SOCKET`, or systemctl would notify systemd in
+/// the daemon's name.
 pub(super) fn systemctl_command(arguments: &[&str]) -> std::process::Command {
     let mut command = std::process::Command::new("systemctl");
     command

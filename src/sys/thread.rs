@@ -1,4 +1,4 @@
-//! Threads, for work that must not delay a renewal.
+//! Work that must not delay a renewal runs on a thread of its own.
 //!
 //! A thread inherits capabilities, so the daemon starts none until it has given them up.
 

@@ -1,14 +1,14 @@
-//! The syntax that systemd's units and networkd's files share.
+//! This module parses the syntax that systemd's units and networkd's files share.
 
 #[derive(Debug, PartialEq)]
 pub struct Setting {
-    /// Without its brackets. Empty above the first header.
+    /// The name has no brackets, and is empty above the first header.
     pub section: String,
     pub key: String,
     pub value: String,
 }
 
-/// In the order of the file.
+/// Returns the settings in the order of the file.
 pub fn settings(text: &str) -> Vec<Setting> {
     let lines = text
         .lines()

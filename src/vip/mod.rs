@@ -1,4 +1,4 @@
-//! The virtual IPs: who may carry them, who should, and the daemon that does.
+//! These modules decide who may and who should carry each virtual IP, and then carry it.
 
 pub mod daemon;
 pub mod election;

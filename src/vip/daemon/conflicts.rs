@@ -1,4 +1,5 @@
-//! Chooses the addresses to probe, and keeps the other machines that answered for them. Pure.
+//! This pure module chooses the addresses to probe, and keeps the other machines that answered for
+//! them.
 //!
 //! A conflict is reported and decides nothing: during a migration the old tool's answer is expected.
 
@@ -16,12 +17,12 @@ use crate::vip::vips_for;
 const ROUND_SIZE: usize = 64;
 const ROUND_EVERY: Duration = Duration::from_secs(2);
 const ANSWER_WITHIN: Duration = Duration::from_millis(300);
-/// How often to ask again after an address for which nobody answered.
+/// An address for which nobody answered is probed again after this long.
 const RECHECK_EVERY: Duration = Duration::from_secs(30);
 
 pub struct Conflicts {
     watched: Vec<Watched>,
-    /// The indexs in `watched` of the addresses that were last asked after, until the answers are in.
+    /// These are the indexes in `watched` of the addresses whose probes await their answers.
     asked: Vec<usize>,
     /// This map has the machine that answered for an address, by the index in `watched`.
     rivals: BTreeMap<usize, Mac>,
@@ -57,7 +58,8 @@ impl Conflicts {
         }
     }
 
-    /// `is_nobody_elses` says whether no peer may answer for an address.
+    /// Returns the next step, if one is due. `is_nobody_elses` says whether no peer has the right
+    /// to answer for an address.
     pub fn poll(&mut self, now: Moment, is_nobody_elses: impl Fn(IpAddr) -> bool) -> Option<Step> {
         if now < self.next_step {
             return None;

@@ -1,4 +1,5 @@
-//! Bounds the connections of strangers, without letting idle ones keep a new one out.
+//! This module limits the connections of untrusted clients, without letting idle ones keep a new
+//! one out.
 
 use std::collections::VecDeque;
 use std::pin::Pin;
@@ -8,7 +9,7 @@ use futures_util::future::poll_fn;
 
 const MOST_CONNECTIONS: usize = 64;
 
-/// The exchanges that are under way, oldest first.
+/// This queue holds the exchanges that are under way, oldest first.
 pub struct Connections<F>(VecDeque<Pin<Box<F>>>);
 
 impl<F: Future> Connections<F> {

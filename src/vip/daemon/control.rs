@@ -1,4 +1,5 @@
-//! The daemon's local socket. A connection carries one word in, and [`Report`]s out as JSON.
+//! Commands reach the daemon through this socket. A connection carries one word in, and [`Report`]s
+//! out as JSON.
 //!
 //! Until a report is ready the daemon sends spaces, which tell a busy daemon from a frozen one.
 
@@ -32,11 +33,13 @@ const FOLLOW: &[u8] = b"follow";
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Request {
     Report,
-    /// Give up every VIP and take none, as the node is about to go down. Root only.
+    /// The daemon gives up every VIP and takes none, as the node is about to go down. Only root may
+    /// ask.
     Resign,
-    /// For the next few seconds, hand over what a peer can take, and keep the rest. Root only.
+    /// For the next few seconds, the daemon hands over what a peer can take and keeps the rest.
+    /// Only root may ask.
     Drain,
-    /// End either of those. Root only.
+    /// The daemon ends a resignation or a drain. Only root may ask.
     Resume,
 }
 
@@ -48,7 +51,7 @@ pub enum Reply {
     Silent(Pid),
 }
 
-/// Receives the daemon's report, and then each one that differs.
+/// A follower receives the daemon's report, and then each one that differs.
 pub struct Follower(Lines<BufReader<UnixStream>>);
 
 pub type Call = (Request, oneshot::Sender<Arc<Report>>);
@@ -90,7 +93,8 @@ impl Request {
     }
 }
 
-/// A queue of connections that is full is no sign that the daemon has gone.
+/// Connects to the daemon. It retries while the listen backlog is full, which is no sign that the
+/// daemon has gone.
 async fn connect() -> Option<UnixStream> {
     let started = Instant::now();
     loop {
@@ -112,7 +116,8 @@ impl Follower {
         Some(Self(BufReader::new(stream).lines()))
     }
 
-    /// `None` when the daemon has gone. Nothing is lost if it is cancelled.
+    /// Returns the next report, or `None` when the daemon has gone. Nothing is lost if the call is
+    /// cancelled.
     pub async fn next(&mut self) -> Option<Report> {
         serde_json::from_str(&self.0.next_line().await.ok()??).ok()
     }
@@ -187,7 +192,7 @@ async fn answer(
         match timeout(KEEPALIVE_EVERY, &mut report).await {
             Ok(report) => break report.ok()?,
             Err(_) if asked.elapsed() < REPORT_TIMEOUT => stream.write_all(b" ").await.ok()?,
-            // The caller takes the silence for what it is, and hangs up.
+            // The spaces stop, so the caller finds the daemon silent and hangs up.
             Err(_) => return stream.read_u8().await.ok().map(drop),
         }
     };
@@ -201,7 +206,7 @@ async fn answer(
 async fn feed(mut stream: UnixStream, mut reports: watch::Receiver<Arc<Report>>) -> Option<()> {
     loop {
         let report = reports.borrow_and_update().clone();
-        // The first one is a placeholder until the election has been polled.
+        // The first report is a placeholder until the election has been polled.
         if *report != Report::default() {
             let text = serde_json::to_string(&*report).ok()? + "\n";
             stream.write_all(text.as_bytes()).await.ok()?;

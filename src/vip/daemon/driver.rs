@@ -1,4 +1,4 @@
-//! Performs the election's actions and brings back their results. It decides nothing.
+//! The driver performs the election's actions and brings back their results. It decides nothing.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -29,13 +29,13 @@ use crate::vip::placement::Intent;
 use crate::vip::state::{Flag, folders};
 use crate::vip::store::Store;
 
-/// How often to list the addresses even though the kernel has reported no change.
+/// The addresses are listed this often even if the kernel has reported no change.
 const LIST_EVERY: Duration = Duration::from_secs(5);
 
 pub struct Driver {
     pub election: Election,
     pub store: Rc<Store>,
-    /// Why the last request to etcd that failed did so.
+    /// This is the error of the last request to etcd that failed.
     pub etcd_error: Option<etcd::Error>,
     pub resigned_until: Moment,
     pub draining_until: Moment,
@@ -43,7 +43,7 @@ pub struct Driver {
     storage: Storage,
     cluster: Arc<Cluster>,
     requests: FuturesUnordered<LocalBoxFuture<'static, etcd::Result<Event>>>,
-    /// The election has been told something since it was last polled.
+    /// This is true if the election has had an event since it was last polled.
     needs_poll: bool,
     helper: Helper,
     netlink: Netlink,
@@ -188,7 +188,8 @@ impl Driver {
         }
     }
 
-    /// Puts new requests on the wire. In a handover, clients would wait while the logs are written.
+    /// Sends the new requests at once. Otherwise clients would wait in a handover while the log is
+    /// written.
     async fn flush(&mut self) {
         while let Some(Some(reply)) = self.requests.next().now_or_never() {
             self.receive(reply);
@@ -250,7 +251,7 @@ impl Driver {
     }
 }
 
-/// The part of the intent that is kept as files.
+/// Returns the part of the intent that commands have left as flags.
 fn flagged_intent(cluster: &Cluster) -> Intent {
     let moving = cluster
         .vips

@@ -1,4 +1,5 @@
-//! The only process with capabilities. From the network it reads only the answers to its probes.
+//! The helper is the daemon's child, and keeps the capabilities that the daemon gives up. From the
+//! network it reads only the answers to its probes.
 //!
 //! Its first line of input fixes which addresses it may touch, and is sent before the daemon has
 //! spoken to anyone. Each later line is an [`Order`], answered by one line.
@@ -32,7 +33,7 @@ use crate::vip::lease::{Carry, lifetime};
 use crate::vip::resource::addresses::{Addresses, Interfaces, Refusals, Wanted};
 use crate::vip::resource::reconcile;
 
-/// The only argument that the daemon gives it.
+/// The daemon starts the helper with this as its only argument.
 pub const COMMAND: &str = "helper";
 
 /// A helper that takes longer is frozen. Under `lan` timing its successor is still in time.
@@ -45,22 +46,22 @@ pub enum Order<'a> {
     Carry(Cow<'a, [Carry]>),
     Drop(Vec<IpAddr>),
     Evict(Placed),
-    /// Ask the link who has these addresses.
+    /// The helper asks the link who has these addresses.
     Probe(Vec<IpAddr>),
-    /// Say who has answered.
+    /// The helper reports who has answered the last probes.
     Listen,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Outcome {
     pub refusals: Refusals,
-    /// The other machines that answer for a VIP's address.
+    /// These other machines answer for a VIP's address.
     pub answers: BTreeMap<IpAddr, Mac>,
-    /// For the daemon to log, as the helper must never wait for the journal.
+    /// The daemon logs these, as the helper must never wait for the journal.
     pub warnings: Vec<String>,
 }
 
-/// The daemon's end.
+/// The daemon gives its orders through this handle.
 pub struct Helper {
     process: Child,
     orders: ChildStdin,
@@ -68,10 +69,11 @@ pub struct Helper {
 }
 
 impl Helper {
-    /// The helper shares `lock`, so nobody else can take charge while it might still act.
+    /// Starts the helper. It shares `lock`, so nobody else can take charge while it might still
+    /// act.
     pub async fn spawn(cluster: &Cluster, lock: &File) -> Result<Self> {
         fcntl(lock, FcntlArg::F_SETFD(FdFlag::empty()))?;
-        // The same code as this process, even if dpkg has replaced the file.
+        // This path runs the same code as this process, even if dpkg has replaced the file.
         let mut process = Command::new("/proc/self/exe")
             .arg0("holdfast")
             .arg(COMMAND)
@@ -131,7 +133,7 @@ impl Helper {
     }
 }
 
-/// The helper's end: `holdfast helper`. It exits if an address cannot be removed.
+/// Runs `holdfast helper` until its input ends. It fails if an address cannot be removed.
 pub fn main() -> Result<()> {
     prctl::set_name(c"holdfast-helper")?;
     prctl::set_pdeathsig(Signal::SIGKILL)?;

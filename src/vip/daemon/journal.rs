@@ -1,4 +1,4 @@
-//! Says each change of state once, in the journal and in `systemctl status`.
+//! This module reports each change of state once, in the journal and in `systemctl status`.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,19 +17,20 @@ use crate::vip::election::{Problem, ProblemKind, Report};
 /// States that last only until etcd's first answer, or for one handover, are not worth a line.
 const SETTLING: Duration = Duration::from_secs(1);
 const WATCHDOG_EVERY: Duration = Duration::from_secs(2);
-/// How many VIPs `systemctl status` speaks of.
+/// `systemctl status` shows at most this many VIPs.
 const SHOWN_VIPS: usize = 4;
-/// A thousand VIPs that fail together have one cause.
+/// At most this many problems are logged at once, as a thousand VIPs that fail together have one
+/// cause.
 const PROBLEMS_AT_ONCE: usize = 16;
 
 pub struct Journal {
     started: Instant,
     watchdog_pinged: Instant,
     systemd: SyncSender<Notice>,
-    /// The report whose states were last logged.
+    /// The states of this report were logged last.
     logged: Arc<Report>,
     vips: BTreeMap<String, Once>,
-    /// Since when each has lasted, or `None` once it is logged.
+    /// Each problem maps to the time when it began, or to `None` once it is logged.
     problems: BTreeMap<Problem, Option<Instant>>,
     has_logged_outage: bool,
 }

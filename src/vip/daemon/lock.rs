@@ -1,4 +1,4 @@
-//! The file lock that lets one process at a time manage this node's VIPs.
+//! A file lock lets one process at a time manage this node's VIPs.
 
 use std::fs::{File, TryLockError};
 use std::os::unix::fs::OpenOptionsExt;
@@ -12,7 +12,7 @@ use crate::names::DAEMON_LOCK;
 /// This is long enough for a process that is leaving to finish.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(8);
 
-/// Only the process that has this lock, and its helper, may carry or release an address.
+/// Takes the lock. Only the process that has it, and its helper, may carry or release an address.
 pub async fn acquire() -> Result<File> {
     let file = File::options()
         .append(true)

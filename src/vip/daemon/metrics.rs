@@ -1,4 +1,4 @@
-//! Serves `/metrics` in Prometheus's text format.
+//! The daemon serves `/metrics` in Prometheus's text format.
 
 use std::convert::Infallible;
 use std::fmt::Write;
@@ -29,13 +29,13 @@ const RETRY_EVERY: Duration = Duration::from_secs(1);
 /// A scrape leaves out the lock if etcd takes longer than this.
 const ETCD_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Everything that one scrape tells.
+/// A scrape holds the values for one page.
 struct Scrape {
     report: Arc<Report>,
-    /// In the order of the report's VIPs.
+    /// These are in the order of the report's VIPs.
     renewals: Vec<Option<Moment>>,
     now: Moment,
-    /// `None` if etcd could not be asked.
+    /// This is `None` if etcd could not be asked, and `Some(None)` if the lock is free.
     lock: Option<Option<Lock>>,
     /// This is `None` if the record could not be read.
     gates_given_up: Option<u64>,
@@ -44,7 +44,8 @@ struct Scrape {
 
 struct Page(String);
 
-/// A port that cannot be had is tried again: it is no reason to lose a VIP.
+/// Serves the metrics for ever. It retries a port that it cannot bind, which is no reason to lose a
+/// VIP.
 pub async fn serve(
     listen: SocketAddr,
     etcd: &Etcd,

@@ -1,4 +1,4 @@
-//! The loop that joins the election to etcd and to the host.
+//! The daemon's loop joins the election to etcd and to this machine.
 
 mod conflicts;
 mod connections;
@@ -33,7 +33,7 @@ use journal::Journal;
 use publisher::Publisher;
 use worker::Findings;
 
-/// Self-repair: a node that resigned and then did not go down after all is eligible again.
+/// A node that resigned, and then did not go down after all, is eligible again after this long.
 const RESIGNATION_TTL: Duration = Duration::from_secs(600);
 /// A drain that is interrupted ends by itself this long after its last request.
 const DRAIN_REQUEST_TTL: Duration = Duration::from_secs(3);
@@ -41,7 +41,7 @@ const DRAIN_REQUEST_TTL: Duration = Duration::from_secs(3);
 /// pause keeps it from spinning meanwhile.
 const BAD_CONFIG_PAUSE: Duration = Duration::from_secs(2);
 
-/// `holdfast run`. It leaves the addresses where they are when it is told to stop: only
+/// Runs the daemon until SIGTERM. It then leaves the addresses where they are, because only
 /// `holdfast stopped` can know whether another daemon is about to follow.
 pub async fn run(site: &Site) -> Result<()> {
     let found = site.cluster_and_name();
@@ -50,7 +50,8 @@ pub async fn run(site: &Site) -> Result<()> {
     }
     let (cluster, me) = found?;
     let mut terminate = signal(SignalKind::terminate())?;
-    // At any step, even one that waits for a frozen helper: the addresses' time is running.
+    // SIGTERM ends the loop at any step, even one that waits for a frozen helper, because the
+    // addresses' lifetimes are running out.
     tokio::select! {
         biased;
         _ = terminate.recv() => Ok(()),

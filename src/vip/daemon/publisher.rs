@@ -1,4 +1,4 @@
-//! Shares the election's state with the daemon's other threads.
+//! The publisher shares the election's state with the daemon's other threads.
 
 use std::sync::Arc;
 

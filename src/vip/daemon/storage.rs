@@ -1,4 +1,4 @@
-//! Saves what the election must remember, and knows when that cannot be done.
+//! This module saves the election's persisted state, and knows when that cannot be done.
 
 use std::time::Duration;
 
@@ -10,11 +10,11 @@ use crate::vip::state::{folders, runtime_file};
 
 const FILE: &str = "state.json";
 const RETRY_EVERY: Duration = Duration::from_secs(1);
-/// In bytes: more than one claim takes in the file.
+/// One claim takes fewer bytes than this in the file.
 const CLAIM_SIZE: u64 = 160;
 
 pub struct Storage {
-    /// The free space that a save may need, in bytes.
+    /// A save may need this many bytes of free space.
     room: u64,
     unsaved: Option<Unsaved>,
 }
@@ -34,8 +34,8 @@ impl Storage {
         (storage, runtime_file::load(FILE))
     }
 
-    /// Fails only if the old state can be neither replaced nor removed. With no file, the next
-    /// daemon takes this node's claims for someone else's, which is safe.
+    /// Saves the state, and fails only if the old one can be neither replaced nor removed. With no
+    /// file, the next daemon takes this node's claims for someone else's, which is safe.
     pub fn save(&mut self, persisted: PersistedState, now: Moment) -> Result<()> {
         self.unsaved = None;
         if let Err(error) = runtime_file::save(FILE, &persisted) {
@@ -49,7 +49,7 @@ impl Storage {
         Ok(())
     }
 
-    /// Why the next save would fail, if it would. It first repeats one that has.
+    /// Returns why the next save would fail, if it would. It first retries a save that has failed.
     pub fn fault(&mut self, now: Moment) -> Result<Option<String>> {
         if let Some(unsaved) = self.unsaved.take_if(|it| it.retry_at <= now) {
             self.save(unsaved.persisted, now)?;

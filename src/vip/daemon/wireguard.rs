@@ -1,4 +1,4 @@
-//! The loop of the WireGuard unit, which follows the daemon's reports.
+//! The WireGuard unit runs this loop, which follows the daemon's reports.
 //!
 //! It runs in a process of its own, so that the daemon needs no access to WireGuard's keys and never
 //! waits for an interface.
@@ -18,7 +18,7 @@ use crate::sys::site::Site;
 use crate::vip::election::Report;
 use crate::vip::resource::wireguard::{remember, steer, sweep};
 
-/// WireGuard does not tell when its peers change.
+/// The peers are polled this often, as WireGuard does not tell when they change.
 const REPAIR_EVERY: Duration = Duration::from_secs(1);
 const RECONNECT_EVERY: Duration = Duration::from_millis(100);
 
@@ -51,7 +51,8 @@ async fn follow(cluster: &Cluster, me: &str) -> Result<Infallible> {
             swept = outcome.is_ok();
             failures.note("former VIPs", outcome);
         }
-        // Asked afresh, so that the last word of a frozen daemon is not acted on.
+        // The report is asked for afresh, so that nothing follows the last report of a frozen
+        // daemon.
         let report = Request::Report.send().await.report().unwrap_or_default();
         for vip in cluster.vips.iter().filter(|vip| vip.wireguard) {
             if let Some(holder) = holder(&report, vip) {
@@ -75,13 +76,14 @@ async fn next_report(follower: &mut Option<Follower>) {
     }
 }
 
-/// A daemon that has lost touch with etcd knows only who held it.
+/// Returns the holder of `vip`. A daemon that cannot reach etcd knows only who used to hold it, so
+/// its report gives `None`.
 fn holder<'a>(report: &'a Report, vip: &Vip) -> Option<&'a str> {
     let state = report.vips.iter().find(|it| it.name == vip.name)?;
     state.holder.as_deref().filter(|_| report.in_touch)
 }
 
-/// What is wrong with each subject, so that it is logged once.
+/// This keeps the last failure of each subject, so that it is logged once.
 #[derive(Default)]
 struct Failures(BTreeMap<String, String>);
 

@@ -1,4 +1,4 @@
-//! The thread on which users' commands and scrapers' connections run, apart from the renewals.
+//! The worker thread runs the checks, the hooks and the metrics, where they cannot delay a renewal.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,11 +20,11 @@ use crate::vip::state::runtime_file;
 
 const HEALTH: &str = "health.json";
 
-/// What the checks and the hooks have found.
+/// The worker sends the daemon's loop these results of the checks and the hooks.
 #[derive(Clone, Default)]
 pub struct Findings {
     pub verdicts: Verdicts,
-    /// Why a check whose samples fail has not failed yet, by [`check_id`].
+    /// This says, by [`check_id`], why a check's failing samples do not count yet.
     pub excuses: BTreeMap<String, String>,
     pub failed_hooks: Vec<Problem>,
 }
@@ -72,7 +72,7 @@ pub fn start(
     Ok(receiver)
 }
 
-/// After a plain stop, the next daemon may come too late to trust these.
+/// Removes the saved verdicts. After a plain stop, the next daemon may come too late to trust them.
 pub fn forget_verdicts() {
     runtime_file::remove(HEALTH).unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
 }

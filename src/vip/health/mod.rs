@@ -1,4 +1,4 @@
-//! Runs the checks that poll. A check that follows an etcd key is part of the election.
+//! This module runs the checks that poll. A check that follows an etcd key is part of the election.
 
 mod probe;
 mod tally;
@@ -17,11 +17,12 @@ use tally::{Sample, Tally};
 
 pub enum Change {
     Verdict(bool),
-    /// Why its failing samples do not count, or that they do again.
+    /// This says why the check's failing samples do not count, or with `None` that they do again.
     Excuse(Option<String>),
 }
 
-/// Calls `changed` with a check's id whenever its verdict or its excuse changes. Returns only if there are none.
+/// Calls `changed` with a check's id whenever its verdict or its excuse changes. It returns only if
+/// this node has no checks.
 pub async fn watch(
     cluster: &Cluster,
     me: &str,
@@ -105,7 +106,7 @@ async fn poll(
     }
 }
 
-/// Why a failing sample need not mean a failure, if it need not.
+/// Returns a reason for which a failing sample need not count, if there is one.
 async fn find_excuse(services: &BTreeSet<&str>, passed_at: Duration) -> Option<String> {
     let state = async |&unit: &&str| systemd::state(unit).await;
     let states = join_all(services.iter().map(state)).await;

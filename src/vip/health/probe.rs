@@ -1,4 +1,4 @@
-//! Takes one sample of a check.
+//! A probe takes one sample of a check.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use crate::config::Probe;
 use crate::sys::systemd::{self, Processes};
 use crate::sys::{command, netlink};
 
-/// The error says why it failed.
+/// Takes a sample within `limit`. The error says why the sample failed.
 pub async fn sample(probe: &Probe, limit: Duration) -> Result<()> {
     let test = async {
         match probe {

@@ -1,4 +1,4 @@
-//! Turns a check's samples into a verdict. Pure.
+//! A tally turns a check's samples into a verdict. It is pure.
 
 use crate::config::Check;
 use crate::sys::moment::Moment;
@@ -7,15 +7,15 @@ use crate::sys::moment::Moment;
 pub enum Sample {
     Pass,
     Fail,
-    /// It failed while its service was restarting or being upgraded.
+    /// The sample failed while its service was restarting or being upgraded.
     Excused,
 }
 
 #[derive(Debug)]
 pub struct Tally {
-    /// `None` until there is a verdict.
+    /// This is `None` until there is a verdict.
     pub healthy: Option<bool>,
-    /// Samples in a row that contradict it.
+    /// This many samples in a row have contradicted the verdict.
     streak: u32,
     failing_since: Option<Moment>,
 }
@@ -29,7 +29,7 @@ impl Tally {
         }
     }
 
-    /// Whether the samples have failed for less than the time that a restart may take.
+    /// Returns whether the samples have failed for less than the time that a restart may take.
     pub fn is_in_grace(&self, check: &Check, now: Moment) -> bool {
         self.failing_since
             .is_some_and(|since| now.since(since) < check.restart_grace)
@@ -68,7 +68,8 @@ mod tests {
     use super::*;
     use crate::config::Probe;
 
-    /// One sample a second in, one verdict a second out. Rise is 2, fall 3 and the grace 5 s.
+    /// Feeds in one sample a second, and returns the verdict after each. Rise is 2, fall is 3 and
+    /// the grace is 5 s.
     fn verdicts(inherited: Option<bool>, samples: &str) -> String {
         let second = Duration::from_secs(1);
         let check = Check {

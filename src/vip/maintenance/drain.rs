@@ -1,4 +1,4 @@
-//! `drain` and `undrain`.
+//! `holdfast drain` takes this node out of service, and `holdfast undrain` puts it back.
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
@@ -15,7 +15,7 @@ use crate::vip::election::{Handover, Report, VipReport};
 use crate::vip::state::Flag;
 
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(30);
-/// How long a drain waits for a peer to become able, as one that is itself being drained may.
+/// A drain waits this long for a peer to become eligible, as one that is itself draining may.
 const STRANDED_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Returns the VIPs that this node gave up, as they now are.
@@ -67,10 +67,11 @@ pub async fn drain(cluster: &Cluster, host: &str, force: bool) -> Result<Vec<Vip
         .collect())
 }
 
-/// Moves away the VIPs that `is_meant`, and returns once peers' kernels have them. The caller then
-/// has a few seconds in which to make that last.
+/// Moves away the VIPs that `is_meant` picks, and returns once peers' kernels have them. The caller
+/// then has a few seconds in which to keep them away, by a flag or a resignation.
 ///
-/// Returns the VIPs that no other node can take. This node then keeps those, and stays eligible.
+/// The result is the VIPs that no other node can take. This node then keeps those, and stays
+/// eligible.
 pub async fn hand_over(
     cluster: &Cluster,
     host: &str,

@@ -1,4 +1,4 @@
-//! Resign first, for addresses that keepalived manages.
+//! This module makes keepalived give up its addresses before the node shuts down.
 
 use std::time::Duration;
 
@@ -34,7 +34,8 @@ pub async fn resign(keepalived: &Keepalived, netlink: &Netlink, ask_systemd: boo
         (None, None)
     };
     let processes = Processes::of(unit, group);
-    // Only the main process: it has its VRRP child advertise priority 0, so a peer takes over now.
+    // Only the main process is signalled. It has its VRRP child advertise priority 0, so a peer
+    // takes over at once.
     let main = main
         .unwrap_or_else(|| processes.main())
         .filter(|&pid| kill(pid, Signal::SIGTERM).is_ok());
@@ -52,7 +53,7 @@ pub async fn resign(keepalived: &Keepalived, netlink: &Netlink, ask_systemd: boo
     log::warn(format_args!(
         "{unit} is dead or stuck, and has left its VIPs behind"
     ));
-    // First, or a process that wakes would put the addresses back.
+    // The processes die first, or one that wakes would put the addresses back.
     for pid in processes.list() {
         let _ = kill(pid, Signal::SIGKILL);
     }

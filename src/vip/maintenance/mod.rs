@@ -1,4 +1,4 @@
-//! Planned work on the VIPs: what the commands and units do through the daemon, or in its place.
+//! The commands and units do planned work on the VIPs here, through the daemon or in its place.
 
 pub mod drain;
 pub mod keepalived;
@@ -24,14 +24,15 @@ const SLOWEST_POLL: Duration = Duration::from_millis(200);
 /// A daemon that was killed, or is restarting, is back within this time.
 const RESTART: Duration = Duration::from_secs(3);
 
-/// Only one process may carry or release, so a daemon that does not answer must go.
-/// Its helper dies with it.
+/// Kills a daemon that does not answer, because only one process may carry or release. Its helper
+/// dies with it.
 fn kill_daemon(pid: Pid) -> bool {
     log::warn("the daemon does not answer; killing it");
     kill(pid, Signal::SIGKILL).is_ok()
 }
 
-/// The daemon's answer to `request`, from its successor if it is frozen. `None` if none runs.
+/// Returns the daemon's answer to `request`, or `None` if no daemon runs. A frozen daemon is
+/// killed, and its successor answers.
 pub async fn ask_daemon(request: Request) -> Option<Report> {
     let reply = match request.send().await {
         // A busy machine can hold a healthy process up for a second, and nobody is in a hurry here.
@@ -59,7 +60,8 @@ async fn await_report(
         let report = request.send().await.report();
         match report {
             Some(report) if is_done(&report) => return Ok(report),
-            // A large report is work for the daemon, which has better things to do just now.
+            // A large report costs the daemon time that a handover needs, so a slow answer slows
+            // the polling.
             _ if Instant::now() < deadline => {
                 sleep(asked.elapsed().clamp(POLL, SLOWEST_POLL)).await
             }

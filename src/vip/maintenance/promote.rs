@@ -1,4 +1,4 @@
-//! `promote`: asks for a move, and waits while the target and the holder carry it out.
+//! `holdfast promote` asks for a move, and waits while the target and the holder carry it out.
 //!
 //! The holder lets go only after the target has accepted, so a dead target moves nothing.
 
@@ -16,7 +16,7 @@ use crate::vip::daemon::control::Request;
 use crate::vip::store::{Change, Edit, Key, Move, Snapshot, Store};
 
 const POLL: Duration = Duration::from_millis(10);
-/// Enough to wait out a holder that has died meanwhile, under any timing.
+/// This is long enough to wait out a holder that has died meanwhile, under any timing.
 const MOVE_TIMEOUT: Duration = Timing::LONGEST_RELEASE.saturating_mul(2);
 
 /// Returns the epoch once `target` carries `vip`.
@@ -122,7 +122,8 @@ async fn request(
     }
 }
 
-/// A target that backs out deletes the move first, and says why a moment later.
+/// Returns why the target backed out. It deletes the move first, and publishes the reason a moment
+/// later.
 async fn explanation(store: &Store, timing: Timing, vip: &Vip, target: &str) -> String {
     let started = Instant::now();
     while started.elapsed() < timing.renew_every() {
@@ -140,7 +141,8 @@ fn holds(seen: &Snapshot, address: IpAddr, node: &str) -> bool {
         .is_some_and(|claim| claim.holder == node && !claim.released)
 }
 
-/// Whether the kernel of `node` has all of `vip` that its own config lists and anyone has claimed.
+/// Returns whether the kernel of `node` has each address of `vip` that its own config lists and
+/// that anyone has claimed.
 fn carries(seen: &Snapshot, vip: &Vip, node: &str) -> bool {
     let listed = vip
         .addresses

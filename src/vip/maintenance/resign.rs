@@ -1,4 +1,4 @@
-//! Resign first: a node that shuts down gives up its VIPs before its services and network stop.
+//! A node that shuts down gives up its VIPs before its services and its network stop.
 
 use std::time::Duration;
 
@@ -60,7 +60,8 @@ async fn resign_keepalived(keepalived: &Keepalived) -> Result<()> {
     }
 }
 
-/// With no config, all that can be done is to remove what bears holdfast's mark.
+/// Has any daemon resign, and then removes the addresses that bear holdfast's mark. Nothing more
+/// can be done without a config.
 async fn resign_without_config() -> Result<()> {
     if systemd::is_shutting_down().await == Some(false) {
         return Ok(());

@@ -1,4 +1,4 @@
-//! `on_restart = "move"`: a VIP leaves before a service behind it stops.
+//! With `on_restart = "move"`, a VIP leaves before a service behind it stops.
 
 use std::time::Duration;
 

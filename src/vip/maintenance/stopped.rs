@@ -1,4 +1,5 @@
-//! `ExecStopPost` of the daemon's unit: decides what the daemon's end means for the addresses.
+//! `holdfast stopped` is the daemon's `ExecStopPost`. It decides what the daemon's end means for
+//! the addresses.
 
 use anyhow::{Context, Result};
 
@@ -40,7 +41,8 @@ pub async fn stopped(site: &Site) -> Result<()> {
             .await
             .context("claims not released; peers will wait them out"),
     };
-    // Neither is a failure of the unit: the kernel's deadline covers both.
+    // An error here does not fail the unit, because the kernel's deadline keeps single holder
+    // anyway.
     outcome.unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
     if ending == Ending::Stop {
         hooks::release_all().await?;

@@ -1,4 +1,5 @@
-//! Removes addresses with no daemon's help. Removing one can never break single holder.
+//! These functions remove addresses with no daemon's help. Removing one can never break single
+//! holder.
 
 use anyhow::{Context, Result};
 
@@ -9,7 +10,7 @@ use crate::sys::network::Placed;
 use crate::vip::daemon::control::Request;
 use crate::vip::election::owners;
 
-/// `holdfast audit`: removes what a daemon would, if none is there to.
+/// Removes the addresses that a daemon would, unless a daemon answers. This is `holdfast audit`.
 pub async fn audit(cluster: &Cluster) -> Result<()> {
     if Request::Report.send().await.report().is_some() {
         return Ok(());
@@ -22,7 +23,7 @@ pub fn remove_marked() -> Result<()> {
     remove(|placed| placed.marked.then_some("holdfast is stopping"))
 }
 
-/// The addresses here that holdfast added.
+/// Returns the addresses on this node that holdfast added.
 pub fn carried() -> Result<Vec<Placed>> {
     let network = netlink::network().context("cannot list the addresses")?;
     Ok(network

@@ -1,4 +1,5 @@
-//! The VIPs' addresses in the kernel. Only the helper has the capability to change them.
+//! This resource is the VIPs' addresses in the kernel. The helper drives it, as the daemon has no
+//! capabilities.
 //!
 //! Single holder must not depend on a listing, which can be stale or skip an entry. So a plan
 //! observes only the clock: a wanted address always gets a new lifetime, and an unwanted one is
@@ -50,7 +51,8 @@ pub enum Repair {
     Evict(Placed),
 }
 
-/// The kernel's table of addresses. [`Netlink`]'s methods of the same names give the contracts.
+/// A test stands in for the kernel through this trait. [`Netlink`]'s methods of the same names give
+/// the contracts.
 pub trait AddressTable {
     fn add(&self, additions: &[Addition]) -> io::Result<Vec<io::Result<()>>>;
     fn delete_added<'a>(&self, places: impl Iterator<Item = (&'a str, IpAddr)>) -> io::Result<()>;

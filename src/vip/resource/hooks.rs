@@ -1,7 +1,7 @@
-//! Runs a VIP's hooks when this node gains or loses it.
+//! A VIP's hooks run when this node gains or loses it.
 //!
-//! What has run is kept under /run, and the hooks follow the difference between that and the
-//! kernel. So a hitless restart fires nothing, and a hook that was cut short runs again.
+//! A file under /run records which hooks have run, and the hooks follow the difference between that
+//! record and the kernel. So a hitless restart runs none, and a hook that was cut short runs again.
 
 use std::cell::RefCell;
 use std::convert::Infallible;
@@ -25,7 +25,7 @@ const FILE: &str = "hooks.json";
 struct HookState {
     #[serde(rename = "debts")]
     pending_releases: Vec<PendingRelease>,
-    /// Each stands until the same VIP's hooks for the same event have all succeeded.
+    /// A failure is kept until the same VIP's hooks for the same event have all succeeded.
     #[serde(default)]
     failures: Vec<Failure>,
 }
@@ -37,9 +37,9 @@ struct Failure {
     cause: String,
 }
 
-/// A VIP whose acquire hooks have begun, and whose release hooks are therefore owed.
+/// This records a VIP whose acquire hooks have begun, so that its release hooks must run later.
 ///
-/// It is complete in itself, as the config may no longer have the VIP by then.
+/// It holds all that they need, as the config may no longer have the VIP by then.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct PendingRelease {
     vip: String,
@@ -48,13 +48,13 @@ struct PendingRelease {
     interface: String,
     hooks: Vec<Hook>,
     epoch: u64,
-    /// Whether the acquire hooks have all run, and no release hook since.
+    /// This is true once the acquire hooks have all run, and until a release hook begins.
     acquired: bool,
 }
 
 struct Hooks<'a> {
     saved: RefCell<HookState>,
-    /// Is told all the failures that stand, whenever hooks have run.
+    /// This receives all the current failures whenever hooks have run.
     report: &'a dyn Fn(Vec<Problem>),
 }
 
@@ -100,16 +100,16 @@ pub async fn follow(
     if reports.changed().await.is_err() {
         return;
     }
-    // First, as a new VIP may have the name of one that is gone.
+    // These releases come first, as a new VIP may have the name of one that is gone.
     join_all(orphans.into_iter().map(|pending| hooks.release(pending))).await;
     let vips = cluster.vips.iter().enumerate();
     let hooked = vips.filter(|(_, vip)| !vip.hooks.is_empty());
     join_all(hooked.map(|(slot, vip)| hooks.track(slot, vip, me, reports.clone()))).await;
 }
 
-/// Runs every release hook that is owed, when no daemon will follow to do it.
+/// Runs every pending release hook, for a stop after which no daemon will do it.
 pub async fn release_all() -> Result<()> {
-    // The daemon's user wrote these commands.
+    // The daemon's user can write the record of these commands, so root must not run them.
     privileges::drop_all()?;
     let hooks = Hooks {
         saved: RefCell::new(runtime_file::load(FILE)),
@@ -157,7 +157,8 @@ impl Resource for VipHooks<'_> {
 }
 
 impl Hooks<'_> {
-    /// `slot` is the place of `vip` in the config, and so in a report.
+    /// Keeps the hooks of `vip` in step with the reports. `slot` is its index in the config, and so
+    /// in a report.
     async fn track(
         &self,
         slot: usize,
@@ -244,7 +245,8 @@ impl PendingRelease {
         }
     }
 
-    /// A hook that fails is logged, and the next still runs. Returns the first failure.
+    /// Runs the hooks for `event`, and returns the first failure. A hook that fails is logged, and
+    /// the next still runs.
     async fn run(&self, event: Transition) -> Option<String> {
         let addresses: Vec<_> = self.addresses.iter().map(ToString::to_string).collect();
         let environment = [
@@ -257,7 +259,7 @@ impl PendingRelease {
         ];
         let mut first_failure = None;
         for hook in self.hooks.iter().filter(|hook| hook.on == event) {
-            // Only the program: an argument may be a token.
+            // The log names only the program, because an argument may be a secret.
             let program = hook.command.first().map_or("", String::as_str);
             match command::run(&hook.command, &environment, hook.timeout, false).await {
                 Ok(()) => log::info(format_args!("{}: {event} hook {program} ran", self.vip)),
@@ -275,7 +277,7 @@ impl PendingRelease {
 fn due(pending: Option<&PendingRelease>, now: &VipReport) -> Option<Repair> {
     match (pending, now.epoch) {
         (pending, _) if !now.carried => pending.cloned().map(Repair::Release),
-        // An inherited address, of which etcd has said nothing yet.
+        // The address is inherited from the last daemon, and etcd has said nothing of it yet.
         (_, None) => None,
         // At a later epoch, another node may have run its own hooks in between.
         (pending, Some(epoch)) => pending
@@ -284,8 +286,8 @@ fn due(pending: Option<&PendingRelease>, now: &VipReport) -> Option<Repair> {
     }
 }
 
-/// Carries the pending releases over to a new config, in which a VIP may have another name.
-/// Returns those for addresses that have left their VIP, and the rest.
+/// Carries the pending releases over to a new config, in which a VIP may have another name. The
+/// result is those whose addresses have left their VIP, and then the rest.
 fn adopt(
     pending_releases: Vec<PendingRelease>,
     vips: &[Vip],

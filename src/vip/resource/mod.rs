@@ -1,4 +1,5 @@
-//! What moves with a VIP: its addresses, its hooks and its place among WireGuard's peers.
+//! A resource is something that moves with a VIP: its addresses, its hooks, or its entries in
+//! WireGuard's peers.
 //!
 //! Each kind implements [`Resource`], and [`reconcile`] drives them all. A resource does not know
 //! why something is wanted: that comes from the election, by way of the daemon.
@@ -7,7 +8,7 @@ pub mod addresses;
 pub mod hooks;
 pub mod wireguard;
 
-/// A part of this machine that must follow a wanted state.
+/// A resource is a part of this machine that must follow a wanted state.
 pub trait Resource {
     type Wanted<'a>;
     type Observed;

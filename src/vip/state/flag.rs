@@ -1,4 +1,4 @@
-//! Facts that commands leave for the daemon, or for a later command.
+//! Commands leave flags for the daemon, or for a later command.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -16,12 +16,14 @@ impl Flag {
         Self(Path::new(STATE_FOLDER).join("drained"))
     }
 
-    /// This node has taken the lock for a reboot, and must give it back afterwards.
+    /// Returns the flag that says that this node may have the lock for a reboot, and must give it
+    /// back afterwards.
     pub fn rebooting() -> Self {
         Self(Path::new(STATE_FOLDER).join("rebooting"))
     }
 
-    /// `unit` must come from the config, which allows no slash in it.
+    /// Returns the flag that is set while `unit` is stopped. `unit` must come from the config,
+    /// which allows no slash in it.
     pub fn service_stopped(unit: &str) -> Self {
         Self(format!("{RUNTIME_FOLDER}/stopped.{unit}").into())
     }

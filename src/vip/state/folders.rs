@@ -1,4 +1,4 @@
-//! Creates the two folders, and tells whether the one under /run has room.
+//! This module creates the two folders, and tells whether the one under /run has room.
 
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, chown};
@@ -17,7 +17,8 @@ pub fn prepare_runtime_folder() -> Result<()> {
     }
     let user = privileges::service_user()?;
     create(Path::new(RUNTIME_FOLDER)).with_context(|| format!("cannot create {RUNTIME_FOLDER}"))?;
-    // Under the unit this is neither permitted nor needed. Elsewhere `lock` reports a failure.
+    // Under the unit this is neither permitted nor needed. Elsewhere a failure shows when the
+    // daemon's lock cannot be opened.
     let _ = chown(
         RUNTIME_FOLDER,
         Some(user.uid.as_raw()),
@@ -26,7 +27,8 @@ pub fn prepare_runtime_folder() -> Result<()> {
     Ok(())
 }
 
-/// Why a new file of this many bytes cannot be written under /run, if that is plain beforehand.
+/// Returns why a new file of this many bytes cannot be written under /run, if that is plain
+/// beforehand.
 pub fn lack_of_room(bytes: u64) -> Option<String> {
     let usage = match statvfs(RUNTIME_FOLDER) {
         Ok(usage) => usage,
@@ -43,7 +45,7 @@ pub fn lack_of_room(bytes: u64) -> Option<String> {
     }
 }
 
-/// The folder whose files outlast a reboot.
+/// Returns the folder whose files outlast a reboot, and creates it if it is missing.
 pub fn state_folder() -> Result<&'static Path> {
     create(Path::new(STATE_FOLDER)).with_context(|| format!("cannot create {STATE_FOLDER}"))?;
     Ok(Path::new(STATE_FOLDER))

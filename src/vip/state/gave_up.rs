@@ -1,4 +1,4 @@
-//! The record of the times that the gate's wait ran out. The gate writes it, and a metric counts it.
+//! The gate adds a line to this record whenever its wait runs out, and a metric counts the lines.
 
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};

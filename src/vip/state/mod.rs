@@ -1,4 +1,5 @@
-//! The node's own files. A reboot erases those under /run, and keeps those under /var/lib.
+//! A node keeps its own state in files. A reboot erases those under /run, and keeps those under
+//! /var/lib.
 
 mod flag;
 pub mod folders;

@@ -1,4 +1,4 @@
-//! The JSON files under /run, which outlast a restart of the daemon and not a reboot.
+//! These JSON files are under /run, so they outlast a restart of the daemon and not a reboot.
 
 use std::fs;
 use std::io::ErrorKind;
@@ -42,7 +42,8 @@ pub fn load_from<T: DeserializeOwned + Default>(path: &Path) -> T {
     })
 }
 
-/// A save that fails removes the old file, which is out of date.
+/// Replaces one of the daemon's files. If that fails it tries to remove the old file, which is out
+/// of date.
 pub fn save(name: &str, content: &impl Serialize) -> Result<()> {
     let path = Path::new(RUNTIME_FOLDER).join(name);
     let text = encode(content)?;

@@ -1,4 +1,4 @@
-//! A WireGuard interface, whether the kernel or a process runs it.
+//! These functions read and change a WireGuard interface, whether the kernel or a process runs it.
 
 use std::time::Duration;
 

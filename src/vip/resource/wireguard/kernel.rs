@@ -1,4 +1,4 @@
-//! The kernel's WireGuard, through generic netlink.
+//! The kernel's WireGuard is reached through generic netlink.
 
 use std::fmt::Debug;
 use std::io;
@@ -23,7 +23,7 @@ use rtnetlink::sys::{SocketAddr, protocols::NETLINK_GENERIC};
 use super::plan::{Edit, Key, Peer};
 use crate::sys::network::host_prefix;
 
-/// A peer with a long list comes in several parts, which the plan takes as they are.
+/// Lists the peers. One with many AllowedIPs comes as several entries with the same key.
 pub async fn peers(interface: &str) -> Result<Vec<Peer>> {
     let replies = command(WireguardCmd::GetDevice, interface, None, NLM_F_DUMP).await?;
     let parts = replies.into_iter().flat_map(|reply| reply.attributes);
@@ -113,7 +113,8 @@ async fn command(
     }
 }
 
-/// Asked each time, as the number changes when the module is loaded again.
+/// Looks up WireGuard's netlink family. The number is not cached, as it changes when the module is
+/// loaded again.
 async fn family() -> io::Result<u16> {
     let name = WireguardMessage::family_name().to_owned();
     let question = GenlMessage::from_payload(GenlCtrl {

@@ -1,4 +1,4 @@
-//! Keeps each WireGuard VIP in the AllowedIPs of its holder's peer.
+//! This resource keeps each WireGuard VIP in the AllowedIPs of its holder's peer.
 
 mod device;
 mod kernel;

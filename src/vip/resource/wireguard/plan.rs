@@ -1,4 +1,5 @@
-//! Which peer an address belongs to, and the edits that put it there. Pure.
+//! These pure functions find the peer that an address belongs with, and the edits that put it
+//! there.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -14,14 +15,14 @@ pub struct Key(pub [u8; 32]);
 #[derive(Clone, Debug, PartialEq)]
 pub struct Peer {
     pub key: Key,
-    /// Its AllowedIPs, each with its prefix length.
+    /// These are the peer's AllowedIPs, each with its prefix length.
     pub allowed: Vec<(IpAddr, u8)>,
 }
 
 /// WireGuard keeps a prefix with one peer only, so giving it to one takes it from any other.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Edit {
-    /// Does nothing if the peer has gone in the meantime.
+    /// This edit does nothing if the peer has gone in the meantime.
     Give(Key, IpAddr),
     CreateWith(Key, IpAddr),
     Remove(Key),
@@ -35,11 +36,11 @@ pub enum NoPeer {
     WithAddress(String, IpAddr),
 }
 
-/// In Debian's releases the only other way to drop one entry is to empty the peer's list and refill
-/// it. So the entry goes to this peer, whose private key nobody has, and is removed with it.
+/// An entry is dropped by giving it to this peer, whose private key nobody has, and removing the
+/// peer. In Debian's releases the only other way is to empty the old peer's list and refill it.
 const SINK: Key = Key(*b"holdfast drops an address here..");
 
-/// The peer through which `node` is reached.
+/// Returns the key of the peer through which `node` is reached.
 pub fn peer_of(node: &Node, peers: &[Peer]) -> Result<Key, NoPeer> {
     if let Some(wanted) = &node.wireguard_key {
         let mut keys = peers.iter().map(|peer| peer.key);
@@ -56,7 +57,8 @@ pub fn peer_of(node: &Node, peers: &[Peer]) -> Result<Key, NoPeer> {
         .ok_or_else(|| NoPeer::WithAddress(node.name.clone(), node.address))
 }
 
-/// Leaves `address` with the peer `to`, or with none. Empty when that is already so.
+/// Returns the edits that leave `address` with the peer `to`, or with none. There are no edits if
+/// that is already so.
 pub fn edits(peers: &[Peer], address: IpAddr, to: Option<Key>) -> Vec<Edit> {
     let entry = (address, host_prefix(address));
     let owner = peers.iter().find(|peer| peer.allowed.contains(&entry));

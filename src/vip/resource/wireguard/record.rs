@@ -1,4 +1,5 @@
-//! The record of the addresses that holdfast may have left with a peer. A reboot erases both.
+//! This record lists the addresses that holdfast may have left with a peer. A reboot erases both it
+//! and them.
 
 use std::collections::BTreeSet;
 use std::fs;

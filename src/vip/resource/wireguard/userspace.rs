@@ -1,4 +1,4 @@
-//! wireguard-go and its like, through the socket that `wg` also uses.
+//! wireguard-go and its like are reached through the socket that `wg` also uses.
 
 use anyhow::{Context, Result, bail, ensure};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
@@ -7,7 +7,7 @@ use tokio::net::UnixStream;
 use super::plan::{Edit, Key, Peer};
 use crate::sys::network::host_prefix;
 
-/// `None` when no process serves an interface of that name.
+/// Connects to the process that runs an interface, or returns `None` if no process does.
 pub async fn connect(interface: &str) -> Option<UnixStream> {
     UnixStream::connect(format!("/run/wireguard/{interface}.sock"))
         .await
