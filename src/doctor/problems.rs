@@ -14,7 +14,7 @@ use crate::vip::election::{Problem, ProblemKind, Report, cluster_problems, off_s
 use crate::vip::store::{Snapshot, Store};
 
 /// A handover, or a false suspicion, is over well within this time.
-const PASSING: Duration = Duration::from_secs(1);
+const SETTLING_TIME: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(100);
 
 /// `seen` is `None` if etcd does not answer, and `daemon` if this node's daemon does not.
@@ -60,7 +60,7 @@ pub async fn lasting(cluster: &Cluster, host: &str) -> Result<Vec<Problem>> {
         );
         let may_pass =
             |it: &Problem| matches!(it.kind, ProblemKind::NoHolder | ProblemKind::AddressMissing);
-        if started.elapsed() >= PASSING || !problems.iter().any(may_pass) {
+        if started.elapsed() >= SETTLING_TIME || !problems.iter().any(may_pass) {
             return Ok(problems);
         }
         sleep(POLL).await;

@@ -220,11 +220,11 @@ pub async fn upgrade_check(cluster: &Cluster, host: &str) -> Result<UpgradeCheck
     let mut gate = Gate::new(cluster, host);
     let (survey, found) = tokio::join!(gate.survey(), problems::lasting(cluster, host));
     let network = network()?;
-    let is_grave =
+    let is_blocking =
         |it: &Problem| matches!(it.kind, ProblemKind::NoHolder | ProblemKind::DuplicateName);
-    let (grave, minor): (Vec<_>, Vec<_>) = found?.into_iter().partition(is_grave);
+    let (blocking, minor): (Vec<_>, Vec<_>) = found?.into_iter().partition(is_blocking);
     let mut problems = survey.objections();
-    problems.extend(grave.iter().map(Problem::to_string));
+    problems.extend(blocking.iter().map(Problem::to_string));
     let voter = |it: crate::etcd::Voter| VoterStatus {
         name: it.name,
         id: format!("{:x}", it.id),

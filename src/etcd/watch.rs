@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use super::{Etcd, LARGEST_REPLY};
 
-const RETURN_RETRY: Duration = Duration::from_secs(3);
+const FAILBACK_EVERY: Duration = Duration::from_secs(3);
 const WATCH_RETRY: Duration = Duration::from_millis(100);
 
 impl Etcd {
@@ -66,7 +66,7 @@ impl Etcd {
             return std::future::pending().await;
         }
         loop {
-            sleep(RETURN_RETRY).await;
+            sleep(FAILBACK_EVERY).await;
             // The first try may be spent on logging in. The second must be as quick as a renewal.
             let first = &self.endpoints[0];
             if self.probe(first, self.timeout).await.is_some()

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use tokio::time::{Instant, sleep};
 
-use super::{Gate, RETRY, Verdict};
+use super::{Gate, RETRY_EVERY, Verdict};
 use crate::sys::log::{self, Once};
 use crate::sys::site::Site;
 use crate::sys::{dpkg, systemd};
@@ -70,7 +70,7 @@ async fn admit_upgrade(gate: &mut Gate, wait: Duration) -> Result<(), String> {
                 }
             }
         }
-        sleep(RETRY).await;
+        sleep(RETRY_EVERY).await;
     }
 }
 

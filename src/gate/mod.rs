@@ -26,7 +26,7 @@ use overtime::Activity;
 use store::Store;
 
 /// The gate pauses this long between two surveys of the cluster.
-const RETRY: Duration = Duration::from_millis(200);
+const RETRY_EVERY: Duration = Duration::from_millis(200);
 
 pub struct Gate<E = Etcd> {
     etcd: E,

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use sha2::{Digest, Sha256};
 use tokio::time::{Instant, sleep};
 
-use super::{Gate, RETRY, Survey, Turn};
+use super::{Gate, RETRY_EVERY, Survey, Turn};
 use crate::config::Cluster;
 use crate::etcd::{Purpose, is_assigned_here};
 use crate::sys::log;
@@ -15,14 +15,14 @@ use crate::sys::log;
 const SLOT_S: u64 = 20;
 /// A member stops only this early in its slot. The rest covers its restart, and clocks that differ.
 const OPENING_S: u64 = 2;
-const MOST_SLOTS: u64 = 9;
+const MAX_SLOTS: u64 = 9;
 /// A peer that has taken the lock, or the quorum, has this long to come back.
-const PEERS_RESTART: Duration = Duration::from_secs(60);
+const PEER_RESTART_TIMEOUT: Duration = Duration::from_secs(60);
 /// The wait for the lock ends after this long, however many peers take it meanwhile.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(300);
 /// Overtime adds at most this much to the wait. The unit's stop timeout must allow for it.
 pub const LONGEST_OVERTIME: Duration =
-    LOCK_TIMEOUT.saturating_add(Duration::from_secs(SLOT_S * MOST_SLOTS));
+    LOCK_TIMEOUT.saturating_add(Duration::from_secs(SLOT_S * MAX_SLOTS));
 
 const UNDER_THE_LOCK: &str = "etcd stops under the lock, so no other member does";
 
@@ -56,8 +56,8 @@ impl Slot {
             place.or_else(|| Some((as_node()?, nodes.len())))
         });
         let (place, count) = listed.map_or_else(
-            || (Sha256::digest(host)[0].into(), MOST_SLOTS),
-            |(place, count)| (place as u64, MOST_SLOTS.min(count as u64)),
+            || (Sha256::digest(host)[0].into(), MAX_SLOTS),
+            |(place, count)| (place as u64, MAX_SLOTS.min(count as u64)),
         );
         Self {
             place: place % count,
@@ -72,7 +72,7 @@ impl Slot {
                 .unwrap_or_default()
                 .as_secs(),
         ) {
-            sleep(RETRY).await;
+            sleep(RETRY_EVERY).await;
         }
     }
 
@@ -94,7 +94,7 @@ impl Activity {
 
     fn is_recent(&self) -> bool {
         self.changed_at
-            .is_some_and(|it| it.elapsed() < PEERS_RESTART)
+            .is_some_and(|it| it.elapsed() < PEER_RESTART_TIMEOUT)
     }
 }
 
@@ -110,7 +110,7 @@ impl Gate {
         loop {
             let attempts = async {
                 while !self.try_forced_turn().await {
-                    sleep(RETRY).await;
+                    sleep(RETRY_EVERY).await;
                 }
             };
             tokio::select! {
@@ -140,7 +140,7 @@ mod tests {
 
     #[test]
     fn no_two_members_stop_within_a_restart_of_each_other() {
-        for count in 1..=MOST_SLOTS {
+        for count in 1..=MAX_SLOTS {
             let open = |second| {
                 (0..count)
                     .filter(move |&place| Slot { place, count }.is_open_at(second))

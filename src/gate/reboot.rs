@@ -23,7 +23,7 @@ use crate::vip::maintenance::{ask_daemon, drain, resign};
 use crate::vip::state::Flag;
 
 const REBOOT_REQUIRED: &str = "/run/reboot-required";
-const RETRY: Duration = Duration::from_secs(1);
+const RETRY_EVERY: Duration = Duration::from_secs(1);
 /// A reboot that was asked for and has not begun after this long is taken to be cancelled.
 const REBOOT_TIMEOUT: Duration = Duration::from_secs(600);
 
@@ -91,7 +91,7 @@ async fn reboot_in_turn(cluster: &Cluster, host: &str, wait: Option<Duration>) -
             }
             Some(reason) => waiting.info(format!("waiting for {reason}")),
         };
-        sleep(RETRY).await;
+        sleep(RETRY_EVERY).await;
     }
 }
 
@@ -194,6 +194,6 @@ pub async fn rebooted(cluster: &Cluster, host: &str) -> Result<()> {
                 return Flag::rebooting().set(false);
             }
         }
-        sleep(RETRY).await;
+        sleep(RETRY_EVERY).await;
     }
 }

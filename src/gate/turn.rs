@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
 use super::store::Store;
-use super::{Gate, RETRY, Survey, Verdict};
+use super::{Gate, RETRY_EVERY, Survey, Verdict};
 use crate::etcd::{self, Lock, Purpose, Stored};
 
 /// A restart that has not finished by then is a missing voter, and is waited for as one.
@@ -30,7 +30,7 @@ impl<E: Store> Gate<E> {
                 Turn::Wait(reason) if Instant::now() < deadline => waiting(&reason),
                 turn => return turn,
             }
-            sleep(RETRY).await;
+            sleep(RETRY_EVERY).await;
         }
     }
 
@@ -97,7 +97,7 @@ impl<E: Store> Gate<E> {
             if self.etcd.local_member_serves().await && self.give_back(ours).await.is_ok() {
                 return;
             }
-            sleep(RETRY).await;
+            sleep(RETRY_EVERY).await;
         }
     }
 
@@ -124,8 +124,8 @@ impl<E: Store> Gate<E> {
 
     /// Replaces the lock that was judged free at `revision`. An error says what to wait for.
     async fn take_lock(&self, purpose: Purpose, revision: i64) -> Result<Stored<Lock>, String> {
-        let trouble = |error: etcd::Error| format!("etcd: {error}");
-        let lease = self.etcd.grant(LOCK_TTL).await.map_err(trouble)?;
+        let describe = |error: etcd::Error| format!("etcd: {error}");
+        let lease = self.etcd.grant(LOCK_TTL).await.map_err(describe)?;
         let wanted = Lock {
             owner: self.me.clone(),
             purpose,
@@ -136,7 +136,7 @@ impl<E: Store> Gate<E> {
             Ok(Some(lock)) if lock.lease == lease => return Ok(lock),
             Ok(Some(other)) => format!("its turn: {}", other.value),
             Ok(None) => "its turn: the lock was lost".to_owned(),
-            Err(error) => trouble(error),
+            Err(error) => describe(error),
         };
         // A put that timed out must not take the lock later, when nobody waits for it.
         let _ = self.etcd.revoke(lease).await;

@@ -33,17 +33,17 @@ pub async fn stop(
     host: &str,
     wait: Option<Duration>,
 ) -> Result<Outcome> {
-    let is_binding = std::env::var_os("SERVICE_RESULT").is_some();
+    let is_under_systemd = std::env::var_os("SERVICE_RESULT").is_some();
     let started = Instant::now();
     let cluster = match load() {
-        Err(error) if is_binding => {
+        Err(error) if is_under_systemd => {
             log::warn(format_args!(
                 "waiting for a config that can be read: {error:#}"
             ));
             tokio::select! {
                 cluster = await_config(load) => cluster,
                 outcome = interruption(None) => return Ok(outcome),
-                () = give_up_blind(host, wait.unwrap_or(DEFAULT_WAIT)) => return Ok(Outcome::Forced),
+                () = give_up_without_config(host, wait.unwrap_or(DEFAULT_WAIT)) => return Ok(Outcome::Forced),
             }
         }
         cluster => cluster?,
@@ -57,7 +57,7 @@ pub async fn stop(
     let wait = wait
         .unwrap_or(cluster.etcd.wait)
         .saturating_sub(started.elapsed());
-    let slot = is_binding.then(|| Slot::of(Some(&cluster), host));
+    let slot = is_under_systemd.then(|| Slot::of(Some(&cluster), host));
     let mut gate = Gate::new(&cluster, host);
     Ok(tokio::select! {
         outcome = interruption(unit) => outcome,
@@ -96,7 +96,7 @@ async fn await_config(load: impl Fn() -> Result<Cluster>) -> Cluster {
     }
 }
 
-async fn give_up_blind(host: &str, wait: Duration) {
+async fn give_up_without_config(host: &str, wait: Duration) {
     sleep(wait).await;
     warn_of_giving_up("a config that can be read");
     Slot::of(None, host).opening().await;

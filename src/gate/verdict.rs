@@ -41,8 +41,8 @@ impl Survey {
         if let Some(reason) = self.exemption() {
             return Verdict::Exempt(reason);
         }
-        if let Some(doubt) = self.doubt() {
-            return doubt;
+        if let Some(wait) = self.unknown_member() {
+            return wait;
         }
         let staying = self
             .voters
@@ -77,7 +77,7 @@ impl Survey {
             Some(reason) => Verdict::Exempt(reason),
             None if broken => Verdict::Exempt("this node's etcd member is already down".to_owned()),
             None => self
-                .doubt()
+                .unknown_member()
                 .unwrap_or_else(|| self.wait_for(true, self.foreign_lock())),
         }
     }
@@ -144,10 +144,10 @@ impl Survey {
 
     /// Returns a wait if no voter is known to be local, as the gate then cannot count those that
     /// stay.
-    fn doubt(&self) -> Option<Verdict> {
-        let is_lost = !self.voters.is_empty() && !self.voters.iter().any(|voter| voter.local);
+    fn unknown_member(&self) -> Option<Verdict> {
+        let is_unknown = !self.voters.is_empty() && !self.voters.iter().any(|voter| voter.local);
         let names: Vec<_> = self.voters.iter().map(|it| it.name.as_str()).collect();
-        is_lost.then(|| {
+        is_unknown.then(|| {
             Verdict::Wait(format!(
                 "a way to tell which of the etcd voters [{}] runs on {}: \
                  add its loopback URL to `endpoints` under [etcd], or name it after this host",

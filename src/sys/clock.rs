@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use nix::sys::signal::{SigEvent, SigevNotify, Signal};
+use nix::sys::signal::{SigEvent, SigevNotify, Signal, raise};
 use nix::sys::time::TimeSpec;
 use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
 use nix::sys::timerfd::{self, TimerFd, TimerFlags};
@@ -79,6 +79,10 @@ impl KillTimer {
         });
         let mut timer = Timer::new(ClockId::CLOCK_BOOTTIME, kill)?;
         timer.set(once_at(moment), TimerSetTimeFlags::TFD_TIMER_ABSTIME)?;
+        // Even an expired timer fires from an interrupt, which the caller's next step could overtake.
+        if now() >= moment {
+            raise(Signal::SIGKILL)?;
+        }
         Ok(Self { _timer: timer })
     }
 }
@@ -114,7 +118,7 @@ pub mod tests {
     fn the_timer_kills_a_process_that_is_frozen() {
         assert!(is_killed(async || {
             let _timer = KillTimer::arm(now() + Duration::from_millis(200)).unwrap();
-            nix::sys::signal::raise(Signal::SIGSTOP).unwrap();
+            raise(Signal::SIGSTOP).unwrap();
         }));
     }
 }

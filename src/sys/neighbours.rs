@@ -16,7 +16,7 @@ use socket2::{Domain, Protocol, Socket, Type};
 use super::announce::{Link, Mac, arp_request};
 
 /// A socket's buffer holds fewer frames than this, so reading ends even during a flood.
-const MOST_FRAMES: usize = 1024;
+const MAX_FRAMES: usize = 1024;
 
 pub struct Prober {
     arp: Socket,
@@ -87,7 +87,7 @@ fn drain(mut socket: &Socket, parse: fn(&[u8]) -> Option<(IpAddr, Mac)>) -> Vec<
     let mut buffer = [0; 64];
     let frames =
         std::iter::from_fn(|| socket.read(&mut buffer).ok().map(|it| parse(&buffer[..it])));
-    frames.take(MOST_FRAMES).flatten().collect()
+    frames.take(MAX_FRAMES).flatten().collect()
 }
 
 fn field<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {

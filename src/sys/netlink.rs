@@ -29,7 +29,7 @@ pub const BATCH: usize = 64;
 /// The kernel sends no larger part of a listing.
 const LARGEST_DATAGRAM: usize = 32 << 10;
 /// After this many listings in a row that a change has interrupted, the last is taken as it is.
-const MOST_LISTINGS: usize = 20;
+const MAX_LISTINGS: usize = 20;
 
 type Message = NetlinkMessage<RouteNetlinkMessage>;
 
@@ -71,7 +71,7 @@ impl Netlink {
 
     pub fn network(&self) -> io::Result<Network> {
         let mut listing = self.list()?;
-        for _ in 1..MOST_LISTINGS {
+        for _ in 1..MAX_LISTINGS {
             if listing.is_complete {
                 break;
             }
@@ -81,9 +81,9 @@ impl Netlink {
             addresses: listing.addresses.into_iter().map(|(it, _)| it).collect(),
             ..Network::default()
         };
-        let lonely = InterfaceFlags::IFF_NOARP | InterfaceFlags::IFF_LOOPBACK;
+        let no_neighbours = InterfaceFlags::IFF_NOARP | InterfaceFlags::IFF_LOOPBACK;
         for (name, flags) in link_flags()? {
-            if flags.intersects(lonely) {
+            if flags.intersects(no_neighbours) {
                 network.without_neighbours.insert(name.clone());
             }
             if ipv6_setting(&name, "disable_ipv6") != Some(false) {
@@ -138,20 +138,20 @@ impl Netlink {
     /// Deletes every address that `chosen` picks, and returns them once a listing shows none.
     pub fn delete(&self, chosen: impl Fn(&Placed) -> bool) -> io::Result<Vec<Placed>> {
         let mut deleted = Vec::new();
-        let mut disturbed = 0;
+        let mut interrupted = 0;
         // Only a program that puts the addresses back as fast as they go can use up these rounds.
-        for _ in 0..MOST_LISTINGS * 10 {
+        for _ in 0..MAX_LISTINGS * 10 {
             let Listing {
                 mut addresses,
                 is_complete,
             } = self.list()?;
             addresses.retain(|(placed, _)| chosen(placed));
-            disturbed = if addresses.is_empty() {
-                disturbed + 1
+            interrupted = if addresses.is_empty() {
+                interrupted + 1
             } else {
                 0
             };
-            if addresses.is_empty() && (is_complete || disturbed == MOST_LISTINGS) {
+            if addresses.is_empty() && (is_complete || interrupted == MAX_LISTINGS) {
                 return Ok(deleted);
             }
             let (places, messages): (Vec<_>, _) = addresses.into_iter().unzip();

@@ -7,7 +7,7 @@ use std::task::Poll;
 
 use futures_util::future::poll_fn;
 
-const MOST_CONNECTIONS: usize = 64;
+const MAX_CONNECTIONS: usize = 64;
 
 /// This queue holds the exchanges that are under way, oldest first.
 pub struct Connections<F>(VecDeque<Pin<Box<F>>>);
@@ -19,7 +19,7 @@ impl<F: Future> Connections<F> {
 
     /// Ends the oldest exchange if there is no room.
     pub fn admit(&mut self, exchange: F) {
-        if self.0.len() == MOST_CONNECTIONS {
+        if self.0.len() == MAX_CONNECTIONS {
             self.0.pop_front();
         }
         self.0.push_back(Box::pin(exchange));

@@ -15,7 +15,7 @@ use crate::sys::thread;
 use crate::vip::election::{Problem, ProblemKind, Report};
 
 /// States that last only until etcd's first answer, or for one handover, are not worth a line.
-const SETTLING: Duration = Duration::from_secs(1);
+const SETTLING_TIME: Duration = Duration::from_secs(1);
 const WATCHDOG_EVERY: Duration = Duration::from_secs(2);
 /// `systemctl status` shows at most this many VIPs.
 const SHOWN_VIPS: usize = 4;
@@ -66,7 +66,7 @@ impl Journal {
             self.watchdog_pinged = Instant::now();
             let _ = self.systemd.try_send(Notice::Alive);
         }
-        if !report.in_touch && self.started.elapsed() < SETTLING {
+        if !report.in_touch && self.started.elapsed() < SETTLING_TIME {
             return;
         }
         match (report.in_touch, self.has_logged_outage, etcd_error) {
@@ -83,7 +83,7 @@ impl Journal {
         }
         let mut lasting = self.problems.iter_mut().filter_map(|(problem, since)| {
             since
-                .take_if(|it| it.elapsed() >= SETTLING)
+                .take_if(|it| it.elapsed() >= SETTLING_TIME)
                 .map(|_| problem)
         });
         for problem in lasting.by_ref().take(PROBLEMS_AT_ONCE) {

@@ -22,7 +22,7 @@ use crate::vip::election::Report;
 const POLL: Duration = Duration::from_millis(5);
 const SLOWEST_POLL: Duration = Duration::from_millis(200);
 /// A daemon that was killed, or is restarting, is back within this time.
-const RESTART: Duration = Duration::from_secs(3);
+const RESTART_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Kills a daemon that does not answer, because only one process may carry or release. Its helper
 /// dies with it.
@@ -42,7 +42,7 @@ pub async fn ask_daemon(request: Request) -> Option<Report> {
     match reply {
         Reply::Report(report) => Some(report),
         Reply::Silent(pid) if kill_daemon(pid) => {
-            await_report(request, RESTART, |_| true).await.ok()
+            await_report(request, RESTART_TIMEOUT, |_| true).await.ok()
         }
         Reply::Silent(_) | Reply::Absent => None,
     }

@@ -42,7 +42,7 @@ pub async fn apply(interface: &str, edits: &[Edit]) -> Result<()> {
             Edit::Remove(key) => (key, Flags::RemoveMe, None),
         };
         let mut parts = vec![PeerPart::PublicKey(key.0), PeerPart::Flags(flags)];
-        parts.extend(address.map(|address| PeerPart::AllowedIps(vec![alone(address)])));
+        parts.extend(address.map(|address| PeerPart::AllowedIps(vec![host_entry(address)])));
         WireguardPeer(parts)
     };
     let peers = DevicePart::Peers(edits.iter().map(peer).collect());
@@ -51,7 +51,7 @@ pub async fn apply(interface: &str, edits: &[Edit]) -> Result<()> {
         .map(drop)
 }
 
-fn alone(address: IpAddr) -> WireguardAllowedIp {
+fn host_entry(address: IpAddr) -> WireguardAllowedIp {
     let family = match address {
         IpAddr::V4(_) => Family::Ipv4,
         IpAddr::V6(_) => Family::Ipv6,
