@@ -5,8 +5,8 @@ use std::path::Path;
 
 /// The layers are in the order of that table.
 const LAYERS: [&str; 20] = [
-    "config",
     "names",
+    "config",
     "sys",
     "etcd",
     "vip/store",
