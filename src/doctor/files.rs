@@ -1,4 +1,5 @@
-//! The files that the config names: certificates, keys, the password, and programs.
+//! The doctor checks the files that the config names: certificates, keys, the password and
+//! programs.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -12,7 +13,7 @@ use nix::unistd::User;
 use super::Finding;
 use crate::cluster::certs::{Certificate, MEMBER};
 use crate::config::{Cluster, Probe, TLS_FOLDER, Vip};
-use crate::names::NODE_CONFIG;
+use crate::names::{DAEMON_UNIT, DAEMON_USER, NODE_CONFIG};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Role {
@@ -22,7 +23,7 @@ enum Role {
     Program,
 }
 
-/// A file, and the user who needs it.
+/// A need is a file that a user must be able to read or run.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Need {
     role: Role,
@@ -34,11 +35,10 @@ enum State {
     Missing,
     Denied,
     Damaged(String),
-    /// With the expiry of each certificate in it.
+    /// The list has the expiry of each certificate in the file.
     Usable(Vec<Timestamp>),
 }
 
-const DAEMON_USER: &str = "holdfast";
 const DAY_S: i64 = 24 * 3600;
 const WARNING_DAYS: i64 = 30;
 /// The daemon's sandbox shows it none of these.
@@ -57,7 +57,7 @@ pub fn examine(cluster: &Cluster, vips: &[&Vip], is_member: bool) -> Result<Vec<
             format!("{NODE_CONFIG} was edited here, so the packaged config is not in use"),
             format!(
                 "carry the edit over to the site's config, run `mv {NODE_CONFIG}.dpkg-dist {NODE_CONFIG}`, \
-                 and restart holdfast-vip.service"
+                 and restart {DAEMON_UNIT}"
             ),
         ));
     }
@@ -116,7 +116,8 @@ impl Need {
         })
     }
 
-    /// Asks the kernel as that user, which takes in every folder on the way, groups and ACLs.
+    /// Tests the access as that user, which accounts for every folder on the way, for groups and
+    /// for ACLs.
     fn is_permitted(&self) -> Result<bool> {
         // A user that is not there yet means a missing package, which is reported as that.
         let Some(user) = User::from_name(self.user)? else {

@@ -1,4 +1,4 @@
-//! The VIPs' interfaces, and the peers of those that are WireGuard's.
+//! The doctor checks the VIPs' interfaces, and the peers of those that are WireGuard's.
 
 use anyhow::{Context, Result};
 
@@ -6,7 +6,7 @@ use super::Finding;
 use crate::config::{Cluster, Node, Vip};
 use crate::sys::netlink;
 use crate::sys::network::Network;
-use crate::vip::wireguard::{self, Peer};
+use crate::vip::resource::wireguard::{self, Peer};
 
 pub async fn examine(cluster: &Cluster, me: &Node) -> Result<Vec<Finding>> {
     let network = netlink::network();

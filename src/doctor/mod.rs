@@ -1,4 +1,5 @@
-//! `holdfast doctor`: the usual mistakes on a node, each with its fix. It changes nothing.
+//! `holdfast doctor` finds the usual mistakes on a node, and gives the fix for each. It changes
+//! nothing.
 //!
 //! Each module gathers the facts of one subject, and judges them in a pure function.
 
@@ -15,9 +16,10 @@ mod vips;
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::config::{Cluster, Keepalived, Vip};
+use crate::config::{Cluster, Keepalived};
+use crate::vip::vips_for;
 
-/// This is the JSON, so fields are only added.
+/// This type is the command's JSON, so a release may only add fields.
 #[derive(Serialize)]
 pub struct Diagnosis {
     pub version: u32,
@@ -28,7 +30,7 @@ pub struct Diagnosis {
 
 #[derive(Debug, Serialize)]
 pub struct Finding {
-    /// One of the fixed words that `docs/doctor.md` lists.
+    /// The kind is one of the fixed words that `docs/doctor.md` lists.
     pub kind: &'static str,
     pub problem: String,
     pub fix: String,
@@ -40,10 +42,10 @@ pub async fn examine(cluster: &Cluster, host: &str) -> Result<Diagnosis> {
     let node = cluster.node(host);
     let is_member = cluster.etcd.members.iter().any(|member| member.is(host));
     if node.is_none() && !is_member {
-        return Ok(Diagnosis::new(host, vec![stranger(cluster, host)]));
+        return Ok(Diagnosis::new(host, vec![unknown_host(cluster, host)]));
     }
-    let is_mine = |vip: &&Vip| node.is_some_and(|node| vip.candidates.contains(&node.name));
-    let mine: Vec<_> = cluster.vips.iter().filter(is_mine).collect();
+    let mine = node.iter().flat_map(|node| vips_for(cluster, &node.name));
+    let mine: Vec<_> = mine.collect();
 
     let mut findings = Vec::new();
     if let Some(node) = node {
@@ -66,7 +68,7 @@ pub fn examine_keepalived(keepalived: &Keepalived, host: &str) -> Result<Diagnos
     Ok(Diagnosis::new(host, units::examine_keepalived(keepalived)?))
 }
 
-fn stranger(cluster: &Cluster, host: &str) -> Finding {
+fn unknown_host(cluster: &Cluster, host: &str) -> Finding {
     let names: Vec<_> = cluster.nodes.iter().map(|it| it.name.as_str()).collect();
     Finding::new(
         "unknown-host",

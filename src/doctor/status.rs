@@ -1,4 +1,5 @@
-//! What `status` and `upgrade-check` find out. These types are their JSON, so fields are only added.
+//! This module gathers what `status` and `upgrade-check` report. Its types are their JSON, so a
+//! release may only add fields.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -12,11 +13,12 @@ use super::problems;
 use crate::config::{Cluster, Vip};
 use crate::etcd::Lock;
 use crate::gate::Gate;
+use crate::names::DAEMON_UNIT;
 use crate::sys::netlink;
 use crate::sys::network::Network;
 use crate::vip::daemon::control::{Follower, Reply, Request};
-use crate::vip::daemon::state::Flag;
 use crate::vip::election::{CheckReport, Problem, ProblemKind};
+use crate::vip::state::Flag;
 use crate::vip::store::{Snapshot, Store};
 
 const FORMAT: u32 = 1;
@@ -26,7 +28,7 @@ const WATCH_POLL: Duration = Duration::from_secs(1);
 pub struct Status {
     pub version: u32,
     pub node: String,
-    /// Whether the daemon answers.
+    /// This is true if the daemon answers.
     pub daemon: bool,
     pub drained: bool,
     pub etcd: EtcdStatus,
@@ -59,9 +61,9 @@ pub struct VipStatus {
     pub since: Option<Timestamp>,
     pub state: ClaimState,
     pub carried_here: bool,
-    /// Why this node does or does not carry it.
+    /// This says why this node does or does not carry the VIP.
     pub reason: String,
-    /// On this node. Empty while its daemon does not answer.
+    /// These are the checks on this node. The list is empty while its daemon does not answer.
     pub checks: Vec<CheckReport>,
 }
 
@@ -80,7 +82,7 @@ pub struct NodeStatus {
     pub name: String,
     pub present: bool,
     pub ready_for: Vec<String>,
-    /// Why it is not ready for the first of its other VIPs.
+    /// This gives the reason for the first VIP that the node is a candidate for and not ready for.
     pub reason: Option<String>,
 }
 
@@ -89,19 +91,19 @@ pub struct UpgradeCheck {
     pub version: u32,
     pub safe: bool,
     pub problems: Vec<String>,
-    /// What is wrong with the VIPs and is no reason to put an upgrade off.
+    /// These problems of the VIPs are no reason to put an upgrade off.
     pub warnings: Vec<String>,
     pub voters: Vec<VoterStatus>,
     pub lock: Option<LockStatus>,
     pub alarms: Vec<String>,
-    /// Those that this node carries.
+    /// This node carries these VIPs.
     pub vips: Vec<String>,
 }
 
 #[derive(Serialize)]
 pub struct VoterStatus {
     pub name: String,
-    /// In hexadecimal, as etcdctl prints it.
+    /// The id is in hexadecimal, as etcdctl prints it.
     pub id: String,
     pub healthy: bool,
     pub local: bool,
@@ -119,12 +121,12 @@ pub async fn status(cluster: &Cluster, host: &str, store: &Store) -> Result<Stat
     let problem = seen.as_ref().err().map(ToString::to_string);
     let reason = |vip: &Vip| match &daemon {
         _ if node.is_none() => format!("the config does not name this host, {host}"),
-        Reply::Absent => "holdfast-vip.service is not running".to_owned(),
+        Reply::Absent => format!("{DAEMON_UNIT} is not running"),
         Reply::Silent(_) => "the daemon does not answer".to_owned(),
         Reply::Report(report) => {
             match (report.vips.iter().find(|it| it.name == vip.name), &problem) {
                 (None, _) => {
-                    "the daemon runs an older config; restart holdfast-vip.service".to_owned()
+                    format!("the daemon runs an older config; restart {DAEMON_UNIT}")
                 }
                 (Some(it), Some(problem)) if !report.in_touch => {
                     format!("{} ({problem})", it.reason)
@@ -218,11 +220,11 @@ pub async fn upgrade_check(cluster: &Cluster, host: &str) -> Result<UpgradeCheck
     let mut gate = Gate::new(cluster, host);
     let (survey, found) = tokio::join!(gate.survey(), problems::lasting(cluster, host));
     let network = network()?;
-    let is_grave =
+    let is_blocking =
         |it: &Problem| matches!(it.kind, ProblemKind::NoHolder | ProblemKind::DuplicateName);
-    let (grave, minor): (Vec<_>, Vec<_>) = found?.into_iter().partition(is_grave);
+    let (blocking, minor): (Vec<_>, Vec<_>) = found?.into_iter().partition(is_blocking);
     let mut problems = survey.objections();
-    problems.extend(grave.iter().map(Problem::to_string));
+    problems.extend(blocking.iter().map(Problem::to_string));
     let voter = |it: crate::etcd::Voter| VoterStatus {
         name: it.name,
         id: format!("{:x}", it.id),

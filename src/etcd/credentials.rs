@@ -1,4 +1,5 @@
-//! Certificates and the password, read afresh for each connection so that they can be rotated.
+//! The certificates and the password are read afresh for each connection, so that they can be
+//! rotated.
 
 use std::cell::RefCell;
 use std::path::Path;
@@ -10,11 +11,12 @@ use crate::config::{self, Login, Tls};
 pub struct Credentials {
     tls: Option<Tls>,
     login: Option<Login>,
-    /// The last files that made a valid whole. A rotation replaces them one at a time.
-    sound: RefCell<Option<Files>>,
+    /// These are the last files that fitted together. A rotation replaces the files one at a time,
+    /// so those on disk may not.
+    last_valid: RefCell<Option<Files>>,
 }
 
-/// What the certificate files held.
+/// This holds the contents of the certificate files.
 #[derive(Clone, Default, PartialEq)]
 struct Files {
     ca: Option<Vec<u8>>,
@@ -26,18 +28,18 @@ impl Credentials {
         Self {
             tls: etcd.tls.clone(),
             login: etcd.login.clone(),
-            sound: RefCell::new(None),
+            last_valid: RefCell::new(None),
         }
     }
 
-    /// The files to use now: those on disk if they fit together, or else the last that did.
+    /// Returns the files on disk if they fit together, or else the last that did.
     async fn files(&self) -> Result<Files, String> {
         let Some(tls) = &self.tls else {
             return Ok(Files::default());
         };
         let on_disk = async {
             let files = Files::read(tls)?;
-            if self.sound.borrow().as_ref() != Some(&files) {
+            if self.last_valid.borrow().as_ref() != Some(&files) {
                 // This checks the key against the certificate. It dials nothing until it is used.
                 let options = ConnectOptions::new().with_tls(files.options());
                 Client::connect(["https://localhost"], Some(options))
@@ -45,19 +47,19 @@ impl Credentials {
                     .map_err(|error| {
                         format!(
                             "the certificate files do not fit together: {}",
-                            super::endpoint::describe(&error)
+                            super::status::describe(&error)
                         )
                     })?;
             }
             Ok(files)
         };
         match on_disk.await {
-            Ok(files) => Ok(self.sound.borrow_mut().insert(files).clone()),
-            Err(problem) => self.sound.borrow().clone().ok_or(problem),
+            Ok(files) => Ok(self.last_valid.borrow_mut().insert(files).clone()),
+            Err(problem) => self.last_valid.borrow().clone().ok_or(problem),
         }
     }
 
-    /// The options with no login, and with the login if the config has one.
+    /// Returns the options with no login, and those with the login if the config has one.
     pub async fn options(&self) -> Result<(ConnectOptions, Option<ConnectOptions>), String> {
         let mut options = ConnectOptions::new();
         if self.tls.is_some() {

@@ -1,4 +1,4 @@
-//! Hears of changes between two reads. It only saves time: nothing depends on it.
+//! A watch hears of changes between two reads. It only saves time, and nothing depends on it.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use super::{Etcd, LARGEST_REPLY};
 
-const RETURN_RETRY: Duration = Duration::from_secs(3);
+const FAILBACK_EVERY: Duration = Duration::from_secs(3);
 const WATCH_RETRY: Duration = Duration::from_millis(100);
 
 impl Etcd {
@@ -47,7 +47,8 @@ impl Etcd {
             while let Ok(message) = stream.message().await {
                 match message {
                     Some(message) if !message.canceled() => changed(&message),
-                    // Compaction, an expired login or a role that lacks a key: not worth haste.
+                    // The cause is a compaction, an expired login or a role that lacks a key, and
+                    // none is worth a quick retry.
                     _ => {
                         sleep(self.timeout).await;
                         break;
@@ -59,13 +60,13 @@ impl Etcd {
         sleep(self.hedge).await;
     }
 
-    /// The first endpoint is the nearest.
+    /// Returns once the first endpoint, which is the nearest, answers again and is preferred.
     async fn return_to_first(&self) {
         if self.preferred.get() == 0 {
             return std::future::pending().await;
         }
         loop {
-            sleep(RETURN_RETRY).await;
+            sleep(FAILBACK_EVERY).await;
             // The first try may be spent on logging in. The second must be as quick as a renewal.
             let first = &self.endpoints[0];
             if self.probe(first, self.timeout).await.is_some()

@@ -1,6 +1,7 @@
-//! Quorum kept: planned etcd restarts and reboots happen one member at a time.
+//! The gate keeps etcd's quorum: planned restarts and reboots happen one member at a time.
 
 mod apt;
+mod entry;
 mod overtime;
 pub mod reboot;
 mod reboot_intent;
@@ -13,10 +14,9 @@ mod verdict;
 
 use std::time::Duration;
 
-pub use apt::{OVERRIDE, admit_upgrade};
+pub use entry::{Step, pass};
 pub use overtime::LONGEST_OVERTIME;
 pub use turn::Turn;
-pub use unit::{Passage, started, stop};
 pub use verdict::{Survey, Verdict};
 
 use crate::config::Cluster;
@@ -25,8 +25,8 @@ use crate::sys;
 use overtime::Activity;
 use store::Store;
 
-/// The pause between two looks at the cluster.
-const RETRY: Duration = Duration::from_millis(200);
+/// The gate pauses this long between two surveys of the cluster.
+const RETRY_EVERY: Duration = Duration::from_millis(200);
 
 pub struct Gate<E = Etcd> {
     etcd: E,

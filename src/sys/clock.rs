@@ -1,11 +1,11 @@
-//! `CLOCK_BOOTTIME`, which counts through a suspension and ignores the wall clock.
+//! Deadlines use `CLOCK_BOOTTIME`, which counts through a suspension and ignores the wall clock.
 
 use std::io;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use nix::sys::signal::{SigEvent, SigevNotify, Signal};
+use nix::sys::signal::{SigEvent, SigevNotify, Signal, raise};
 use nix::sys::time::TimeSpec;
 use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
 use nix::sys::timerfd::{self, TimerFd, TimerFlags};
@@ -14,15 +14,16 @@ use tokio::net::unix::pipe::Receiver;
 
 use super::moment::Moment;
 
-/// Wakes a task at a [`Moment`], and so at once when the machine resumes after it.
+/// An alarm wakes a task at a [`Moment`], or at once if the machine resumes after that moment.
 pub struct Alarm {
     timer: TimerFd,
-    /// The same timer, which reads like a pipe.
+    /// This is a second descriptor of the timer. tokio can wait for it as it does for a pipe.
     expirations: Receiver,
 }
 
-/// Has the kernel kill this process at a [`Moment`], even if it is frozen, unless dropped before.
-pub struct Fuse {
+/// The kernel kills this process at a [`Moment`], even if it is frozen, unless the timer is dropped
+/// first.
+pub struct KillTimer {
     _timer: Timer,
 }
 
@@ -33,7 +34,7 @@ pub fn now() -> Moment {
     Moment(time.into())
 }
 
-/// The clock of systemd's own timestamps, which stands still through a suspension.
+/// Reads the clock of systemd's own timestamps, which stands still through a suspension.
 pub fn uptime() -> Duration {
     ClockId::CLOCK_MONOTONIC
         .now()
@@ -41,7 +42,7 @@ pub fn uptime() -> Duration {
         .into()
 }
 
-/// How long ago another node's wall clock said it was. For people only.
+/// Returns the age of a timestamp. Nodes' wall clocks may differ, so no decision may rest on it.
 pub fn age_s(since: Timestamp) -> u64 {
     Timestamp::now()
         .duration_since(since)
@@ -70,14 +71,18 @@ impl Alarm {
     }
 }
 
-impl Fuse {
-    pub fn light(moment: Moment) -> io::Result<Self> {
+impl KillTimer {
+    pub fn arm(moment: Moment) -> io::Result<Self> {
         let kill = SigEvent::new(SigevNotify::SigevSignal {
             signal: Signal::SIGKILL,
             si_value: 0,
         });
         let mut timer = Timer::new(ClockId::CLOCK_BOOTTIME, kill)?;
         timer.set(once_at(moment), TimerSetTimeFlags::TFD_TIMER_ABSTIME)?;
+        // Even an expired timer fires from an interrupt, which the caller's next step could overtake.
+        if now() >= moment {
+            raise(Signal::SIGKILL)?;
+        }
         Ok(Self { _timer: timer })
     }
 }
@@ -88,25 +93,32 @@ fn once_at(moment: Moment) -> Expiration {
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use std::os::unix::process::ExitStatusExt;
-    use std::process::{Command, Stdio};
+    use std::process::Command;
 
     use super::*;
 
-    #[test]
-    fn a_fuse_kills_a_process_that_is_frozen() {
-        if std::env::var_os("HOLDFAST_TEST_FUSE").is_some() {
-            let _fuse = Fuse::light(now() + Duration::from_millis(200)).unwrap();
-            nix::sys::signal::raise(Signal::SIGSTOP).unwrap();
-            return;
+    /// Runs the calling test again in a child process, in which this function runs `work` and exits.
+    /// Returns whether the child died of SIGKILL.
+    pub fn is_killed(work: impl AsyncFnOnce()) -> bool {
+        const IS_CHILD: &str = "HOLDFAST_TEST_CHILD";
+        if std::env::var_os(IS_CHILD).is_some() {
+            crate::sys::thread::runtime().unwrap().block_on(work());
+            std::process::exit(0);
         }
-        let status = Command::new(std::env::current_exe().unwrap())
-            .arg("a_fuse_kills_a_process_that_is_frozen")
-            .env("HOLDFAST_TEST_FUSE", "1")
-            .stdout(Stdio::null())
-            .status()
-            .unwrap();
-        assert_eq!(status.signal(), Some(Signal::SIGKILL as i32));
+        let child = Command::new(std::env::current_exe().unwrap())
+            .args(["--exact", std::thread::current().name().unwrap()])
+            .env(IS_CHILD, "1")
+            .output();
+        child.unwrap().status.signal() == Some(Signal::SIGKILL as i32)
+    }
+
+    #[test]
+    fn the_timer_kills_a_process_that_is_frozen() {
+        assert!(is_killed(async || {
+            let _timer = KillTimer::arm(now() + Duration::from_millis(200)).unwrap();
+            raise(Signal::SIGSTOP).unwrap();
+        }));
     }
 }

@@ -1,4 +1,5 @@
-//! Giving up root and capabilities. Both belong to one thread, so call these before there are more.
+//! These functions give up root and capabilities. Capabilities belong to one thread, so a process
+//! must call them before it starts another.
 
 use std::ffi::CString;
 
@@ -7,14 +8,19 @@ use caps::{CapSet, Capability, CapsHashSet};
 use nix::sys::prctl;
 use nix::unistd::{Uid, User, getgrouplist, setgid, setgroups, setuid};
 
+use crate::names::DAEMON_USER;
+
 const NETWORK: [Capability; 2] = [Capability::CAP_NET_ADMIN, Capability::CAP_NET_RAW];
 
-/// The user that the daemon runs as. Without the package, which creates it, that is `nobody`.
+/// Returns the user that the daemon runs as.
 pub fn service_user() -> Result<User> {
-    let named = |name| User::from_name(name).ok().flatten();
-    named("holdfast")
-        .or_else(|| named("nobody"))
-        .context("there is no user named holdfast")
+    let user = User::from_name(DAEMON_USER);
+    let user = user.with_context(|| format!("cannot look up the user {DAEMON_USER}"))?;
+    user.with_context(|| {
+        format!(
+            "there is no user named {DAEMON_USER}; install the holdfast package, which creates it"
+        )
+    })
 }
 
 pub fn require_root(command: &str) -> Result<()> {
@@ -44,7 +50,7 @@ fn leave_root() -> Result<()> {
         return Ok(());
     }
     let user = service_user()?;
-    // As systemd gives the daemon: they may be what lets it read a key.
+    // systemd gives the daemon these groups too, and it may need one of them to read a key.
     let groups = getgrouplist(&CString::new(user.name.as_str())?, user.gid)?;
     prctl::set_keepcaps(true)?;
     setgroups(&groups)

@@ -1,4 +1,4 @@
-//! The virtual IPs: who may carry them, who should, and the daemon that does.
+//! These modules decide who may and who should carry each virtual IP, and then carry it.
 
 pub mod daemon;
 pub mod election;
@@ -6,7 +6,16 @@ mod health;
 mod lease;
 pub mod maintenance;
 mod placement;
+pub mod resource;
 #[cfg(test)]
 mod sim;
+pub mod state;
 pub mod store;
-pub mod wireguard;
+
+use crate::config::{Cluster, Vip};
+
+/// Returns the VIPs for which `node` is a candidate.
+pub fn vips_for<'a>(cluster: &'a Cluster, node: &str) -> impl Iterator<Item = &'a Vip> {
+    let vips = cluster.vips.iter();
+    vips.filter(move |vip| vip.candidates.iter().any(|it| it == node))
+}

@@ -1,4 +1,5 @@
-//! Bounds the connections of strangers, without letting idle ones keep a new one out.
+//! This module limits the connections of untrusted clients, without letting idle ones keep a new
+//! one out.
 
 use std::collections::VecDeque;
 use std::pin::Pin;
@@ -6,9 +7,9 @@ use std::task::Poll;
 
 use futures_util::future::poll_fn;
 
-const MOST_CONNECTIONS: usize = 64;
+const MAX_CONNECTIONS: usize = 64;
 
-/// The exchanges that are under way, oldest first.
+/// This queue holds the exchanges that are under way, oldest first.
 pub struct Connections<F>(VecDeque<Pin<Box<F>>>);
 
 impl<F: Future> Connections<F> {
@@ -18,7 +19,7 @@ impl<F: Future> Connections<F> {
 
     /// Ends the oldest exchange if there is no room.
     pub fn admit(&mut self, exchange: F) {
-        if self.0.len() == MOST_CONNECTIONS {
+        if self.0.len() == MAX_CONNECTIONS {
             self.0.pop_front();
         }
         self.0.push_back(Box::pin(exchange));

@@ -1,4 +1,5 @@
-//! The daemon's local socket. A connection carries one word in, and [`Report`]s out as JSON.
+//! Commands reach the daemon through this socket. A connection carries one word in, and [`Report`]s
+//! out as JSON.
 //!
 //! Until a report is ready the daemon sends spaces, which tell a busy daemon from a frozen one.
 
@@ -17,13 +18,13 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::connections::Connections;
 use super::helper::HELPER_TIMEOUT;
-use super::spawn_thread;
 use crate::names::CONTROL_SOCKET;
+use crate::sys::thread;
 use crate::vip::election::Report;
 
 /// A process that sends nothing for this long is frozen.
-const SILENCE: Duration = Duration::from_secs(1);
-const SIGN_OF_LIFE_EVERY: Duration = Duration::from_millis(200);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(1);
+const KEEPALIVE_EVERY: Duration = Duration::from_millis(200);
 /// An election that gives no report for this long is hung, as it waits for nothing but its helper.
 const REPORT_TIMEOUT: Duration = HELPER_TIMEOUT.saturating_mul(2);
 const FOLLOW: &[u8] = b"follow";
@@ -32,11 +33,13 @@ const FOLLOW: &[u8] = b"follow";
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Request {
     Report,
-    /// Give up every VIP and take none, as the node is about to go down. Root only.
+    /// The daemon gives up every VIP and takes none, as the node is about to go down. Only root may
+    /// ask.
     Resign,
-    /// For the next few seconds, hand over what a peer can take, and keep the rest. Root only.
+    /// For the next few seconds, the daemon hands over what a peer can take and keeps the rest.
+    /// Only root may ask.
     Drain,
-    /// End either of those. Root only.
+    /// The daemon ends a resignation or a drain. Only root may ask.
     Resume,
 }
 
@@ -48,7 +51,7 @@ pub enum Reply {
     Silent(Pid),
 }
 
-/// Receives the daemon's report, and then each one that differs.
+/// A follower receives the daemon's report, and then each one that differs.
 pub struct Follower(Lines<BufReader<UnixStream>>);
 
 pub type Call = (Request, oneshot::Sender<Arc<Report>>);
@@ -77,7 +80,7 @@ impl Request {
             return Reply::Absent;
         }
         loop {
-            match timeout(SILENCE, stream.read_buf(&mut reply)).await {
+            match timeout(SILENCE_TIMEOUT, stream.read_buf(&mut reply)).await {
                 Ok(Ok(1..)) => {}
                 Ok(_) => {
                     return serde_json::from_slice(&reply).map_or(Reply::Absent, Reply::Report);
@@ -90,12 +93,15 @@ impl Request {
     }
 }
 
-/// A queue of connections that is full is no sign that the daemon has gone.
+/// Connects to the daemon. It retries while the listen backlog is full, which is no sign that the
+/// daemon has gone.
 async fn connect() -> Option<UnixStream> {
     let started = Instant::now();
     loop {
         match UnixStream::connect(CONTROL_SOCKET).await {
-            Err(error) if error.kind() == ErrorKind::WouldBlock && started.elapsed() < SILENCE => {
+            Err(error)
+                if error.kind() == ErrorKind::WouldBlock && started.elapsed() < SILENCE_TIMEOUT =>
+            {
                 sleep(Duration::from_millis(1)).await;
             }
             stream => return stream.ok(),
@@ -110,7 +116,8 @@ impl Follower {
         Some(Self(BufReader::new(stream).lines()))
     }
 
-    /// `None` when the daemon has gone. Nothing is lost if it is cancelled.
+    /// Returns the next report, or `None` when the daemon has gone. Nothing is lost if the call is
+    /// cancelled.
     pub async fn next(&mut self) -> Option<Report> {
         serde_json::from_str(&self.0.next_line().await.ok()??).ok()
     }
@@ -136,13 +143,13 @@ pub fn listen(
     let listener = listener.with_context(|| format!("cannot listen on {CONTROL_SOCKET}"))?;
     listener.set_nonblocking(true)?;
     fs::set_permissions(CONTROL_SOCKET, fs::Permissions::from_mode(0o666))?;
-    spawn_thread("holdfast-ctl", async move || {
+    thread::spawn_async("holdfast-ctl", async move || {
         let listener = UnixListener::from_std(listener).expect("a runtime takes any new socket");
         // Anyone may ask for a report, so only root's connections are unlimited.
-        let mut guests = Connections::new();
+        let mut unprivileged = Connections::new();
         loop {
-            let Ok((stream, _)) = guests.serve_until(listener.accept()).await else {
-                guests.serve_until(sleep(SIGN_OF_LIFE_EVERY)).await;
+            let Ok((stream, _)) = unprivileged.serve_until(listener.accept()).await else {
+                unprivileged.serve_until(sleep(KEEPALIVE_EVERY)).await;
                 continue;
             };
             let root = stream.peer_cred().is_ok_and(|peer| peer.uid() == 0);
@@ -150,7 +157,7 @@ pub fn listen(
             if root {
                 tokio::spawn(exchange);
             } else {
-                guests.admit(exchange);
+                unprivileged.admit(exchange);
             }
         }
     })
@@ -182,10 +189,10 @@ async fn answer(
     calls.send((request, reply)).ok()?;
     let asked = Instant::now();
     let report = loop {
-        match timeout(SIGN_OF_LIFE_EVERY, &mut report).await {
+        match timeout(KEEPALIVE_EVERY, &mut report).await {
             Ok(report) => break report.ok()?,
             Err(_) if asked.elapsed() < REPORT_TIMEOUT => stream.write_all(b" ").await.ok()?,
-            // The caller takes the silence for what it is, and hangs up.
+            // The spaces stop, so the caller finds the daemon silent and hangs up.
             Err(_) => return stream.read_u8().await.ok().map(drop),
         }
     };
@@ -199,7 +206,7 @@ async fn answer(
 async fn feed(mut stream: UnixStream, mut reports: watch::Receiver<Arc<Report>>) -> Option<()> {
     loop {
         let report = reports.borrow_and_update().clone();
-        // The first one is a placeholder until the election has been polled.
+        // The first report is a placeholder until the election has been polled.
         if *report != Report::default() {
             let text = serde_json::to_string(&*report).ok()? + "\n";
             stream.write_all(text.as_bytes()).await.ok()?;

@@ -1,4 +1,4 @@
-//! Planned work on the VIPs: what the commands and units do through the daemon, or in its place.
+//! The commands and units do planned work on the VIPs here, through the daemon or in its place.
 
 pub mod drain;
 pub mod keepalived;
@@ -22,16 +22,17 @@ use crate::vip::election::Report;
 const POLL: Duration = Duration::from_millis(5);
 const SLOWEST_POLL: Duration = Duration::from_millis(200);
 /// A daemon that was killed, or is restarting, is back within this time.
-const RESTART: Duration = Duration::from_secs(3);
+const RESTART_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Only one process may carry or release, so a daemon that does not answer must go.
-/// Its helper dies with it.
+/// Kills a daemon that does not answer, because only one process may carry or release. Its helper
+/// dies with it.
 fn kill_daemon(pid: Pid) -> bool {
     log::warn("the daemon does not answer; killing it");
     kill(pid, Signal::SIGKILL).is_ok()
 }
 
-/// The daemon's answer to `request`, from its successor if it is frozen. `None` if none runs.
+/// Returns the daemon's answer to `request`, or `None` if no daemon runs. A frozen daemon is
+/// killed, and its successor answers.
 pub async fn ask_daemon(request: Request) -> Option<Report> {
     let reply = match request.send().await {
         // A busy machine can hold a healthy process up for a second, and nobody is in a hurry here.
@@ -41,7 +42,7 @@ pub async fn ask_daemon(request: Request) -> Option<Report> {
     match reply {
         Reply::Report(report) => Some(report),
         Reply::Silent(pid) if kill_daemon(pid) => {
-            await_report(request, RESTART, |_| true).await.ok()
+            await_report(request, RESTART_TIMEOUT, |_| true).await.ok()
         }
         Reply::Silent(_) | Reply::Absent => None,
     }
@@ -59,7 +60,8 @@ async fn await_report(
         let report = request.send().await.report();
         match report {
             Some(report) if is_done(&report) => return Ok(report),
-            // A large report is work for the daemon, which has better things to do just now.
+            // A large report costs the daemon time that a handover needs, so a slow answer slows
+            // the polling.
             _ if Instant::now() < deadline => {
                 sleep(asked.elapsed().clamp(POLL, SLOWEST_POLL)).await
             }

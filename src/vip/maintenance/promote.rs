@@ -1,4 +1,4 @@
-//! `promote`: asks for a move, and waits while the target and the holder carry it out.
+//! `holdfast promote` asks for a move, and waits while the target and the holder carry it out.
 //!
 //! The holder lets go only after the target has accepted, so a dead target moves nothing.
 
@@ -11,19 +11,26 @@ use tokio::time::{Instant, sleep};
 
 use super::ask_daemon;
 use crate::config::{Cluster, Timing, Vip};
+use crate::sys::privileges::require_root;
 use crate::vip::daemon::control::Request;
 use crate::vip::store::{Change, Edit, Key, Move, Snapshot, Store};
 
 const POLL: Duration = Duration::from_millis(10);
-/// Enough to wait out a holder that has died meanwhile, under any timing.
+/// This is long enough to wait out a holder that has died meanwhile, under any timing.
 const MOVE_TIMEOUT: Duration = Timing::LONGEST_RELEASE.saturating_mul(2);
 
 /// Returns the epoch once `target` carries `vip`.
 pub async fn promote(cluster: &Cluster, host: &str, vip: &Vip, target: &str) -> Result<u64> {
+    ensure!(
+        vip.candidates.iter().any(|it| it == target),
+        "{} stays where it is: {target} is not a candidate",
+        vip.name
+    );
+    require_root("move a VIP")?;
     // A frozen daemon here would make its peers wait out its claims.
     ask_daemon(Request::Report).await;
     let store = Store::new(cluster, host);
-    let seen = vet(&store, cluster.timing, vip, target).await?;
+    let seen = await_ready(&store, cluster.timing, vip, target).await?;
 
     // The lease withdraws the request if this command is killed.
     let lease = store.etcd.grant(MOVE_TIMEOUT).await?.id;
@@ -33,7 +40,12 @@ pub async fn promote(cluster: &Cluster, host: &str, vip: &Vip, target: &str) -> 
 }
 
 /// Returns a snapshot in which `target` is alive and ready for `vip`.
-async fn vet(store: &Store, timing: Timing, vip: &Vip, target: &str) -> Result<Arc<Snapshot>> {
+async fn await_ready(
+    store: &Store,
+    timing: Timing,
+    vip: &Vip,
+    target: &str,
+) -> Result<Arc<Snapshot>> {
     // A daemon that has just come back needs a moment to replace a lease that has run out.
     let deadline = Instant::now() + timing.renew_every() * 4;
     loop {
@@ -110,7 +122,8 @@ async fn request(
     }
 }
 
-/// A target that backs out deletes the move first, and says why a moment later.
+/// Returns why the target backed out. It deletes the move first, and publishes the reason a moment
+/// later.
 async fn explanation(store: &Store, timing: Timing, vip: &Vip, target: &str) -> String {
     let started = Instant::now();
     while started.elapsed() < timing.renew_every() {
@@ -128,7 +141,8 @@ fn holds(seen: &Snapshot, address: IpAddr, node: &str) -> bool {
         .is_some_and(|claim| claim.holder == node && !claim.released)
 }
 
-/// Whether the kernel of `node` has all of `vip` that its own config lists and anyone has claimed.
+/// Returns whether the kernel of `node` has each address of `vip` that its own config lists and
+/// that anyone has claimed.
 fn carries(seen: &Snapshot, vip: &Vip, node: &str) -> bool {
     let listed = vip
         .addresses

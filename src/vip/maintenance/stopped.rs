@@ -1,13 +1,15 @@
-//! `ExecStopPost` of the daemon's unit: decides what the daemon's end means for the addresses.
+//! `holdfast stopped` is the daemon's `ExecStopPost`. It decides what the daemon's end means for
+//! the addresses.
 
 use anyhow::{Context, Result};
 
 use super::sweep;
-use crate::config::Cluster;
 use crate::names::DAEMON_UNIT;
 use crate::sys::log;
+use crate::sys::site::Site;
 use crate::sys::systemd::{self, Job};
 use crate::vip::daemon;
+use crate::vip::resource::hooks;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Ending {
@@ -17,8 +19,10 @@ enum Ending {
     Stop,
 }
 
-/// `cluster` is `None` if the config cannot be read.
-pub async fn stopped(cluster: Option<&Cluster>, host: &str) -> Result<()> {
+pub async fn stopped(site: &Site) -> Result<()> {
+    // The daemon reports a bad config. Here it only limits what can be done.
+    let cluster = site.cluster().ok();
+    let (cluster, host) = (cluster.as_ref(), site.host.as_str());
     let result = std::env::var("SERVICE_RESULT").ok();
     let node = cluster.and_then(|cluster| cluster.node(host));
     let me = node.map_or(host, |node| &node.name);
@@ -37,10 +41,11 @@ pub async fn stopped(cluster: Option<&Cluster>, host: &str) -> Result<()> {
             .await
             .context("claims not released; peers will wait them out"),
     };
-    // Neither is a failure of the unit: the kernel's deadline covers both.
+    // An error here does not fail the unit, because the kernel's deadline keeps single holder
+    // anyway.
     outcome.unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
     if ending == Ending::Stop {
-        daemon::hooks::release_all().await?;
+        hooks::release_all().await?;
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! The kernel's WireGuard, through generic netlink.
+//! The kernel's WireGuard is reached through generic netlink.
 
 use std::fmt::Debug;
 use std::io;
@@ -23,7 +23,7 @@ use rtnetlink::sys::{SocketAddr, protocols::NETLINK_GENERIC};
 use super::plan::{Edit, Key, Peer};
 use crate::sys::network::host_prefix;
 
-/// A peer with a long list comes in several parts, which the plan takes as they are.
+/// Lists the peers. One with many AllowedIPs comes as several entries with the same key.
 pub async fn peers(interface: &str) -> Result<Vec<Peer>> {
     let replies = command(WireguardCmd::GetDevice, interface, None, NLM_F_DUMP).await?;
     let parts = replies.into_iter().flat_map(|reply| reply.attributes);
@@ -42,7 +42,7 @@ pub async fn apply(interface: &str, edits: &[Edit]) -> Result<()> {
             Edit::Remove(key) => (key, Flags::RemoveMe, None),
         };
         let mut parts = vec![PeerPart::PublicKey(key.0), PeerPart::Flags(flags)];
-        parts.extend(address.map(|address| PeerPart::AllowedIps(vec![alone(address)])));
+        parts.extend(address.map(|address| PeerPart::AllowedIps(vec![host_entry(address)])));
         WireguardPeer(parts)
     };
     let peers = DevicePart::Peers(edits.iter().map(peer).collect());
@@ -51,7 +51,7 @@ pub async fn apply(interface: &str, edits: &[Edit]) -> Result<()> {
         .map(drop)
 }
 
-fn alone(address: IpAddr) -> WireguardAllowedIp {
+fn host_entry(address: IpAddr) -> WireguardAllowedIp {
     let family = match address {
         IpAddr::V4(_) => Family::Ipv4,
         IpAddr::V6(_) => Family::Ipv6,
@@ -113,7 +113,8 @@ async fn command(
     }
 }
 
-/// Asked each time, as the number changes when the module is loaded again.
+/// Looks up WireGuard's netlink family. The number is not cached, as it changes when the module is
+/// loaded again.
 async fn family() -> io::Result<u16> {
     let name = WireguardMessage::family_name().to_owned();
     let question = GenlMessage::from_payload(GenlCtrl {

@@ -1,15 +1,14 @@
-//! The config as a node finds it, and the node's place in it.
+//! A [`Site`] finds the config on a node, and the node's place in it.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::Usage;
+use super::log;
 use crate::config::{self, Cluster, Config, Mode, Node};
 use crate::names::{GATE_CONFIG, NODE_CONFIG, PACKAGED_CONFIG};
-use crate::sys::{self, log};
 
-/// How the first line of a copy of the VIP overlay's config begins.
+/// Every copy of the VIP overlay's config begins with these words.
 const PACKAGED_HEADER: &str = "# holdfast-config-v1 ";
 
 pub struct Site {
@@ -17,10 +16,15 @@ pub struct Site {
     chosen: Option<PathBuf>,
 }
 
+/// The config is valid, but it lacks what the command needs.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Mismatch(pub String);
+
 impl Site {
     pub fn new(chosen: Option<PathBuf>) -> Result<Self> {
         Ok(Self {
-            host: sys::name()?,
+            host: super::host_name()?,
             chosen,
         })
     }
@@ -33,12 +37,20 @@ impl Site {
         self.only_cluster(self.config()?)
     }
 
-    /// For commands that also serve a node which has the etcd overlay alone.
+    /// Returns the cluster and this node's name in it, and fails on a host that it does not list.
+    pub fn cluster_and_name(&self) -> Result<(Cluster, String)> {
+        let cluster = self.cluster()?;
+        let name = self.node(&cluster)?.name.clone();
+        Ok((cluster, name))
+    }
+
+    /// Falls back on the etcd overlay's config if the node has no other, as on a witness.
     pub fn cluster_or_packaged(&self) -> Result<Cluster> {
         self.falling_back(is_missing)
     }
 
-    /// A slip in an edit must not leave etcd with no gate.
+    /// Falls back on the etcd overlay's config after any error, because a slip in an edit must not
+    /// leave etcd with no gate.
     pub fn cluster_for_gate(&self) -> Result<Cluster> {
         self.falling_back(|_| true)
     }
@@ -49,9 +61,9 @@ impl Site {
             .all(|it| matches!(it.try_exists(), Ok(false)))
     }
 
-    pub fn node<'a>(&self, cluster: &'a Cluster) -> Result<&'a Node, Usage> {
+    pub fn node<'a>(&self, cluster: &'a Cluster) -> Result<&'a Node, Mismatch> {
         cluster.node(&self.host).ok_or_else(|| {
-            Usage(format!(
+            Mismatch(format!(
                 "{} has no [[node]] named {}, which is this host's name\n  fix: add one, or name one of {}",
                 self.path().display(),
                 self.host,
@@ -79,12 +91,12 @@ impl Site {
     fn only_cluster(&self, config: Config) -> Result<Cluster> {
         match config.mode {
             Mode::Cluster(cluster) => Ok(cluster),
-            Mode::Services => Err(Usage(format!(
+            Mode::Services => Err(Mismatch(format!(
                 "{} has no [[node]] tables, and this command needs them",
                 self.path().display()
             ))
             .into()),
-            Mode::Keepalived(_) => Err(Usage(format!(
+            Mode::Keepalived(_) => Err(Mismatch(format!(
                 "{} leaves the VIPs to keepalived, and this command needs [[node]] tables",
                 self.path().display()
             ))
@@ -101,8 +113,8 @@ fn is_missing(error: &anyhow::Error) -> bool {
     error.downcast_ref().is_some_and(config::Error::is_missing)
 }
 
-/// Whether the node's config came from a VIP overlay that has been removed, so that no upgrade
-/// keeps it current.
+/// Returns whether the node's config came from a VIP overlay that has been removed, so that no
+/// upgrade keeps it current.
 fn is_left_behind() -> bool {
     !Path::new(PACKAGED_CONFIG).exists()
         && std::fs::read(NODE_CONFIG).is_ok_and(|it| it.starts_with(PACKAGED_HEADER.as_bytes()))

@@ -1,9 +1,10 @@
-//! Runs a VIP's hooks when this node gains or loses it.
+//! A VIP's hooks run when this node gains or loses it.
 //!
-//! What has run is kept under /run, and the hooks follow the difference between that and the
-//! kernel. So a hitless restart fires nothing, and a hook that was cut short runs again.
+//! A file under /run records which hooks have run, and the hooks follow the difference between that
+//! record and the kernel. So a hitless restart runs none, and a hook that was cut short runs again.
 
 use std::cell::RefCell;
+use std::convert::Infallible;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -12,10 +13,11 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use super::state;
+use super::{Resource, reconcile};
 use crate::config::{Cluster, Hook, Transition, Vip};
 use crate::sys::{command, log, privileges};
 use crate::vip::election::{Problem, ProblemKind, Report, VipReport};
+use crate::vip::state::runtime_file;
 
 const FILE: &str = "hooks.json";
 
@@ -23,7 +25,7 @@ const FILE: &str = "hooks.json";
 struct HookState {
     #[serde(rename = "debts")]
     pending_releases: Vec<PendingRelease>,
-    /// Each stands until the same VIP's hooks for the same event have all succeeded.
+    /// A failure is kept until the same VIP's hooks for the same event have all succeeded.
     #[serde(default)]
     failures: Vec<Failure>,
 }
@@ -35,9 +37,9 @@ struct Failure {
     cause: String,
 }
 
-/// A VIP whose acquire hooks have begun, and whose release hooks are therefore owed.
+/// This records a VIP whose acquire hooks have begun, so that its release hooks must run later.
 ///
-/// It is complete in itself, as the config may no longer have the VIP by then.
+/// It holds all that they need, as the config may no longer have the VIP by then.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct PendingRelease {
     vip: String,
@@ -46,14 +48,27 @@ struct PendingRelease {
     interface: String,
     hooks: Vec<Hook>,
     epoch: u64,
-    /// Whether the acquire hooks have all run, and no release hook since.
+    /// This is true once the acquire hooks have all run, and until a release hook begins.
     acquired: bool,
 }
 
 struct Hooks<'a> {
     saved: RefCell<HookState>,
-    /// Is told all the failures that stand, whenever hooks have run.
+    /// This receives all the current failures whenever hooks have run.
     report: &'a dyn Fn(Vec<Problem>),
+}
+
+/// The hooks of one VIP are in step while a release is pending exactly when the VIP is here.
+struct VipHooks<'a> {
+    hooks: &'a Hooks<'a>,
+    vip: &'a Vip,
+    me: &'a str,
+}
+
+#[derive(Debug, PartialEq)]
+enum Repair {
+    Acquire { epoch: u64 },
+    Release(PendingRelease),
 }
 
 /// Follows `reports` for as long as the daemon runs.
@@ -66,7 +81,7 @@ pub async fn follow(
     let HookState {
         pending_releases,
         mut failures,
-    } = state::recall(FILE);
+    } = runtime_file::load(FILE);
     let (orphans, pending_releases) = adopt(pending_releases, &cluster.vips);
     let can_recur = |it: &Failure| {
         let vip = cluster.vip(&it.vip);
@@ -85,19 +100,19 @@ pub async fn follow(
     if reports.changed().await.is_err() {
         return;
     }
-    // First, as a new VIP may have the name of one that is gone.
+    // These releases come first, as a new VIP may have the name of one that is gone.
     join_all(orphans.into_iter().map(|pending| hooks.release(pending))).await;
     let vips = cluster.vips.iter().enumerate();
     let hooked = vips.filter(|(_, vip)| !vip.hooks.is_empty());
     join_all(hooked.map(|(slot, vip)| hooks.track(slot, vip, me, reports.clone()))).await;
 }
 
-/// Runs every release hook that is owed, when no daemon will follow to do it.
+/// Runs every pending release hook, for a stop after which no daemon will do it.
 pub async fn release_all() -> Result<()> {
-    // The daemon's user wrote these commands.
+    // The daemon's user can write the record of these commands, so root must not run them.
     privileges::drop_all()?;
     let hooks = Hooks {
-        saved: RefCell::new(state::recall(FILE)),
+        saved: RefCell::new(runtime_file::load(FILE)),
         report: &drop,
     };
     let pending_releases = hooks.saved.borrow().pending_releases.clone();
@@ -110,8 +125,40 @@ pub async fn release_all() -> Result<()> {
     Ok(())
 }
 
+impl Resource for VipHooks<'_> {
+    /// Nothing is wanted until the election has reported on the VIP.
+    type Wanted<'a> = Option<&'a VipReport>;
+    type Observed = Option<PendingRelease>;
+    type Repair = Repair;
+    type Outcome = ();
+    /// A hook that fails is reported as a problem, and is not run again.
+    type Error = Infallible;
+
+    async fn observe(&self) -> Result<Option<PendingRelease>, Infallible> {
+        let saved = self.hooks.saved.borrow();
+        let mut pending = saved.pending_releases.iter();
+        Ok(pending.find(|it| it.vip == self.vip.name).cloned())
+    }
+
+    fn plan(report: Option<&VipReport>, pending: &Option<PendingRelease>) -> Vec<Repair> {
+        Vec::from_iter(report.and_then(|report| due(pending.as_ref(), report)))
+    }
+
+    async fn repair(&self, repair: Repair) -> Result<(), Infallible> {
+        match repair {
+            Repair::Acquire { epoch } => {
+                let pending = PendingRelease::new(self.vip, self.me, epoch);
+                self.hooks.acquire(pending).await;
+            }
+            Repair::Release(pending) => self.hooks.release(pending).await,
+        }
+        Ok(())
+    }
+}
+
 impl Hooks<'_> {
-    /// `slot` is the place of `vip` in the config, and so in a report.
+    /// Keeps the hooks of `vip` in step with the reports. `slot` is its index in the config, and so
+    /// in a report.
     async fn track(
         &self,
         slot: usize,
@@ -119,30 +166,18 @@ impl Hooks<'_> {
         me: &str,
         mut reports: watch::Receiver<Arc<Report>>,
     ) {
+        let resource = VipHooks {
+            hooks: self,
+            vip,
+            me,
+        };
         loop {
-            let now = reports.borrow_and_update().vips.get(slot).cloned();
-            let pending = self
-                .saved
-                .borrow()
-                .pending_releases
-                .iter()
-                .find(|pending| pending.vip == vip.name)
-                .cloned();
-            match (
-                now.as_ref().and_then(|now| due(pending.as_ref(), now)),
-                pending,
-            ) {
-                (Some(Transition::Release), Some(pending)) => self.release(pending).await,
-                (Some(_), _) => {
-                    self.acquire(PendingRelease::new(
-                        vip,
-                        me,
-                        now.and_then(|it| it.epoch).unwrap_or(0),
-                    ))
-                    .await
-                }
-                (None, _) if reports.changed().await.is_err() => return,
-                (None, _) => {}
+            let report = reports.borrow_and_update().vips.get(slot).cloned();
+            let mut has_run = false;
+            let Ok(_) = reconcile(&resource, report.as_ref(), |()| has_run = true).await;
+            // The VIP may have moved again while its hooks ran, so a run is followed by a new look.
+            if !has_run && reports.changed().await.is_err() {
+                return;
             }
         }
     }
@@ -192,7 +227,8 @@ impl Hooks<'_> {
                 acquired,
                 ..pending.clone()
             }));
-        state::save(FILE, &*saved).unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
+        runtime_file::save(FILE, &*saved)
+            .unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
     }
 }
 
@@ -209,7 +245,8 @@ impl PendingRelease {
         }
     }
 
-    /// A hook that fails is logged, and the next still runs. Returns the first failure.
+    /// Runs the hooks for `event`, and returns the first failure. A hook that fails is logged, and
+    /// the next still runs.
     async fn run(&self, event: Transition) -> Option<String> {
         let addresses: Vec<_> = self.addresses.iter().map(ToString::to_string).collect();
         let environment = [
@@ -222,7 +259,7 @@ impl PendingRelease {
         ];
         let mut first_failure = None;
         for hook in self.hooks.iter().filter(|hook| hook.on == event) {
-            // Only the program: an argument may be a token.
+            // The log names only the program, because an argument may be a secret.
             let program = hook.command.first().map_or("", String::as_str);
             match command::run(&hook.command, &environment, hook.timeout, false).await {
                 Ok(()) => log::info(format_args!("{}: {event} hook {program} ran", self.vip)),
@@ -237,32 +274,32 @@ impl PendingRelease {
     }
 }
 
-fn due(pending: Option<&PendingRelease>, now: &VipReport) -> Option<Transition> {
+fn due(pending: Option<&PendingRelease>, now: &VipReport) -> Option<Repair> {
     match (pending, now.epoch) {
-        (pending, _) if !now.carried => pending.map(|_| Transition::Release),
-        // An inherited address, of which etcd has said nothing yet.
+        (pending, _) if !now.carried => pending.cloned().map(Repair::Release),
+        // The address is inherited from the last daemon, and etcd has said nothing of it yet.
         (_, None) => None,
         // At a later epoch, another node may have run its own hooks in between.
         (pending, Some(epoch)) => pending
             .is_none_or(|it| !it.acquired || it.epoch != epoch)
-            .then_some(Transition::Acquire),
+            .then_some(Repair::Acquire { epoch }),
     }
 }
 
-/// Carries the pending releases over to a new config, in which a VIP may have another name.
-/// Returns those for addresses that have left their VIP, and the rest.
+/// Carries the pending releases over to a new config, in which a VIP may have another name. The
+/// result is those whose addresses have left their VIP, and then the rest.
 fn adopt(
     pending_releases: Vec<PendingRelease>,
     vips: &[Vip],
 ) -> (Vec<PendingRelease>, Vec<PendingRelease>) {
     let (mut orphans, mut adopted) = (Vec::new(), Vec::<PendingRelease>::new());
     for pending in pending_releases {
-        let heirs = vips.iter().filter(|vip| {
+        let successors = vips.iter().filter(|vip| {
             vip.addresses
                 .iter()
                 .any(|it| pending.addresses.contains(it))
         });
-        let Some(vip) = heirs.min_by_key(|vip| vip.name != pending.vip) else {
+        let Some(vip) = successors.min_by_key(|vip| vip.name != pending.vip) else {
             orphans.push(pending);
             continue;
         };
@@ -327,7 +364,7 @@ mod tests {
     fn an_address_that_expired_with_no_daemon_is_released_by_the_next() {
         assert_eq!(
             due(Some(&acquired(3)), &now(false, None)),
-            Some(Transition::Release)
+            Some(Repair::Release(acquired(3)))
         );
         assert_eq!(due(None, &now(false, Some(3))), None);
     }
@@ -340,11 +377,11 @@ mod tests {
         };
         assert_eq!(
             due(Some(&unfinished), &now(true, Some(3))),
-            Some(Transition::Acquire)
+            Some(Repair::Acquire { epoch: 3 })
         );
         assert_eq!(
             due(Some(&acquired(3)), &now(true, Some(5))),
-            Some(Transition::Acquire)
+            Some(Repair::Acquire { epoch: 5 })
         );
     }
 
