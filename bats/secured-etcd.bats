@@ -117,6 +117,29 @@ read_with() { ask_etcd kv/range "{\"key\": \"$(printf /sites/acme/v1/lock | base
     web_never_left
 }
 
+# requests METHOD: how many such requests n3's member has had. It is the first endpoint, so gates ask it most.
+requests() {
+    on client curl --silent --fail --noproxy '*' --cacert "$PKI/ca.crt" --cert "$PKI/root.crt" \
+        --key "$PKI/root.key" https://192.0.2.13:12379/metrics |
+        awk -v method="\"$1\"" '/^grpc_server_started_total/ && index($1, method) { print $2; found = 1 } END { exit !found }'
+}
+
+has_had_requests() { (($(requests "$1") >= $2)); }
+
+# Each login costs etcd a password hash. A few gates that log in at every look can starve a busy cluster.
+@test "a gate that waits does not log in again for each look at the cluster" {
+    with_config n5 '' gate stop
+    in_background with_config n4 '' gate stop
+    eventually has_had_requests Alarm $(($(requests Alarm) + 3)) # a gate asks for the alarms at each look
+    logins=$(requests Authenticate)
+    eventually has_had_requests Alarm $(($(requests Alarm) + 20))
+    logins=$(($(requests Authenticate) - logins))
+    with_config n5 '' gate started
+    wait "$JOB"
+    with_config n4 '' gate started
+    ((logins < 10)) || fail "$logins logins in 20 looks"
+}
+
 @test "the client certificate is rotated with no restart, though key and certificate differ for a time" {
     before=$(daemons)
     watch_web

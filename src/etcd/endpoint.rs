@@ -31,6 +31,7 @@ pub struct Access {
 struct Connection {
     client: Client,
     cluster: u64,
+    is_logged_in: bool,
     answered: Instant,
 }
 
@@ -81,6 +82,14 @@ impl Endpoint {
         }
     }
 
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.connection.borrow().is_some()
+    }
+
     pub fn host(&self) -> &str {
         host_of(&self.url)
     }
@@ -115,9 +124,11 @@ impl Endpoint {
             ))
         };
         let result = timeout(limit, exchange).await.unwrap_or_else(late);
-        if matches!(&result, Err(error) if error.calls_for_failover() || matches!(error, Error::Denied))
-        {
-            self.disconnect();
+        match &result {
+            Err(error) if error.calls_for_failover() => self.disconnect(),
+            // A new connection may bring a login or a new certificate. A user would be denied again.
+            Err(Error::Denied) => drop(self.connection.borrow_mut().take_if(|it| !it.is_logged_in)),
+            _ => {}
         }
         result
     }
@@ -137,16 +148,18 @@ impl Endpoint {
         let options = access.credentials.options().await;
         let (anonymous, login) = options.map_err(Error::Credentials)?;
         let dial = async |options| Client::connect([&self.url], Some(options)).await;
-        let client = match dial(login.unwrap_or_else(|| anonymous.clone())).await {
+        let has_login = login.is_some();
+        let (client, is_logged_in) = match dial(login.unwrap_or_else(|| anonymous.clone())).await {
             // Authentication is not enabled. Once it is, a request fails and the next logs in.
-            Err(error) if is_auth_disabled(&error) => dial(anonymous).await,
-            client => client,
+            Err(error) if is_auth_disabled(&error) => (dial(anonymous).await, false),
+            client => (client, has_login),
         };
         let mut client = client.map_err(|error| self.connection_error(error))?;
         let cluster = self.identify(&mut client, access).await?;
         let connection = Connection {
             client,
             cluster,
+            is_logged_in,
             answered: Instant::now(),
         };
         Ok(self.connection.borrow_mut().insert(connection).clone())

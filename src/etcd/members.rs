@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::pin::pin;
+use std::rc::Rc;
 use std::time::Duration;
 
 use etcd_client::{AlarmAction, AlarmType, Client, MemberListResponse, ResponseHeader};
@@ -9,7 +11,7 @@ use futures_util::future::join_all;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use nix::ifaddrs::getifaddrs;
 use tokio::net::lookup_host;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::endpoint::Endpoint;
 use super::identity::{Identity, Listed};
@@ -82,30 +84,7 @@ impl Etcd {
         voters.retain(|member| !member.learner);
         voters.sort_by_key(Listed::label);
 
-        // Members often advertise localhost, so each answer is credited by the id that it bears.
-        let urls = voters
-            .iter()
-            .flat_map(|voter| voter.client_urls.iter().cloned());
-        let advertised: Vec<_> = urls
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .map(Endpoint::new)
-            .collect();
-        let endpoints = self.endpoints.iter().chain(&advertised);
-        let mut probes: FuturesUnordered<_> =
-            endpoints.map(|it| self.read_at(it, self.timeout)).collect();
-        let mut healthy = BTreeSet::new();
-        while voters.iter().any(|voter| !healthy.contains(&voter.id))
-            && let Some(answer) = probes.next().await
-        {
-            match answer {
-                Ok(id) => healthy.extend(id),
-                // Every member would deny the read, so a denial says nothing of their health.
-                Err(Error::Denied) => return Err(Error::Denied),
-                Err(_) => {}
-            }
-        }
-
+        let healthy = self.healthy_among(&voters).await?;
         let own = match local {
             Some(id) => Some(id),
             None => self.find_own(&voters).await,
@@ -117,6 +96,50 @@ impl Etcd {
             local: Some(it.id) == own,
         };
         Ok(voters.iter().map(voter).collect())
+    }
+
+    /// Returns the ids of the members that answer. Members often advertise localhost, so each
+    /// answer is credited by the id that it bears.
+    ///
+    /// A gate asks this several times a second, and each login costs etcd a password hash. So the
+    /// open connections go first, and no other endpoint is dialled if they reach every voter.
+    async fn healthy_among(&self, voters: &[Listed]) -> Result<BTreeSet<u64>> {
+        let advertised = self.advertised_by(voters);
+        let endpoints = self.endpoints.iter();
+        let (connected, mut undialled): (Vec<_>, Vec<_>) = endpoints
+            .chain(advertised.iter().map(Rc::as_ref))
+            .partition(|it| it.is_connected());
+        let probe = |endpoint| self.read_at(endpoint, self.timeout);
+        let mut probes: FuturesUnordered<_> = connected.into_iter().map(probe).collect();
+        let mut hedge = pin!(sleep(self.hedge));
+        let mut healthy = BTreeSet::new();
+        while voters.iter().any(|voter| !healthy.contains(&voter.id)) {
+            let answer = tokio::select! {
+                biased;
+                answer = probes.next() => answer,
+                () = &mut hedge, if !undialled.is_empty() => None,
+            };
+            match answer {
+                None if undialled.is_empty() => break,
+                None => probes.extend(undialled.drain(..).map(probe)),
+                Some(Ok(id)) => healthy.extend(id),
+                // Every member would deny the read, so a denial says nothing of their health.
+                Some(Err(Error::Denied)) => return Err(Error::Denied),
+                Some(Err(_)) => {}
+            }
+        }
+        Ok(healthy)
+    }
+
+    /// Returns an endpoint for each client URL that the config lacks. One that was advertised
+    /// before keeps its connection.
+    fn advertised_by(&self, voters: &[Listed]) -> Vec<Rc<Endpoint>> {
+        let mut urls: BTreeSet<_> = voters.iter().flat_map(|it| &it.client_urls).collect();
+        urls.retain(|url| self.endpoints.iter().all(|it| it.url() != *url));
+        let mut advertised = self.advertised.borrow_mut();
+        advertised.retain(|it| urls.remove(&it.url().to_owned()));
+        advertised.extend(urls.into_iter().cloned().map(Endpoint::new).map(Rc::new));
+        advertised.clone()
     }
 
     /// Returns whether this node is known to have no vote, although no local member has answered.

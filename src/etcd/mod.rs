@@ -11,7 +11,8 @@ mod members;
 mod status;
 mod watch;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 use std::time::Duration;
 
 use etcd_client::Client;
@@ -68,6 +69,8 @@ pub enum Error {
 pub struct Etcd {
     /// This node's own member comes first, if it has one.
     endpoints: Vec<Endpoint>,
+    /// The voters advertise these further endpoints, which serve only to probe their health.
+    advertised: RefCell<Vec<Rc<Endpoint>>>,
     access: Access,
     lock_key: String,
     /// This host would have this name and address as a member.
@@ -134,6 +137,7 @@ impl Etcd {
         let renewal = cluster.timing.renew_every().max(Duration::from_millis(250));
         Self {
             endpoints,
+            advertised: RefCell::default(),
             access: Access {
                 credentials: Credentials::new(settings),
                 identity,
