@@ -2,30 +2,14 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::LazyLock;
 
-/// The layers are in the order of that table.
-const LAYERS: [&str; 20] = [
-    "names",
-    "config",
-    "sys",
-    "etcd",
-    "vip/store",
-    "vip/lease",
-    "vip/placement",
-    "vip/election",
-    "vip/state",
-    "vip/resource",
-    "vip/health",
-    "vip/daemon",
-    "vip/maintenance",
-    "gate",
-    "cluster",
-    "package",
-    "import",
-    "doctor",
-    "cli",
-    "main",
-];
+/// The layers are the first column of that table, and then `main`.
+static LAYERS: LazyLock<Vec<&str>> = LazyLock::new(|| {
+    let rows = include_str!("../docs/architecture.md").lines();
+    let parts = rows.filter_map(|row| row.strip_prefix("| `")?.split('`').next());
+    parts.chain(["main"]).collect()
+});
 
 /// Returns the place in [`LAYERS`] of a path such as `vip/lease/held`.
 fn layer(path: &str) -> Option<usize> {
@@ -50,7 +34,7 @@ fn forbidden_uses(own: usize, source: &str) -> Vec<String> {
 fn a_folder_uses_only_those_above_it() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     let pattern = format!("{}/**/*.rs", glob::Pattern::escape(root.to_str().unwrap()));
-    let mut seen = [false; LAYERS.len()];
+    let mut seen = vec![false; LAYERS.len()];
     for file in glob::glob(&pattern).unwrap().map(Result::unwrap) {
         let module = file.strip_prefix(&root).unwrap().with_extension("");
         let module = module.to_str().unwrap();
@@ -63,7 +47,7 @@ fn a_folder_uses_only_those_above_it() {
         let uses = forbidden_uses(own, &fs::read_to_string(&file).unwrap());
         assert!(uses.is_empty(), "{module} must not use {uses:?}");
     }
-    assert_eq!(seen, [true; LAYERS.len()], "a layer has no file");
+    assert_eq!(seen, vec![true; LAYERS.len()], "a layer has no file");
 }
 
 #[test]

@@ -151,7 +151,7 @@ impl Scrape {
         );
         page.add(
             "vip_moves_total",
-            "Times that the VIP has been taken since its first claim.",
+            "Moves of the VIP, counted as its epoch minus one.",
             epochs().map(|(it, epoch)| (it, epoch.saturating_sub(1) as f64)),
         );
         page.add(
