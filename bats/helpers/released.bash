@@ -13,6 +13,7 @@ hooked() { on "$1" sh -ec 'test ! -e /run/holdfast/hooked || cat /run/holdfast/h
 # Leaves "web" on n1, whose hook has run, and the other nodes ready for it.
 start_released_site() {
     as_released use_fixture released
+    on n3 holdfast undrain
     place web n1
     eventually is_ready n2 web
     eventually is_ready n3 web
