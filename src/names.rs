@@ -27,3 +27,42 @@ pub const STATE_FOLDER: &str = "/var/lib/holdfast";
 pub fn in_package(path: &str) -> String {
     path.trim_start_matches('/').to_owned()
 }
+
+/// The name of each of holdfast's own units starts with this.
+pub const UNIT_PREFIX: &str = "holdfast-";
+/// Units go under /usr on Debian 12 as well, because dpkg can lose a file that moves there from /lib.
+pub const UNIT_FOLDER: &str = "/usr/lib/systemd/system";
+pub const APT_HOOK_CONFIG: &str = "/etc/apt/apt.conf.d/05holdfast";
+/// An imported config expects etcd's password here.
+pub const ETCD_PASSWORD_FILE: &str = "/etc/holdfast/etcd-password";
+
+/// A node keeps the files from `holdfast certs` here.
+pub const TLS_FOLDER: &str = "/etc/holdfast/tls";
+pub const CA_CERTIFICATE: &str = "ca.crt";
+pub const CLIENT_CERTIFICATE: &str = "client.crt";
+pub const CLIENT_KEY: &str = "client.key";
+/// `holdfast form` writes etcd's environment to this file.
+pub const MEMBER_SETTINGS: &str = "/etc/holdfast/etcd-member.env";
+/// A formed member has this `StateDirectory`. Purging etcd-server empties /var/lib/etcd and purging
+/// holdfast empties [`STATE_FOLDER`], so neither of those would do.
+pub const MEMBER_STATE_DIRECTORY: &str = "holdfast-etcd";
+
+/// Returns the name of the unit that moves VIPs away before `service` stops.
+pub fn move_unit(service: &str) -> String {
+    format!("holdfast-move-{service}")
+}
+
+/// Returns the path of the drop-in that an overlay installs for another package's `unit`.
+pub fn drop_in(unit: &str) -> String {
+    format!("{UNIT_FOLDER}/{unit}.d/holdfast.conf")
+}
+
+/// Returns the path of the drop-in with which `holdfast form` makes `unit` a member.
+pub fn member_drop_in(unit: &str) -> String {
+    format!("/etc/systemd/system/{unit}.d/holdfast-member.conf")
+}
+
+/// Returns the path of a formed member's data directory.
+pub fn member_data() -> String {
+    format!("/var/lib/{MEMBER_STATE_DIRECTORY}")
+}

@@ -7,8 +7,9 @@ use std::process::ExitCode;
 use anyhow::{Context, bail};
 
 use super::{manual, say};
-use crate::config::{Canonical, Config, Mode};
-use crate::package::{self, Plan, Source};
+use crate::config::{Config, Mode};
+use crate::package::render::{Plan, debhelper, load_config, overlays};
+use crate::package::{self, build, repository};
 use crate::sys::log;
 
 #[derive(clap::Subcommand)]
@@ -59,7 +60,7 @@ pub fn run(command: Command, config: &Path) -> anyhow::Result<ExitCode> {
         Command::Validate => say(format!(
             "{} is valid: {}",
             config.display(),
-            summary(&load(config, None)?.config)
+            summary(&load_config(config)?.config)
         )),
         Command::Render { out, check: true } => return check(config, &out),
         Command::Render { out, check: false } => render(config, &out)?,
@@ -72,7 +73,7 @@ pub fn run(command: Command, config: &Path) -> anyhow::Result<ExitCode> {
         Command::Completions { shell } => say(manual::completions(shell).trim_end()),
         Command::Manual { out } => manual::write_pages(&out)?,
         Command::Debhelper { package, tree } => {
-            let additions = package::extend_package(&load(config, Some(&package))?, &tree)?;
+            let additions = debhelper::extend_package(config, &package, &tree)?;
             say(serde_json::to_string(&additions)?);
         }
     }
@@ -97,7 +98,7 @@ fn init(path: &Path) -> anyhow::Result<()> {
 }
 
 fn render(config: &Path, out: &Path) -> anyhow::Result<()> {
-    let sources = overlays(config)?;
+    let sources = overlays(&load_config(config)?);
     Plan::new(out, &sources)?.apply()?;
     for source in sources.iter().filter(|source| source.is_wanted()) {
         say(out.join(source.folder).display());
@@ -106,7 +107,7 @@ fn render(config: &Path, out: &Path) -> anyhow::Result<()> {
 }
 
 fn check(config: &Path, out: &Path) -> anyhow::Result<ExitCode> {
-    let plan = Plan::new(out, &overlays(config)?)?;
+    let plan = Plan::new(out, &overlays(&load_config(config)?))?;
     let drift = plan.drift();
     if drift.is_empty() {
         say(format!("the source packages match {}", config.display()));
@@ -122,35 +123,19 @@ fn check(config: &Path, out: &Path) -> anyhow::Result<ExitCode> {
 }
 
 fn build(config: &Path, out: &Path, repository: bool, add_on: bool) -> anyhow::Result<()> {
-    let mut sources = Vec::new();
-    let mut needs_runtime = true;
-    if !add_on {
-        let site = load(config, None)?;
-        needs_runtime = site.config.mode != Mode::Services;
-        sources.extend(package::overlays(&site));
-    }
-    if needs_runtime {
-        sources.insert(0, package::runtime(add_on)?);
-    }
     let progress = |step: &str| log::info(format_args!("{step}"));
-    for package in package::build(&sources, out, &progress)? {
-        say(package.display());
-    }
+    let packages = if add_on {
+        build::add_on_packages(out, &progress)?
+    } else {
+        build::site_packages(&load_config(config)?, out, &progress)?
+    };
+    packages.iter().for_each(|path| say(path.display()));
     if repository {
-        package::index(out)?
-            .iter()
-            .for_each(|path| say(path.display()));
+        for path in repository::index(out)? {
+            say(path.display());
+        }
     }
     Ok(())
-}
-
-fn overlays(path: &Path) -> anyhow::Result<[Source; 3]> {
-    Ok(package::overlays(&load(path, None)?))
-}
-
-/// `package` is the binary package that a config in a `debian` folder is for.
-fn load(path: &Path, package: Option<&str>) -> anyhow::Result<Canonical> {
-    Ok(Canonical::load(path, package::owner(path, package)?)?)
 }
 
 fn summary(config: &Config) -> String {

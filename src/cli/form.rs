@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::site::Site;
 use super::{NO, Usage, say};
-use crate::cluster::certs::{self, Machine, Store};
+use crate::cluster::certs::{self, Renewal, Store, Update};
 use crate::cluster::form::{self, Outcome};
 use crate::config::{Config, Mode};
 use crate::sys::log;
@@ -33,19 +33,7 @@ pub fn certs(Certs { out, renew, days }: Certs, path: &Path) -> Result<ExitCode>
         _ => return Err(not_formed(&path.display().to_string()).into()),
     };
     let machines = certs::machines(cluster);
-    let known: Vec<_> = machines.iter().map(|machine| machine.name).collect();
-    let mut named = renew.iter().flatten();
-    if let Some(name) = named.find(|name| !known.contains(&name.as_str())) {
-        let known = known.join(", ");
-        return Err(Usage(format!(
-            "unknown machine {name:?}; the machines are: {known}"
-        ))
-        .into());
-    }
-    let is_due = |machine: &Machine| {
-        let names = renew.as_ref();
-        names.is_some_and(|names| names.is_empty() || names.iter().any(|it| it == machine.name))
-    };
+    let renewal = Renewal::new(renew, &machines).map_err(|error| Usage(error.to_string()))?;
 
     let store = Store::open(&out, &config.package.name)?;
     if store.is_new {
@@ -57,19 +45,18 @@ pub fn certs(Certs { out, renew, days }: Certs, path: &Path) -> Result<ExitCode>
     let mut status = ExitCode::SUCCESS;
     for machine in &machines {
         let (name, folder) = (machine.name, store.folder_of(machine));
-        if is_due(machine) || !folder.exists() {
-            store.issue(machine, days)?;
-            say(format_args!(
+        match store.update(machine, &renewal, days)? {
+            Update::Issued => say(format_args!(
                 "wrote {}; copy it to {name} and run `sh {name}/install` there",
                 folder.display()
-            ));
-        } else if let Err(error) = machine.verify(&folder) {
-            log::info(format_args!(
-                "holdfast: {error:#}\n  fix: run this again with --renew {name}"
-            ));
-            status = NO.into();
-        } else {
-            say(format_args!("kept {}", folder.display()));
+            )),
+            Update::Kept => say(format_args!("kept {}", folder.display())),
+            Update::Unusable(error) => {
+                log::info(format_args!(
+                    "holdfast: {error:#}\n  fix: run this again with --renew {name}"
+                ));
+                status = NO.into();
+            }
         }
     }
     Ok(status)

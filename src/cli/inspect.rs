@@ -7,7 +7,9 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::{BAD_INPUT, NO, Usage, say};
-use crate::package::inspect::{Effect, Finding, Package, Report, Step, UnitReport, inspect};
+use crate::package::inspect::{
+    Effect, Finding, Package, Report, Step, UnitReport, inspect, is_template,
+};
 use crate::sys::log;
 
 #[derive(clap::Args)]
@@ -35,7 +37,7 @@ pub fn run(Arguments { files, from, json }: Arguments) -> Result<ExitCode> {
     let old = from.as_deref().map(read_old).transpose()?;
     let (mut packages, mut errors) = (Vec::new(), Vec::new());
     for path in &files {
-        match examine(path, old.as_ref()) {
+        match Package::read(path).and_then(|package| inspect(&package, old.as_ref())) {
             Ok(report) => packages.push(Inspected {
                 file: path.display().to_string(),
                 report,
@@ -70,14 +72,6 @@ pub fn run(Arguments { files, from, json }: Arguments) -> Result<ExitCode> {
     Ok(ExitCode::from(status))
 }
 
-fn examine(path: &Path, old: Option<&Package>) -> Result<Report> {
-    let package = Package::read(path)?;
-    if let Some(old) = old.filter(|old| old.name != package.name) {
-        anyhow::bail!("it is {}, but --from names {}", package.name, old.name);
-    }
-    inspect(&package, old)
-}
-
 fn unreadable(path: &Path, error: &anyhow::Error) -> Usage {
     Usage(printable(&format!(
         "cannot inspect {}: {error:#}",
@@ -103,7 +97,7 @@ fn describe(Inspected { file, report }: &Inspected) -> Vec<String> {
 }
 
 fn describe_unit(unit: &UnitReport) -> Vec<String> {
-    let remark = match (unit.shipped, unit.name.contains("@.")) {
+    let remark = match (unit.shipped, is_template(&unit.name)) {
         (false, _) => " (another package's)",
         (true, true) => " (any instance)",
         (true, false) => "",

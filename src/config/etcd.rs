@@ -12,6 +12,7 @@ use super::reader::{Table, Value};
 use super::timing::whole_seconds_up;
 use super::unique::distinct;
 use super::{Node, values};
+use crate::names::{CA_CERTIFICATE, CLIENT_CERTIFICATE, CLIENT_KEY, TLS_FOLDER};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Etcd {
@@ -72,8 +73,6 @@ pub(super) const KEYS: [&str; 13] = [
     "form",
     "witness",
 ];
-/// Where a formed cluster's files from `holdfast certs` go.
-pub const TLS_FOLDER: &str = "/etc/holdfast/tls";
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
 impl Member {
@@ -187,8 +186,8 @@ fn at_endpoints(mut endpoints: Vec<String>, hosts: Vec<Member>) -> (Vec<Member>,
 fn formed_tls() -> Tls {
     let file = |name| PathBuf::from(TLS_FOLDER).join(name);
     Tls {
-        ca_file: Some(file("ca.crt")),
-        identity: Some((file("client.crt"), file("client.key"))),
+        ca_file: Some(file(CA_CERTIFICATE)),
+        identity: Some((file(CLIENT_CERTIFICATE), file(CLIENT_KEY))),
     }
 }
 

@@ -7,7 +7,7 @@ use hyper::Uri;
 use jiff::civil::date;
 
 use super::*;
-use crate::package::{self, STARTER_CONFIG};
+use crate::package::{STARTER_CONFIG, render};
 use crate::testing::fuzz::{self, Rng, mutate, pick};
 
 const FIXTURES: [&str; 5] = [
@@ -91,7 +91,7 @@ fn a_config_is_refused_by_its_lines_or_ships_with_its_meaning() {
             if let Mode::Cluster(cluster) = &site.config.mode {
                 is_as_its_types_promise(cluster);
             }
-            let wanted = package::overlays(&site).iter().any(|it| it.is_wanted());
+            let wanted = render::overlays(&site).iter().any(|it| it.is_wanted());
             assert!(wanted || site.config.mode == Mode::Services);
             true
         }

@@ -26,11 +26,13 @@ pub(crate) use canonical::quote;
 pub use check::{Check, Hook, Probe, Transition};
 pub(crate) use endpoint::{host_of, is_loopback};
 pub use error::Error;
-pub use etcd::{Etcd, Login, Member, TLS_FOLDER, Tls};
+pub use etcd::{Etcd, Login, Member, Tls};
 pub use model::{Cluster, Config, Keepalived, Mode, Node, OnRestart, Package, Vip};
 pub use service::{Service, Upgrade};
 pub use timing::{Timing, UnsafeTiming};
 pub use window::Window;
+
+pub use crate::names::TLS_FOLDER;
 
 use error::Fault;
 use limits::MAX_BYTES;

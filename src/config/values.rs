@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use jiff::SignedDuration;
 
 use super::error::Fault;
+use crate::names::UNIT_PREFIX;
 
 pub(super) fn package_name(text: &str) -> Result<String, Fault> {
     word(text, "package name", "+-.", 64)?;
@@ -137,7 +138,7 @@ pub(super) fn service(text: &str) -> Result<String, Fault> {
 
     word(text, "unit name", "-._@:", 200)?;
     let (what, fix) = match text.rsplit_once('.') {
-        _ if text.starts_with("holdfast-") => (
+        _ if text.starts_with(UNIT_PREFIX) => (
             "is one of holdfast's own units",
             "name the service that answers on the address".into(),
         ),

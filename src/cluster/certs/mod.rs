@@ -15,7 +15,8 @@ use tempfile::TempDir;
 
 pub use certificate::Certificate;
 
-use crate::config::{Cluster, Member, TLS_FOLDER};
+use crate::config::{Cluster, Member};
+use crate::names::{CA_CERTIFICATE, CLIENT_CERTIFICATE, CLIENT_KEY, TLS_FOLDER};
 use authority::{Authority, Pair};
 
 /// A node or a witness.
@@ -32,6 +33,20 @@ pub struct Store {
     pub is_new: bool,
 }
 
+/// These machines get new keys even if they have some.
+pub enum Renewal {
+    All,
+    Named(Vec<String>),
+}
+
+/// [`Store::update`] did this with a machine's folder.
+pub enum Update {
+    Issued,
+    Kept,
+    /// The folder was left as it is, although the machine cannot work with it.
+    Unusable(anyhow::Error),
+}
+
 #[derive(Template)]
 #[template(path = "form/install", escape = "none")]
 struct Installer<'a> {
@@ -39,8 +54,8 @@ struct Installer<'a> {
     files: String,
 }
 
-pub const CA: &str = "ca.crt";
-pub const CLIENT: [&str; 2] = ["client.crt", "client.key"];
+pub const CA: &str = CA_CERTIFICATE;
+pub const CLIENT: [&str; 2] = [CLIENT_CERTIFICATE, CLIENT_KEY];
 pub const MEMBER: [&str; 2] = ["member.crt", "member.key"];
 /// The subject that members demand of each other, so that a client cannot pass for one.
 pub const MEMBER_NAME: &str = "holdfast-member";
@@ -109,6 +124,31 @@ impl Machine<'_> {
     }
 }
 
+impl Renewal {
+    /// Selects the machines in `names`, where an empty list means all of them and `None` means none.
+    pub fn new(names: Option<Vec<String>>, machines: &[Machine]) -> Result<Self> {
+        let known: Vec<_> = machines.iter().map(|machine| machine.name).collect();
+        for name in names.iter().flatten() {
+            ensure!(
+                known.contains(&name.as_str()),
+                "unknown machine {name:?}; the machines are: {}",
+                known.join(", ")
+            );
+        }
+        Ok(match names {
+            Some(names) if names.is_empty() => Self::All,
+            names => Self::Named(names.unwrap_or_default()),
+        })
+    }
+
+    fn includes(&self, machine: &Machine) -> bool {
+        match self {
+            Self::All => true,
+            Self::Named(names) => names.iter().any(|name| name == machine.name),
+        }
+    }
+}
+
 impl Store {
     /// Makes the CA only in a folder that shows no trace of one.
     pub fn open(folder: &Path, site: &str) -> Result<Self> {
@@ -141,8 +181,20 @@ impl Store {
         self.folder.join(machine.name)
     }
 
+    /// Issues certificates to a machine that has none or is in `renewal`, and otherwise checks them.
+    pub fn update(&self, machine: &Machine, renewal: &Renewal, days: u32) -> Result<Update> {
+        let folder = self.folder_of(machine);
+        if renewal.includes(machine) || !folder.exists() {
+            return self.issue(machine, days).map(|()| Update::Issued);
+        }
+        Ok(match machine.verify(&folder) {
+            Ok(()) => Update::Kept,
+            Err(error) => Update::Unusable(error),
+        })
+    }
+
     /// Makes the machine's folder with new keys, or replaces the files in it.
-    pub fn issue(&self, machine: &Machine, days: u32) -> Result<()> {
+    fn issue(&self, machine: &Machine, days: u32) -> Result<()> {
         let mut pairs = vec![(CLIENT, self.authority.client(days)?)];
         if machine.runs_etcd {
             let pair = self.authority.member(machine.name, machine.address, days)?;

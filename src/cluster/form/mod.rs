@@ -16,7 +16,8 @@ use askama::Template;
 use nix::unistd::Group;
 
 use super::certs::{self, CA, CLIENT, MEMBER, MEMBER_NAME, Machine};
-use crate::config::{Cluster, Etcd, Member, TLS_FOLDER};
+use crate::config::{Cluster, Etcd, Member};
+use crate::names::{self, MEMBER_SETTINGS, MEMBER_STATE_DIRECTORY, TLS_FOLDER};
 use crate::sys::files::{self, Durability};
 use crate::sys::service::{Unit, systemctl};
 use crate::sys::{systemd, unit_file};
@@ -44,10 +45,6 @@ struct Settings<'a> {
 #[derive(Template)]
 #[template(path = "form/member.conf", escape = "none")]
 struct DropIn;
-
-/// Below /var/lib. Purging etcd-server empties /var/lib/etcd, and purging holdfast its own folder.
-const DATA: &str = "holdfast-etcd";
-const SETTINGS: &str = "/etc/holdfast/etcd-member.env";
 
 /// Whether holdfast is to form etcd and has not here, so that any local etcd is not the cluster's.
 pub fn is_pending(cluster: &Cluster) -> bool {
@@ -81,7 +78,7 @@ pub async fn form(cluster: &Cluster, host: &str) -> Result<Outcome> {
     require_vacancy(etcd, me, &unit).await?;
     require_files(me)?;
     let seats = entry::seats(etcd, me).await?;
-    let has_data = Path::new("/var/lib").join(DATA).join("member").exists();
+    let has_data = Path::new(&names::member_data()).join("member").exists();
     let settings = Settings {
         name: me.name,
         client_url: url(me.address, etcd.port),
@@ -89,7 +86,7 @@ pub async fn form(cluster: &Cluster, host: &str) -> Result<Outcome> {
         peer_url: url(me.address, peer_port(etcd)),
         entry: entry::decide(etcd, me, seats.as_deref(), has_data)?,
     };
-    write(Path::new(SETTINGS), settings)?;
+    write(Path::new(MEMBER_SETTINGS), settings)?;
     switch(etcd, unit.has_process())?;
     Ok(Outcome::Started)
 }
@@ -149,13 +146,13 @@ fn require_files(me: &Machine) -> Result<()> {
 }
 
 fn require_same_urls(etcd: &Etcd, me: &Machine) -> Result<()> {
-    let settings =
-        fs::read_to_string(SETTINGS).with_context(|| format!("cannot read {SETTINGS}"))?;
+    let settings = fs::read_to_string(MEMBER_SETTINGS)
+        .with_context(|| format!("cannot read {MEMBER_SETTINGS}"))?;
     let wanted = url(me.address, etcd.port);
     ensure!(
         advertises(&settings, &wanted),
         "the config has this member at {wanted}, but it was formed elsewhere, and stays there\n  \
-         fix: change the config back, or move the member with `etcdctl member update` and edit {SETTINGS}"
+         fix: change the config back, or move the member with `etcdctl member update` and edit {MEMBER_SETTINGS}"
     );
     Ok(())
 }
@@ -187,7 +184,7 @@ fn hand_over_keys() -> Result<()> {
 }
 
 fn drop_in(etcd: &Etcd) -> PathBuf {
-    format!("/etc/systemd/system/{}.d/holdfast-member.conf", etcd.unit).into()
+    names::member_drop_in(&etcd.unit).into()
 }
 
 /// Returns once the whole file would survive a power cut.

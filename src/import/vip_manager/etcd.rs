@@ -5,8 +5,7 @@ use crate::config::limits::MAX_ENDPOINTS;
 use crate::config::{host_of, is_loopback, quote};
 use crate::import::draft::{comment, list, todo};
 use crate::import::{Verdict, rules};
-
-pub const PASSWORD_FILE: &str = "/etc/holdfast/etcd-password";
+use crate::names::ETCD_PASSWORD_FILE;
 
 pub fn table(resolved: &mut Resolved) -> Vec<String> {
     let file =
@@ -40,7 +39,7 @@ pub fn table(resolved: &mut Resolved) -> Vec<String> {
     }
     let login = |user: &str| {
         let login = format!(
-            "user = {}\npassword_file = \"{PASSWORD_FILE}\"",
+            "user = {}\npassword_file = \"{ETCD_PASSWORD_FILE}\"",
             quote(user)
         );
         // etcdctl takes "user:password".

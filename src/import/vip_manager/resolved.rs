@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::etcd::PASSWORD_FILE;
 use super::settings::Setting;
 use crate::import::{Note, Verdict};
+use crate::names::ETCD_PASSWORD_FILE;
 
 pub struct Resolved {
     settings: Vec<Setting>,
@@ -119,7 +119,7 @@ impl Resolved {
 
 fn reason(name: &str) -> String {
     match name {
-        "etcd-password" => return format!("a secret is never copied; put it in {PASSWORD_FILE} on each node"),
+        "etcd-password" => return format!("a secret is never copied; put it in {ETCD_PASSWORD_FILE} on each node"),
         "consul-token" => "a secret is never copied, and holdfast does not use Consul",
         "interval" => "holdfast watches the key, and does not poll",
         "retry-after" | "retry-num" => "holdfast retries by itself",

@@ -24,6 +24,7 @@ use std::collections::BTreeSet;
 use anyhow::{Result, ensure};
 
 pub use archive::Package;
+pub use catalog::is_template;
 pub use report::{Effect, Finding, Report, UnitReport};
 pub use shell::Step;
 
@@ -39,6 +40,14 @@ const FUEL: usize = 60_000_000;
 
 /// `old` is the version that an upgrade starts from. Without it, that has the same scripts.
 pub fn inspect(package: &Package, old: Option<&Package>) -> Result<Report> {
+    if let Some(old) = old {
+        ensure!(
+            old.name == package.name,
+            "it is {}, but --from names {}",
+            package.name,
+            old.name
+        );
+    }
     inspect_with(package, old, FUEL)
 }
 

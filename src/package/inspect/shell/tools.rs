@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 use std::rc::Rc;
 
 use super::{Shell, test};
+use crate::names::STATE_FOLDER;
 use crate::package::inspect::archive::canonical;
 use crate::package::inspect::catalog::Origin;
 use crate::package::inspect::compare_versions;
@@ -16,7 +17,7 @@ pub(super) const POLICY: &str = "/usr/sbin/policy-rc.d";
 /// Whether only these scripts write the file, so that its absence before an install is certain.
 /// That is known of the records that holdfast's own packages keep, and of nothing else.
 pub(super) fn is_followed(path: &str) -> bool {
-    path.starts_with("/var/lib/holdfast") && path.trim_end_matches(".new").ends_with(".units-v1")
+    path.starts_with(STATE_FOLDER) && path.trim_end_matches(".new").ends_with(".units-v1")
 }
 
 pub(super) fn contents(path: &str, state: &State) -> Value {

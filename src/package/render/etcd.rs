@@ -9,7 +9,9 @@ use super::overlay::{Overlay, Role, Start, Unit, drop_in};
 use super::vip::serving_units;
 use crate::config::{Cluster, Package};
 use crate::gate::LONGEST_OVERTIME;
-use crate::names::{GATE_CONFIG, REBOOT_TIMER, REBOOT_UNIT, REBOOTED_UNIT, in_package};
+use crate::names::{
+    APT_HOOK_CONFIG, GATE_CONFIG, REBOOT_TIMER, REBOOT_UNIT, REBOOTED_UNIT, in_package,
+};
 
 #[derive(Template)]
 #[template(path = "etcd/gate.conf", escape = "none")]
@@ -37,7 +39,7 @@ struct RebootTimer<'a> {
 }
 
 /// The only conffile. Any change to it makes dpkg ask those who have edited theirs.
-const APT_HOOK: &str = include_str!("../../templates/etcd/apt.conf");
+const APT_HOOK_TEXT: &str = include_str!("../../../templates/etcd/apt.conf");
 
 pub(super) fn overlay<'a>(package: &'a Package, cluster: &Cluster, text: &str) -> Overlay<'a> {
     let mut units = vec![Unit::new(
@@ -68,10 +70,7 @@ pub(super) fn overlay<'a>(package: &'a Package, cluster: &Cluster, text: &str) -
     let files = vec![
         // The gate has its config from the moment that the drop-in is unpacked.
         (in_package(GATE_CONFIG), text.to_owned()),
-        (
-            "etc/apt/apt.conf.d/05holdfast".to_owned(),
-            APT_HOOK.to_owned(),
-        ),
+        (in_package(APT_HOOK_CONFIG), APT_HOOK_TEXT.to_owned()),
         drop_in(
             &cluster.etcd.unit,
             Gate {

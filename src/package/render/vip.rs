@@ -8,6 +8,7 @@ use super::overlay::{Overlay, Role, Start, Unit, drop_in};
 use crate::config::{Cluster, Config, Keepalived, Mode, OnRestart, Transition, Vip};
 use crate::names::{
     AUDIT_TIMER, AUDIT_UNIT, DAEMON_UNIT, PACKAGED_CONFIG, RESIGN_UNIT, WIREGUARD_UNIT, in_package,
+    move_unit,
 };
 
 #[derive(Template)]
@@ -118,7 +119,7 @@ fn add_cluster(overlay: &mut Overlay, cluster: &Cluster) {
             .iter()
             .filter(|vip| vip.on_restart == OnRestart::Move),
     ) {
-        let unit = format!("holdfast-move-{service}");
+        let unit = move_unit(service);
         overlay.units.push(Unit::new(
             &unit,
             Start::With(service.to_owned()),

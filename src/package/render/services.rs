@@ -2,9 +2,10 @@
 
 use askama::Template;
 
+use super::fill;
 use super::overlay::{Overlay, Role, Triggers, spellings};
-use super::{Source, fill};
 use crate::config::{Config, Service, Upgrade};
+use crate::package::Source;
 
 struct Managed<'a> {
     service: &'a Service,
@@ -57,7 +58,7 @@ pub(super) fn source(config: &Config, ships: &dyn Fn(&str) -> bool) -> Source {
     source.add("debian/postrm", fill(Postrm { overlay, services }));
     source.add(
         "debian/lintian-overrides",
-        include_str!("../../templates/services/lintian-overrides"),
+        include_str!("../../../templates/services/lintian-overrides"),
     );
     if Managed::any_trigger(services) {
         let paths = services

@@ -12,8 +12,8 @@ use nix::unistd::{AccessFlags, access};
 use similar::TextDiff;
 
 use super::manifest::Manifest;
-use super::staging::{Staging, cannot};
-use super::{File, Source};
+use crate::package::source::{File, Source};
+use crate::package::staging::{Staging, cannot};
 use crate::sys::files::parent;
 
 /// How a folder differs from the source packages that it should hold. Making one writes nothing.

@@ -6,9 +6,10 @@ use std::process::Command;
 use anyhow::{Context, ensure};
 use serde::Serialize;
 
-use super::staging::Staging;
-use super::{Source, overlays_around};
+use super::overlays_for_package;
 use crate::config::{Canonical, Package};
+use crate::package::Source;
+use crate::package::staging::Staging;
 
 /// What `dh_holdfast` must merge into the package's control files.
 #[derive(Serialize)]
@@ -26,7 +27,7 @@ pub struct Additions {
 
 /// The package that a config in a source package's `debian` folder belongs to, unless it is
 /// the binary package `name`. `None` for a config anywhere else.
-pub fn owner(config: &Path, name: Option<&str>) -> anyhow::Result<Option<Package>> {
+pub(super) fn owner(config: &Path, name: Option<&str>) -> anyhow::Result<Option<Package>> {
     let (changelog, control) = (
         config.with_file_name("changelog"),
         config.with_file_name("control"),
@@ -57,13 +58,14 @@ pub fn owner(config: &Path, name: Option<&str>) -> anyhow::Result<Option<Package
 }
 
 /// Installs the overlays' files into `tree`, the package's future root.
-pub fn extend_package(site: &Canonical, tree: &Path) -> anyhow::Result<Additions> {
+pub fn extend_package(config: &Path, package: &str, tree: &Path) -> anyhow::Result<Additions> {
+    let site = &Canonical::load(config, owner(config, Some(package))?)?;
     let ships = |unit: &str| {
         ["lib", "usr/lib"]
             .iter()
             .any(|lib| tree.join(lib).join("systemd/system").join(unit).is_file())
     };
-    let mut sources = Vec::from(overlays_around(site, &ships));
+    let mut sources = Vec::from(overlays_for_package(site, &ships));
     sources.retain(Source::is_wanted);
     let mut staging = Staging::unsynced();
     for (path, file) in sources.iter().flat_map(|source| &source.files) {

@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 
 use askama::Template;
 
-use super::runtime::VERSION as RUNTIME_VERSION;
-use super::{Source, fill};
+use super::fill;
 use crate::config::Package;
 use crate::names::{
-    AUDIT_TIMER, DAEMON_UNIT, PROGRAM, REBOOT_TIMER, REBOOTED_UNIT, RESIGN_UNIT, WIREGUARD_UNIT,
+    self, AUDIT_TIMER, DAEMON_UNIT, PROGRAM, REBOOT_TIMER, REBOOTED_UNIT, RESIGN_UNIT, UNIT_FOLDER,
+    WIREGUARD_UNIT, in_package,
 };
+use crate::package::{RUNTIME_VERSION, Source};
 
 pub(super) struct Overlay<'a> {
     pub role: Role,
@@ -46,9 +47,6 @@ pub(super) enum Start {
     With(String),
 }
 
-/// Under /usr on Debian 12 as well: dpkg can lose a file that moves there from /lib.
-const UNIT_FOLDER: &str = "usr/lib/systemd/system";
-
 macro_rules! overlay_templates {
     ($($name:ident = $path:tt),*) => {$(
         #[derive(Template)]
@@ -76,10 +74,12 @@ pub(super) struct Triggers {
 impl Overlay<'_> {
     pub fn source(&self) -> Source {
         let mut source = self.skeleton();
-        let units = self
-            .units
-            .iter()
-            .map(|unit| (format!("{UNIT_FOLDER}/{}", unit.name), unit.text.clone()));
+        let units = self.units.iter().map(|unit| {
+            (
+                in_package(&format!("{UNIT_FOLDER}/{}", unit.name)),
+                unit.text.clone(),
+            )
+        });
         let mut install = String::new();
         for (path, text) in self.files.iter().cloned().chain(units) {
             install += &format!("{path}\n");
@@ -111,17 +111,20 @@ impl Overlay<'_> {
             "3.0 (native)\n"
         };
         source.add("debian/source/format", format);
-        source.add("debian/rules", include_str!("../../templates/debian/rules"));
+        source.add(
+            "debian/rules",
+            include_str!("../../../templates/debian/rules"),
+        );
         source.add(
             "debian/copyright",
-            include_str!("../../templates/debian/copyright"),
+            include_str!("../../../templates/debian/copyright"),
         );
         source.add("debian/control", fill(Control { overlay: self }));
         source.add("debian/changelog", fill(Changelog { overlay: self }));
         if self.package.version.contains('-') {
             source.add(
                 "debian/source/lintian-overrides",
-                include_str!("../../templates/debian/revision-overrides"),
+                include_str!("../../../templates/debian/revision-overrides"),
             );
         }
         source
@@ -205,10 +208,7 @@ impl Unit {
 
 /// holdfast's drop-in for another package's `unit`.
 pub(super) fn drop_in(unit: &str, template: impl Template) -> (String, String) {
-    (
-        format!("{UNIT_FOLDER}/{unit}.d/holdfast.conf"),
-        fill(template),
-    )
+    (in_package(&names::drop_in(unit)), fill(template))
 }
 
 /// dpkg matches triggers as text, and Debian 13 ships under /usr what Debian 12 ships outside it.

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, ensure};
 
-use super::sha256;
+use super::source::sha256;
 use super::staging::Staging;
 
 /// Lists every package in `folder`, older versions too, so that apt can go back to them.

@@ -1,5 +1,7 @@
 //! Runs `dpkg-buildpackage` in a scratch folder and collects the `.deb` files.
 
+mod runtime;
+
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -8,8 +10,9 @@ use std::{env, fs, io, thread};
 
 use anyhow::{Context, ensure};
 
-use super::Source;
 use super::staging::{Staging, permissions};
+use super::{Source, render};
+use crate::config::{Canonical, Mode};
 
 /// Each program that the build runs, and the Debian package that has it.
 const TOOLS: [(&str, &str); 5] = [
@@ -20,9 +23,32 @@ const TOOLS: [(&str, &str); 5] = [
     ("strip", "binutils"),
 ];
 
-/// Builds the wanted `sources` and puts their packages in `out`: all of them, or none.
-/// `progress` hears of each as it begins and ends.
-pub fn build(
+/// Builds every package that the nodes of `site` need, and returns their paths in `out`.
+pub fn site_packages(
+    site: &Canonical,
+    out: &Path,
+    progress: &(dyn Fn(&str) + Sync),
+) -> anyhow::Result<Vec<PathBuf>> {
+    let mut sources = Vec::new();
+    // The services overlay is only shell, and never runs holdfast.
+    if site.config.mode != Mode::Services {
+        sources.push(runtime::source(false)?);
+    }
+    sources.extend(render::overlays(site));
+    build(&sources, out, progress)
+}
+
+/// Builds the runtime and its debhelper add-on, and returns their paths in `out`.
+pub fn add_on_packages(
+    out: &Path,
+    progress: &(dyn Fn(&str) + Sync),
+) -> anyhow::Result<Vec<PathBuf>> {
+    build(&[runtime::source(true)?], out, progress)
+}
+
+/// Builds the wanted `sources` side by side, and puts either all their packages in `out` or none.
+/// `progress` is called at the start, and as each source is finished.
+fn build(
     sources: &[Source],
     out: &Path,
     progress: &(dyn Fn(&str) + Sync),
@@ -95,7 +121,10 @@ fn build_one(source: &Source, scratch: &Path) -> anyhow::Result<()> {
             "--no-pre-clean",
             "--no-check-builddeps",
         ])
-        .arg(format!("--build-profiles={}", source.profiles.join(",")))
+        .arg(format!(
+            "--build-profiles={}",
+            source.build_profiles.join(",")
+        ))
         .current_dir(&folder)
         .env_clear()
         .envs(kept)

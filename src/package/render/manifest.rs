@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{File, Source, sha256};
+use crate::package::source::{File, Source, sha256};
 
 #[derive(Default, Deserialize, Serialize)]
 pub(super) struct Manifest {

@@ -4,9 +4,7 @@ use std::fs;
 
 use anyhow::Context;
 
-use super::Source;
-
-pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
+use crate::package::Source;
 
 /// Tells `debian/rules` to install `./holdfast` instead of compiling it.
 const PREBUILT: &str = "pkg.holdfast.prebuilt";
@@ -14,7 +12,7 @@ const NO_ADD_ON: &str = "pkg.holdfast.noaddon";
 
 macro_rules! embed {
     ($($path:literal),*) => {
-        &[$(($path, include_str!(concat!("../../", $path)))),*]
+        &[$(($path, include_str!(concat!("../../../", $path)))),*]
     };
 }
 
@@ -36,9 +34,9 @@ const FILES: &[(&str, &str)] = embed!(
 );
 
 /// `add_on` also builds `dh-holdfast`, which is for build machines.
-pub fn runtime(add_on: bool) -> anyhow::Result<Source> {
+pub(super) fn source(add_on: bool) -> anyhow::Result<Source> {
     let mut source = Source::new("holdfast");
-    source.profiles = if add_on {
+    source.build_profiles = if add_on {
         &[PREBUILT]
     } else {
         &[PREBUILT, NO_ADD_ON]

@@ -1,0 +1,61 @@
+//! Renders a config into the overlays' source packages, and writes those to disk.
+//!
+//! Nothing here is escaped: `config` admits only text that is inert where the templates put it.
+
+pub mod debhelper;
+mod etcd;
+mod manifest;
+mod overlay;
+mod plan;
+mod services;
+mod vip;
+
+use std::path::Path;
+
+use askama::Template;
+
+pub use plan::Plan;
+
+use super::source::{Source, sha256};
+use crate::config::{Canonical, Mode};
+
+/// Loads the config at `path`. One in a `debian` folder takes its `[package]` from the changelog.
+pub fn load_config(path: &Path) -> anyhow::Result<Canonical> {
+    Ok(Canonical::load(path, debhelper::owner(path, None)?)?)
+}
+
+/// Renders every overlay. One that the config does not need has no files.
+pub fn overlays(site: &Canonical) -> [Source; 3] {
+    overlays_for_package(site, &|_| false)
+}
+
+/// Renders the overlays as parts of another package. `ships` tells which units that package has.
+fn overlays_for_package(site: &Canonical, ships: &dyn Fn(&str) -> bool) -> [Source; 3] {
+    let Canonical { config, text } = site;
+    let vip = match &config.mode {
+        Mode::Services => Source::new(overlay::Role::Vip.folder()),
+        _ => vip::overlay(config, &with_checksum(text)).source(),
+    };
+    let etcd = match &config.mode {
+        Mode::Cluster(cluster) => etcd::overlay(&config.package, cluster, text).source(),
+        _ => Source::new(overlay::Role::Etcd.folder()),
+    };
+    [vip, etcd, services::source(config, ships)]
+}
+
+/// Puts a checksum on the first line, so that postinst can tell whether the config was edited.
+fn with_checksum(config: &str) -> String {
+    let rest = format!(
+        "# Upgrades replace this file until you edit it. From then on yours stays, and a newer\n\
+         # one is left beside it as holdfast.toml.dpkg-dist. See holdfast.toml(5).\n\n{config}"
+    );
+    format!("# holdfast-config-v1 {}\n{rest}", sha256(rest.as_bytes()))
+}
+
+/// Renders a template, and ends the text with exactly one newline.
+fn fill(template: impl Template) -> String {
+    let text = template
+        .render()
+        .expect("templates format only strings and numbers");
+    format!("{}\n", text.trim_end())
+}

@@ -1,0 +1,54 @@
+//! Holds a Debian source package in memory.
+
+use std::collections::BTreeMap;
+
+use sha2::{Digest, Sha256};
+
+/// A source package with no files stands for one that the config does not need.
+pub struct Source {
+    pub folder: &'static str,
+    /// Each key is a path relative to `folder`.
+    pub(super) files: BTreeMap<String, File>,
+    pub(super) build_profiles: &'static [&'static str],
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) struct File {
+    pub content: Vec<u8>,
+    pub executable: bool,
+}
+
+impl Source {
+    pub(super) fn new(folder: &'static str) -> Self {
+        Self {
+            folder,
+            files: BTreeMap::new(),
+            build_profiles: &[],
+        }
+    }
+
+    pub fn is_wanted(&self) -> bool {
+        !self.files.is_empty()
+    }
+
+    /// Returns the content of a rendered file, or "" if the package has no such file.
+    pub(super) fn text(&self, path: &str) -> &str {
+        self.files.get(path).map_or("", |file| {
+            str::from_utf8(&file.content).expect("rendered files are text")
+        })
+    }
+
+    pub(super) fn add(&mut self, path: impl Into<String>, content: impl Into<Vec<u8>>) {
+        let path = path.into();
+        let file = File {
+            content: content.into(),
+            // debhelper sets the modes of everything that it installs.
+            executable: path == "debian/rules",
+        };
+        self.files.insert(path, file);
+    }
+}
+
+pub(super) fn sha256(content: &[u8]) -> String {
+    hex::encode(Sha256::digest(content))
+}
