@@ -3,49 +3,58 @@
 //! It is written from the TOML tree and not from the model, so no key can be left out.
 
 use std::collections::HashMap;
-use std::fmt::Write;
+use std::fmt;
 
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
+use toml_writer::{ToTomlKey, TomlWrite, WriteTomlValue};
 
 use super::Package;
+use super::writer::{self, Quoted};
 
 /// What each value was understood as, by its offset in the file.
 pub(super) type Spellings = HashMap<usize, String>;
 
 type Entry<'a> = (&'a str, &'a Spanned<DeValue<'a>>);
 
+/// This value is written as the reader understood it, whatever its spelling in the file.
+struct Respelt<'a> {
+    value: &'a Spanned<DeValue<'a>>,
+    spellings: &'a Spellings,
+}
+
 pub(super) fn write(package: &Package, root: &DeTable, spellings: &Spellings) -> String {
-    let mut out = format!(
-        "[package]\nname = {}\nversion = {}\nmaintainer = {}\n",
-        quote(&package.name),
-        quote(&package.version),
-        quote(&package.maintainer),
-    );
+    let mut lines = vec![
+        "[package]".to_owned(),
+        writer::string("name", &package.name),
+        writer::string("version", &package.version),
+        writer::string("maintainer", &package.maintainer),
+    ];
     if !package.restart_on.is_empty() {
-        let paths: Vec<_> = package.restart_on.iter().map(|path| quote(path)).collect();
-        let _ = writeln!(out, "restart_on = [{}]", paths.join(", "));
+        lines.push(writer::strings("restart_on", &package.restart_on));
     }
     let mut entries = sorted(root);
     entries.retain(|(key, _)| *key != "package");
-    sections(&mut out, "", &entries, spellings);
-    out
+    sections(&mut lines, "", &entries, spellings);
+    lines.join("\n") + "\n"
 }
 
-fn sections(out: &mut String, prefix: &str, entries: &[Entry], spellings: &Spellings) {
+fn sections(lines: &mut Vec<String>, prefix: &str, entries: &[Entry], spellings: &Spellings) {
     for (key, value) in entries {
-        let path = format!("{prefix}{}", bare(key));
+        let path = format!("{prefix}{}", key.to_toml_key());
         let header = match value.get_ref() {
             DeValue::Table(_) => format!("[{path}]"),
             _ => format!("[[{path}]]"),
         };
         for table in tables(value) {
-            let _ = writeln!(out, "\n{header}");
+            lines.extend([String::new(), header.clone()]);
             let entries = sorted(table);
             for (key, value) in entries.iter().filter(|(_, value)| tables(value).is_empty()) {
-                let _ = writeln!(out, "{} = {}", bare(key), inline(value, spellings));
+                // The only keys that a user chooses are host names, whose case means nothing.
+                let key = key.to_ascii_lowercase();
+                lines.push(writer::pair(&key, Respelt { value, spellings }));
             }
-            sections(out, &format!("{path}."), &entries, spellings);
+            sections(lines, &format!("{path}."), &entries, spellings);
         }
     }
 }
@@ -59,6 +68,7 @@ fn tables<'a>(value: &'a Spanned<DeValue<'a>>) -> Vec<&'a DeTable<'a>> {
     }
 }
 
+/// Returns the entries with `name` first and the rest in alphabetical order.
 fn sorted<'a>(table: &'a DeTable<'a>) -> Vec<Entry<'a>> {
     let mut entries: Vec<Entry> = table
         .iter()
@@ -68,33 +78,24 @@ fn sorted<'a>(table: &'a DeTable<'a>) -> Vec<Entry<'a>> {
     entries
 }
 
-fn inline(value: &Spanned<DeValue>, spellings: &Spellings) -> String {
-    match (value.get_ref(), spellings.get(&value.span().start)) {
-        (DeValue::Array(items), _) => {
-            let items: Vec<_> = items.iter().map(|item| inline(item, spellings)).collect();
-            format!("[{}]", items.join(", "))
+impl WriteTomlValue for Respelt<'_> {
+    fn write_toml_value<W: TomlWrite + ?Sized>(&self, writer: &mut W) -> fmt::Result {
+        let Self { value, spellings } = *self;
+        match (value.get_ref(), spellings.get(&value.span().start)) {
+            (DeValue::Array(items), _) => writer.value(Vec::from_iter(
+                items.iter().map(|value| Self { value, spellings }),
+            )),
+            (_, Some(understood)) => writer.value(Quoted(understood)),
+            (DeValue::String(text), _) => writer.value(Quoted(text)),
+            (DeValue::Boolean(flag), _) => writer.value(flag),
+            (DeValue::Integer(number), _) => writer.value(
+                i64::from_str_radix(number.as_str(), number.radix())
+                    .expect("the reader accepts only integers that fit"),
+            ),
+            (DeValue::Float(_) | DeValue::Datetime(_), _) => {
+                unreachable!("the reader respells each duration and time of day")
+            }
+            (DeValue::Table(_), _) => unreachable!("no valid list mixes tables with other values"),
         }
-        (_, Some(understood)) => quote(understood),
-        (DeValue::String(text), _) => quote(text),
-        (DeValue::Boolean(flag), _) => flag.to_string(),
-        (DeValue::Integer(number), _) => i64::from_str_radix(number.as_str(), number.radix())
-            .map_or_else(|_| number.to_string(), |number| number.to_string()),
-        (DeValue::Float(number), _) => number.to_string(),
-        (DeValue::Datetime(moment), _) => moment.to_string(),
-        (DeValue::Table(_), _) => unreachable!("no valid list mixes tables with other values"),
     }
-}
-
-/// Only a host name can be a key of the user's own, and its case means nothing.
-fn bare(key: &str) -> String {
-    let key = key.to_ascii_lowercase();
-    if key.contains('.') { quote(&key) } else { key }
-}
-
-/// A TOML string on one line, in double quotes.
-pub fn quote(text: &str) -> String {
-    // TOML takes every JSON string, except that it also wants DEL escaped.
-    serde_json::Value::from(text)
-        .to_string()
-        .replace('\u{7f}', "\\u007f")
 }

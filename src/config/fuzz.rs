@@ -53,7 +53,11 @@ fn damaged(corpus: &[&str], random: &mut Rng) -> String {
         1 => {
             let mut parts: Vec<_> = text.split('"').map(str::to_owned).collect();
             let at = random.usize(..parts.len() / 2) * 2 + 1;
-            let string = quote(&mutate(&parts[at], pick(&[TOML, HOSTS], random), random));
+            let string = toml_writer::ToTomlValue::to_toml_value(&writer::Quoted(mutate(
+                &parts[at],
+                pick(&[TOML, HOSTS], random),
+                random,
+            )));
             parts[at] = string[1..string.len() - 1].to_owned();
             parts.join("\"")
         }

@@ -17,12 +17,12 @@ mod timing;
 mod unique;
 mod values;
 mod window;
+pub(crate) mod writer;
 
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-pub(crate) use canonical::quote;
 pub use check::{Check, Hook, Probe, Transition};
 pub(crate) use endpoint::{host_of, is_loopback};
 pub use error::Error;

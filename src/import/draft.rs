@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use super::Options;
-use crate::config::quote;
+use crate::config::writer;
 
 #[derive(Default)]
 pub struct Draft {
@@ -86,7 +86,7 @@ impl Draft {
                 PLACEHOLDER,
                 "the packages are NAME-overlay-vip and NAME-overlay-etcd",
             ),
-            "version = \"1.0.0\"".into(),
+            writer::string("version", "1.0.0"),
             setting(
                 "maintainer",
                 options.maintainer.as_deref(),
@@ -137,7 +137,7 @@ impl Draft {
                 setting(
                     "address",
                     address.as_deref(),
-                    &examples.next().unwrap_or_default(),
+                    &examples.next().expect("the examples outnumber the nodes"),
                     "its own address",
                 ),
                 String::new(),
@@ -152,8 +152,8 @@ impl Vip {
         let mut lines = self.comments.clone();
         lines.extend([
             "[[vip]]".into(),
-            format!("name = {}", quote(&self.name)),
-            format!("addresses = {}", list(&self.addresses)),
+            writer::string("name", &self.name),
+            writer::strings("addresses", &self.addresses),
             setting(
                 "interface",
                 self.interface.as_deref(),
@@ -189,11 +189,6 @@ impl Vip {
     }
 }
 
-pub fn list(items: &[impl ToString]) -> String {
-    let quoted: Vec<_> = items.iter().map(|item| quote(&item.to_string())).collect();
-    format!("[{}]", quoted.join(", "))
-}
-
 pub fn comment(text: &str) -> String {
     format!("# {}", text.replace(char::is_control, " "))
 }
@@ -202,9 +197,10 @@ pub fn todo(text: &str) -> String {
     comment(&format!("{TODO}: {text}"))
 }
 
-fn setting(key: &str, value: Option<&str>, example: &str, meaning: &str) -> String {
+/// Returns the line for `key`. If the value is unknown, the line has `example` and a TODO instead.
+pub fn setting(key: &str, value: Option<&str>, example: &str, meaning: &str) -> String {
     match value {
-        Some(value) => format!("{key} = {}", quote(value)),
-        None => format!("{key} = {}  {}", quote(example), todo(meaning)),
+        Some(value) => writer::string(key, value),
+        None => format!("{}  {}", writer::string(key, example), todo(meaning)),
     }
 }

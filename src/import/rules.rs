@@ -3,14 +3,17 @@
 use std::net::IpAddr;
 use std::path::Path;
 
-use crate::config::{Config, quote};
+use crate::config::{Config, writer};
 
 pub fn allows_address(address: IpAddr) -> bool {
-    allows(&format!("[keepalived]\naddresses = [\"{address}\"]"))
+    allows(&format!(
+        "[keepalived]\n{}",
+        writer::strings("addresses", &[address])
+    ))
 }
 
 pub fn allows_interface(name: &str) -> bool {
-    allows_check(&format!("link = {}", quote(name)))
+    allows_check(&writer::string("link", name))
 }
 
 pub fn allows_check(settings: &str) -> bool {
@@ -41,7 +44,9 @@ pub fn name(text: &str, taken: impl Fn(&str) -> bool) -> String {
     };
     let mut numbered = (2..).map(|number| format!("{stem}-{number}"));
     if taken(&stem) {
-        numbered.find(|name| !taken(name)).unwrap_or_default()
+        numbered
+            .find(|name| !taken(name))
+            .expect("the numbers never end")
     } else {
         stem
     }

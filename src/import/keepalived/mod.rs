@@ -17,6 +17,7 @@ use super::secrets::Censor;
 use super::source::{Reader, name_of};
 use super::{Note, Options, Place, rules};
 use crate::config::limits::{MAX_ADDRESSES, MAX_ENTRIES, MAX_NODES, MAX_VIP_ADDRESSES};
+use crate::config::writer;
 pub use lines::Lines;
 use tracking::Tracker;
 use tree::Statement;
@@ -356,7 +357,7 @@ fn preference(instances: &[&Statement]) -> Vec<String> {
     }
     vec![
         comment("keepalived preempts here. Without these two lines, the VIP stays where it is."),
-        "failback = true".into(),
-        format!("failback_after = \"{}s\"", delay.abs().ceil()),
+        writer::pair("failback", true),
+        writer::string("failback_after", format_args!("{}s", delay.abs().ceil())),
     ]
 }

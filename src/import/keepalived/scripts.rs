@@ -1,7 +1,8 @@
 //! The commands that keepalived runs, and its notify scripts as hooks.
 
 use super::tree::Statement;
-use crate::import::draft::{PLACEHOLDER, Table, comment, list, todo};
+use crate::config::writer;
+use crate::import::draft::{PLACEHOLDER, Table, comment, todo};
 use crate::import::rules;
 use crate::import::secrets::Censor;
 
@@ -40,7 +41,7 @@ pub fn table(
         words.insert(0, "/usr/bin/env".into());
     }
     words.extend(more.iter().map(|&it| it.to_owned()));
-    let line = format!("command = {}", list(&words));
+    let line = writer::strings("command", &words);
     if !rules::allows_check(&line) {
         statement.refuse("holdfast cannot run this command");
         return None;
@@ -76,7 +77,7 @@ pub fn hooks(owner: &Statement, room: usize, censor: &Censor) -> Vec<Table> {
                 0,
                 comment(&format!("{}, {}", statement.keyword(), statement.place)),
             );
-            hook.lines.insert(0, format!("on = \"{on}\""));
+            hook.lines.insert(0, writer::string("on", on));
             hooks.push(hook);
         }
     };

@@ -6,8 +6,8 @@ use std::net::{IpAddr, SocketAddr};
 use super::scripts;
 use super::tree::Statement;
 use crate::config::limits::MAX_ENTRIES;
-use crate::config::quote;
-use crate::import::draft::{Table, comment, list, todo};
+use crate::config::writer;
+use crate::import::draft::{Table, comment, todo};
 use crate::import::rules;
 use crate::import::secrets::Censor;
 
@@ -78,7 +78,7 @@ impl<'a> Tracker<'a> {
             }
         }
         let named = |(name, mut check): (String, Table)| {
-            check.lines.insert(0, format!("name = {}", quote(&name)));
+            check.lines.insert(0, writer::string("name", name));
             check
         };
         checks.into_iter().map(named).collect()
@@ -93,7 +93,7 @@ impl<'a> Tracker<'a> {
                 .or_insert_with(|| probe(kind, definition, self.censor))
                 .clone(),
             None if kind == "track_interface" && rules::allows_interface(entry.keyword()) => {
-                let lines = vec![format!("link = {}", quote(entry.keyword()))];
+                let lines = vec![writer::string("link", entry.keyword())];
                 let comments = vec![comment(&format!("track_interface, {}", entry.place))];
                 Some((
                     Table {
@@ -129,9 +129,10 @@ impl<'a> Tracker<'a> {
         entry.carry();
         if amount != 0 && amount != -254 {
             entry.change(SOFT);
-            check
-                .lines
-                .extend(["soft = true".into(), format!("weight = {}", amount.abs())]);
+            check.lines.extend([
+                writer::pair("soft", true),
+                writer::pair("weight", amount.abs()),
+            ]);
         }
         Some(check)
     }
@@ -169,7 +170,7 @@ fn probe(kind: &str, definition: &Statement, censor: &Censor) -> Option<(Table, 
             definition.change("the check fails while the file holds any number but 0, and the number is not a weight");
             let command = ["/bin/sh", "-c", "! grep -qs '[1-9]' \"$0\"", &path];
             Table {
-                lines: vec![format!("command = {}", list(&command))],
+                lines: vec![writer::strings("command", &command)],
                 ..Table::default()
             }
         }
@@ -209,16 +210,14 @@ fn script(definition: &Statement, censor: &Censor) -> Option<Table> {
     // keepalived's defaults, which are not holdfast's.
     let interval = definition.take("interval", seconds).unwrap_or(1.0);
     let timeout = definition.take("timeout", seconds).unwrap_or(interval);
-    check.lines.extend(
-        [
-            format!("interval = \"{interval:.3}s\""),
-            format!("timeout = \"{timeout:.3}s\""),
-        ]
-        .map(|it| it.replace(".000s", "s")),
-    );
-    check.lines.extend(
-        ["rise", "fall"].map(|key| format!("{key} = {}", definition.take(key, count).unwrap_or(1))),
-    );
+    for (key, seconds) in [("interval", interval), ("timeout", timeout)] {
+        let duration = format!("{seconds:.3}s").replace(".000s", "s");
+        check.lines.push(writer::string(key, duration));
+    }
+    for key in ["rise", "fall"] {
+        let count = definition.take(key, count).unwrap_or(1);
+        check.lines.push(writer::pair(key, count));
+    }
     Some(check)
 }
 
@@ -235,10 +234,10 @@ fn native(statement: &Statement, command: &[String]) -> Option<Table> {
             return process(statement, name);
         }
         ("systemctl", ["is-active" | "status", unit]) if unit.contains('.') => {
-            format!("unit = {}", quote(unit))
+            writer::string("unit", unit)
         }
         ("systemctl", ["is-active" | "status", unit]) => {
-            format!("unit = {}", quote(&format!("{unit}.service")))
+            writer::string("unit", format_args!("{unit}.service"))
         }
         ("bash" | "sh", ["-c", text]) => tcp(text)?,
         (_, []) => tcp(&command[0])?,
@@ -266,22 +265,17 @@ fn tcp(text: &str) -> Option<String> {
     }
     .parse()
     .ok()?;
-    Some(format!(
-        "tcp = \"{}\"",
-        SocketAddr::new(host, port.parse().ok()?)
+    Some(writer::string(
+        "tcp",
+        SocketAddr::new(host, port.parse().ok()?),
     ))
 }
 
 /// An unprivileged check cannot signal another user's process, so it asks systemd.
 fn process(statement: &Statement, name: &str) -> Option<Table> {
     let name = name.rsplit('/').next()?;
-    let line = format!(
-        "unit = {}",
-        quote(&format!(
-            "{}.service",
-            if name == "sshd" { "ssh" } else { name }
-        ))
-    );
+    let unit = if name == "sshd" { "ssh" } else { name };
+    let line = writer::string("unit", format_args!("{unit}.service"));
     rules::allows_check(&line).then(|| {
         statement.change("the check tests the unit of that name, in place of the process");
         Table {

@@ -2,34 +2,30 @@
 
 use super::resolved::Resolved;
 use crate::config::limits::MAX_ENDPOINTS;
-use crate::config::{host_of, is_loopback, quote};
-use crate::import::draft::{comment, list, todo};
+use crate::config::{host_of, is_loopback, writer};
+use crate::import::draft::{comment, todo};
 use crate::import::{Verdict, rules};
 use crate::names::ETCD_PASSWORD_FILE;
 
 pub fn table(resolved: &mut Resolved) -> Vec<String> {
-    let file =
-        |text: &str| rules::allows_etcd(&format!("ca_file = {}", quote(text))).then(|| quote(text));
-    let mut lines = Vec::from_iter(
-        resolved
-            .take("etcd-ca-file", file)
-            .map(|it| format!("ca_file = {it}")),
-    );
-    if ["etcd-cert-file", "etcd-key-file"]
+    let is_file = |text: &str| rules::allows_etcd(&writer::string("ca_file", text));
+    let mut files = vec![("etcd-ca-file", "ca_file")];
+    let identity = [
+        ("etcd-cert-file", "cert_file"),
+        ("etcd-key-file", "key_file"),
+    ];
+    if identity
         .iter()
-        .all(|name| resolved.text(name).as_deref().and_then(file).is_some())
+        .all(|(name, _)| resolved.text(name).is_some_and(|text| is_file(&text)))
     {
-        lines.extend(
-            resolved
-                .take("etcd-cert-file", file)
-                .map(|it| format!("cert_file = {it}")),
-        );
-        lines.extend(
-            resolved
-                .take("etcd-key-file", file)
-                .map(|it| format!("key_file = {it}")),
-        );
+        files.extend(identity);
     }
+    let line = |(name, key)| {
+        resolved.take(name, |text| {
+            is_file(text).then(|| writer::string(key, text))
+        })
+    };
+    let mut lines: Vec<_> = files.into_iter().filter_map(line).collect();
     let has_tls = !lines.is_empty();
     if has_tls {
         lines.insert(
@@ -38,10 +34,11 @@ pub fn table(resolved: &mut Resolved) -> Vec<String> {
         );
     }
     let login = |user: &str| {
-        let login = format!(
-            "user = {}\npassword_file = \"{ETCD_PASSWORD_FILE}\"",
-            quote(user)
-        );
+        let login = [
+            writer::string("user", user),
+            writer::string("password_file", ETCD_PASSWORD_FILE),
+        ]
+        .join("\n");
         // etcdctl takes "user:password".
         (!user.contains(':') && rules::allows_etcd(&login)).then_some(login)
     };
@@ -87,7 +84,7 @@ fn endpoints(resolved: &mut Resolved, has_tls: bool) -> Option<String> {
             .take_while(|it| !it.contains("://"));
         let is_torn = has_login && (!text.contains("://") || sequel.any(|it| it.contains('@')));
         let problem = match scheme {
-            _ if is_torn || !rules::allows_etcd(&format!("endpoints = [{}]", quote(&url))) => {
+            _ if is_torn || !rules::allows_etcd(&writer::strings("endpoints", &[&url])) => {
                 "is not an etcd URL"
             }
             "http" if secure => "is not encrypted, and holdfast does not mix that with TLS",
@@ -122,8 +119,8 @@ fn endpoints(resolved: &mut Resolved, has_tls: bool) -> Option<String> {
             url.rsplit(':')
                 .next()
                 .and_then(|it| it.parse::<u16>().ok())
-                .map(|port| format!("port = {port}"))
+                .map(|port| writer::pair("port", port))
         }
-        _ => Some(format!("endpoints = {}", list(&urls))),
+        _ => Some(writer::strings("endpoints", &urls)),
     }
 }

@@ -6,9 +6,9 @@ pub mod settings;
 
 use std::net::IpAddr;
 
-use super::draft::{Draft, PLACEHOLDER, Table, Vip, comment, todo};
+use super::draft::{Draft, PLACEHOLDER, Table, Vip, comment, setting, todo};
 use super::{Note, Options, Verdict, rules};
-use crate::config::{is_loopback, quote};
+use crate::config::{is_loopback, writer};
 use resolved::Resolved;
 use settings::Setting;
 
@@ -66,20 +66,19 @@ fn vip(resolved: &mut Resolved, draft: &mut Draft) -> Option<Vip> {
 }
 
 fn leader_key(resolved: &mut Resolved, draft: &Draft) -> Table {
-    let is_line = |text: &str| rules::allows_check(&format!("etcd_key = {}", quote(text)));
-    let mut lines = vec!["name = \"leader\"".to_owned()];
-    lines.push(
-        match resolved.take("trigger-key", |text| is_line(text).then(|| quote(text))) {
-            Some(key) => format!("etcd_key = {key}"),
-            None => format!(
-                "etcd_key = \"/service/{PLACEHOLDER}/leader\"  {}",
-                todo("Patroni's namespace and scope")
-            ),
-        },
-    );
-    let value = resolved.take("trigger-value", |text| {
-        is_line(text).then(|| text.to_owned())
-    });
+    let as_line = |text: &str| {
+        rules::allows_check(&writer::string("etcd_key", text)).then(|| text.to_owned())
+    };
+    let mut lines = vec![
+        writer::string("name", "leader"),
+        setting(
+            "etcd_key",
+            resolved.take("trigger-key", as_line).as_deref(),
+            &format!("/service/{PLACEHOLDER}/leader"),
+            "Patroni's namespace and scope",
+        ),
+    ];
+    let value = resolved.take("trigger-value", as_line);
     if let Some(value) = value.filter(|value| {
         draft
             .nodes
@@ -89,11 +88,7 @@ fn leader_key(resolved: &mut Resolved, draft: &Draft) -> Table {
         let text =
             "each node's name in Patroni goes in `values`, unless it is the node's host name";
         resolved.remark("trigger-value", Verdict::Changed, text);
-        let line = format!(
-            "values = {{ {} = {} }}",
-            quote(&draft.node_name(0)),
-            quote(&value)
-        );
+        let line = writer::inline_table("values", &draft.node_name(0), &value);
         // Which of the nodes that were named this one is, is not known.
         lines.extend([
             todo(text),
@@ -121,7 +116,7 @@ fn rest_api(resolved: &mut Resolved, is_patroni: bool) -> Table {
     let (mut base, mut path, mut status) = (None, None, None);
     if is_patroni {
         let is_page = |url: &str| {
-            !url.contains(['?', ',']) && rules::allows_check(&format!("http = {}", quote(url)))
+            !url.contains(['?', ',']) && rules::allows_check(&writer::string("http", url))
         };
         base = resolved.take("dcs-endpoints", |url| {
             let host = url
@@ -154,15 +149,18 @@ fn rest_api(resolved: &mut Resolved, is_patroni: bool) -> Table {
     let url = base.unwrap_or_else(|| "http://127.0.0.1:8008".into())
         + path.as_deref().unwrap_or("/leader");
     let mut lines = vec![
-        "name = \"leader\"".into(),
-        format!("http = {}", quote(&url)),
-        format!("status = {}", status.unwrap_or(200_u16)),
+        writer::string("name", "leader"),
+        writer::string("http", url),
+        writer::pair("status", status.unwrap_or(200_u16)),
     ];
     let interval = resolved.take("interval", |text| {
         text.parse().ok().filter(|it| (50..=3_600_000).contains(it))
     });
-    lines.extend(interval.map(|it: u32| format!("interval = \"{it}ms\"")));
-    lines.extend(["rise = 1", "fall = 1", "restart_grace = 0"].map(String::from));
+    lines.extend(interval.map(|it: u32| writer::string("interval", format_args!("{it}ms"))));
+    lines.extend(
+        [("rise", 1), ("fall", 1), ("restart_grace", 0)]
+            .map(|(key, value)| writer::pair(key, value)),
+    );
     Table {
         comments,
         lines,
