@@ -1,3 +1,5 @@
+//! Fuzzes whole configs, and the values that have a syntax of their own.
+
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv6Addr};
 use std::path::Path;
@@ -5,10 +7,13 @@ use std::time::Duration;
 
 use hyper::Uri;
 use jiff::civil::date;
+use proptest::prelude::{Strategy, any, prop_oneof};
+use proptest::sample::{Index, select};
+use toml_writer::ToTomlValue;
 
 use super::*;
 use crate::package::{STARTER_CONFIG, render};
-use crate::testing::fuzz::{self, Rng, mutate, pick};
+use crate::testing::fuzz::{self, Rng, edits, mutated, pick};
 
 const FIXTURES: [&str; 5] = [
     include_str!("../../bats/fixtures/site.toml"),
@@ -37,7 +42,7 @@ const TOML: &str = "[¦]¦[[¦]]¦{¦}¦[]¦{}¦[{}]¦[[]]¦{ a = ¦ = ¦,¦.¦\
 const HOSTS: &str =
     "[¦]¦:¦::¦/¦//¦@¦%¦?¦#¦.¦-¦+¦ ¦0¦00¦65536¦é¦A¦localhost¦::ffff:¦/32¦/128¦%eth0¦:80¦[a]";
 
-/// The starter with every key that is commented out, and without the prose.
+/// Returns the starter config with every key uncommented, and without its prose.
 fn every_key() -> String {
     let lines = STARTER_CONFIG.lines().map(|it| it.trim_start_matches("# "));
     let lines = lines.filter_map(|it| it.split('#').next());
@@ -45,34 +50,35 @@ fn every_key() -> String {
     lines.filter(is_toml).collect::<Vec<_>>().join("\n")
 }
 
-/// Most damage to the text is a syntax error, so some is done to one string, or with whole lines.
-fn damaged(corpus: &[&str], random: &mut Rng) -> String {
-    let text = pick(corpus, random);
-    match random.u8(..3) {
-        0 => normalise(&mutate(text, TOML, random)),
-        1 => {
-            let mut parts: Vec<_> = text.split('"').map(str::to_owned).collect();
-            let at = random.usize(..parts.len() / 2) * 2 + 1;
-            let string = toml_writer::ToTomlValue::to_toml_value(&writer::Quoted(mutate(
-                &parts[at],
-                pick(&[TOML, HOSTS], random),
-                random,
-            )));
-            parts[at] = string[1..string.len() - 1].to_owned();
-            parts.join("\"")
-        }
-        _ => {
-            let mut lines: Vec<_> = text.lines().collect();
-            let others: Vec<_> = pick(corpus, random).lines().collect();
-            let (at, from) = (random.usize(..lines.len()), random.usize(..others.len()));
-            let taken = others[from..].iter().copied().take(random.usize(..4));
-            lines.splice(at..lines.len().min(at + random.usize(..3)), taken);
-            lines.join("\n")
-        }
-    }
+/// Most edits to the text make a syntax error, so others change one string or move whole lines.
+fn damaged(corpus: &[&str]) -> impl Strategy<Value = String> {
+    let sample = || select(Vec::from_iter(corpus.iter().map(|&it| it.to_owned())));
+    let string_edits = prop_oneof![edits(TOML), edits(HOSTS)];
+    let in_one_string = (sample(), any::<Index>(), string_edits).prop_map(|(text, at, edits)| {
+        let mut parts: Vec<_> = text.split('"').map(str::to_owned).collect();
+        let at = at.index(parts.len() / 2) * 2 + 1;
+        let string = writer::Quoted(edits.apply(&parts[at])).to_toml_value();
+        parts[at] = string[1..string.len() - 1].to_owned();
+        parts.join("\"")
+    });
+    let excerpt = |longest: usize| (sample(), any::<Index>(), 0..=longest);
+    let spliced = (excerpt(2), excerpt(3)).prop_map(|((text, at, cut), (other, from, taken))| {
+        let mut lines: Vec<_> = text.lines().collect();
+        let (at, from) = (at.index(lines.len()), from.index(other.lines().count()));
+        lines.splice(
+            at..lines.len().min(at + cut),
+            other.lines().skip(from).take(taken),
+        );
+        lines.join("\n")
+    });
+    prop_oneof![
+        mutated(corpus, TOML).prop_map(|text| normalise(&text)),
+        in_one_string,
+        spliced
+    ]
 }
 
-fn with(tables: &str) -> Cluster {
+fn example_with(tables: &str) -> Cluster {
     let text = format!("{}\n{tables}", include_str!("../../holdfast.toml"));
     match Config::parse(&text, Path::new("f")).unwrap().mode {
         Mode::Cluster(cluster) => cluster,
@@ -86,27 +92,26 @@ fn a_config_is_refused_by_its_lines_or_ships_with_its_meaning() {
     let corpus = [&FIXTURES[..], &[INLINE, INLINE, &every_key, &every_key]].concat();
     let parse = |text: &str| Canonical::parse(text, Path::new("f"), None);
     corpus.iter().for_each(|text| drop(parse(text).unwrap()));
-    let input = |random: &mut Rng| damaged(&corpus, random);
-    fuzz::run(200, input, |text| match parse(text) {
+    fuzz::check(200, damaged(&corpus), |text| match parse(text) {
         Ok(site) => {
             let shipped = parse(&site.text).unwrap();
             assert_eq!(shipped.config, site.config);
             assert_eq!(shipped.text, site.text);
             if let Mode::Cluster(cluster) = &site.config.mode {
-                is_as_its_types_promise(cluster);
+                assert_invariants(cluster);
             }
             let wanted = render::overlays(&site).iter().any(|it| it.is_wanted());
             assert!(wanted || site.config.mode == Mode::Services);
             true
         }
         Err(error) => {
-            cites_lines_of(text, &error.to_string());
+            assert_cites_lines_of(text, &error.to_string());
             false
         }
     });
 }
 
-fn cites_lines_of(text: &str, message: &str) {
+fn assert_cites_lines_of(text: &str, message: &str) {
     let steers = |c: char| c.is_control() && !"\n\t".contains(c);
     assert!(!message.contains(steers), "{message:?}");
     let lines: Vec<_> = message.lines().collect();
@@ -121,7 +126,7 @@ fn cites_lines_of(text: &str, message: &str) {
     }
 }
 
-fn is_as_its_types_promise(cluster: &Cluster) {
+fn assert_invariants(cluster: &Cluster) {
     assert!(!cluster.etcd.members.is_empty() && !cluster.etcd.endpoints.is_empty());
     let mut addresses = BTreeSet::new();
     assert!(cluster.nodes.iter().all(|it| addresses.insert(it.address)));
@@ -140,8 +145,7 @@ fn an_accepted_url_has_a_host_and_a_port_to_connect_to() {
         "http://192.0.2.1:80/a?b",
         "http://db",
     ];
-    let input = |random: &mut Rng| mutate(pick(&corpus, random), HOSTS, random);
-    fuzz::run(2000, input, |text| {
+    fuzz::check(2000, mutated(&corpus, HOSTS), |text| {
         let rules = [endpoint::etcd, endpoint::page];
         let connectable = |rule: &&fn(&str) -> Result<String, Fault>| {
             let Ok(spelling) = rule(text) else {
@@ -169,8 +173,7 @@ fn an_accepted_address_is_the_one_written_and_is_unicast() {
         "::ffff:10.0.0.1",
         "[fd00::1]/128",
     ];
-    let input = |random: &mut Rng| mutate(pick(&corpus, random), HOSTS, random);
-    fuzz::run(2000, input, |text| {
+    fuzz::check(2000, mutated(&corpus, HOSTS), |text| {
         let Ok(address) = values::address(text) else {
             return false;
         };
@@ -200,7 +203,7 @@ fn every_spelling_of_a_duration_gives_its_milliseconds() {
         (ms, pick(&spellings, random))
     };
     fuzz::run(50, input, |(ms, spelling)| {
-        let cluster = with(&format!("[cluster]\nannounce_every = {spelling}"));
+        let cluster = example_with(&format!("[cluster]\nannounce_every = {spelling}"));
         assert_eq!(cluster.announce_every, Duration::from_millis(*ms));
         true
     });
@@ -227,7 +230,7 @@ fn a_window_is_open_from_its_opening_until_the_clock_shows_its_end() {
             clock(from),
             clock(until)
         );
-        let window = with(&format!("[reboot]\n{keys}")).reboot.unwrap();
+        let window = example_with(&format!("[reboot]\n{keys}")).reboot.unwrap();
         let length = (1..).find(|it| (from + it) % DAY == until % DAY).unwrap();
         for day in 0..7 {
             let since = |opening: usize| ((7 + day - opening) * DAY + now - from) % (7 * DAY);

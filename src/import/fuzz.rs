@@ -1,10 +1,13 @@
-//! Each input is a damaged sample, into which lines of a known fate are then put.
+//! Each input is a damaged sample with two lines added: one holds a secret, and one means nothing.
+
+use proptest::prelude::{Strategy, any, prop_oneof};
+use proptest::sample::{Index, select};
 
 use super::tests::{all_text, import_with, lines, sample};
 use super::*;
-use crate::testing::fuzz::{self, Rng, mutate, pick};
+use crate::testing::fuzz::{self, mutated, token};
 
-/// A number, as that is the kind of word which is most readily copied.
+/// The secret is a number, because the importer copies those most readily.
 const SECRET: &str = "48213";
 const KEEPALIVED: &str = "{¦}¦ { ¦\n}\n¦\"¦'¦\\¦\\\n¦\n¦#¦!¦$LAN¦${LAN}¦${_INSTANCE}¦\n$LAN=¦@a ¦@^a ¦~SEQ¦é¦\t¦\u{7f}¦\
     \u{1b}¦\u{85}¦\"\"¦-0¦0¦-254¦0.0501¦1e999¦NaN¦/¦::¦::ffff:192.0.2.12¦198.51.100.11¦ weight ¦ reverse¦ dev ¦MASTER¦\
@@ -18,29 +21,37 @@ const PATRONI: &str = "ip: 2001:db8::60\ndcs-type: patroni\ndcs-endpoints: http:
 #[derive(Debug)]
 struct Input {
     text: String,
-    /// The number of a line that means nothing.
-    strange: usize,
+    /// The line with this number means nothing, so the import must report it.
+    unknown_line: usize,
     keep_arguments: bool,
 }
 
-impl Input {
-    fn new(damaged: &str, secret: &str, strange: &str, random: &mut Rng) -> Self {
+/// Puts one of `secrets` and the `unknown` line anywhere into each `damaged` text.
+fn inputs(
+    damaged: impl Strategy<Value = String>,
+    secrets: impl Strategy<Value = String>,
+    unknown: &str,
+) -> impl Strategy<Value = Input> {
+    let choices = (damaged, secrets, any::<[Index; 2]>(), any::<bool>());
+    choices.prop_map(move |(damaged, secret, places, keep_arguments)| {
         let mut lines: Vec<_> = damaged.split(['\n', '\r']).collect();
         let mut at = 0;
-        for line in [secret, strange] {
-            // The blank line ends one that is continued.
-            at = random.usize(..=lines.len());
+        for (line, place) in [&secret, unknown].into_iter().zip(places) {
+            at = place.index(lines.len() + 1);
+            // The blank line ends a line that is continued with a backslash.
             lines.splice(at..at, ["", line]);
         }
         let before = lines[..=at].join("\n");
-        Self {
+        Input {
             text: lines.join("\n").replace("SECRET", SECRET),
-            strange: before.matches('\n').count() + 2,
-            keep_arguments: random.bool(),
+            unknown_line: before.matches('\n').count() + 2,
+            keep_arguments,
         }
-    }
+    })
+}
 
-    /// Checks what holds for every format. `None` if the input is refused.
+impl Input {
+    /// Imports the text and checks what holds for every format. Returns `None` if it is refused.
     fn import(&self, format: Format) -> Option<Import> {
         let options = Options {
             format: Some(format),
@@ -78,7 +89,7 @@ impl Input {
         self.import(format).is_some_and(|import| {
             let reported = lines(&import, "input", Verdict::NotCarried);
             assert!(
-                reported.contains(&self.strange),
+                reported.contains(&self.unknown_line),
                 "a line is dropped in silence"
             );
             import.toml.is_some()
@@ -95,17 +106,11 @@ fn confined(text: &str) -> String {
     text.split(['\n', '\r']).map(line).collect()
 }
 
-/// Endpoints whose login has a password with punctuation in it.
-fn endpoints(random: &mut Rng) -> String {
-    let mark = pick(&["", ",", " ", "@", ":", "/", ", "], random);
-    let scheme = pick(
-        &["", "http://", "https://", "http://n1:2379,http://"],
-        random,
-    );
-    format!(
-        "{scheme}admin:SECRET{mark}{}@n2:2379",
-        pick(&["", "a", "SECRET"], random)
-    )
+/// Makes endpoints with a login whose password has punctuation in it.
+fn endpoints() -> impl Strategy<Value = String> {
+    let scheme = token("¦http://¦https://¦http://n1:2379,http://");
+    (scheme, token("¦,¦ ¦@¦:¦/¦, "), token("¦a¦SECRET"))
+        .prop_map(|(scheme, mark, rest)| format!("{scheme}admin:SECRET{mark}{rest}@n2:2379"))
 }
 
 #[test]
@@ -122,47 +127,40 @@ fn keepalived_gives_a_valid_config_with_no_secret_and_no_line_lost() {
     ];
     let whole =
         sample("keepalived.conf").replace("include conf.d/*.conf\n", &sample("conf.d/checks.conf"));
-    let input = |random: &mut Rng| {
-        let damaged = confined(&mutate(&whole, KEEPALIVED, random));
-        Input::new(&damaged, pick(&SECRETS, random), "frobnicate 1", random)
-    };
-    fuzz::run(60, input, |input| {
+    let damaged = mutated(&[&whole], KEEPALIVED).prop_map(|text| confined(&text));
+    let secrets = select(&SECRETS).prop_map(str::to_owned);
+    fuzz::check(60, inputs(damaged, secrets, "frobnicate 1"), |input| {
         input.is_accounted_for(Format::Keepalived)
     });
 }
 
 #[test]
 fn vip_managers_variables_give_a_valid_config_with_no_secret_and_no_line_lost() {
-    let sample = sample("vip-manager.default");
-    let input = |random: &mut Rng| {
-        let endpoints = format!("VIP_DCS_ENDPOINTS='{}'", endpoints(random));
-        let secrets = [
-            &endpoints,
-            "VIP_ETCD_USER=a:SECRET",
-            "VIP_CONSUL_TOKEN=SECRET",
-        ];
-        let damaged = mutate(&sample, VIP_MANAGER, random);
-        Input::new(&damaged, pick(&secrets, random), "VIP_FROB=1", random)
-    };
-    fuzz::run(100, input, |input| input.is_accounted_for(Format::Settings));
+    let damaged = mutated(&[&sample("vip-manager.default")], VIP_MANAGER);
+    let secrets = prop_oneof![
+        2 => token("VIP_ETCD_USER=a:SECRET¦VIP_CONSUL_TOKEN=SECRET"),
+        1 => endpoints().prop_map(|it| format!("VIP_DCS_ENDPOINTS='{it}'")),
+    ];
+    fuzz::check(100, inputs(damaged, secrets, "VIP_FROB=1"), |input| {
+        input.is_accounted_for(Format::Settings)
+    });
 }
 
 /// A line that is put into YAML may become part of a value, so it need not be reported.
 #[test]
 fn vip_managers_yaml_gives_a_valid_config_with_no_secret() {
-    let sample = sample("vip-manager.yml");
-    let input = |random: &mut Rng| {
-        let damaged = mutate(pick(&[&*sample, PATRONI], random), VIP_MANAGER, random);
-        let endpoints = format!("dcs-endpoints: {}", endpoints(random));
-        let secret = pick(&[&endpoints, "etcd-password: SECRET"], random);
-        // Within an open quote or bracket, it would be part of another setting.
-        Input {
-            text: format!("{}\n{damaged}", secret.replace("SECRET", SECRET)).replace('\r', "\n"),
-            strange: 0,
-            keep_arguments: false,
-        }
-    };
-    fuzz::run(100, input, |input| {
+    let damaged = mutated(&[&sample("vip-manager.yml"), PATRONI], VIP_MANAGER);
+    let secrets = prop_oneof![
+        token("etcd-password: SECRET"),
+        endpoints().prop_map(|it| format!("dcs-endpoints: {it}")),
+    ];
+    // The secret comes first: within an open quote or bracket it would be part of another setting.
+    let inputs = (damaged, secrets).prop_map(|(damaged, secret)| Input {
+        text: format!("{}\n{damaged}", secret.replace("SECRET", SECRET)).replace('\r', "\n"),
+        unknown_line: 0,
+        keep_arguments: false,
+    });
+    fuzz::check(100, inputs, |input| {
         input
             .import(Format::Yaml)
             .is_some_and(|it| it.toml.is_some())

@@ -1,59 +1,189 @@
-//! Seeded random input for the parsers. Each target is a test in a module named `fuzz`.
+//! Feeds random input to the parsers through proptest. Each target is a test in a module named `fuzz`.
 //!
-//! `HOLDFAST_SEEDS=from..to` chooses the inputs. A failure prints its seed and its input.
+//! A seed fixes one input, so every run tries the same ones unless `HOLDFAST_SEEDS=from..to` chooses
+//! others. A failure prints its seed and the smallest input that still fails, and writes no file.
 
+use std::cell::Cell;
 use std::fmt::Debug;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::Duration;
 
 pub use fastrand::Rng;
+use proptest::collection::vec;
+use proptest::prelude::{Strategy, any, prop_oneof};
+use proptest::sample::{Index, Select, select};
+use proptest::strategy::ValueTree;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use super::seeds::seeds;
 
-/// A run goes on until it has this many, as the shortest of them is the easiest to read.
-const MOST_FAILURES: usize = 30;
-const SLOW: Duration = Duration::from_secs(20);
+/// These edits fit any text, so a target can choose the text afterwards.
+#[derive(Clone, Debug)]
+pub struct Edits(Vec<Edit>);
 
-/// Tries `usual` inputs. `check` panics at a fault, and returns whether the input was accepted: a
-/// target whose inputs are nearly all refused tests little, and fails for that.
-pub fn run<I: Debug>(usual: u64, input: impl Fn(&mut Rng) -> I, check: impl Fn(&I) -> bool) {
+/// An edit changes a text at `at`. Some kinds copy what they insert from `from`.
+#[derive(Clone, Debug)]
+struct Edit {
+    kind: EditKind,
+    at: Index,
+    from: Index,
+}
+
+#[derive(Clone, Debug)]
+enum EditKind {
+    Delete { length: usize },
+    Copy { length: usize },
+    Insert(String),
+    ReplaceWord(String),
+    CopyWord,
+    ClearLine,
+    ReplaceLine,
+    InsertLine,
+}
+
+const SLOW_INPUT: Duration = Duration::from_secs(20);
+const MAX_SHRINK_STEPS: u32 = 10_000;
+/// Shrinking can remove any of this many lines at the start of a mutated text.
+const REMOVABLE_LINES: usize = 200;
+
+/// Checks `property` on `cases` inputs, and shrinks the first one on which it panics.
+///
+/// `property` returns whether the parser accepted the input. A target whose inputs are nearly all
+/// refused tests little, so that is a failure too.
+pub fn check<S: Strategy>(cases: u64, inputs: S, property: impl Fn(&S::Value) -> bool) {
     let target = thread::current().name().unwrap_or_default().to_owned();
     let begun = name_slow_seeds(target.clone());
-    let (mut tried, mut accepted, mut failures) = (0, 0, Vec::new());
-    for seed in seeds(0..usual) {
+    let (mut tried, accepted) = (0, Cell::new(0));
+    for seed in seeds(0..cases) {
         begun.send(seed).unwrap();
-        let input = input(&mut Rng::with_seed(seed));
+        let outcome = runner(seed).run(&inputs, |input| {
+            accepted.set(accepted.get() + u64::from(property(&input)));
+            Ok(())
+        });
+        if let Err(failure) = outcome {
+            panic!("seed {seed}: {failure}");
+        }
         tried += 1;
-        match catch_unwind(AssertUnwindSafe(|| check(&input))) {
-            Ok(passed) => accepted += u64::from(passed),
-            Err(_) => {
-                eprintln!("that was seed {seed}");
-                failures.push(format!("seed {seed} fails: {input:?}"));
-            }
-        }
-        if failures.len() == MOST_FAILURES {
-            break;
-        }
     }
+    let accepted = accepted.get();
     println!("{target}: {tried} inputs, {accepted} accepted");
-    failures.sort_by_key(String::len);
-    failures.truncate(3);
-    assert!(failures.is_empty(), "\n{}", failures.join("\n"));
+    assert!(tried > 0, "HOLDFAST_SEEDS is an empty range");
+    // A replay of a few seeds is too small a sample to judge.
     assert!(
-        tried < usual || accepted > tried / 20,
+        tried < cases || accepted > tried / 20,
         "too few were accepted"
     );
 }
 
-/// A check that hangs cannot print its own seed.
+/// Works as [`check`] does, for inputs that are small enough to need no shrinking.
+pub fn run<I: Debug>(cases: u64, input: impl Fn(&mut Rng) -> I, property: impl Fn(&I) -> bool) {
+    let seeds = any::<u64>().no_shrink();
+    check(
+        cases,
+        seeds.prop_map(|seed| input(&mut Rng::with_seed(seed))),
+        property,
+    );
+}
+
+/// Chooses one of the tokens in `list`, which `¦` separates.
+pub fn token(list: &str) -> Select<String> {
+    select(Vec::from_iter(list.split('¦').map(str::to_owned)))
+}
+
+/// Chooses one of `samples` and makes a few edits to it, some of which insert one of `tokens`.
+/// Shrinking removes edits first, and then the lines that play no part in the failure.
+pub fn mutated(samples: &[&str], tokens: &str) -> impl Strategy<Value = String> + use<> {
+    let samples = select(Vec::from_iter(samples.iter().map(|&it| it.to_owned())));
+    let kept = vec(proptest::bool::weighted(1.0), REMOVABLE_LINES);
+    (samples, edits(tokens), kept).prop_map(|(sample, edits, kept)| {
+        let text = edits.apply(&sample);
+        let mut kept = kept.into_iter();
+        let lines = text.split_inclusive('\n');
+        lines.filter(|_| kept.next().unwrap_or(true)).collect()
+    })
+}
+
+/// Makes a few edits to characters, words and lines, some of which insert one of `tokens`.
+pub fn edits(tokens: &str) -> impl Strategy<Value = Edits> + use<> {
+    let kind = prop_oneof![
+        1 => (0..40_usize).prop_map(|length| EditKind::Delete { length }),
+        1 => (0..40_usize).prop_map(|length| EditKind::Copy { length }),
+        1 => any::<char>().prop_map(|it| EditKind::Insert(it.into())),
+        2 => token(tokens).prop_map(EditKind::Insert),
+        1 => token(tokens).prop_map(|it| EditKind::Insert(it.repeat(200))),
+        2 => token(tokens).prop_map(EditKind::ReplaceWord),
+        4 => select(&[EditKind::CopyWord, EditKind::ClearLine, EditKind::ReplaceLine, EditKind::InsertLine]),
+    ];
+    let edit =
+        (kind, any::<Index>(), any::<Index>()).prop_map(|(kind, at, from)| Edit { kind, at, from });
+    prop_oneof![3 => vec(edit.clone(), 1..=2), 1 => vec(edit, 1..=6)].prop_map(Edits)
+}
+
+/// Makes one set of [`edits`] to `text`, for a target that uses [`run`].
+pub fn mutate(text: &str, tokens: &str, random: &mut Rng) -> String {
+    let tree = edits(tokens).new_tree(&mut runner(random.u64(..)));
+    tree.unwrap().current().apply(text)
+}
+
+pub fn pick<T: Clone>(choices: &[T], random: &mut Rng) -> T {
+    choices[random.usize(..choices.len())].clone()
+}
+
+impl Edits {
+    pub fn apply(&self, text: &str) -> String {
+        let mut text: Vec<char> = text.chars().collect();
+        self.0.iter().for_each(|edit| edit.apply(&mut text));
+        text.into_iter().collect()
+    }
+}
+
+impl Edit {
+    fn apply(&self, text: &mut Vec<char>) {
+        let [at, from] = [self.at, self.from].map(|it| it.index(text.len() + 1));
+        let around = |at: usize, ends: &str| {
+            let start = text[..at].iter().rposition(|&c| ends.contains(c));
+            let length = text[at..].iter().position(|&c| ends.contains(c));
+            start.map_or(0, |it| it + 1)..length.map_or(text.len(), |it| at + it)
+        };
+        let word = |at| around(at, " \n\"'=");
+        let line = |at| around(at, "\n");
+        let span = |start: usize, length: usize| start..text.len().min(start + length);
+        let (old, new) = match &self.kind {
+            EditKind::Delete { length } => (span(at, *length), Vec::new()),
+            EditKind::Copy { length } => (at..at, text[span(from, *length)].to_vec()),
+            EditKind::Insert(new) => (at..at, new.chars().collect()),
+            EditKind::ReplaceWord(new) => (word(at), new.chars().collect()),
+            EditKind::CopyWord => (word(at), text[word(from)].to_vec()),
+            EditKind::ClearLine => (line(at), Vec::new()),
+            EditKind::ReplaceLine => (line(at), text[line(from)].to_vec()),
+            EditKind::InsertLine => (
+                line(at).end..line(at).end,
+                [&['\n'], &text[line(from)]].concat(),
+            ),
+        };
+        text.splice(old, new);
+    }
+}
+
+/// Returns a runner that tries the one input of `seed`.
+fn runner(seed: u64) -> TestRunner {
+    TestRunner::new(Config {
+        cases: 1,
+        rng_seed: RngSeed::Fixed(seed),
+        failure_persistence: None,
+        max_shrink_iters: MAX_SHRINK_STEPS,
+        ..Config::default()
+    })
+}
+
+/// Prints the seed last sent whenever no other follows it in time. A target that hangs cannot do so.
 fn name_slow_seeds(target: String) -> Sender<u64> {
     let (begun, seeds) = mpsc::channel();
     thread::spawn(move || {
         let mut seed = 0;
         loop {
-            match seeds.recv_timeout(SLOW) {
+            match seeds.recv_timeout(SLOW_INPUT) {
                 Ok(next) => seed = next,
                 Err(RecvTimeoutError::Timeout) => {
                     eprintln!("{target}: seed {seed} is still running")
@@ -63,44 +193,4 @@ fn name_slow_seeds(target: String) -> Sender<u64> {
         }
     });
     begun
-}
-
-pub fn pick<T: Clone>(choices: &[T], random: &mut Rng) -> T {
-    choices[random.usize(..choices.len())].clone()
-}
-
-/// Makes a few edits to characters, words and lines. Some put in one of `tokens`, between which
-/// stands `¦`.
-pub fn mutate(text: &str, tokens: &str, random: &mut Rng) -> String {
-    let tokens: Vec<_> = tokens.split('¦').collect();
-    let mut text: Vec<char> = text.chars().collect();
-    for _ in 0..pick(&[1, 1, 1, 2, 2, 3, 6], random) {
-        let (from, at) = (random.usize(..=text.len()), random.usize(..=text.len()));
-        let around = |at: usize, ends: &str| {
-            let start = text[..at].iter().rposition(|&c| ends.contains(c));
-            let length = text[at..].iter().position(|&c| ends.contains(c));
-            start.map_or(0, |it| it + 1)..length.map_or(text.len(), |it| at + it)
-        };
-        let word = |at| around(at, " \n\"'=");
-        let line = |at| around(at, "\n");
-        let span = from..text.len().min(from + random.usize(..40));
-        let token = pick(&tokens, random);
-        let (old, new) = match random.u8(..12) {
-            0 => (span, Vec::new()),
-            1 => (at..at, text[span].to_vec()),
-            2 => (at..at, vec![random.char(..)]),
-            3 => (at..at, token.repeat(200).chars().collect()),
-            4 | 5 => (at..at, token.chars().collect()),
-            6 | 7 => (word(at), token.chars().collect()),
-            8 => (word(at), text[word(from)].to_vec()),
-            9 => (line(at), Vec::new()),
-            10 => (line(at), text[line(from)].to_vec()),
-            _ => (
-                line(at).end..line(at).end,
-                [&['\n'], &text[line(from)]].concat(),
-            ),
-        };
-        text.splice(old, new);
-    }
-    text.into_iter().collect()
 }

@@ -1,4 +1,4 @@
-//! What the simulators and the fuzz targets share. It is compiled only for tests.
+//! The simulators and the fuzz targets share these modules, which are compiled only for tests.
 
 pub mod fuzz;
 pub mod seeds;

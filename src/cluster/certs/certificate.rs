@@ -75,15 +75,15 @@ mod tests {
 mod fuzz {
     use super::*;
     use crate::cluster::certs::Authority;
-    use crate::testing::fuzz::{self, Rng, mutate};
+    use crate::testing::fuzz::{self, mutated};
 
     #[test]
     fn a_chain_is_read_whole_or_refused() {
         let authority = Authority::open(Authority::generate("a").unwrap()).unwrap();
         let member = authority.member("n1", [192, 0, 2, 1].into(), 1).unwrap();
         let chain = member.certificate + &authority.certificate;
-        let input = |random: &mut Rng| mutate(&chain, "A¦/¦=¦\n¦\r¦é¦AAAA¦\n# a\n", random);
-        fuzz::run(200, input, |text| {
+        let inputs = mutated(&[&chain], "A¦/¦=¦\n¦\r¦é¦AAAA¦\n# a\n");
+        fuzz::check(200, inputs, |text| {
             let Ok(read) = Certificate::all(text.as_bytes()) else {
                 return false;
             };

@@ -74,14 +74,13 @@ mod fuzz {
     use std::path::{Component, Path};
 
     use super::*;
-    use crate::testing::fuzz::{self, Rng, mutate};
+    use crate::testing::fuzz::{self, mutated};
 
     #[test]
     fn no_manifest_names_a_file_outside_its_folder() {
         let sample = r#"{"version": 1, "sha256": {"debian/source/format": "", "usr/share/a": ""}}"#;
         let tokens = r#"/¦..¦../¦/../¦./¦\u002e¦\/¦\u0000¦"¦{¦.holdfast-manifest.json"#;
-        let input = |random: &mut Rng| mutate(sample, tokens, random);
-        fuzz::run(500, input, |text| {
+        fuzz::check(500, mutated(&[sample], tokens), |text| {
             let file = File {
                 content: text.clone().into(),
                 executable: false,

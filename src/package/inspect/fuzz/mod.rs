@@ -1,11 +1,16 @@
+//! Fuzzes maintainer scripts, unit files, archives and versions.
+
 mod dash;
 
 use std::process::Command;
 
+use proptest::array::uniform4;
+use proptest::prelude::{Just, Strategy, prop_oneof};
+
 use super::archive::{Entry, canonical};
 use super::tests::{DECIDED, UNIT, package};
 use super::*;
-use crate::testing::fuzz::{self, Rng, mutate, pick};
+use crate::testing::fuzz::{self, Rng, mutate, mutated, pick, token};
 
 /// It stands for time: what ends on this much ends on more.
 const LITTLE_FUEL: usize = 100_000;
@@ -46,54 +51,40 @@ fn any_script_ends_in_a_report_whose_lines_exist() {
         include_str!("../../../../overlay-etcd/debian/postinst"),
     ];
     let corpus = [&DECIDED[..], &generated].concat();
-    let input = |random: &mut Rng| mutate(pick(&corpus, random), SHELL, random);
-    fuzz::run(150, input, |script| {
+    fuzz::check(150, mutated(&corpus, SHELL), |script| {
         is_reported_soundly(&package(&[("postinst", script)], &[]))
     });
 }
 
 #[test]
 fn any_units_and_triggers_end_in_a_report_whose_lines_exist() {
-    let input = |random: &mut Rng| {
-        let names = [
-            "b@.service",
-            "c.socket",
-            "a.service.d/a.conf",
-            "e.service.d/a.conf",
-            "a.service.wants/c.socket",
-        ];
-        let unit = |name| (mutate(name, UNITS, random), name);
-        let units = names.map(unit).map(|(damaged, name)| {
-            let name = if random.u8(..5) == 0 {
-                damaged
-            } else {
-                name.to_owned()
-            };
-            (name, mutate(pick(&[UNIT, TIED], random), UNITS, random))
-        });
-        let verbs = [
-            "start",
-            "stop",
-            "restart",
-            "reload",
-            "enable --now",
-            "disable",
-            "mask",
-        ];
-        let command = |name| format!("systemctl {} {name} || :\n", pick(&verbs, random));
-        let script = ["a", "b@c", "c.socket", "d"].map(command).concat();
-        (
-            units,
-            script,
-            mutate("interest-noawait /a\nactivate b\n", UNITS, random),
-        )
-    };
-    fuzz::run(10, input, |(units, script, triggers)| {
-        let units = units.each_ref().map(|(name, text)| (&**name, &**text));
-        let mut package = package(&[("postinst", script)], &units);
-        package.control.insert("triggers".into(), triggers.clone());
-        is_reported_soundly(&package)
+    let names = [
+        "b@.service",
+        "c.socket",
+        "a.service.d/a.conf",
+        "e.service.d/a.conf",
+        "a.service.wants/c.socket",
+    ];
+    let units = names.map(|name| {
+        let name = prop_oneof![4 => Just(name.to_owned()), 1 => mutated(&[name], UNITS)];
+        (name, mutated(&[UNIT, TIED], UNITS))
     });
+    let verbs = uniform4(token("start¦stop¦restart¦reload¦enable --now¦disable¦mask"));
+    let script = verbs.prop_map(|verbs| {
+        let commands = verbs.iter().zip(["a", "b@c", "c.socket", "d"]);
+        String::from_iter(commands.map(|(verb, name)| format!("systemctl {verb} {name} || :\n")))
+    });
+    let triggers = mutated(&["interest-noawait /a\nactivate b\n"], UNITS);
+    fuzz::check(
+        10,
+        (units, script, triggers),
+        |(units, script, triggers)| {
+            let units = units.each_ref().map(|(name, text)| (&**name, &**text));
+            let mut package = package(&[("postinst", script)], &units);
+            package.control.insert("triggers".into(), triggers.clone());
+            is_reported_soundly(&package)
+        },
+    );
 }
 
 #[test]
