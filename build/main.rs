@@ -1,9 +1,10 @@
-//! Links the release for less resident memory, most of which is the program itself, mapped twice.
+//! Packs the release's relocations where the C library allows it, which makes the executable
+//! smaller.
 
 use std::env::var;
 use std::process::Command;
 
-/// The first glibc that can load packed relocations. Debian 12 has it.
+/// This is the first glibc that can load packed relocations. Debian 12 has it.
 const PACKED_RELOCATIONS: (u32, u32) = (2, 36);
 
 fn main() {

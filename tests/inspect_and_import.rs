@@ -1,4 +1,4 @@
-//! `inspect` and `import` at the command line.
+//! These tests run `inspect` and `import` at the command line.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -9,7 +9,7 @@ use serde_json::Value;
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/import");
 
-/// The exit status, the output and the errors.
+/// Returns the exit status, the standard output and the standard error.
 fn holdfast(folder: &Path, arguments: &[&str]) -> (i32, String, String) {
     let run = Command::new(env!("CARGO_BIN_EXE_holdfast"))
         .args(arguments)
@@ -37,7 +37,7 @@ fn shell(folder: &Path, script: &str) {
     );
 }
 
-/// A folder with `a.deb` and its tree, `a`.
+/// Returns a folder with `a.deb` and its tree, `a`.
 fn package(preinst: &str) -> tempfile::TempDir {
     let folder = tempfile::tempdir().unwrap();
     let unit = format!("lib/systemd/system/{}.service", "long".repeat(30));

@@ -1,4 +1,4 @@
-//! The commands of the build machine: `init`, `validate`, `render`, `build` and their kin.
+//! Defines the commands of the build machine, such as `init`, `validate`, `render` and `build`.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};

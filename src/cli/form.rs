@@ -1,4 +1,5 @@
-//! The commands of a site that has no etcd yet: `certs` where the config is, `form` on a node.
+//! Defines the commands for a site that has no etcd yet. `certs` runs beside the config, and `form`
+//! runs on a node.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;

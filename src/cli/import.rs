@@ -1,4 +1,4 @@
-//! `holdfast import`.
+//! Defines the arguments and output of `holdfast import`.
 
 use std::io::ErrorKind;
 use std::net::IpAddr;

@@ -1,4 +1,4 @@
-//! `holdfast inspect`.
+//! Defines the arguments and output of `holdfast inspect`.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -169,7 +169,7 @@ fn place(step: &Step) -> String {
     format!("{}:{}: {}", step.script, step.line, step.text)
 }
 
-/// A package must not be able to steer the terminal.
+/// Replaces control characters, so that text from a package cannot steer the terminal.
 fn printable(text: &str) -> String {
     text.replace(char::is_control, "\u{fffd}")
 }

@@ -1,4 +1,4 @@
-//! Manual pages and shell completions, made from the arguments and from the config's reference.
+//! Makes manual pages and shell completions from the arguments and from the config's reference.
 
 use std::fs;
 use std::mem::take;
@@ -15,7 +15,7 @@ use super::Arguments;
 
 const REFERENCE: &str = include_str!("../../docs/configuration.md");
 const SOURCE: &str = concat!("holdfast ", env!("CARGO_PKG_VERSION"));
-/// Fixed, so that builds reproduce.
+/// The date is fixed, so that builds reproduce.
 const DATE: &str = "2025-01-01";
 
 pub fn completions(shell: Shell) -> String {
@@ -46,7 +46,8 @@ fn write_commands(command: &clap::Command, out: &Path) -> std::io::Result<()> {
         .try_for_each(|command| write_commands(command, out))
 }
 
-/// A table's rows become a list, since its cells are too wide for a terminal.
+/// Converts the reference to roff. A table's rows become a list, since its cells are too wide for a
+/// terminal.
 fn config_page() -> String {
     let mut page = Roff::new();
     page.control("TH", ["HOLDFAST.TOML", "5", DATE, SOURCE])

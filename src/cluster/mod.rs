@@ -1,4 +1,4 @@
-//! The etcd cluster that `form = true` sets up, and its certificates.
+//! Sets up the etcd cluster that `form = true` asks for, and makes its certificates.
 
 pub mod certs;
 pub mod form;

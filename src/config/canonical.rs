@@ -1,4 +1,4 @@
-//! The one spelling of a valid config, which is what packages ship.
+//! Writes a valid config in its one canonical spelling, which is what packages ship.
 //!
 //! It is written from the TOML tree and not from the model, so no key can be left out.
 
@@ -12,7 +12,7 @@ use toml_writer::{ToTomlKey, TomlWrite, WriteTomlValue};
 use super::Package;
 use super::writer::{self, Quoted};
 
-/// What each value was understood as, by its offset in the file.
+/// This maps a value's byte offset in the file to its canonical spelling.
 pub(super) type Spellings = HashMap<usize, String>;
 
 type Entry<'a> = (&'a str, &'a Spanned<DeValue<'a>>);
@@ -59,7 +59,7 @@ fn sections(lines: &mut Vec<String>, prefix: &str, entries: &[Entry], spellings:
     }
 }
 
-/// A table itself, or those of a list.
+/// Returns the value if it is a table, or the tables in it if it is a list.
 fn tables<'a>(value: &'a Spanned<DeValue<'a>>) -> Vec<&'a DeTable<'a>> {
     match value.get_ref() {
         DeValue::Table(table) => vec![table],

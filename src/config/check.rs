@@ -1,4 +1,4 @@
-//! `[[vip.check]]` and `[[vip.hook]]`.
+//! Reads `[[vip.check]]` and `[[vip.hook]]`.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -13,21 +13,22 @@ use super::reader::{Table, Value};
 use super::unique::Unique;
 use super::{endpoint, values};
 
-/// A test that a node must pass to carry a VIP.
+/// A node must pass each of a VIP's hard checks to carry it, and is less preferred while a soft one
+/// fails.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Check {
-    /// Unique within its VIP.
+    /// No other check of the VIP has this name.
     pub name: String,
     pub probe: Probe,
     pub interval: Duration,
     pub timeout: Duration,
-    /// Passes in a row that end a failure.
+    /// A failed check recovers after this many passes in a row.
     pub rise: u32,
-    /// Failures in a row that make one.
+    /// A check fails after this many failed probes in a row.
     pub fall: u32,
-    /// How long failures are excused while a service restarts or dpkg runs.
+    /// Failures are excused for this long while a service restarts or dpkg runs.
     pub restart_grace: Duration,
-    /// For a soft check, what its failure counts against the node.
+    /// A soft check's failure counts this much against the node. A hard check has `None`.
     pub weight: Option<u32>,
 }
 
@@ -39,7 +40,7 @@ pub enum Probe {
         url: String,
         status: Option<u16>,
     },
-    /// The program's absolute path, then its arguments.
+    /// The first word is the program's absolute path, and the rest are its arguments.
     Command(Vec<String>),
     Link(String),
     /// The key must hold this node's name, or its entry in `values`.
@@ -49,11 +50,11 @@ pub enum Probe {
     },
 }
 
-/// A command that runs when a node gains or loses a VIP.
+/// A hook runs a command when a node gains or loses a VIP.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Hook {
     pub on: Transition,
-    /// The program's absolute path, then its arguments.
+    /// The first word is the program's absolute path, and the rest are its arguments.
     pub command: Vec<String>,
     pub timeout: Duration,
 }
@@ -67,7 +68,7 @@ pub enum Transition {
 
 const KINDS: [&str; 6] = ["unit", "tcp", "http", "command", "link", "etcd_key"];
 const POLLING: [&str; 5] = ["interval", "timeout", "rise", "fall", "restart_grace"];
-const BRIEF: Duration = Duration::from_millis(50);
+const SHORTEST_DURATION: Duration = Duration::from_millis(50);
 const HOUR: Duration = Duration::from_secs(3600);
 
 pub(super) fn checks(vip: &Table, nodes: &[String]) -> Vec<Check> {
@@ -129,8 +130,8 @@ fn check<'a>(value: Value<'a>, nodes: &[String], names: &mut Unique<'a, String>)
             .and_then(|it| it.whole(1..=1000))
             .unwrap_or(default)
     };
-    let interval = duration("interval", BRIEF, Duration::from_secs(1));
-    let timeout = duration("timeout", BRIEF, Duration::from_secs(2));
+    let interval = duration("interval", SHORTEST_DURATION, Duration::from_secs(1));
+    let timeout = duration("timeout", SHORTEST_DURATION, Duration::from_secs(2));
     let restart_grace = duration("restart_grace", Duration::ZERO, Duration::from_secs(30));
     let (rise, fall, weight) = (count("rise", 2), count("fall", 3), count("weight", 1));
     let probe = probe(kind, subject, &table, nodes)?;
@@ -207,7 +208,7 @@ fn hook(value: Value) -> Option<Hook> {
         .and_then(command);
     let timeout = table
         .get("timeout")
-        .and_then(|value| value.duration(BRIEF..=HOUR));
+        .and_then(|value| value.duration(SHORTEST_DURATION..=HOUR));
     Some(Hook {
         on: on?,
         command: command?,
@@ -215,7 +216,7 @@ fn hook(value: Value) -> Option<Hook> {
     })
 }
 
-/// No shell reads it, so an argument may be any text.
+/// Reads a command. No shell interprets it, so an argument may be any text.
 fn command(value: Value) -> Option<Vec<String>> {
     let word = |(index, item): (usize, Value)| {
         item.text(|text| match text {

@@ -1,4 +1,4 @@
-//! `[cluster]`, `[[node]]`, `[etcd]` and `[[vip]]`.
+//! Reads `[cluster]`, `[[node]]`, `[etcd]` and `[[vip]]`.
 //!
 //! A faulty value is noted and replaced by its default or left out, so that the rest is still
 //! checked. The caller discards the result if any fault was noted.
@@ -21,18 +21,18 @@ use super::{
 const HOUR: Duration = Duration::from_secs(3600);
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
-/// What the tables read so far have used up.
-struct Taken<'a> {
+/// The tables read so far have declared these names and addresses, which no later one may repeat.
+struct Declared<'a> {
     hosts: Unique<'a, String>,
     vips: Unique<'a, String>,
     addresses: Unique<'a, IpAddr>,
-    /// In file order, with the nodes whose other keys are faulty.
+    /// These are in file order, and include nodes whose other keys are faulty.
     node_names: Vec<String>,
     vip_addresses: usize,
 }
 
 pub(super) fn parse(root: &Table) -> Option<Cluster> {
-    let mut taken = Taken {
+    let mut declared = Declared {
         hosts: Unique::new(),
         vips: Unique::new(),
         addresses: Unique::new(),
@@ -58,14 +58,14 @@ pub(super) fn parse(root: &Table) -> Option<Cluster> {
         .unwrap_or_default();
     let hosts: Vec<_> = entries
         .iter()
-        .filter_map(|&value| taken.node(value))
+        .filter_map(|&value| declared.node(value))
         .collect();
     let members = hosts
         .iter()
         .filter(|(_, runs_etcd)| *runs_etcd)
         .map(|(node, _)| node.into())
         .collect();
-    let etcd = taken.etcd(root.get("etcd"), members);
+    let etcd = declared.etcd(root.get("etcd"), members);
     if etcd.members.is_empty() && !hosts.is_empty() && hosts.len() == entries.len() {
         listed?.reject::<()>(Fault::new(
             "no machine runs etcd",
@@ -75,7 +75,7 @@ pub(super) fn parse(root: &Table) -> Option<Cluster> {
     let vips = root
         .list("vip", MAX_ADDRESSES)
         .into_iter()
-        .filter_map(|value| taken.vip(value, &etcd.unit))
+        .filter_map(|value| declared.vip(value, &etcd.unit))
         .collect();
     let nodes = hosts.into_iter().map(|(node, _)| node).collect();
     let cluster = Cluster {
@@ -110,8 +110,8 @@ fn metrics(value: Value) -> Option<SocketAddr> {
         .text(endpoint::socket)
 }
 
-impl<'a> Taken<'a> {
-    /// A node, and whether it runs etcd.
+impl<'a> Declared<'a> {
+    /// Returns a node, and whether it runs etcd.
     fn node(&mut self, value: Value<'a>) -> Option<(Node, bool)> {
         let table = value.table("[[node]]", &["name", "address", "etcd", "wireguard_key"])?;
         let (name, address) = self.host(&table, "a node's own address");
@@ -166,7 +166,7 @@ impl<'a> Taken<'a> {
         etcd::parse(table.as_ref(), members)
     }
 
-    /// `None` also for a sound VIP that is managed elsewhere.
+    /// Returns `None` for a faulty VIP, and also for a valid one with `managed = false`.
     fn vip(&mut self, value: Value<'a>, etcd_unit: &str) -> Option<Vip> {
         let known = [
             "name",
@@ -241,7 +241,7 @@ impl<'a> Taken<'a> {
 
     fn candidate(&self, text: &str) -> Result<String, Fault> {
         let name = values::host_name(text)?;
-        // With no nodes at all, that is the fault to report.
+        // If there are no nodes at all, that is the only fault worth reporting.
         if self.node_names.is_empty() || self.node_names.contains(&name) {
             return Ok(name);
         }

@@ -1,11 +1,11 @@
-//! The top level of the file, `[package]` and `[keepalived]`.
+//! Reads the top level of the file, `[package]` and `[keepalived]`.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use toml::de::DeTable;
 
-use super::error::{Fault, Lines, MOST_FOUND, Problem};
+use super::error::{Fault, Lines, MAX_FOUND, Problem};
 use super::limits::{MAX_ADDRESSES, MAX_VIP_SERVICES};
 use super::reader::{Report, Table, Value};
 use super::unique::distinct;
@@ -35,7 +35,8 @@ pub(super) fn parse(text: &str, owner: Option<Package>) -> Result<Canonical, Vec
     }
 }
 
-/// The first syntax error of each line, and those other `problems` that are not guesswork.
+/// Returns the first syntax error of each line, and those `problems` that a syntax error cannot
+/// have caused.
 fn with_syntax_errors(
     text: &str,
     errors: &[toml::de::Error],
@@ -44,7 +45,7 @@ fn with_syntax_errors(
     let lines = Lines::of(text);
     let texts: Vec<_> = text.lines().collect();
     let mut broken = BTreeMap::new();
-    for error in errors.iter().take(MOST_FOUND) {
+    for error in errors.iter().take(MAX_FOUND) {
         let at = error.span().map_or(0, |span| span.start);
         let number = lines.number(at);
         broken.entry(number).or_insert_with(|| {
@@ -71,7 +72,8 @@ fn with_syntax_errors(
     problems
 }
 
-/// Names what an editor or a paste has put on the line, since it is hard to see.
+/// Suggests a fix. It names what an editor or a paste has put on the line, since that is hard to
+/// see.
 fn syntax_fix(line: &str) -> &'static str {
     if line.contains('\r') {
         "its lines end in a lone carriage return; save it with Unix or Windows line ends"

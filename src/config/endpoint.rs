@@ -1,4 +1,4 @@
-//! The rules for socket addresses and URLs.
+//! Validates socket addresses and URLs.
 
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
@@ -23,7 +23,7 @@ pub(super) fn socket(text: &str) -> Result<SocketAddr, Fault> {
         })
 }
 
-/// What an HTTP check fetches.
+/// Validates the URL that an HTTP check fetches.
 pub(super) fn page(text: &str) -> Result<String, Fault> {
     let fix = match url(text) {
         Some(url) if url.scheme_str() == Some("http") => return Ok(url.to_string()),
@@ -35,7 +35,7 @@ pub(super) fn page(text: &str) -> Result<String, Fault> {
     Err(Fault::new(format!("{text:?} is not a plain HTTP URL"), fix))
 }
 
-/// An etcd client URL, as `scheme://host:port`.
+/// Validates an etcd client URL, and returns it as `scheme://host:port`.
 pub(super) fn etcd(text: &str) -> Result<String, Fault> {
     let whole = |url: Uri| {
         let scheme = url
@@ -56,7 +56,7 @@ pub(super) fn etcd(text: &str) -> Result<String, Fault> {
     })
 }
 
-/// The host of a URL of the form `scheme://host:port`, which is the only one that etcd has.
+/// Returns the host of an etcd URL, which always has the form `scheme://host:port`.
 pub fn host_of(url: &str) -> &str {
     let authority = url.split_once("://").map_or(url, |(_, rest)| rest);
     let host = authority

@@ -1,10 +1,10 @@
-//! What the user is told about a config that cannot be used.
+//! Words the message for a config that cannot be used.
 
 use std::fmt::Write;
 use std::io;
 use std::path::Path;
 
-/// Why a config cannot be used. `Display` gives the whole message for the user.
+/// This error says why a config cannot be used. `Display` gives the whole message for the user.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
@@ -12,26 +12,26 @@ pub struct Error {
     missing: bool,
 }
 
-/// One thing that is wrong, and what to do about it.
+/// A fault names one thing that is wrong, and what to do about it.
 #[derive(Debug)]
 pub(super) struct Fault {
     what: String,
     fix: String,
 }
 
-/// A fault and its byte offset in the file.
+/// A problem is a fault with its byte offset in the file.
 pub(super) type Problem = (usize, Fault);
 
-/// Where each line after the first starts.
+/// This holds the byte offset of each line after the first.
 pub(super) struct Lines(Vec<usize>);
 
-const MOST_SHOWN: usize = 100;
+const MAX_SHOWN: usize = 100;
 /// Reading stops here, so that a huge file of faults is refused quickly.
-pub(super) const MOST_FOUND: usize = 1000;
+pub(super) const MAX_FOUND: usize = 1000;
 const LONGEST_SHOWN: usize = 300;
 
 impl Error {
-    /// Whether the file does not exist.
+    /// Returns true if the file does not exist.
     pub fn is_missing(&self) -> bool {
         self.missing
     }
@@ -63,6 +63,7 @@ impl Error {
         }
     }
 
+    /// Reports a fault in a file other than the config, with no line number.
     pub(super) fn elsewhere(path: &Path, fault: &Fault) -> Self {
         let (what, fix) = (printable(&fault.what), printable(&fault.fix));
         Self {
@@ -75,7 +76,7 @@ impl Error {
         problems.sort_by_key(|(at, _)| *at);
         let lines = Lines::of(text);
         let mut message = String::new();
-        for (at, fault) in problems.iter().take(MOST_SHOWN) {
+        for (at, fault) in problems.iter().take(MAX_SHOWN) {
             let number = lines.number(*at);
             let line = text.lines().nth(number - 1).unwrap_or_default();
             let _ = writeln!(
@@ -87,13 +88,13 @@ impl Error {
                 printable(&fault.fix),
             );
         }
-        if problems.len() > MOST_SHOWN {
+        if problems.len() > MAX_SHOWN {
             let _ = writeln!(
                 message,
                 "and {} more",
                 match problems.len() {
-                    MOST_FOUND.. => "many".to_owned(),
-                    found => (found - MOST_SHOWN).to_string(),
+                    MAX_FOUND.. => "many".to_owned(),
+                    found => (found - MAX_SHOWN).to_string(),
                 }
             );
         }
@@ -120,7 +121,8 @@ impl Lines {
         Self(starts.filter(|&start| start < text.len()).collect())
     }
 
-    /// The line that holds byte `at`, counted from 1. The end of the text is on its last line.
+    /// Returns the number, from 1, of the line that holds byte `at`. The end of the text is on its
+    /// last line.
     pub(super) fn number(&self, at: usize) -> usize {
         1 + self.0.partition_point(|&start| start <= at)
     }

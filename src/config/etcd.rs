@@ -1,4 +1,4 @@
-//! `[etcd]`: where etcd is, how to be let in, and whether holdfast forms it.
+//! Reads `[etcd]`, which says where etcd is, how to log in, and whether holdfast forms it.
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
@@ -16,39 +16,40 @@ use crate::names::{CA_CERTIFICATE, CLIENT_CERTIFICATE, CLIENT_KEY, TLS_FOLDER};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Etcd {
-    /// The hosts that run etcd, by which the right cluster is known. Never empty.
+    /// These hosts run etcd, and holdfast recognises the right cluster by them. There is at least
+    /// one.
     pub members: Vec<Member>,
-    /// Client URLs, those on loopback first. Never empty.
+    /// There is at least one client URL, and those on loopback come first.
     pub endpoints: Vec<String>,
-    /// The client port of members that `endpoints` does not list.
+    /// Members that `endpoints` does not list serve clients on this port.
     pub port: u16,
-    /// If set, the right cluster is known by this alone.
+    /// If this is set, holdfast recognises the right cluster by it alone.
     pub cluster_id: Option<u64>,
-    /// Starts with a slash and does not end with one.
+    /// The prefix starts with a slash and does not end with one.
     pub prefix: String,
     pub unit: String,
-    /// How long the gate waits for its turn.
+    /// The gate waits this long for its turn.
     pub wait: Duration,
     pub tls: Option<Tls>,
     pub login: Option<Login>,
-    /// Whether the etcd overlay sets the cluster up.
+    /// If this is true, the etcd overlay sets the cluster up.
     pub form: bool,
 }
 
-/// A host that runs an etcd member: a node, or a machine that only votes.
+/// A member runs on a node, or on a witness, which is a machine that only votes.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Member {
     pub name: String,
-    /// `None` only for an endpoint that is given by name.
+    /// This is `None` only for an endpoint that is given by name.
     pub address: Option<IpAddr>,
 }
 
-/// Paths on the node.
+/// These paths are on the node, not on the build machine.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tls {
-    /// Without one, the system's roots are trusted.
+    /// Without this file, the system's roots are trusted.
     pub ca_file: Option<PathBuf>,
-    /// The client's certificate and its key.
+    /// The first path is the client's certificate, and the second is its key.
     pub identity: Option<(PathBuf, PathBuf)>,
 }
 
@@ -76,7 +77,7 @@ pub(super) const KEYS: [&str; 13] = [
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
 impl Member {
-    /// Whether `host`, a host name or an address as text, is this member.
+    /// Returns true if `host`, which is a host name or an address, is this member.
     pub fn is(&self, host: &str) -> bool {
         names_host(&self.name, host)
             || (self.address.is_none() && names_host(&host.to_ascii_lowercase(), &self.name))
@@ -157,7 +158,9 @@ pub(super) fn parse(table: Option<&Table>, members: Vec<Member>) -> Etcd {
     }
 }
 
-/// Loopback says nothing of who the members are, as a fresh etcd answers there too.
+/// Returns the members behind `endpoints`, and the endpoints with loopback first. A loopback
+/// endpoint identifies no member, since a freshly installed etcd answers there too, so it brings in
+/// all of `hosts`.
 fn at_endpoints(mut endpoints: Vec<String>, hosts: Vec<Member>) -> (Vec<Member>, Vec<String>) {
     endpoints.sort_by_key(|url| !is_loopback(host_of(url)));
     let mut members = Vec::new();

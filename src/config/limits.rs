@@ -1,15 +1,15 @@
-//! How much one config may hold.
+//! These limits bound the size of one config.
 
 pub const MAX_BYTES: usize = 1 << 20;
 pub const MAX_NODES: usize = 256;
 pub const MAX_ENDPOINTS: usize = 64;
-/// In all the VIPs together.
+/// This counts the addresses of all the VIPs together.
 pub const MAX_ADDRESSES: usize = 1024;
 pub const MAX_VIP_ADDRESSES: usize = 32;
-/// Behind all the VIPs together.
+/// This counts the services behind all the VIPs together.
 pub const MAX_VIP_SERVICES: usize = 256;
-/// Of checks, and of hooks, in one VIP.
+/// One VIP may have this many checks, and as many hooks.
 pub const MAX_ENTRIES: usize = 32;
-/// Each is read in every transaction, and etcd limits those to 128 operations.
+/// Each followed key is read in every transaction, and etcd limits those to 128 operations.
 pub const MAX_FOLLOWED_KEYS: usize = 16;
 pub const MAX_SERVICES: usize = 256;

@@ -1,4 +1,4 @@
-//! `holdfast.toml` as validated types. No other module sees the raw text.
+//! Turns `holdfast.toml` into validated types. No other module sees the raw text.
 
 mod canonical;
 mod check;
@@ -37,14 +37,14 @@ pub use crate::names::TLS_FOLDER;
 use error::Fault;
 use limits::MAX_BYTES;
 
-/// A config on its way into packages.
+/// Packages are rendered from this, which is a config together with the text that they ship.
 pub(crate) struct Canonical {
     pub config: Config,
-    /// The same for every spelling of the file.
+    /// This text is the same for every spelling of the file.
     pub text: String,
 }
 
-/// Room for the comment that a package puts above the config.
+/// This leaves room for the comment that a package puts above the config.
 const PREAMBLE_BYTES: usize = 512;
 
 impl Config {
@@ -66,7 +66,7 @@ impl Canonical {
     /// The name, version and maintainer of an `owner` take the place of the file's own.
     pub fn load(path: &Path, owner: Option<Package>) -> Result<Self, Error> {
         let canonical = Self::parse(&read(path)?, path, owner)?;
-        // A node would refuse it.
+        // The canonical text can be longer than the original, and a node would then refuse it.
         if canonical.text.len() + PREAMBLE_BYTES > MAX_BYTES {
             return Err(Error::too_large(path));
         }
@@ -79,7 +79,7 @@ impl Canonical {
 }
 
 impl Package {
-    /// Holds what the `debian` folder says of a package to the rules of `[package]`.
+    /// Validates the fields of a Debian changelog by the rules of `[package]`.
     pub(crate) fn of_debian(
         debian: &Path,
         name: &str,
@@ -96,7 +96,7 @@ impl Package {
     }
 }
 
-/// The text of the file at `path`, with no byte order mark and with Unix line ends.
+/// Returns the text of the file at `path`, with no byte order mark and with Unix line ends.
 fn read(path: &Path) -> Result<String, Error> {
     let mut bytes = Vec::new();
     File::open(path)

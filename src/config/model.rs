@@ -1,4 +1,4 @@
-//! What a valid config says. Every string here has passed validation.
+//! Defines what a valid config says. Every string here has passed validation.
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::{Check, Etcd, Hook, Probe, Service, Timing, Window};
 
-/// A whole config file.
+/// This holds a whole config file.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     pub package: Package,
@@ -14,78 +14,78 @@ pub struct Config {
     pub services: Vec<Service>,
 }
 
-/// What the overlay packages are called and when they restart the daemon.
+/// `[package]` names the overlay packages, and says which upgrades restart the daemon.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Package {
     /// The packages are `NAME-overlay-vip` and `NAME-overlay-etcd`.
     pub name: String,
-    /// A Debian version.
+    /// This is a valid Debian version.
     pub version: String,
-    /// `Name <email>`.
+    /// This has the form `Name <email>`.
     pub maintainer: String,
-    /// Paths whose upgrade restarts the daemon, besides the runtime's own.
+    /// An upgrade of any of these paths restarts the daemon, as one of holdfast itself does.
     pub restart_on: Vec<String>,
 }
 
-/// Who decides where the addresses are.
+/// The mode says who decides where the addresses are.
 #[derive(Clone, Debug, PartialEq)]
 #[expect(clippy::large_enum_variant, reason = "a process has one")]
 pub enum Mode {
     /// holdfast elects a holder through etcd.
     Cluster(Cluster),
-    /// keepalived does, and holdfast only makes it resign first.
+    /// keepalived elects the holder, and holdfast only makes it resign first.
     Keepalived(Keepalived),
     /// There are no addresses, only `[[service]]` tables.
     Services,
 }
 
-/// The nodes, their etcd and the VIPs that they share.
+/// A cluster consists of the nodes, their etcd and the VIPs that they share.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cluster {
     pub timing: Timing,
-    /// How often a holder repeats its gratuitous ARP and unsolicited NA.
+    /// A holder repeats its gratuitous ARP and unsolicited NA at this interval.
     pub announce_every: Duration,
     pub nodes: Vec<Node>,
-    /// The VIPs that holdfast manages; those with `managed = false` are left out.
+    /// VIPs with `managed = false` are left out.
     pub vips: Vec<Vip>,
     pub etcd: Etcd,
-    /// When the reboot timer may act. Without a window there is no timer.
+    /// The reboot timer acts only in this window. Without a window there is no timer.
     pub reboot: Option<Window>,
-    /// Where the daemon serves Prometheus metrics, if it does.
+    /// The daemon serves Prometheus metrics here, if this is set.
     pub metrics: Option<SocketAddr>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
-    /// The host name, in lower case.
+    /// This is the host name, in lower case.
     pub name: String,
     pub address: IpAddr,
-    /// Its WireGuard public key, for a mesh in which `address` does not tell its peer.
+    /// This public key identifies the node's WireGuard peer where `address` does not.
     pub wireguard_key: Option<String>,
 }
 
-/// Addresses that move together.
+/// A VIP is a set of addresses that move together.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Vip {
     pub name: String,
-    /// Never empty, and no address is in two VIPs.
+    /// There is at least one address, and none is in two VIPs.
     pub addresses: Vec<IpAddr>,
     pub interface: String,
-    /// The nodes that may carry it, most preferred first. Never empty.
+    /// These nodes may carry the VIP. There is at least one, and the most preferred comes first.
     pub candidates: Vec<String>,
-    /// How long a more preferred node must be eligible before it asks for the VIP back.
+    /// A more preferred node asks for the VIP back once it has been eligible for this long.
     pub failback: Option<Duration>,
-    /// The systemd units that answer on these addresses.
+    /// These systemd units answer on the addresses.
     pub services: Vec<String>,
     pub on_restart: OnRestart,
     pub checks: Vec<Check>,
-    /// In the order in which they run.
+    /// The hooks run in this order.
     pub hooks: Vec<Hook>,
-    /// Whether `interface` is a WireGuard mesh, whose AllowedIPs must follow the holder.
+    /// If this is true, `interface` is a WireGuard mesh, whose AllowedIPs must follow the holder.
     pub wireguard: bool,
 }
 
-/// What a VIP does when one of its services restarts on the holder.
+/// This says what a VIP does when one of its services restarts on the holder.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum OnRestart {
     #[default]
@@ -93,17 +93,17 @@ pub enum OnRestart {
     Move,
 }
 
-/// A site that keeps keepalived.
+/// `[keepalived]` describes a site where keepalived goes on electing the holder.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Keepalived {
-    /// Empty when there is nothing to resign, as with `managed = false`.
+    /// This is empty when there is nothing to resign, as with `managed = false`.
     pub addresses: Vec<IpAddr>,
     pub services: Vec<String>,
     pub unit: String,
 }
 
 impl Cluster {
-    /// The node that `host` names, whole or as its first labels.
+    /// Returns the node whose name is `host`, or else the longest run of its first labels.
     pub fn node(&self, host: &str) -> Option<&Node> {
         self.nodes
             .iter()
@@ -111,7 +111,7 @@ impl Cluster {
             .max_by_key(|node| node.name.len())
     }
 
-    /// The etcd keys that checks follow, each once.
+    /// Returns each etcd key that a check follows, once.
     pub fn followed_keys(&self) -> Vec<String> {
         let checks = self.vips.iter().flat_map(|vip| &vip.checks);
         let keys = checks.filter_map(|check| match &check.probe {
@@ -126,6 +126,7 @@ impl Cluster {
     }
 }
 
+/// Returns true if `host` is `name`, or `name` followed by a domain.
 pub(super) fn names_host(name: &str, host: &str) -> bool {
     host.to_ascii_lowercase()
         .strip_prefix(name)

@@ -1,5 +1,5 @@
-//! Typed access to a TOML document that notes each fault and carries on, so that one run reports
-//! them all. A method that returns `None` for a value that is present has noted why.
+//! Gives typed access to a TOML document. It notes each fault and carries on, so that one run
+//! reports them all. A method that returns `None` for a value that is present has noted why.
 
 use std::cell::RefCell;
 use std::fmt::Display;
@@ -10,10 +10,10 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::canonical::Spellings;
-use super::error::{Fault, Lines, MOST_FOUND, Problem};
+use super::error::{Fault, Lines, MAX_FOUND, Problem};
 use super::values;
 
-/// The faults found so far in one text.
+/// A report collects the faults of one text.
 pub(super) struct Report<'a> {
     text: &'a str,
     lines: Lines,
@@ -23,17 +23,17 @@ pub(super) struct Report<'a> {
     damaged: bool,
 }
 
-/// A table whose unknown keys have been reported.
+/// The unknown keys of this table have been reported already.
 pub(super) struct Table<'a> {
     report: &'a Report<'a>,
     title: &'static str,
     at: usize,
     entries: &'a DeTable<'a>,
-    /// Keys that were suggested for a misspelt one, and so need not be reported as missing.
+    /// These keys were suggested for a misspelt one, and so need not be reported as missing.
     suggested: Vec<&'static str>,
 }
 
-/// The value of a key, or one item of its list.
+/// This is the value of a key, or one item of its list.
 #[derive(Clone, Copy)]
 pub(super) struct Value<'a> {
     report: &'a Report<'a>,
@@ -93,7 +93,7 @@ impl<'a> Report<'a> {
     }
 
     fn is_full(&self) -> bool {
-        self.problems.borrow().len() >= MOST_FOUND
+        self.problems.borrow().len() >= MAX_FOUND
     }
 
     fn note(&self, at: usize, fault: Fault) {
@@ -111,7 +111,7 @@ impl<'a> Table<'a> {
         })
     }
 
-    /// Like `get`, but a missing key is a fault whose fix is to add `example`.
+    /// Works as `get` does, but reports a missing key, with the advice to add `example`.
     pub fn require(&self, key: &'static str, example: &str) -> Option<Value<'a>> {
         let value = self.get(key);
         if value.is_none() && !self.suggested.contains(&key) && !self.report.damaged {
@@ -126,14 +126,15 @@ impl<'a> Table<'a> {
         self.get(key).and_then(Value::flag).unwrap_or(default)
     }
 
-    /// Up to `most` items under `key`; none if it is absent.
+    /// Returns the list under `key`, which may have up to `most` items and is empty if it is
+    /// absent.
     pub fn list(&self, key: &'static str, most: usize) -> Vec<Value<'a>> {
         self.get(key)
             .and_then(|value| value.list_of(0..=most))
             .unwrap_or_default()
     }
 
-    /// Rejects `keys` unless they apply. `place` says where they would.
+    /// Rejects `keys` unless they apply. `place` says where they would apply.
     pub fn only_if(&self, applies: bool, keys: &[&'static str], place: &str) {
         for value in keys
             .iter()
@@ -200,7 +201,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// The entries of a table whose keys are the user's own.
+    /// Returns the entries of a table whose keys the user chooses.
     pub fn pairs(self) -> Option<Vec<(String, Self)>> {
         let DeValue::Table(entries) = self.inner.get_ref() else {
             return self.mistyped(
@@ -211,10 +212,10 @@ impl<'a> Value<'a> {
         let pair = |(key, inner): (&Spanned<_>, _)| {
             (ToString::to_string(key.get_ref()), Self { inner, ..self })
         };
-        Some(entries.iter().take(MOST_FOUND).map(pair).collect())
+        Some(entries.iter().take(MAX_FOUND).map(pair).collect())
     }
 
-    /// A list of `range` items.
+    /// Returns the items of a list whose length is in `range`.
     pub fn list_of(self, range: RangeInclusive<usize>) -> Option<Vec<Self>> {
         let items = self.list()?;
         if range.contains(&items.len()) {
@@ -226,12 +227,12 @@ impl<'a> Value<'a> {
         ))
     }
 
-    /// A string that passes `check`. The result's `Display` is its canonical spelling.
+    /// Reads a string that passes `check`. The result's `Display` becomes its canonical spelling.
     pub fn text<T: Display>(self, check: impl FnOnce(&str) -> Result<T, Fault>) -> Option<T> {
         self.keyword(check).inspect(|found| self.respell(found))
     }
 
-    /// A string that passes `check`, and has no other spelling.
+    /// Reads a string that passes `check`, and keeps its spelling.
     pub fn keyword<T>(self, check: impl FnOnce(&str) -> Result<T, Fault>) -> Option<T> {
         match self.inner.get_ref() {
             _ if self.report.is_full() => None,
@@ -246,7 +247,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// A time of day as minutes after midnight, from a string or from TOML's own local time.
+    /// Reads a string or a TOML local time, and returns the minutes after midnight.
     pub fn time_of_day(self) -> Option<u16> {
         let minutes = match self.inner.get_ref() {
             DeValue::Datetime(_) => self.checked(values::time_of_day(self.source())),
@@ -283,7 +284,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// A duration within `range`, to the nearest millisecond.
+    /// Reads a duration within `range`, to the nearest millisecond.
     pub fn duration(self, range: RangeInclusive<Duration>) -> Option<Duration> {
         let seconds = match self.inner.get_ref() {
             DeValue::String(text) => values::seconds(text),
@@ -311,7 +312,7 @@ impl<'a> Value<'a> {
         ))
     }
 
-    /// Has the packages spell this value as the string `spelling`.
+    /// Makes the canonical config spell this value as the string `spelling`.
     pub fn respell(self, spelling: impl Display) {
         let mut spellings = self.report.spellings.borrow_mut();
         spellings.insert(self.inner.span().start, spelling.to_string());
@@ -344,7 +345,7 @@ impl<'a> Value<'a> {
     }
 }
 
-/// The choice that `word` is most likely a misspelling of.
+/// Returns the choice that `word` is most likely a misspelling of.
 pub(super) fn nearest<'a>(word: &str, choices: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let word: String = word.to_lowercase().chars().take(64).collect();
     choices

@@ -1,4 +1,4 @@
-//! `[[service]]`: what a package does to a unit.
+//! Reads `[[service]]`, which says what a package does to a unit.
 
 use super::error::Fault;
 use super::limits::MAX_SERVICES;
@@ -6,20 +6,20 @@ use super::reader::{Table, Value};
 use super::unique::{Unique, distinct};
 use super::values;
 
-/// A unit that the package's scripts look after. Nothing here can ask for a stop.
+/// The package's maintainer scripts look after this unit. No setting can make an upgrade stop it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Service {
     pub unit: String,
     pub upgrade: Upgrade,
-    /// Whether an install starts it.
+    /// If this is true, an install starts the unit.
     pub start: bool,
-    /// Whether an install makes it start at boot, if the package ships it.
+    /// If this is true and the package ships the unit, an install enables it.
     pub enable: bool,
-    /// Other packages' paths whose upgrade restarts it.
+    /// An upgrade of any of these paths in other packages restarts the unit.
     pub restart_on: Vec<String>,
 }
 
-/// What an upgrade of the package does to the unit, if it is running.
+/// An upgrade of the package does this to the unit, if it is running.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Upgrade {
     #[default]
@@ -36,7 +36,7 @@ pub(super) fn services(root: &Table) -> Vec<Service> {
         .collect()
 }
 
-/// The trigger paths under `restart_on`.
+/// Returns the trigger paths under `restart_on`.
 pub(super) fn restart_on(table: &Table) -> Vec<String> {
     distinct(table.list("restart_on", 64), values::trigger_path)
 }

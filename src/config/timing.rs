@@ -1,4 +1,4 @@
-//! The three durations that the election runs on. An unsafe set cannot be constructed.
+//! Defines the three durations that the election runs on. An unsafe set cannot be constructed.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ pub struct Timing {
     lease_ttl: Duration,
 }
 
-/// The rule that a set of durations breaks.
+/// This error names the rule that a set of durations breaks.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub enum UnsafeTiming {
     #[error("renew_every is so short that renewals would flood etcd")]
@@ -26,11 +26,11 @@ pub enum UnsafeTiming {
 
 impl Timing {
     pub const LAN: Self = Self::from_millis(500, 6_000, 8_000);
-    /// The quickest takeover that still leaves a restart a whole second.
+    /// This gives the quickest takeover that still leaves a restart a whole second.
     pub const FAST: Self = Self::from_millis(250, 3_000, 3_000);
     pub const WAN: Self = Self::from_millis(1_000, 15_000, 20_000);
 
-    /// Covers how late the kernel may be in removing an expired address.
+    /// This margin covers how late the kernel may be in removing an expired address.
     pub const KERNEL_MARGIN: Duration = Duration::from_millis(1_500);
     /// Beyond this lifetime the kernel's timers are later than the margin allows.
     pub const LONGEST_LIFETIME: Duration = Duration::from_secs(15);
@@ -81,7 +81,8 @@ impl Timing {
         self.renew_every
     }
 
-    /// How long after sending its last confirmed renewal a holder is sure to be rid of the address.
+    /// Returns how long after sending its last confirmed renewal a holder is sure to be rid of the
+    /// address.
     pub fn release_after(&self) -> Duration {
         self.release_after
     }

@@ -1,4 +1,4 @@
-//! Names, addresses and list items that may appear only once.
+//! Rejects a name, address or list item that appears twice.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -6,10 +6,10 @@ use std::fmt::Display;
 use super::error::Fault;
 use super::reader::Value;
 
-/// Values that may appear only once, and what each was first used as.
+/// This remembers where each value first appeared, and in what role.
 pub(super) struct Unique<'a, T>(BTreeMap<T, (Value<'a>, &'static str)>);
 
-/// The strings of a list that pass `check`. One that repeats another is a fault.
+/// Returns the strings of a list that pass `check`. One that repeats another is a fault.
 pub(super) fn distinct<T: Clone + Display + Ord>(
     items: Vec<Value>,
     check: impl Fn(&str) -> Result<T, Fault>,
@@ -36,7 +36,7 @@ impl<'a, T: Clone + Display + Ord> Unique<'a, T> {
         self.record(value, role, value.text(check)?)
     }
 
-    /// The same for an `item` that `value` only implies.
+    /// Works as `admit` does, for an `item` that is derived from `value`.
     pub fn record(&mut self, value: Value<'a>, role: &'static str, item: T) -> Option<T> {
         if let Some((first, role)) = self.0.get(&item) {
             return value.reject(Fault::new(

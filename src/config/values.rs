@@ -1,4 +1,4 @@
-//! The rules for single values. Names pass only with characters that mean nothing to a shell, to
+//! Validates single values. Names pass only with characters that mean nothing to a shell, to
 //! systemd or to dpkg, so templates can use them without escaping.
 
 use std::net::IpAddr;
@@ -70,7 +70,7 @@ pub(super) fn maintainer(text: &str) -> Result<String, Fault> {
     }
 }
 
-/// A host name, in lower case.
+/// Validates a host name, and returns it in lower case.
 pub(super) fn host_name(text: &str) -> Result<String, Fault> {
     word(text, "host name", "-._", 64)?;
     if text.split('.').any(str::is_empty) {
@@ -90,7 +90,7 @@ pub(super) fn check_name(text: &str) -> Result<String, Fault> {
     word(text, "check name", "-._", 64).map(str::to_owned)
 }
 
-/// Text that only the runtime reads, such as an etcd key.
+/// Validates text that only the runtime reads, such as an etcd key.
 pub(super) fn line(text: &str) -> Result<String, Fault> {
     if (1..=512).contains(&text.len()) && !text.contains(char::is_control) {
         return Ok(text.to_owned());
@@ -101,7 +101,7 @@ pub(super) fn line(text: &str) -> Result<String, Fault> {
     ))
 }
 
-/// A file on the node. The config never holds what is in it.
+/// Validates the path of a file on the node.
 pub(super) fn file(text: &str) -> Result<String, Fault> {
     // The text may be the secret itself, pasted by mistake, so the message does not repeat it.
     trigger_path(text).map_err(|_| {
@@ -132,7 +132,7 @@ pub(super) fn interface(text: &str) -> Result<String, Fault> {
     word(text, "interface name", "-._", 15).map(str::to_owned)
 }
 
-/// A systemd service that holdfast's own units can be ordered after.
+/// Validates the name of a service that holdfast's own units can be ordered after.
 pub(super) fn service(text: &str) -> Result<String, Fault> {
     const LAST_TO_RUN: [&str; 5] = ["halt", "kexec", "poweroff", "reboot", "soft-reboot"];
 
@@ -172,7 +172,7 @@ pub(super) fn service(text: &str) -> Result<String, Fault> {
     Err(Fault::new(format!("{text:?} {what}"), fix))
 }
 
-/// A path in the form that dpkg matches triggers against.
+/// Validates a path, and returns it in the form that dpkg matches triggers against.
 pub(super) fn trigger_path(text: &str) -> Result<String, Fault> {
     let path = text.trim_end_matches('/');
     let part_ok = |part: &str| {
@@ -190,7 +190,7 @@ pub(super) fn trigger_path(text: &str) -> Result<String, Fault> {
     }
 }
 
-/// A unicast address that other machines can reach. IPv4-mapped IPv6 becomes IPv4.
+/// Validates a unicast address that other machines can reach. IPv4-mapped IPv6 becomes IPv4.
 pub(super) fn address(text: &str) -> Result<IpAddr, Fault> {
     let bare = text.split(['/', '%']).next().unwrap_or(text);
     let Ok(address) = bare.trim().trim_matches(['[', ']']).parse::<IpAddr>() else {
@@ -242,7 +242,7 @@ pub(super) fn seconds(text: &str) -> Option<f64> {
         .or_else(|| text.parse().ok())
 }
 
-/// Minutes after midnight, up to "24:00".
+/// Returns the minutes after midnight, for a time of up to "24:00".
 pub(super) fn time_of_day(text: &str) -> Result<u16, Fault> {
     let fields: Option<Vec<u16>> = text.split(':').map(|field| field.parse().ok()).collect();
     match fields.as_deref() {

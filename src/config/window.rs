@@ -1,4 +1,4 @@
-//! `[reboot]`: the hours in which the reboot timer may act.
+//! Reads `[reboot]`, which gives the hours in which the reboot timer may act.
 
 use std::time::Duration;
 
@@ -7,14 +7,14 @@ use jiff::civil::{DateTime, Time};
 use super::error::Fault;
 use super::reader::Value;
 
-/// A span of local time that opens on some days of the week and may run past midnight.
+/// A window is a span of local time that opens on some days of the week and may run past midnight.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Window {
-    /// Whether it opens on each day, from Monday.
+    /// The window opens on the days that are true. Monday comes first.
     days: [bool; 7],
-    /// Minutes after midnight.
+    /// The window opens this many minutes after midnight.
     opens: u16,
-    /// Minutes, up to a whole day.
+    /// The window stays open for this many minutes, up to a whole day.
     length: u16,
 }
 
@@ -30,7 +30,7 @@ const DAYS: [&str; 7] = [
 ];
 
 impl Window {
-    /// How much longer the window stays open, or `None` if it is closed at `now`.
+    /// Returns how much longer the window stays open, or `None` if it is closed at `now`.
     pub fn remaining(&self, now: DateTime) -> Option<Duration> {
         let since_midnight = now.time().duration_since(Time::midnight()).unsigned_abs();
         [(now.weekday(), 0), (now.weekday().previous(), DAY)]
@@ -41,7 +41,7 @@ impl Window {
             .map(|open_for| minutes(self.length) - open_for)
     }
 
-    /// The hour and minute at which it opens.
+    /// Returns the hour and minute at which the window opens.
     pub(crate) fn opens_at(&self) -> (u16, u16) {
         (self.opens / 60, self.opens % 60)
     }
@@ -117,7 +117,7 @@ mod tests {
     use super::*;
     use crate::config::{Config, Mode};
 
-    /// Minutes left at `time` on a day of June 2024, whose first is a Saturday.
+    /// Returns the minutes left at `time` on a day of June 2024, whose first is a Saturday.
     fn left(keys: &str, day: u8, time: &str) -> Option<u64> {
         let text = format!("{}\n[reboot]\n{keys}", include_str!("../../holdfast.toml"));
         let Mode::Cluster(cluster) = Config::parse(&text, Path::new("test.toml")).unwrap().mode

@@ -1,4 +1,4 @@
-//! The config that an import makes, and its text.
+//! Holds the config that an import makes, and writes it as commented TOML.
 
 use std::net::IpAddr;
 
@@ -8,7 +8,7 @@ use crate::config::writer;
 #[derive(Default)]
 pub struct Draft {
     pub nodes: Vec<Node>,
-    /// Lines of `[etcd]`.
+    /// These lines go under `[etcd]`.
     pub etcd: Vec<String>,
     pub vips: Vec<Vip>,
 }
@@ -23,7 +23,7 @@ pub struct Vip {
     pub comments: Vec<String>,
     pub addresses: Vec<IpAddr>,
     pub interface: Option<String>,
-    /// Further lines of the table.
+    /// These further lines go under `[[vip]]`.
     pub settings: Vec<String>,
     pub checks: Vec<Table>,
     pub hooks: Vec<Table>,
@@ -33,16 +33,17 @@ pub struct Vip {
 pub struct Table {
     pub comments: Vec<String>,
     pub lines: Vec<String>,
-    /// Written as a comment, because it would misbehave until it is completed.
+    /// An unfinished table is commented out, because it would misbehave until it is completed.
     pub unfinished: bool,
 }
 
-/// Marks each place that needs the operator.
+/// This word marks each place that needs the operator.
 pub const TODO: &str = "TODO";
 pub const PLACEHOLDER: &str = "change-me";
 
 impl Draft {
-    /// The nodes of the command line, or else nodes at `addresses`, or else three that are unknown.
+    /// Takes the nodes from the command line, or else puts them at `addresses`, or else makes three
+    /// placeholders.
     pub fn set_nodes(&mut self, options: &Options, addresses: &[Option<IpAddr>]) {
         let given = |(name, address): &(String, IpAddr)| Node {
             name: Some(name.clone()),

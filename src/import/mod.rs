@@ -28,23 +28,23 @@ use vip_manager::settings;
 pub use draft::TODO;
 
 pub struct Import {
-    /// `None` when the input has no address that holdfast can carry.
+    /// This is `None` when the input has no address that holdfast can carry.
     pub toml: Option<String>,
-    /// In the order of the input.
+    /// The notes are in the order of the input.
     pub notes: Vec<Note>,
 }
 
-/// What the input cannot tell.
+/// The command line supplies what the input cannot tell.
 #[derive(Default)]
 pub struct Options {
     pub format: Option<Format>,
     pub name: Option<String>,
     pub maintainer: Option<String>,
-    /// Most preferred first.
+    /// The most preferred node comes first.
     pub nodes: Vec<(String, IpAddr)>,
-    /// The name that keepalived's `@` conditions are tested against.
+    /// keepalived's `@` conditions are tested against this name.
     pub id: Option<String>,
-    /// Copy every argument of a script that does not look like a secret.
+    /// If this is true, every argument of a script is copied unless it looks like a secret.
     pub keep_arguments: bool,
 }
 
@@ -58,7 +58,7 @@ pub enum Format {
     Settings,
 }
 
-/// A line that was not carried over as it stood.
+/// A note reports a line that was not carried over as it stood.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Note {
     pub place: Place,
@@ -75,7 +75,7 @@ pub enum Verdict {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Place {
     pub file: Rc<str>,
-    /// From 1. The environment has no lines.
+    /// Lines count from 1. A variable of the environment has no line.
     pub line: Option<usize>,
 }
 
@@ -99,12 +99,13 @@ pub fn from_environment(
     finish(draft, notes, "the environment", options)
 }
 
-/// A keepalived.conf with its includes, parameters and comments dealt with, for the node `id`.
+/// Returns a keepalived.conf as the node `id` sees it, with includes and parameters expanded and
+/// comments removed.
 pub fn keepalived_text(path: &Path, id: &str) -> String {
     keepalived::Lines::expanded(path, id)
 }
 
-/// The `ip` of a vip-manager.yml.
+/// Returns the `ip` of a vip-manager.yml.
 pub fn vip_manager_address(path: &Path) -> Option<String> {
     let text = Reader::default().read(path).ok()?;
     let settings = settings::from_yaml(&source::name_of(path), &text).ok()?;
@@ -122,7 +123,7 @@ fn finish(draft: Draft, notes: Vec<Note>, origin: &str, options: &Options) -> Re
             toml.len() <= MAX_BYTES,
             "{origin} would make a config of more than 1 MiB"
         );
-        // Each value has passed on its own, so this is about the options or about a limit.
+        // Each value has been validated on its own, so only the options or a limit can fail here.
         crate::config::Config::parse(toml, Path::new("the result"))?;
     }
     Ok(Import { toml, notes })

@@ -1,4 +1,5 @@
-//! Whether the config allows a value. The config's own parser is asked, so the two cannot differ.
+//! Tells whether the config allows a value. It asks the config's own parser, so the two cannot
+//! differ.
 
 use std::net::IpAddr;
 use std::path::Path;
@@ -26,7 +27,7 @@ pub fn allows_etcd(settings: &str) -> bool {
     allows_cluster(&format!("[etcd]\n{settings}"))
 }
 
-/// The nearest name that a VIP or a check may have, and that is not `taken`.
+/// Returns the name nearest to `text` that a VIP or a check may have, and that is not `taken`.
 pub fn name(text: &str, taken: impl Fn(&str) -> bool) -> String {
     let tidy = text.replace(
         |c: char| !c.is_ascii_alphanumeric() && !"-._".contains(c),

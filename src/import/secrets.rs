@@ -11,13 +11,13 @@ use super::draft::PLACEHOLDER;
 use crate::config::is_loopback;
 
 #[derive(Default)]
-pub struct Censor {
-    /// What the input itself uses as a password.
+pub struct Redactor {
+    /// The input itself uses these as passwords.
     pub secrets: BTreeSet<String>,
-    /// The names that the input gives to things.
+    /// The input gives these names to instances, groups and interfaces, so they are no secrets.
     pub names: BTreeSet<String>,
-    /// Copy a word unless it looks like a secret.
-    pub trusting: bool,
+    /// If this is true, a word is copied unless it looks like a secret.
+    pub keep_arguments: bool,
 }
 
 const SECRET_NAMES: [&str; 12] = [
@@ -34,13 +34,13 @@ const SECRET_NAMES: [&str; 12] = [
     "user",
     "community",
 ];
-/// The options with which common clients take a password, a login or a header.
+/// Common clients take a password, a login or a header with these short options.
 const SECRET_LETTERS: &str = "aAHkpPuUwWX";
 const COMMON_WORDS: &str = "master backup fault stop start restart reload status check up down on off add del \
     acquire release primary standby active passive instance group is-active localhost true false exit \
     haproxy nginx apache2 sshd postgresql mysql mariadb redis named sh bash curl wget nc ping test grep \
     pgrep pidof killall systemctl && || | ; ! [ ] > >/dev/null 2>&1 2>/dev/null";
-/// Programs that take no secret.
+/// These programs take no secret.
 const OPEN_PROGRAMS: [&str; 11] = [
     "systemctl",
     "service",
@@ -60,15 +60,16 @@ pub fn names_a_secret(name: &str) -> bool {
     SECRET_NAMES.iter().any(|it| name.contains(it))
 }
 
-impl Censor {
-    /// The command, with a placeholder for each word that could be a secret.
-    pub fn censor(&self, command: &[String]) -> Vec<String> {
+impl Redactor {
+    /// Returns the command with a placeholder for each word that could be a secret.
+    pub fn redact(&self, command: &[String]) -> Vec<String> {
         let words: Vec<_> = command.iter().map(String::as_str).collect();
         let verdicts = self.judge(&words);
         let copy = |(word, safe): (&str, bool)| if safe { word } else { PLACEHOLDER }.to_owned();
         words.into_iter().zip(verdicts).map(copy).collect()
     }
 
+    /// Returns, for each word, whether it is safe to copy.
     fn judge(&self, words: &[&str]) -> Vec<bool> {
         let program = words
             .first()
@@ -114,7 +115,8 @@ impl Censor {
                     .is_some_and(|host| is_loopback(host.trim_matches(['[', ']'])));
                 // A webhook has its token in its path.
                 let plain_path = url.path().len() <= 24 && made_of(url.path(), "/_-.");
-                !word.contains(['@', '?', '#', ';']) && (plain_path || (is_local && self.trusting))
+                !word.contains(['@', '?', '#', ';'])
+                    && (plain_path || (is_local && self.keep_arguments))
             });
         }
         if let Some(option) = word.strip_prefix("--") {
@@ -129,7 +131,7 @@ impl Censor {
             };
         }
         if let Some(letters) = word.strip_prefix('-') {
-            // More could be a value that is joined to its option.
+            // Further letters could be a value that is joined to its option.
             let joined = letters
                 .chars()
                 .rev()
@@ -152,10 +154,11 @@ impl Censor {
             || COMMON_WORDS
                 .split(' ')
                 .any(|it| it.eq_ignore_ascii_case(word))
-            || (self.trusting && !names_a_secret(word) && !word.contains([':', '@']))
+            || (self.keep_arguments && !names_a_secret(word) && !word.contains([':', '@']))
     }
 }
 
+/// Returns true if `previous` is an option or a keyword that could take `word` as its secret.
 fn announces_secret(previous: &str, word: &str) -> bool {
     let is_option = word.len() == 2 && word.starts_with('-') || word.starts_with("--");
     let is_place = word.contains("://") || word.starts_with('/') || word.parse::<IpAddr>().is_ok();

@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 
-/// Counts what one import has read.
+/// A reader counts the bytes and files that one import has read.
 #[derive(Default)]
 pub struct Reader {
     bytes: usize,
@@ -18,7 +18,7 @@ const MAX_BYTES: usize = 4 << 20;
 pub const MAX_FILES: usize = 1024;
 
 impl Reader {
-    /// The text, with no byte order mark and with Unix line ends.
+    /// Returns the file's text, with no byte order mark and with Unix line ends.
     pub fn read(&mut self, path: &Path) -> Result<String> {
         let name = name_of(path);
         self.files += 1;
@@ -39,7 +39,7 @@ impl Reader {
             !bytes.contains(&0),
             "{name} is not UTF-8 text\n  fix: name the config itself, saved as UTF-8"
         );
-        // Neither program minds another encoding in a comment.
+        // keepalived and vip-manager both accept another encoding in a comment.
         let text = String::from_utf8_lossy(&bytes);
         Ok(text
             .trim_start_matches('\u{feff}')

@@ -1,4 +1,4 @@
-//! Writing files so that none is ever seen half written.
+//! Writes several files so that none appears until all have been written in full.
 
 use std::fs::{self, Permissions};
 use std::io;
@@ -10,8 +10,8 @@ use tempfile::TempPath;
 
 use crate::sys::files::{self, Durability, parent};
 
-/// Files that are written in full beside their places, and appear only on `commit`. Dropping it
-/// before then removes them, and the folders made for them.
+/// Staged files wait beside their destinations until `commit`. Dropping the staging before then
+/// removes them, and the folders that were made for them.
 #[derive(Default)]
 pub(super) struct Staging {
     files: Vec<(TempPath, PathBuf)>,
@@ -20,7 +20,8 @@ pub(super) struct Staging {
 }
 
 impl Staging {
-    /// For many small files that can be made again. Waiting for the disk would take most of the time.
+    /// Returns a staging that skips fsync, which would take most of the time for many small files
+    /// that can be made again.
     pub fn unsynced() -> Self {
         Self {
             files: Vec::new(),

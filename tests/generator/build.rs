@@ -1,4 +1,4 @@
-//! `build`, and the rendered source packages under Debian's own tools.
+//! These tests run `build`, and put the rendered source packages through Debian's own tools.
 
 use crate::site::{EXTRAS, PACKAGE, SERVICES, SHIPPED, Site, UNITS, cluster, keepalived};
 

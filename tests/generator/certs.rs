@@ -1,4 +1,4 @@
-//! `holdfast certs`, and the packages of a site that forms its etcd.
+//! These tests cover `holdfast certs`, and the packages of a site that forms its etcd.
 
 use std::os::unix::fs::PermissionsExt;
 

@@ -1,4 +1,4 @@
-//! What the keys for checks, hooks, metrics, WireGuard and a secured etcd mean, and what is refused.
+//! These tests cover the keys for checks, hooks, metrics, WireGuard and a secured etcd.
 
 use std::path::PathBuf;
 use std::time::Duration;

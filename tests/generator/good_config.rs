@@ -1,4 +1,4 @@
-//! What valid configs mean, and `init`.
+//! These tests cover what valid configs mean, and `init`.
 
 use std::net::IpAddr;
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! Seeded properties: no config text changes the meaning of a unit, script or control file.
+//! No config text changes the meaning of a unit, script or control file.
 //!
 //! Random text is refused, or lands exactly where a harmless word does and is read back unchanged.
 
@@ -10,7 +10,7 @@ use holdfast::config::Config;
 use crate::site::{SHIPPED, Site, parse};
 
 const TRIES: u64 = 600;
-/// How many of the accepted texts are also rendered.
+/// This many of the accepted texts are also rendered.
 const RENDERED: usize = 10;
 const HARMLESS: &str = "7zz7";
 const SYNTAX: &[&str] = &[
@@ -104,7 +104,7 @@ fn config(slot: &str, text: &str) -> String {
     })
 }
 
-/// Each seed whose text is accepted in `slot`, and that text; plain letters last.
+/// Returns each seed whose text is accepted in `slot`, with that text. Plain letters come last.
 fn accepted(slot: &str) -> Vec<(u64, String)> {
     let texts = (0..TRIES).map(|seed| {
         let mut random = fastrand::Rng::with_seed(seed);
@@ -130,7 +130,7 @@ fn accepted(slot: &str) -> Vec<(u64, String)> {
     found
 }
 
-/// The files that systemd, a shell or dpkg reads.
+/// Returns the files that systemd, a shell or dpkg reads.
 fn code(site: &Site) -> BTreeMap<String, String> {
     let mut files = site.overlays();
     files.retain(|path, _| !path.ends_with(".toml") && !path.contains("/debian/source/"));
@@ -166,7 +166,8 @@ fn a_word_is_one_plain_word_to_the_shell_and_to_systemd() {
         lands_where_a_harmless_word_does(slot, |_, _| {});
         let (mut script, mut expected) = (String::new(), String::new());
         for (seed, text) in accepted(slot) {
-            // Quoting, specifiers, variables, patterns, separators and comments in a unit.
+            // A unit file reads these as quotes, specifiers, variables, patterns, separators or
+            // comments.
             let special = |c: char| !c.is_ascii_graphic() || "\"'\\%$*?[;#=|!".contains(c);
             assert!(!text.contains(special), "{slot}, seed {seed}: {text:?}");
             script += &format!("printf '%s\\n' a{text} \"a{text}\"\n");

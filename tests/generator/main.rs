@@ -1,4 +1,4 @@
-//! The commands of the build machine, through the binary.
+//! These tests run the commands of the build machine through the executable.
 
 mod bad_config;
 mod build;

@@ -1,4 +1,4 @@
-//! What `render` writes for each kind of site.
+//! These tests cover what `render` writes for each kind of site.
 
 use crate::site::{
     EXTRAS, NODES, PACKAGE, SERVICES, SHIPPED, Site, UNITS, cluster, keepalived, parse,
@@ -21,7 +21,7 @@ fn vip_units(site: &Site) -> Vec<String> {
     site.list(&format!("overlay-vip/{UNITS}"))
 }
 
-/// The words of every `key=` line of a file.
+/// Returns the words of every `key=` line of a file.
 fn values(site: &Site, path: &str, key: &str) -> Vec<String> {
     let text = site.read(path);
     let lines = text
@@ -37,7 +37,7 @@ fn enables_resign(site: &Site) -> bool {
     values(site, "overlay-vip/debian/postinst", "enabled").contains(&RESIGN.to_owned())
 }
 
-/// What the resign unit is ordered after, without the targets.
+/// Returns the units that the resign unit is ordered after, without the targets.
 fn resigns_before(site: &Site) -> Vec<String> {
     let mut units = values(site, &format!("overlay-vip/{UNITS}/{RESIGN}"), "After");
     assert!(
@@ -287,7 +287,7 @@ fn every_maintainer_script_passes_shellcheck() {
 #[test]
 fn systemd_accepts_every_unit_and_rates_the_daemon_well_confined() {
     let site = Site::rendered(&cluster(EXTRAS));
-    // verify wants each program to exist, and a unit for each drop-in.
+    // `systemd-analyze verify` wants each program to exist, and a unit for each drop-in.
     for service in ["etcd", "haproxy", "nginx@"] {
         site.write(
             &format!("units/{service}.service"),

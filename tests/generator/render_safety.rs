@@ -14,7 +14,7 @@ fn refuses_and_changes_nothing(site: &Site, words: &str) {
     assert_eq!(site.snapshot(), before);
 }
 
-/// Rendered, and with a config that now asks for changes in both overlays.
+/// Returns a rendered site whose config now asks for changes in both overlays.
 fn outdated() -> Site {
     let site = Site::rendered(&cluster(EXTRAS));
     site.write("holdfast.toml", cluster("").replace("1.0.0", "2.0.0"));

@@ -9,9 +9,8 @@ use serde_json::{Map, Value};
 
 use crate::site::{Site, in_checkout};
 
-/// A table of the schema.
 struct Table {
-    /// Its header, after those of the tables around it. Empty for the file itself.
+    /// The table's own header comes after those of the tables around it. The file itself has none.
     headers: Vec<String>,
     keys: Map<String, Value>,
 }

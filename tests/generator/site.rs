@@ -1,4 +1,4 @@
-//! A scratch folder with a config in it, and ways to run holdfast there.
+//! Provides a scratch folder with a config in it, and ways to run holdfast there.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -47,7 +47,7 @@ addresses = ["192.0.2.50", "2001:db8::50"]
 interface = "eth0"
 "#;
 
-/// Keys for the VIP, then tables, that bring in every optional unit.
+/// These keys for the VIP, and the table after them, bring in every optional unit.
 pub const EXTRAS: &str = r#"services = ["haproxy.service", "nginx@edge.service"]
 on_restart = "move"
 [reboot]
@@ -75,7 +75,7 @@ pub fn parse_cluster(text: &str) -> Cluster {
     }
 }
 
-/// Three nodes and a VIP, whose table `more` continues.
+/// Returns a config with three nodes and a VIP, whose table `more` continues.
 pub fn cluster(more: &str) -> String {
     format!("{PACKAGE}{NODES}{VIP}{more}")
 }
@@ -122,7 +122,7 @@ impl Site {
         fs::set_permissions(self.path(path), fs::Permissions::from_mode(mode)).unwrap();
     }
 
-    /// The sorted names in a folder; none if it is missing.
+    /// Returns the sorted names in a folder, which must exist.
     pub fn list(&self, path: &str) -> Vec<String> {
         let entries = fs::read_dir(self.path(path)).into_iter().flatten();
         let mut names: Vec<_> = entries
@@ -132,7 +132,7 @@ impl Site {
         names
     }
 
-    /// The inode, mode and content of everything here, to show that nothing was touched.
+    /// Returns the inode, mode and content of everything here, to show that nothing was touched.
     pub fn snapshot(&self) -> BTreeMap<PathBuf, (u64, u32, Vec<u8>)> {
         let mut found = BTreeMap::new();
         let mut pending = vec![self.path("")];
@@ -155,7 +155,7 @@ impl Site {
         found
     }
 
-    /// The text of every rendered file but the manifests, by its path here.
+    /// Returns the text of every rendered file but the manifests, by its path here.
     pub fn overlays(&self) -> BTreeMap<String, String> {
         let files = self
             .snapshot()
@@ -184,7 +184,8 @@ impl Site {
     pub fn unprivileged(&self, script: &str) -> Ran {
         const NOBODY: u32 = 65534;
         let bin = Self::empty();
-        // Copied by another process: a file that this one had open could be busy in a forked sibling.
+        // Another process makes the copy: a file that this one had open could be busy in a forked
+        // sibling.
         bin.shell("install -m 755 \"$HOLDFAST\" holdfast && chmod 755 .")
             .exits(0);
         let mut command = self.shell_command(script);

@@ -27,7 +27,7 @@ fn the_published_crate_has_every_file_that_the_program_embeds() {
         ))
         .exits(0)
         .stdout;
-    // cargo's own record of what the program was made from.
+    // The `.d` file is cargo's own record of what the program was made from.
     let inputs = Site::empty()
         .shell(r#"cut -d ' ' -f 2- "$(ls -t "${HOLDFAST%/*}"/deps/holdfast-*.d | xargs grep -l 'src/lib.rs' | head -n 1)" | head -n 1 |
             (cd "$CHECKOUT"; xargs realpath --relative-to=.)"#)

@@ -1,4 +1,4 @@
-//! The CA, and the certificates that it signs. Nothing here touches the disk.
+//! Makes the CA and signs certificates with it. Nothing here touches the disk.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::{Duration, SystemTime};
@@ -12,7 +12,7 @@ use rcgen::{
 
 use super::{Certificate, MEMBER_NAME};
 
-/// A certificate and its private key, as PEM.
+/// Both the certificate and its private key are PEM.
 pub struct Pair {
     pub certificate: String,
     pub key: String,
@@ -49,7 +49,8 @@ impl Authority {
         })
     }
 
-    /// For etcd itself, which shows it to clients and to peers, and is a client of its peers.
+    /// Issues the certificate that etcd shows to clients and peers, and with which it connects to
+    /// peers.
     pub fn member(&self, name: &str, address: IpAddr, days: u32) -> Result<Pair> {
         let addresses = [
             address,
@@ -63,7 +64,8 @@ impl Authority {
         self.sign(params)
     }
 
-    /// For holdfast. If etcd's authentication is ever enabled, its name is the user.
+    /// Issues holdfast's client certificate. If etcd's authentication is ever enabled, its common
+    /// name is the user.
     pub fn client(&self, days: u32) -> Result<Pair> {
         self.sign(params("holdfast", Vec::new(), days)?)
     }

@@ -1,4 +1,4 @@
-//! What a certificate says.
+//! Reads the expiry, addresses and public key of a certificate.
 
 use std::net::IpAddr;
 
@@ -15,7 +15,7 @@ pub struct Certificate {
 }
 
 impl Certificate {
-    /// Every certificate in a PEM file. Never empty.
+    /// Returns every certificate in a PEM file, and fails if there is none.
     pub fn all(pem: &[u8]) -> Result<Vec<Self>> {
         let mut found = Vec::new();
         for block in Pem::iter_from_buffer(pem) {

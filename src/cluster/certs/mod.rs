@@ -1,4 +1,4 @@
-//! The folder that `holdfast certs` keeps: the CA, and beside it a folder for each machine.
+//! Keeps the folder of `holdfast certs`, which has the CA and a subfolder for each machine.
 
 mod authority;
 mod certificate;
@@ -19,7 +19,7 @@ use crate::config::{Cluster, Member};
 use crate::names::{CA_CERTIFICATE, CLIENT_CERTIFICATE, CLIENT_KEY, TLS_FOLDER};
 use authority::{Authority, Pair};
 
-/// A node or a witness.
+/// A machine is a node or a witness.
 pub struct Machine<'a> {
     pub name: &'a str,
     pub address: IpAddr,
@@ -29,7 +29,7 @@ pub struct Machine<'a> {
 pub struct Store {
     folder: PathBuf,
     authority: Authority,
-    /// Whether opening it made the CA.
+    /// This is true if opening the store made the CA.
     pub is_new: bool,
 }
 
@@ -57,7 +57,7 @@ struct Installer<'a> {
 pub const CA: &str = CA_CERTIFICATE;
 pub const CLIENT: [&str; 2] = [CLIENT_CERTIFICATE, CLIENT_KEY];
 pub const MEMBER: [&str; 2] = ["member.crt", "member.key"];
-/// The subject that members demand of each other, so that a client cannot pass for one.
+/// Members demand this common name of each other, so that a client cannot pass for a member.
 pub const MEMBER_NAME: &str = "holdfast-member";
 const CA_KEY: &str = "ca.key";
 const INSTALLER: &str = "install";
@@ -150,7 +150,8 @@ impl Renewal {
 }
 
 impl Store {
-    /// Makes the CA only in a folder that shows no trace of one.
+    /// Opens the CA in `folder`. It makes a new one only if the folder shows no trace of an earlier
+    /// one.
     pub fn open(folder: &Path, site: &str) -> Result<Self> {
         let is_new = !has_ca_trace(folder);
         if is_new {
@@ -234,7 +235,7 @@ fn create_ca(folder: &Path, site: &str) -> Result<()> {
     let Pair { certificate, key } = Authority::generate(site)?;
     if !folder.exists() {
         make_folder(folder)?;
-        // It usually lies beside a config that is under version control.
+        // The folder usually lies beside a config that is under version control.
         fs::write(folder.join(".gitignore"), "*\n")?;
     }
     let files = [(CA_KEY, &key), (CA, &certificate)];
@@ -246,7 +247,7 @@ fn create_ca(folder: &Path, site: &str) -> Result<()> {
     Ok(File::open(folder)?.sync_all()?)
 }
 
-/// Writes whole files, for their owner alone, where a full disk harms nothing.
+/// Writes owner-only files into a scratch folder, so that a full disk cannot damage the real ones.
 fn stage(beside: &Path, files: &[(&str, &String)]) -> Result<TempDir> {
     let draft = tempfile::tempdir_in(beside)?;
     for &(name, text) in files {

@@ -1,10 +1,10 @@
-//! `[etcd] form = true`: makes this machine's etcd a member of the configured cluster.
+//! Makes this machine's etcd a member of the configured cluster, for `[etcd] form = true`.
 //!
 //! The member's settings are written here and belong to no package. So an etcd that is refused
 //! stays as it is through any restart, and a member stays one when the packages are removed.
 
-mod entry;
-mod incumbent;
+mod existing;
+mod initial_cluster;
 
 use std::fs::{self, Permissions};
 use std::net::{Ipv4Addr, TcpListener};
@@ -21,14 +21,14 @@ use crate::names::{self, MEMBER_SETTINGS, MEMBER_STATE_DIRECTORY, TLS_FOLDER};
 use crate::sys::files::{self, Durability};
 use crate::sys::service::{Unit, systemctl};
 use crate::sys::{systemd, unit_file};
-use entry::{Entry, peer_port, url};
-use incumbent::Incumbent;
+use existing::ExistingEtcd;
+use initial_cluster::{InitialCluster, peer_port, url};
 
 pub enum Outcome {
     /// The config gives this machine no member.
     NoMember,
     Unchanged,
-    /// It serves once most of the members have started.
+    /// The member has started, and serves once a majority of the members have.
     Started,
 }
 
@@ -39,14 +39,15 @@ struct Settings<'a> {
     client_url: String,
     loopback_url: String,
     peer_url: String,
-    entry: Entry,
+    initial: InitialCluster,
 }
 
 #[derive(Template)]
 #[template(path = "form/member.conf", escape = "none")]
 struct DropIn;
 
-/// Whether holdfast is to form etcd and has not here, so that any local etcd is not the cluster's.
+/// Returns true if holdfast is to form etcd and has not done so here. Any local etcd is then not
+/// the cluster's.
 pub fn is_pending(cluster: &Cluster) -> bool {
     cluster.etcd.form && !drop_in(&cluster.etcd).exists()
 }
@@ -61,7 +62,7 @@ pub async fn form(cluster: &Cluster, host: &str) -> Result<Outcome> {
     let Some(me) = machines.iter().filter(is_me).max_by_key(|it| it.name.len()) else {
         return Ok(Outcome::NoMember);
     };
-    hand_over_keys()?;
+    set_tls_owners()?;
     if !me.runs_etcd {
         return require_files(me).map(|()| Outcome::NoMember);
     }
@@ -75,24 +76,27 @@ pub async fn form(cluster: &Cluster, host: &str) -> Result<Outcome> {
         "systemd is not running, so etcd is not formed\n  fix: run `holdfast form` once it is"
     );
     let unit = Unit::show(&etcd.unit)?;
-    require_vacancy(etcd, me, &unit).await?;
+    require_replaceable(etcd, me, &unit).await?;
     require_files(me)?;
-    let seats = entry::seats(etcd, me).await?;
+    let listed = initial_cluster::member_list(etcd, me).await?;
     let has_data = Path::new(&names::member_data()).join("member").exists();
     let settings = Settings {
         name: me.name,
         client_url: url(me.address, etcd.port),
         loopback_url: url(Ipv4Addr::LOCALHOST.into(), etcd.port),
         peer_url: url(me.address, peer_port(etcd)),
-        entry: entry::decide(etcd, me, seats.as_deref(), has_data)?,
+        initial: initial_cluster::decide(etcd, me, listed.as_deref(), has_data)?,
     };
     write(Path::new(MEMBER_SETTINGS), settings)?;
     switch(etcd, unit.has_process())?;
     Ok(Outcome::Started)
 }
 
+/// Restarts etcd as the new member. If the drop-in cannot be set up, an etcd that was running
+/// starts again.
 fn switch(etcd: &Etcd, was_running: bool) -> Result<()> {
-    // Stopped first: once the drop-in is there, the gate takes this etcd for the cluster's.
+    // The old etcd stops first, because once the drop-in is there the gate takes it for the
+    // cluster's.
     systemctl(&["stop", "--", &etcd.unit])?;
     let switched = write(&drop_in(etcd), DropIn)
         .and_then(|()| systemctl(&["daemon-reload"]))
@@ -104,7 +108,7 @@ fn switch(etcd: &Etcd, was_running: bool) -> Result<()> {
     switched.map(drop)
 }
 
-async fn require_vacancy(etcd: &Etcd, me: &Machine<'_>, unit: &Unit) -> Result<()> {
+async fn require_replaceable(etcd: &Etcd, me: &Machine<'_>, unit: &Unit) -> Result<()> {
     let name = &etcd.unit;
     ensure!(
         unit.get("LoadState") == "loaded",
@@ -112,7 +116,7 @@ async fn require_vacancy(etcd: &Etcd, me: &Machine<'_>, unit: &Unit) -> Result<(
          fix: install etcd-server or unmask the unit, then run `holdfast form`",
         unit.get("LoadState")
     );
-    if let Some(objection) = Incumbent::survey(unit).await.objection() {
+    if let Some(objection) = ExistingEtcd::examine(unit).await.objection() {
         bail!(
             "refusing to displace {name}: it {objection}\n  \
              Nothing has been changed, and a restart leaves it as it is.\n  \
@@ -120,7 +124,7 @@ async fn require_vacancy(etcd: &Etcd, me: &Machine<'_>, unit: &Unit) -> Result<(
              move its data folder and its settings away, and run `holdfast form`"
         );
     }
-    // A running unit has answered for itself above, and holds the ports.
+    // A running unit was examined above, and holds the ports itself.
     for port in [etcd.port, peer_port(etcd)] {
         let taken = |address| {
             TcpListener::bind((address, port))
@@ -164,8 +168,9 @@ fn advertises(settings: &str, url: &str) -> bool {
         .is_some_and(|urls| urls.value.split([',', '"', '\'']).any(|it| it == url))
 }
 
-/// The files may have come before the groups that are to read them, or by a plain copy.
-fn hand_over_keys() -> Result<()> {
+/// Sets the owners and modes of the TLS files. They may have arrived before the groups that read
+/// them existed, or by a plain copy.
+fn set_tls_owners() -> Result<()> {
     let grant = |name: &str, group: &str, mode| -> Result<()> {
         let path = Path::new(TLS_FOLDER).join(name);
         if let Some(group) = Group::from_name(group)?.filter(|_| path.exists()) {
@@ -215,7 +220,7 @@ mod tests {
             client_url: at(23790),
             loopback_url: url(Ipv4Addr::LOCALHOST.into(), 23790),
             peer_url: at(2380),
-            entry: Entry {
+            initial: InitialCluster {
                 state: "new",
                 members: format!("n1={}", at(2380)),
             },

@@ -1,4 +1,5 @@
-//! keepalived's preprocessor: comments, `@` conditions, `$` parameters and includes.
+//! Does the work of keepalived's preprocessor on comments, `@` conditions, `$` parameters and
+//! includes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -17,14 +18,14 @@ pub struct Line {
 #[derive(Default)]
 pub struct Lines {
     pub lines: Vec<Line>,
-    /// Each with the number of lines before it.
+    /// Each note comes with the number of lines before it, by which the notes are sorted.
     pub notes: Vec<(usize, Note)>,
-    /// The values of parameters that are named like secrets.
+    /// These are the values of the parameters that are named like secrets.
     pub secrets: BTreeSet<String>,
     reader: Reader,
     id: Option<String>,
     parameters: BTreeMap<String, String>,
-    /// The files being read, outermost first.
+    /// These files are being read, and the outermost comes first.
     open: Vec<PathBuf>,
     work: usize,
     searched: usize,
@@ -50,7 +51,8 @@ impl Lines {
         Ok(lines)
     }
 
-    /// The file as keepalived sees it on the node `id`, as far as it can be read.
+    /// Returns the file as keepalived sees it on the node `id`, up to the first part that cannot be
+    /// read.
     pub fn expanded(path: &Path, id: &str) -> String {
         let mut lines = Self {
             id: Some(id.to_owned()),
@@ -226,7 +228,7 @@ impl Lines {
         Ok(())
     }
 
-    /// As glob(3) does, but one folder at a time, so that the search can be bounded.
+    /// Matches as glob(3) does, but one folder at a time, so that the search can be bounded.
     fn search(&mut self, pattern: &str, folder: &Path) -> Result<Vec<PathBuf>> {
         let rules = glob::MatchOptions {
             require_literal_leading_dot: true,
@@ -284,7 +286,7 @@ impl Lines {
     }
 }
 
-/// `#` and `!` begin a comment anywhere outside double quotes, even within a word.
+/// Removes the comment, which `#` or `!` begins anywhere outside double quotes, even within a word.
 fn decomment(raw: &str) -> String {
     let (mut text, mut quoted) = (String::new(), false);
     let mut characters = raw.trim().chars();
@@ -322,7 +324,7 @@ fn is_name_part(character: char) -> bool {
     character.is_ascii_alphanumeric() || character == '_'
 }
 
-/// Expands `{a,b}`. `None` if that makes too many.
+/// Expands `{a,b}`, or returns `None` if that makes too many patterns.
 fn alternatives(pattern: &str) -> Option<Vec<String>> {
     let (mut pending, mut done) = (vec![pattern.to_owned()], Vec::new());
     for _ in 0..MAX_FILES {

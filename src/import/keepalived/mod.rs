@@ -1,4 +1,5 @@
-//! keepalived.conf: each sync group, and each instance outside one, becomes a VIP.
+//! Converts keepalived.conf. Each sync group becomes a VIP, and so does each instance outside a
+//! group.
 
 mod lines;
 mod reasons;
@@ -13,7 +14,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use super::draft::{Draft, Vip, comment, todo};
-use super::secrets::Censor;
+use super::secrets::Redactor;
 use super::source::{Reader, name_of};
 use super::{Note, Options, Place, rules};
 use crate::config::limits::{MAX_ADDRESSES, MAX_ENTRIES, MAX_NODES, MAX_VIP_ADDRESSES};
@@ -24,9 +25,9 @@ use tree::Statement;
 
 struct Converter<'a> {
     draft: Draft,
-    censor: &'a Censor,
+    redactor: &'a Redactor,
     tracker: Tracker<'a>,
-    /// The addresses of nodes and VIPs so far.
+    /// The nodes and VIPs so far have these addresses.
     taken: BTreeSet<IpAddr>,
 }
 
@@ -54,9 +55,9 @@ pub fn convert(
             line: None,
         },
     )?;
-    let censor = censor(&root, secrets, options);
+    let redactor = redactor(&root, secrets, options);
     ensure!(
-        censor.secrets.len() <= MAX_INSTANCES,
+        redactor.secrets.len() <= MAX_INSTANCES,
         "{file} has more than {MAX_INSTANCES} passwords"
     );
     let blocks = root.all(&["vrrp_instance", "vrrp_sync_group"]).count();
@@ -68,8 +69,8 @@ pub fn convert(
 
     let mut converter = Converter {
         draft: Draft::default(),
-        censor: &censor,
-        tracker: Tracker::new(&root, &censor),
+        redactor: &redactor,
+        tracker: Tracker::new(&root, &redactor),
         taken: BTreeSet::new(),
     };
     converter.nodes(&root, options);
@@ -94,7 +95,7 @@ pub fn convert(
     ))
 }
 
-fn censor(root: &Statement, mut secrets: BTreeSet<String>, options: &Options) -> Censor {
+fn redactor(root: &Statement, mut secrets: BTreeSet<String>, options: &Options) -> Redactor {
     let mut names = BTreeSet::new();
     for pair in root
         .descendants()
@@ -109,14 +110,15 @@ fn censor(root: &Statement, mut secrets: BTreeSet<String>, options: &Options) ->
             _ => {}
         }
     }
-    Censor {
+    Redactor {
         secrets,
         names,
-        trusting: options.keep_arguments,
+        keep_arguments: options.keep_arguments,
     }
 }
 
-/// What moves together: a sync group followed by its instances, or one instance.
+/// Returns the statements that move together: a sync group followed by its instances, or one
+/// instance.
 fn groups(root: &Statement) -> Vec<Vec<&Statement>> {
     let named = |keyword| root.all(keyword).filter(|it| it.words.len() == 2);
     let mut free = BTreeMap::new();
@@ -157,7 +159,7 @@ fn groups(root: &Statement) -> Vec<Vec<&Statement>> {
 }
 
 impl<'a> Converter<'a> {
-    /// The first instance with unicast peers tells the nodes' addresses.
+    /// Takes the nodes' addresses from the first instance that has unicast peers.
     fn nodes(&mut self, root: &Statement, options: &Options) {
         let address = |text: &str| text.parse::<IpAddr>().ok().map(|it| it.to_canonical());
         let source = |instance: &Statement| address(instance.get("unicast_src_ip")?.words.get(1)?);
@@ -245,7 +247,7 @@ impl<'a> Converter<'a> {
             hooks.extend(scripts::hooks(
                 owner,
                 MAX_ENTRIES - hooks.len(),
-                self.censor,
+                self.redactor,
             ));
         }
         for (interface, addresses) in parts {
@@ -319,7 +321,8 @@ impl<'a> Converter<'a> {
     }
 }
 
-/// keepalived preempts unless it is told not to, and ignores that on an instance that starts as MASTER.
+/// Returns the failback settings. keepalived preempts unless it has `nopreempt`, and ignores that
+/// on an instance that starts as MASTER.
 fn preference(instances: &[&Statement]) -> Vec<String> {
     let (mut preempts, mut delay) = (true, 0.0_f64);
     for instance in instances {

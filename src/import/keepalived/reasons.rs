@@ -1,9 +1,9 @@
-//! Why a statement of keepalived's has no place in the config.
+//! Explains why a statement of keepalived's has no place in the config.
 
 pub const OTHERWISE: &str = "holdfast has no such setting";
 pub const WITH_ITS_BLOCK: &str = "the block that it is in is not carried over";
 
-/// Keywords, and the reason for them and for all that is in their blocks.
+/// Each reason applies to the keywords beside it, and to everything in their blocks.
 const REASONS: [(&str, &str); 14] = [
     (
         "authentication auth_type auth_pass",
@@ -68,7 +68,8 @@ pub fn for_keyword(keyword: &str) -> Option<&'static str> {
         .map(|(_, reason)| *reason)
 }
 
-/// What a note calls a statement. A word is repeated only if it is evidently a keyword.
+/// Returns the prefix that names a statement in a note. A word is repeated only if it is evidently
+/// a keyword, since any other could be a secret.
 pub fn label(keyword: &str, parent: &str) -> String {
     let is_known = |word: &str| {
         !word.is_empty()

@@ -1,17 +1,17 @@
-//! The commands that keepalived runs, and its notify scripts as hooks.
+//! Converts the commands that keepalived runs, and turns its notify scripts into hooks.
 
 use super::tree::Statement;
 use crate::config::writer;
 use crate::import::draft::{PLACEHOLDER, Table, comment, todo};
 use crate::import::rules;
-use crate::import::secrets::Censor;
+use crate::import::secrets::Redactor;
 
 const UNPRIVILEGED: &str =
     "it runs as the user holdfast, in a sandbox with no capabilities; check that it can";
 
-/// The program and its arguments. keepalived splits the line, then splits its second word.
+/// Returns the program and its arguments. keepalived splits the line, then splits its second word.
 pub fn command_of(statement: &Statement) -> Option<Vec<String>> {
-    // Comments are already gone, and the crate would take another `#` for one.
+    // Comments are already gone, and shlex would take any other `#` for the start of one.
     const HASH: &str = "\u{e000}";
     let outer = shlex::split(&statement.text.replace('#', HASH));
     let inner = outer
@@ -28,14 +28,14 @@ pub fn command_of(statement: &Statement) -> Option<Vec<String>> {
     Some(inner?.iter().map(|word| word.replace(HASH, "#")).collect())
 }
 
-/// A table that runs `command` with `more` arguments, which are known to be safe.
+/// Returns a table that runs `command` with `more` arguments, which are known to hold no secret.
 pub fn table(
     statement: &Statement,
     command: &[String],
     more: &[&str],
-    censor: &Censor,
+    redactor: &Redactor,
 ) -> Option<Table> {
-    let mut words = censor.censor(command);
+    let mut words = redactor.redact(command);
     let unfinished = words != command;
     if !words[0].starts_with('/') {
         words.insert(0, "/usr/bin/env".into());
@@ -66,13 +66,13 @@ pub fn table(
     })
 }
 
-/// The hooks of an instance or a sync group, up to `room` of them.
-pub fn hooks(owner: &Statement, room: usize, censor: &Censor) -> Vec<Table> {
+/// Returns up to `room` hooks for an instance or a sync group.
+pub fn hooks(owner: &Statement, room: usize, redactor: &Redactor) -> Vec<Table> {
     let mut hooks = Vec::new();
     let mut add = |statement: &Statement, command: &[String], on: &str, more: &[&str]| {
         if hooks.len() == room {
             statement.refuse("a VIP has at most 32 hooks");
-        } else if let Some(mut hook) = table(statement, command, more, censor) {
+        } else if let Some(mut hook) = table(statement, command, more, redactor) {
             hook.comments.insert(
                 0,
                 comment(&format!("{}, {}", statement.keyword(), statement.place)),

@@ -1,4 +1,4 @@
-//! `track_script`, `track_interface`, `track_process` and `track_file`, as checks.
+//! Turns `track_script`, `track_interface`, `track_process` and `track_file` into checks.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
@@ -9,14 +9,14 @@ use crate::config::limits::MAX_ENTRIES;
 use crate::config::writer;
 use crate::import::draft::{Table, comment, todo};
 use crate::import::rules;
-use crate::import::secrets::Censor;
+use crate::import::secrets::Redactor;
 
 pub struct Tracker<'a> {
-    /// By the keyword that tracks them, and their name.
+    /// Each key is the keyword that tracks the definition, and the definition's name.
     definitions: BTreeMap<(&'static str, &'a str), &'a Statement>,
-    /// What each definition tests, once it has been worked out.
+    /// This caches the check of each definition, so that each is converted once.
     probes: BTreeMap<(&'static str, &'a str), Option<(Table, Weight)>>,
-    censor: &'a Censor,
+    redactor: &'a Redactor,
 }
 
 #[derive(Clone, Copy)]
@@ -35,7 +35,7 @@ const SOFT: &str =
     "a soft check moves the VIP whenever a healthier node exists, whatever the priorities";
 
 impl<'a> Tracker<'a> {
-    pub fn new(root: &'a Statement, censor: &'a Censor) -> Self {
+    pub fn new(root: &'a Statement, redactor: &'a Redactor) -> Self {
         let mut definitions = BTreeMap::new();
         for (kind, keywords) in KINDS {
             for definition in root.all(keywords).filter(|it| it.words.len() == 2) {
@@ -47,11 +47,11 @@ impl<'a> Tracker<'a> {
         Self {
             definitions,
             probes: BTreeMap::new(),
-            censor,
+            redactor,
         }
     }
 
-    /// The checks of the instances and the sync group that make up one VIP.
+    /// Returns the checks of the instances and the sync group that make up one VIP.
     pub fn checks(&mut self, owners: &[&'a Statement]) -> Vec<Table> {
         let mut checks: Vec<(String, Table)> = Vec::new();
         for (owner, (kind, _)) in owners
@@ -90,7 +90,7 @@ impl<'a> Tracker<'a> {
             Some(definition) => self
                 .probes
                 .entry(key)
-                .or_insert_with(|| probe(kind, definition, self.censor))
+                .or_insert_with(|| probe(kind, definition, self.redactor))
                 .clone(),
             None if kind == "track_interface" && rules::allows_interface(entry.keyword()) => {
                 let lines = vec![writer::string("link", entry.keyword())];
@@ -118,7 +118,8 @@ impl<'a> Tracker<'a> {
             ["weight", ref rest @ ..] => weight(rest, usual.reversed),
             _ => None,
         };
-        // A file's number is multiplied by its weight, so a positive one rewards what others punish.
+        // A file's number is multiplied by its weight, so a positive weight raises the priority,
+        // which no check can do.
         let usable = |it: &Weight| !it.reversed && (kind != "track_file" || it.amount <= 0);
         let Some(Weight { amount, .. }) = weight.filter(usable) else {
             entry.refuse(
@@ -149,9 +150,9 @@ fn weight(words: &[&str], reversed: bool) -> Option<Weight> {
     Some(Weight { amount, reversed })
 }
 
-fn probe(kind: &str, definition: &Statement, censor: &Censor) -> Option<(Table, Weight)> {
+fn probe(kind: &str, definition: &Statement, redactor: &Redactor) -> Option<(Table, Weight)> {
     let mut check = match kind {
-        "track_script" => script(definition, censor)?,
+        "track_script" => script(definition, redactor)?,
         "track_process" => {
             let named = definition.get("process");
             let check = process(
@@ -196,18 +197,18 @@ fn probe(kind: &str, definition: &Statement, censor: &Censor) -> Option<(Table, 
     Some((check, usual))
 }
 
-fn script(definition: &Statement, censor: &Censor) -> Option<Table> {
+fn script(definition: &Statement, redactor: &Redactor) -> Option<Table> {
     let statement = definition.get("script")?;
     let command = scripts::command_of(statement)?;
-    let mut check =
-        native(statement, &command).or_else(|| scripts::table(statement, &command, &[], censor))?;
+    let mut check = native(statement, &command)
+        .or_else(|| scripts::table(statement, &command, &[], redactor))?;
     let seconds = |text: &str| {
         text.parse()
             .ok()
             .filter(|it: &f64| (0.05..=3600.0).contains(it))
     };
     let count = |text: &str| text.parse().ok().filter(|it: &u32| (1..=1000).contains(it));
-    // keepalived's defaults, which are not holdfast's.
+    // These defaults are keepalived's, which differ from holdfast's.
     let interval = definition.take("interval", seconds).unwrap_or(1.0);
     let timeout = definition.take("timeout", seconds).unwrap_or(interval);
     for (key, seconds) in [("interval", interval), ("timeout", timeout)] {
@@ -221,7 +222,7 @@ fn script(definition: &Statement, censor: &Censor) -> Option<Table> {
     Some(check)
 }
 
-/// The usual one-line scripts, as the checks that holdfast has for the same purpose.
+/// Converts a common one-line script to the check that holdfast has for the same purpose.
 fn native(statement: &Statement, command: &[String]) -> Option<Table> {
     let program = command[0].rsplit('/').next()?;
     let arguments: Vec<_> = command[1..]
@@ -271,7 +272,8 @@ fn tcp(text: &str) -> Option<String> {
     ))
 }
 
-/// An unprivileged check cannot signal another user's process, so it asks systemd.
+/// Converts a test for a process to a unit check, since an unprivileged check cannot signal another
+/// user's process.
 fn process(statement: &Statement, name: &str) -> Option<Table> {
     let name = name.rsplit('/').next()?;
     let unit = if name == "sshd" { "ssh" } else { name };

@@ -1,4 +1,5 @@
-//! Statements and blocks. Each remembers what became of it, so that none can be lost in silence.
+//! Parses statements and blocks. Each remembers what became of it, so that none can be dropped
+//! without a note.
 
 use std::cell::{Cell, RefCell};
 
@@ -10,9 +11,9 @@ use crate::import::{Note, Place, Verdict};
 
 pub struct Statement {
     pub place: Place,
-    /// Empty for a brace that belongs to nothing.
+    /// This is empty for a brace that belongs to nothing.
     pub words: Vec<String>,
-    /// As it is written, for the statements that keepalived splits as a shell would.
+    /// This is the text as written, for the statements that keepalived splits as a shell would.
     pub text: String,
     pub block: Vec<Statement>,
     order: usize,
@@ -68,7 +69,7 @@ pub fn parse(lines: &[Line], place: Place) -> Result<Statement> {
         }
     }
     while open.len() > 1 {
-        // Not by `change`, which would count the block as carried over.
+        // This avoids `change`, which would count the block as carried over.
         let text = "its closing brace is missing, so the block runs to the end of the input";
         open[open.len() - 1]
             .remarks
@@ -85,7 +86,7 @@ fn close(open: &mut Vec<Statement>) {
     }
 }
 
-/// Each word with its span. Only double quotes group, and they are not part of the word.
+/// Returns each word with its span. Only double quotes group, and they are not part of the word.
 fn words(text: &str) -> Vec<(std::ops::Range<usize>, &str)> {
     let (mut words, mut at) = (Vec::new(), 0);
     while let Some(blanks) = text[at..].find(|c: char| !c.is_whitespace()) {
@@ -144,7 +145,7 @@ impl Statement {
             .filter(|it| keywords.contains(&it.keyword()))
     }
 
-    /// The statement in force, which is the last.
+    /// Returns the last statement with `keyword`, and reports the earlier ones as overridden.
     pub fn get(&self, keyword: &str) -> Option<&Self> {
         let mut found = self.block.iter().rev().filter(|it| it.keyword() == keyword);
         let last = found.next();
@@ -152,7 +153,7 @@ impl Statement {
         last
     }
 
-    /// A setting with one value, which counts as carried over if `read` accepts it.
+    /// Reads a setting with one value, which counts as carried over if `read` accepts it.
     pub fn take<T>(&self, keyword: &str, read: impl FnOnce(&str) -> Option<T>) -> Option<T> {
         let statement = self.get(keyword)?;
         let value = if let [text] = statement.arguments()[..] {
@@ -167,7 +168,8 @@ impl Statement {
         value
     }
 
-    /// The entries of the blocks with these keywords, which are lists.
+    /// Returns the entries of the blocks with these keywords, and counts the blocks as carried
+    /// over.
     pub fn entries<'a>(&'a self, keywords: &'a [&str]) -> impl Iterator<Item = &'a Self> {
         let lists = self.all(keywords).filter(|list| list.words.len() == 1);
         lists
@@ -187,7 +189,7 @@ impl Statement {
         self.remark(Verdict::NotCarried, text);
     }
 
-    /// This statement and all within it.
+    /// Returns this statement and all those within it.
     pub fn descendants(&self) -> Vec<&Self> {
         [self]
             .into_iter()

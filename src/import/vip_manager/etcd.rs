@@ -1,4 +1,4 @@
-//! How vip-manager reaches etcd, as the lines of `[etcd]`.
+//! Converts vip-manager's etcd settings to the lines of `[etcd]`.
 
 use super::resolved::Resolved;
 use crate::config::limits::MAX_ENDPOINTS;
@@ -39,7 +39,7 @@ pub fn table(resolved: &mut Resolved) -> Vec<String> {
             writer::string("password_file", ETCD_PASSWORD_FILE),
         ]
         .join("\n");
-        // etcdctl takes "user:password".
+        // A name with a colon may be etcdctl's "user:password", which must not be copied.
         (!user.contains(':') && rules::allows_etcd(&login)).then_some(login)
     };
     if let Some(login) = resolved.take("etcd-user", login) {
@@ -79,12 +79,15 @@ fn endpoints(resolved: &mut Resolved, has_tls: bool) -> Option<String> {
             .is_some_and(|(_, port)| !port.ends_with(']'));
         let url = format!("{scheme}://{host}{}", if has_port { "" } else { ":2379" });
         // A comma or a space in a password would make parts of it look like endpoints.
-        let mut sequel = pieces[index + 1..]
+        let mut following = pieces[index + 1..]
             .iter()
             .take_while(|it| !it.contains("://"));
-        let is_torn = has_login && (!text.contains("://") || sequel.any(|it| it.contains('@')));
+        let is_part_of_login =
+            has_login && (!text.contains("://") || following.any(|it| it.contains('@')));
         let problem = match scheme {
-            _ if is_torn || !rules::allows_etcd(&writer::strings("endpoints", &[&url])) => {
+            _ if is_part_of_login
+                || !rules::allows_etcd(&writer::strings("endpoints", &[&url])) =>
+            {
                 "is not an etcd URL"
             }
             "http" if secure => "is not encrypted, and holdfast does not mix that with TLS",

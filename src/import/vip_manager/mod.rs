@@ -1,4 +1,5 @@
-//! vip-manager 1 to 3: one address, which follows Patroni's leader.
+//! Converts the settings of vip-manager 1 to 3, which has one address that follows Patroni's
+//! leader.
 
 mod etcd;
 mod resolved;
@@ -89,7 +90,7 @@ fn leader_key(resolved: &mut Resolved, draft: &Draft) -> Table {
             "each node's name in Patroni goes in `values`, unless it is the node's host name";
         resolved.remark("trigger-value", Verdict::Changed, text);
         let line = writer::inline_table("values", &draft.node_name(0), &value);
-        // Which of the nodes that were named this one is, is not known.
+        // The input does not say which of the nodes on the command line it belongs to.
         lines.extend([
             todo(text),
             if draft.nodes[0].name.is_some() {

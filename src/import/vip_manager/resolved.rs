@@ -1,4 +1,5 @@
-//! Which settings are in force, and what became of each, so that none can be lost in silence.
+//! Tracks which settings are in force and what became of each, so that none can be dropped without
+//! a note.
 
 use std::collections::BTreeMap;
 
@@ -8,13 +9,13 @@ use crate::names::ETCD_PASSWORD_FILE;
 
 pub struct Resolved {
     settings: Vec<Setting>,
-    /// The setting in force, by its present name.
+    /// This maps each present name to the index of the setting in force.
     chosen: BTreeMap<&'static str, usize>,
     /// A setting with no entry here is reported as not carried over.
     remarks: BTreeMap<usize, Vec<(Verdict, String)>>,
 }
 
-/// Each setting's name, then its older ones.
+/// Each list has a setting's present name, and then its older ones.
 const NAMES: [&[&str]; 19] = [
     &["ip"],
     &["netmask", "mask"],

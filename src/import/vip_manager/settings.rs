@@ -1,4 +1,4 @@
-//! vip-manager's settings, from each of the places where it finds them.
+//! Reads vip-manager's settings from YAML, from a file of variables or from the environment.
 
 use std::rc::Rc;
 
@@ -9,9 +9,10 @@ use crate::import::Place;
 
 pub struct Setting {
     pub place: Place,
-    /// In lower case with hyphens, as in the YAML. Empty for a line that sets nothing.
+    /// The key is in lower case with hyphens, as in the YAML. It is empty for a line that sets
+    /// nothing.
     pub key: String,
-    /// `None` for anything but text or a list of texts.
+    /// This is `None` for anything but text or a list of texts.
     pub values: Option<Vec<String>>,
 }
 
@@ -22,7 +23,7 @@ pub fn from_yaml(file: &Rc<str>, text: &str) -> Result<Vec<Setting>> {
     let mut settings: Vec<Setting> = Vec::new();
     let (mut depth, mut documents, mut in_value) = (0_usize, 0, false);
     for _ in 0..MAX_SETTINGS {
-        // The parser's own message may quote the text.
+        // The parser's own message is dropped, because it may quote a secret.
         let Some(next) = parser.next_event() else {
             return Ok(settings);
         };
@@ -84,7 +85,7 @@ pub fn from_yaml(file: &Rc<str>, text: &str) -> Result<Vec<Setting>> {
     ))
 }
 
-/// A file that systemd reads as an `EnvironmentFile`, or that a shell sources.
+/// Reads a file that systemd takes as an `EnvironmentFile`, or that a shell sources.
 pub fn from_lines(file: &Rc<str>, text: &str) -> Vec<Setting> {
     let mut settings = Vec::new();
     for (index, line) in text.lines().map(str::trim).enumerate() {

@@ -14,7 +14,7 @@ use super::staging::{Staging, permissions};
 use super::{Source, render};
 use crate::config::{Canonical, Mode};
 
-/// Each program that the build runs, and the Debian package that has it.
+/// The build runs each of these programs, which the Debian package beside it provides.
 const TOOLS: [(&str, &str); 5] = [
     ("dpkg-buildpackage", "dpkg-dev"),
     ("dh", "debhelper"),
@@ -173,7 +173,8 @@ fn check_tools() -> anyhow::Result<()> {
     Ok(())
 }
 
-/// dpkg labels the package with the system's architecture, whatever is inside it.
+/// Fails unless this executable has dpkg's architecture. dpkg labels the package with that,
+/// whatever is inside it.
 fn check_architecture() -> anyhow::Result<()> {
     let ours = match env::consts::ARCH {
         "x86_64" => "amd64",

@@ -1,4 +1,5 @@
-//! The `holdfast` package: the project's own `debian/` folder around the running executable.
+//! Makes the source of the `holdfast` package from the project's own `debian/` folder and the
+//! running executable.
 
 use std::fs;
 
@@ -6,7 +7,7 @@ use anyhow::Context;
 
 use crate::package::Source;
 
-/// Tells `debian/rules` to install `./holdfast` instead of compiling it.
+/// This build profile tells `debian/rules` to install `./holdfast` instead of compiling it.
 const PREBUILT: &str = "pkg.holdfast.prebuilt";
 const NO_ADD_ON: &str = "pkg.holdfast.noaddon";
 
@@ -33,7 +34,8 @@ const FILES: &[(&str, &str)] = embed!(
     "monitoring/alerts.yml"
 );
 
-/// `add_on` also builds `dh-holdfast`, which is for build machines.
+/// Returns the source package. With `add_on` it also builds `dh-holdfast`, which is for build
+/// machines.
 pub(super) fn source(add_on: bool) -> anyhow::Result<Source> {
     let mut source = Source::new("holdfast");
     source.build_profiles = if add_on {

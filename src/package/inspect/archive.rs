@@ -8,20 +8,21 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 
-/// What a package holds that bears on its units.
+/// This holds the parts of a package that bear on its units.
 #[derive(Debug, Default)]
 pub struct Package {
     pub name: String,
     pub version: String,
-    /// The maintainer scripts, `control`, `conffiles` and `triggers`.
+    /// This maps the name of each maintainer script, and of `control`, `conffiles` and `triggers`,
+    /// to its text.
     pub control: BTreeMap<String, String>,
-    /// By [`canonical`] path.
+    /// Each key is a [`canonical`] path.
     pub files: BTreeMap<String, Entry>,
 }
 
 #[derive(Debug)]
 pub enum Entry {
-    /// Only a file of systemd's has its text kept.
+    /// The text is kept only for a file in a unit folder.
     File {
         executable: bool,
         text: String,
@@ -43,7 +44,7 @@ const CONTROL_FILES: [&str; 7] = [
 const MIB: u64 = 1 << 20;
 const MAX_UNPACKED: u64 = 4096 * MIB;
 const MAX_TEXT: u64 = MIB;
-/// For all the names and texts that are kept.
+/// This bounds all the names and texts that are kept in memory.
 const MAX_KEPT: u64 = 64 * MIB;
 const MAX_ENTRIES: usize = 500_000;
 
@@ -93,7 +94,7 @@ impl Package {
         })
     }
 
-    /// The triggers that it takes an interest in.
+    /// Returns the triggers that the package takes an interest in.
     pub fn interests(&self) -> Vec<&str> {
         let lines = self
             .control
@@ -146,7 +147,7 @@ impl Package {
     }
 }
 
-/// One spelling for a path, on a system with a merged /usr.
+/// Returns the one spelling that a path has on a system with a merged /usr.
 pub fn canonical(path: &str) -> String {
     let parts: Vec<_> = path
         .split('/')
@@ -203,7 +204,8 @@ fn walk<R: Read>(
     let mut archive = tar::Archive::new(stream);
     let mut declared = 0_u64;
     let (mut long_name, mut long_link) = (None, None);
-    // Raw, because the crate would read a long name of any size into memory.
+    // The entries are read raw, because the tar crate would read a long name of any size into
+    // memory.
     for (count, entry) in archive.entries()?.raw(true).enumerate() {
         let mut entry = entry?;
         ensure!(count < MAX_ENTRIES, "it has more than {MAX_ENTRIES} files");

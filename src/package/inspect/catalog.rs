@@ -1,4 +1,4 @@
-//! The units that a package ships or names, and how they depend on each other.
+//! Lists the units that a package ships or names, and how they depend on each other.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,14 +8,14 @@ use crate::sys::unit_file::{self, Setting};
 #[derive(Debug, Default)]
 pub struct Catalog {
     pub units: BTreeMap<String, Unit>,
-    /// From an alias to the unit's own name.
+    /// This maps an alias to the unit's own name.
     aliases: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Unit {
     pub origin: Origin,
-    /// The settings of its file and drop-ins, whatever their section.
+    /// These come from the unit's file and its drop-ins, whatever their section.
     settings: BTreeMap<String, Vec<String>>,
 }
 
@@ -42,7 +42,7 @@ const KINDS: [&str; 10] = [
 ];
 
 impl Catalog {
-    /// Where two packages ship a unit, the later one describes it.
+    /// Lists the units of `packages`. Where two of them ship a unit, the later one describes it.
     pub fn of(packages: &[&Package]) -> Self {
         let mut catalog = Self::default();
         for package in packages {
@@ -82,7 +82,7 @@ impl Catalog {
         catalog
     }
 
-    /// The unit that `systemctl` takes `name` to mean.
+    /// Returns the unit that `systemctl` takes `name` to mean.
     pub fn resolve(&self, name: &str) -> String {
         let full = if is_unit(name) {
             name.to_owned()
@@ -107,7 +107,7 @@ impl Catalog {
             .or_insert(instance.unwrap_or_default());
     }
 
-    /// The pairs `(a, b)` of known units in which a's `key` names b.
+    /// Returns the pairs `(a, b)` of known units in which a's `key` names b.
     pub fn links(&self, key: &str) -> BTreeSet<(String, String)> {
         let pairs = self.units.iter().flat_map(|(name, unit)| {
             unit.words(key)
@@ -166,12 +166,12 @@ impl Unit {
             .any(|key| self.settings.contains_key(*key))
     }
 
-    /// Whether it ends as soon as it has done its work.
-    pub fn is_momentary(&self) -> bool {
+    /// Returns true for a oneshot that does not remain active after its work.
+    pub fn exits_when_done(&self) -> bool {
         self.last("Type") == Some("oneshot") && !self.flag("RemainAfterExit")
     }
 
-    /// `None` when the package does not tell.
+    /// Returns `None` when the package does not tell.
     pub fn can_reload(&self) -> Option<bool> {
         let can = ["ExecReload", "PropagatesReloadTo"]
             .iter()
@@ -180,7 +180,7 @@ impl Unit {
         (self.origin == Origin::UnitFile).then_some(can)
     }
 
-    /// What must hold on the node for a start to have any effect.
+    /// Returns the conditions that must hold on the node for a start to have any effect.
     pub fn conditions(&self) -> Vec<String> {
         let tests = |key: &str| {
             ["Condition", "Assert", "ExecCondition"]

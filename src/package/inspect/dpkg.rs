@@ -1,13 +1,13 @@
-//! The order in which dpkg runs maintainer scripts.
+//! Runs maintainer scripts in the order in which dpkg does.
 
 use std::collections::BTreeMap;
 
 use super::archive::Package;
-use super::shell::{Script, Shell, Trail, Unpacked};
+use super::shell::{Script, Shell, Trace, Unpacked};
 use super::state::State;
 use super::systemd::Systemd;
 
-/// One version of a package, with its scripts parsed.
+/// A release is one version of a package, with its scripts parsed.
 pub struct Release<'a> {
     pub package: &'a Package,
     scripts: BTreeMap<&'static str, Script>,
@@ -15,10 +15,10 @@ pub struct Release<'a> {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Action<'a> {
-    /// Of the version that an upgrade starts from.
+    /// This installs the version that an upgrade starts from.
     InstallOld,
     Install,
-    /// From the version with this number.
+    /// This upgrades from the version with this number.
     Upgrade(&'a str),
     Trigger(&'a str),
     Remove,
@@ -45,11 +45,12 @@ impl<'a> Release<'a> {
 }
 
 impl Dpkg<'_> {
-    pub fn run(&mut self, action: Action, mut state: State) -> (State, Trail) {
+    pub fn run(&mut self, action: Action, mut state: State) -> (State, Trace) {
         use Unpacked::{Conffiles, NotYet, Wholly};
         let (old, new) = (&self.old, &self.new);
         let version = new.package.version.as_str();
-        // Whose script, which, with what arguments, and whose files are then on the disk.
+        // Each call has the script's release, its name and its arguments, then the release whose
+        // files are on the disk and how much of it is.
         let calls = match action {
             Action::InstallOld | Action::Install => {
                 let it = if action == Action::Install { new } else { old };
@@ -80,6 +81,6 @@ impl Dpkg<'_> {
             }
         }
         self.fuel = shell.fuel;
-        (state, shell.trail)
+        (state, shell.trace)
     }
 }

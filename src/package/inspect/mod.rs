@@ -1,4 +1,4 @@
-//! What installing, upgrading and removing a package does to systemd's units.
+//! Finds out what installing, upgrading and removing a package does to systemd's units.
 //!
 //! The maintainer scripts are interpreted against a model of a node. Where a value is not known,
 //! every path is followed, and an effect is reported only if all the paths agree on it.
@@ -8,12 +8,12 @@ mod catalog;
 mod dpkg;
 #[cfg(test)]
 mod fuzz;
-mod managers;
 mod report;
 mod request;
+mod scenarios;
 mod shell;
 mod state;
-mod survey;
+mod systemctl;
 mod systemd;
 #[cfg(test)]
 mod tests;
@@ -30,15 +30,16 @@ pub use shell::Step;
 
 use catalog::Catalog;
 use dpkg::{Dpkg, Release};
-use survey::Survey;
+use scenarios::Scenarios;
 use systemd::Systemd;
 
 const MAX_UNITS: usize = 512;
-const MAX_TIES: usize = 16_384;
-/// A few seconds of work.
+const MAX_PROPAGATIONS: usize = 16_384;
+/// This much fuel lasts for a few seconds.
 const FUEL: usize = 60_000_000;
 
-/// `old` is the version that an upgrade starts from. Without it, that has the same scripts.
+/// Reports on `package`. An upgrade starts from `old`, or else from a version with the same
+/// scripts.
 pub fn inspect(package: &Package, old: Option<&Package>) -> Result<Report> {
     if let Some(old) = old {
         ensure!(
@@ -57,11 +58,11 @@ fn inspect_with(package: &Package, old: Option<&Package>, mut fuel: usize) -> Re
         package.interests().len() <= 1024,
         "it has more than 1024 triggers"
     );
-    let mut strangers = BTreeSet::<String>::new();
+    let mut unknown_units = BTreeSet::<String>::new();
     // A script may name units that the package does not ship. They join the next round.
     loop {
         let mut catalog = Catalog::of(&[old, package]);
-        strangers.iter().for_each(|name| catalog.add(name));
+        unknown_units.iter().for_each(|name| catalog.add(name));
         ensure!(
             catalog.units.len() <= MAX_UNITS,
             "it has or names more than {MAX_UNITS} units"
@@ -73,42 +74,45 @@ fn inspect_with(package: &Package, old: Option<&Package>, mut fuel: usize) -> Re
             fuel,
         };
         ensure!(
-            dpkg.systemd.size() <= MAX_TIES,
-            "its units have more than {MAX_TIES} effects on each other"
+            dpkg.systemd.size() <= MAX_PROPAGATIONS,
+            "its units have more than {MAX_PROPAGATIONS} effects on each other"
         );
-        let mut survey = Survey {
+        let mut scenarios = Scenarios {
             dpkg,
             hidden: Vec::new(),
-            strangers: strangers.clone(),
+            unknown_units: unknown_units.clone(),
             versions: BTreeSet::new(),
         };
-        let units = survey.units(any_older)?;
-        if survey.strangers == strangers {
+        let units = scenarios.units(any_older)?;
+        if scenarios.unknown_units == unknown_units {
             return Ok(Report {
                 package: package.name.clone(),
                 version: package.version.clone(),
                 upgraded_from: old.version.clone(),
                 units,
-                hidden: survey.hidden,
+                hidden: scenarios.hidden,
             });
         }
-        (strangers, fuel) = (survey.strangers, survey.dpkg.fuel.saturating_sub(fuel / 8));
+        (unknown_units, fuel) = (
+            scenarios.unknown_units,
+            scenarios.dpkg.fuel.saturating_sub(fuel / 8),
+        );
     }
 }
 
 fn compare_versions(a: &str, b: &str) -> Option<Ordering> {
-    // The crate reads each run of digits as a machine integer.
+    // debversion reads each run of digits as a machine integer.
     let read = |text: &str| {
         let fits = text
             .split(|c: char| !c.is_ascii_digit())
             .all(|digits| digits.len() <= 18);
         let parsed = text.parse::<debversion::Version>().ok();
         let mut version = parsed.filter(|_| fits && text.is_ascii() && !text.is_empty())?;
-        // It takes a revision that is not valid for part of the upstream version.
+        // debversion takes an invalid revision for part of the upstream version.
         if version.debian_revision.is_none() && text.contains('-') {
             return None;
         }
-        // To dpkg a number that is missing at the end is 0, and to the crate it is less.
+        // dpkg takes a missing number at the end for 0, and debversion takes it for less.
         for part in [&mut version.upstream_version]
             .into_iter()
             .chain(&mut version.debian_revision)

@@ -1,4 +1,4 @@
-//! What `inspect` finds. These types are also its JSON.
+//! Defines what `inspect` finds. These types are also its JSON.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -6,34 +6,35 @@ use std::fmt;
 use serde::Serialize;
 
 use super::shell::Step;
-use super::state::{Fate, Fates};
+use super::state::{UnitState, UnitStates};
 
 #[derive(Debug, Serialize)]
 pub struct Report {
     pub package: String,
     pub version: String,
-    /// The version whose prerm and postrm an upgrade was taken to run.
+    /// An upgrade was taken to run the prerm and postrm of this version.
     pub upgraded_from: String,
     pub units: Vec<UnitReport>,
-    /// What could do anything to any unit, even one that is not listed.
+    /// These lines could do anything to any unit, even to one that is not listed.
     pub hidden: Vec<Step>,
 }
 
 #[derive(Debug, Serialize)]
 pub struct UnitReport {
     pub name: String,
-    /// False for another package's unit that this one acts on or extends.
+    /// This is false for another package's unit that this one acts on or extends.
     pub shipped: bool,
-    /// Whether an upgrade stops it and never starts it.
+    /// This is true if an upgrade stops the unit and never starts it.
     pub left_stopped: bool,
     pub install: Finding,
-    /// Only for another package's unit, which may be running before the install or not.
+    /// This is set only for another package's unit, which may or may not be running before the
+    /// install.
     pub install_if_stopped: Option<Finding>,
     pub upgrade: Finding,
     pub upgrade_if_stopped: Finding,
-    /// The other circumstances in which an upgrade does something else to it while it runs.
+    /// In these circumstances an upgrade has a different effect on the running unit.
     pub upgrade_exceptions: Vec<Case>,
-    /// What each trigger that does anything does to it while it runs.
+    /// These triggers have an effect on the running unit.
     pub triggers: Vec<Case>,
     pub remove: Finding,
     /// systemd skips a start unless these hold.
@@ -50,9 +51,9 @@ pub struct Case {
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
     pub effect: Effect,
-    /// For an unknown effect, what it could be. Empty if it could be anything.
+    /// An unknown effect is one of these. If there are none, it could be anything.
     pub possible: BTreeSet<Effect>,
-    /// The lines behind it.
+    /// These lines cause the effect.
     pub steps: Vec<Step>,
 }
 
@@ -70,9 +71,11 @@ pub enum Effect {
 }
 
 impl Finding {
-    pub(super) fn new(was_running: bool, fates: &Fates, steps: Vec<Step>) -> Self {
-        let mut possible: BTreeSet<_> =
-            fates.iter().map(|fate| effect(was_running, fate)).collect();
+    pub(super) fn new(was_running: bool, unit_states: &UnitStates, steps: Vec<Step>) -> Self {
+        let mut possible: BTreeSet<_> = unit_states
+            .iter()
+            .map(|unit_state| effect(was_running, unit_state))
+            .collect();
         let effect = if possible.len() == 1 {
             possible.pop_first()
         } else {
@@ -90,14 +93,14 @@ impl Finding {
     }
 }
 
-fn effect(was_running: bool, fate: &Fate) -> Effect {
-    match (was_running, fate.running) {
+fn effect(was_running: bool, unit_state: &UnitState) -> Effect {
+    match (was_running, unit_state.running) {
         (true, false) => Effect::Stopped,
-        (true, true) if fate.was.stopped => Effect::StoppedThenStarted,
-        (true, true) if fate.was.restarted => Effect::Restarted,
-        (true, true) if fate.was.reloaded => Effect::Reloaded,
-        (false, false) if fate.was.stopped => Effect::StartedThenStopped,
-        (false, _) if fate.was.started => Effect::Started,
+        (true, true) if unit_state.was.stopped => Effect::StoppedThenStarted,
+        (true, true) if unit_state.was.restarted => Effect::Restarted,
+        (true, true) if unit_state.was.reloaded => Effect::Reloaded,
+        (false, false) if unit_state.was.stopped => Effect::StartedThenStopped,
+        (false, _) if unit_state.was.started => Effect::Started,
         _ => Effect::Untouched,
     }
 }

@@ -1,14 +1,14 @@
-//! A command line of systemctl or of a wrapper, and what it asks of one unit.
+//! Parses a command line of systemctl or of a wrapper, and decides what it asks of one unit.
 
 use super::catalog::{Origin, Unit};
-use super::state::{Fate, Field};
+use super::state::{Field, UnitState};
 use super::systemd::Job;
 
 pub struct Request<'a> {
     pub tool: &'a str,
     pub verb: &'a str,
     pub options: Vec<&'a str>,
-    /// `None` if any of them is not known.
+    /// This is `None` if any of the names is not known.
     pub names: Option<Vec<&'a str>>,
 }
 
@@ -43,60 +43,70 @@ impl<'a> Request<'a> {
         self.options.contains(&option)
     }
 
-    /// The fates after a verb that changes how the unit is set up. `None` for any other verb.
-    pub fn configure(&self, unit: &Unit, fates: impl Iterator<Item = Fate>) -> Option<Vec<Fate>> {
+    /// Returns the unit's states after a verb such as `enable` or `mask`, or `None` for a verb that
+    /// sets nothing up.
+    pub fn configure(
+        &self,
+        unit: &Unit,
+        unit_states: impl Iterator<Item = UnitState>,
+    ) -> Option<Vec<UnitState>> {
         let installable = unit.origin != Origin::UnitFile || unit.is_installable();
-        let change = |mut fate: Fate| {
+        let change = |mut unit_state: UnitState| {
             match (self.tool, self.verb) {
                 ("deb-systemd-helper", "enable") => {
-                    fate.enabled |= installable && !fate.recorded;
-                    fate.recorded = true;
+                    unit_state.enabled |= installable && !unit_state.recorded;
+                    unit_state.recorded = true;
                 }
-                ("deb-systemd-helper", "update-state") => fate.recorded = true,
+                ("deb-systemd-helper", "update-state") => unit_state.recorded = true,
                 ("deb-systemd-helper", "purge" | "disable") => {
-                    (fate.enabled, fate.recorded) =
-                        (false, fate.recorded && self.verb == "disable");
+                    (unit_state.enabled, unit_state.recorded) =
+                        (false, unit_state.recorded && self.verb == "disable");
                 }
                 ("update-rc.d", "defaults" | "start" | "stop" | "defaults-disabled") => {
-                    let linked = *fate.linked.get_or_insert(self.verb != "defaults-disabled");
-                    fate.enabled |= linked && unit.origin == Origin::InitScript;
+                    let linked = *unit_state
+                        .linked
+                        .get_or_insert(self.verb != "defaults-disabled");
+                    unit_state.enabled |= linked && unit.origin == Origin::InitScript;
                 }
                 ("update-rc.d", "remove") => {
-                    fate.linked = None;
-                    fate.enabled &= unit.origin != Origin::InitScript;
+                    unit_state.linked = None;
+                    unit_state.enabled &= unit.origin != Origin::InitScript;
                 }
                 (_, "enable" | "reenable" | "disable") => {
-                    fate.enabled = installable && self.verb != "disable";
-                    fate.linked = fate.linked.map(|_| self.verb != "disable");
+                    unit_state.enabled = installable && self.verb != "disable";
+                    unit_state.linked = unit_state.linked.map(|_| self.verb != "disable");
                 }
                 ("deb-systemd-helper", "mask" | "unmask") => {
-                    fate.masked = self.verb == "mask" || fate.masked_by_hand
+                    unit_state.masked = self.verb == "mask" || unit_state.masked_by_hand
                 }
                 (_, "mask" | "unmask") => {
-                    fate.masked = self.verb == "mask";
-                    fate.masked_by_hand = fate.masked;
+                    unit_state.masked = self.verb == "mask";
+                    unit_state.masked_by_hand = unit_state.masked;
                 }
                 _ => return None,
             }
-            Some(fate)
+            Some(unit_state)
         };
-        fates.map(change).collect()
+        unit_states.map(change).collect()
     }
 
-    /// The jobs that `verb` may give the unit; `None` is for no job.
-    pub fn jobs(&self, verb: &str, fate: &Fate, unit: &Unit) -> Vec<Option<Job>> {
+    /// Returns the jobs that `verb` may give the unit, where `None` stands for no job.
+    pub fn jobs(&self, verb: &str, unit_state: &UnitState, unit: &Unit) -> Vec<Option<Job>> {
         let allowed = match (self.tool, verb) {
-            ("deb-systemd-invoke", "start") => fate.enabled,
-            ("deb-systemd-invoke", "restart") => fate.enabled || fate.running,
+            ("deb-systemd-invoke", "start") => unit_state.enabled,
+            ("deb-systemd-invoke", "restart") => unit_state.enabled || unit_state.running,
             ("invoke-rc.d", "start" | "restart") => {
                 // `systemctl is-enabled` succeeds for a static unit too.
                 let is_static = unit.origin == Origin::UnitFile && !unit.is_installable();
-                fate.enabled || fate.running || fate.linked == Some(true) || is_static
+                unit_state.enabled
+                    || unit_state.running
+                    || unit_state.linked == Some(true)
+                    || is_static
             }
             _ => true,
         };
         let reload_or = |job| match unit.can_reload() {
-            _ if !fate.running => vec![job],
+            _ if !unit_state.running => vec![job],
             Some(can) => vec![if can { Job::Reload } else { job }],
             None => vec![Job::Reload, job],
         };
@@ -130,26 +140,30 @@ impl<'a> Request<'a> {
             .collect()
     }
 
-    /// The status of a question, and what it prints if that is known.
-    pub fn answer(&self, fate: &Fate, unit: &Unit) -> Option<(bool, Option<&'static str>)> {
+    /// Returns the status of a question such as `is-active`, and what it prints if that is known.
+    pub fn answer(
+        &self,
+        unit_state: &UnitState,
+        unit: &Unit,
+    ) -> Option<(bool, Option<&'static str>)> {
         let is_own = unit.origin == Origin::UnitFile;
         Some(match self.verb {
-            "is-active" if fate.running => (true, Some("active\n")),
+            "is-active" if unit_state.running => (true, Some("active\n")),
             "is-active" => (false, Some("inactive\n")),
-            "status" => (fate.running, None),
-            "is-enabled" if fate.masked || unit.origin == Origin::InitScript => return None,
-            "is-enabled" if fate.enabled => (true, Some("enabled\n")),
+            "status" => (unit_state.running, None),
+            "is-enabled" if unit_state.masked || unit.origin == Origin::InitScript => return None,
+            "is-enabled" if unit_state.enabled => (true, Some("enabled\n")),
             "is-enabled" if !is_own || unit.last("Also").is_some() => return None,
             "is-enabled" if !unit.is_installable() => (true, Some("static\n")),
             "is-enabled" => (false, Some("disabled\n")),
             "was-enabled" if is_own => (
-                fate.enabled || !fate.recorded || !unit.is_installable(),
+                unit_state.enabled || !unit_state.recorded || !unit.is_installable(),
                 None,
             ),
-            "debian-installed" if is_own => (fate.recorded, None),
+            "debian-installed" if is_own => (unit_state.recorded, None),
             "show" if self.options == ["--value", "ActiveState"] => (
                 true,
-                Some(if fate.running {
+                Some(if unit_state.running {
                     "active\n"
                 } else {
                     "inactive\n"
@@ -162,7 +176,7 @@ impl<'a> Request<'a> {
             // A unit that has run has met its conditions.
             "show"
                 if self.options == ["--value", "ConditionResult"]
-                    && (fate.running || fate.recorded) =>
+                    && (unit_state.running || unit_state.recorded) =>
             {
                 (true, Some("yes\n"))
             }

@@ -1,49 +1,50 @@
-//! All that may be true at one point of a script. Where paths meet, their states are joined.
+//! Describes all that may be true at one point of a script. Where paths meet, their states are
+//! joined.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct State {
-    /// The shell's variables and functions, and under names that no variable can have, its
-    /// other workings and the files that the scripts have changed.
+    /// This holds the shell's variables. Under names that no variable can have, it also holds
+    /// functions, options, streams and the files that the scripts have changed.
     values: Rc<BTreeMap<String, Value>>,
-    /// `None` once they differ between paths.
+    /// The positional parameters become `None` once they differ between paths.
     pub arguments: Option<Rc<[Field]>>,
-    pub units: Rc<BTreeMap<String, Fates>>,
-    /// Whether a file that was sourced may have set any variable.
-    pub foggy: bool,
+    pub units: Rc<BTreeMap<String, UnitStates>>,
+    /// This is true once a sourced file may have set any variable.
+    pub has_sourced: bool,
 }
 
-/// The texts that something may be, with `None` for unset or absent.
+/// A value is the set of texts that something may be, where `None` means unset or absent.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
     OneOf(Rc<BTreeSet<Option<String>>>),
     Unknown,
 }
 
-/// An argument of a command.
+/// A field is an argument of a command, after expansion.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Field {
     Known(String),
     Unknown,
-    /// Any number of arguments, or none.
+    /// This stands for any number of arguments, or none.
     Several,
 }
 
-/// The ways in which a unit may have fared. None at all means that anything may have happened.
-pub type Fates = BTreeSet<Fate>;
+/// A unit is in one of these states. An empty set means that anything may have happened to it.
+pub type UnitStates = BTreeSet<UnitState>;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Fate {
+pub struct UnitState {
     pub running: bool,
     pub enabled: bool,
     pub masked: bool,
     /// deb-systemd-helper lifts only its own mask.
     pub masked_by_hand: bool,
-    /// Whether deb-systemd-helper has a record of it.
+    /// This is true if deb-systemd-helper has a record of the unit.
     pub recorded: bool,
-    /// Whether its rc.d links start it, if it has any.
+    /// This says whether the unit's rc.d links start it, and is `None` if it has no links.
     pub linked: Option<bool>,
     pub was: History,
 }
@@ -56,10 +57,9 @@ pub struct History {
     pub reloaded: bool,
 }
 
-/// How a command can end.
+/// A command ends in one of these ways. In each, `true` means success.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum End {
-    /// True for success, here and below.
     Status(bool),
     Return(bool),
     Exit(bool),
@@ -67,7 +67,7 @@ pub enum End {
     Continue,
 }
 
-/// The state after a command, for each way in which it can end.
+/// An outcome has the state after a command, for each way in which the command can end.
 #[derive(Debug, Default)]
 pub struct Outcome(BTreeMap<End, State>);
 
@@ -75,7 +75,7 @@ pub const INPUT: &str = "<input>";
 pub const OUTPUT: &str = "<output>";
 pub const ERREXIT: &str = "<errexit>";
 pub const TRAP: &str = "<trap>";
-const MOST_CHOICES: usize = 8;
+const MAX_CHOICES: usize = 8;
 const LONGEST_TEXT: usize = 1 << 15;
 
 impl Value {
@@ -94,7 +94,7 @@ impl Value {
         text.map_or(Self::Unknown, |text| Self::exactly(Some(text)))
     }
 
-    /// What it is, if it can only be one thing.
+    /// Returns the text, if the value has only one possibility.
     pub fn certain(&self) -> Option<Option<&str>> {
         match self {
             Self::OneOf(choices) if choices.len() == 1 => choices.first().map(Option::as_deref),
@@ -105,7 +105,7 @@ impl Value {
     pub fn join(&self, other: &Self) -> Self {
         match (self, other) {
             _ if self == other => self.clone(),
-            (Self::OneOf(a), Self::OneOf(b)) if a.union(b).count() <= MOST_CHOICES => {
+            (Self::OneOf(a), Self::OneOf(b)) if a.union(b).count() <= MAX_CHOICES => {
                 Self::OneOf(Rc::new(a.union(b).cloned().collect()))
             }
             _ => Self::Unknown,
@@ -129,7 +129,7 @@ impl State {
                 Value::exactly(None)
             }
             // By custom, only names in capitals come from the environment.
-            Some('a'..='z' | '_') if !self.foggy => Value::exactly(None),
+            Some('a'..='z' | '_') if !self.has_sourced => Value::exactly(None),
             Some('(') => Value::exactly(None),
             _ => Value::Unknown,
         };
@@ -153,6 +153,7 @@ impl State {
         Rc::make_mut(&mut self.values).retain(|name, _| wanted(name));
     }
 
+    /// Appends to the standard output. `None` makes the whole output unknown.
     pub fn print(&mut self, text: Option<&str>) {
         let before = self.get(OUTPUT);
         if before != Value::Unknown {
@@ -164,7 +165,7 @@ impl State {
         }
     }
 
-    /// After a subshell, which changes only units, files and what is left to read or was printed.
+    /// Returns the state after a subshell, which can change only units, files and the two streams.
     pub fn leave_subshell(mut self, outer: &Self) -> Self {
         let shared = |name: &str| name.starts_with('/') || name == INPUT || name == OUTPUT;
         self.keep(shared);
@@ -173,12 +174,12 @@ impl State {
             .extend(own.map(|(name, value)| (name.clone(), value.clone())));
         Self {
             arguments: outer.arguments.clone(),
-            foggy: outer.foggy,
+            has_sourced: outer.has_sourced,
             ..self
         }
     }
 
-    /// About what it costs to copy.
+    /// Returns roughly how much fuel a copy of the state costs.
     pub fn size(&self) -> usize {
         self.values.len() + self.units.len() / 4
     }
@@ -203,7 +204,7 @@ impl State {
         }
         self.arguments
             .take_if(|mine| Some(&*mine) != other.arguments.as_ref());
-        self.foggy |= other.foggy;
+        self.has_sourced |= other.has_sourced;
         self
     }
 }
@@ -217,7 +218,7 @@ impl Outcome {
         Self::of(End::Status(true), state)
     }
 
-    /// `None` when it may succeed and may fail.
+    /// Ends with `success`, or in both ways if that is `None`.
     pub fn status(success: Option<bool>, state: State) -> Self {
         let possible = [true, false].into_iter().filter(|&it| success != Some(!it));
         Self(

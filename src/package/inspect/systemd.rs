@@ -1,15 +1,15 @@
-//! What systemd does with a job, to the unit and to those that depend on it.
+//! Models what a job does to a unit, and to the units that depend on it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::catalog::{Catalog, Origin, Unit, is_template};
-use super::state::{Fate, Fates, State};
+use super::state::{State, UnitState, UnitStates};
 
 pub struct Systemd {
     pub catalog: Catalog,
-    /// What a job on a unit leads to.
-    sequels: BTreeMap<(String, Job), Vec<Sequel>>,
+    /// A job on a unit leads to these further jobs.
+    propagations: BTreeMap<(String, Job), Vec<Propagation>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,11 +19,11 @@ pub enum Job {
     Restart,
     TryRestart,
     Reload,
-    /// Its effect is not modelled.
+    /// The effect of this job is not modelled.
     Unknown,
 }
 
-struct Sequel {
+struct Propagation {
     unit: String,
     job: Job,
     when: When,
@@ -36,8 +36,8 @@ enum When {
     Perhaps,
 }
 
-/// Settings that tie two units together in ways that are not modelled.
-const LOOSE_TIES: [&str; 5] = [
+/// These settings tie two units together in ways that are not modelled.
+const UNMODELLED_DEPENDENCIES: [&str; 5] = [
     "Upholds",
     "UpheldBy",
     "OnSuccess",
@@ -48,17 +48,17 @@ const LOOSE_TIES: [&str; 5] = [
 impl Systemd {
     pub fn new(catalog: Catalog) -> Self {
         use Job::{Reload, Restart, Start, Stop, TryRestart, Unknown};
-        let mut sequels = BTreeMap::<_, Vec<_>>::new();
+        let mut propagations = BTreeMap::<_, Vec<_>>::new();
         let mut add = |from: &str, cause, unit: &str, job, when| {
-            let sequel = Sequel {
+            let propagation = Propagation {
                 unit: unit.to_owned(),
                 job,
                 when,
             };
-            sequels
+            propagations
                 .entry((from.to_owned(), cause))
                 .or_default()
-                .push(sequel);
+                .push(propagation);
         };
         let links = |keys: &[&str]| -> BTreeSet<_> {
             keys.iter().flat_map(|key| catalog.links(key)).collect()
@@ -68,7 +68,7 @@ impl Systemd {
             add(&b, Unknown, &a, Unknown, When::Always);
             add(&b, Restart, &a, TryRestart, When::Always);
             if is_template(&a) && !is_template(&b) {
-                // A generator may make it want any of the instances.
+                // A generator may make the unit want any instance of the template.
                 add(&b, Start, &a, Start, When::Perhaps);
                 add(&b, Restart, &a, Start, When::Perhaps);
             }
@@ -99,28 +99,32 @@ impl Systemd {
         for (a, b) in links(&["ReloadPropagatedFrom"]) {
             add(&b, Reload, &a, Reload, When::Always);
         }
-        for (a, b) in links(&LOOSE_TIES) {
+        for (a, b) in links(&UNMODELLED_DEPENDENCIES) {
             for cause in [Start, Stop, Restart] {
                 add(&a, cause, &b, Unknown, When::Always);
                 add(&b, cause, &a, Unknown, When::Always);
             }
         }
-        Self { catalog, sequels }
+        Self {
+            catalog,
+            propagations,
+        }
     }
 
-    /// About what one job can cost to follow.
+    /// Returns roughly how much fuel it can cost to follow one job.
     pub fn size(&self) -> usize {
-        self.sequels.values().map(Vec::len).sum()
+        self.propagations.values().map(Vec::len).sum()
     }
 
-    /// Gives `name` the job that `choose` picks for each of its fates. Returns the units reached.
+    /// Gives `name` the job that `choose` picks for each of its states, and returns the units
+    /// reached.
     ///
     /// `together` are the units of the same command.
     pub fn submit(
         &self,
         name: &str,
         together: &[String],
-        choose: &dyn Fn(&Fate) -> Vec<Option<Job>>,
+        choose: &dyn Fn(&UnitState) -> Vec<Option<Job>>,
         state: &mut State,
     ) -> BTreeSet<String> {
         let refusable = self.is_blocked_socket(name, together, state);
@@ -131,16 +135,16 @@ impl Systemd {
             if !done.insert((cause.clone(), job, certain)) {
                 continue;
             }
-            for sequel in self.sequels.get(&(cause, job)).into_iter().flatten() {
-                let choose = |fate: &Fate| match sequel.when {
-                    When::Enabled if !fate.enabled => vec![None],
-                    When::Always | When::Enabled if certain => vec![Some(sequel.job)],
-                    _ => vec![Some(sequel.job), None],
+            for propagation in self.propagations.get(&(cause, job)).into_iter().flatten() {
+                let choose = |unit_state: &UnitState| match propagation.when {
+                    When::Enabled if !unit_state.enabled => vec![None],
+                    When::Always | When::Enabled if certain => vec![Some(propagation.job)],
+                    _ => vec![Some(propagation.job), None],
                 };
-                let before = state.units.get(&sequel.unit).cloned();
-                queue.extend(self.apply(&sequel.unit, &choose, false, state));
-                if state.units.get(&sequel.unit) != before.as_ref() {
-                    reached.insert(sequel.unit.clone());
+                let before = state.units.get(&propagation.unit).cloned();
+                queue.extend(self.apply(&propagation.unit, &choose, false, state));
+                if state.units.get(&propagation.unit) != before.as_ref() {
+                    reached.insert(propagation.unit.clone());
                 }
             }
         }
@@ -159,14 +163,17 @@ impl Systemd {
             .catalog
             .resolve(socket.last("Service").unwrap_or(&format!("{stem}.service")));
         let follows = |job| {
-            let mut sequels = self
-                .sequels
+            let mut propagations = self
+                .propagations
                 .get(&(name.to_owned(), job))
                 .into_iter()
                 .flatten();
-            sequels.any(|it| it.unit == service && matches!(it.job, Job::Stop | Job::TryRestart))
+            propagations
+                .any(|it| it.unit == service && matches!(it.job, Job::Stop | Job::TryRestart))
         };
-        let may_run = |fates: &Fates| fates.is_empty() || fates.iter().any(|fate| fate.running);
+        let may_run = |unit_states: &UnitStates| {
+            unit_states.is_empty() || unit_states.iter().any(|unit_state| unit_state.running)
+        };
         !socket.flag("Accept")
             && !together.contains(&service)
             && !follows(Job::Restart)
@@ -177,7 +184,7 @@ impl Systemd {
     fn apply(
         &self,
         name: &str,
-        choose: &dyn Fn(&Fate) -> Vec<Option<Job>>,
+        choose: &dyn Fn(&UnitState) -> Vec<Option<Job>>,
         refusable: bool,
         state: &mut State,
     ) -> Vec<(String, Job, bool)> {
@@ -186,25 +193,27 @@ impl Systemd {
             return Vec::new();
         };
         let was_known = !before.is_empty();
-        let anything = [false, true].map(|running| Fate {
+        let anything = [false, true].map(|running| UnitState {
             running,
             enabled: true,
-            ..Fate::default()
+            ..UnitState::default()
         });
         let before = if was_known {
             before.clone()
         } else {
             anything.into()
         };
-        let (mut after, mut jobs) = (Fates::new(), BTreeSet::new());
-        for fate in before {
-            for job in choose(&fate) {
-                let job = job.and_then(|job| effective(job, fate, unit));
+        let (mut after, mut jobs) = (UnitStates::new(), BTreeSet::new());
+        for unit_state in before {
+            for job in choose(&unit_state) {
+                let job = job.and_then(|job| effective(job, unit_state, unit));
                 jobs.insert(job);
-                after.insert(job.map_or(fate, |job| run(job, fate, unit)));
+                after.insert(job.map_or(unit_state, |job| run(job, unit_state, unit)));
                 match job {
-                    Some(Job::Start) if refusable => after.extend([fate]),
-                    Some(Job::Restart) if refusable => after.extend([run(Job::Stop, fate, unit)]),
+                    Some(Job::Start) if refusable => after.extend([unit_state]),
+                    Some(Job::Restart) if refusable => {
+                        after.extend([run(Job::Stop, unit_state, unit)])
+                    }
                     _ => {}
                 }
             }
@@ -223,42 +232,42 @@ impl Systemd {
     }
 }
 
-/// The states in which a unit may be before the package is first installed.
-pub fn before_install(unit: &Unit) -> Fates {
+/// Returns the states in which a unit may be before the package is first installed.
+pub fn before_install(unit: &Unit) -> UnitStates {
     if unit.origin != Origin::OtherPackage {
-        return [Fate::default()].into();
+        return [UnitState::default()].into();
     }
     let both = [false, true];
-    let fate = |running, enabled| Fate {
+    let unit_state = |running, enabled| UnitState {
         running,
         enabled,
         recorded: true,
-        ..Fate::default()
+        ..UnitState::default()
     };
     both.into_iter()
-        .flat_map(|running| both.map(|enabled| fate(running, enabled)))
+        .flat_map(|running| both.map(|enabled| unit_state(running, enabled)))
         .collect()
 }
 
-fn effective(job: Job, fate: Fate, unit: &Unit) -> Option<Job> {
+fn effective(job: Job, unit_state: UnitState, unit: &Unit) -> Option<Job> {
     match job {
         Job::Unknown | Job::Stop => Some(job),
-        _ if fate.masked => None,
-        Job::TryRestart => fate.running.then_some(Job::Restart),
-        Job::Reload => (fate.running && unit.can_reload() != Some(false)).then_some(job),
+        _ if unit_state.masked => None,
+        Job::TryRestart => unit_state.running.then_some(Job::Restart),
+        Job::Reload => (unit_state.running && unit.can_reload() != Some(false)).then_some(job),
         Job::Start | Job::Restart => Some(job),
     }
 }
 
-fn run(job: Job, mut fate: Fate, unit: &Unit) -> Fate {
-    match (job, fate.running) {
-        (Job::Stop, true) => (fate.running, fate.was.stopped) = (false, true),
-        (Job::Restart, true) => fate.was.restarted = true,
-        (Job::Reload, true) => fate.was.reloaded = true,
+fn run(job: Job, mut unit_state: UnitState, unit: &Unit) -> UnitState {
+    match (job, unit_state.running) {
+        (Job::Stop, true) => (unit_state.running, unit_state.was.stopped) = (false, true),
+        (Job::Restart, true) => unit_state.was.restarted = true,
+        (Job::Reload, true) => unit_state.was.reloaded = true,
         (Job::Start | Job::Restart, false) => {
-            (fate.running, fate.was.started) = (!unit.is_momentary(), true)
+            (unit_state.running, unit_state.was.started) = (!unit.exits_when_done(), true)
         }
         _ => {}
     }
-    fate
+    unit_state
 }

@@ -43,7 +43,7 @@ fn upgrade(postinst: &str) -> Effect {
         .effect
 }
 
-/// Each decides for itself whether to run `systemctl restart a`.
+/// Whether each of these scripts runs `systemctl restart a` depends on nothing outside it.
 pub(super) const DECIDED: [&str; 27] = [
     "case $1 in abort-*|triggered) ;; conf*) systemctl restart a;; esac",
     "case \"$1\" in 'conf*') systemctl restart a;; esac",

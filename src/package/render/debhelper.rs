@@ -1,4 +1,4 @@
-//! The overlays as parts of someone else's package, for `dh_holdfast`.
+//! Makes the overlays parts of someone else's package, for `dh_holdfast`.
 
 use std::path::Path;
 use std::process::Command;
@@ -11,7 +11,7 @@ use crate::config::{Canonical, Package};
 use crate::package::Source;
 use crate::package::staging::Staging;
 
-/// What `dh_holdfast` must merge into the package's control files.
+/// `dh_holdfast` merges these into the package's control files.
 #[derive(Serialize)]
 pub struct Additions {
     version: u32,
@@ -21,12 +21,12 @@ pub struct Additions {
     triggers: Vec<String>,
     depends: Vec<String>,
     pre_depends: Vec<String>,
-    /// The units that `dh_installsystemd` must leave alone.
+    /// `dh_installsystemd` must leave these units alone.
     services: Vec<String>,
 }
 
-/// The package that a config in a source package's `debian` folder belongs to, unless it is
-/// the binary package `name`. `None` for a config anywhere else.
+/// Reads the package that a config in a `debian` folder belongs to from the changelog beside it.
+/// `name` replaces the source package's name. Returns `None` for a config anywhere else.
 pub(super) fn owner(config: &Path, name: Option<&str>) -> anyhow::Result<Option<Package>> {
     let (changelog, control) = (
         config.with_file_name("changelog"),
@@ -57,7 +57,7 @@ pub(super) fn owner(config: &Path, name: Option<&str>) -> anyhow::Result<Option<
     )?))
 }
 
-/// Installs the overlays' files into `tree`, the package's future root.
+/// Installs the overlays' files into `tree`, which is the future root of `package`.
 pub fn extend_package(config: &Path, package: &str, tree: &Path) -> anyhow::Result<Additions> {
     let site = &Canonical::load(config, owner(config, Some(package))?)?;
     let ships = |unit: &str| {
@@ -104,7 +104,7 @@ pub fn extend_package(config: &Path, package: &str, tree: &Path) -> anyhow::Resu
     })
 }
 
-/// A whole script as a subshell, whose names cannot meet the maintainer's.
+/// Wraps a script in a subshell, so that its names cannot clash with the maintainer's.
 fn snippet(script: &str) -> String {
     let body = script
         .trim_start_matches("#!/bin/sh\n")

@@ -1,4 +1,4 @@
-//! `NAME-overlay-etcd`: the gate, the apt hook and coordinated reboots.
+//! Renders `NAME-overlay-etcd`, which has the gate, the apt hook and coordinated reboots.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -38,7 +38,7 @@ struct RebootTimer<'a> {
     minute: u16,
 }
 
-/// The only conffile. Any change to it makes dpkg ask those who have edited theirs.
+/// This is the only conffile. Any change to it makes dpkg prompt those who have edited theirs.
 const APT_HOOK_TEXT: &str = include_str!("../../../templates/etcd/apt.conf");
 
 pub(super) fn overlay<'a>(package: &'a Package, cluster: &Cluster, text: &str) -> Overlay<'a> {
@@ -52,7 +52,7 @@ pub(super) fn overlay<'a>(package: &'a Package, cluster: &Cluster, text: &str) -
     if let Some(window) = &cluster.reboot {
         let nodes = cluster.nodes.iter().map(|node| &node.name);
         let members = cluster.etcd.members.iter().map(|member| &member.name);
-        // A member that only an endpoint tells of may have an address for its name.
+        // A member that is known only from an endpoint may have an address for its name.
         let named = members.filter(|name| name.parse::<IpAddr>().is_err());
         let hosts = nodes.chain(named).collect();
         let (hour, minute) = window.opens_at();

@@ -1,4 +1,4 @@
-//! The record of what `render` wrote into a folder, by which it knows its own files later.
+//! Records what `render` wrote into a folder, so that it can recognise its own files later.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use crate::package::source::{File, Source, sha256};
 #[derive(Default, Deserialize, Serialize)]
 pub(super) struct Manifest {
     version: u32,
-    /// By path within the folder.
+    /// Each key is a path relative to the folder.
     sha256: BTreeMap<String, String>,
 }
 
@@ -61,8 +61,8 @@ impl Manifest {
         self.sha256.keys()
     }
 
-    /// Whether `file` is as it was written; `None` if nothing was written at `path`.
-    pub fn vouches_for(&self, path: &str, file: &File) -> Option<bool> {
+    /// Returns whether `file` is as it was written, or `None` if nothing was written at `path`.
+    pub fn is_unchanged(&self, path: &str, file: &File) -> Option<bool> {
         self.sha256
             .get(path)
             .map(|written| *written == sha256(&file.content))

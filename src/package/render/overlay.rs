@@ -1,4 +1,4 @@
-//! What the overlays share: the `debian/` folder around a set of units and files.
+//! Renders the `debian/` folder that every overlay has around its units and files.
 
 use std::collections::BTreeSet;
 
@@ -16,9 +16,9 @@ pub(super) struct Overlay<'a> {
     pub role: Role,
     pub package: &'a Package,
     pub units: Vec<Unit>,
-    /// Everything else that it installs: the path below `/`, and the text.
+    /// The overlay also installs these. Each has a path relative to `/`, and a text.
     pub files: Vec<(String, String)>,
-    /// Whether it forms the etcd cluster.
+    /// If this is true, the overlay forms the etcd cluster.
     pub forms: bool,
 }
 
@@ -35,15 +35,15 @@ pub(super) struct Unit {
     pub text: String,
 }
 
-/// What starts a unit.
+/// This says what starts a unit.
 #[derive(PartialEq)]
 pub(super) enum Start {
-    /// Its first installation, and every boot.
+    /// The first installation starts the unit, and so does every boot.
     OnInstall,
-    /// Only a boot.
+    /// Only a boot starts the unit.
     OnBoot,
     ByTimer,
-    /// This service, whenever it runs.
+    /// The unit runs whenever this service does.
     With(String),
 }
 
@@ -101,7 +101,7 @@ impl Overlay<'_> {
         source
     }
 
-    /// The files that make a source package, with nothing to install.
+    /// Returns a source package that has nothing to install.
     pub fn skeleton(&self) -> Source {
         let mut source = Source::new(self.role.folder());
         // Format 3.0 (native) refuses a version with a Debian revision.
@@ -134,7 +134,7 @@ impl Overlay<'_> {
         format!("{}-{}", self.package.name, self.role.folder())
     }
 
-    /// The units that run code for long, and so the only ones that an upgrade restarts.
+    /// Returns the long-running units, which are the only ones that an upgrade restarts.
     fn daemons(&self) -> Option<String> {
         let mut names = self.unit_names();
         names.retain(|name| [DAEMON_UNIT, WIREGUARD_UNIT].contains(name));
@@ -153,7 +153,7 @@ impl Overlay<'_> {
         self.names(|start| *start == Start::OnInstall)
     }
 
-    /// Each unit that runs with a service, and that service.
+    /// Returns each unit that runs with a service, and that service.
     fn followers(&self) -> Vec<(&str, &str)> {
         self.units
             .iter()
@@ -186,7 +186,8 @@ impl Role {
         self.folder().trim_start_matches("overlay-")
     }
 
-    /// Every unit that some version of this overlay may have enabled. Never shorten these lists.
+    /// Returns every unit that some version of this overlay may have enabled. The lists must never
+    /// get shorter, or an upgrade would leave an older version's unit enabled.
     fn ever_enabled(self) -> &'static [&'static str] {
         match self {
             Self::Vip => &[DAEMON_UNIT, AUDIT_TIMER, RESIGN_UNIT, WIREGUARD_UNIT],
@@ -206,12 +207,13 @@ impl Unit {
     }
 }
 
-/// holdfast's drop-in for another package's `unit`.
+/// Returns the path and text of holdfast's drop-in for another package's `unit`.
 pub(super) fn drop_in(unit: &str, template: impl Template) -> (String, String) {
     (in_package(&names::drop_in(unit)), fill(template))
 }
 
-/// dpkg matches triggers as text, and Debian 13 ships under /usr what Debian 12 ships outside it.
+/// Returns `path` both with and without /usr where the two are merged. dpkg matches triggers as
+/// text, and Debian 13 ships under /usr what Debian 12 ships outside it.
 pub(super) fn spellings(path: &str) -> Vec<String> {
     let outside = path
         .strip_prefix("/usr")

@@ -16,14 +16,15 @@ use crate::package::source::{File, Source};
 use crate::package::staging::{Staging, cannot};
 use crate::sys::files::parent;
 
-/// How a folder differs from the source packages that it should hold. Making one writes nothing.
+/// A plan lists how a folder differs from the source packages that it should hold. Making one
+/// writes nothing.
 pub struct Plan {
     root: PathBuf,
-    /// Each manifest follows its files, so an interrupted run can be repeated.
+    /// Each manifest comes after its files, so an interrupted run can be repeated.
     changes: Vec<Change>,
-    /// What is in the way and not holdfast's to change, in words.
+    /// Each of these describes something that is in the way and is not holdfast's to change.
     obstacles: BTreeSet<String>,
-    /// The changes that obstacles forbid.
+    /// The obstacles forbid these changes, which appear only in the diff.
     refused: Vec<Change>,
 }
 
@@ -55,7 +56,7 @@ impl Plan {
         Ok(plan)
     }
 
-    /// One line for each difference.
+    /// Returns one line for each difference.
     pub fn drift(&self) -> Vec<String> {
         let changes = self
             .changes
@@ -64,7 +65,7 @@ impl Plan {
         self.obstacles.iter().cloned().chain(changes).collect()
     }
 
-    /// A unified diff from what is there to what is wanted.
+    /// Returns a unified diff from what is there to what is wanted.
     pub fn diff(&self) -> String {
         let changes = self.refused.iter().chain(&self.changes);
         changes
@@ -150,7 +151,7 @@ impl Plan {
             let at_risk = found
                 .as_ref()
                 .filter(|file| wanted.is_none_or(|wanted| wanted.content != file.content));
-            let objection = match at_risk.map(|file| old.vouches_for(name, file)) {
+            let objection = match at_risk.map(|file| old.is_unchanged(name, file)) {
                 Some(None) => "was not written by holdfast",
                 Some(Some(false)) => "was edited after holdfast wrote it",
                 Some(Some(true)) | None => {
@@ -207,7 +208,7 @@ impl Change {
     }
 }
 
-/// What is at `relative` below `root`, reached without following a link.
+/// Returns what is at `relative` below `root`, without following any symbolic link.
 fn find(root: &Path, relative: &Path) -> anyhow::Result<Found> {
     let target = root.join(relative);
     let mut path = root.to_owned();
@@ -218,7 +219,7 @@ fn find(root: &Path, relative: &Path) -> anyhow::Result<Found> {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Found::Nothing),
             other => other.with_context(|| cannot("read", &path))?,
         };
-        // The one bit that git keeps, and that no usable umask clears.
+        // The owner's execute bit is the only one that git keeps and that no usable umask clears.
         executable = metadata.permissions().mode() & 0o100 != 0;
         let objection = match metadata.file_type() {
             kind if kind.is_symlink() => "is a symbolic link",

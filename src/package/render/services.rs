@@ -1,4 +1,4 @@
-//! `NAME-overlay-services`: the scripts and triggers that carry out `[[service]]`.
+//! Renders `NAME-overlay-services`, whose scripts and triggers carry out `[[service]]`.
 
 use askama::Template;
 

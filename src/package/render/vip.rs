@@ -1,4 +1,5 @@
-//! `NAME-overlay-vip`: the config, the daemon, its audit, and the units that hand VIPs over.
+//! Renders `NAME-overlay-vip`, which has the config, the daemon, its audit, and the units that hand
+//! VIPs over.
 
 use std::collections::BTreeSet;
 
@@ -15,7 +16,7 @@ use crate::names::{
 #[template(path = "vip/holdfast-vip.service", escape = "none")]
 struct Daemon<'a> {
     hosts: &'a [&'a str],
-    /// Seconds.
+    /// The release hooks can take this many seconds.
     release_hooks: u128,
 }
 
@@ -32,10 +33,10 @@ struct AuditTimer<'a> {
 #[derive(Template)]
 #[template(path = "vip/holdfast-resign.service", escape = "none")]
 struct Resign<'a> {
-    /// Empty for any host.
+    /// If this is empty, the unit runs on any host.
     hosts: &'a [&'a str],
     after: Vec<String>,
-    /// Seconds.
+    /// The release hooks can take this many seconds.
     release_hooks: u128,
 }
 
@@ -74,7 +75,7 @@ pub(super) fn overlay<'a>(config: &'a Config, text: &str) -> Overlay<'a> {
     overlay
 }
 
-/// The daemon and every service behind a VIP.
+/// Returns the daemon and every service behind a VIP.
 pub(super) fn serving_units(cluster: &Cluster) -> Vec<String> {
     let services = services(cluster.vips.iter());
     [DAEMON_UNIT]
@@ -143,8 +144,9 @@ fn add_cluster(overlay: &mut Overlay, cluster: &Cluster) {
     }
 }
 
-/// wg-quick's units start after the network, so nothing else keeps a tunnel up until the VIPs have
-/// left it. The order does nothing where something else makes the tunnel.
+/// Returns the wg-quick units that must outlast the resign unit. They start after the network, so
+/// nothing else keeps a tunnel up until the VIPs have left it. The order has no effect where
+/// something else makes the tunnel.
 fn tunnel_units(cluster: &Cluster) -> BTreeSet<String> {
     let fits_a_unit = |it: &&String| {
         it.chars()
@@ -181,7 +183,8 @@ fn add_keepalived(overlay: &mut Overlay, keepalived: &Keepalived) {
     }
 }
 
-/// The longest that its release hooks can take. Those of different VIPs run side by side.
+/// Returns the longest that the VIP's release hooks can take. Those of different VIPs run side by
+/// side.
 fn release_seconds(vip: &Vip) -> u128 {
     let hooks = vip
         .hooks

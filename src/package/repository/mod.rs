@@ -1,4 +1,4 @@
-//! The index that makes a folder of packages a flat apt repository.
+//! Writes the index that makes a folder of packages a flat apt repository.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -12,7 +12,7 @@ use super::tests::{DECIDED, UNIT, package};
 use super::*;
 use crate::testing::fuzz::{self, Rng, mutate, mutated, pick, token};
 
-/// It stands for time: what ends on this much ends on more.
+/// This keeps each input quick. A script that ends on this much fuel also ends on more.
 const LITTLE_FUEL: usize = 100_000;
 const SHELL: &str = "$(¦)¦${¦}¦\"¦'¦`¦\\¦\n¦;¦;;¦<<E\n¦\nE\n¦$((¦{ ¦(¦ | ¦ && ¦ & ¦f() ¦ f ¦f() { f; f; }; ¦\
     while :; do ¦; done¦if ¦eval ¦$1¦\"$@\"¦é¦!¦*¦[¦${x%¦${x:-¦x=$x$x;¦trap ¦exec ¦local ¦set -¦shift ¦return¦\
@@ -22,7 +22,8 @@ const UNITS: &str = "=¦\\\n¦\n¦#¦[¦ ¦.¦@¦%i¦é¦a.service¦b@.service¦
 const TIED: &str = "[Unit]\nPartOf=a.service\nWants=b@%i.service c.socket\nConditionPathExists=/a\n\
     [Install]\nWantedBy=c.socket\nAlso=a.service\nAlias=d.service\n";
 
-/// Whether the package's scripts could be followed to their ends.
+/// Checks the report for consistency, and returns whether the scripts could be followed to their
+/// ends.
 fn is_reported_soundly(package: &Package) -> bool {
     let Ok(report) = inspect_with(package, None, LITTLE_FUEL) else {
         return false;
@@ -92,7 +93,7 @@ fn an_archive_is_read_as_it_was_written_and_a_damaged_one_safely() {
     let input = |random: &mut Rng| {
         let name = mutate("a.service", "long¦é¦-¦@", random).replace(['/', '\0'], "");
         let fields = mutate("Description: a\n Package: no\n", ":¦ ¦\n ¦Package", random);
-        // The header's name, mode, size, kind and link.
+        // These offsets are in the name, mode, size, type and link of a tar header.
         let place =
             |random: &mut Rng| pick(&[0, 100, 124, 130, 156, 156, 157], random) + random.usize(..2);
         let byte = |random: &mut Rng| pick(b"\0\x80\xff /.01257KLSx", random);
@@ -164,7 +165,7 @@ fn versions_compare_as_dpkg_compares_them() {
         let dpkg = Command::new("dpkg")
             .args(["--compare-versions", a, relation, b])
             .output();
-        // 2 is for what is no version to dpkg.
+        // dpkg exits 2 for text that it does not take as a version.
         let status = dpkg.unwrap().status.code();
         assert_ne!(status, Some(1), "it is not {relation}");
         status == Some(0)

@@ -1,11 +1,11 @@
-//! The commands that change the shell itself.
+//! Interprets the commands that change the shell itself.
 
 use super::Shell;
 use super::syntax::is_name;
 use crate::package::inspect::archive::canonical;
 use crate::package::inspect::state::{ERREXIT, End, Field, INPUT, Outcome, State, TRAP, Value};
 
-/// Libraries that only define functions, and touch no unit by being read.
+/// These libraries only define functions, so sourcing them touches no unit.
 const LIBRARIES: [&str; 3] = [
     "/usr/share/debconf/confmodule",
     "/usr/lib/lsb/init-functions",
@@ -15,7 +15,7 @@ const LIBRARIES: [&str; 3] = [
 impl Shell<'_> {
     pub(super) fn builtin(&mut self, fields: &[Field], mut state: State) -> Outcome {
         let Some((Field::Known(name), arguments)) = fields.split_first() else {
-            return self.hidden("runs a command whose name is not known", state);
+            return self.unknown_outcome("runs a command whose name is not known", state);
         };
         let known: Option<Vec<_>> = arguments.iter().map(Field::known).collect();
         match (name.as_str(), known.as_deref()) {
@@ -83,7 +83,7 @@ impl Shell<'_> {
                     .and_then(Field::known)
                     .is_some_and(|it| ["exec", "command", "env"].contains(&it))
                 {
-                    return self.hidden(&format!("runs {name}"), state);
+                    return self.unknown_outcome(&format!("runs {name}"), state);
                 }
                 self.builtin(&arguments[skipped..], state)
                     .map(|end, state| match end {
@@ -112,7 +112,10 @@ impl Shell<'_> {
                 match rest.first().and_then(Field::known) {
                     Some("errexit") => errexit = true,
                     Some("nounset" | "xtrace" | "verbose") => {}
-                    _ => return self.hidden("sets a shell option that is not followed", state),
+                    _ => {
+                        return self
+                            .unknown_outcome("sets a shell option that is not followed", state);
+                    }
                 }
                 rest = &rest[1..];
             }
@@ -129,7 +132,8 @@ impl Shell<'_> {
         Outcome::success(state)
     }
 
-    /// A word is `name`, `name=value`, or `name?` for a value that is not known.
+    /// Declares variables. Each word is `name`, `name=value`, or `name?` for a value that is not
+    /// known.
     fn declare(&mut self, is_local: bool, words: &[&str], mut state: State) -> Outcome {
         for word in words {
             let (name, value) = match (word.split_once('='), word.strip_suffix('?')) {
@@ -140,7 +144,8 @@ impl Shell<'_> {
                 _ => (*word, state.get(word)),
             };
             if !is_name(name) {
-                return self.hidden("declares a variable in a way that is not followed", state);
+                return self
+                    .unknown_outcome("declares a variable in a way that is not followed", state);
             }
             if is_local {
                 self.make_local(name, &mut state);
@@ -153,9 +158,9 @@ impl Shell<'_> {
     fn source(&mut self, path: &str, mut state: State) -> Outcome {
         if path.starts_with("/etc/default/") || path.ends_with("/os-release") {
             state.keep(|name| !is_name(name) || name.starts_with("DPKG_") || name == "IFS");
-            state.foggy = true;
+            state.has_sourced = true;
         } else if !LIBRARIES.contains(&path) {
-            return self.hidden(&format!("reads commands from {path}"), state);
+            return self.unknown_outcome(&format!("reads commands from {path}"), state);
         }
         Outcome::success(state)
     }

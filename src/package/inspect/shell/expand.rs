@@ -1,4 +1,4 @@
-//! From words to arguments.
+//! Expands words into arguments.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -9,14 +9,14 @@ use super::Shell;
 use super::syntax::{List, Part, Word};
 use crate::package::inspect::state::{ERREXIT, Field, OUTPUT, State, Value};
 
-/// A variable with several possible values, each of which must be tried.
+/// Expansion stopped at this variable, because each of its possible values must be tried in turn.
 pub(super) struct Undecided(pub String, pub Rc<BTreeSet<Option<String>>>);
 
 pub(super) type Expanded<T> = Result<T, Undecided>;
 
-/// Part of a word, once expanded.
+/// A span is a part of a word after expansion.
 struct Span {
-    /// `None` if it is not known.
+    /// This is `None` if the text is not known.
     text: Option<String>,
     kind: Quoting,
 }
@@ -25,9 +25,9 @@ struct Span {
 enum Quoting {
     Quoted,
     Bare,
-    /// The result of an expansion, which is split at blanks.
+    /// This is the result of an unquoted expansion, which is split at blanks.
     Split,
-    /// The gap between two arguments of `"$@"`.
+    /// This is the gap between two arguments of `"$@"`.
     Gap,
 }
 
@@ -50,7 +50,7 @@ impl Shell<'_> {
         Ok(fields)
     }
 
-    /// The word as one text, as in an assignment.
+    /// Expands the word without splitting it, as in an assignment.
     pub(super) fn text(&mut self, word: &Word, state: &mut State) -> Expanded<Option<String>> {
         Ok(self
             .spans(word, state)?
@@ -67,7 +67,7 @@ impl Shell<'_> {
         Ok(self.spans(word, state)?.into_iter().map(escape).collect())
     }
 
-    /// Words nest as commands do, and use the same stack.
+    /// Expands a word. Words nest as commands do, so they count towards the same limit on depth.
     fn spans(&mut self, word: &Word, state: &mut State) -> Expanded<Vec<Span>> {
         self.depth += 1;
         let spans = self.pieces(word, state);
@@ -112,7 +112,7 @@ impl Shell<'_> {
                 .iter()
                 .map(|span| 1 + span.text.as_ref().map_or(0, String::len))
                 .sum();
-            if !self.burn(1 + length / 4) {
+            if !self.spend_fuel(1 + length / 4) {
                 return Ok(vec![Span {
                     text: None,
                     kind: Quoting::Split,
@@ -163,8 +163,9 @@ impl Shell<'_> {
             ("?", false) => one(None),
             ("%" | "%%" | "#" | "##", _) => {
                 let pattern = self.pattern(word, state)?;
-                let affordable =
-                    |pattern: &String| self.burn(pattern.len() * value.len() * value.len() / 256);
+                let affordable = |pattern: &String| {
+                    self.spend_fuel(pattern.len() * value.len() * value.len() / 256)
+                };
                 one(pattern
                     .filter(affordable)
                     .and_then(|pattern| trim(&value, operator, &pattern)))
@@ -190,7 +191,7 @@ impl Shell<'_> {
     }
 }
 
-/// `None` for a pattern that the shell may read differently.
+/// Returns `None` for a pattern that the shell may read differently from the glob crate.
 pub fn matches(pattern: &str, text: &str) -> Option<bool> {
     Some(compile(pattern)?.matches(text))
 }
@@ -251,7 +252,7 @@ fn all_arguments(state: &State, kind: Quoting) -> Vec<Span> {
 }
 
 fn split(spans: &[Span], fields: &mut Vec<Field>) {
-    // The field so far, and whether it has a character that the shell would expand.
+    // This holds the field so far, and whether it has a character that the shell would expand.
     let mut open: Option<(Option<String>, bool)> = None;
     let mut close = |open: &mut Option<(Option<String>, bool)>| {
         fields.extend(open.take().map(|field| match field {

@@ -1,4 +1,4 @@
-//! Lists, pipelines, branches and loops.
+//! Interprets lists, pipelines, branches and loops.
 
 use std::mem::replace;
 use std::rc::Rc;
@@ -11,8 +11,8 @@ use crate::package::inspect::state::{
 };
 
 const MAX_DEPTH: usize = 64;
-/// After this many, a loop's rounds are no longer told apart.
-const EXACT_ROUNDS: usize = 300;
+/// After this many rounds of a loop the states are joined, so that the loop reaches a fixed point.
+const MAX_EXACT_ROUNDS: usize = 300;
 const NEXT_ROUND: [End; 3] = [End::Status(true), End::Status(false), End::Continue];
 
 impl Shell<'_> {
@@ -23,18 +23,19 @@ impl Shell<'_> {
                 break;
             };
             if self.fuel == 0 {
-                outcome.merge(self.hidden(TOO_LONG, state));
+                outcome.merge(self.unknown_outcome(TOO_LONG, state));
                 break;
             }
             if chain.background {
-                // It may take effect at any later time, or not before the script ends.
+                // A background job may take effect at any later time, or not before the script
+                // ends.
                 let before = state.clone();
                 let after = self
                     .subshell(state, |shell, state| shell.chain(chain, state))
                     .take_either();
                 let acts = after.is_some_and(|after| after.units != before.units);
                 let state = if acts {
-                    self.hide("acts in the background", before)
+                    self.forget_units("acts in the background", before)
                 } else {
                     before
                 };
@@ -47,10 +48,10 @@ impl Shell<'_> {
     }
 
     pub(super) fn evaluate(&mut self, text: &str, state: State) -> Outcome {
-        self.burn(text.len());
+        self.spend_fuel(text.len());
         match parser::parse(text, self.line) {
             Ok(list) => self.list(&list, state),
-            Err(_) => self.hidden("evaluates text that is not plain POSIX shell", state),
+            Err(_) => self.unknown_outcome("evaluates text that is not plain POSIX shell", state),
         }
     }
 
@@ -80,8 +81,8 @@ impl Shell<'_> {
 
     pub(super) fn command(&mut self, command: &Command, state: State) -> Outcome {
         self.line = command.line;
-        if !self.burn(16 + state.size()) || self.depth >= MAX_DEPTH {
-            return self.hidden(TOO_LONG, state);
+        if !self.spend_fuel(16 + state.size()) || self.depth >= MAX_DEPTH {
+            return self.unknown_outcome(TOO_LONG, state);
         }
         self.depth += 1;
         let outcome = self.decided(command, state);
@@ -89,7 +90,7 @@ impl Shell<'_> {
         outcome
     }
 
-    /// Runs it once for each value that a variable which it uses may have.
+    /// Runs the command once for each possible value of a variable that it uses.
     fn decided(&mut self, command: &Command, state: State) -> Outcome {
         let Undecided(name, choices) = match self.redirected(command, state.clone()) {
             Ok(outcome) => return outcome,
@@ -98,7 +99,7 @@ impl Shell<'_> {
         let mut outcome = Outcome::default();
         // A value that the command itself makes uncertain would come back for ever.
         if state.get(&name) != Value::OneOf(choices.clone()) {
-            return self.hidden("uses a value that cannot be followed", state);
+            return self.unknown_outcome("uses a value that cannot be followed", state);
         }
         for choice in choices.iter() {
             outcome.merge(self.command(
@@ -280,7 +281,7 @@ impl Shell<'_> {
             let next = ran.take(&NEXT_ROUND);
             outcome.merge(ran);
             let Some(next) = next else { break };
-            let next = if round < EXACT_ROUNDS {
+            let next = if round < MAX_EXACT_ROUNDS {
                 next
             } else {
                 next.join(&state)
@@ -288,8 +289,8 @@ impl Shell<'_> {
             if next == state && !first_failure {
                 break;
             }
-            if !self.burn(16 + next.size()) {
-                return self.hidden(TOO_LONG, next);
+            if !self.spend_fuel(16 + next.size()) {
+                return self.unknown_outcome(TOO_LONG, next);
             }
             state = next;
         }
@@ -307,8 +308,8 @@ impl Shell<'_> {
             let Some(state) = outcome.take(&NEXT_ROUND) else {
                 break;
             };
-            if !self.burn(16 + state.size()) {
-                return self.hidden(TOO_LONG, state);
+            if !self.spend_fuel(16 + state.size()) {
+                return self.unknown_outcome(TOO_LONG, state);
             }
             let value = Value::if_known(field.known().map(str::to_owned));
             outcome.merge(self.list(body, state.with(variable, value)));
@@ -330,7 +331,7 @@ impl Shell<'_> {
                 verdicts.push(match (self.pattern(pattern, &mut state)?, &subject) {
                     (Some(pattern), _) if pattern == "*" => Some(true),
                     (Some(pattern), Some(subject))
-                        if self.burn(pattern.len() * subject.len() / 64) =>
+                        if self.spend_fuel(pattern.len() * subject.len() / 64) =>
                     {
                         matches(&pattern, subject)
                     }

@@ -1,4 +1,4 @@
-//! Calls, and the local variables that end with them.
+//! Interprets function calls, and the local variables that end with them.
 
 use std::collections::BTreeSet;
 
@@ -39,13 +39,13 @@ impl Shell<'_> {
     }
 }
 
-/// Where the state says whether the variable is local to the call, and what it hides. Both can
-/// differ between paths.
+/// Returns the two keys under which the state says whether the variable is local to the call, and
+/// what value it shadows. Both can differ between paths.
 fn keys(name: &str, level: usize) -> [String; 2] {
     ["local", "hidden"].map(|what| format!("({what} {level}){name}"))
 }
 
-/// What the caller would find in the variable.
+/// Returns what the caller would find in the variable.
 fn outer_value(name: &str, level: usize, state: &State) -> Value {
     let [is_local, hidden] = keys(name, level).map(|key| state.get(&key));
     match is_local.certain() {

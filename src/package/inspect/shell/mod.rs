@@ -20,15 +20,14 @@ use super::state::{ERREXIT, End, Field, Outcome, State, TRAP, Value};
 use super::systemd::Systemd;
 use syntax::{Command, List, Unreadable};
 
-/// A maintainer script.
 pub struct Script {
     name: &'static str,
     errexit: bool,
-    /// Or why it cannot be followed.
+    /// An error has the line at which the script cannot be followed, and the reason.
     body: Result<List, (usize, &'static str)>,
 }
 
-/// A line of a script, and what happens there.
+/// A step is a line of a script, and what happens there.
 #[derive(Clone, Debug, PartialEq, serde::Serialize)]
 pub struct Step {
     pub script: &'static str,
@@ -36,20 +35,20 @@ pub struct Step {
     pub text: String,
 }
 
-/// What was learnt along the way, on any path.
+/// A trace collects what happened on any path.
 #[derive(Debug, Default)]
-pub struct Trail {
-    /// The commands that could start, stop or reload each unit, in order.
+pub struct Trace {
+    /// These commands could start, stop or reload each unit, in this order.
     pub steps: BTreeMap<String, Vec<Step>>,
-    /// What could have done anything to any unit.
+    /// These lines could have done anything to any unit.
     pub hidden: Vec<Step>,
-    /// The units that were named and that the catalog lacks.
-    pub strangers: BTreeSet<String>,
-    /// The versions that scripts compare against.
+    /// The scripts named these units, which the catalog lacks.
+    pub unknown_units: BTreeSet<String>,
+    /// The scripts compare against these versions.
     pub versions: BTreeSet<String>,
 }
 
-/// Which of the package's files are on the disk.
+/// This says which of the package's files are on the disk.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Unpacked {
     NotYet,
@@ -61,24 +60,24 @@ pub struct Shell<'a> {
     pub systemd: &'a Systemd,
     pub package: &'a Package,
     pub unpacked: Unpacked,
-    pub trail: Trail,
-    /// The work that may still be done. It bounds the time that any package can take.
+    pub trace: Trace,
+    /// Each step of work uses up fuel, which bounds the time that any package can take.
     pub fuel: usize,
     script: &'static str,
     line: usize,
     depth: usize,
-    /// Whether the status is being tested, which suspends `set -e`.
+    /// This is true while the status is being tested, which suspends `set -e`.
     tested: bool,
-    /// Whether a loop of the present function encloses the command.
+    /// This is true if a loop of the present function encloses the command.
     looping: bool,
     /// A function is a value in the state, which holds an index into this.
     functions: Vec<Rc<Command>>,
-    /// For each function being run, the variables that it has made local on any path.
+    /// Each function being run has made these variables local, on some path.
     locals: Vec<BTreeSet<String>>,
 }
 
 pub const TOO_LONG: &str = "is too long or too deep to follow";
-const MOST_STEPS: usize = 16;
+const MAX_STEPS: usize = 16;
 
 impl Script {
     pub fn new(name: &'static str, text: &str) -> Self {
@@ -106,7 +105,7 @@ impl<'a> Shell<'a> {
             package,
             fuel,
             unpacked: Unpacked::Wholly,
-            trail: Trail::default(),
+            trace: Trace::default(),
             script: "",
             line: 0,
             depth: 0,
@@ -117,18 +116,18 @@ impl<'a> Shell<'a> {
         }
     }
 
-    /// The state after the runs of `script` that succeed.
+    /// Returns the state after those runs of `script` that succeed.
     pub fn run(&mut self, script: &Script, arguments: &[&str], mut state: State) -> State {
         (self.script, self.line) = (script.name, 1);
         let list = match &script.body {
             Ok(list) => list,
             Err((line, why)) => {
                 self.line = *line;
-                return self.hide(why, state);
+                return self.forget_units(why, state);
             }
         };
         state.keep(|name| name.starts_with('/'));
-        state.foggy = false;
+        state.has_sourced = false;
         state.arguments = Some(
             arguments
                 .iter()
@@ -142,17 +141,21 @@ impl<'a> Shell<'a> {
         let after = self.list(list, state.clone()).take(&ends);
         let trap_ends = [End::Status(true), End::Status(false), End::Exit(true)];
         let after = after.and_then(|after| self.exit_trap(after).take(&trap_ends));
-        if !self.burn(16 * state.size()) {
-            return self.hide(TOO_LONG, state);
+        if !self.spend_fuel(16 * state.size()) {
+            return self.forget_units(TOO_LONG, state);
         }
-        after.unwrap_or_else(|| self.hide("fails or never ends", state))
+        after.unwrap_or_else(|| self.forget_units("fails or never ends", state))
     }
 
-    /// Gives up on knowing anything of any unit.
-    pub fn hide(&mut self, why: &str, mut state: State) -> State {
+    /// Marks every unit's state as unknown, and records `why` for the present line.
+    pub fn forget_units(&mut self, why: &str, mut state: State) -> State {
         let step = self.step(why);
-        remember(&mut self.trail.hidden, step);
-        if state.units.values().any(|fates| !fates.is_empty()) {
+        remember(&mut self.trace.hidden, step);
+        if state
+            .units
+            .values()
+            .any(|unit_states| !unit_states.is_empty())
+        {
             Rc::make_mut(&mut state.units)
                 .values_mut()
                 .for_each(BTreeSet::clear);
@@ -162,17 +165,18 @@ impl<'a> Shell<'a> {
 
     pub fn note(&mut self, unit: &str, text: &str) {
         let step = self.step(text);
-        remember(self.trail.steps.entry(unit.to_owned()).or_default(), step);
+        remember(self.trace.steps.entry(unit.to_owned()).or_default(), step);
     }
 
-    /// False once the fuel has run out.
-    pub fn burn(&mut self, work: usize) -> bool {
+    /// Uses up fuel, and returns false once none is left.
+    pub fn spend_fuel(&mut self, work: usize) -> bool {
         self.fuel = self.fuel.saturating_sub(work);
         self.fuel > 0
     }
 
-    pub fn hidden(&mut self, why: &str, state: State) -> Outcome {
-        let mut state = self.hide(why, state);
+    /// Returns the outcome of a command that could do anything, and records `why`.
+    pub fn unknown_outcome(&mut self, why: &str, state: State) -> Outcome {
+        let mut state = self.forget_units(why, state);
         state.print(None);
         Outcome::status(None, state)
     }
@@ -187,7 +191,9 @@ impl<'a> Shell<'a> {
 
     fn exit_trap(&mut self, state: State) -> Outcome {
         let Value::OneOf(handlers) = state.get(TRAP) else {
-            return Outcome::success(self.hide("sets a trap that cannot be followed", state));
+            return Outcome::success(
+                self.forget_units("sets a trap that cannot be followed", state),
+            );
         };
         let mut outcome = Outcome::default();
         for handler in handlers.iter() {
@@ -203,7 +209,7 @@ pub fn file_name(path: &str) -> &str {
 }
 
 fn remember(steps: &mut Vec<Step>, step: Step) {
-    if steps.len() < MOST_STEPS && !steps.contains(&step) {
+    if steps.len() < MAX_STEPS && !steps.contains(&step) {
         steps.push(step);
     }
 }

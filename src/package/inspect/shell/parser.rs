@@ -1,4 +1,4 @@
-//! The shell's grammar. It never backtracks, so its time is linear in the script.
+//! Parses the shell's grammar. It never backtracks, so its time is linear in the script.
 
 use std::cell::OnceCell;
 use std::rc::Rc;
@@ -14,7 +14,7 @@ pub(super) struct Parser<'a> {
     documents: Vec<Document>,
 }
 
-/// A here-document that begins after the present line.
+/// This here-document begins after the present line.
 struct Document {
     end: String,
     literal: bool,
@@ -140,7 +140,7 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    /// The next word as it is written, which is how reserved words are known.
+    /// Returns the next word as it is written, which is how reserved words are recognised.
     fn bare(&mut self) -> &'a str {
         self.skip_blanks();
         let end = self.rest.find(|c| DELIMITERS.contains(c));

@@ -1,4 +1,4 @@
-//! Other programs. One that is not known to leave units alone could do anything to them.
+//! Models external programs. One that is not known to leave units alone could do anything to them.
 
 use super::{Shell, file_name};
 use crate::package::inspect::archive::{Entry, canonical};
@@ -55,7 +55,7 @@ impl Shell<'_> {
                 | "update-rc.d" | "service",
                 _,
             ) => {
-                return self.manage(name, arguments, state);
+                return self.systemctl(name, arguments, state);
             }
             _ => {}
         }
@@ -63,7 +63,7 @@ impl Shell<'_> {
             return outcome;
         }
         if !is_harmless(name, arguments) {
-            return self.hidden(&format!("runs {path}"), state);
+            return self.unknown_outcome(&format!("runs {path}"), state);
         }
         if is_listed(FILE_CHANGERS, name) {
             // A folder that is made or changed keeps what is in it.
@@ -78,7 +78,7 @@ impl Shell<'_> {
                 .collect();
             paths
                 .into_iter()
-                .for_each(|path| self.disturb(path, &mut state));
+                .for_each(|path| self.invalidate(path, &mut state));
         }
         if name.starts_with("db_") {
             state.set("RET", Value::Unknown);
@@ -120,7 +120,7 @@ fn is_harmless(name: &str, arguments: &[Field]) -> bool {
         "awk" => words.iter().all(|word| {
             word.is_some_and(|it| it != "-f" && !it.contains("system") && !it.contains('|'))
         }),
-        // With these, sshd prints or checks its settings and ends.
+        // With these options, sshd prints or checks its settings and exits.
         _ if name.starts_with("sshd") => matches!(words[..], [Some("-G" | "-T" | "-t")]),
         _ if name.starts_with("log_") => name.ends_with("_msg"),
         _ => {

@@ -1,11 +1,11 @@
-//! Redirections and assignments.
+//! Interprets redirections and assignments.
 
 use std::collections::BTreeMap;
 
 use super::Shell;
 use super::expand::{Expanded, Undecided};
 use super::syntax::{Command, Kind, Part, Word};
-use super::tools::{contents, is_followed};
+use super::tools::{contents, is_tracked};
 use crate::package::inspect::archive::canonical;
 use crate::package::inspect::state::{End, Field, INPUT, OUTPUT, Outcome, State, Value};
 
@@ -42,13 +42,13 @@ impl Shell<'_> {
                     (INPUT, held)
                 }
                 (0, ..) => (INPUT, Value::Unknown),
-                (1, ">", Some(path)) if is_followed(&path) => {
+                (1, ">", Some(path)) if is_tracked(&path) => {
                     written = Some(path);
                     (OUTPUT, Value::text(""))
                 }
                 (descriptor, operator, path) => {
                     if let Some(path) = path.filter(|_| operator.contains('>')) {
-                        self.disturb(&path, &mut state);
+                        self.invalidate(&path, &mut state);
                     }
                     if descriptor != 1 {
                         continue;
@@ -124,7 +124,7 @@ impl Shell<'_> {
             {
                 Some(Some(index)) => self.call(index, &fields[1..], state),
                 Some(None) => self.builtin(&fields, state),
-                None => self.hidden("calls a function that has many definitions", state),
+                None => self.unknown_outcome("calls a function that has many definitions", state),
             },
         };
         let may_keep = fields[0].known().is_some_and(|it| SPECIAL.contains(&it));
@@ -141,7 +141,8 @@ impl Shell<'_> {
         }))
     }
 
-    /// The arguments of `local` and its kin are not split, and keep their names when a value is unknown.
+    /// Expands the arguments of `local`, `export` and `readonly`. They are not split, and keep
+    /// their names when a value is unknown.
     fn declarations(&mut self, words: &[Word], state: &mut State) -> Expanded<Vec<Field>> {
         let mut fields = Vec::new();
         for word in words {

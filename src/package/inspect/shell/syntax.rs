@@ -1,14 +1,14 @@
-//! POSIX shell, as a tree.
+//! Defines the syntax tree of POSIX shell.
 
 use std::rc::Rc;
 
 pub type List = Vec<Chain>;
 
-/// Pipelines joined by `&&` and `||`.
+/// A chain is what POSIX calls an AND-OR list: pipelines joined by `&&` and `||`.
 #[derive(Debug)]
 pub struct Chain {
     pub first: Pipeline,
-    /// True for `&&`.
+    /// The flag is true for `&&` and false for `||`.
     pub rest: Vec<(bool, Pipeline)>,
     pub background: bool,
 }
@@ -63,7 +63,7 @@ pub struct Redirect {
     pub descriptor: u32,
     pub operator: &'static str,
     pub target: Word,
-    /// A here-document's text, which is only known once its line has ended.
+    /// A here-document's text is filled in later, once its line has ended.
     pub document: Rc<std::cell::OnceCell<Word>>,
 }
 
@@ -78,18 +78,18 @@ pub struct Piece {
 #[derive(Debug)]
 pub enum Part {
     Text(String),
-    /// `${name}`, or `${name OPERATOR word}`.
+    /// This is `${name}` or `${name OPERATOR word}`.
     Parameter {
         name: String,
         operator: &'static str,
         word: Word,
     },
     Output(List),
-    /// Arithmetic, or an expansion that only bash has. It may have commands inside.
+    /// This is arithmetic, or an expansion that only bash has. It may have commands inside.
     Opaque(Word),
 }
 
-/// The line at which a script stops being POSIX shell, or nests too deeply.
+/// At this line a script stops being POSIX shell, or nests too deeply.
 #[derive(Debug)]
 pub struct Unreadable(pub usize);
 

@@ -1,11 +1,11 @@
-//! `test`, and what is known of the node's files.
+//! Evaluates `test` against what is known of the node's files.
 
-use super::tools::{POLICY, contents, is_followed};
+use super::tools::{POLICY, contents, is_tracked};
 use super::{Shell, Unpacked, file_name};
 use crate::package::inspect::archive::{Entry, canonical};
 use crate::package::inspect::state::{Field, State};
 
-/// What every Debian system that runs systemd has, besides `/run/systemd/system`.
+/// Every Debian system that runs systemd has these programs.
 const PROGRAMS: [&str; 10] = [
     "/usr/bin/systemctl",
     "/usr/bin/systemd-tmpfiles",
@@ -21,7 +21,7 @@ const PROGRAMS: [&str; 10] = [
 const LONGEST_TEST: usize = 64;
 
 impl Shell<'_> {
-    /// `None` when it could be either.
+    /// Returns `None` when the test could be true or false.
     pub(super) fn test(&self, arguments: &[Field], state: &State) -> Option<bool> {
         if arguments.contains(&Field::Several) || arguments.len() > LONGEST_TEST {
             return None;
@@ -30,7 +30,7 @@ impl Shell<'_> {
         self.expression(&words, state)
     }
 
-    /// Whether it is installed, and what `command -v` prints.
+    /// Returns whether the program is installed, and what `command -v` prints.
     pub(super) fn find_program(&self, name: &str, state: &State) -> (Option<bool>, Option<String>) {
         if state.has(&format!("(){name}")) {
             return (None, None);
@@ -88,7 +88,7 @@ impl Shell<'_> {
             executable,
             text: String::new(),
         };
-        let entry = if state.has(&path) || is_followed(&path) || path == POLICY {
+        let entry = if state.has(&path) || is_tracked(&path) || path == POLICY {
             match contents(&path, state).certain()? {
                 Some(_) => &plain(false),
                 None => return Some(false),
@@ -116,7 +116,7 @@ impl Shell<'_> {
     }
 }
 
-/// Whether the words are one test, with the operands that its operator takes.
+/// Returns true if the words are one test, with the operands that its operator takes.
 fn is_primary(words: &[Option<&str>]) -> bool {
     let is_unary =
         |word: &str| matches!(word.as_bytes(), [b'-', letter] if letter.is_ascii_alphabetic());

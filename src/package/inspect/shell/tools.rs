@@ -1,4 +1,4 @@
-//! The few text tools whose results are worked out, and the files that scripts change.
+//! Works out the results of a few text tools, and tracks the files that scripts change.
 
 use std::cmp::Ordering;
 use std::rc::Rc;
@@ -11,12 +11,12 @@ use crate::package::inspect::compare_versions;
 use crate::package::inspect::state::{INPUT, Outcome, State, Value};
 use crate::package::inspect::systemd::Job;
 
-/// The node is taken to have none.
+/// The node is taken to have no policy-rc.d.
 pub(super) const POLICY: &str = "/usr/sbin/policy-rc.d";
 
-/// Whether only these scripts write the file, so that its absence before an install is certain.
-/// That is known of the records that holdfast's own packages keep, and of nothing else.
-pub(super) fn is_followed(path: &str) -> bool {
+/// Returns true if only the package's scripts write the file, so that it is certainly absent before
+/// an install. That is known only of the records that holdfast's own packages keep.
+pub(super) fn is_tracked(path: &str) -> bool {
     path.starts_with(STATE_FOLDER) && path.trim_end_matches(".new").ends_with(".units-v1")
 }
 
@@ -24,13 +24,13 @@ pub(super) fn contents(path: &str, state: &State) -> Value {
     match path {
         "/dev/null" => Value::text(""),
         POLICY if !state.has(path) => Value::exactly(None),
-        _ if is_followed(path) && !state.has(path) => Value::exactly(None),
+        _ if is_tracked(path) && !state.has(path) => Value::exactly(None),
         _ => state.get(path),
     }
 }
 
 impl Shell<'_> {
-    /// `None` unless the whole result of the command is known.
+    /// Runs a text tool, or returns `None` unless its whole result is known.
     pub(super) fn tool(&mut self, name: &str, words: &[&str], state: &State) -> Option<Outcome> {
         let mut state = state.clone();
         let plain = |text: &&str| !text.contains('\\') && !text.starts_with('-');
@@ -54,20 +54,20 @@ impl Shell<'_> {
                 held.certain()?
                     .is_some_and(|text| text.lines().any(|it| it == *line))
             }
-            ("rm", ["-f", paths @ ..]) if paths.iter().all(|path| is_followed(path)) => {
+            ("rm", ["-f", paths @ ..]) if paths.iter().all(|path| is_tracked(path)) => {
                 paths
                     .iter()
                     .for_each(|path| state.set(path, Value::exactly(None)));
                 true
             }
-            ("mv", ["-f", from, to]) if is_followed(from) && is_followed(to) => {
+            ("mv", ["-f", from, to]) if is_tracked(from) && is_tracked(to) => {
                 state.set(to, Value::text(contents(from, &state).certain()??));
                 state.set(from, Value::exactly(None));
                 true
             }
-            ("touch", ["-c", path]) if is_followed(path) => true,
+            ("touch", ["-c", path]) if is_tracked(path) => true,
             // No other package is upgraded in the same run, so only this one's files can be newer.
-            ("find", [paths @ .., "-cnewer", record, "-print", "-quit"]) if is_followed(record) => {
+            ("find", [paths @ .., "-cnewer", record, "-print", "-quit"]) if is_tracked(record) => {
                 let is_foreign = |path: &&str| {
                     path.starts_with('/') && !self.package.files.contains_key(&canonical(path))
                 };
@@ -77,7 +77,8 @@ impl Shell<'_> {
                     .then(|| Outcome::status(None, state));
             }
             ("holdfast", ["form", ..]) => {
-                // It restarts etcd or not, depending on the node, and touches no other unit.
+                // `holdfast form` may restart etcd, depending on the node, and touches no other
+                // unit.
                 let units = self.systemd.catalog.units.iter();
                 for (unit, _) in units.filter(|(_, unit)| unit.origin == Origin::OtherPackage) {
                     self.note(unit, "runs holdfast form");
@@ -94,7 +95,7 @@ impl Shell<'_> {
     }
 
     /// Notes that a command may have changed or removed `path`.
-    pub(super) fn disturb(&mut self, path: &str, state: &mut State) {
+    pub(super) fn invalidate(&mut self, path: &str, state: &mut State) {
         if path.starts_with("/dev/") || !path.starts_with('/') {
             return;
         }
@@ -104,12 +105,12 @@ impl Shell<'_> {
             .files
             .range(format!("{path}/")..format!("{path}0"));
         for file in within.map(|(file, _)| file).chain([&path]) {
-            if self.burn(state.size()) {
+            if self.spend_fuel(state.size()) {
                 state.set(file, Value::Unknown);
             }
         }
         if path == POLICY {
-            *state = self.hide("changes policy-rc.d", state.clone());
+            *state = self.forget_units("changes policy-rc.d", state.clone());
         }
         if !path.contains("/systemd/system/") {
             return;
@@ -129,7 +130,7 @@ impl Shell<'_> {
     }
 
     fn compare(&mut self, a: &str, relation: &str, b: &str) -> Option<bool> {
-        self.trail.versions.extend([a, b].map(str::to_owned));
+        self.trace.versions.extend([a, b].map(str::to_owned));
         let (relation, empty_is_latest) = relation
             .strip_suffix("-nl")
             .map_or((relation, false), |it| (it, true));

@@ -1,4 +1,4 @@
-//! The grammar within a word: quotes and expansions.
+//! Parses the quotes and expansions within a word.
 
 use super::parser::{Parsed, Parser};
 use super::syntax::{Part, Piece, Unreadable, Word};

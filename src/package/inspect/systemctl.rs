@@ -1,4 +1,4 @@
-//! systemctl, and Debian's wrappers around it.
+//! Models systemctl, and Debian's wrappers around it.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -6,11 +6,11 @@ use std::rc::Rc;
 use super::catalog::{Origin, is_template};
 use super::request::Request;
 use super::shell::{Shell, TOO_LONG};
-use super::state::{End, Fate, Field, Outcome, State};
+use super::state::{End, Field, Outcome, State, UnitState};
 use super::systemd::Job;
 
-/// Verbs that start, stop and enable nothing.
-const IDLE: [&str; 17] = [
+/// These verbs start, stop and enable nothing.
+const PASSIVE_VERBS: [&str; 17] = [
     "daemon-reload",
     "daemon-reexec",
     "reset-failed",
@@ -51,12 +51,17 @@ const PLAIN_OPTIONS: [&str; 20] = [
     "--try-anyway",
     "--",
 ];
-const MOST_STRANGERS: usize = 1024;
+const MAX_UNKNOWN_UNITS: usize = 1024;
 
 impl Shell<'_> {
-    pub(super) fn manage(&mut self, tool: &str, arguments: &[Field], mut state: State) -> Outcome {
+    pub(super) fn systemctl(
+        &mut self,
+        tool: &str,
+        arguments: &[Field],
+        mut state: State,
+    ) -> Outcome {
         let Some(request) = Request::read(tool, arguments) else {
-            return self.hidden(
+            return self.unknown_outcome(
                 &format!("runs {tool} with arguments that are not known"),
                 state,
             );
@@ -64,7 +69,7 @@ impl Shell<'_> {
         if request.has("--user") || request.has("--global") {
             return Outcome::status(None, state);
         }
-        if IDLE.contains(&request.verb) {
+        if PASSIVE_VERBS.contains(&request.verb) {
             return self.query(&request, state);
         }
         let is_plain = |option: &&str| PLAIN_OPTIONS.contains(option);
@@ -73,7 +78,7 @@ impl Shell<'_> {
             .as_ref()
             .filter(|_| request.options.iter().all(is_plain))
         else {
-            return self.hidden(
+            return self.unknown_outcome(
                 &format!(
                     "runs {tool} {} with arguments that are not known",
                     request.verb
@@ -83,7 +88,7 @@ impl Shell<'_> {
         };
         // These reach units that they do not name.
         if names.is_empty() || ["isolate", "set-default", "switch-root"].contains(&request.verb) {
-            return self.hidden(&format!("runs {tool} {}", request.verb), state);
+            return self.unknown_outcome(&format!("runs {tool} {}", request.verb), state);
         }
         let together: Vec<_> = names
             .iter()
@@ -92,7 +97,7 @@ impl Shell<'_> {
         let mut statuses = BTreeSet::new();
         for name in names {
             let is_pattern = name.contains(['*', '?', '[']);
-            self.burn(if is_pattern { 16 * state.size() } else { 1 });
+            self.spend_fuel(if is_pattern { 16 * state.size() } else { 1 });
             let units = if self.fuel > 0 {
                 self.units_named(name)
             } else {
@@ -102,14 +107,14 @@ impl Shell<'_> {
                 statuses.extend([true, false]);
             }
             for unit in units {
-                if !self.burn(4 * state.size() + self.systemd.size()) {
-                    return self.hidden(TOO_LONG, state);
+                if !self.spend_fuel(4 * state.size() + self.systemd.size()) {
+                    return self.unknown_outcome(TOO_LONG, state);
                 }
                 statuses.extend(self.act(&request, &unit, is_pattern, &together, &mut state));
             }
         }
         if self.fuel == 0 {
-            return self.hidden(TOO_LONG, state);
+            return self.unknown_outcome(TOO_LONG, state);
         }
         let success = (statuses.len() == 1).then(|| statuses.contains(&true));
         Outcome::status(success, state)
@@ -129,8 +134,8 @@ impl Shell<'_> {
                         .is_some_and(|it| unit.starts_with(it) && !name.contains("@*"))
             };
             let found: Vec<_> = catalog.units.keys().filter(fits).cloned().collect();
-            if found.is_empty() && self.trail.strangers.len() < MOST_STRANGERS {
-                self.trail.strangers.insert(name.to_owned());
+            if found.is_empty() && self.trace.unknown_units.len() < MAX_UNKNOWN_UNITS {
+                self.trace.unknown_units.insert(name.to_owned());
             }
             return found;
         }
@@ -142,13 +147,13 @@ impl Shell<'_> {
                 vec![full]
             };
         }
-        if self.trail.strangers.len() < MOST_STRANGERS {
-            self.trail.strangers.insert(full);
+        if self.trace.unknown_units.len() < MAX_UNKNOWN_UNITS {
+            self.trace.unknown_units.insert(full);
         }
         Vec::new()
     }
 
-    /// Returns the statuses with which it can end.
+    /// Applies the request to one unit, and returns the statuses with which it can end.
     fn act(
         &mut self,
         request: &Request,
@@ -159,12 +164,13 @@ impl Shell<'_> {
     ) -> Vec<bool> {
         let systemd = self.systemd;
         let unit = &systemd.catalog.units[name];
-        let fates = state.units[name].clone();
+        let unit_states = state.units[name].clone();
         let mut verb = request.verb;
-        if let Some(changed) =
-            request.configure(unit, fates.iter().copied().chain([Fate::default()]))
-        {
-            let changed = changed[..fates.len()].iter().copied().collect();
+        if let Some(changed) = request.configure(
+            unit,
+            unit_states.iter().copied().chain([UnitState::default()]),
+        ) {
+            let changed = changed[..unit_states.len()].iter().copied().collect();
             Rc::make_mut(&mut state.units).insert(name.to_owned(), changed);
             if matches!(verb, "enable" | "reenable" | "disable") {
                 self.configure_also(request, name, state);
@@ -180,11 +186,11 @@ impl Shell<'_> {
         if native_skipped && unit.origin == Origin::UnitFile {
             return vec![true];
         }
-        let choose = |fate: &Fate| {
-            let mut jobs = request.jobs(verb, fate, unit);
+        let choose = |unit_state: &UnitState| {
+            let mut jobs = request.jobs(verb, unit_state, unit);
             // A pattern matches only the units that systemd has in memory.
             let unsure_match = is_pattern
-                && (!fate.running
+                && (!unit_state.running
                     || together.iter().all(|it| !it.contains("@*")) && is_template(name));
             if unsure_match || (native_skipped && unit.origin == Origin::OtherPackage) {
                 jobs.push(None);
@@ -201,17 +207,17 @@ impl Shell<'_> {
             let socket = name.replace(".service", ".socket");
             systemd.submit(&socket, together, &|_| vec![Some(Job::Stop)], state);
         }
-        if fates.is_empty()
+        if unit_states.is_empty()
             || unit.origin == Origin::OtherPackage
             || !unit.conditions().is_empty() && verb == "reload"
         {
             return vec![true, false];
         }
-        let succeeds = |fate: &Fate| match verb {
-            "reload" => fate.running && unit.can_reload() != Some(false),
-            _ => verb == "stop" || !fate.masked || request.tool != "systemctl",
+        let succeeds = |unit_state: &UnitState| match verb {
+            "reload" => unit_state.running && unit.can_reload() != Some(false),
+            _ => verb == "stop" || !unit_state.masked || request.tool != "systemctl",
         };
-        fates.iter().map(succeeds).collect()
+        unit_states.iter().map(succeeds).collect()
     }
 
     /// Enabling or disabling a unit does the same to those in its `Also=`, and to theirs.
@@ -235,7 +241,7 @@ impl Shell<'_> {
         }
     }
 
-    /// Each answer leaves only the fates that would give it.
+    /// Answers a question about a unit. Each answer keeps only the unit states that would give it.
     fn query(&mut self, request: &Request, mut state: State) -> Outcome {
         let name = match (request.verb, request.names.as_deref()) {
             ("daemon-reload" | "daemon-reexec", _) => return Outcome::success(state),
@@ -243,19 +249,23 @@ impl Shell<'_> {
             _ => String::new(),
         };
         let unit = self.systemd.catalog.units.get(&name);
-        let fates = state.units.get(&name).filter(|fates| !fates.is_empty());
-        let answers = unit.zip(fates).and_then(|(unit, fates)| {
-            let answer = |fate: &Fate| Some((*fate, request.answer(fate, unit)?));
-            fates.iter().map(answer).collect::<Option<Vec<_>>>()
+        let unit_states = state
+            .units
+            .get(&name)
+            .filter(|unit_states| !unit_states.is_empty());
+        let answers = unit.zip(unit_states).and_then(|(unit, unit_states)| {
+            let answer =
+                |unit_state: &UnitState| Some((*unit_state, request.answer(unit_state, unit)?));
+            unit_states.iter().map(answer).collect::<Option<Vec<_>>>()
         });
         let Some(answers) = answers else {
             state.print(None);
             return Outcome::status(None, state);
         };
         let mut outcome = Outcome::default();
-        for (fate, (success, text)) in answers {
+        for (unit_state, (success, text)) in answers {
             let mut state = state.clone();
-            Rc::make_mut(&mut state.units).insert(name.clone(), [fate].into());
+            Rc::make_mut(&mut state.units).insert(name.clone(), [unit_state].into());
             if !request.has("--quiet") && !request.has("-q") {
                 state.print(text);
             }

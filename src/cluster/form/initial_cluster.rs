@@ -1,4 +1,4 @@
-//! Whether a new member founds the cluster with the others, or joins one that runs.
+//! Decides whether a new member founds the cluster with the others, or joins one that runs.
 
 use std::fs;
 use std::net::{IpAddr, SocketAddr};
@@ -13,15 +13,15 @@ use tokio::time::timeout;
 use crate::cluster::certs::{CA, CLIENT, Machine};
 use crate::config::{Etcd, TLS_FOLDER};
 
-/// etcd's `initial-cluster-state` and `initial-cluster`.
+/// These are the values of etcd's `initial-cluster-state` and `initial-cluster`.
 #[derive(Debug, PartialEq)]
-pub struct Entry {
+pub struct InitialCluster {
     pub state: &'static str,
     pub members: String,
 }
 
-/// A member as the running cluster lists it.
-pub struct Seat {
+/// The running cluster lists this member.
+pub struct ListedMember {
     id: u64,
     peer_url: String,
     has_run: bool,
@@ -37,52 +37,58 @@ pub fn peer_port(etcd: &Etcd) -> u16 {
     if etcd.port == 2380 { 2381 } else { 2380 }
 }
 
-/// `seats` is `None` while no cluster answers.
-pub fn decide(etcd: &Etcd, me: &Machine, seats: Option<&[Seat]>, has_data: bool) -> Result<Entry> {
+/// Decides how `me` starts. `listed` is `None` while no cluster answers.
+pub fn decide(
+    etcd: &Etcd,
+    me: &Machine,
+    listed: Option<&[ListedMember]>,
+    has_data: bool,
+) -> Result<InitialCluster> {
     let (name, own_url) = (me.name, url(me.address, peer_port(etcd)));
     let founding = || {
         let members = etcd.members.iter().filter_map(|member| {
             let url = url(member.address?, peer_port(etcd));
             Some(format!("{}={url}", member.name))
         });
-        Ok(Entry {
+        Ok(InitialCluster {
             state: "new",
             members: members.collect::<Vec<_>>().join(","),
         })
     };
     // A member that has data takes its cluster from that, whatever it is told.
-    let Some(seats) = seats.filter(|_| !has_data) else {
+    let Some(listed) = listed.filter(|_| !has_data) else {
         return founding();
     };
     let add = format!("`etcdctl member add {name} --peer-urls {own_url}`");
-    match seats.iter().find(|seat| seat.peer_url == own_url) {
+    match listed.iter().find(|member| member.peer_url == own_url) {
         None => bail!(
             "the cluster runs already, and {name} is not a member\n  \
              fix: on a member run {add}, then `holdfast form` here"
         ),
-        Some(Seat { id, has_run, .. }) if *has_run => bail!(
+        Some(ListedMember { id, has_run, .. }) if *has_run => bail!(
             "{name} has been a member before, and its data is gone\n  \
              fix: on a member run `etcdctl member remove {id:x}` and {add}, then `holdfast form` here"
         ),
         // etcd compares these URLs with the cluster's, which need not be the config's.
         Some(own) => {
-            let entry = |seat: &Seat| {
-                if seat.id == own.id {
+            let entry = |member: &ListedMember| {
+                if member.id == own.id {
                     format!("{name}={own_url}")
                 } else {
-                    format!("{:x}={}", seat.id, seat.peer_url)
+                    format!("{:x}={}", member.id, member.peer_url)
                 }
             };
-            Ok(Entry {
+            Ok(InitialCluster {
                 state: "existing",
-                members: seats.iter().map(entry).collect::<Vec<_>>().join(","),
+                members: listed.iter().map(entry).collect::<Vec<_>>().join(","),
             })
         }
     }
 }
 
-/// Asks whoever answers under this CA, even a cluster that is far from what the config lists.
-pub async fn seats(etcd: &Etcd, me: &Machine<'_>) -> Result<Option<Vec<Seat>>> {
+/// Returns the member list of the first other member that answers under this CA, even if the list
+/// differs from the config's. Returns `None` if no member answers in time.
+pub async fn member_list(etcd: &Etcd, me: &Machine<'_>) -> Result<Option<Vec<ListedMember>>> {
     let read = |name| fs::read(Path::new(TLS_FOLDER).join(name));
     let tls = TlsOptions::new()
         .ca_certificate(Certificate::from_pem(read(CA)?))
@@ -103,12 +109,12 @@ pub async fn seats(etcd: &Etcd, me: &Machine<'_>) -> Result<Option<Vec<Seat>>> {
     let Ok(Ok((reply, _))) = timeout(MEMBER_TIMEOUT, select_ok(questions)).await else {
         return Ok(None);
     };
-    let seat = |member: &etcd_client::Member| Seat {
+    let member = |member: &etcd_client::Member| ListedMember {
         id: member.id(),
         peer_url: member.peer_urls().first().cloned().unwrap_or_default(),
         has_run: !member.client_urls().is_empty(),
     };
-    Ok(Some(reply.members().iter().map(seat).collect()))
+    Ok(Some(reply.members().iter().map(member).collect()))
 }
 
 #[cfg(test)]
@@ -125,27 +131,28 @@ mod tests {
             { name = "n2", address = "192.0.2.2", etcd = false },
         ]"#;
 
-    /// What n1 does, given whether its seat in a running cluster has been used.
-    fn entry(has_run: Option<bool>, has_data: bool) -> Result<String> {
+    /// Returns how n1 starts. `has_run` is `None` if no cluster runs, and otherwise says whether n1
+    /// has started in it.
+    fn start_of_n1(has_run: Option<bool>, has_data: bool) -> Result<String> {
         let Mode::Cluster(cluster) = Config::parse(CONFIG, Path::new("test"))?.mode else {
             bail!("not a cluster")
         };
-        let seats = has_run.map(|has_run| {
-            [(0xa1, "[2001:db8::1]"), (0xb2, "192.0.2.9")].map(|(id, host)| Seat {
+        let listed = has_run.map(|has_run| {
+            [(0xa1, "[2001:db8::1]"), (0xb2, "192.0.2.9")].map(|(id, host)| ListedMember {
                 id,
                 peer_url: format!("https://{host}:2380"),
                 has_run,
             })
         });
-        let seats = seats.as_ref().map(|seats| &seats[..]);
-        let entry = decide(&cluster.etcd, &machines(&cluster)[0], seats, has_data)?;
-        Ok(format!("{} {}", entry.state, entry.members))
+        let listed = listed.as_ref().map(|listed| &listed[..]);
+        let initial = decide(&cluster.etcd, &machines(&cluster)[0], listed, has_data)?;
+        Ok(format!("{} {}", initial.state, initial.members))
     }
 
     #[test]
     fn the_founders_are_the_members_and_the_witnesses() {
         assert_eq!(
-            entry(None, false).unwrap(),
+            start_of_n1(None, false).unwrap(),
             "new n1=https://[2001:db8::1]:2380,w=https://192.0.2.3:2380"
         );
     }
@@ -153,15 +160,15 @@ mod tests {
     #[test]
     fn a_late_member_joins_the_cluster_as_it_is() {
         assert_eq!(
-            entry(Some(false), false).unwrap(),
+            start_of_n1(Some(false), false).unwrap(),
             "existing n1=https://[2001:db8::1]:2380,b2=https://192.0.2.9:2380"
         );
     }
 
     #[test]
     fn a_member_that_lost_its_data_must_be_replaced() {
-        let refusal = entry(Some(true), false).unwrap_err().to_string();
+        let refusal = start_of_n1(Some(true), false).unwrap_err().to_string();
         assert!(refusal.contains("etcdctl member remove a1"), "{refusal}");
-        assert!(entry(Some(true), true).is_ok());
+        assert!(start_of_n1(Some(true), true).is_ok());
     }
 }

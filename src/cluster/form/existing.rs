@@ -1,4 +1,5 @@
-//! The etcd that is on the machine already, and whether anything would be lost with it.
+//! Examines the etcd that is on the machine already, and decides whether replacing it would lose
+//! anything.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -10,7 +11,7 @@ use tokio::time::timeout;
 use crate::sys::service::Unit;
 
 #[derive(Clone, Debug)]
-pub struct Incumbent {
+pub struct ExistingEtcd {
     command: String,
     environment: BTreeMap<String, String>,
     state: State,
@@ -24,7 +25,7 @@ enum State {
 }
 
 const DEBIAN_COMMAND: &str = "/usr/bin/etcd $DAEMON_ARGS";
-/// Each would outrank the member's settings, or make etcd reject them.
+/// Each of these would outrank the member's settings, or make etcd reject them.
 const OVERRIDES: [&str; 7] = [
     "DAEMON_ARGS",
     "ETCD_CONFIG_FILE",
@@ -36,8 +37,8 @@ const OVERRIDES: [&str; 7] = [
 ];
 const ETCD_TIMEOUT: Duration = Duration::from_secs(5);
 
-impl Incumbent {
-    pub async fn survey(unit: &Unit) -> Self {
+impl ExistingEtcd {
+    pub async fn examine(unit: &Unit) -> Self {
         let environment = unit.environment();
         let setting = |name, default| environment.get(name).map_or(default, String::as_str);
         let state = if unit.has_process() {
@@ -58,7 +59,8 @@ impl Incumbent {
         }
     }
 
-    /// Why it must stay, to follow the word "it". Whatever cannot be seen counts against going on.
+    /// Returns why this etcd must stay, as a phrase to follow "it". Whatever cannot be seen counts
+    /// as a reason.
     pub fn objection(&self) -> Option<String> {
         let setting = |name| self.environment.get(name).filter(|it| !it.is_empty());
         let names_peers = setting("ETCD_INITIAL_CLUSTER").is_some_and(|it| it.contains(','));
@@ -112,12 +114,12 @@ mod tests {
     const NEVER_RUN: State = State::Stopped { has_files: false };
 
     fn objection(state: State, (name, value): (&str, &str)) -> Option<String> {
-        let incumbent = Incumbent {
+        let existing = ExistingEtcd {
             command: DEBIAN_COMMAND.to_owned(),
             environment: [(name.to_owned(), value.to_owned())].into(),
             state,
         };
-        incumbent.objection()
+        existing.objection()
     }
 
     #[test]

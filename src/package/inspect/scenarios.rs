@@ -1,4 +1,4 @@
-//! The circumstances in which each unit is looked at.
+//! Runs the scripts in each scenario that the report has for a unit.
 
 use std::cmp::Ordering;
 use std::collections::BTreeSet;
@@ -10,21 +10,21 @@ use super::catalog::{Origin, is_template};
 use super::compare_versions;
 use super::dpkg::{Action, Dpkg};
 use super::report::{Case, Effect, Finding, UnitReport};
-use super::shell::{Step, Trail};
-use super::state::{Fate, History, State};
+use super::shell::{Step, Trace};
+use super::state::{History, State, UnitState};
 use super::systemd::{self, Job};
 
-/// Everything that is worked out for one set of known units.
-pub struct Survey<'a> {
+/// This collects what the scenarios show for one set of known units.
+pub struct Scenarios<'a> {
     pub dpkg: Dpkg<'a>,
     pub hidden: Vec<Step>,
-    pub strangers: BTreeSet<String>,
+    pub unknown_units: BTreeSet<String>,
     pub versions: BTreeSet<String>,
 }
 
 const MAX_CASES: usize = 64;
 
-impl Survey<'_> {
+impl Scenarios<'_> {
     pub fn units(&mut self, any_older: bool) -> Result<Vec<UnitReport>> {
         let (new, old) = (self.dpkg.new.package, self.dpkg.old.package);
         let units = self.dpkg.systemd.catalog.units.clone();
@@ -37,7 +37,8 @@ impl Survey<'_> {
         );
         let installed_old = self.run(Action::InstallOld, bare.clone()).0;
         let installed = self.run(Action::Install, bare.clone()).0;
-        // These find what is hidden, named and compared even in a package with no unit.
+        // These runs find the hidden lines, unknown units and compared versions even in a package
+        // with no unit.
         self.run(Action::Upgrade(&old.version), installed_old.clone());
         self.run(Action::Remove, installed.clone());
         for trigger in new.interests() {
@@ -57,13 +58,15 @@ impl Survey<'_> {
             } else {
                 (&[][..], Vec::new())
             };
-            let runs = !unit.is_momentary();
+            let runs = !unit.exits_when_done();
             let shipped = unit.origin != Origin::OtherPackage;
-            let was_enabled = installed_old.units[name].iter().any(|fate| fate.enabled);
+            let was_enabled = installed_old.units[name]
+                .iter()
+                .any(|unit_state| unit_state.enabled);
             // Instances and other packages' units are there because someone enabled them.
             let presumed = (!shipped || is_template(name)).then_some(true);
-            let before = |survey: &Self, from: &State, running, enabled| {
-                survey.prepare(name, from, running, enabled)
+            let before = |scenarios: &Self, from: &State, running, enabled| {
+                scenarios.prepare(name, from, running, enabled)
             };
             let (live, live_old) = (
                 before(self, &installed, runs, presumed),
@@ -136,7 +139,8 @@ impl Survey<'_> {
         Ok(reports)
     }
 
-    /// A version on each side of every one that the scripts compare against, newest first.
+    /// Returns a label and a version on each side of every version that the scripts compare
+    /// against, newest first.
     fn older_versions(&mut self) -> Result<Vec<(String, String)>> {
         let present = &self.dpkg.new.package.version;
         let is_past =
@@ -156,63 +160,71 @@ impl Survey<'_> {
         Ok(marks.into_iter().flat_map(sides).collect())
     }
 
-    /// The node after the operator has started or stopped the unit, and perhaps enabled or disabled it.
+    /// Returns the node after the operator has started or stopped the unit, and perhaps enabled or
+    /// disabled it.
     fn prepare(&self, name: &str, from: &State, running: bool, enabled: Option<bool>) -> State {
         let mut state = from.clone();
-        let fates = Rc::make_mut(&mut state.units)
+        let unit_states = Rc::make_mut(&mut state.units)
             .entry(name.to_owned())
             .or_default();
-        if fates.is_empty() {
-            // The install is hidden, which need not hide the rest.
-            let fate = |enabled| Fate {
+        if unit_states.is_empty() {
+            // The effect of the install is unknown, but that of the other actions may still be
+            // known.
+            let unit_state = |enabled| UnitState {
                 enabled,
                 recorded: true,
-                ..Fate::default()
+                ..UnitState::default()
             };
-            fates.extend([fate(false), fate(true)]);
+            unit_states.extend([unit_state(false), unit_state(true)]);
         }
-        let set = |fate: &Fate| Fate {
+        let set = |unit_state: &UnitState| UnitState {
             masked: false,
             masked_by_hand: false,
-            enabled: enabled.unwrap_or(fate.enabled),
-            linked: fate.linked.map(|linked| enabled.unwrap_or(linked)),
-            ..*fate
+            enabled: enabled.unwrap_or(unit_state.enabled),
+            linked: unit_state.linked.map(|linked| enabled.unwrap_or(linked)),
+            ..*unit_state
         };
-        *fates = fates.iter().map(set).collect();
+        *unit_states = unit_states.iter().map(set).collect();
         let job = if running { Job::Start } else { Job::Stop };
         self.dpkg
             .systemd
             .submit(name, &[], &|_| vec![Some(job)], &mut state);
-        for (unit, fates) in Rc::make_mut(&mut state.units) {
-            let settle = |fate: &Fate| Fate {
-                running: if unit == name { running } else { fate.running },
+        for (unit, unit_states) in Rc::make_mut(&mut state.units) {
+            let settle = |unit_state: &UnitState| UnitState {
+                running: if unit == name {
+                    running
+                } else {
+                    unit_state.running
+                },
                 was: History::default(),
-                ..*fate
+                ..*unit_state
             };
-            *fates = fates.iter().map(settle).collect();
+            *unit_states = unit_states.iter().map(settle).collect();
         }
         state
     }
 
     fn find(&mut self, name: &str, action: Action, before: State) -> Finding {
-        let was_running = before.units[name].iter().any(|fate| fate.running);
-        let (after, mut trail) = self.run(action, before);
-        let mut steps = trail.steps.remove(name).unwrap_or_default();
+        let was_running = before.units[name]
+            .iter()
+            .any(|unit_state| unit_state.running);
+        let (after, mut trace) = self.run(action, before);
+        let mut steps = trace.steps.remove(name).unwrap_or_default();
         if after.units[name].is_empty() {
-            steps.extend(trail.hidden);
+            steps.extend(trace.hidden);
         }
         Finding::new(was_running, &after.units[name], steps)
     }
 
-    fn run(&mut self, action: Action, state: State) -> (State, Trail) {
-        let (after, mut trail) = self.dpkg.run(action, state);
-        for step in &trail.hidden {
+    fn run(&mut self, action: Action, state: State) -> (State, Trace) {
+        let (after, mut trace) = self.dpkg.run(action, state);
+        for step in &trace.hidden {
             if self.hidden.len() < MAX_CASES && !self.hidden.contains(step) {
                 self.hidden.push(step.clone());
             }
         }
-        self.strangers.append(&mut trail.strangers);
-        self.versions.append(&mut trail.versions);
-        (after, trail)
+        self.unknown_units.append(&mut trace.unknown_units);
+        self.versions.append(&mut trace.versions);
+        (after, trace)
     }
 }
