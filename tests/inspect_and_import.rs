@@ -1,5 +1,6 @@
 //! These tests run `inspect` and `import` at the command line.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -129,6 +130,7 @@ fn no_mutation_of_a_package_panics_or_hangs() {
     let folder = package("deb-systemd-invoke stop a.service");
     let whole = fs::read(folder.path().join("a.deb")).unwrap();
     let used: Vec<_> = (0..whole.len()).filter(|&at| whole[at] != 0).collect();
+    let mut statuses = BTreeSet::new();
     for seed in 0..100 {
         let (mut random, mut bytes) = (fastrand::Rng::with_seed(seed), whole.clone());
         for _ in 0..random.usize(1..4) {
@@ -137,7 +139,12 @@ fn no_mutation_of_a_package_panics_or_hangs() {
         fs::write(folder.path().join("mutant.deb"), bytes).unwrap();
         let (status, _, errors) = holdfast(folder.path(), &["inspect", "mutant.deb"]);
         assert!(status <= 2, "seed {seed}: {errors}");
+        statuses.insert(status);
     }
+    assert!(
+        statuses.contains(&1) && statuses.contains(&2),
+        "some must be read and some refused"
+    );
 }
 
 #[test]
@@ -159,13 +166,13 @@ fn holdfasts_own_packages_are_understood() {
     let (status, json, _) = holdfast(folder.path(), &arguments);
     assert_eq!(status, 0);
     let json: Value = serde_json::from_str(&json).unwrap();
-    for package in json["packages"].as_array().unwrap() {
+    let packages = json["packages"].as_array().unwrap();
+    assert_eq!(packages.len(), 4);
+    for package in packages {
         assert_eq!(package["hidden"], serde_json::json!([]));
     }
     let effects = |name: &str| {
-        let mut units = json["packages"]
-            .as_array()
-            .unwrap()
+        let mut units = packages
             .iter()
             .flat_map(|it| it["units"].as_array().unwrap());
         let unit = units.find(|unit| unit["name"] == name).unwrap();

@@ -102,24 +102,22 @@ fn describe_unit(unit: &UnitReport) -> Vec<String> {
         (true, true) => " (any instance)",
         (true, false) => "",
     };
-    let mut rows = vec![
-        ("install".to_owned(), &unit.install),
-        ("upgrade".to_owned(), &unit.upgrade),
-        ("upgrade if stopped".to_owned(), &unit.upgrade_if_stopped),
-    ];
-    if let Some(finding) = &unit.install_if_stopped {
-        rows.insert(1, ("install if stopped".to_owned(), finding));
+    let mut rows = vec![("install".to_owned(), &unit.install)];
+    rows.extend(
+        unit.install_if_stopped
+            .iter()
+            .map(|it| ("install if stopped".to_owned(), it)),
+    );
+    let first_upgrade = rows.len();
+    rows.push(("upgrade".to_owned(), &unit.upgrade));
+    rows.push(("upgrade if stopped".to_owned(), &unit.upgrade_if_stopped));
+    for case in &unit.upgrade_exceptions {
+        rows.push((format!("upgrade {}", case.when), &case.finding));
     }
-    rows.extend(
-        unit.upgrade_exceptions
-            .iter()
-            .map(|case| (format!("upgrade {}", case.when), &case.finding)),
-    );
-    rows.extend(
-        unit.triggers
-            .iter()
-            .map(|case| (format!("trigger {}", case.when), &case.finding)),
-    );
+    let upgrades = first_upgrade..rows.len();
+    for case in &unit.triggers {
+        rows.push((format!("trigger {}", case.when), &case.finding));
+    }
     rows.push(("remove".to_owned(), &unit.remove));
     let width = rows
         .iter()
@@ -129,15 +127,15 @@ fn describe_unit(unit: &UnitReport) -> Vec<String> {
         .min(60);
 
     let mut lines = vec![format!("  {}{remark}", unit.name)];
-    for (label, finding) in rows {
+    for (row, (label, finding)) in rows.into_iter().enumerate() {
         let is_fault =
-            unit.left_stopped && label.starts_with("upgrade") && finding.effect == Effect::Stopped;
+            unit.left_stopped && upgrades.contains(&row) && finding.effect == Effect::Stopped;
         lines.push(format!(
             "    {label:width$}  {}",
             verdict(finding, is_fault)
         ));
         let is_open = finding.effect == Effect::Unknown
-            && (label == "upgrade" || !finding.possible.is_empty());
+            && (row == first_upgrade || !finding.possible.is_empty());
         if is_fault || is_open {
             lines.extend(
                 finding

@@ -21,7 +21,7 @@ fn a_user_outside_the_checkout_builds_every_package_that_a_node_needs() {
         .exits(0)
         .says("[3/3] built ");
 
-    let architecture = site.shell("dpkg --print-architecture").stdout;
+    let architecture = site.shell("dpkg --print-architecture").exits(0).stdout;
     let runtime = format!("holdfast_{VERSION}_{}.deb", architecture.trim());
     assert_eq!(site.list(""), ["dist", "holdfast.toml"]);
     assert_eq!(
@@ -49,6 +49,7 @@ fn a_user_outside_the_checkout_builds_every_package_that_a_node_needs() {
     let listing = site
         .shell("for deb in dist/*; do dpkg-deb --contents \"$deb\"; done")
         .exits(0)
+        .says("./usr/bin/holdfast")
         .stdout;
     for line in listing.lines() {
         let modes = ["drwxr-xr-x", "-rwxr-xr-x", "-rw-r--r--"];
@@ -84,6 +85,7 @@ fn a_user_outside_the_checkout_builds_every_package_that_a_node_needs() {
         "bash -c '. holdfast/usr/share/bash-completion/completions/holdfast
         COMP_WORDS=(holdfast render --ch); COMP_CWORD=2; _holdfast holdfast --ch render; echo \"$COMPREPLY\"'",
     )
+    .exits(0)
     .says("--check");
     assert_eq!(
         site.read("acme-overlay-vip/DEBIAN/triggers"),
@@ -206,6 +208,18 @@ fn missing_tools_are_named_with_the_command_that_installs_them() {
         .exits(1)
         .says("apt install binutils debhelper dpkg-dev make");
     assert_eq!(site.list(""), ["holdfast.toml"]);
+}
+
+#[test]
+fn a_dpkg_that_fails_is_not_taken_for_another_architecture() {
+    Site::new(cluster(""))
+        .shell(
+            "mkdir bin
+            printf '#!/bin/sh\\necho bad dpkg.cfg >&2; exit 2\\n' >bin/dpkg; chmod +x bin/dpkg
+            PATH=\"$PWD/bin:$PATH\" \"$HOLDFAST\" build",
+        )
+        .exits(1)
+        .says("bad dpkg.cfg");
 }
 
 #[test]

@@ -17,11 +17,12 @@ fn issued() -> Site {
 fn keys_are_for_their_owner_alone_and_the_cas_is_in_no_nodes_folder() {
     let site = issued();
     let ca_key = site.read("certs/ca.key").into_bytes();
-    for (path, (_, mode, content)) in site.snapshot() {
-        if path.extension().is_some_and(|end| end == "key") {
-            assert_eq!(mode & 0o777, 0o600, "{}", path.display());
-            assert_eq!(content == ca_key, path.ends_with("certs/ca.key"));
-        }
+    let mut keys = site.snapshot();
+    keys.retain(|path, _| path.extension().is_some_and(|end| end == "key"));
+    assert_eq!(keys.len(), 7, "the CA has one key, and each node has two");
+    for (path, (_, mode, content)) in keys {
+        assert_eq!(mode & 0o777, 0o600, "{}", path.display());
+        assert_eq!(content == ca_key, path.ends_with("certs/ca.key"));
     }
     let folder = site.path("certs/n1").metadata().unwrap();
     assert_eq!(folder.permissions().mode() & 0o777, 0o700);
@@ -70,6 +71,18 @@ fn a_lost_or_damaged_ca_is_never_replaced() {
         assert!(ran.stderr.contains("from a backup"), "{}", ran.stderr);
         assert_eq!(site.snapshot(), before);
     }
+}
+
+#[test]
+fn no_ca_is_made_beside_folders_that_cannot_be_searched() {
+    let site = issued();
+    site.unprivileged(
+        "rm certs/ca.crt certs/ca.key; chmod 0 certs/n?; trap 'chmod 700 certs/n?' EXIT
+        \"$HOLDFAST\" certs",
+    )
+    .exits(1)
+    .says("cannot tell whether certs/n");
+    assert!(!site.has("certs/ca.key"));
 }
 
 #[test]

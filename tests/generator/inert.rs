@@ -163,6 +163,8 @@ fn lands_where_a_harmless_word_does(slot: &str, also: impl Fn(&Site, &str)) {
 #[test]
 fn a_word_is_one_plain_word_to_the_shell_and_to_systemd() {
     for slot in WORDS {
+        let files = code(&Site::rendered(&config(slot, HARMLESS)));
+        assert!(files.values().any(|text| text.contains(HARMLESS)), "{slot}");
         lands_where_a_harmless_word_does(slot, |_, _| {});
         let (mut script, mut expected) = (String::new(), String::new());
         for (seed, text) in accepted(slot) {
@@ -188,7 +190,7 @@ fn dpkg_reads_back_any_maintainer_that_is_accepted() {
             r#"cd overlay-vip
             dpkg-parsechangelog --show-field Maintainer
             perl -MDpkg::Control::Info -e 'print Dpkg::Control::Info->new->get_source->{Maintainer}, "\n"'"#,
-        );
+        ).exits(0);
         assert_eq!(
             (read.stdout, read.stderr),
             (

@@ -129,7 +129,7 @@ fn without_a_managed_address_there_is_no_resign_unit() {
         "addresses = ['192.0.2.50']\nmanaged = false",
     ] {
         let site = Site::rendered(&keepalived(keys));
-        assert!(vip_units(&site).is_empty());
+        assert_eq!(site.list("overlay-vip/usr"), ["share"]);
         assert!(!enables_resign(&site));
     }
 }
@@ -262,7 +262,10 @@ fn services_alone_give_one_overlay_that_needs_nothing_and_stops_nothing() {
         site.read("overlay-services/debian/control")
             .contains("\nDepends: ${misc:Depends}\n")
     );
-    assert!(values(&site, "overlay-services/debian/prerm", "shipped").is_empty());
+    assert!(
+        site.read("overlay-services/debian/prerm")
+            .contains("\nshipped=\"\"\n")
+    );
     assert_eq!(
         site.read("overlay-services/debian/triggers"),
         "interest-noawait /lib/api\ninterest-noawait /usr/lib/api\n"

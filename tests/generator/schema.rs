@@ -38,6 +38,7 @@ fn tables() -> Vec<Table> {
         }
         found.push(Table { headers, keys });
     }
+    assert!(found.len() > 1, "the schema has no tables");
     found
 }
 

@@ -124,7 +124,8 @@ impl Site {
 
     /// Returns the sorted names in a folder, which must exist.
     pub fn list(&self, path: &str) -> Vec<String> {
-        let entries = fs::read_dir(self.path(path)).into_iter().flatten();
+        let entries =
+            fs::read_dir(self.path(path)).unwrap_or_else(|error| panic!("{path}: {error}"));
         let mut names: Vec<_> = entries
             .map(|entry| entry.unwrap().file_name().into_string().unwrap())
             .collect();
@@ -167,7 +168,9 @@ impl Site {
                     && !name.ends_with("manifest.json");
                 wanted.then(|| (name, String::from_utf8(content).unwrap()))
             });
-        files.collect()
+        let files: BTreeMap<_, _> = files.collect();
+        assert!(!files.is_empty(), "nothing was rendered");
+        files
     }
 
     pub fn holdfast(&self, arguments: &str) -> Ran {

@@ -14,7 +14,8 @@ fn the_source_package_has_every_crate_with_no_network_and_no_cargo_cache() {
             debian/rules clean
             CARGO_HOME="$PWD/../empty" '{CARGO}' metadata --offline --locked --format-version 1 >/dev/null
             jq -r '(input_filename | rtrimstr(".cargo-checksum.json")) as $crate
-                | .files | to_entries[] | "\(.value)  \($crate)\(.key)"' vendor/*/.cargo-checksum.json | sha256sum --check --quiet"#
+                | .files | to_entries[] | "\(.value)  \($crate)\(.key)"' vendor/*/.cargo-checksum.json >../sums
+            sha256sum --check --quiet ../sums"#
         ))
         .exits(0);
 }

@@ -4,7 +4,7 @@ mod authority;
 mod certificate;
 
 use std::fs::{self, DirBuilder, File};
-use std::io::Write;
+use std::io::{self, ErrorKind, Write};
 use std::net::IpAddr;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -153,7 +153,7 @@ impl Store {
     /// Opens the CA in `folder`. It makes a new one only if the folder shows no trace of an earlier
     /// one.
     pub fn open(folder: &Path, site: &str) -> Result<Self> {
-        let is_new = !has_ca_trace(folder);
+        let is_new = !has_ca_trace(folder)?;
         if is_new {
             create_ca(folder, site)
                 .with_context(|| format!("cannot make a CA in {}", folder.display()))?;
@@ -223,12 +223,30 @@ impl Store {
     }
 }
 
-fn has_ca_trace(folder: &Path) -> bool {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries
-        .map(|entry| entry.path().join(CA))
-        .chain([folder.join(CA), folder.join(CA_KEY)])
-        .any(|path| path.symlink_metadata().is_ok())
+/// Returns true if `folder` or a machine's folder in it has a file of a CA. It fails on a folder that
+/// it cannot look into, since that may hold a CA which the cluster trusts.
+fn has_ca_trace(folder: &Path) -> Result<bool> {
+    let is_absent =
+        |error: &io::Error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory);
+    let cannot_tell =
+        |path: &Path| format!("cannot tell whether {} has a CA already", path.display());
+    let exists = |folder: &Path, name| match folder.join(name).symlink_metadata() {
+        Err(error) if is_absent(&error) => Ok(false),
+        found => found.map(|_| true).with_context(|| cannot_tell(folder)),
+    };
+    if exists(folder, CA)? || exists(folder, CA_KEY)? {
+        return Ok(true);
+    }
+    let entries = match fs::read_dir(folder) {
+        Err(error) if is_absent(&error) => return Ok(false),
+        entries => entries.with_context(|| cannot_tell(folder))?,
+    };
+    for entry in entries {
+        if exists(&entry.with_context(|| cannot_tell(folder))?.path(), CA)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 fn create_ca(folder: &Path, site: &str) -> Result<()> {
@@ -262,7 +280,7 @@ fn stage(beside: &Path, files: &[(&str, &String)]) -> Result<TempDir> {
     Ok(draft)
 }
 
-fn make_folder(path: &Path) -> std::io::Result<()> {
+fn make_folder(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 

@@ -79,7 +79,10 @@ pub async fn form(cluster: &Cluster, host: &str) -> Result<Outcome> {
     require_replaceable(etcd, me, &unit).await?;
     require_files(me)?;
     let listed = initial_cluster::member_list(etcd, me).await?;
-    let has_data = Path::new(&names::member_data()).join("member").exists();
+    let data = Path::new(&names::member_data()).join("member");
+    let has_data = data
+        .try_exists()
+        .with_context(|| format!("cannot read {}", data.display()))?;
     let settings = Settings {
         name: me.name,
         client_url: url(me.address, etcd.port),

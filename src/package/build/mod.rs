@@ -190,6 +190,12 @@ fn check_architecture() -> anyhow::Result<()> {
         .arg("--print-architecture")
         .output()
         .context("cannot run dpkg")?;
+    ensure!(
+        output.status.success(),
+        "dpkg cannot tell its architecture ({}): {}",
+        output.status,
+        String::from_utf8_lossy(&output.stderr).trim_end()
+    );
     let system = String::from_utf8_lossy(&output.stdout);
     ensure!(
         system.trim() == ours,

@@ -84,10 +84,12 @@ impl Scenarios<'_> {
                     upgrade,
                     before(self, &installed_old, runs, Some(enabled)),
                 );
-                exceptions.push(Case {
-                    when: format!("if {}", if enabled { "enabled" } else { "disabled" }),
-                    finding,
-                });
+                if finding.differs(&usual) {
+                    exceptions.push(Case {
+                        when: format!("if {}", if enabled { "enabled" } else { "disabled" }),
+                        finding,
+                    });
+                }
             }
             let mut newer = usual.clone();
             for (when, version) in older {
@@ -101,7 +103,6 @@ impl Scenarios<'_> {
                     });
                 }
             }
-            exceptions.retain(|case| case.when.starts_with("from") || case.finding.differs(&usual));
             let triggers = interests.into_iter().map(|trigger| Case {
                 when: trigger.to_owned(),
                 finding: self.find(name, Action::Trigger(trigger), live.clone()),

@@ -12,7 +12,7 @@ impl Shell<'_> {
         self.locals.push(BTreeSet::new());
         let level = self.locals.len();
         let outcome = self.in_loop(false, |shell| shell.command(&body, state));
-        let locals = self.locals.pop().unwrap_or_default();
+        let locals = self.locals.pop().expect("this call pushed a set");
         outcome.map(|end, mut state| {
             state.arguments = outer.clone();
             for name in &locals {
