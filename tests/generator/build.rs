@@ -13,41 +13,49 @@ fn field(site: &Site, package: &str, name: &str) -> String {
         .to_owned()
 }
 
+/// A build takes many seconds, so both halves of this test share the first one.
 #[test]
-fn a_user_outside_the_checkout_builds_every_package_that_a_node_needs() {
-    let config = cluster(EXTRAS).replace("Acme Ops <ops@example.org>", MAINTAINER);
+fn a_user_outside_the_checkout_builds_every_package_reproducibly() {
+    let config = (cluster(EXTRAS) + SERVICES).replace("Acme Ops <ops@example.org>", MAINTAINER);
     let site = Site::new(&config);
-    site.unprivileged("umask 077; \"$HOLDFAST\" build")
+    site.unprivileged("umask 077; \"$HOLDFAST\" build --repository")
         .exits(0)
-        .says("[3/3] built ");
+        .says("[4/4] built ");
+    assert_has_all_that_a_node_needs(&site);
+    assert_builds_the_same_bytes(&config, &site);
+}
 
+fn assert_has_all_that_a_node_needs(site: &Site) {
     let architecture = site.shell("dpkg --print-architecture").exits(0).stdout;
     let runtime = format!("holdfast_{VERSION}_{}.deb", architecture.trim());
     assert_eq!(site.list(""), ["dist", "holdfast.toml"]);
     assert_eq!(
         site.list("dist"),
         [
+            "Packages",
+            "Release",
             "acme-overlay-etcd_1.0.0_all.deb",
+            "acme-overlay-services_1.0.0_all.deb",
             "acme-overlay-vip_1.0.0_all.deb",
             &runtime
         ]
     );
 
-    assert!(field(&site, "holdfast", "Depends").contains("libc6 (>= "));
-    assert_eq!(field(&site, "acme-overlay-vip", "Maintainer"), MAINTAINER);
+    assert!(field(site, "holdfast", "Depends").contains("libc6 (>= "));
+    assert_eq!(field(site, "acme-overlay-vip", "Maintainer"), MAINTAINER);
     assert_eq!(
-        field(&site, "acme-overlay-etcd", "Pre-Depends"),
+        field(site, "acme-overlay-etcd", "Pre-Depends"),
         format!("holdfast (>= {VERSION})")
     );
-    assert!(!field(&site, "acme-overlay-etcd", "Depends").contains("etcd"));
+    assert!(!field(site, "acme-overlay-etcd", "Depends").contains("etcd"));
     for overlay in ["acme-overlay-vip", "acme-overlay-etcd"] {
-        let role = field(&site, overlay, "Provides");
+        let role = field(site, overlay, "Provides");
         assert!(role.starts_with("holdfast-"));
-        assert_eq!(field(&site, overlay, "Conflicts"), role);
+        assert_eq!(field(site, overlay, "Conflicts"), role);
     }
 
     let listing = site
-        .shell("for deb in dist/*; do dpkg-deb --contents \"$deb\"; done")
+        .shell("for deb in dist/*.deb; do dpkg-deb --contents \"$deb\"; done")
         .exits(0)
         .says("./usr/bin/holdfast")
         .stdout;
@@ -61,7 +69,7 @@ fn a_user_outside_the_checkout_builds_every_package_that_a_node_needs() {
         );
     }
 
-    site.shell("for deb in dist/*; do name=${deb#dist/}; dpkg-deb --raw-extract \"$deb\" \"${name%%_*}\"; done").exits(0);
+    site.shell("for deb in dist/*.deb; do name=${deb#dist/}; dpkg-deb --raw-extract \"$deb\" \"${name%%_*}\"; done").exits(0);
     site.shell("holdfast/usr/bin/holdfast validate --config acme-overlay-etcd/usr/share/holdfast/gate.toml").exits(0);
     assert!(
         site.read("holdfast/DEBIAN/postinst")
@@ -116,29 +124,26 @@ fn a_user_outside_the_checkout_builds_every_package_that_a_node_needs() {
     )
     .exits(0)
     .says("/usr/bin/holdfast apt-hook");
-    site.shell("lintian --fail-on error,warning dist/*.deb")
+    // The spelling check reads the whole executable, and its findings are never warnings.
+    site.shell("lintian --fail-on error,warning --dont-check-part binaries/spelling dist/*.deb")
         .exits(0);
 }
 
-#[test]
-fn the_same_config_builds_the_same_bytes_anywhere() {
-    let config = cluster(EXTRAS) + SERVICES;
-    let site = Site::new(&config);
-    site.holdfast("build --repository --out first").exits(0);
-    site.write(
-        "holdfast.toml",
+/// Builds `config` again with another spelling and environment, and as root if the tests run as root.
+fn assert_builds_the_same_bytes(config: &str, first: &Site) {
+    let site = Site::new(
         format!("\u{feff}# Saved on Windows\n{config}")
             .replace('\n', "\r\n")
             .replace("db8::", "DB8:0::"),
     );
-    site.unprivileged(
+    site.shell(&format!(
         "umask 027; mkdir 'other tmp'
         export TMPDIR=\"$PWD/other tmp\" TZ=Asia/Tokyo LC_ALL=C DEB_BUILD_OPTIONS=nostrip
-        \"$HOLDFAST\" build --repository --out 'second/with space'",
-    )
+        \"$HOLDFAST\" build --repository --out 'second/with space'
+        diff -r '{}' 'second/with space'",
+        first.path("dist").display()
+    ))
     .exits(0);
-    assert_eq!(site.list("first").len(), 6);
-    site.shell("diff -r first 'second/with space'").exits(0);
     assert!(site.list("other tmp").is_empty());
 }
 
@@ -154,31 +159,33 @@ fn keepalived_needs_no_etcd_overlay() {
 
 #[test]
 fn plain_dpkg_buildpackage_builds_the_rendered_sources() {
-    for (config, packages) in [
-        (cluster(EXTRAS), 2),
-        (
-            keepalived(&format!("managed = false\n{SERVICES}")).replace("1.0.0", "1.0-2"),
-            2,
-        ),
-    ] {
+    let configs = [
+        cluster(EXTRAS),
+        keepalived(&format!("managed = false\n{SERVICES}")).replace("1.0.0", "1.0-2"),
+    ];
+    let sites = configs.map(|config| {
         let site = Site::rendered(&config);
         site.unprivileged(
             "for source in overlay-*; do (cd \"$source\"; dpkg-buildpackage --no-sign); done",
         )
         .exits(0);
         for kind in [".deb", ".dsc"] {
-            assert_eq!(
-                site.list("")
-                    .iter()
-                    .filter(|name| name.ends_with(kind))
-                    .count(),
-                packages
-            );
+            let built = site
+                .list("")
+                .into_iter()
+                .filter(|name| name.ends_with(kind));
+            assert_eq!(built.count(), 2, "{kind}");
         }
         site.holdfast("render --check").exits(0);
-        site.shell("lintian --fail-on error,warning ./*.changes")
-            .exits(0);
-    }
+        site
+    });
+    // lintian takes seconds to start, so it reads both sites at once.
+    sites[0]
+        .shell(&format!(
+            "lintian --fail-on error,warning ./*.changes '{}'/*.changes",
+            sites[1].path("").display()
+        ))
+        .exits(0);
 }
 
 #[test]
@@ -224,13 +231,14 @@ fn a_dpkg_that_fails_is_not_taken_for_another_architecture() {
 
 #[test]
 fn one_failed_package_leaves_no_other_behind() {
-    let site = Site::new(cluster(""));
+    let site = Site::new(keepalived("addresses = ['192.0.2.50']"));
     site.shell(
         "mkdir bin tmp
         printf '#!/bin/sh\\necho no room to strip >&2; exit 1\\n' >bin/strip; chmod +x bin/strip
         PATH=\"$PWD/bin:$PATH\" TMPDIR=\"$PWD/tmp\" \"$HOLDFAST\" build",
     )
     .exits(1)
+    .says("built overlay-vip")
     .says("no room to strip");
     assert!(!site.has("dist") && site.list("tmp").is_empty());
 }
