@@ -1,7 +1,9 @@
-//! Feeds random input to the parsers through proptest. Each target is a test in a module named `fuzz`.
+//! Feeds random input to the parsers through proptest. Each target is a test in a module named
+//! `fuzz`.
 //!
-//! A seed fixes one input, so every run tries the same ones unless `HOLDFAST_SEEDS=from..to` chooses
-//! others. A failure prints its seed and the smallest input that still fails, and writes no file.
+//! A seed fixes one input, so every run tries the same ones unless `HOLDFAST_SEEDS=from..to`
+//! chooses others. A failure prints its seed and the smallest input that still fails, and writes no
+//! file.
 
 use std::cell::Cell;
 use std::fmt::Debug;
@@ -177,7 +179,8 @@ fn runner(seed: u64) -> TestRunner {
     })
 }
 
-/// Prints the seed last sent whenever no other follows it in time. A target that hangs cannot do so.
+/// Prints the seed last sent whenever no other follows it in time. A target that hangs cannot do
+/// so.
 fn name_slow_seeds(target: String) -> Sender<u64> {
     let (begun, seeds) = mpsc::channel();
     thread::spawn(move || {

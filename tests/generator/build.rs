@@ -129,7 +129,8 @@ fn assert_has_all_that_a_node_needs(site: &Site) {
         .exits(0);
 }
 
-/// Builds `config` again with another spelling and environment, and as root if the tests run as root.
+/// Builds `config` again with another spelling and environment, and as root if the tests run as
+/// root.
 fn assert_builds_the_same_bytes(config: &str, first: &Site) {
     let site = Site::new(
         format!("\u{feff}# Saved on Windows\n{config}")

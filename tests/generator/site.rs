@@ -183,7 +183,8 @@ impl Site {
         run(&mut self.shell_command(script))
     }
 
-    /// Runs `script` without root, as the owner of the site. `$HOLDFAST` is a copy outside the checkout.
+    /// Runs `script` without root, as the owner of the site. `$HOLDFAST` is a copy outside the
+    /// checkout.
     pub fn unprivileged(&self, script: &str) -> Ran {
         const NOBODY: u32 = 65534;
         let bin = Self::empty();

@@ -74,15 +74,12 @@ mod tests {
 #[cfg(test)]
 mod fuzz {
     use super::*;
-    use crate::cluster::certs::Authority;
     use crate::testing::fuzz::{self, mutated};
 
     #[test]
     fn a_chain_is_read_whole_or_refused() {
-        let authority = Authority::open(Authority::generate("a").unwrap()).unwrap();
-        let member = authority.member("n1", [192, 0, 2, 1].into(), 1).unwrap();
-        let chain = member.certificate + &authority.certificate;
-        let inputs = mutated(&[&chain], "A¦/¦=¦\n¦\r¦é¦AAAA¦\n# a\n");
+        let chain = include_str!("../../../tests/fixtures/chain.pem");
+        let inputs = mutated(&[chain], "A¦/¦=¦\n¦\r¦é¦AAAA¦\n# a\n");
         fuzz::check(200, inputs, |text| {
             let Ok(read) = Certificate::all(text.as_bytes()) else {
                 return false;

@@ -125,7 +125,8 @@ impl Machine<'_> {
 }
 
 impl Renewal {
-    /// Selects the machines in `names`, where an empty list means all of them and `None` means none.
+    /// Selects the machines in `names`, where an empty list means all of them and `None` means
+    /// none.
     pub fn new(names: Option<Vec<String>>, machines: &[Machine]) -> Result<Self> {
         let known: Vec<_> = machines.iter().map(|machine| machine.name).collect();
         for name in names.iter().flatten() {
@@ -182,7 +183,8 @@ impl Store {
         self.folder.join(machine.name)
     }
 
-    /// Issues certificates to a machine that has none or is in `renewal`, and otherwise checks them.
+    /// Issues certificates to a machine that has none or is in `renewal`, and otherwise checks
+    /// them.
     pub fn update(&self, machine: &Machine, renewal: &Renewal, days: u32) -> Result<Update> {
         let folder = self.folder_of(machine);
         if renewal.includes(machine) || !folder.exists() {
@@ -223,8 +225,8 @@ impl Store {
     }
 }
 
-/// Returns true if `folder` or a machine's folder in it has a file of a CA. It fails on a folder that
-/// it cannot look into, since that may hold a CA which the cluster trusts.
+/// Returns true if `folder` or a machine's folder in it has a file of a CA. It fails on a folder
+/// that it cannot look into, since that may hold a CA which the cluster trusts.
 fn has_ca_trace(folder: &Path) -> Result<bool> {
     let is_absent =
         |error: &io::Error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory);

@@ -1,4 +1,5 @@
-//! Runs scripts from a grammar through dash and through the interpreter, which must allow what dash does.
+//! Runs scripts from a grammar through dash and through the interpreter, which must allow what dash
+//! does.
 //!
 //! They use only the shell's own commands and a mock of systemctl, and every loop is bounded.
 
