@@ -46,8 +46,8 @@ enum EditKind {
 
 const SLOW_INPUT: Duration = Duration::from_secs(20);
 const MAX_SHRINK_STEPS: u32 = 10_000;
-/// Shrinking can remove any of this many lines at the start of a mutated text.
-const REMOVABLE_LINES: usize = 200;
+/// Shrinking can empty any of this many lines at the start of a mutated text.
+const SHRINKABLE_LINES: usize = 200;
 
 /// Checks `property` on `cases` inputs, and shrinks the first one on which it panics.
 ///
@@ -94,15 +94,19 @@ pub fn token(list: &str) -> Select<String> {
 }
 
 /// Chooses one of `samples` and makes a few edits to it, some of which insert one of `tokens`.
-/// Shrinking removes edits first, and then the lines that play no part in the failure.
+/// Shrinking removes edits first, and then empties the lines that play no part in the failure.
 pub fn mutated(samples: &[&str], tokens: &str) -> impl Strategy<Value = String> + use<> {
     let samples = select(Vec::from_iter(samples.iter().map(|&it| it.to_owned())));
-    let kept = vec(proptest::bool::weighted(1.0), REMOVABLE_LINES);
+    let kept = vec(proptest::bool::weighted(1.0), SHRINKABLE_LINES);
     (samples, edits(tokens), kept).prop_map(|(sample, edits, kept)| {
         let text = edits.apply(&sample);
         let mut kept = kept.into_iter();
-        let lines = text.split_inclusive('\n');
-        lines.filter(|_| kept.next().unwrap_or(true)).collect()
+        // The line breaks stay, so that a place which the target chose in the text does not move.
+        let lines = text.split('\n').map(|line| match kept.next() {
+            Some(false) => "",
+            _ => line,
+        });
+        Vec::from_iter(lines).join("\n")
     })
 }
 
