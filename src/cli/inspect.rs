@@ -1,4 +1,4 @@
-//! `holdfast inspect`.
+//! Defines the arguments and output of `holdfast inspect`.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -7,7 +7,9 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::{BAD_INPUT, NO, Usage, say};
-use crate::package::inspect::{Effect, Finding, Package, Report, Step, UnitReport, inspect};
+use crate::package::inspect::{
+    Effect, Finding, Package, Report, Step, UnitReport, inspect, is_template,
+};
 use crate::sys::log;
 
 #[derive(clap::Args)]
@@ -35,7 +37,7 @@ pub fn run(Arguments { files, from, json }: Arguments) -> Result<ExitCode> {
     let old = from.as_deref().map(read_old).transpose()?;
     let (mut packages, mut errors) = (Vec::new(), Vec::new());
     for path in &files {
-        match examine(path, old.as_ref()) {
+        match Package::read(path).and_then(|package| inspect(&package, old.as_ref())) {
             Ok(report) => packages.push(Inspected {
                 file: path.display().to_string(),
                 report,
@@ -70,14 +72,6 @@ pub fn run(Arguments { files, from, json }: Arguments) -> Result<ExitCode> {
     Ok(ExitCode::from(status))
 }
 
-fn examine(path: &Path, old: Option<&Package>) -> Result<Report> {
-    let package = Package::read(path)?;
-    if let Some(old) = old.filter(|old| old.name != package.name) {
-        anyhow::bail!("it is {}, but --from names {}", package.name, old.name);
-    }
-    inspect(&package, old)
-}
-
 fn unreadable(path: &Path, error: &anyhow::Error) -> Usage {
     Usage(printable(&format!(
         "cannot inspect {}: {error:#}",
@@ -103,29 +97,27 @@ fn describe(Inspected { file, report }: &Inspected) -> Vec<String> {
 }
 
 fn describe_unit(unit: &UnitReport) -> Vec<String> {
-    let remark = match (unit.shipped, unit.name.contains("@.")) {
+    let remark = match (unit.shipped, is_template(&unit.name)) {
         (false, _) => " (another package's)",
         (true, true) => " (any instance)",
         (true, false) => "",
     };
-    let mut rows = vec![
-        ("install".to_owned(), &unit.install),
-        ("upgrade".to_owned(), &unit.upgrade),
-        ("upgrade if stopped".to_owned(), &unit.upgrade_if_stopped),
-    ];
-    if let Some(finding) = &unit.install_if_stopped {
-        rows.insert(1, ("install if stopped".to_owned(), finding));
+    let mut rows = vec![("install".to_owned(), &unit.install)];
+    rows.extend(
+        unit.install_if_stopped
+            .iter()
+            .map(|it| ("install if stopped".to_owned(), it)),
+    );
+    let first_upgrade = rows.len();
+    rows.push(("upgrade".to_owned(), &unit.upgrade));
+    rows.push(("upgrade if stopped".to_owned(), &unit.upgrade_if_stopped));
+    for case in &unit.upgrade_exceptions {
+        rows.push((format!("upgrade {}", case.when), &case.finding));
     }
-    rows.extend(
-        unit.upgrade_exceptions
-            .iter()
-            .map(|case| (format!("upgrade {}", case.when), &case.finding)),
-    );
-    rows.extend(
-        unit.triggers
-            .iter()
-            .map(|case| (format!("trigger {}", case.when), &case.finding)),
-    );
+    let upgrades = first_upgrade..rows.len();
+    for case in &unit.triggers {
+        rows.push((format!("trigger {}", case.when), &case.finding));
+    }
     rows.push(("remove".to_owned(), &unit.remove));
     let width = rows
         .iter()
@@ -135,15 +127,15 @@ fn describe_unit(unit: &UnitReport) -> Vec<String> {
         .min(60);
 
     let mut lines = vec![format!("  {}{remark}", unit.name)];
-    for (label, finding) in rows {
+    for (row, (label, finding)) in rows.into_iter().enumerate() {
         let is_fault =
-            unit.left_stopped && label.starts_with("upgrade") && finding.effect == Effect::Stopped;
+            unit.left_stopped && upgrades.contains(&row) && finding.effect == Effect::Stopped;
         lines.push(format!(
             "    {label:width$}  {}",
             verdict(finding, is_fault)
         ));
         let is_open = finding.effect == Effect::Unknown
-            && (label == "upgrade" || !finding.possible.is_empty());
+            && (row == first_upgrade || !finding.possible.is_empty());
         if is_fault || is_open {
             lines.extend(
                 finding
@@ -175,7 +167,7 @@ fn place(step: &Step) -> String {
     format!("{}:{}: {}", step.script, step.line, step.text)
 }
 
-/// A package must not be able to steer the terminal.
+/// Replaces control characters, so that text from a package cannot steer the terminal.
 fn printable(text: &str) -> String {
     text.replace(char::is_control, "\u{fffd}")
 }

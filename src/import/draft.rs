@@ -1,14 +1,14 @@
-//! The config that an import makes, and its text.
+//! Holds the config that an import makes, and writes it as commented TOML.
 
 use std::net::IpAddr;
 
 use super::Options;
-use crate::config::quote;
+use crate::config::writer;
 
 #[derive(Default)]
 pub struct Draft {
     pub nodes: Vec<Node>,
-    /// Lines of `[etcd]`.
+    /// These lines go under `[etcd]`.
     pub etcd: Vec<String>,
     pub vips: Vec<Vip>,
 }
@@ -23,7 +23,7 @@ pub struct Vip {
     pub comments: Vec<String>,
     pub addresses: Vec<IpAddr>,
     pub interface: Option<String>,
-    /// Further lines of the table.
+    /// These further lines go under `[[vip]]`.
     pub settings: Vec<String>,
     pub checks: Vec<Table>,
     pub hooks: Vec<Table>,
@@ -33,16 +33,17 @@ pub struct Vip {
 pub struct Table {
     pub comments: Vec<String>,
     pub lines: Vec<String>,
-    /// Written as a comment, because it would misbehave until it is completed.
+    /// An unfinished table is commented out, because it would misbehave until it is completed.
     pub unfinished: bool,
 }
 
-/// Marks each place that needs the operator.
+/// This word marks each place that needs the operator.
 pub const TODO: &str = "TODO";
 pub const PLACEHOLDER: &str = "change-me";
 
 impl Draft {
-    /// The nodes of the command line, or else nodes at `addresses`, or else three that are unknown.
+    /// Takes the nodes from the command line, or else puts them at `addresses`, or else makes three
+    /// placeholders.
     pub fn set_nodes(&mut self, options: &Options, addresses: &[Option<IpAddr>]) {
         let given = |(name, address): &(String, IpAddr)| Node {
             name: Some(name.clone()),
@@ -86,7 +87,7 @@ impl Draft {
                 PLACEHOLDER,
                 "the packages are NAME-overlay-vip and NAME-overlay-etcd",
             ),
-            "version = \"1.0.0\"".into(),
+            writer::string("version", "1.0.0"),
             setting(
                 "maintainer",
                 options.maintainer.as_deref(),
@@ -137,7 +138,7 @@ impl Draft {
                 setting(
                     "address",
                     address.as_deref(),
-                    &examples.next().unwrap_or_default(),
+                    &examples.next().expect("the examples outnumber the nodes"),
                     "its own address",
                 ),
                 String::new(),
@@ -152,8 +153,8 @@ impl Vip {
         let mut lines = self.comments.clone();
         lines.extend([
             "[[vip]]".into(),
-            format!("name = {}", quote(&self.name)),
-            format!("addresses = {}", list(&self.addresses)),
+            writer::string("name", &self.name),
+            writer::strings("addresses", &self.addresses),
             setting(
                 "interface",
                 self.interface.as_deref(),
@@ -189,11 +190,6 @@ impl Vip {
     }
 }
 
-pub fn list(items: &[impl ToString]) -> String {
-    let quoted: Vec<_> = items.iter().map(|item| quote(&item.to_string())).collect();
-    format!("[{}]", quoted.join(", "))
-}
-
 pub fn comment(text: &str) -> String {
     format!("# {}", text.replace(char::is_control, " "))
 }
@@ -202,9 +198,10 @@ pub fn todo(text: &str) -> String {
     comment(&format!("{TODO}: {text}"))
 }
 
-fn setting(key: &str, value: Option<&str>, example: &str, meaning: &str) -> String {
+/// Returns the line for `key`. If the value is unknown, the line has `example` and a TODO instead.
+pub fn setting(key: &str, value: Option<&str>, example: &str, meaning: &str) -> String {
     match value {
-        Some(value) => format!("{key} = {}", quote(value)),
-        None => format!("{key} = {}  {}", quote(example), todo(meaning)),
+        Some(value) => writer::string(key, value),
+        None => format!("{}  {}", writer::string(key, example), todo(meaning)),
     }
 }

@@ -1,16 +1,20 @@
-//! Whether the config allows a value. The config's own parser is asked, so the two cannot differ.
+//! Tells whether the config allows a value. It asks the config's own parser, so the two cannot
+//! differ.
 
 use std::net::IpAddr;
 use std::path::Path;
 
-use crate::config::{Config, quote};
+use crate::config::{Config, writer};
 
 pub fn allows_address(address: IpAddr) -> bool {
-    allows(&format!("[keepalived]\naddresses = [\"{address}\"]"))
+    allows(&format!(
+        "[keepalived]\n{}",
+        writer::strings("addresses", &[address])
+    ))
 }
 
 pub fn allows_interface(name: &str) -> bool {
-    allows_check(&format!("link = {}", quote(name)))
+    allows_check(&writer::string("link", name))
 }
 
 pub fn allows_check(settings: &str) -> bool {
@@ -23,7 +27,7 @@ pub fn allows_etcd(settings: &str) -> bool {
     allows_cluster(&format!("[etcd]\n{settings}"))
 }
 
-/// The nearest name that a VIP or a check may have, and that is not `taken`.
+/// Returns the name nearest to `text` that a VIP or a check may have, and that is not `taken`.
 pub fn name(text: &str, taken: impl Fn(&str) -> bool) -> String {
     let tidy = text.replace(
         |c: char| !c.is_ascii_alphanumeric() && !"-._".contains(c),
@@ -41,7 +45,9 @@ pub fn name(text: &str, taken: impl Fn(&str) -> bool) -> String {
     };
     let mut numbered = (2..).map(|number| format!("{stem}-{number}"));
     if taken(&stem) {
-        numbered.find(|name| !taken(name)).unwrap_or_default()
+        numbered
+            .find(|name| !taken(name))
+            .expect("the numbers never end")
     } else {
         stem
     }

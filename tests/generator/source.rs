@@ -14,7 +14,8 @@ fn the_source_package_has_every_crate_with_no_network_and_no_cargo_cache() {
             debian/rules clean
             CARGO_HOME="$PWD/../empty" '{CARGO}' metadata --offline --locked --format-version 1 >/dev/null
             jq -r '(input_filename | rtrimstr(".cargo-checksum.json")) as $crate
-                | .files | to_entries[] | "\(.value)  \($crate)\(.key)"' vendor/*/.cargo-checksum.json | sha256sum --check --quiet"#
+                | .files | to_entries[] | "\(.value)  \($crate)\(.key)"' vendor/*/.cargo-checksum.json >../sums
+            sha256sum --check --quiet ../sums"#
         ))
         .exits(0);
 }
@@ -27,7 +28,7 @@ fn the_published_crate_has_every_file_that_the_program_embeds() {
         ))
         .exits(0)
         .stdout;
-    // cargo's own record of what the program was made from.
+    // The `.d` file is cargo's own record of what the program was made from.
     let inputs = Site::empty()
         .shell(r#"cut -d ' ' -f 2- "$(ls -t "${HOLDFAST%/*}"/deps/holdfast-*.d | xargs grep -l 'src/lib.rs' | head -n 1)" | head -n 1 |
             (cd "$CHECKOUT"; xargs realpath --relative-to=.)"#)

@@ -1,4 +1,4 @@
-//! What a certificate says.
+//! Reads the expiry, addresses and public key of a certificate.
 
 use std::net::IpAddr;
 
@@ -15,7 +15,7 @@ pub struct Certificate {
 }
 
 impl Certificate {
-    /// Every certificate in a PEM file. Never empty.
+    /// Returns every certificate in a PEM file, and fails if there is none.
     pub fn all(pem: &[u8]) -> Result<Vec<Self>> {
         let mut found = Vec::new();
         for block in Pem::iter_from_buffer(pem) {
@@ -74,16 +74,13 @@ mod tests {
 #[cfg(test)]
 mod fuzz {
     use super::*;
-    use crate::cluster::certs::Authority;
-    use crate::testing::fuzz::{self, Rng, mutate};
+    use crate::testing::fuzz::{self, mutated};
 
     #[test]
     fn a_chain_is_read_whole_or_refused() {
-        let authority = Authority::open(Authority::generate("a").unwrap()).unwrap();
-        let member = authority.member("n1", [192, 0, 2, 1].into(), 1).unwrap();
-        let chain = member.certificate + &authority.certificate;
-        let input = |random: &mut Rng| mutate(&chain, "A¦/¦=¦\n¦\r¦é¦AAAA¦\n# a\n", random);
-        fuzz::run(200, input, |text| {
+        let chain = include_str!("../../../tests/fixtures/chain.pem");
+        let inputs = mutated(&[chain], "A¦/¦=¦\n¦\r¦é¦AAAA¦\n# a\n");
+        fuzz::check(200, inputs, |text| {
             let Ok(read) = Certificate::all(text.as_bytes()) else {
                 return false;
             };

@@ -1,10 +1,10 @@
-//! The folder that `holdfast certs` keeps: the CA, and beside it a folder for each machine.
+//! Keeps the folder of `holdfast certs`, which has the CA and a subfolder for each machine.
 
 mod authority;
 mod certificate;
 
 use std::fs::{self, DirBuilder, File};
-use std::io::Write;
+use std::io::{self, ErrorKind, Write};
 use std::net::IpAddr;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -15,10 +15,11 @@ use tempfile::TempDir;
 
 pub use certificate::Certificate;
 
-use crate::config::{Cluster, Member, TLS_FOLDER};
+use crate::config::{Cluster, Member};
+use crate::names::{CA_CERTIFICATE, CLIENT_CERTIFICATE, CLIENT_KEY, TLS_FOLDER};
 use authority::{Authority, Pair};
 
-/// A node or a witness.
+/// A machine is a node or a witness.
 pub struct Machine<'a> {
     pub name: &'a str,
     pub address: IpAddr,
@@ -28,8 +29,22 @@ pub struct Machine<'a> {
 pub struct Store {
     folder: PathBuf,
     authority: Authority,
-    /// Whether opening it made the CA.
+    /// This is true if opening the store made the CA.
     pub is_new: bool,
+}
+
+/// These machines get new keys even if they have some.
+pub enum Renewal {
+    All,
+    Named(Vec<String>),
+}
+
+/// [`Store::update`] did this with a machine's folder.
+pub enum Update {
+    Issued,
+    Kept,
+    /// The folder was left as it is, although the machine cannot work with it.
+    Unusable(anyhow::Error),
 }
 
 #[derive(Template)]
@@ -39,10 +54,10 @@ struct Installer<'a> {
     files: String,
 }
 
-pub const CA: &str = "ca.crt";
-pub const CLIENT: [&str; 2] = ["client.crt", "client.key"];
+pub const CA: &str = CA_CERTIFICATE;
+pub const CLIENT: [&str; 2] = [CLIENT_CERTIFICATE, CLIENT_KEY];
 pub const MEMBER: [&str; 2] = ["member.crt", "member.key"];
-/// The subject that members demand of each other, so that a client cannot pass for one.
+/// Members demand this common name of each other, so that a client cannot pass for a member.
 pub const MEMBER_NAME: &str = "holdfast-member";
 const CA_KEY: &str = "ca.key";
 const INSTALLER: &str = "install";
@@ -109,10 +124,37 @@ impl Machine<'_> {
     }
 }
 
+impl Renewal {
+    /// Selects the machines in `names`, where an empty list means all of them and `None` means
+    /// none.
+    pub fn new(names: Option<Vec<String>>, machines: &[Machine]) -> Result<Self> {
+        let known: Vec<_> = machines.iter().map(|machine| machine.name).collect();
+        for name in names.iter().flatten() {
+            ensure!(
+                known.contains(&name.as_str()),
+                "unknown machine {name:?}; the machines are: {}",
+                known.join(", ")
+            );
+        }
+        Ok(match names {
+            Some(names) if names.is_empty() => Self::All,
+            names => Self::Named(names.unwrap_or_default()),
+        })
+    }
+
+    fn includes(&self, machine: &Machine) -> bool {
+        match self {
+            Self::All => true,
+            Self::Named(names) => names.iter().any(|name| name == machine.name),
+        }
+    }
+}
+
 impl Store {
-    /// Makes the CA only in a folder that shows no trace of one.
+    /// Opens the CA in `folder`. It makes a new one only if the folder shows no trace of an earlier
+    /// one.
     pub fn open(folder: &Path, site: &str) -> Result<Self> {
-        let is_new = !has_ca_trace(folder);
+        let is_new = !has_ca_trace(folder)?;
         if is_new {
             create_ca(folder, site)
                 .with_context(|| format!("cannot make a CA in {}", folder.display()))?;
@@ -141,8 +183,21 @@ impl Store {
         self.folder.join(machine.name)
     }
 
+    /// Issues certificates to a machine that has none or is in `renewal`, and otherwise checks
+    /// them.
+    pub fn update(&self, machine: &Machine, renewal: &Renewal, days: u32) -> Result<Update> {
+        let folder = self.folder_of(machine);
+        if renewal.includes(machine) || !folder.exists() {
+            return self.issue(machine, days).map(|()| Update::Issued);
+        }
+        Ok(match machine.verify(&folder) {
+            Ok(()) => Update::Kept,
+            Err(error) => Update::Unusable(error),
+        })
+    }
+
     /// Makes the machine's folder with new keys, or replaces the files in it.
-    pub fn issue(&self, machine: &Machine, days: u32) -> Result<()> {
+    fn issue(&self, machine: &Machine, days: u32) -> Result<()> {
         let mut pairs = vec![(CLIENT, self.authority.client(days)?)];
         if machine.runs_etcd {
             let pair = self.authority.member(machine.name, machine.address, days)?;
@@ -170,19 +225,37 @@ impl Store {
     }
 }
 
-fn has_ca_trace(folder: &Path) -> bool {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries
-        .map(|entry| entry.path().join(CA))
-        .chain([folder.join(CA), folder.join(CA_KEY)])
-        .any(|path| path.symlink_metadata().is_ok())
+/// Returns true if `folder` or a machine's folder in it has a file of a CA. It fails on a folder
+/// that it cannot look into, since that may hold a CA which the cluster trusts.
+fn has_ca_trace(folder: &Path) -> Result<bool> {
+    let is_absent =
+        |error: &io::Error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory);
+    let cannot_tell =
+        |path: &Path| format!("cannot tell whether {} has a CA already", path.display());
+    let exists = |folder: &Path, name| match folder.join(name).symlink_metadata() {
+        Err(error) if is_absent(&error) => Ok(false),
+        found => found.map(|_| true).with_context(|| cannot_tell(folder)),
+    };
+    if exists(folder, CA)? || exists(folder, CA_KEY)? {
+        return Ok(true);
+    }
+    let entries = match fs::read_dir(folder) {
+        Err(error) if is_absent(&error) => return Ok(false),
+        entries => entries.with_context(|| cannot_tell(folder))?,
+    };
+    for entry in entries {
+        if exists(&entry.with_context(|| cannot_tell(folder))?.path(), CA)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 fn create_ca(folder: &Path, site: &str) -> Result<()> {
     let Pair { certificate, key } = Authority::generate(site)?;
     if !folder.exists() {
         make_folder(folder)?;
-        // It usually lies beside a config that is under version control.
+        // The folder usually lies beside a config that is under version control.
         fs::write(folder.join(".gitignore"), "*\n")?;
     }
     let files = [(CA_KEY, &key), (CA, &certificate)];
@@ -194,7 +267,7 @@ fn create_ca(folder: &Path, site: &str) -> Result<()> {
     Ok(File::open(folder)?.sync_all()?)
 }
 
-/// Writes whole files, for their owner alone, where a full disk harms nothing.
+/// Writes owner-only files into a scratch folder, so that a full disk cannot damage the real ones.
 fn stage(beside: &Path, files: &[(&str, &String)]) -> Result<TempDir> {
     let draft = tempfile::tempdir_in(beside)?;
     for &(name, text) in files {
@@ -209,7 +282,7 @@ fn stage(beside: &Path, files: &[(&str, &String)]) -> Result<TempDir> {
     Ok(draft)
 }
 
-fn make_folder(path: &Path) -> std::io::Result<()> {
+fn make_folder(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 

@@ -1,20 +1,21 @@
-//! Which settings are in force, and what became of each, so that none can be lost in silence.
+//! Tracks which settings are in force and what became of each, so that none can be dropped without
+//! a note.
 
 use std::collections::BTreeMap;
 
-use super::etcd::PASSWORD_FILE;
 use super::settings::Setting;
 use crate::import::{Note, Verdict};
+use crate::names::ETCD_PASSWORD_FILE;
 
 pub struct Resolved {
     settings: Vec<Setting>,
-    /// The setting in force, by its present name.
+    /// This maps each present name to the index of the setting in force.
     chosen: BTreeMap<&'static str, usize>,
     /// A setting with no entry here is reported as not carried over.
     remarks: BTreeMap<usize, Vec<(Verdict, String)>>,
 }
 
-/// Each setting's name, then its older ones.
+/// Each list has a setting's present name, and then its older ones.
 const NAMES: [&[&str]; 19] = [
     &["ip"],
     &["netmask", "mask"],
@@ -119,7 +120,7 @@ impl Resolved {
 
 fn reason(name: &str) -> String {
     match name {
-        "etcd-password" => return format!("a secret is never copied; put it in {PASSWORD_FILE} on each node"),
+        "etcd-password" => return format!("a secret is never copied; put it in {ETCD_PASSWORD_FILE} on each node"),
         "consul-token" => "a secret is never copied, and holdfast does not use Consul",
         "interval" => "holdfast watches the key, and does not poll",
         "retry-after" | "retry-num" => "holdfast retries by itself",

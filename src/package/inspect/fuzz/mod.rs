@@ -1,13 +1,18 @@
+//! Fuzzes maintainer scripts, unit files, archives and versions.
+
 mod dash;
 
 use std::process::Command;
 
+use proptest::array::uniform4;
+use proptest::prelude::{Just, Strategy, prop_oneof};
+
 use super::archive::{Entry, canonical};
 use super::tests::{DECIDED, UNIT, package};
 use super::*;
-use crate::testing::fuzz::{self, Rng, mutate, pick};
+use crate::testing::fuzz::{self, Rng, mutate, mutated, pick, token};
 
-/// It stands for time: what ends on this much ends on more.
+/// This keeps each input quick. A script that ends on this much fuel also ends on more.
 const LITTLE_FUEL: usize = 100_000;
 const SHELL: &str = "$(¦)¦${¦}¦\"¦'¦`¦\\¦\n¦;¦;;¦<<E\n¦\nE\n¦$((¦{ ¦(¦ | ¦ && ¦ & ¦f() ¦ f ¦f() { f; f; }; ¦\
     while :; do ¦; done¦if ¦eval ¦$1¦\"$@\"¦é¦!¦*¦[¦${x%¦${x:-¦x=$x$x;¦trap ¦exec ¦local ¦set -¦shift ¦return¦\
@@ -17,7 +22,8 @@ const UNITS: &str = "=¦\\\n¦\n¦#¦[¦ ¦.¦@¦%i¦é¦a.service¦b@.service¦
 const TIED: &str = "[Unit]\nPartOf=a.service\nWants=b@%i.service c.socket\nConditionPathExists=/a\n\
     [Install]\nWantedBy=c.socket\nAlso=a.service\nAlias=d.service\n";
 
-/// Whether the package's scripts could be followed to their ends.
+/// Checks the report for consistency, and returns whether the scripts could be followed to their
+/// ends.
 fn is_reported_soundly(package: &Package) -> bool {
     let Ok(report) = inspect_with(package, None, LITTLE_FUEL) else {
         return false;
@@ -46,54 +52,40 @@ fn any_script_ends_in_a_report_whose_lines_exist() {
         include_str!("../../../../overlay-etcd/debian/postinst"),
     ];
     let corpus = [&DECIDED[..], &generated].concat();
-    let input = |random: &mut Rng| mutate(pick(&corpus, random), SHELL, random);
-    fuzz::run(150, input, |script| {
+    fuzz::check(150, mutated(&corpus, SHELL), |script| {
         is_reported_soundly(&package(&[("postinst", script)], &[]))
     });
 }
 
 #[test]
 fn any_units_and_triggers_end_in_a_report_whose_lines_exist() {
-    let input = |random: &mut Rng| {
-        let names = [
-            "b@.service",
-            "c.socket",
-            "a.service.d/a.conf",
-            "e.service.d/a.conf",
-            "a.service.wants/c.socket",
-        ];
-        let unit = |name| (mutate(name, UNITS, random), name);
-        let units = names.map(unit).map(|(damaged, name)| {
-            let name = if random.u8(..5) == 0 {
-                damaged
-            } else {
-                name.to_owned()
-            };
-            (name, mutate(pick(&[UNIT, TIED], random), UNITS, random))
-        });
-        let verbs = [
-            "start",
-            "stop",
-            "restart",
-            "reload",
-            "enable --now",
-            "disable",
-            "mask",
-        ];
-        let command = |name| format!("systemctl {} {name} || :\n", pick(&verbs, random));
-        let script = ["a", "b@c", "c.socket", "d"].map(command).concat();
-        (
-            units,
-            script,
-            mutate("interest-noawait /a\nactivate b\n", UNITS, random),
-        )
-    };
-    fuzz::run(10, input, |(units, script, triggers)| {
-        let units = units.each_ref().map(|(name, text)| (&**name, &**text));
-        let mut package = package(&[("postinst", script)], &units);
-        package.control.insert("triggers".into(), triggers.clone());
-        is_reported_soundly(&package)
+    let names = [
+        "b@.service",
+        "c.socket",
+        "a.service.d/a.conf",
+        "e.service.d/a.conf",
+        "a.service.wants/c.socket",
+    ];
+    let units = names.map(|name| {
+        let name = prop_oneof![4 => Just(name.to_owned()), 1 => mutated(&[name], UNITS)];
+        (name, mutated(&[UNIT, TIED], UNITS))
     });
+    let verbs = uniform4(token("start¦stop¦restart¦reload¦enable --now¦disable¦mask"));
+    let script = verbs.prop_map(|verbs| {
+        let commands = verbs.iter().zip(["a", "b@c", "c.socket", "d"]);
+        String::from_iter(commands.map(|(verb, name)| format!("systemctl {verb} {name} || :\n")))
+    });
+    let triggers = mutated(&["interest-noawait /a\nactivate b\n"], UNITS);
+    fuzz::check(
+        10,
+        (units, script, triggers),
+        |(units, script, triggers)| {
+            let units = units.each_ref().map(|(name, text)| (&**name, &**text));
+            let mut package = package(&[("postinst", script)], &units);
+            package.control.insert("triggers".into(), triggers.clone());
+            is_reported_soundly(&package)
+        },
+    );
 }
 
 #[test]
@@ -101,7 +93,7 @@ fn an_archive_is_read_as_it_was_written_and_a_damaged_one_safely() {
     let input = |random: &mut Rng| {
         let name = mutate("a.service", "long¦é¦-¦@", random).replace(['/', '\0'], "");
         let fields = mutate("Description: a\n Package: no\n", ":¦ ¦\n ¦Package", random);
-        // The header's name, mode, size, kind and link.
+        // These offsets are in the name, mode, size, type and link of a tar header.
         let place =
             |random: &mut Rng| pick(&[0, 100, 124, 130, 156, 156, 157], random) + random.usize(..2);
         let byte = |random: &mut Rng| pick(b"\0\x80\xff /.01257KLSx", random);
@@ -173,7 +165,7 @@ fn versions_compare_as_dpkg_compares_them() {
         let dpkg = Command::new("dpkg")
             .args(["--compare-versions", a, relation, b])
             .output();
-        // 2 is for what is no version to dpkg.
+        // dpkg exits 2 for text that it does not take as a version.
         let status = dpkg.unwrap().status.code();
         assert_ne!(status, Some(1), "it is not {relation}");
         status == Some(0)

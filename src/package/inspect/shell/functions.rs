@@ -1,4 +1,4 @@
-//! Calls, and the local variables that end with them.
+//! Interprets function calls, and the local variables that end with them.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +12,7 @@ impl Shell<'_> {
         self.locals.push(BTreeSet::new());
         let level = self.locals.len();
         let outcome = self.in_loop(false, |shell| shell.command(&body, state));
-        let locals = self.locals.pop().unwrap_or_default();
+        let locals = self.locals.pop().expect("this call pushed a set");
         outcome.map(|end, mut state| {
             state.arguments = outer.clone();
             for name in &locals {
@@ -39,13 +39,13 @@ impl Shell<'_> {
     }
 }
 
-/// Where the state says whether the variable is local to the call, and what it hides. Both can
-/// differ between paths.
+/// Returns the two keys under which the state says whether the variable is local to the call, and
+/// what value it shadows. Both can differ between paths.
 fn keys(name: &str, level: usize) -> [String; 2] {
     ["local", "hidden"].map(|what| format!("({what} {level}){name}"))
 }
 
-/// What the caller would find in the variable.
+/// Returns what the caller would find in the variable.
 fn outer_value(name: &str, level: usize, state: &State) -> Value {
     let [is_local, hidden] = keys(name, level).map(|key| state.get(&key));
     match is_local.certain() {

@@ -1,20 +1,19 @@
-//! The `holdfast` package: the project's own `debian/` folder around the running executable.
+//! Makes the source of the `holdfast` package from the project's own `debian/` folder and the
+//! running executable.
 
 use std::fs;
 
 use anyhow::Context;
 
-use super::Source;
+use crate::package::Source;
 
-pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
-
-/// Tells `debian/rules` to install `./holdfast` instead of compiling it.
+/// This build profile tells `debian/rules` to install `./holdfast` instead of compiling it.
 const PREBUILT: &str = "pkg.holdfast.prebuilt";
 const NO_ADD_ON: &str = "pkg.holdfast.noaddon";
 
 macro_rules! embed {
     ($($path:literal),*) => {
-        &[$(($path, include_str!(concat!("../../", $path)))),*]
+        &[$(($path, include_str!(concat!("../../../", $path)))),*]
     };
 }
 
@@ -35,10 +34,11 @@ const FILES: &[(&str, &str)] = embed!(
     "monitoring/alerts.yml"
 );
 
-/// `add_on` also builds `dh-holdfast`, which is for build machines.
-pub fn runtime(add_on: bool) -> anyhow::Result<Source> {
+/// Returns the source package. With `add_on` it also builds `dh-holdfast`, which is for build
+/// machines.
+pub(super) fn source(add_on: bool) -> anyhow::Result<Source> {
     let mut source = Source::new("holdfast");
-    source.profiles = if add_on {
+    source.build_profiles = if add_on {
         &[PREBUILT]
     } else {
         &[PREBUILT, NO_ADD_ON]

@@ -1,11 +1,11 @@
-//! The index that makes a folder of packages a flat apt repository.
+//! Writes the index that makes a folder of packages a flat apt repository.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, ensure};
 
-use super::sha256;
+use super::source::sha256;
 use super::staging::Staging;
 
 /// Lists every package in `folder`, older versions too, so that apt can go back to them.

@@ -1,16 +1,16 @@
-//! The record of what `render` wrote into a folder, by which it knows its own files later.
+//! Records what `render` wrote into a folder, so that it can recognise its own files later.
 
 use std::collections::BTreeMap;
 
 use anyhow::{bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{File, Source, sha256};
+use crate::package::source::{File, Source, sha256};
 
 #[derive(Default, Deserialize, Serialize)]
 pub(super) struct Manifest {
     version: u32,
-    /// By path within the folder.
+    /// Each key is a path relative to the folder.
     sha256: BTreeMap<String, String>,
 }
 
@@ -61,8 +61,8 @@ impl Manifest {
         self.sha256.keys()
     }
 
-    /// Whether `file` is as it was written; `None` if nothing was written at `path`.
-    pub fn vouches_for(&self, path: &str, file: &File) -> Option<bool> {
+    /// Returns whether `file` is as it was written, or `None` if nothing was written at `path`.
+    pub fn is_unchanged(&self, path: &str, file: &File) -> Option<bool> {
         self.sha256
             .get(path)
             .map(|written| *written == sha256(&file.content))
@@ -74,14 +74,13 @@ mod fuzz {
     use std::path::{Component, Path};
 
     use super::*;
-    use crate::testing::fuzz::{self, Rng, mutate};
+    use crate::testing::fuzz::{self, mutated};
 
     #[test]
     fn no_manifest_names_a_file_outside_its_folder() {
         let sample = r#"{"version": 1, "sha256": {"debian/source/format": "", "usr/share/a": ""}}"#;
         let tokens = r#"/¦..¦../¦/../¦./¦\u002e¦\/¦\u0000¦"¦{¦.holdfast-manifest.json"#;
-        let input = |random: &mut Rng| mutate(sample, tokens, random);
-        fuzz::run(500, input, |text| {
+        fuzz::check(500, mutated(&[sample], tokens), |text| {
             let file = File {
                 content: text.clone().into(),
                 executable: false,

@@ -1,4 +1,4 @@
-//! `NAME-overlay-etcd`: the gate, the apt hook and coordinated reboots.
+//! Renders `NAME-overlay-etcd`, which has the gate, the apt hook and coordinated reboots.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -9,7 +9,9 @@ use super::overlay::{Overlay, Role, Start, Unit, drop_in};
 use super::vip::serving_units;
 use crate::config::{Cluster, Package};
 use crate::gate::LONGEST_OVERTIME;
-use crate::names::{GATE_CONFIG, REBOOT_TIMER, REBOOT_UNIT, REBOOTED_UNIT, in_package};
+use crate::names::{
+    APT_HOOK_CONFIG, GATE_CONFIG, REBOOT_TIMER, REBOOT_UNIT, REBOOTED_UNIT, in_package,
+};
 
 #[derive(Template)]
 #[template(path = "etcd/gate.conf", escape = "none")]
@@ -36,8 +38,8 @@ struct RebootTimer<'a> {
     minute: u16,
 }
 
-/// The only conffile. Any change to it makes dpkg ask those who have edited theirs.
-const APT_HOOK: &str = include_str!("../../templates/etcd/apt.conf");
+/// This is the only conffile. Any change to it makes dpkg prompt those who have edited theirs.
+const APT_HOOK_TEXT: &str = include_str!("../../../templates/etcd/apt.conf");
 
 pub(super) fn overlay<'a>(package: &'a Package, cluster: &Cluster, text: &str) -> Overlay<'a> {
     let mut units = vec![Unit::new(
@@ -50,7 +52,7 @@ pub(super) fn overlay<'a>(package: &'a Package, cluster: &Cluster, text: &str) -
     if let Some(window) = &cluster.reboot {
         let nodes = cluster.nodes.iter().map(|node| &node.name);
         let members = cluster.etcd.members.iter().map(|member| &member.name);
-        // A member that only an endpoint tells of may have an address for its name.
+        // A member that is known only from an endpoint may have an address for its name.
         let named = members.filter(|name| name.parse::<IpAddr>().is_err());
         let hosts = nodes.chain(named).collect();
         let (hour, minute) = window.opens_at();
@@ -68,10 +70,7 @@ pub(super) fn overlay<'a>(package: &'a Package, cluster: &Cluster, text: &str) -
     let files = vec![
         // The gate has its config from the moment that the drop-in is unpacked.
         (in_package(GATE_CONFIG), text.to_owned()),
-        (
-            "etc/apt/apt.conf.d/05holdfast".to_owned(),
-            APT_HOOK.to_owned(),
-        ),
+        (in_package(APT_HOOK_CONFIG), APT_HOOK_TEXT.to_owned()),
         drop_in(
             &cluster.etcd.unit,
             Gate {
