@@ -1,4 +1,4 @@
-//! What happened in one simulated history, to be told if it breaks a promise.
+//! Records what happens in one simulated history, and prints it if a promise is broken.
 
 use std::fmt::Display;
 use std::time::Duration;
@@ -21,6 +21,7 @@ impl Trace {
         self.lines.push(format!("{seconds:5}.{millis:03} {line}"));
     }
 
+    /// Panics unless the promise is `kept`. `tests/rules/remove.py` reads the last line.
     #[track_caller]
     pub fn require(&self, kept: bool, promise: &str) {
         assert!(

@@ -30,6 +30,7 @@ HISTORIES = {
     "resign first": "simulated_faults",
     "self-repair": "simulated_faults",
     "hitless upgrade": "simulated_upgrades",
+    "no needless loss": "simulated_drains",
     "quorum kept": "simulated_restarts",
 }
 MOST_SEEDS = 20_000
@@ -42,6 +43,7 @@ class Rule:
     file: str
     find: str
     replace: str
+    histories: str = ""
     scenario: str = ""
 
 
@@ -56,20 +58,29 @@ def main() -> None:
     if options.check:
         return
     program = build()
-    if simulate(program, "sim::", None, 50).returncode != 0:
+    if simulate(program, "sim::", None, range(50)).returncode != 0:
         sys.exit("the simulator fails with no rule removed")
     chosen = [(n, rule) for n, rule in enumerate(rules) if re.search(options.pattern, rule.name)]
     missed = 0
     for number, rule in chosen:
-        said = simulate(
-            program, rule.scenario or HISTORIES[rule.promise], number, MOST_SEEDS
-        ).stdout
-        caught = re.search(rf"^broken: {rule.promise}, with HOLDFAST_SEEDS=(\d+)", said, re.M)
-        missed += not caught
-        how = "MISSED" if not caught else "a scenario" if rule.scenario else f"seed {caught[1]}"
-        print(f"{how:12} {rule.promise}: {rule.name}", flush=True)
+        how = catch(program, rule, number)
+        missed += how is None
+        print(f"{how or 'MISSED':12} {rule.promise}: {rule.name}", flush=True)
     print(f"rules: {len(chosen) - missed} passed, {missed} failed")
     sys.exit(missed > 0)
+
+
+def catch(program: str, rule: Rule, number: int) -> str | None:
+    """Returns what shows that the promise breaks without the rule, or None if nothing does."""
+    test = rule.scenario or rule.histories or HISTORIES[rule.promise]
+    said = simulate(program, test, number, range(MOST_SEEDS)).stdout
+    seeds = re.findall(rf"^broken: {rule.promise}, with HOLDFAST_SEEDS=(\d+)", said, re.M)
+    if not seeds:
+        return None
+    seed = min(map(int, seeds))
+    if simulate(program, test, None, range(seed, seed + 1)).returncode != 0:
+        sys.exit(f"{test} fails for seed {seed} with no rule removed")
+    return "a scenario" if rule.scenario else f"seed {seed}"
 
 
 def copy_without(rules: list[Rule]) -> None:
@@ -93,6 +104,8 @@ def build() -> str:
 
 
 def patch(rule: Rule, number: int) -> None:
+    if {"sim", "testing"} & set(Path(rule.file).parts):
+        sys.exit(f"'{rule.name}' must change the product, and src/{rule.file} is only a test")
     path = COPY / "src" / rule.file
     pattern = r"\s*".join(map(re.escape, rule.find.split()))
     replacement = rule.replace.replace("REMOVED", f"crate::removed({number})")
@@ -105,9 +118,9 @@ def patch(rule: Rule, number: int) -> None:
 
 
 def simulate(
-    program: str, test: str, rule: int | None, seeds: int
+    program: str, test: str, rule: int | None, seeds: range
 ) -> subprocess.CompletedProcess[str]:
-    settings = {"HOLDFAST_REMOVED": str(rule), "HOLDFAST_SEEDS": f"0..{seeds}"}
+    settings = {"HOLDFAST_REMOVED": str(rule), "HOLDFAST_SEEDS": f"{seeds.start}..{seeds.stop}"}
     return subprocess.run(
         [program, test], env=settings, capture_output=True, text=True, check=False
     )

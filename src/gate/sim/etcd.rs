@@ -23,35 +23,37 @@ pub struct Cluster {
     pub trace: Trace,
     pub members: Vec<Member>,
     pub lock: Option<Stored<Lock>>,
-    /// The chance that a message is lost, or is very late, or that its sender stalls.
-    pub malice: f64,
+    /// This is the chance that a message is lost or very late, or that its sender stalls.
+    pub glitch_rate: f64,
+    /// This counts the locks that were not given back before etcd ended their leases.
+    pub lost_locks: u32,
     began: Instant,
     revision: i64,
-    /// When each lease ends.
+    /// Each lease has the time at which it ends.
     leases: BTreeMap<i64, Instant>,
 }
 
 #[derive(Default)]
 pub struct Member {
     pub boots: u32,
-    /// `holdfast rebooted`, which ends with the boot.
+    /// This task is `holdfast rebooted`, which the next reboot ends.
     pub rebooted: Option<JoinHandle<()>>,
     pub stopped: bool,
-    /// It has crashed or is cut off, by this many faults.
+    /// The member is down or cut off while any of this many faults lasts.
     pub failures: u32,
-    /// When it last ceased to serve in a way that no gate could have foreseen.
-    pub surprised_at: Option<Instant>,
-    /// When it last took the lock.
+    /// The member last ceased to serve at this time, in a way that no gate could have foreseen.
+    pub failed_at: Option<Instant>,
+    /// Its node last took the lock at this time.
     pub locked_at: Option<Instant>,
-    /// When etcd ended the lease of that lock, early or on time.
-    pub robbed_at: Option<Instant>,
+    /// etcd ended the lease of that lock at this time, whether early or on time.
+    pub lock_lost_at: Option<Instant>,
 }
 
-/// One node's connection.
-pub struct Link {
+/// One process's connection to etcd.
+pub struct Client {
     pub cluster: Shared,
     pub node: usize,
-    /// When it last asked for the lock.
+    /// The process last began to read the lock at this time, as each survey does.
     pub looked_at: Cell<Option<Instant>>,
 }
 
@@ -60,6 +62,13 @@ pub fn name(node: usize) -> String {
 }
 
 impl Member {
+    /// Notes that the member is about to fail. One that is down already is no surprise to a gate.
+    pub fn note_failure(&mut self) {
+        if self.runs() {
+            self.failed_at = Some(Instant::now());
+        }
+    }
+
     pub fn runs(&self) -> bool {
         !self.stopped && self.failures == 0
     }
@@ -74,7 +83,8 @@ impl Cluster {
             trace: Trace::new(seed),
             members: (0..size).map(|_| Member::default()).collect(),
             lock: None,
-            malice: 0.0,
+            glitch_rate: 0.0,
+            lost_locks: 0,
             began: Instant::now(),
             revision: 0,
             leases: BTreeMap::new(),
@@ -94,18 +104,20 @@ impl Cluster {
         count * 2 > self.members.len()
     }
 
-    /// Ends the chosen leases against their owners' will.
-    pub fn take_leases(&mut self, chosen: impl Fn(Instant) -> bool) {
+    /// Ends the leases that are `chosen` by their expiry, although their owners have not revoked
+    /// them.
+    pub fn end_leases(&mut self, chosen: impl Fn(Instant) -> bool) {
         self.leases.retain(|_, &mut ends| !chosen(ends));
         if let Some(node) = self.drop_orphan() {
-            self.members[node].robbed_at = Some(Instant::now());
+            self.members[node].lock_lost_at = Some(Instant::now());
+            self.lost_locks += 1;
             self.note(node, "etcd ends the lease of its lock");
         }
     }
 
     pub fn expire_leases(&mut self) {
         let now = Instant::now();
-        self.take_leases(|ends| ends <= now);
+        self.end_leases(|ends| ends <= now);
     }
 
     /// Deletes the lock if its lease is gone, and returns whose it was.
@@ -124,8 +136,8 @@ impl Cluster {
         self.members[node].runs() && self.has_quorum()
     }
 
-    fn misbehaves(&mut self) -> bool {
-        self.rng.f64() < self.malice
+    fn glitches(&mut self) -> bool {
+        self.rng.f64() < self.glitch_rate
     }
 
     fn lock_revision(&self) -> i64 {
@@ -133,7 +145,7 @@ impl Cluster {
     }
 }
 
-impl Link {
+impl Client {
     /// Has etcd apply `request` at most once, though perhaps after this has given up on it.
     async fn ask<T>(&self, request: impl FnOnce(&mut Cluster) -> Result<T> + 'static) -> Result<T> {
         let node = self.node;
@@ -141,7 +153,7 @@ impl Link {
             cluster.expire_leases();
             (cluster.has_quorum() && cluster.members[node].failures == 0).then(|| request(cluster))
         };
-        let answer = if self.chance() {
+        let answer = if self.glitches() {
             let (cluster, delay) = (self.cluster.clone(), self.millis(20_000));
             if delay.as_millis() % 2 == 0 {
                 spawn_local(async move {
@@ -153,7 +165,7 @@ impl Link {
         } else {
             self.pause().await;
             let answer = apply(&mut self.cluster.borrow_mut());
-            answer.filter(|_| !self.chance())
+            answer.filter(|_| !self.glitches())
         };
         let Some(answer) = answer else {
             sleep(TIMEOUT).await;
@@ -163,10 +175,10 @@ impl Link {
         answer
     }
 
-    /// The wire's delay, or a stall that may outlast the lock.
+    /// Sleeps for the network's delay, or for a stall that may outlast the lock.
     async fn pause(&self) {
-        let stalls = self.chance();
-        let most = if stalls && self.chance() {
+        let stalls = self.glitches();
+        let most = if stalls && self.glitches() {
             200_000
         } else if stalls {
             3_000
@@ -176,8 +188,8 @@ impl Link {
         sleep(self.millis(most)).await;
     }
 
-    fn chance(&self) -> bool {
-        self.cluster.borrow_mut().misbehaves()
+    fn glitches(&self) -> bool {
+        self.cluster.borrow_mut().glitches()
     }
 
     fn millis(&self, most: u64) -> Duration {
@@ -185,7 +197,7 @@ impl Link {
     }
 }
 
-impl Store for Link {
+impl Store for Client {
     async fn follow_local_member(&mut self) -> Option<u64> {
         let runs = self.cluster.borrow().members[self.node].runs();
         runs.then_some(self.node as u64)
@@ -197,7 +209,7 @@ impl Store for Link {
         serves.await.unwrap_or(false)
     }
 
-    /// Each member is asked at its own moment.
+    /// Asks each member at a moment of its own, as the real client does.
     async fn voters(&self, _: Option<u64>) -> Result<Vec<Voter>> {
         let count = self.ask(|cluster| Ok(cluster.members.len())).await?;
         let voter = async |node| {
@@ -250,7 +262,7 @@ impl Store for Link {
                 });
                 if lease != 0 {
                     let member = &mut cluster.members[node];
-                    (member.locked_at, member.robbed_at) = (Some(Instant::now()), None);
+                    (member.locked_at, member.lock_lost_at) = (Some(Instant::now()), None);
                 }
             }
             Ok(cluster.lock.clone())

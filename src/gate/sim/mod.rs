@@ -12,10 +12,10 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{Gate, Turn};
 use crate::etcd::Purpose;
-use crate::testing::seeds::seeds;
-use etcd::{Cluster, Link, Shared, name};
+use crate::testing::seeds::for_each_seed;
+use etcd::{Client, Cluster, Shared, name};
 
-/// Longer than any history. The wait that runs out is the one case that quorum kept leaves open.
+/// This outlasts any history, because quorum kept promises nothing once the gate's wait runs out.
 const FOREVER: Duration = Duration::from_secs(3_600);
 
 /// A machine with an etcd member.
@@ -26,10 +26,10 @@ struct Node {
 }
 
 impl Node {
-    /// As a new process has it.
-    fn gate(&self) -> Gate<Link> {
+    /// Returns a gate in the state in which a new process has it.
+    fn gate(&self) -> Gate<Client> {
         Gate {
-            etcd: Link {
+            etcd: Client {
                 cluster: self.cluster.clone(),
                 node: self.index,
                 looked_at: Cell::new(None),
@@ -43,7 +43,7 @@ impl Node {
     }
 
     /// Sleeps for a time of any order of magnitude up to `most` milliseconds.
-    async fn linger(&self, most: u64) {
+    async fn sleep_up_to(&self, most: u64) {
         let time = {
             let mut cluster = self.cluster.borrow_mut();
             let most = most >> cluster.rng.u32(..10);
@@ -52,10 +52,10 @@ impl Node {
         sleep(time).await;
     }
 
-    async fn live(self) {
+    async fn restart_and_reboot(self) {
         let count = self.cluster.borrow_mut().rng.usize(1..=3);
         for _ in 0..count {
-            self.linger(2_000).await;
+            self.sleep_up_to(2_000).await;
             if self.cluster.borrow_mut().rng.u8(..3) == 0 {
                 self.reboot().await;
             } else {
@@ -64,7 +64,7 @@ impl Node {
         }
     }
 
-    /// What systemd does with the drop-in.
+    /// Does what systemd does with the gate's drop-in.
     async fn restart(&self) {
         let mut gate = self.gate();
         let turn = gate.queue(FOREVER, |_| {}).await;
@@ -74,7 +74,7 @@ impl Node {
         let _ = timeout(Duration::from_secs(60), self.gate().rejoin()).await;
     }
 
-    /// What `holdfast reboot` does, and then the unit that runs beside whatever comes next.
+    /// Does what `holdfast reboot` does, and starts `holdfast rebooted` beside whatever comes next.
     async fn reboot(&self) {
         let mut gate = self.gate();
         let lock = loop {
@@ -97,7 +97,7 @@ impl Node {
         self.cluster.borrow_mut().members[self.index].boots += 1;
         let (node, mut gate) = (self.clone(), self.gate());
         let unit = spawn_local(async move {
-            node.linger(1_000).await;
+            node.sleep_up_to(1_000).await;
             while !gate.return_from_reboot().await {
                 sleep(Duration::from_secs(1)).await;
             }
@@ -105,26 +105,26 @@ impl Node {
         self.cluster.borrow_mut().members[self.index].rebooted = Some(unit);
     }
 
-    async fn go_down(&self, gate: &Gate<Link>) {
-        self.linger(100).await;
+    async fn go_down(&self, gate: &Gate<Client>) {
+        self.sleep_up_to(100).await;
         stop(
             &mut self.cluster.borrow_mut(),
             self.index,
             gate.etcd.looked_at.get(),
         );
-        self.linger(4_000).await;
+        self.sleep_up_to(4_000).await;
         let mut cluster = self.cluster.borrow_mut();
         cluster.members[self.index].stopped = false;
         cluster.note(self.index, "its member is back");
     }
 
-    async fn suffer(self) {
-        self.linger(8_000).await;
+    async fn inject_fault(self) {
+        self.sleep_up_to(8_000).await;
         if self.cluster.borrow_mut().rng.bool() {
-            return self.cluster.borrow_mut().take_leases(|_| true);
+            return self.cluster.borrow_mut().end_leases(|_| true);
         }
         self.fail(true);
-        self.linger(10_000).await;
+        self.sleep_up_to(10_000).await;
         self.fail(false);
     }
 
@@ -132,8 +132,8 @@ impl Node {
         let mut cluster = self.cluster.borrow_mut();
         let member = &mut cluster.members[self.index];
         if begins {
+            member.note_failure();
             member.failures += 1;
-            member.surprised_at = Some(Instant::now());
         } else {
             member.failures -= 1;
         }
@@ -152,26 +152,31 @@ fn stop(cluster: &mut Cluster, node: usize, looked_at: Option<Instant>) {
     // What never happened is not later than anything.
     let is_since =
         |event: Option<Instant>, start| event.zip(start).is_some_and(|(it, start)| it >= start);
-    let (robbed, locked_at) = (is_since(me.robbed_at, looked_at), me.locked_at);
+    let has_lost_lock = is_since(me.lock_lost_at, looked_at);
+    // A look counts only if it was made under the lock.
+    let last_look = me
+        .locked_at
+        .map(|locked_at| looked_at.map_or(locked_at, |it| it.max(locked_at)));
     let others = || {
         (cluster.members.iter().enumerate())
             .filter_map(|(it, member)| (it != node).then_some(member))
     };
-    let staying = others().filter(|it| it.runs() || is_since(it.surprised_at, locked_at));
-    let alone = others().all(|it| !it.stopped || it.robbed_at.is_some());
-    let kept = robbed || alone && cluster.is_majority(staying.count());
+    let staying = others().filter(|it| it.runs() || is_since(it.failed_at, last_look));
+    let alone = others().all(|it| !it.stopped || it.lock_lost_at.is_some());
+    let kept = has_lost_lock || alone && cluster.is_majority(staying.count());
     cluster.trace.require(kept, "quorum kept");
     let me = &mut cluster.members[node];
-    me.stopped = true;
-    if robbed {
-        me.surprised_at = Some(Instant::now());
+    if has_lost_lock {
+        me.note_failure();
     }
+    me.stopped = true;
 }
 
 async fn history(seed: u64) {
     let mut cluster = Cluster::new(seed);
-    cluster.malice = [0.0, 0.01, 0.05][cluster.rng.usize(..3)];
+    cluster.glitch_rate = [0.0, 0.01, 0.05][cluster.rng.usize(..3)];
     let (size, faults) = (cluster.members.len(), cluster.rng.usize(..4));
+    let is_fault_free = faults == 0 && cluster.glitch_rate == 0.0;
     let victims: Vec<_> = (0..faults).map(|_| cluster.rng.usize(..size)).collect();
     let cluster = Rc::new(RefCell::new(cluster));
     let node = |index| Node {
@@ -179,17 +184,18 @@ async fn history(seed: u64) {
         index,
     };
     let faults = async {
-        join_all(victims.into_iter().map(node).map(Node::suffer)).await;
-        node(0).linger(10_000).await;
-        cluster.borrow_mut().malice = 0.0;
+        join_all(victims.into_iter().map(node).map(Node::inject_fault)).await;
+        node(0).sleep_up_to(10_000).await;
+        cluster.borrow_mut().glitch_rate = 0.0;
     };
-    let lives = join_all((0..size).map(node).map(Node::live));
-    let finished = timeout(FOREVER / 2, async { tokio::join!(faults, lives) }).await;
-    // Long enough for any stall to end, and then any lease.
+    let turns = join_all((0..size).map(node).map(Node::restart_and_reboot));
+    let finished = timeout(FOREVER / 2, async { tokio::join!(faults, turns) }).await;
+    // This is long enough for any stall to end, and then any lease.
     sleep(Duration::from_secs(400)).await;
     let mut cluster = cluster.borrow_mut();
     cluster.expire_leases();
-    let is_free = cluster.lock.is_none();
+    // The expiry of a lease would otherwise hide a node that never gives the lock back.
+    let is_free = cluster.lock.is_none() && !(is_fault_free && cluster.lost_locks > 0);
     cluster
         .trace
         .require(finished.is_ok() && is_free, "self-repair");
@@ -197,9 +203,9 @@ async fn history(seed: u64) {
 
 #[test]
 fn simulated_restarts_and_reboots_keep_quorum() {
-    for seed in seeds(0..200) {
+    for_each_seed(0..200, |seed| {
         let mut builder = tokio::runtime::Builder::new_current_thread();
         let runtime = builder.enable_time().start_paused(true).build().unwrap();
         LocalSet::new().block_on(&runtime, history(seed));
-    }
+    });
 }

@@ -90,7 +90,7 @@ impl Helper {
         };
         let owners = owners(cluster).into_iter();
         let allowed: AllowedAddresses = owners
-            .map(|(address, vip)| (address, vip.interface.clone()))
+            .map(|(address, vip)| (address, cluster.vips[vip].interface.clone()))
             .collect();
         helper.send(&allowed).await?;
         Ok(helper)

@@ -23,7 +23,7 @@ impl Election {
         }
         let recorded = seen.claims.keys().chain(seen.challenges.keys()).copied();
         let mut orphans: BTreeSet<_> = recorded
-            .filter(|it| !self.slots.contains_key(it) && !self.leases.persisted.answers_for(*it))
+            .filter(|it| !self.owners.contains_key(it) && !self.leases.persisted.answers_for(*it))
             .collect();
         let offers = seen.nodes.values().flat_map(|it| &it.value.offers);
         let mut offered = offers.flat_map(|offer| &offer.addresses);

@@ -23,8 +23,8 @@ use crate::etcd::Lease;
 use crate::sys::moment::Moment;
 use crate::sys::network::{Network, Placed};
 use crate::vip::lease::{Carry, Leases, PersistedState, Reading, Stage};
-use crate::vip::placement::{Evidence, Intent, Refusals, Standing, Verdicts, View};
-use crate::vip::store::{Change, News, Presence, Snapshot};
+use crate::vip::placement::{Evidence, Intent, Liveness, Refusals, Standing, Verdicts, View};
+use crate::vip::store::{Change, Fitness, News, Offer, Presence, Snapshot, millis};
 use writes::Pause;
 
 /// What this process is here to do.
@@ -95,8 +95,8 @@ pub enum Action {
 
 pub struct Election {
     cluster: Arc<Cluster>,
-    /// For each address, the place of its VIP in the config.
-    slots: BTreeMap<IpAddr, usize>,
+    /// Each address has the index of its VIP in the config.
+    owners: BTreeMap<IpAddr, usize>,
     me: String,
     role: Role,
     leases: Leases,
@@ -118,6 +118,9 @@ pub struct Election {
     namesake_seen: Option<Moment>,
     /// The VIPs' addresses that the kernel last listed, less those dropped since.
     listed: BTreeSet<IpAddr>,
+    /// Peers should see this of the node. It has one offer for each VIP, in the config's order.
+    presence: Presence,
+    liveness: Liveness,
     /// In the order of the config's VIPs.
     standings: Vec<Standing>,
     leases_of_interest: BTreeSet<i64>,
@@ -163,12 +166,19 @@ impl Election {
         persisted.lease.take_if(|lease| {
             role == Role::Serve && lease.ttl_s != cluster.timing.lease_ttl().as_secs()
         });
-        let vips = cluster.vips.iter().enumerate();
+        let offer = |vip: &Vip| Offer {
+            addresses: vip.addresses.clone(),
+            fitness: Fitness::Ready,
+        };
         Self {
-            slots: vips
-                .flat_map(|(slot, vip)| vip.addresses.iter().map(move |&it| (it, slot)))
-                .collect(),
-            standings: vec![Standing::new(); cluster.vips.len()],
+            owners: owners(&cluster),
+            presence: Presence {
+                renew_every_ms: millis(cluster.timing.renew_every()),
+                offers: cluster.vips.iter().map(offer).collect(),
+                duplicated: false,
+            },
+            liveness: Liveness::default(),
+            standings: vec![Standing::default(); cluster.vips.len()],
             leases: Leases::new(me, cluster.timing, persisted, seed),
             cluster,
             me: me.to_owned(),
@@ -217,10 +227,11 @@ impl Election {
                 lease,
                 remaining_s,
                 granted_s,
-            } => self
-                .leases
-                .observed
-                .record_lease_ttl(lease, remaining_s, granted_s, now),
+            } => {
+                let seen = &self.leases.observed.snapshot;
+                self.liveness
+                    .record_ttl(seen, lease, remaining_s, granted_s, now)
+            }
             Event::Network(network) => self.survey(network, now),
             Event::Intent(intent) => update(&mut self.intent, intent),
             Event::Verdicts(verdicts) => update(&mut self.verdicts, verdicts),
@@ -288,7 +299,11 @@ impl Election {
         self.look_for_namesake(now);
         let note = |address| format!("dropping {address}: the claim is no longer this node's");
         self.notes.extend(lost.into_iter().map(note));
-        reading != Reading::Unchanged
+        let is_news = reading != Reading::Unchanged;
+        if is_news {
+            self.liveness.forget_unused(&self.leases.observed.snapshot);
+        }
+        is_news
     }
 
     /// Only a host with the same name writes this node's presence on another lease.
@@ -310,7 +325,7 @@ impl Election {
 
     /// The VIP that lists `address`.
     fn owner(&self, address: IpAddr) -> Option<&Vip> {
-        Some(&self.cluster.vips[*self.slots.get(&address)?])
+        Some(&self.cluster.vips[*self.owners.get(&address)?])
     }
 
     /// Returns whether the listing says anything new.
@@ -373,13 +388,13 @@ impl Election {
     }
 
     fn view(&self, slot: usize, now: Moment) -> View<'_> {
-        let standing = &self.standings[slot];
         View {
             me: &self.me,
             slot,
             vip: &self.cluster.vips[slot],
-            fitness: &standing.fitness,
-            standing,
+            fitness: &self.presence.offers[slot].fitness,
+            standing: &self.standings[slot],
+            liveness: &self.liveness,
             timing: self.cluster.timing,
             observed: &self.leases.observed,
             persisted: &self.leases.persisted,
@@ -402,9 +417,9 @@ fn update<T: PartialEq>(place: &mut T, value: T) -> bool {
     differs
 }
 
-/// The VIP that lists each address.
-pub fn owners(cluster: &Cluster) -> BTreeMap<IpAddr, &Vip> {
-    let vips = cluster.vips.iter();
-    vips.flat_map(|vip| vip.addresses.iter().map(move |&address| (address, vip)))
+/// Maps each address to the index in `cluster.vips` of the VIP that lists it.
+pub fn owners(cluster: &Cluster) -> BTreeMap<IpAddr, usize> {
+    let vips = cluster.vips.iter().enumerate();
+    vips.flat_map(|(index, vip)| vip.addresses.iter().map(move |&address| (address, index)))
         .collect()
 }

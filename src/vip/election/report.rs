@@ -169,7 +169,7 @@ impl Election {
 
     fn problems(&self, now: Moment) -> Vec<Problem> {
         let is_alive = |address, _: &Claim| {
-            let view = self.view(self.slots[&address], now);
+            let view = self.view(self.owners[&address], now);
             view.live_claim(address).is_some()
         };
         let mut problems = Vec::new();

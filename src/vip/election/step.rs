@@ -50,9 +50,9 @@ impl Election {
             self.saved = self.leases.persisted.clone();
             actions.push(Action::Save(self.leases.persisted.clone()));
         }
-        self.listed
-            .retain(|address| !self.leases.drops.contains(address));
         if !self.leases.drops.is_empty() {
+            self.listed
+                .retain(|address| !self.leases.drops.contains(address));
             actions.push(Action::Drop(
                 take(&mut self.leases.drops).into_iter().collect(),
             ));
@@ -119,6 +119,7 @@ impl Election {
         self.intent.resigned |= self.role == Role::Leave;
         self.namesake_seen
             .take_if(|&mut at| at + NAMESAKE_FORGOTTEN <= now);
+        self.presence.duplicated = self.namesake_seen.is_some();
         let mut barred = BTreeSet::new();
         let assessment = |view: View| {
             let mut evidence = self.evidence(now);
@@ -138,10 +139,11 @@ impl Election {
         let assessments: Vec<_> = self.views(now).map(assessment).collect();
         self.barred = barred;
         let in_touch = self.in_touch(now);
-        for (standing, (fitness, peer)) in self.standings.iter_mut().zip(assessments) {
+        let vips = self.standings.iter_mut().zip(&mut self.presence.offers);
+        for ((standing, offer), (fitness, peer)) in vips.zip(assessments) {
             let ready = in_touch && fitness == Fitness::Ready;
             standing.ready_since = ready.then(|| standing.ready_since.unwrap_or(now));
-            standing.fitness = fitness;
+            offer.fitness = fitness;
             if let Some(peer) = peer {
                 standing.peer_carries(&peer);
             }
@@ -151,7 +153,7 @@ impl Election {
     /// Gives up the addresses that this node should no longer have.
     fn leave(&mut self, now: Moment) {
         let held = self.leases.persisted.at(Stage::Held);
-        let mut leaving: Vec<_> = held.filter(|it| !self.slots.contains_key(it)).collect();
+        let mut leaving: Vec<_> = held.filter(|it| !self.owners.contains_key(it)).collect();
         let mut notes: Vec<_> = leaving
             .iter()
             .map(|address| format!("giving up {address}: the config no longer has it"))
@@ -259,6 +261,6 @@ impl Election {
         let leases = nodes
             .into_iter()
             .filter_map(|node| Some(seen.nodes.get(node)?.lease));
-        leases.chain(self.leases.observed.silent_leases()).collect()
+        leases.chain(self.liveness.silent_leases()).collect()
     }
 }

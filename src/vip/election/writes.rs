@@ -11,7 +11,7 @@ use crate::config::Timing;
 use crate::sys::moment::Moment;
 use crate::vip::lease::{Stage, transactions};
 use crate::vip::placement::{View, moves};
-use crate::vip::store::{Change, Edit, Fitness, Key, Offer, Presence, millis};
+use crate::vip::store::{Change, Edit, Fitness, Key};
 
 /// Keeps a request from being sent again while etcd is still at work on it.
 #[derive(Clone, Copy, Default)]
@@ -175,7 +175,7 @@ impl Election {
         }
         let removed = leaving
             .iter()
-            .filter(|address| !self.slots.contains_key(address));
+            .filter(|address| !self.owners.contains_key(address));
         all.extend(removed.map(|&it| transactions::release(seen, &[it], None, wall)));
         for (slot, successor) in handovers {
             self.standings[slot].handed_to = successor;
@@ -216,7 +216,7 @@ impl Election {
             .lease
             .filter(|_| !self.is_published())?
             .id;
-        let presence = self.presence();
+        let presence = self.presence.clone();
         // Two hosts with one name would otherwise overwrite each other without pause.
         if self
             .pace
@@ -242,33 +242,10 @@ impl Election {
         ))
     }
 
-    fn presence(&self) -> Presence {
-        let standings = self.cluster.vips.iter().zip(&self.standings);
-        Presence {
-            renew_every_ms: millis(self.cluster.timing.renew_every()),
-            offers: standings
-                .map(|(vip, standing)| Offer {
-                    addresses: vip.addresses.clone(),
-                    fitness: standing.fitness.clone(),
-                })
-                .collect(),
-            duplicated: self.namesake_seen.is_some(),
-        }
-    }
-
-    /// Whether peers see this node as it now is.
+    /// Returns whether peers see this node as it now is.
     pub(super) fn is_published(&self) -> bool {
         let lease = self.leases.persisted.lease.map(|lease| lease.id);
         let stored = self.leases.observed.snapshot.nodes.get(&self.me);
-        let Some(stored) = stored.filter(|stored| Some(stored.lease) == lease) else {
-            return false;
-        };
-        let offers = stored.value.offers.iter();
-        let standings = self.cluster.vips.iter().zip(&self.standings);
-        stored.value.renew_every_ms == millis(self.cluster.timing.renew_every())
-            && stored.value.duplicated == self.namesake_seen.is_some()
-            && offers
-                .map(|offer| (&offer.addresses, &offer.fitness))
-                .eq(standings.map(|(vip, standing)| (&vip.addresses, &standing.fitness)))
+        stored.is_some_and(|it| Some(it.lease) == lease && *it.value == self.presence)
     }
 }

@@ -1,6 +1,6 @@
 //! The newest snapshot, and how long this node has been seeing each part of it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,9 +23,6 @@ pub struct Observed {
     /// When this node last found that etcd had gone back in time.
     rewound: Option<Moment>,
     sightings: BTreeMap<IpAddr, Sighting>,
-    silent_leases: BTreeSet<i64>,
-    /// Since when each has been seen untouched after an election in etcd.
-    extended_leases: BTreeMap<i64, Moment>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -73,9 +70,6 @@ impl Observed {
             self.sightings = addresses
                 .map(|&address| (address, self.sight(&snapshot, address, now)))
                 .collect();
-            let in_use = |lease: &i64| snapshot.nodes.values().any(|node| node.lease == *lease);
-            self.silent_leases.retain(in_use);
-            self.extended_leases.retain(|lease, _| in_use(lease));
         } else {
             reading = Reading::Unchanged;
         }
@@ -109,44 +103,6 @@ impl Observed {
             claim_since: same_claim.map_or(now, |old| old.claim_since),
             both_since: same_both.map_or(now, |old| old.both_since),
         }
-    }
-
-    /// Returns whether a suspicion has begun or ended.
-    pub fn record_lease_ttl(
-        &mut self,
-        lease: i64,
-        remaining_s: i64,
-        granted_s: i64,
-        now: Moment,
-    ) -> bool {
-        let mut nodes = self.snapshot.nodes.values();
-        let Some(presence) = nodes.find(|it| it.lease == lease).map(|it| &it.value) else {
-            return false;
-        };
-        // A new leader gives every lease more than was granted, which only a keep-alive undoes.
-        // Waiting for that to run down would add two seconds to a takeover.
-        let missed_since_election = if remaining_s >= granted_s {
-            let since = *self.extended_leases.entry(lease).or_insert(now);
-            now.since(since) >= Duration::from_millis(presence.renew_every_ms) * 9 / 10
-        } else {
-            self.extended_leases.remove(&lease);
-            false
-        };
-        if missed_since_election || presence.is_silent(remaining_s, granted_s) {
-            self.silent_leases.insert(lease)
-        } else {
-            self.silent_leases.remove(&lease)
-        }
-    }
-
-    /// A guess, which may cause a challenge but never decides who carries an address.
-    pub fn suspects(&self, node: &str) -> bool {
-        let presence = self.snapshot.nodes.get(node);
-        presence.is_none_or(|presence| self.silent_leases.contains(&presence.lease))
-    }
-
-    pub fn silent_leases(&self) -> impl Iterator<Item = i64> {
-        self.silent_leases.iter().copied()
     }
 
     pub fn heard_within(&self, period: Duration, now: Moment) -> bool {

@@ -15,7 +15,7 @@ pub async fn audit(cluster: &Cluster) -> Result<()> {
         return Ok(());
     }
     let owners = owners(cluster);
-    remove(|placed| placed.offence(owners.get(&placed.address).copied()))
+    remove(|placed| placed.offence(owners.get(&placed.address).map(|&it| &cluster.vips[it])))
 }
 
 pub fn remove_marked() -> Result<()> {

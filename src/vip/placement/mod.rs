@@ -5,6 +5,7 @@
 mod backoff;
 mod fitness;
 mod intent;
+mod liveness;
 pub mod moves;
 mod standing;
 mod view;
@@ -12,5 +13,6 @@ mod view;
 pub use backoff::Refusals;
 pub use fitness::{Evidence, Verdicts, check_id};
 pub use intent::Intent;
+pub use liveness::Liveness;
 pub use standing::Standing;
 pub use view::View;

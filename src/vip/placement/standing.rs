@@ -4,11 +4,9 @@ use std::collections::BTreeMap;
 
 use super::backoff::Backoff;
 use crate::sys::moment::Moment;
-use crate::vip::store::Fitness;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Standing {
-    pub fitness: Fitness,
     pub ready_since: Option<Moment>,
     /// The node that had released the VIP when this one last took it.
     pub taken_from: Option<String>,
@@ -19,16 +17,6 @@ pub struct Standing {
 }
 
 impl Standing {
-    pub fn new() -> Self {
-        Self {
-            fitness: Fitness::Ready,
-            ready_since: None,
-            taken_from: None,
-            handed_to: None,
-            failed_successors: BTreeMap::new(),
-        }
-    }
-
     /// Whether a move to `node` has failed too lately to be tried again.
     pub fn avoids(&self, node: &str, now: Moment) -> bool {
         let backoff = self.failed_successors.get(node);

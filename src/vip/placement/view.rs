@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use super::liveness::Liveness;
 use super::standing::Standing;
 use crate::config::{Timing, Vip};
 use crate::etcd::Stored;
@@ -19,6 +20,7 @@ pub struct View<'a> {
     pub standing: &'a Standing,
     pub timing: Timing,
     pub observed: &'a Observed,
+    pub liveness: &'a Liveness,
     pub persisted: &'a PersistedState,
     pub now: Moment,
 }
@@ -51,7 +53,7 @@ impl<'a> View<'a> {
                 .observed
                 .vacant_from(address)
                 .is_some_and(|from| from <= self.now);
-            !vacant && !self.observed.suspects(&claim.holder)
+            !vacant && !self.liveness.suspects(self.seen(), &claim.holder)
         };
         live.then_some(claim)
     }
@@ -61,10 +63,15 @@ impl<'a> View<'a> {
     /// One that was claimed for another VIP comes last. So adding an address anywhere in the
     /// list, new or moved, leaves the others where they are.
     pub fn anchor(&self) -> Option<(IpAddr, &'a Claim)> {
-        let live = self
+        let mut live = self
             .addresses()
             .filter_map(|address| Some((address, self.live_claim(address)?)));
-        live.min_by_key(|(_, claim)| claim.vip != self.vip.name)
+        let is_for_this_vip = |(_, claim): &(_, &Claim)| claim.vip == self.vip.name;
+        let first = live.next()?;
+        if is_for_this_vip(&first) {
+            return Some(first);
+        }
+        live.find(is_for_this_vip).or(Some(first))
     }
 
     pub fn is_anchored_here(&self) -> bool {
@@ -123,7 +130,7 @@ impl<'a> View<'a> {
             return Some(self.fitness);
         }
         let offer = self.offer(node, address)?;
-        (!self.observed.suspects(node)).then_some(&offer.fitness)
+        (!self.liveness.suspects(self.seen(), node)).then_some(&offer.fitness)
     }
 
     fn offer(&self, node: &str, address: IpAddr) -> Option<&'a Offer> {

@@ -1,13 +1,15 @@
 //! Seeded histories of drains that race, among nodes of which some cannot save or carry.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::world::{World, ms};
-use super::{WEB, address, cluster};
-use crate::testing::seeds::seeds;
+use super::world::World;
+use super::{SIZES, WEB, address, cluster, cluster_of, ms};
+use crate::config::Cluster;
+use crate::testing::seeds::for_each_seed;
 use crate::vip::election::Handover;
 
-/// `holdfast drain` on one node.
+/// A model of `holdfast drain` on one node.
 struct Drain {
     index: usize,
     begins: Duration,
@@ -16,8 +18,8 @@ struct Drain {
 }
 
 impl World {
-    /// Takes one look, as the command does. Returns false once it has ended.
-    fn pursue(&mut self, drain: &mut Drain) -> bool {
+    /// Judges one report, as the command does. Returns false once the drain has ended.
+    fn advance_drain(&mut self, drain: &mut Drain) -> bool {
         let (index, now) = (drain.index, self.now);
         if now < drain.begins {
             return true;
@@ -39,7 +41,7 @@ impl World {
             self.note(format_args!("n{}'s drain ends: {progress:?}", index + 1));
         }
         if progress == Handover::Done && was_held {
-            // It may have moved on already, but it has arrived somewhere.
+            // The VIP may have moved on already, but another node must have taken it.
             self.trace.require(self.web().1 > 1, "no needless loss");
         }
         self.step(index);
@@ -47,9 +49,8 @@ impl World {
     }
 }
 
-fn racing_drains(seed: u64) {
-    let config = cluster(WEB);
-    let mut world = World::established(seed, std::slice::from_ref(&config));
+fn racing_drains(seed: u64, config: &Arc<Cluster>) {
+    let mut world = World::established(seed, std::slice::from_ref(config));
     world.run(ms(2_500));
     let holder = world.web().0[0];
     let mut drains = Vec::new();
@@ -75,7 +76,7 @@ fn racing_drains(seed: u64) {
         .all(|it| !it.is_run_full && it.refused.is_empty());
     let (mut gap, mut longest_gap) = (0, 0);
     for _ in 0..4_000 {
-        drains.retain_mut(|drain| world.pursue(drain));
+        drains.retain_mut(|drain| world.advance_drain(drain));
         if drains.is_empty() {
             break;
         }
@@ -84,7 +85,7 @@ fn racing_drains(seed: u64) {
         longest_gap = longest_gap.max(gap);
     }
     world.run(ms(1_000));
-    let is_served = world.is_whole(&config) && longest_gap < 1_500;
+    let is_served = world.is_whole(config) && longest_gap < 1_500;
     let refused = world.nodes.iter().filter(|it| !it.intent.drained).count();
     let kept = drains.is_empty() && is_served && (refused == 1 || !fault_free);
     world.trace.require(kept, "no needless loss");
@@ -92,10 +93,15 @@ fn racing_drains(seed: u64) {
 
 #[test]
 fn simulated_drains_that_race_leave_one_node_serving() {
-    seeds(0..30).for_each(racing_drains);
+    let configs: Vec<_> = SIZES.map(|size| cluster_of(size, WEB)).collect();
+    for_each_seed(0..32, |seed| {
+        racing_drains(seed, &configs[seed as usize % configs.len()])
+    });
 }
 
 #[test]
 fn a_drain_does_not_end_on_a_successor_that_is_about_to_hand_back_or_be_drained() {
-    [11, 92, 244, 333, 408].into_iter().for_each(racing_drains);
+    for seed in [11, 92, 244, 333, 408] {
+        racing_drains(seed, &cluster(WEB));
+    }
 }

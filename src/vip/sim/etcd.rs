@@ -1,39 +1,68 @@
-//! A model of etcd: one linearizable store, with leases.
+//! A model of etcd as one linearizable store, with leases and a quota.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::Temporary;
 use crate::etcd::{Lease, Stored};
 use crate::vip::store::{Change, Edit, Key, Snapshot};
 
 #[derive(Default)]
 pub struct Etcd {
-    pub store: Snapshot,
-    /// The quota is used up, so only deletes work.
-    pub is_full: bool,
-    /// When each lease ends, and its TTL.
+    pub store: Arc<Snapshot>,
+    pub no_space: Option<Temporary<NoSpace>>,
+    /// Each lease has the time at which it ends, and its TTL.
     leases: BTreeMap<i64, (Duration, Duration)>,
     granted: i64,
 }
 
+/// What etcd refuses while its quota is full, which depends on its release.
+///
+/// Every release refuses grants, and still serves keep-alives, reads and plain deletes.
+#[derive(Clone, Copy, Debug)]
+pub enum NoSpace {
+    /// etcd refuses even a transaction that only deletes.
+    Transactions,
+    Puts,
+    /// etcd overlooks a put in a nested transaction, which is where the election has its puts.
+    OnlyGrants,
+}
+
+impl NoSpace {
+    pub const ALL: [Self; 3] = [Self::Transactions, Self::Puts, Self::OnlyGrants];
+}
+
 impl Etcd {
-    /// A put on a lease that is gone fails the whole request, as in etcd.
-    pub fn write(&mut self, changes: &[Change]) -> Option<Snapshot> {
-        if self.is_full && !changes.iter().all(Change::only_deletes) {
-            return None;
+    /// Does what `Store::write` does, and returns `None` if etcd refuses the request.
+    pub fn write(&mut self, changes: &[Change], now: Duration) -> Option<Arc<Snapshot>> {
+        let only_deletes = changes.iter().all(Change::only_deletes);
+        match self.no_space.and_then(|it| it.at(now)) {
+            Some(NoSpace::Transactions | NoSpace::Puts) if !only_deletes => return None,
+            Some(NoSpace::Transactions) => {
+                for key in changes.iter().flat_map(Change::unguarded_deletes) {
+                    self.apply(vec![Edit::Delete(key.clone())])?;
+                }
+            }
+            _ => self.transact(changes)?,
         }
+        Some(self.store.clone())
+    }
+
+    fn transact(&mut self, changes: &[Change]) -> Option<()> {
         let holds = |change: &&Change| {
             change
                 .guards
                 .iter()
                 .all(|(key, at)| self.store.revision_of(key) == *at)
         };
-        let edits: Vec<_> = changes
-            .iter()
-            .filter(holds)
-            .flat_map(|change| change.edits.clone())
-            .collect();
-        let mut next = self.store.clone();
+        let passing = changes.iter().filter(holds);
+        self.apply(passing.flat_map(|change| change.edits.clone()).collect())
+    }
+
+    /// Commits all of `edits` or none. A put on a lease that is gone fails them all, as in etcd.
+    fn apply(&mut self, edits: Vec<Edit>) -> Option<()> {
+        let mut next = Snapshot::clone(&self.store);
         let revision = next.revision + 1;
         let mut touched = Vec::new();
         for edit in edits {
@@ -71,22 +100,30 @@ impl Etcd {
             }
         }
         self.commit(next);
-        Some(self.store.clone())
+        Some(())
     }
 
-    pub fn heartbeat(&mut self, lease: Option<Lease>, ttl: Duration, now: Duration) -> Lease {
-        let lease = lease
-            .filter(|lease| self.leases.contains_key(&lease.id))
-            .unwrap_or_else(|| {
+    /// Keeps `lease` alive or grants another. Returns `None` if etcd refuses the grant.
+    pub fn heartbeat(
+        &mut self,
+        lease: Option<Lease>,
+        ttl: Duration,
+        now: Duration,
+    ) -> Option<Lease> {
+        let lease = match lease.filter(|lease| self.leases.contains_key(&lease.id)) {
+            Some(alive) => alive,
+            None if self.no_space.and_then(|it| it.at(now)).is_some() => return None,
+            None => {
                 self.granted += 1;
                 Lease {
                     id: self.granted,
                     ttl_s: ttl.as_secs(),
                 }
-            });
+            }
+        };
         let ttl = Duration::from_secs(lease.ttl_s);
         self.leases.insert(lease.id, (now + ttl, ttl));
-        lease
+        Some(lease)
     }
 
     pub fn time_to_live(&self, lease: i64, now: Duration) -> (i64, i64) {
@@ -97,23 +134,24 @@ impl Etcd {
     }
 
     pub fn expire_leases(&mut self, now: Duration) {
-        self.revoke(|_, ends| ends <= now);
+        if self.leases.values().any(|&(ends, _)| ends <= now) {
+            self.leases.retain(|_, &mut (ends, _)| now < ends);
+            self.delete_keys_of_lost_leases();
+        }
     }
 
-    pub fn revoke(&mut self, chosen: impl Fn(i64, Duration) -> bool) {
-        if self
-            .leases
-            .extract_if(.., |&id, &mut (ends, _)| chosen(id, ends))
-            .count()
-            > 0
-        {
-            let mut next = self.store.clone();
-            next.nodes
-                .retain(|_, it| self.leases.contains_key(&it.lease));
-            next.moves
-                .retain(|_, it| self.leases.contains_key(&it.lease));
-            self.commit(next);
-        }
+    pub fn revoke_leases(&mut self) {
+        self.leases.clear();
+        self.delete_keys_of_lost_leases();
+    }
+
+    fn delete_keys_of_lost_leases(&mut self) {
+        let mut next = Snapshot::clone(&self.store);
+        next.nodes
+            .retain(|_, it| self.leases.contains_key(&it.lease));
+        next.moves
+            .retain(|_, it| self.leases.contains_key(&it.lease));
+        self.commit(next);
     }
 
     pub fn change_leader(&mut self, now: Duration) {
@@ -124,17 +162,17 @@ impl Etcd {
     }
 
     pub fn edit(&mut self, edit: impl FnOnce(&mut Snapshot)) {
-        let mut next = self.store.clone();
+        let mut next = Snapshot::clone(&self.store);
         edit(&mut next);
         self.commit(next);
     }
 
     fn commit(&mut self, next: Snapshot) {
-        if next != self.store {
-            self.store = Snapshot {
+        if next != *self.store {
+            self.store = Arc::new(Snapshot {
                 revision: self.store.revision + 1,
                 ..next
-            };
+            });
         }
     }
 }

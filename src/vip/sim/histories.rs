@@ -1,36 +1,54 @@
-//! Seeded random histories: hostile ones, and ones with nothing but planned work in them.
+//! Seeded random histories: some with faults of every kind, and some with only planned work.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::wire::Trouble;
-use super::world::{World, ms};
-use super::{WEB, address, cluster, web_with};
+use super::etcd::{Etcd, NoSpace};
+use super::links::{Link, LinkFault};
+use super::node::InterfaceFault;
+use super::requests::MemberFault;
+use super::world::World;
+use super::{SIZES, Temporary, address, cluster_of, ms, web_timed, web_with};
 use crate::config::Cluster;
-use crate::testing::seeds::seeds;
+use crate::testing::seeds::for_each_seed;
 use crate::vip::election::{Role, owners};
 use crate::vip::lease::PersistedState;
 use crate::vip::placement::Intent;
 use crate::vip::store::{Change, Claim, Edit};
 
+/// The kernel has been measured to remove an expired address this late.
+const MEASURED_LATENESS_MS: u64 = 1_210;
+
+/// The configs that one history can roll out. They all have the same nodes.
 type Configs = [Arc<Cluster>];
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
+    /// The daemon dies, and systemd starts another.
     Kill,
-    /// With any config.
+    /// The daemon is restarted with any of the configs.
     Restart,
     Stop,
-    /// The daemon dies and none follows.
+    /// The daemon dies, and none follows.
     Halt,
     Shutdown,
     Reboot,
     Freeze,
-    Network(Trouble),
+    /// The link from the node to etcd has a [`LinkFault`].
+    LinkToEtcd,
+    /// The link from etcd to the node has a [`LinkFault`].
+    LinkFromEtcd,
+    /// Both of those links are cut.
+    Partition,
+    Interface(InterfaceFault),
+    /// The node's etcd member has a [`MemberFault`].
+    Member,
     Outage,
+    FillEtcd,
     RevokeLeases,
     NewLeader,
-    /// Someone deletes holdfast's keys.
-    Wipe,
+    DeleteClaim,
+    /// The node is marked as drained, or the mark is removed.
     Drain,
     /// A drain begins, or is interrupted.
     Draining,
@@ -40,6 +58,7 @@ enum Fault {
     DeleteAddress,
 }
 
+/// A fault that is listed twice comes twice as often.
 const FAULTS: &[Fault] = &[
     Fault::Kill,
     Fault::Restart,
@@ -49,16 +68,22 @@ const FAULTS: &[Fault] = &[
     Fault::Shutdown,
     Fault::Reboot,
     Fault::Freeze,
-    Fault::Network(Trouble::Cut),
-    Fault::Network(Trouble::Deaf),
-    Fault::Network(Trouble::Jammed),
-    Fault::Network(Trouble::Lagging),
-    Fault::Network(Trouble::Quorumless),
-    Fault::Network(Trouble::ReadOnly),
+    Fault::LinkToEtcd,
+    Fault::LinkToEtcd,
+    Fault::LinkToEtcd,
+    Fault::LinkFromEtcd,
+    Fault::LinkFromEtcd,
+    Fault::LinkFromEtcd,
+    Fault::Partition,
+    Fault::Interface(InterfaceFault::Down),
+    Fault::Interface(InterfaceFault::Deleted),
+    Fault::Member,
+    Fault::Member,
     Fault::Outage,
+    Fault::FillEtcd,
     Fault::RevokeLeases,
     Fault::NewLeader,
-    Fault::Wipe,
+    Fault::DeleteClaim,
     Fault::Drain,
     Fault::Draining,
     Fault::FillRun,
@@ -67,21 +92,29 @@ const FAULTS: &[Fault] = &[
     Fault::DeleteAddress,
 ];
 
-/// Roll-outs among these change timings, names and order, and add an address.
-fn kindred_configs() -> Vec<Arc<Cluster>> {
-    let timed = |profile| format!("cluster.timing = '{profile}'\n{WEB}");
+/// Returns configs that differ in timing, in the VIP's name, and in the order and number of its
+/// addresses. No roll-out among them may move the VIP.
+fn hitless_configs(size: usize) -> Vec<Arc<Cluster>> {
     let renamed = format!("vip = [{}]", vip("www", &[52, 51, 50]));
-    [timed("lan"), timed("wan"), timed("fast"), renamed]
-        .map(|text| cluster(&text))
-        .to_vec()
+    [
+        web_timed("lan"),
+        web_timed("wan"),
+        web_timed("fast"),
+        renamed,
+    ]
+    .map(|text| cluster_of(size, &text))
+    .to_vec()
 }
 
-/// These also regroup addresses, and change who may have them.
-fn all_configs() -> Vec<Arc<Cluster>> {
-    let mut configs = kindred_configs();
-    let failback = web_with("candidates = ['n3', 'n2'], failback = true, failback_after = 3");
+/// Adds to those the configs that regroup the addresses, or change who may have them.
+fn all_configs(size: usize) -> Vec<Arc<Cluster>> {
+    let mut configs = hitless_configs(size);
+    let candidates = format!("candidates = ['n{size}', 'n{}']", size - 1);
+    let failback = web_with(&format!(
+        "{candidates}, failback = true, failback_after = 3"
+    ));
     let split = format!("vip = [{}, {}]", vip("a", &[50]), vip("b", &[51, 52]));
-    configs.extend([cluster(&failback), cluster(&split)]);
+    configs.extend([cluster_of(size, &failback), cluster_of(size, &split)]);
     configs
 }
 
@@ -90,36 +123,51 @@ fn vip(name: &str, hosts: &[u8]) -> String {
     format!("{{ name = '{name}', addresses = {addresses:?}, interface = 'eth0' }}")
 }
 
+/// Returns a function that gives the configs for a seed, so that the seed decides the cluster's size.
+fn by_size(configs: fn(usize) -> Vec<Arc<Cluster>>) -> impl Fn(u64) -> Vec<Arc<Cluster>> {
+    let all: Vec<_> = SIZES.map(configs).collect();
+    // The seed's remainder picks the first config, so its quotient picks the size.
+    move |seed| all[seed as usize / all[0].len() % all.len()].clone()
+}
+
 impl World {
-    /// A cluster that has been installed before, and so has no first claim to wait for.
+    /// Starts a cluster that has been installed before, and so has no first claim to wait for.
     pub fn established(seed: u64, configs: &Configs) -> Self {
-        let mut world = Self::new(seed, &configs[seed as usize % configs.len()]);
+        let first = seed as usize % configs.len();
+        let mut world = Self::new(seed, &configs[first]);
+        let size = world.nodes.len();
+        world.note(format_args!("{size} nodes start with config {first}"));
         let released = Claim {
             released: true,
             ..Claim::default()
         };
         let edits = (50..=52).map(|it| Edit::Claim(address(it), released.clone()));
-        world.etcd.write(&[Change {
+        let change = Change {
             guards: Vec::new(),
             edits: edits.collect(),
-        }]);
+        };
+        world.etcd.write(&[change], world.now);
         world
     }
 
-    pub fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
-        choices[self.rng.usize(..choices.len())].clone()
-    }
-
-    /// The holder, more often than not.
+    /// Picks a node, which is the holder more often than not.
     fn victim(&mut self) -> usize {
         let any = self.rng.usize(..self.nodes.len());
         let holder = self.web().0.pop().filter(|_| self.rng.bool());
         holder.unwrap_or(any)
     }
 
-    fn strike(&mut self, configs: &Configs) {
+    /// Picks which kind of a fault it is to be, and adds that to the trace.
+    fn pick_kind<T: Copy + std::fmt::Debug>(&mut self, kinds: &[T]) -> T {
+        let kind = self.pick(kinds);
+        self.note(format_args!("its kind is {kind:?}"));
+        kind
+    }
+
+    fn inject_fault(&mut self, configs: &Configs) {
         let (fault, index, time) = (self.pick(FAULTS), self.victim(), self.some_time(20_000));
         let (at, now) = (address(self.rng.u8(50..=52)), self.now);
+        let link = Link::to_etcd(index);
         self.note(format_args!("FAULT {fault:?} on n{}, {time:?}", index + 1));
         match fault {
             Fault::Kill => self.start(index, Role::Serve),
@@ -128,23 +176,49 @@ impl World {
             Fault::Halt => self.nodes[index].process = None,
             Fault::Shutdown => self.nodes[index].intent.resigned = true,
             Fault::Reboot => {
-                (50..=52).for_each(|it| self.lose(index, address(it)));
+                self.lose_all(index);
                 self.nodes[index].persisted = PersistedState::default();
                 self.start(index, Role::Serve);
             }
             Fault::Freeze => self.freeze(index, time),
-            Fault::Network(trouble) => self.nodes[index].trouble = (trouble, now + time),
+            Fault::LinkToEtcd => self.break_somehow(link, time),
+            Fault::LinkFromEtcd => self.break_somehow(link.reversed(), time),
+            Fault::Partition => self.cut_both_ways(link, time),
+            Fault::Interface(kind) => self.break_interface(index, kind, time),
+            Fault::Member => {
+                let (fault, until) = (self.pick_kind(&MemberFault::ALL), now + time);
+                self.nodes[index].member_fault = Some(Temporary { fault, until });
+            }
             Fault::Outage => self.outage(time),
-            Fault::RevokeLeases => self.edit_etcd(|etcd| etcd.revoke(|_, _| true)),
+            Fault::FillEtcd => self.fill_etcd_somehow(),
+            Fault::RevokeLeases => self.edit_etcd(Etcd::revoke_leases),
             Fault::NewLeader => self.etcd.change_leader(now),
-            Fault::Wipe => self.edit_etcd(|etcd| etcd.edit(|store| drop(store.claims.remove(&at)))),
+            Fault::DeleteClaim => {
+                self.edit_etcd(|etcd| etcd.edit(|store| drop(store.claims.remove(&at))));
+            }
             Fault::Drain => self.nodes[index].intent.drained ^= true,
             Fault::Draining => self.nodes[index].intent.draining ^= true,
             Fault::FillRun => self.nodes[index].is_run_full ^= true,
             Fault::RefuseAddress => self.nodes[index].refused.extend([at]),
-            Fault::Promote => self.promote(at, (index + 1) % self.nodes.len()),
+            Fault::Promote => {
+                let to = (index + self.rng.usize(1..self.nodes.len())) % self.nodes.len();
+                self.promote(at, to);
+            }
             Fault::DeleteAddress => self.lose(index, at),
         }
+    }
+
+    fn break_somehow(&mut self, link: Link, time: Duration) {
+        let fault = self.pick_kind(&LinkFault::ALL);
+        self.break_link(link, fault, time);
+    }
+
+    /// Fills etcd's quota, often for longer than any lease lasts.
+    fn fill_etcd_somehow(&mut self) {
+        let time = self.some_time(60_000);
+        self.note(format_args!("etcd is full for {time:?}"));
+        let kind = self.pick_kind(&NoSpace::ALL);
+        self.fill_etcd(kind, time);
     }
 
     fn roll_out(&mut self, index: usize, configs: &Configs) {
@@ -153,14 +227,17 @@ impl World {
         self.restart(index, &configs[choice]);
     }
 
-    /// A daemon that is running and has `config` gets no help.
+    /// Ends every fault. It restarts only the daemons that are not running, or lack `config`.
     fn end_faults(&mut self, config: &Arc<Cluster>) {
         self.note("the faults end");
-        self.malice = 0.0;
-        self.outage(ms(0));
+        self.glitch_rate = 0.0;
+        self.link_faults.clear();
+        self.etcd.no_space = None;
         for index in 0..self.nodes.len() {
             self.freeze(index, ms(0));
+            self.break_interface(index, InterfaceFault::Down, ms(0));
             let node = &mut self.nodes[index];
+            node.member_fault = None;
             node.intent = Intent::default();
             node.is_run_full = false;
             node.refused.clear();
@@ -174,16 +251,19 @@ impl World {
         }
     }
 
-    /// Whether each VIP is on one candidate, all of it, and no other address is anywhere.
+    /// Returns whether all of each VIP is on one candidate whose interface is up, and no other
+    /// address is anywhere.
     pub fn is_whole(&self, config: &Cluster) -> bool {
         let owners = owners(config);
         (50..=52).map(address).all(|address| {
             match (owners.get(&address), &self.carriers(address)[..]) {
-                (Some(vip), &[index]) => {
-                    vip.candidates.contains(&self.nodes[index].name)
+                (Some(&owner), &[index]) => {
+                    let (vip, node) = (&config.vips[owner], &self.nodes[index]);
+                    vip.candidates.contains(&node.name)
+                        && node.interface_fault(self.now).is_none()
                         && self.carriers(vip.addresses[0]) == [index]
                 }
-                (vip, carriers) => vip.is_none() && carriers.is_empty(),
+                (owner, carriers) => owner.is_none() && carriers.is_empty(),
             }
         })
     }
@@ -196,13 +276,14 @@ impl World {
     }
 }
 
-fn hostile_history(seed: u64, configs: &Configs, lateness_ms: u64) {
+fn history_of_faults(seed: u64, configs: &Configs, lateness_ms: u64) {
     let mut world = World::established(seed, configs);
     world.lateness_ms = lateness_ms;
-    world.malice = world.pick(&[0.0, 0.01, 0.1, 0.3]);
+    world.glitch_rate = world.pick(&[0.0, 0.01, 0.1, 0.3]);
+    world.has_one_interface = world.rng.bool();
     world.run(ms(1_000));
     for _ in 0..world.rng.usize(1..=10) {
-        world.strike(configs);
+        world.inject_fault(configs);
         let pause = world.some_time(10_000);
         world.run(pause);
         // Most mistakes show only if the holder then falls silent for long enough.
@@ -215,6 +296,12 @@ fn hostile_history(seed: u64, configs: &Configs, lateness_ms: u64) {
     }
     let config = world.nodes[0].cluster.clone();
     world.end_faults(&config);
+    // The cluster must also repair itself around a fault that nobody mends.
+    if world.rng.u8(..6) == 0 {
+        let index = world.victim();
+        world.note(format_args!("FAULT n{}'s link stays down", index + 1));
+        world.break_interface(index, InterfaceFault::Down, ms(3_600_000));
+    }
     let repaired = (0..50).any(|_| world.is_quiet_for(1_000) && world.is_whole(&config));
     world.trace.require(repaired, "self-repair");
     // Waiting for every straggling message and lease takes longer than all the rest.
@@ -228,7 +315,7 @@ fn hostile_history(seed: u64, configs: &Configs, lateness_ms: u64) {
     }
 }
 
-fn planned_history(seed: u64, configs: &Configs) {
+fn history_of_upgrades(seed: u64, configs: &Configs) {
     let mut world = World::established(seed, configs);
     world.run(ms(2_500));
     let before = world.web();
@@ -236,7 +323,7 @@ fn planned_history(seed: u64, configs: &Configs) {
     world.must_stay = Some(address(50));
     for _ in 0..world.rng.usize(1..=8) {
         let index = world.victim();
-        match world.rng.u8(..5) {
+        match world.rng.u8(..6) {
             0 | 1 => world.roll_out(index, configs),
             2 => {
                 world.note(format_args!("n{} is killed", index + 1));
@@ -244,25 +331,29 @@ fn planned_history(seed: u64, configs: &Configs) {
                 world.run(ms(150));
                 world.start(index, Role::Serve);
             }
+            3 => world.fill_etcd_somehow(),
             kind => {
                 let timing = world.nodes[before.0[0]].cluster.timing;
-                let most = timing.release_after() - ms(2_500) - timing.renew_every() * 2;
+                // A full etcd can keep the holder from raising its promise to that of its config.
+                let claim = world.etcd.store.claim(address(50)).unwrap();
+                let promise = claim.release_after().min(timing.release_after());
+                let most = promise.saturating_sub(ms(2_500) + timing.renew_every() * 2);
                 let time = world.some_time(most.as_millis().min(2_500) as u64);
                 world.note(format_args!("etcd changes its leader, in {time:?}"));
                 world.outage(time);
                 world.run(time);
                 world.etcd.change_leader(world.now);
                 if kind == 4 {
-                    world.edit_etcd(|etcd| etcd.revoke(|_, _| true));
+                    world.edit_etcd(Etcd::revoke_leases);
                 }
             }
         }
-        // Long enough for one renewal.
+        // The pause is long enough for one renewal.
         let pause =
             world.nodes[before.0[0]].cluster.timing.renew_every() + ms(30) + world.some_time(1_000);
         world.run(pause);
     }
-    // Long enough for a false suspicion to show.
+    // A false suspicion takes up to this long to show.
     let rest = world.some_time(20_000);
     world.run(rest);
     world
@@ -272,24 +363,21 @@ fn planned_history(seed: u64, configs: &Configs) {
 
 #[test]
 fn simulated_faults_keep_single_holder_resign_first_and_self_repair() {
-    let configs = all_configs();
-    seeds(0..200).for_each(|seed| hostile_history(seed, &configs, 1_210));
+    let configs = by_size(all_configs);
+    for_each_seed(0..192, |seed| {
+        history_of_faults(seed, &configs(seed), MEASURED_LATENESS_MS)
+    });
 }
 
 #[test]
 fn simulated_upgrades_are_hitless() {
-    let configs = kindred_configs();
-    seeds(0..100).for_each(|seed| planned_history(seed, &configs));
-}
-
-#[test]
-fn a_backoff_that_ends_long_after_its_fault_still_leads_to_a_steady_state() {
-    hostile_history(18_022, &all_configs(), 1_210);
+    let configs = by_size(hitless_configs);
+    for_each_seed(0..96, |seed| history_of_upgrades(seed, &configs(seed)));
 }
 
 #[test]
 #[should_panic(expected = "broken: single holder")]
 fn a_kernel_later_than_the_margin_is_caught() {
-    let configs = all_configs();
-    (0..1_000).for_each(|seed| hostile_history(seed, &configs, 5_000));
+    let configs = by_size(all_configs);
+    (0..1_000).for_each(|seed| history_of_faults(seed, &configs(seed), 5_000));
 }

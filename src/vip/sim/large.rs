@@ -1,11 +1,11 @@
-//! A holder of many addresses.
+//! Scenarios with a holder of many addresses.
 
-use super::cluster;
-use super::world::{World, ms};
+use super::world::World;
+use super::{cluster, ms};
 
 const ADDRESSES: usize = 96;
 
-/// n1 holds everything, as VIPs of `size` addresses.
+/// Returns a cluster in which n1 holds every address, in VIPs of `size` addresses each.
 fn settled(size: usize) -> World {
     let addresses: Vec<_> = (1..=ADDRESSES).map(|it| format!("10.0.0.{it}")).collect();
     let vip = |(number, addresses)| {

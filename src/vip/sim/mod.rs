@@ -1,25 +1,37 @@
-//! Whole histories, told to the election that ships by a model of etcd, the network and the kernel.
+//! Runs the election that ships against models of etcd, the network and the kernel, in virtual time.
+//!
+//! `world`, `node`, `links`, `requests` and `etcd` are the models. The other modules are the tests.
 
 mod drains;
 mod etcd;
 mod histories;
 mod large;
+mod links;
 mod node;
 mod races;
+mod requests;
 mod scenarios;
-mod wire;
 mod world;
 
 use std::net::IpAddr;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::config::{Cluster, Config, Mode};
 
 const WEB: &str =
     "vip = [{ name = 'web', addresses = ['192.0.2.50', '192.0.2.51'], interface = 'eth0' }]";
+/// A random history has one of these numbers of nodes.
+const SIZES: RangeInclusive<usize> = 2..=5;
 
+/// Returns a cluster of three nodes, with `rest` as the rest of its config.
 fn cluster(rest: &str) -> Arc<Cluster> {
-    let nodes = (1..=3).map(|it| format!("{{ name = 'n{it}', address = '192.0.2.1{it}' }}"));
+    cluster_of(3, rest)
+}
+
+fn cluster_of(size: usize, rest: &str) -> Arc<Cluster> {
+    let nodes = (1..=size).map(|it| format!("{{ name = 'n{it}', address = '192.0.2.1{it}' }}"));
     let text = format!(
         "package = {{ name = 'sim', version = '1', maintainer = 'A <a@example.org>' }}\nnode = [{}]\n{rest}",
         nodes.collect::<Vec<_>>().join(", ")
@@ -34,6 +46,27 @@ fn web_with(keys: &str) -> String {
     WEB.replace("'eth0'", &format!("'eth0', {keys}"))
 }
 
+fn web_timed(profile: &str) -> String {
+    format!("cluster.timing = '{profile}'\n{WEB}")
+}
+
 fn address(last: u8) -> IpAddr {
     IpAddr::from([192, 0, 2, last])
+}
+
+fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+/// A fault that ends by itself at `until`.
+#[derive(Clone, Copy)]
+struct Temporary<T> {
+    fault: T,
+    until: Duration,
+}
+
+impl<T: Copy> Temporary<T> {
+    fn at(self, now: Duration) -> Option<T> {
+        (now < self.until).then_some(self.fault)
+    }
 }

@@ -1,4 +1,4 @@
-//! One node: its kernel, and the driver and helper that perform the election's actions.
+//! A model of one node: its kernel, and the driver and helper that perform the election's actions.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem::{replace, take};
@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::wire::Trouble;
-use super::world::{Happening, World, ms};
+use super::requests::MemberFault;
+use super::world::{Task, World};
+use super::{Temporary, ms};
 use crate::config::Cluster;
 use crate::sys::moment::Moment;
 use crate::sys::network::{Network, Placed};
@@ -21,31 +22,42 @@ pub struct Node {
     pub name: String,
     pub cluster: Arc<Cluster>,
     pub intent: Intent,
-    /// What is under /run.
+    /// This is the file under /run.
     pub persisted: PersistedState,
-    /// Nothing can be written there.
+    /// While this is true, a save removes that file and writes no other.
     pub is_run_full: bool,
-    /// Its process dies as soon as it has sent its next write.
+    /// If this is true, the process dies as soon as it has sent its next write.
     pub dies_after_write: bool,
-    /// The addresses that the kernel will not add.
+    /// The kernel will not add these addresses.
     pub refused: BTreeSet<IpAddr>,
-    /// When each address really goes.
+    /// The kernel has these addresses, and will remove each at the given time.
     pub kernel: BTreeMap<IpAddr, Duration>,
     pub process: Option<Process>,
-    /// And until when.
-    pub trouble: (Trouble, Duration),
+    pub member_fault: Option<Temporary<MemberFault>>,
+    interface_fault: Option<Temporary<InterfaceFault>>,
     pub frozen_until: Duration,
     clock_rate: f64,
+}
+
+/// What is wrong with the interface that the VIPs are on.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum InterfaceFault {
+    /// The link is down. The kernel keeps its addresses, and accepts more.
+    Down,
+    /// The interface has been deleted, and its addresses with it.
+    Deleted,
 }
 
 pub struct Process {
     pub election: Election,
     pub id: u64,
     pub role: Role,
-    /// Decided but not yet done: a freeze or a kill can come between any two.
+    /// These are decided but not yet done. A freeze or a kill can come between any two.
     steps: VecDeque<Step>,
     inbox: Vec<Event>,
     must_list: bool,
+    /// The process last listed the interface in this state.
+    listed_fault: Option<InterfaceFault>,
     alarm: Duration,
 }
 
@@ -53,9 +65,9 @@ enum Step {
     Do(Action),
     /// The helper reads the clock.
     Measure(Carry),
-    /// It tells the kernel, under a fuse.
+    /// The helper sends the lifetime to the kernel, unless its timer has killed it.
     Add(Carry, Duration),
-    /// The point at which `resign` has its answer, and the services may stop.
+    /// `holdfast resign` has its answer, so the services may stop.
     Resigned,
 }
 
@@ -71,7 +83,8 @@ impl Node {
             refused: BTreeSet::new(),
             kernel: BTreeMap::new(),
             process: None,
-            trouble: (Trouble::Cut, Duration::ZERO),
+            member_fault: None,
+            interface_fault: None,
             frozen_until: Duration::ZERO,
             clock_rate,
         }
@@ -81,7 +94,16 @@ impl Node {
         Moment(now.mul_f64(self.clock_rate))
     }
 
-    fn network(&self) -> Network {
+    pub fn interface_fault(&self, now: Duration) -> Option<InterfaceFault> {
+        self.interface_fault?.at(now)
+    }
+
+    fn refuses(&self, address: IpAddr, now: Duration) -> bool {
+        self.refused.contains(&address)
+            || self.interface_fault(now) == Some(InterfaceFault::Deleted)
+    }
+
+    fn network(&self, fault: Option<InterfaceFault>) -> Network {
         let placed = |&address| Placed {
             address,
             prefix: 32,
@@ -89,8 +111,12 @@ impl Node {
             valid_s: 1,
             marked: true,
         };
+        let exists = fault != Some(InterfaceFault::Deleted);
         Network {
-            links: [("eth0".into(), true)].into(),
+            links: exists
+                .then(|| ("eth0".into(), fault.is_none()))
+                .into_iter()
+                .collect(),
             addresses: self.kernel.keys().map(placed).collect(),
             ..Network::default()
         }
@@ -109,21 +135,38 @@ impl World {
             steps: VecDeque::new(),
             inbox: Vec::new(),
             must_list: true,
+            listed_fault: None,
             alarm: self.now,
         });
         node.frozen_until = self.now;
-        // Only the process that was asked knows of it.
+        // A request to resign or to drain ends with the process that received it.
         (node.intent.resigned, node.intent.draining) = (false, false);
-        self.schedule(Duration::ZERO, index, Happening::Wake);
+        self.schedule(Duration::ZERO, index, Task::Wake);
     }
 
-    /// Anything but the daemon removes an address.
+    /// Removes an address as anything but the daemon would, which netlink then reports.
     pub fn lose(&mut self, index: usize, address: IpAddr) {
         self.remove(index, address, "loses");
         if let Some(process) = &mut self.nodes[index].process {
             process.must_list = true;
         }
-        self.schedule(Duration::ZERO, index, Happening::Wake);
+        self.schedule(Duration::ZERO, index, Task::Wake);
+    }
+
+    pub fn lose_all(&mut self, index: usize) {
+        while let Some(&address) = self.nodes[index].kernel.keys().next() {
+            self.lose(index, address);
+        }
+    }
+
+    pub fn break_interface(&mut self, index: usize, fault: InterfaceFault, time: Duration) {
+        let until = self.now + time;
+        self.nodes[index].interface_fault = Some(Temporary { fault, until });
+        if fault == InterfaceFault::Deleted {
+            self.lose_all(index);
+        }
+        self.schedule(Duration::ZERO, index, Task::Wake);
+        self.schedule(time, index, Task::Wake);
     }
 
     pub fn expire(&mut self, index: usize) {
@@ -150,11 +193,11 @@ impl World {
     fn poll(&mut self, index: usize) {
         let node = &mut self.nodes[index];
         let clock = node.clock(self.now);
-        let must_list = node
-            .process
-            .as_mut()
-            .is_some_and(|it| take(&mut it.must_list));
-        let listing = must_list.then(|| Event::Network(node.network()));
+        let fault = node.interface_fault(self.now);
+        let must_list = node.process.as_mut().is_some_and(|it| {
+            take(&mut it.must_list) | (replace(&mut it.listed_fault, fault) != fault)
+        });
+        let listing = must_list.then(|| Event::Network(node.network(fault)));
         let Some(process) = &mut node.process else {
             return;
         };
@@ -177,11 +220,11 @@ impl World {
         let wake_at = process.election.wake_at().0;
         let alarm = wake_at.div_f64(node.clock_rate) + Duration::from_micros(1);
         if replace(&mut process.alarm, alarm) != alarm {
-            self.schedule(alarm.saturating_sub(self.now), index, Happening::Wake);
+            self.schedule(alarm.saturating_sub(self.now), index, Task::Wake);
         }
     }
 
-    /// Returns false if the process is frozen, or has been on the way.
+    /// Performs the steps that are decided. Returns false if the process is frozen, or freezes.
     fn perform_all(&mut self, index: usize) -> bool {
         while self.nodes[index].frozen_until <= self.now {
             let process = self.nodes[index].process.as_mut();
@@ -199,7 +242,7 @@ impl World {
             if is_write && take(&mut self.nodes[index].dies_after_write) {
                 self.nodes[index].process = None;
             }
-            if self.misbehaves() && (is_rare || self.rng.u8(..20) == 0) {
+            if self.glitches() && (is_rare || self.rng.u8(..20) == 0) {
                 self.interrupt(index);
             }
         }
@@ -219,7 +262,7 @@ impl World {
 
     pub fn freeze(&mut self, index: usize, time: Duration) {
         self.nodes[index].frozen_until = self.now + time;
-        self.schedule(time, index, Happening::Wake);
+        self.schedule(time, index, Task::Wake);
     }
 
     fn perform(&mut self, index: usize, id: u64, step: Step) {
@@ -247,12 +290,12 @@ impl World {
             }
             Step::Add(order, time) if clock > send_by(order.deadline, time) => {
                 self.note(format_args!(
-                    "n{}: the fuse has killed its helper",
+                    "n{}: the timer has killed its helper",
                     index + 1
                 ));
                 self.start(index, Role::Serve);
             }
-            Step::Add(Carry { address, .. }, _) if node.refused.contains(&address) => {
+            Step::Add(Carry { address, .. }, _) if node.refuses(address, self.now) => {
                 let reason = format!("the kernel refuses {address}");
                 self.report_back(index, Event::Refused { address, reason });
             }
@@ -264,12 +307,12 @@ impl World {
         }
     }
 
-    /// The driver polls again as soon as it has performed every action.
+    /// Queues `event` for the poll that the driver makes once it has performed every action.
     fn report_back(&mut self, index: usize, event: Event) {
         if let Some(process) = &mut self.nodes[index].process {
             process.inbox.push(event);
             if process.inbox.len() == 1 {
-                self.schedule(Duration::ZERO, index, Happening::Wake);
+                self.schedule(Duration::ZERO, index, Task::Wake);
             }
         }
     }
@@ -283,7 +326,7 @@ impl World {
             self.trace
                 .require(self.carriers(address).len() == 1, "single holder");
         }
-        self.schedule(stay, index, Happening::Expiry);
+        self.schedule(stay, index, Task::Expire);
     }
 
     fn remove(&mut self, index: usize, address: IpAddr, verb: &str) {

@@ -2,33 +2,35 @@
 
 use std::time::Duration;
 
+use super::etcd::NoSpace;
+use super::links::{Link, LinkFault};
 use super::scenarios::settled;
-use super::wire::Trouble;
-use super::world::{World, ms};
-use super::{WEB, address, cluster};
+use super::world::World;
+use super::{WEB, address, cluster, ms, web_timed};
 use crate::vip::election::Role;
 use crate::vip::lease::transactions;
 
 impl World {
     fn challenge_web(&mut self) {
         let change = transactions::challenge(&self.etcd.store, "n2", &[address(50), address(51)]);
-        self.edit_etcd(|etcd| etcd.write(&[change]));
+        self.write(change);
+        assert_eq!(self.etcd.store.challenges.len(), 2);
     }
 }
 
 #[test]
 fn a_shorter_timing_does_not_shorten_the_wait_for_a_longer_lifetime() {
-    let timed = |profile| cluster(&format!("cluster.timing = '{profile}'\n{WEB}"));
+    let timed = |profile| cluster(&web_timed(profile));
     let mut world = World::new(1, &timed("wan"));
     world.run(ms(25_000));
     world.challenge_web();
     world.nodes[0].cluster = timed("fast");
     world.start(0, Role::Serve);
-    // It freezes once its first writes are on their way, with the old lifetime still in its kernel.
+    // The holder freezes once its first write has committed, with the old lifetime in its kernel.
     let before = world.etcd.store.revision;
-    while world.etcd.store.revision == before {
-        world.run(Duration::from_micros(500));
-    }
+    world.run_until(Duration::from_micros(500), |it| {
+        it.etcd.store.revision != before
+    });
     world.freeze(0, ms(30_000));
     world.run(ms(25_000));
     assert_eq!(world.web(), (vec![1], 2));
@@ -37,12 +39,12 @@ fn a_shorter_timing_does_not_shorten_the_wait_for_a_longer_lifetime() {
 #[test]
 fn a_daemon_that_dies_in_a_release_leaves_no_token_to_carry_with() {
     let mut world = settled(WEB);
+    world.break_link(Link::to_etcd(0), LinkFault::Stalled, ms(400));
     let node = &mut world.nodes[0];
-    node.trouble = (Trouble::Jammed, world.now + ms(400));
     (node.intent.drained, node.dies_after_write) = (true, true);
     world.step(0);
     // The next daemon runs and freezes before the release reaches etcd.
-    world.nodes[0].trouble.1 = world.now;
+    world.link_faults.clear();
     world.nodes[0].intent.drained = false;
     world.start(0, Role::Serve);
     world.run(ms(100));
@@ -54,13 +56,13 @@ fn a_daemon_that_dies_in_a_release_leaves_no_token_to_carry_with() {
 #[test]
 fn a_put_that_etcd_refuses_does_not_hold_up_the_answer_to_a_challenge() {
     let mut world = settled(WEB);
-    world.etcd.is_full = true;
+    world.fill_etcd(NoSpace::Puts, ms(1_000));
     world.nodes[0].intent.draining = true;
     world.step(0);
     world.run(ms(5));
-    world.etcd.is_full = false;
+    world.etcd.no_space = None;
     world.challenge_web();
-    world.etcd.is_full = true;
+    world.fill_etcd(NoSpace::Puts, ms(1_000));
     world.run(ms(30));
     let is_answered = world.etcd.store.challenges.is_empty();
     world.trace.require(is_answered, "hitless upgrade");

@@ -1,13 +1,15 @@
 //! Fixed scenarios, each for one behaviour.
 
-use super::wire::Trouble;
-use super::world::{World, ms};
-use super::{WEB, address, cluster, web_with};
+use super::etcd::NoSpace;
+use super::links::{Link, LinkFault};
+use super::node::InterfaceFault;
+use super::world::World;
+use super::{WEB, address, cluster, ms, web_timed, web_with};
 use crate::vip::election::{Event, Role};
 use crate::vip::placement::{Verdicts, check_id};
-use crate::vip::store::News;
+use crate::vip::store::{Fitness, News};
 
-/// n1 holds everything.
+/// Returns a cluster of three nodes in which n1 holds everything.
 pub fn settled(config: &str) -> World {
     let mut world = World::new(1, &cluster(config));
     world.run(ms(20_000));
@@ -22,8 +24,8 @@ impl World {
         });
     }
 
-    /// One character a check of the first VIP: `+` passes.
-    fn judge(&mut self, index: usize, checks: &str) {
+    /// Gives a node the verdicts on the first VIP. `checks` has `+` for each check that passes.
+    fn set_verdicts(&mut self, index: usize, checks: &str) {
         let node = &mut self.nodes[index];
         let ids = node.cluster.vips[0].checks.iter().map(check_id);
         let verdicts: Verdicts = ids.zip(checks.chars().map(|it| it == '+')).collect();
@@ -38,7 +40,7 @@ fn hitless_upgrade_restarts_and_a_lost_lease_move_nothing() {
     for index in [0, 1, 2, 0, 0] {
         world.restart(index, &cluster(WEB));
         world.run(ms(300));
-        world.etcd.revoke(|_, _| true);
+        world.etcd.revoke_leases();
     }
     world.run(ms(30_000));
     assert_eq!((world.web(), world.removals), ((vec![0], 1), 0));
@@ -47,7 +49,7 @@ fn hitless_upgrade_restarts_and_a_lost_lease_move_nothing() {
 #[test]
 fn each_profile_rides_out_its_etcd_outage_at_any_phase() {
     for (profile, outage) in [("lan", 2_500), ("wan", 7_000), ("fast", 400)] {
-        let mut world = World::new(1, &cluster(&format!("cluster.timing = '{profile}'\n{WEB}")));
+        let mut world = World::new(1, &cluster(&web_timed(profile)));
         world.lateness_ms = 0;
         world.run(ms(30_000));
         for _ in 0..25 {
@@ -168,12 +170,12 @@ fn an_address_that_changes_vips_is_the_one_that_moves() {
 fn a_soft_check_moves_the_vip_only_to_a_healthier_node() {
     let checks = "check = [{ link = 'a', soft = true }, { link = 'b', soft = true, weight = 5 }]";
     let mut world = World::new(1, &cluster(&web_with(checks)));
-    (0..3).for_each(|index| world.judge(index, "-+"));
+    (0..3).for_each(|index| world.set_verdicts(index, "-+"));
     world.run(ms(30_000));
-    world.judge(1, "+-");
+    world.set_verdicts(1, "+-");
     world.run(ms(2_000));
     assert_eq!(world.web(), (vec![0], 1));
-    world.judge(0, "--");
+    world.set_verdicts(0, "--");
     world.run(ms(2_000));
     assert_eq!(world.web(), (vec![2], 2));
 }
@@ -228,8 +230,8 @@ fn single_holder_two_hosts_with_one_name_are_told_apart_by_their_tokens() {
     world.start(1, Role::Serve);
     world.run(ms(16_500));
     // Both ask for the first claim before either hears an answer.
-    for node in &mut world.nodes {
-        node.trouble = (Trouble::Jammed, world.now + ms(1_500));
+    for index in 0..world.nodes.len() {
+        world.break_link(Link::to_etcd(index), LinkFault::Stalled, ms(1_500));
     }
     world.run(ms(10_000));
     assert_eq!(world.web().0.len(), 1);
@@ -381,8 +383,7 @@ fn a_successor_whose_watch_outruns_its_reply_still_names_the_old_holder() {
     let mut world = settled(WEB);
     world.nodes[0].process = None;
     let mut reasons = std::collections::BTreeSet::new();
-    while world.web().0 != [1] {
-        world.run(ms(1));
+    world.run_until(ms(1), |world| {
         let node = &mut world.nodes[1];
         let now = node.clock(world.now);
         let election = &mut node.process.as_mut().unwrap().election;
@@ -390,11 +391,40 @@ fn a_successor_whose_watch_outruns_its_reply_still_names_the_old_holder() {
         let (revision, claims) = (store.revision, store.claims.clone());
         election.handle(Event::Changed(News { revision, claims }), now);
         reasons.insert(election.report(now).vips[0].reason.clone());
-    }
+        world.web().0 == [1]
+    });
     let names = |node| {
         reasons
             .iter()
             .any(|it| it.contains(&format!("claim of {node}")))
     };
     assert!(names("n1") && !names("n2"), "{reasons:?}");
+}
+
+#[test]
+fn a_vip_leaves_a_link_that_is_down_and_does_not_come_back_unasked() {
+    for fault in [InterfaceFault::Down, InterfaceFault::Deleted] {
+        let mut world = settled(WEB);
+        world.break_interface(0, fault, ms(1_000));
+        world.run(ms(100));
+        assert_eq!(world.web(), (vec![1], 2), "{fault:?}");
+        world.run(ms(5_000));
+        assert_eq!(world.web(), (vec![1], 2), "{fault:?}");
+    }
+}
+
+#[test]
+fn a_standby_whose_backoff_ends_says_so_in_one_write() {
+    let mut world = settled(WEB);
+    world.nodes[1].refused.extend([address(51)]);
+    world.promote(address(50), 1);
+    world.run(ms(15_000));
+    assert!(world.is_quiet_for(10_000));
+    let before = world.etcd.store.revision;
+    world.run(ms(20_000));
+    assert_eq!(world.etcd.store.revision, before + 1);
+    assert_eq!(
+        world.etcd.store.nodes["n2"].value.offers[0].fitness,
+        Fitness::Ready
+    );
 }

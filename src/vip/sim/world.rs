@@ -8,11 +8,13 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::address;
-use super::etcd::Etcd;
+use super::etcd::{Etcd, NoSpace};
+use super::links::{Link, LinkFault};
 use super::node::Node;
-use super::wire::{Message, Trouble};
+use super::requests::Message;
+use super::{Temporary, address, ms};
 use crate::config::Cluster;
+use crate::etcd::Lease;
 use crate::testing::trace::Trace;
 use crate::vip::election::{Event, Role};
 use crate::vip::store::{Change, Edit, Key, Move, News};
@@ -22,26 +24,31 @@ pub struct World {
     pub rng: Rng,
     pub etcd: Etcd,
     pub nodes: Vec<Node>,
-    /// The chance that a message is lost, late or repeated, or that a step is interrupted.
-    pub malice: f64,
-    /// How long the kernel may keep an expired address.
+    pub link_faults: BTreeMap<Link, Temporary<LinkFault>>,
+    /// If this is true, the nodes reach etcd through the interface that the VIPs are on.
+    pub has_one_interface: bool,
+    /// This is the chance that a message is lost, late or repeated, or that a step is interrupted.
+    pub glitch_rate: f64,
+    /// The kernel may keep an expired address for this long.
     pub lateness_ms: u64,
+    /// This counts every address that has left a kernel.
     pub removals: u32,
-    /// Its removal breaks hitless upgrade.
+    /// Any removal of this address breaks hitless upgrade.
     pub must_stay: Option<IpAddr>,
     pub trace: Trace,
-    agenda: BTreeMap<(Duration, u64), (usize, Happening)>,
+    /// Tasks run in the order of their times, and then in the order in which they were scheduled.
+    queue: BTreeMap<(Duration, u64), (usize, Task)>,
     scheduled: u64,
 }
 
-pub enum Happening {
+/// Something that is due to happen to one node.
+pub enum Task {
+    /// The node's process runs.
     Wake,
-    Expiry,
-    Delivery(Message),
-}
-
-pub fn ms(millis: u64) -> Duration {
-    Duration::from_millis(millis)
+    /// The node's kernel removes the addresses whose lifetimes have ended.
+    Expire,
+    /// A message from the node reaches etcd, or one from etcd reaches the node.
+    Deliver(Box<Message>),
 }
 
 impl World {
@@ -55,12 +62,14 @@ impl World {
                 .collect(),
             rng,
             etcd: Etcd::default(),
-            malice: 0.0,
+            link_faults: BTreeMap::new(),
+            has_one_interface: false,
+            glitch_rate: 0.0,
             lateness_ms: 1_210,
             removals: 0,
             must_stay: None,
             trace: Trace::new(seed),
-            agenda: BTreeMap::new(),
+            queue: BTreeMap::new(),
             scheduled: 0,
         };
         (0..world.nodes.len()).for_each(|index| world.start(index, Role::Serve));
@@ -69,37 +78,51 @@ impl World {
 
     pub fn run(&mut self, time: Duration) {
         let end = self.now + time;
-        while let Some(entry) = self.agenda.first_entry().filter(|it| it.key().0 <= end) {
-            let ((at, _), (index, happening)) = entry.remove_entry();
+        while let Some(entry) = self.queue.first_entry().filter(|it| it.key().0 <= end) {
+            let ((at, _), (index, task)) = entry.remove_entry();
             self.now = at;
             self.edit_etcd(|etcd| etcd.expire_leases(at));
-            match happening {
-                Happening::Wake => self.step(index),
-                Happening::Expiry => self.expire(index),
-                Happening::Delivery(message) => self.deliver(index, message),
+            match task {
+                Task::Wake => self.step(index),
+                Task::Expire => self.expire(index),
+                Task::Deliver(message) => self.deliver(index, *message),
             }
         }
         self.now = end;
     }
 
-    pub fn schedule(&mut self, after: Duration, index: usize, happening: Happening) {
+    /// Runs until `is_done`, which it asks after each `step`. Panics if that takes a minute.
+    #[track_caller]
+    pub fn run_until(&mut self, step: Duration, mut is_done: impl FnMut(&mut Self) -> bool) {
+        let deadline = self.now + ms(60_000);
+        while !is_done(self) {
+            self.trace.require(self.now < deadline, "self-repair");
+            self.run(step);
+        }
+    }
+
+    pub fn schedule(&mut self, after: Duration, index: usize, task: Task) {
         self.scheduled += 1;
-        self.agenda
-            .insert((self.now + after, self.scheduled), (index, happening));
+        self.queue
+            .insert((self.now + after, self.scheduled), (index, task));
     }
 
     pub fn note(&mut self, line: impl Display) {
         self.trace.note(self.now, line);
     }
 
-    pub fn misbehaves(&mut self) -> bool {
-        self.rng.f64() < self.malice
+    pub fn glitches(&mut self) -> bool {
+        self.rng.f64() < self.glitch_rate
     }
 
-    /// A time of any order of magnitude from a few milliseconds up to `most`.
+    /// Returns a time of any order of magnitude, from a few milliseconds up to `most_ms`.
     pub fn some_time(&mut self, most_ms: u64) -> Duration {
         let most = most_ms >> [0, 0, 1, 2, 4, 9][self.rng.usize(..6)];
         ms(self.rng.u64(..=most))
+    }
+
+    pub fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
+        choices[self.rng.usize(..choices.len())].clone()
     }
 
     pub fn carriers(&self, address: IpAddr) -> Vec<usize> {
@@ -108,33 +131,42 @@ impl World {
             .collect()
     }
 
-    /// The carriers and the epoch of the first address.
+    /// Returns the carriers and the epoch of 192.0.2.50, which every config has.
     pub fn web(&self) -> (Vec<usize>, u64) {
         let claim = self.etcd.store.claim(address(50));
         (self.carriers(address(50)), claim.map_or(0, |it| it.epoch))
     }
 
-    /// Tells the watches of whatever `edit` changes.
+    /// Runs `edit`, and tells the watches of whatever it changes.
     pub fn edit_etcd<T>(&mut self, edit: impl FnOnce(&mut Etcd) -> T) -> T {
         let before = self.etcd.store.revision;
         let result = edit(&mut self.etcd);
         if self.etcd.store.revision != before {
-            let mut claims = self.etcd.store.claims.clone();
-            claims.retain(|_, claim| claim.revision > before);
+            let written = self
+                .etcd
+                .store
+                .claims
+                .iter()
+                .filter(|(_, it)| it.revision > before);
+            let claims = written.map(|(&at, claim)| (at, claim.clone())).collect();
             let revision = self.etcd.store.revision;
-            self.broadcast(&Event::Changed(News { revision, claims }));
+            self.notify_watches(&Event::Changed(News { revision, claims }));
         }
         result
     }
 
-    /// No node hears from etcd for this long.
-    pub fn outage(&mut self, time: Duration) {
-        for node in &mut self.nodes {
-            node.trouble = (Trouble::Cut, self.now + time);
-        }
+    /// Commits `change` as a client other than the nodes would.
+    pub fn write(&mut self, change: Change) {
+        let now = self.now;
+        self.edit_etcd(|etcd| etcd.write(&[change], now));
     }
 
-    /// As the unit does it, with the config that is then on disk.
+    pub fn fill_etcd(&mut self, fault: NoSpace, time: Duration) {
+        let until = self.now + time;
+        self.etcd.no_space = Some(Temporary { fault, until });
+    }
+
+    /// Restarts the daemon as its unit does, with `config` as the file that is then on disk.
     pub fn restart(&mut self, index: usize, config: &Arc<Cluster>) {
         self.nodes[index].cluster = config.clone();
         for role in [Role::RenewOnce, Role::Serve] {
@@ -146,15 +178,21 @@ impl World {
         }
     }
 
+    /// Does what `holdfast promote` does, which is nothing while etcd is full.
     pub fn promote(&mut self, at: IpAddr, to: usize) {
-        let lease = self.etcd.heartbeat(None, ms(33_000), self.now).id;
+        let Some(Lease { id: lease, .. }) = self.etcd.heartbeat(None, ms(33_000), self.now) else {
+            return;
+        };
         let seen = &self.etcd.store;
         let request = Move {
             to: self.nodes[to].name.clone(),
             epoch: seen.claim(at).map_or(0, |claim| claim.epoch),
             accepted: false,
         };
-        let change = Change::single(seen, Key::Move(at), Edit::Move { at, request, lease });
-        self.edit_etcd(|etcd| etcd.write(&[change]));
+        self.write(Change::single(
+            seen,
+            Key::Move(at),
+            Edit::Move { at, request, lease },
+        ));
     }
 }

@@ -214,15 +214,10 @@ impl Store {
         }
     }
 
-    /// Deleting the wrong challenge or move can delay a takeover, but never cause one. A claim
-    /// stays until etcd has room again.
     async fn delete_unguarded(&self, changes: &[Change]) -> Result<()> {
-        for edit in changes.iter().flat_map(|change| &change.edits) {
-            if let Edit::Delete(key @ (Key::Challenge(_) | Key::Move(_))) = edit {
-                self.etcd
-                    .ask(async |mut client: Client| client.delete(self.keys.path(key), None).await)
-                    .await?;
-            }
+        for key in changes.iter().flat_map(Change::unguarded_deletes) {
+            let delete = async |mut client: Client| client.delete(self.keys.path(key), None).await;
+            self.etcd.ask(delete).await?;
         }
         Ok(())
     }

@@ -310,6 +310,17 @@ impl Change {
             .iter()
             .all(|edit| matches!(edit, Edit::Delete(_)))
     }
+
+    /// Returns the keys that may be deleted with no guard, when a full etcd refuses transactions.
+    ///
+    /// Deleting the wrong challenge or move can delay a takeover, but never cause one. A claim
+    /// stays until etcd has room again.
+    pub fn unguarded_deletes(&self) -> impl Iterator<Item = &Key> {
+        self.edits.iter().filter_map(|edit| match edit {
+            Edit::Delete(key @ (Key::Challenge(_) | Key::Move(_))) => Some(key),
+            _ => None,
+        })
+    }
 }
 
 pub fn millis(duration: Duration) -> u64 {
