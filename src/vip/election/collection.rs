@@ -14,8 +14,10 @@ use crate::vip::store::{Change, Collected, Edit, Key};
 const KEPT_FOR: Duration = Duration::from_secs(20);
 
 impl Election {
-    /// Empty except on the config's first node, and while any node is away: it may have a newer
-    /// config.
+    /// Returns the addresses that have records and that no config has.
+    ///
+    /// Only the config's first node finds any. It finds none while a node is away, since that node
+    /// may have a newer config.
     pub(super) fn orphans(&self) -> BTreeSet<IpAddr> {
         let (seen, nodes) = (&self.leases.observed.snapshot, &self.cluster.nodes);
         if nodes[0].name != self.me || nodes.iter().any(|it| !seen.nodes.contains_key(&it.name)) {
@@ -23,7 +25,7 @@ impl Election {
         }
         let recorded = seen.claims.keys().chain(seen.challenges.keys()).copied();
         let mut orphans: BTreeSet<_> = recorded
-            .filter(|it| !self.owners.contains_key(it) && !self.leases.persisted.answers_for(*it))
+            .filter(|it| !self.owners.contains_key(it) && !self.leases.persisted.owns(*it))
             .collect();
         let offers = seen.nodes.values().flat_map(|it| &it.value.offers);
         let mut offered = offers.flat_map(|offer| &offer.addresses);

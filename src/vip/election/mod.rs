@@ -4,11 +4,11 @@
 //! made afresh from the newest. So a write that timed out needs no special care, and a watch only
 //! saves time. `docs/safety.md` gives the argument.
 
+mod challenges;
 mod collection;
 mod problems;
 mod report;
 mod step;
-mod suspicion;
 mod writes;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -30,30 +30,31 @@ use writes::Pause;
 /// What this process is here to do.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
-    /// The whole election.
+    /// The process takes part in the whole election.
     Serve,
-    /// Renew what is held and change nothing else, between two daemons.
+    /// The process runs between two daemons. It renews what is held, and changes nothing else.
     RenewOnce,
-    /// Give everything up.
+    /// The process gives everything up.
     Leave,
 }
 
 #[derive(Clone, Debug)]
 pub enum Event {
-    /// The reply to [`Action::Read`], which was issued at `sent`.
+    /// etcd has replied to an [`Action::Read`] that was issued at `sent`.
     Read {
         sent: Moment,
         snapshot: Arc<Snapshot>,
     },
-    /// The reply to [`Action::Write`], whether or not its guards held.
+    /// etcd has replied to an [`Action::Write`], whether or not its guards held.
     Written {
         sent: Moment,
         snapshot: Arc<Snapshot>,
     },
+    /// The watch has seen a write.
     Changed(News),
-    /// The reply to [`Action::Heartbeat`]: the lease that is now alive, if etcd answered.
+    /// An [`Action::Heartbeat`] has ended, with the lease that is now alive if it succeeded.
     Leased(Option<Lease>),
-    /// The reply to [`Action::Probe`].
+    /// etcd has replied to an [`Action::Probe`].
     LeaseTtl {
         lease: i64,
         remaining_s: i64,
@@ -62,9 +63,9 @@ pub enum Event {
     Network(Network),
     Intent(Intent),
     Verdicts(Verdicts),
-    /// Why each check that is failing still counts as passing, by the check's id.
+    /// This says, by the check's id, why each check that is failing still counts as passing.
     Excuses(BTreeMap<String, String>),
-    /// Why this node cannot store its state, or that it can.
+    /// This says why the node cannot store its state, or is `None` if it can.
     Storage(Option<String>),
     /// The kernel has accepted these parts of an [`Action::Carry`].
     Carried(Vec<IpAddr>),
@@ -75,21 +76,22 @@ pub enum Event {
     },
 }
 
-/// To be carried out in order. Safety needs `Save` and `Drop` to have succeeded before the next.
+/// The driver performs these in order. Safety needs a `Save` or a `Drop` to have succeeded before
+/// the next action begins.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     Log(String),
     Save(PersistedState),
-    /// Remove these addresses from every interface.
+    /// The driver removes these addresses from every interface.
     Drop(Vec<IpAddr>),
-    /// Remove this one copy of an address.
+    /// The driver removes this one copy of an address.
     Evict(Placed),
     Carry(Vec<Carry>),
     Write(Vec<Change>),
     Read,
-    /// Keep this lease alive, or get a new one if there is none.
+    /// The driver keeps this lease alive, or gets a new one if there is none.
     Heartbeat(Option<Lease>),
-    /// Ask how much of a peer's lease remains.
+    /// The driver asks how much of a peer's lease remains.
     Probe(i64),
 }
 
@@ -100,7 +102,7 @@ pub struct Election {
     me: String,
     role: Role,
     leases: Leases,
-    /// The state as it was last saved.
+    /// This is the state as it was last saved.
     saved: PersistedState,
     network: Network,
     intent: Intent,
@@ -108,53 +110,54 @@ pub struct Election {
     excuses: BTreeMap<String, String>,
     storage_fault: Option<String>,
     refusals: Refusals,
-    /// The addresses that the kernel is known to refuse now.
+    /// The kernel is known to refuse these addresses now.
     barred: BTreeSet<IpAddr>,
-    /// Found in the kernel's last listing.
+    /// The kernel's last listing showed these problems.
     off_subnet: Vec<Problem>,
-    /// The lease with which this node last saw its own presence.
+    /// This node last saw its own presence attached to this lease.
     published_with: Option<i64>,
-    /// When another host last wrote over that presence.
-    namesake_seen: Option<Moment>,
-    /// The VIPs' addresses that the kernel last listed, less those dropped since.
+    /// Another host with the same name last wrote over that presence at this time.
+    duplicate_seen: Option<Moment>,
+    /// The kernel last listed these addresses of the VIPs, and they have not been dropped since.
     listed: BTreeSet<IpAddr>,
     /// Peers should see this of the node. It has one offer for each VIP, in the config's order.
     presence: Presence,
     liveness: Liveness,
-    /// In the order of the config's VIPs.
+    /// Each VIP has one of these, in the config's order.
     standings: Vec<Standing>,
-    leases_of_interest: BTreeSet<i64>,
-    pace: Pace,
+    probed_leases: BTreeSet<i64>,
+    pacing: Pacing,
     generation: u64,
-
-    notes: Vec<String>,
+    /// The next poll returns these lines for the log.
+    log_lines: Vec<String>,
 }
 
 /// When each kind of request may next be sent.
 #[derive(Default)]
-struct Pace {
+struct Pacing {
     polled: Moment,
     read: Moment,
-    /// When to look at every VIP again. Any event that changes something makes it due.
+    /// Every VIP is looked at again at this time. Any event that changes something makes it due.
     review: Moment,
-    /// When this node's wait for an address next ends.
+    /// This node's wait for an address next ends at this time.
     take: Option<Moment>,
-    /// Holds back the read that a watch calls for, and never the one that renews.
+    /// This holds back the read that a watch calls for, and never the one that renews.
     reread: Pause,
     write: Pause,
     dismissal: Pause,
     challenge: Moment,
-    /// When to ask after leases: this node's own and its peers'.
-    beat: Moment,
+    /// At this time the node keeps its own lease alive, and asks about its peers' leases.
+    heartbeat: Moment,
     heartbeat_in_flight: bool,
-    /// The newest revision that a watch has seen and no read has been sent for.
+    /// A watch has seen this revision, and no read has been sent for it.
     watched: Option<i64>,
-    /// What was last sent as this node's presence, and when the same may be sent again.
+    /// This presence was last sent, and the same may be sent again at the given time.
     presence: Option<(Presence, Moment)>,
 }
 
 impl Election {
-    /// `seed` must be random. Give it [`Event::Network`] and [`Event::Intent`] before it is polled.
+    /// `seed` must be random. The election needs [`Event::Network`] and [`Event::Intent`] before it
+    /// is first polled.
     pub fn new(
         cluster: Arc<Cluster>,
         me: &str,
@@ -193,34 +196,34 @@ impl Election {
             barred: BTreeSet::new(),
             off_subnet: Vec::new(),
             published_with: None,
-            namesake_seen: None,
+            duplicate_seen: None,
             listed: BTreeSet::new(),
-            leases_of_interest: BTreeSet::new(),
-            pace: Pace::default(),
+            probed_leases: BTreeSet::new(),
+            pacing: Pacing::default(),
             generation: 0,
-            notes: Vec::new(),
+            log_lines: Vec::new(),
         }
     }
 
     pub fn handle(&mut self, event: Event, now: Moment) {
         let is_news = match event {
             Event::Read { sent, snapshot } => {
-                self.pace.reread.answered(sent, now);
-                self.learn(snapshot, sent, now)
+                self.pacing.reread.answered(sent, now);
+                self.apply_reply(snapshot, sent, now)
             }
             Event::Written { sent, snapshot } => {
-                self.pace.write.answered(sent, now);
-                self.pace.dismissal.answered(sent, now);
-                self.learn(snapshot, sent, now)
+                self.pacing.write.answered(sent, now);
+                self.pacing.dismissal.answered(sent, now);
+                self.apply_reply(snapshot, sent, now)
             }
             Event::Changed(News { revision, claims }) => {
-                self.pace.watched = Some(revision);
+                self.pacing.watched = Some(revision);
                 let has_claims = !claims.is_empty();
-                self.leases.overhear(claims, now);
+                self.leases.apply_watch(claims, now);
                 has_claims
             }
             Event::Leased(lease) => {
-                self.pace.heartbeat_in_flight = false;
+                self.pacing.heartbeat_in_flight = false;
                 lease.is_some() && update(&mut self.leases.persisted.lease, lease)
             }
             Event::LeaseTtl {
@@ -232,7 +235,7 @@ impl Election {
                 self.liveness
                     .record_ttl(seen, lease, remaining_s, granted_s, now)
             }
-            Event::Network(network) => self.survey(network, now),
+            Event::Network(network) => self.apply_listing(network, now),
             Event::Intent(intent) => update(&mut self.intent, intent),
             Event::Verdicts(verdicts) => update(&mut self.verdicts, verdicts),
             Event::Excuses(excuses) => update(&mut self.excuses, excuses),
@@ -253,18 +256,18 @@ impl Election {
         }
     }
 
-    /// It differs whenever [`Self::report`] may.
+    /// Returns a number that changes whenever [`Self::report`] may have.
     pub fn generation(&self) -> u64 {
         self.generation
     }
 
     /// Makes the next poll look at every VIP.
     fn review(&mut self) {
-        self.pace.review = Moment::default();
+        self.pacing.review = Moment::default();
         self.generation += 1;
     }
 
-    /// Whether a process with a role other than [`Role::Serve`] has done its work.
+    /// Returns whether a process with a role other than [`Role::Serve`] has done its work.
     pub fn is_finished(&self) -> bool {
         let mut own_claims = self.leases.persisted.own_claims.iter();
         match self.role {
@@ -282,23 +285,23 @@ impl Election {
         self.leases.persisted.lease
     }
 
-    /// Returns whether the records have changed.
-    fn learn(&mut self, snapshot: Arc<Snapshot>, sent: Moment, now: Moment) -> bool {
-        let (reading, lost) = self.leases.learn(snapshot, sent, now);
+    /// Takes in a reply from etcd, and returns whether the records have changed.
+    fn apply_reply(&mut self, snapshot: Arc<Snapshot>, sent: Moment, now: Moment) -> bool {
+        let (reading, lost) = self.leases.apply_reply(snapshot, sent, now);
         match reading {
             Reading::Stale => return false,
             Reading::Rewound => {
                 self.published_with = None;
-                self.notes.push(
+                self.log_lines.push(
                     "etcd has gone back to an earlier state; taking nothing until every old claim has run out"
                         .to_owned(),
                 );
             }
-            Reading::Unchanged | Reading::Current => {}
+            Reading::Unchanged | Reading::Changed => {}
         }
-        self.look_for_namesake(now);
+        self.look_for_duplicate(now);
         let note = |address| format!("dropping {address}: the claim is no longer this node's");
-        self.notes.extend(lost.into_iter().map(note));
+        self.log_lines.extend(lost.into_iter().map(note));
         let is_news = reading != Reading::Unchanged;
         if is_news {
             self.liveness.forget_unused(&self.leases.observed.snapshot);
@@ -307,7 +310,7 @@ impl Election {
     }
 
     /// Only a host with the same name writes this node's presence on another lease.
-    fn look_for_namesake(&mut self, now: Moment) {
+    fn look_for_duplicate(&mut self, now: Moment) {
         let Some(stored) = self.leases.observed.snapshot.nodes.get(&self.me) else {
             return;
         };
@@ -319,17 +322,17 @@ impl Election {
         {
             self.published_with = Some(stored.lease);
         } else if self.published_with.is_some_and(|own| own != stored.lease) {
-            self.namesake_seen = Some(now);
+            self.duplicate_seen = Some(now);
         }
     }
 
-    /// The VIP that lists `address`.
+    /// Returns the VIP that lists `address`.
     fn owner(&self, address: IpAddr) -> Option<&Vip> {
         Some(&self.cluster.vips[*self.owners.get(&address)?])
     }
 
-    /// Returns whether the listing says anything new.
-    fn survey(&mut self, network: Network, now: Moment) -> bool {
+    /// Takes in the kernel's listing, and returns whether it says anything new.
+    fn apply_listing(&mut self, network: Network, now: Moment) -> bool {
         let sound = |placed: &&Placed| placed.offence(self.owner(placed.address)).is_none();
         let intact: BTreeSet<_> = network
             .addresses
@@ -340,11 +343,11 @@ impl Election {
         let missed = self
             .leases
             .held
-            .miss(|address| intact.contains(&address), now);
+            .forget_missing(|address| intact.contains(&address), now);
         for &address in &missed {
             let vip = self.owner(address);
             if !vip.is_some_and(|vip| network.lacks_family(&vip.interface, address)) {
-                self.notes.push(format!(
+                self.log_lines.push(format!(
                     "putting {address} back: something else removed or changed it"
                 ));
             }
@@ -384,16 +387,16 @@ impl Election {
     }
 
     fn views(&self, now: Moment) -> impl Iterator<Item = View<'_>> {
-        (0..self.standings.len()).map(move |slot| self.view(slot, now))
+        (0..self.standings.len()).map(move |index| self.view(index, now))
     }
 
-    fn view(&self, slot: usize, now: Moment) -> View<'_> {
+    fn view(&self, index: usize, now: Moment) -> View<'_> {
         View {
             me: &self.me,
-            slot,
-            vip: &self.cluster.vips[slot],
-            fitness: &self.presence.offers[slot].fitness,
-            standing: &self.standings[slot],
+            index,
+            vip: &self.cluster.vips[index],
+            fitness: &self.presence.offers[index].fitness,
+            standing: &self.standings[index],
             liveness: &self.liveness,
             timing: self.cluster.timing,
             observed: &self.leases.observed,
@@ -402,7 +405,7 @@ impl Election {
         }
     }
 
-    /// Whether etcd has answered lately enough to act on what it said.
+    /// Returns whether etcd has answered recently enough to act on what it said.
     fn in_touch(&self, now: Moment) -> bool {
         self.leases
             .observed

@@ -1,4 +1,4 @@
-//! What leaves a VIP unserved or at risk. The log, `status`, `doctor` and the metrics all tell these.
+//! Finds what leaves a VIP unserved or at risk, for the log, `status`, `doctor` and the metrics.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -11,16 +11,16 @@ use crate::sys::network::{Network, Placed, host_prefix};
 use crate::vip::lease::LONGEST_WAIT;
 use crate::vip::store::{Claim, Snapshot};
 
-/// How many candidates a cause speaks of.
+/// A cause names at most this many candidates.
 const NAMED_CANDIDATES: usize = 5;
 
 /// This is part of the JSON of several commands, so fields are only added.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Problem {
     pub kind: ProblemKind,
-    /// `None` when it concerns a whole node.
+    /// This is `None` when the problem concerns a whole node.
     pub vip: Option<String>,
-    /// It has no clock in it, so it changes only when the state does.
+    /// The text has no time in it, so it changes only when the state does.
     pub cause: String,
 }
 
@@ -34,7 +34,7 @@ pub enum ProblemKind {
     AddressConflict,
     StateNotSaved,
     HookFailed,
-    /// A newer daemon has reported it.
+    /// A newer daemon has reported a kind that this release does not know.
     #[serde(other)]
     Unknown,
 }
@@ -50,7 +50,7 @@ impl ProblemKind {
         Self::HookFailed,
     ];
 
-    /// As in the JSON.
+    /// Returns the word that the JSON has for this kind.
     pub fn word(self) -> &'static str {
         match self {
             Self::NoHolder => "no-holder",
@@ -64,7 +64,7 @@ impl ProblemKind {
         }
     }
 
-    /// Whether [`cluster_problems`] finds it, which any machine that reads etcd can call.
+    /// Returns whether [`cluster_problems`] finds this kind, as any machine that reads etcd can.
     pub fn is_cluster_wide(self) -> bool {
         matches!(
             self,
@@ -100,7 +100,7 @@ impl fmt::Display for Problem {
     }
 }
 
-/// What the records show. `is_alive` judges the holder of an unreleased claim on an address.
+/// Returns the problems that the records show. `is_alive` judges the holder of an unreleased claim.
 pub fn cluster_problems(
     cluster: &Cluster,
     seen: &Snapshot,
@@ -110,14 +110,14 @@ pub fn cluster_problems(
         seen.claim(address)
             .filter(|it| !it.released && is_alive(address, it))
     };
-    let unserved = |(slot, vip): (usize, &Vip)| {
+    let unserved = |(index, vip): (usize, &Vip)| {
         let Some(held) = vip.addresses.iter().find_map(|&it| live(it)) else {
-            let cause = format!("no node holds it: {}", why_no_holder(seen, slot, vip));
+            let cause = format!("no node holds it: {}", why_no_holder(seen, index, vip));
             return Some(Problem::of_vip(ProblemKind::NoHolder, &vip.name, cause));
         };
         let mut addresses = vip.addresses.iter();
         let missing = addresses.find(|&&it| live(it).is_none_or(|claim| claim.pending))?;
-        let offer = seen.offer(&held.holder, slot, *missing);
+        let offer = seen.offer(&held.holder, index, *missing);
         let why = match offer.map(|offer| offer.fitness.objection()) {
             None => "its config does not have that address",
             Some(objection) => objection.unwrap_or("it is still acquiring that address"),
@@ -130,23 +130,23 @@ pub fn cluster_problems(
         ))
     };
     let duplicated = seen.nodes.iter().filter(|(_, it)| it.value.duplicated);
-    let namesakes = duplicated.map(|(name, _)| {
+    let duplicates = duplicated.map(|(name, _)| {
         let cause = format!("two running hosts are both called {name}");
         Problem::of_node(ProblemKind::DuplicateName, cause)
     });
     let vips = cluster.vips.iter().enumerate();
-    namesakes.chain(vips.filter_map(unserved)).collect()
+    duplicates.chain(vips.filter_map(unserved)).collect()
 }
 
-fn why_no_holder(seen: &Snapshot, slot: usize, vip: &Vip) -> String {
+fn why_no_holder(seen: &Snapshot, index: usize, vip: &Vip) -> String {
     let is_eligible = |node: &String| {
-        let offer = seen.offer(node, slot, vip.addresses[0]);
+        let offer = seen.offer(node, index, vip.addresses[0]);
         offer.is_some_and(|offer| !offer.fitness.is_unfit())
     };
     if !vip.candidates.iter().any(is_eligible) {
         let named = vip.candidates.iter().take(NAMED_CANDIDATES);
         let objections: Vec<_> = named
-            .filter_map(|it| seen.objection(it, slot, vip))
+            .filter_map(|it| seen.objection(it, index, vip))
             .collect();
         return objections.join("; ");
     }
@@ -162,7 +162,7 @@ fn why_no_holder(seen: &Snapshot, slot: usize, vip: &Vip) -> String {
     }
 }
 
-/// The VIPs of node `me` that its neighbours would not ask for, unless a route tells them to.
+/// Finds the VIPs of node `me` that its neighbours would not ask for, unless a route told them to.
 pub fn off_subnet(cluster: &Cluster, me: &str, network: &Network) -> Vec<Problem> {
     let mut subnets: BTreeMap<&str, Vec<&Placed>> = BTreeMap::new();
     for own in &network.addresses {

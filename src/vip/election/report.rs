@@ -1,4 +1,4 @@
-//! The election's state in words, for the log and for `status`.
+//! Puts the election's state into words, for the log and for `status`.
 
 use std::net::IpAddr;
 
@@ -11,14 +11,14 @@ use crate::vip::lease::{LONGEST_WAIT, Stage};
 use crate::vip::placement::{View, check_id};
 use crate::vip::store::{Claim, Fitness};
 
-/// An older daemon may send this to a newer command during an upgrade: only add optional fields.
+/// An older daemon may send this to a newer command during an upgrade, so a new field is optional.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Report {
-    /// Whether etcd is answering.
+    /// This is true while etcd is answering.
     pub in_touch: bool,
-    /// Whether peers see this node as it now is.
+    /// This is true when peers see the node as it now is.
     pub published: bool,
-    /// Whether a drain has begun and is not over.
+    /// This is true when a drain has begun and is not over.
     #[serde(default)]
     pub draining: bool,
     pub vips: Vec<VipReport>,
@@ -39,47 +39,49 @@ pub enum Handover {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct VipReport {
     pub name: String,
-    /// Whether the kernel has any of its addresses.
+    /// This is true when the kernel has any of the VIP's addresses.
     pub carried: bool,
     pub eligible: bool,
-    /// Zero if it was never claimed, and `None` until etcd has answered.
+    /// The epoch is zero if the VIP was never claimed, and `None` until etcd has answered.
     pub epoch: Option<u64>,
     pub checks: Vec<CheckReport>,
-    /// Whether any claim is this node's, or has been handed to it.
+    /// This is true when any of the claims is this node's, or has been handed to it.
     pub claimed: bool,
-    /// Whether this node has released it to a successor that is not yet seen to carry it.
+    /// This is true when the node has released the VIP, and has not yet seen its successor carry
+    /// it.
     #[serde(default)]
     pub handing_over: bool,
-    /// The node that has it and seems alive.
+    /// This names the node that has the VIP, if that node seems alive.
     pub holder: Option<String>,
-    /// Whether that node has said that its kernel does not have the addresses yet.
+    /// This is true when the holder has said that its kernel does not have the addresses yet.
     #[serde(default)]
     pub arriving: bool,
-    /// Whether that node is less healthy than this one, and so will hand it over.
+    /// This is true when the holder is less healthy than this node, and so will hand the VIP over.
     #[serde(default)]
     pub outranks_holder: bool,
-    /// Whether another node is healthier than this one, and no move to it has lately failed.
+    /// This is true when another node is healthier, and no move to it has recently failed.
     #[serde(default)]
     pub healthier_peer: bool,
-    /// How fit the best other node is; `None` when no other could take it.
+    /// This is the fitness of the best other node, or `None` when no other could take the VIP.
     #[serde(rename = "relief")]
     pub best_peer: Option<Fitness>,
-    /// It has no clock in it, so it changes only when the state does.
+    /// The text has no time in it, so it changes only when the state does.
     pub reason: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CheckReport {
     pub name: String,
-    /// `None` until there is a verdict.
+    /// This is `None` until there is a verdict.
     pub healthy: Option<bool>,
-    /// Why it counts as healthy although its samples fail.
+    /// This says why the check counts as healthy although its samples fail.
     #[serde(default)]
     pub excuse: Option<String>,
 }
 
 impl Report {
-    /// Judges a drain by the VIPs that `is_meant`. `was_held` tells those that were here before it.
+    /// Judges a drain by the VIPs that `is_meant` selects. `was_held` selects those that were on
+    /// this node when the drain began.
     pub fn handover(
         &self,
         is_meant: impl Fn(&VipReport) -> bool,
@@ -144,12 +146,12 @@ impl Election {
         }
     }
 
-    /// When etcd last answered. Within a generation, only that changes [`Self::renewals`].
+    /// Returns when etcd last answered. Within a generation, only that changes [`Self::renewals`].
     pub fn last_answer(&self) -> Option<Moment> {
         self.leases.observed.received
     }
 
-    /// For each VIP of the config, when the oldest of its confirmed renewals was sent.
+    /// Returns, for each VIP of the config, when the oldest of its confirmed renewals was sent.
     pub fn renewals(&self) -> Vec<Option<Moment>> {
         let oldest = |vip: &Vip| {
             let addresses = vip.addresses.iter();
@@ -160,7 +162,8 @@ impl Election {
         self.cluster.vips.iter().map(oldest).collect()
     }
 
-    /// Whether any answer for `address` on the link must come from a machine that should not have it.
+    /// Returns whether any other machine that answers for `address` on the link is wrong to have
+    /// it.
     pub fn is_nobody_elses(&self, address: IpAddr) -> bool {
         let is_unclaimed = self.leases.observed.received.is_some()
             && self.leases.observed.snapshot.claim(address).is_none();
@@ -182,10 +185,10 @@ impl Election {
         problems
     }
 
-    /// Whether the claim is this node's, or has been handed to it.
+    /// Returns whether the claim is this node's, or has been handed to it.
     pub(super) fn has_claim(&self, address: IpAddr) -> bool {
         let claim = self.leases.observed.snapshot.claim(address);
-        self.leases.persisted.answers_for(address)
+        self.leases.persisted.owns(address)
             || claim.is_some_and(|claim| claim.successor.as_ref() == Some(&self.me))
     }
 

@@ -1,4 +1,4 @@
-//! One step of the election: from what is known to what must be done, in a safe order.
+//! Takes one step of the election, from what is known to what must be done, in a safe order.
 
 use std::collections::BTreeSet;
 use std::mem::take;
@@ -17,17 +17,18 @@ use crate::vip::store::{Change, Fitness};
 /// At rest, the slow timers (backoffs, and the collection of records) are looked at this seldom.
 const RENEWALS_AT_REST: u32 = 10;
 /// A host with this node's name overwrites its presence far more often than this.
-const NAMESAKE_FORGOTTEN: Duration = Duration::from_secs(10);
+const DUPLICATE_FORGOTTEN_AFTER: Duration = Duration::from_secs(10);
 
 impl Election {
-    /// Call it after every event and at [`Self::wake_at`]. `wall` only dates records for people.
+    /// Returns what must be done now. The driver calls it after every event and at
+    /// [`Self::wake_at`]. `wall` only dates records for people.
     pub fn poll(&mut self, now: Moment, wall: Timestamp) -> Vec<Action> {
-        self.pace.polled = now;
+        self.pacing.polled = now;
         for address in self.leases.held.expire(now) {
             self.leases.drops.insert(address);
             self.review();
         }
-        let is_reviewed = self.pace.review <= now || !self.in_touch(now);
+        let is_reviewed = self.pacing.review <= now || !self.in_touch(now);
         if is_reviewed {
             self.generation += 1;
             self.assess(now);
@@ -41,10 +42,12 @@ impl Election {
         }
         if !changes.is_empty() {
             // The reply will say all that a read would.
-            self.pace.watched = None;
+            self.pacing.watched = None;
         }
         let orders = self.leases.held.orders(&self.cluster, &self.barred, now);
 
+        // Single holder needs this order: a token is retired and its address is gone before any
+        // write marks the claim released.
         let mut actions = Vec::new();
         if self.leases.persisted != self.saved {
             self.saved = self.leases.persisted.clone();
@@ -61,7 +64,7 @@ impl Election {
         if !orders.is_empty() {
             actions.push(Action::Carry(orders));
         }
-        // Apart, so that a full quota, which refuses puts, does not hold up a renewal.
+        // Deletes go by themselves, so that a full quota, which refuses puts, holds up no renewal.
         let (deletes, puts): (Vec<_>, Vec<_>) = changes.into_iter().partition(Change::only_deletes);
         actions.extend(
             [deletes, puts]
@@ -70,18 +73,18 @@ impl Election {
                 .map(Action::Write),
         );
         actions.extend(self.requests(now));
-        actions.extend(self.notes.drain(..).map(Action::Log));
+        actions.extend(self.log_lines.drain(..).map(Action::Log));
         actions
     }
 
-    /// When time alone next gives [`Self::poll`] something to do.
+    /// Returns when time alone next gives [`Self::poll`] something to do.
     pub fn wake_at(&self) -> Moment {
-        let moments = [self.pace.take, self.leases.held.next_expiry()];
+        let moments = [self.pacing.take, self.leases.held.next_expiry()];
         let ahead = moments
             .into_iter()
             .flatten()
-            .filter(|&it| it > self.pace.polled);
-        ahead.fold(self.pace.read, Moment::min)
+            .filter(|&it| it > self.pacing.polled);
+        ahead.fold(self.pacing.read, Moment::min)
     }
 
     /// Decides when to look at every VIP again. At rest a renewal needs no such look.
@@ -90,16 +93,17 @@ impl Election {
             view.addresses()
                 .filter_map(move |address| view.take_at(address))
         });
-        self.pace.take = takes.filter(|&moment| moment > now).min();
-        self.leases_of_interest = self.find_leases_of_interest(now);
-        self.pace.review = if self.is_at_rest(now) {
+        self.pacing.take = takes.filter(|&moment| moment > now).min();
+        self.probed_leases = self.leases_to_probe(now);
+        self.pacing.review = if self.is_at_rest(now) {
             now + self.cluster.timing.renew_every() * RENEWALS_AT_REST
         } else {
             now
         };
     }
 
-    /// Whether only an event, or one of the slow timers, can give this node anything to decide.
+    /// Returns whether only an event, or one of the slow timers, can give this node anything to
+    /// decide.
     fn is_at_rest(&self, now: Moment) -> bool {
         let is_settled = |view: View| {
             let is_served = |it| view.live_claim(it).is_some();
@@ -107,19 +111,20 @@ impl Election {
         };
         let seen = &self.leases.observed.snapshot;
         self.in_touch(now)
-            && self.pace.write.until <= now
-            && self.pace.challenge <= now
+            && self.pacing.write.until <= now
+            && self.pacing.challenge <= now
             && seen.challenges.is_empty()
             && seen.moves.is_empty()
             && self.is_published()
             && self.views(now).all(is_settled)
     }
 
+    /// Brings this node's fitness and standing for each VIP up to date.
     fn assess(&mut self, now: Moment) {
         self.intent.resigned |= self.role == Role::Leave;
-        self.namesake_seen
-            .take_if(|&mut at| at + NAMESAKE_FORGOTTEN <= now);
-        self.presence.duplicated = self.namesake_seen.is_some();
+        self.duplicate_seen
+            .take_if(|&mut at| at + DUPLICATE_FORGOTTEN_AFTER <= now);
+        self.presence.duplicated = self.duplicate_seen.is_some();
         let mut barred = BTreeSet::new();
         let assessment = |view: View| {
             let mut evidence = self.evidence(now);
@@ -154,7 +159,7 @@ impl Election {
     fn leave(&mut self, now: Moment) {
         let held = self.leases.persisted.at(Stage::Held);
         let mut leaving: Vec<_> = held.filter(|it| !self.owners.contains_key(it)).collect();
-        let mut notes: Vec<_> = leaving
+        let mut log_lines: Vec<_> = leaving
             .iter()
             .map(|address| format!("giving up {address}: the config no longer has it"))
             .collect();
@@ -168,14 +173,14 @@ impl Election {
                     .filter_map(|it| Some((it, view.reason_to_leave(it, can_write)?)))
                     .unzip();
                 leaving.extend(addresses);
-                notes.extend(
+                log_lines.extend(
                     reasons
                         .iter()
                         .map(|why| format!("{}: giving it up: {why}", view.vip.name)),
                 );
             }
         }
-        self.notes.extend(notes);
+        self.log_lines.extend(log_lines);
         for address in leaving {
             self.leases.begin_release(address);
         }
@@ -200,7 +205,7 @@ impl Election {
                 .offence(vip)
                 .or(unclaimed.then_some("this node has no claim to it"))
             {
-                self.notes.push(format!(
+                self.log_lines.push(format!(
                     "removing {address} from {}: {why}",
                     placed.interface
                 ));
@@ -219,31 +224,32 @@ impl Election {
         let renew_every = self.cluster.timing.renew_every();
         let mut requests = Vec::new();
         // A burst of writes is worth one read at a time.
-        let is_free = self.pace.reread.until <= now;
-        let watched = self.pace.watched.take_if(|_| is_free);
+        let is_free = self.pacing.reread.until <= now;
+        let watched = self.pacing.watched.take_if(|_| is_free);
         if watched.is_some_and(|it| it > self.leases.observed.snapshot.revision)
-            || self.pace.read <= now
+            || self.pacing.read <= now
         {
-            self.pace.reread = Pause::new(now, renew_every / 2);
+            self.pacing.reread = Pause::new(now, renew_every / 2);
             requests.push(Action::Read);
         }
-        if self.pace.read <= now {
-            self.pace.read = now + renew_every;
+        if self.pacing.read <= now {
+            self.pacing.read = now + renew_every;
         }
         // A node that cannot read cannot renew, and must not look alive to its peers.
-        if self.role == Role::Serve && self.pace.beat <= now && self.in_touch(now) {
-            self.pace.beat = self.pace.read;
-            if !self.pace.heartbeat_in_flight {
-                self.pace.heartbeat_in_flight = true;
+        if self.role == Role::Serve && self.pacing.heartbeat <= now && self.in_touch(now) {
+            self.pacing.heartbeat = self.pacing.read;
+            if !self.pacing.heartbeat_in_flight {
+                self.pacing.heartbeat_in_flight = true;
                 requests.push(Action::Heartbeat(self.leases.persisted.lease));
             }
-            requests.extend(self.leases_of_interest.iter().copied().map(Action::Probe));
+            requests.extend(self.probed_leases.iter().copied().map(Action::Probe));
         }
         requests
     }
 
-    /// Those of the holders that this node would replace, and of its own next in line.
-    fn find_leases_of_interest(&self, now: Moment) -> BTreeSet<i64> {
+    /// Returns the leases of the holders that this node would replace, of the peers that would
+    /// replace it, and of the nodes that it suspects.
+    fn leases_to_probe(&self, now: Moment) -> BTreeSet<i64> {
         let seen = &self.leases.observed.snapshot;
         let mut nodes = BTreeSet::new();
         for view in self.views(now).filter(|view| view.is_candidate()) {

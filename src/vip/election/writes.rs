@@ -50,9 +50,9 @@ impl Election {
         all
     }
 
-    /// They have a pace of their own, so that a put which etcd refuses delays no renewal.
+    /// Dismissals have a pause of their own, so that a put which etcd refuses delays no renewal.
     fn dismissals(&mut self, now: Moment) -> Vec<Change> {
-        if now < self.pace.dismissal.until {
+        if now < self.pacing.dismissal.until {
             return Vec::new();
         }
         let seen = &self.leases.observed.snapshot;
@@ -61,14 +61,14 @@ impl Election {
             .filter_map(|it| transactions::dismiss(seen, it))
             .collect();
         if !all.is_empty() {
-            self.pace.dismissal = Pause::after(&all, self.cluster.timing, now);
+            self.pacing.dismissal = Pause::after(&all, self.cluster.timing, now);
         }
         all
     }
 
     fn other_writes(&mut self, now: Moment, wall: Timestamp) -> Vec<Change> {
         let mut all = Vec::new();
-        if now < self.pace.write.until {
+        if now < self.pacing.write.until {
             return all;
         }
         if self.role == Role::Serve {
@@ -89,7 +89,7 @@ impl Election {
         }
         all.retain(|change| !change.edits.is_empty());
         if !all.is_empty() {
-            self.pace.write = Pause::after(&all, self.cluster.timing, now);
+            self.pacing.write = Pause::after(&all, self.cluster.timing, now);
         }
         all
     }
@@ -119,35 +119,35 @@ impl Election {
             return Vec::new();
         }
         let mut all = Vec::new();
-        for slot in 0..self.standings.len() {
-            let view = self.view(slot, now);
+        for index in 0..self.standings.len() {
+            let view = self.view(index, now);
             let is_due = |&it: &IpAddr| view.take_at(it).is_some_and(|at| at <= now);
             let due: Vec<_> = view.addresses().filter(is_due).collect();
             let Some(&first) = due.first() else { continue };
             // An address that joins a VIP which this node already holds shares its epoch.
             let joined_epoch = view.anchor().map_or(0, |(_, claim)| claim.epoch);
-            self.note_take(slot, first, now);
+            self.note_take(index, first, now);
             all.push(
                 self.leases
-                    .take(&self.cluster.vips[slot].name, &due, joined_epoch, wall),
+                    .take(&self.cluster.vips[index].name, &due, joined_epoch, wall),
             );
         }
         all
     }
 
     /// Remembers where the VIP comes from, and whether it comes back from a move that failed.
-    fn note_take(&mut self, slot: usize, address: IpAddr, now: Moment) {
-        let (seen, standing) = (&self.leases.observed.snapshot, &mut self.standings[slot]);
+    fn note_take(&mut self, index: usize, address: IpAddr, now: Moment) {
+        let (seen, standing) = (&self.leases.observed.snapshot, &mut self.standings[index]);
         let released = seen.claim(address).filter(|claim| claim.released);
         standing.taken_from = released.map(|claim| claim.holder.clone());
         let Some(successor) = standing.handed_to.take() else {
             return;
         };
-        // One that has said why it is not ready will not be chosen again until it is.
-        let offer = seen.offer(&successor, slot, address);
+        // A successor that has said why it is not ready will not be chosen again until it is.
+        let offer = seen.offer(&successor, index, address);
         if offer.is_none_or(|offer| offer.fitness == Fitness::Ready) {
-            let vip = &self.cluster.vips[slot].name;
-            self.notes.push(format!(
+            let vip = &self.cluster.vips[index].name;
+            self.log_lines.push(format!(
                 "{vip}: taking it back, as {successor} did not carry it; no move there is made unasked for a while"
             ));
             standing.move_failed(successor, now);
@@ -170,15 +170,15 @@ impl Election {
             all.push(transactions::release(seen, &addresses, successor, wall));
             if addresses.len() == view.vip.addresses.len() {
                 let peer = successor.filter(|&node| node != self.me);
-                handovers.push((view.slot, peer.map(str::to_owned)));
+                handovers.push((view.index, peer.map(str::to_owned)));
             }
         }
         let removed = leaving
             .iter()
             .filter(|address| !self.owners.contains_key(address));
         all.extend(removed.map(|&it| transactions::release(seen, &[it], None, wall)));
-        for (slot, successor) in handovers {
-            self.standings[slot].handed_to = successor;
+        for (index, successor) in handovers {
+            self.standings[index].handed_to = successor;
         }
         all
     }
@@ -219,14 +219,14 @@ impl Election {
         let presence = self.presence.clone();
         // Two hosts with one name would otherwise overwrite each other without pause.
         if self
-            .pace
+            .pacing
             .presence
             .as_ref()
             .is_some_and(|(sent, again)| *sent == presence && now < *again)
         {
             return None;
         }
-        self.pace.presence = Some((
+        self.pacing.presence = Some((
             presence.clone(),
             now + self.cluster.timing.renew_every() / 2,
         ));

@@ -1,20 +1,20 @@
-//! Which copies of an address must go, whoever has its claim.
+//! Decides which copies of an address must leave the kernel, whoever has its claim.
 
 use crate::config::{Timing, Vip};
 use crate::sys::network::{Placed, host_prefix};
 
 impl Placed {
-    /// Whether the kernel will remove it on time without anyone's help.
-    pub fn is_bounded(&self) -> bool {
+    /// Returns whether the kernel will remove this copy on time without anyone's help.
+    fn is_bounded(&self) -> bool {
         u64::from(self.valid_s) <= Timing::LONGEST_LIFETIME.as_secs()
     }
 
-    /// Whether this is where and how holdfast would put an address of `vip`.
+    /// Returns whether this copy has the interface and the prefix that holdfast gives to `vip`.
     pub fn fits(&self, vip: &Vip) -> bool {
         self.interface == vip.interface && self.prefix == host_prefix(self.address)
     }
 
-    /// Why this must go no matter who has the claim. `vip` is the one that lists it, if any.
+    /// Returns why this copy must go, if it must. `vip` is the VIP that lists the address, if any.
     pub fn offence(&self, vip: Option<&Vip>) -> Option<&'static str> {
         match vip {
             None => self.marked.then_some("the config no longer has it"),

@@ -17,7 +17,7 @@ const FIRST_ANNOUNCEMENTS: u32 = 4;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Carry {
     pub address: IpAddr,
-    /// When it must be gone. Absolute, so that an order which is delayed can do no harm.
+    /// The address must be gone by this time. It is absolute, so a delayed order does no harm.
     pub deadline: Moment,
     pub announce: bool,
 }
@@ -32,27 +32,28 @@ pub struct HeldAddresses {
 struct HeldAddress {
     renewed_at: Moment,
     deadline: Moment,
-    /// When the kernel's copy runs out; `None` while there is none.
+    /// The kernel's copy runs out at this time. It is `None` while no copy has been ordered.
     expires: Option<Moment>,
-    /// Whether the kernel has acknowledged that copy.
+    /// This is true once the kernel has acknowledged that copy.
     acknowledged: bool,
     announcements: u32,
     announce_at: Moment,
 }
 
 impl HeldAddresses {
+    /// Records a renewal that was `sent`, which allows `address` until `release_after` later.
     pub fn confirm(&mut self, address: IpAddr, sent: Moment, release_after: Duration) {
         let held = self.addresses.entry(address).or_default();
         held.renewed_at = held.renewed_at.max(sent);
         held.deadline = held.deadline.max(sent + release_after);
     }
 
-    /// When the last confirmed renewal was sent.
+    /// Returns when the last confirmed renewal was sent.
     pub fn renewed_at(&self, address: IpAddr) -> Option<Moment> {
         Some(self.addresses.get(&address)?.renewed_at)
     }
 
-    pub fn let_go(&mut self, address: IpAddr) {
+    pub fn forget(&mut self, address: IpAddr) {
         self.addresses.remove(&address);
     }
 
@@ -78,7 +79,11 @@ impl HeldAddresses {
     }
 
     /// Forgets the copies that `is_intact` denies, and returns those that will be put back.
-    pub fn miss(&mut self, is_intact: impl Fn(IpAddr) -> bool, now: Moment) -> Vec<IpAddr> {
+    pub fn forget_missing(
+        &mut self,
+        is_intact: impl Fn(IpAddr) -> bool,
+        now: Moment,
+    ) -> Vec<IpAddr> {
         let mut repairs = Vec::new();
         for (&address, held) in &mut self.addresses {
             if held.expires.is_some() && !is_intact(address) {
@@ -91,7 +96,7 @@ impl HeldAddresses {
         repairs
     }
 
-    /// Lets go of the addresses whose time is up, and returns them.
+    /// Forgets the addresses whose time is up, and returns them. The caller must drop them.
     pub fn expire(&mut self, now: Moment) -> Vec<IpAddr> {
         let overdue = |_: &IpAddr, held: &mut HeldAddress| held.drop_at() <= now;
         self.addresses
@@ -104,7 +109,8 @@ impl HeldAddresses {
         self.addresses.values().map(HeldAddress::drop_at).min()
     }
 
-    /// `barred` are the addresses that the kernel is known to refuse.
+    /// Returns an order for each address that the kernel lacks, or could keep for longer. It leaves
+    /// out those that are `barred`, which the kernel is known to refuse.
     pub fn orders(
         &mut self,
         cluster: &Cluster,
@@ -135,6 +141,7 @@ impl HeldAddresses {
 }
 
 impl HeldAddress {
+    /// A running daemon removes the address at this time, and does not wait for the kernel.
     fn drop_at(&self) -> Moment {
         self.deadline - Timing::KERNEL_MARGIN
     }

@@ -1,20 +1,20 @@
-//! The arithmetic of single holder: how long the kernel may keep an address.
+//! Works out how long the kernel may keep an address.
 
 use std::time::Duration;
 
 use crate::config::Timing;
 use crate::sys::moment::Moment;
 
-/// The `valid_lft` to send at `now` for an address that must be gone by `deadline`.
+/// Returns the `valid_lft` to send at `now` for an address that must be gone by `deadline`.
 ///
-/// `None` when not even one second fits.
+/// The result is `None` when not even one second fits.
 pub fn lifetime(deadline: Moment, now: Moment) -> Option<Duration> {
     let room = (deadline - Timing::KERNEL_MARGIN).since(now);
     let whole = Duration::from_secs(room.min(Timing::LONGEST_LIFETIME).as_secs());
     (!whole.is_zero()).then_some(whole)
 }
 
-/// The last moment at which the kernel may receive `lifetime` and still meet `deadline`.
+/// Returns the last moment at which the kernel may receive `lifetime` and still meet `deadline`.
 pub fn send_by(deadline: Moment, lifetime: Duration) -> Moment {
     // The kernel has been measured 1.21 s late. The rest of the margin is the sender's.
     deadline - lifetime - Duration::from_millis(1_250)

@@ -1,5 +1,19 @@
-//! Who may carry which address until when. Single holder rests on this folder, on the order of the
-//! election's actions, and on nothing else that is decided. `docs/safety.md` gives the argument.
+//! Decides who may carry which address, and until when. It is pure.
+//!
+//! Single holder rests on this folder, and on the order in which `Election::poll` returns its
+//! actions. These are the steps of the argument in `docs/safety.md`:
+//!
+//! 1. A claim is known by its token, which [`Leases::take`] makes and [`PersistedState`] keeps.
+//! 2. [`Leases::apply_reply`] confirms a renewal only for an unchallenged claim with that token.
+//! 3. [`HeldAddresses`] turns a renewal into a deadline, and [`lifetime()`] turns that into the
+//!    kernel's `valid_lft`.
+//! 4. [`Observed::vacant_from`] says when a challenge has stood for long enough, and
+//!    [`transactions::take`] commits only if the claim and the challenge are unchanged.
+//! 5. A holder can renew again only by [`transactions::dismiss`], which deletes that challenge and
+//!    so makes the take fail.
+//!
+//! A release skips the wait. [`Leases::begin_release`] retires the token and drops the address, and
+//! only then does [`transactions::release`] tell the peers.
 
 mod copies;
 mod held;
@@ -24,17 +38,17 @@ use crate::etcd::Stored;
 use crate::sys::moment::Moment;
 use crate::vip::store::{Change, Claim, Snapshot, millis};
 
-/// This node's claims, and what they allow it to carry.
+/// This node's claims, and what they allow it to carry. They are not etcd leases.
 pub struct Leases {
     me: String,
     timing: Timing,
-    /// With a count, this makes tokens that no other process will.
+    /// A token is this random number and a count, so no other process makes the same one.
     seed: u128,
     tokens_made: u64,
     pub persisted: PersistedState,
     pub observed: Observed,
     pub held: HeldAddresses,
-    /// The addresses that must leave the kernel before anything more is written to etcd.
+    /// These addresses must leave the kernel before anything more is written to etcd.
     pub drops: BTreeSet<IpAddr>,
 }
 
@@ -53,9 +67,11 @@ impl Leases {
         }
     }
 
-    /// Takes in the reply to a request that was `sent`. It renews each claim that the reply shows to
-    /// be this node's and unchallenged, and returns the addresses whose claims are lost.
-    pub fn learn(
+    /// Takes in the reply to a request that was `sent`, and returns the addresses that are lost.
+    ///
+    /// The reply renews each claim that it shows to be this node's and unchallenged. The renewal
+    /// counts from `sent`, because a challenge may have been written at any time after that.
+    pub fn apply_reply(
         &mut self,
         snapshot: Arc<Snapshot>,
         sent: Moment,
@@ -91,17 +107,20 @@ impl Leases {
         (reading, lost)
     }
 
-    /// Spares a successor the read between a release and its take. What a watch says may be old,
-    /// so it confirms nothing, and has no say in a claim that this node holds or is releasing.
-    pub fn overhear(&mut self, claims: BTreeMap<IpAddr, Stored<Claim>>, now: Moment) {
+    /// Takes in the claims that a watch has seen, so that a successor need not read before it
+    /// takes.
+    ///
+    /// What a watch says may be old. So it confirms nothing, and it has no say in a claim that this
+    /// node holds or is releasing.
+    pub fn apply_watch(&mut self, claims: BTreeMap<IpAddr, Stored<Claim>>, now: Moment) {
         for (address, claim) in claims {
             // The reply to this node's own take is on its way, and says more.
             let own = self.persisted.own_claims.get(&address);
             if own.is_some_and(|it| it.stage == Stage::Sought && it.token == claim.value.token) {
                 continue;
             }
-            if !self.persisted.answers_for(address) {
-                self.observed.overhear(address, claim, now);
+            if !self.persisted.owns(address) {
+                self.observed.insert_claim(address, claim, now);
             }
         }
     }
@@ -147,7 +166,7 @@ impl Leases {
     }
 
     pub fn drop_address(&mut self, address: IpAddr) {
-        self.held.let_go(address);
+        self.held.forget(address);
         self.drops.insert(address);
     }
 }

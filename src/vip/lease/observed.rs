@@ -1,4 +1,4 @@
-//! The newest snapshot, and how long this node has been seeing each part of it.
+//! Keeps the newest snapshot, and times how long each claim and challenge in it has stood.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -10,34 +10,39 @@ use crate::etcd::Stored;
 use crate::sys::moment::Moment;
 use crate::vip::store::{Claim, Key, Snapshot};
 
-/// Added to the holder's promise, for clocks that run at different rates.
+/// A taker waits this much longer than the holder's promise, since clocks run at different rates.
 const TAKER_MARGIN: Duration = Duration::from_millis(500);
-/// Outlasts any promise that a claim could have made.
+/// This outlasts any promise that a claim could have made.
 pub const LONGEST_WAIT: Duration = Timing::LONGEST_RELEASE.saturating_add(TAKER_MARGIN);
 
 #[derive(Debug, Default)]
 pub struct Observed {
     pub snapshot: Arc<Snapshot>,
-    /// When the snapshot arrived; `None` until the first one has.
+    /// The snapshot arrived at this time, which is `None` until the first one has.
     pub received: Option<Moment>,
-    /// When this node last found that etcd had gone back in time.
+    /// This node last found at this time that etcd had gone back to an earlier state.
     rewound: Option<Moment>,
-    sightings: BTreeMap<IpAddr, Sighting>,
+    first_seen: BTreeMap<IpAddr, FirstSeen>,
 }
 
+/// How a reply compares with the one before it.
 #[derive(Debug, PartialEq)]
 pub enum Reading {
-    /// Overtaken by a newer reply; it proves nothing.
+    /// A newer reply has overtaken this one, so it proves nothing.
     Stale,
-    /// Current, and with the same records as the last.
+    /// The reply is current, and has the same records as the last.
     Unchanged,
-    Current,
-    /// Current, but from a restored or replaced cluster.
+    /// The reply is current, and some record has changed.
+    Changed,
+    /// The reply is current, but it comes from a cluster that has been restored or replaced.
     Rewound,
 }
 
+/// The revisions of an address's claim and challenge, and when this node first saw them.
+///
+/// The revision of a key that is absent is zero.
 #[derive(Clone, Copy, Debug)]
-struct Sighting {
+struct FirstSeen {
     claim: i64,
     challenge: i64,
     claim_since: Moment,
@@ -45,8 +50,9 @@ struct Sighting {
 }
 
 impl Observed {
+    /// Keeps `snapshot`, the reply to a request that was `sent`, unless it is stale.
     pub fn record(&mut self, snapshot: Arc<Snapshot>, sent: Moment, now: Moment) -> Reading {
-        let mut reading = Reading::Current;
+        let mut reading = Reading::Changed;
         if self.rewound.is_some_and(|rewound| sent < rewound) {
             return Reading::Stale;
         }
@@ -58,7 +64,7 @@ impl Observed {
             if sent <= received {
                 return Reading::Stale;
             }
-            self.sightings.clear();
+            self.first_seen.clear();
             self.rewound = Some(now);
             reading = Reading::Rewound;
         }
@@ -67,8 +73,8 @@ impl Observed {
             || !snapshot.has_same_records(&self.snapshot);
         if is_news {
             let addresses = snapshot.claims.keys().chain(snapshot.challenges.keys());
-            self.sightings = addresses
-                .map(|&address| (address, self.sight(&snapshot, address, now)))
+            self.first_seen = addresses
+                .map(|&address| (address, self.first_seen_in(&snapshot, address, now)))
                 .collect();
         } else {
             reading = Reading::Unchanged;
@@ -79,25 +85,25 @@ impl Observed {
     }
 
     /// Puts one newer claim into the snapshot, until the next reply replaces all of it.
-    pub fn overhear(&mut self, address: IpAddr, claim: Stored<Claim>, now: Moment) {
+    pub fn insert_claim(&mut self, address: IpAddr, claim: Stored<Claim>, now: Moment) {
         if claim.revision > self.snapshot.revision {
             Arc::make_mut(&mut self.snapshot)
                 .claims
                 .insert(address, claim);
-            let sighting = self.sight(&self.snapshot, address, now);
-            self.sightings.insert(address, sighting);
+            let first = self.first_seen_in(&self.snapshot, address, now);
+            self.first_seen.insert(address, first);
         }
     }
 
-    fn sight(&self, snapshot: &Snapshot, address: IpAddr, now: Moment) -> Sighting {
+    fn first_seen_in(&self, snapshot: &Snapshot, address: IpAddr, now: Moment) -> FirstSeen {
         let claim = snapshot.revision_of(&Key::Claim(address));
         let challenge = snapshot.revision_of(&Key::Challenge(address));
         let same_claim = self
-            .sightings
+            .first_seen
             .get(&address)
             .filter(|old| old.claim == claim);
         let same_both = same_claim.filter(|old| old.challenge == challenge);
-        Sighting {
+        FirstSeen {
             claim,
             challenge,
             claim_since: same_claim.map_or(now, |old| old.claim_since),
@@ -111,23 +117,25 @@ impl Observed {
     }
 
     pub fn claim_seen_since(&self, address: IpAddr) -> Option<Moment> {
-        Some(self.sightings.get(&address)?.claim_since)
+        Some(self.first_seen.get(&address)?.claim_since)
     }
 
-    /// Since when the challenge on `address` has stood, if there is one.
+    /// Returns since when the challenge on `address` has stood, if there is one.
     pub fn challenged_since(&self, address: IpAddr) -> Option<Moment> {
-        let sighting = self.sightings.get(&address)?;
-        (sighting.challenge != 0).then_some(sighting.both_since)
+        let first = self.first_seen.get(&address)?;
+        (first.challenge != 0).then_some(first.both_since)
     }
 
-    /// From when no node can be carrying `address`, if its records stay as they are.
+    /// Returns from when no node can be carrying `address`, if its records stay as they are.
+    ///
+    /// The result is `None` for an address that is neither released nor challenged.
     pub fn vacant_from(&self, address: IpAddr) -> Option<Moment> {
-        let sighting = self.sightings.get(&address)?;
+        let first = self.first_seen.get(&address)?;
         let vacant = match self.snapshot.claim(address) {
-            Some(claim) if claim.released => sighting.claim_since,
-            _ if sighting.challenge == 0 => return None,
-            Some(claim) => sighting.both_since + claim.release_after() + TAKER_MARGIN,
-            None => sighting.both_since + LONGEST_WAIT,
+            Some(claim) if claim.released => first.claim_since,
+            _ if first.challenge == 0 => return None,
+            Some(claim) => first.both_since + claim.release_after() + TAKER_MARGIN,
+            None => first.both_since + LONGEST_WAIT,
         };
         // Restored records say nothing of a holder who came after them.
         Some(

@@ -1,4 +1,4 @@
-//! What a node remembers across a restart of its daemon, and forgets at a reboot.
+//! Defines what a node remembers across a restart of its daemon, and forgets at a reboot.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -10,6 +10,7 @@ use crate::etcd::Lease;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PersistedState {
     pub lease: Option<Lease>,
+    /// The stored format has its own name for this field.
     #[serde(rename = "tickets")]
     pub own_claims: BTreeMap<IpAddr, OwnClaim>,
 }
@@ -27,6 +28,7 @@ pub struct OwnClaim {
 pub enum Stage {
     /// A claim with this token has been sent, and may yet commit.
     Sought,
+    /// etcd has shown the claim with this token. Only this stage may carry the address.
     Held,
     /// The token may still mark the claim released, but may never carry the address again.
     Leaving,
@@ -43,8 +45,8 @@ impl PersistedState {
         self.stage(address) == Some(Stage::Held)
     }
 
-    /// Whether it is held, or is yet to be marked released.
-    pub fn answers_for(&self, address: IpAddr) -> bool {
+    /// Returns whether this node holds `address`, or has yet to mark its claim released.
+    pub fn owns(&self, address: IpAddr) -> bool {
         self.stage(address).is_some_and(|it| it != Stage::Sought)
     }
 

@@ -1,4 +1,6 @@
-//! The transactions of the protocol: renew, amend, challenge, take and release.
+//! Builds the transactions of the protocol: dismiss, amend, challenge, take and release.
+//!
+//! Each is guarded by the revisions in `seen`, so one that is late or repeated does no harm.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -8,7 +10,7 @@ use jiff::Timestamp;
 
 use crate::vip::store::{Challenge, Change, Claim, Edit, Key, Snapshot, millis};
 
-/// Clears the challenge to a claim that this node holds, which confirms a renewal.
+/// Deletes the challenge to a claim that this node holds, so that the reply confirms a renewal.
 pub fn dismiss(seen: &Snapshot, address: IpAddr) -> Option<Change> {
     seen.challenges.contains_key(&address).then(|| {
         Change::single(
@@ -44,6 +46,7 @@ pub fn amend(
     })
 }
 
+/// Challenges the claims on `addresses`, which starts the wait for a takeover.
 pub fn challenge(seen: &Snapshot, me: &str, addresses: &[IpAddr]) -> Change {
     let mut change = Change::default();
     for &address in addresses {

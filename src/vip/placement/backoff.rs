@@ -8,7 +8,7 @@ use crate::sys::moment::Moment;
 
 const FIRST_BACKOFF: Duration = Duration::from_secs(30);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(600);
-/// How long a node waits before it asks the kernel again for an address that was refused.
+/// A node waits this long before it asks the kernel again for an address that was refused.
 const REFUSAL_PAUSE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -29,7 +29,8 @@ struct Refusal {
 }
 
 impl Backoff {
-    /// A failure during the backoff is the same failure, and changes nothing.
+    /// Starts the next backoff. A failure during one counts as the same failure, and changes
+    /// nothing.
     pub fn fail(&mut self, now: Moment) {
         if !self.is_running(now) {
             self.length = (self.length * 2).clamp(FIRST_BACKOFF, LONGEST_BACKOFF);
@@ -54,16 +55,16 @@ impl Refusals {
         self.0.remove(&address);
     }
 
-    /// Whether it is too soon to ask the kernel again.
+    /// Returns whether it is too soon to ask the kernel for `address` again.
     pub fn bars(&self, address: IpAddr, now: Moment) -> bool {
         self.0.get(&address).is_some_and(|it| now < it.retry_at)
     }
 
-    /// Why this node should not count on carrying `address`.
+    /// Returns why this node should not count on carrying `address`, if it should not.
     ///
     /// A holder can try again at no cost, so it waits for the proof. A standby could only try by
     /// taking the VIP from a node where it works, so it waits for the backoff.
-    pub fn doubt(&self, address: IpAddr, holding: bool, now: Moment) -> Option<&str> {
+    pub fn reason(&self, address: IpAddr, holding: bool, now: Moment) -> Option<&str> {
         let refusal = self.0.get(&address)?;
         let stands = holding || now < refusal.retry_at || refusal.backoff.is_running(now);
         stands.then_some(&refusal.reason)

@@ -1,4 +1,4 @@
-//! Whether this node should carry a VIP.
+//! Judges how fit this node is to carry a VIP.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -10,32 +10,35 @@ use crate::sys::moment::Moment;
 use crate::sys::network::Network;
 use crate::vip::store::{Fitness, Snapshot};
 
-/// Whether each check that polls is passing, by [`check_id`]. One with no verdict yet is absent.
+/// Says by [`check_id`] whether each check that polls is passing. One with no verdict yet is
+/// absent.
 pub type Verdicts = BTreeMap<String, bool>;
 
-/// Above any sum of weights: a service that is stopped is worse than any soft failure.
+/// This penalty exceeds any sum of weights, since a stopped service is worse than any soft failure.
 const STOPPED_SERVICE: u32 = 1_000_000;
-/// It replaces the penalties above, so that two nodes which are both being drained trade nothing.
+/// This replaces the lesser penalties, so that two nodes which are both being drained trade
+/// nothing.
 const DRAINING: u32 = 2_000_000;
-/// For each address. A node that can carry more of a VIP always comes first.
+/// Each missing address adds this, so a node that can carry more of a VIP always comes first.
 const MISSING_ADDRESS: u32 = 4_000_000;
-/// In bytes. A node's reasons for all its VIPs must fit in one request to etcd.
+/// A reason is cut to this many bytes, since all of a node's must fit in one request to etcd.
 const LONGEST_REASON: usize = 400;
 
+/// Everything that this node's fitness depends on.
 pub struct Evidence<'a> {
     pub me: &'a str,
     pub network: &'a Network,
     pub intent: &'a Intent,
     pub verdicts: &'a Verdicts,
-    /// `None` until etcd has answered.
+    /// This is `None` until etcd has answered.
     pub seen: Option<&'a Snapshot>,
     pub refusals: &'a Refusals,
-    /// Why this node cannot store its state, if it cannot.
+    /// This says why the node cannot store its state, if it cannot.
     pub storage_fault: Option<&'a str>,
     pub now: Moment,
 }
 
-/// The same for checks that sample and judge alike, whatever they or their VIPs are called.
+/// Returns an id that checks share if they sample and judge alike, whatever their names or VIPs.
 pub fn check_id(check: &Check) -> String {
     let Check {
         probe,
@@ -64,11 +67,11 @@ impl Evidence<'_> {
             reason.truncate(reason.floor_char_boundary(LONGEST_REASON));
             reason
         };
-        let (penalties, reasons): (Vec<u32>, Vec<_>) = match self.doubts(vip, holding) {
-            Ok(doubts) => doubts.into_iter().unzip(),
+        let (amounts, reasons): (Vec<u32>, Vec<_>) = match self.penalties(vip, holding) {
+            Ok(penalties) => penalties.into_iter().unzip(),
             Err(reason) => return Fitness::Unfit(shortened(reason)),
         };
-        match penalties.into_iter().sum() {
+        match amounts.into_iter().sum() {
             0 => Fitness::Ready,
             penalty => Fitness::Reluctant {
                 penalty,
@@ -77,13 +80,13 @@ impl Evidence<'_> {
         }
     }
 
-    /// Whether the kernel is known to refuse `address` now.
+    /// Returns whether the kernel is known to refuse `address` now.
     pub fn bars(&self, vip: &Vip, address: IpAddr) -> bool {
         self.network.lacks_family(&vip.interface, address) || self.refusals.bars(address, self.now)
     }
 
-    /// Each penalty with its reason, or why the node may not carry `vip` at all.
-    fn doubts(&self, vip: &Vip, holding: bool) -> Result<Vec<(u32, String)>, String> {
+    /// Returns each penalty with its reason, or else why the node may not carry `vip` at all.
+    fn penalties(&self, vip: &Vip, holding: bool) -> Result<Vec<(u32, String)>, String> {
         if let Some(reason) = self.obstacle(vip) {
             return Err(reason);
         }
@@ -94,12 +97,12 @@ impl Evidence<'_> {
         if addresses().all(|address| self.bars(vip, address)) {
             return Err(missing.join(", "));
         }
-        let mut doubts = self.service_doubts(vip, holding)?;
+        let mut penalties = self.service_penalties(vip, holding)?;
         if self.intent.draining {
-            doubts = vec![(DRAINING, "being drained".to_owned())];
+            penalties = vec![(DRAINING, "being drained".to_owned())];
         }
-        doubts.extend(missing.into_iter().map(|reason| (MISSING_ADDRESS, reason)));
-        Ok(doubts)
+        penalties.extend(missing.into_iter().map(|reason| (MISSING_ADDRESS, reason)));
+        Ok(penalties)
     }
 
     fn why_missing(&self, vip: &Vip, address: IpAddr, holding: bool) -> Option<String> {
@@ -109,12 +112,12 @@ impl Evidence<'_> {
                 "cannot add {address} to {interface}: IPv6 is disabled there"
             ));
         }
-        let refusal = self.refusals.doubt(address, holding, self.now);
+        let refusal = self.refusals.reason(address, holding, self.now);
         refusal.map(str::to_owned)
     }
 
-    fn service_doubts(&self, vip: &Vip, holding: bool) -> Result<Vec<(u32, String)>, String> {
-        let mut doubts = Vec::new();
+    fn service_penalties(&self, vip: &Vip, holding: bool) -> Result<Vec<(u32, String)>, String> {
+        let mut penalties = Vec::new();
         for check in &vip.checks {
             let reason = match (self.verdict(check), &check.probe) {
                 (Some(true), _) => continue,
@@ -127,7 +130,7 @@ impl Evidence<'_> {
                 (Some(false), _) => format!("check {} is failing", check.name),
             };
             match check.weight {
-                Some(weight) => doubts.push((weight, reason)),
+                Some(weight) => penalties.push((weight, reason)),
                 None => return Err(reason),
             }
         }
@@ -136,13 +139,15 @@ impl Evidence<'_> {
                 .services
                 .iter()
                 .find(|it| self.intent.stopped_services.contains(*it));
-            doubts.extend(
+            penalties.extend(
                 stopped.map(|it| (STOPPED_SERVICE, format!("{it} is stopped or restarting"))),
             );
         }
-        Ok(doubts)
+        Ok(penalties)
     }
 
+    /// Returns whether `check` passes, or `None` if that is not known yet.
+    ///
     /// A followed key comes in the same snapshot as the claims, so no renewal is confirmed, and no
     /// claim taken, on an older value.
     pub fn verdict(&self, check: &Check) -> Option<bool> {
@@ -173,7 +178,7 @@ impl Evidence<'_> {
 }
 
 impl Fitness {
-    /// Whether the node has said that it can carry only a part of the VIP.
+    /// Returns whether the node has said that it can carry only a part of the VIP.
     pub fn lacks_addresses(&self) -> bool {
         matches!(self, Self::Reluctant { penalty, .. } if *penalty >= MISSING_ADDRESS)
     }

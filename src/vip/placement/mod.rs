@@ -1,4 +1,4 @@
-//! Who should carry a VIP: health, preference, moves and drains. It is pure.
+//! Decides who should carry a VIP, from health, preference, moves and drains. It is pure.
 //!
 //! A mistake here can leave a VIP on the wrong node or on none, but never on two.
 

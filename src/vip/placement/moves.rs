@@ -1,4 +1,4 @@
-//! The transactions of a planned move: ask, accept and withdraw. Single holder does not rest on them.
+//! Builds the transactions of a planned move: ask, accept and withdraw.
 
 use std::net::IpAddr;
 

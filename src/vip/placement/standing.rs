@@ -1,4 +1,4 @@
-//! This node's own standing for one VIP, and how its last handovers went.
+//! Remembers for one VIP how long this node has been ready, and how its last handovers went.
 
 use std::collections::BTreeMap;
 
@@ -8,16 +8,16 @@ use crate::sys::moment::Moment;
 #[derive(Clone, Default)]
 pub struct Standing {
     pub ready_since: Option<Moment>,
-    /// The node that had released the VIP when this one last took it.
+    /// That node had released the VIP when this one last took it.
     pub taken_from: Option<String>,
-    /// The successor that this node named, until some node is seen to carry the VIP.
+    /// This node named that successor, and has not seen any node carry the VIP since.
     pub handed_to: Option<String>,
-    /// The successors that said they were ready, and then did not carry it.
+    /// These successors said that they were ready, and then did not carry the VIP.
     failed_successors: BTreeMap<String, Backoff>,
 }
 
 impl Standing {
-    /// Whether a move to `node` has failed too lately to be tried again.
+    /// Returns whether a move to `node` has failed too recently to be tried again.
     pub fn avoids(&self, node: &str, now: Moment) -> bool {
         let backoff = self.failed_successors.get(node);
         backoff.is_some_and(|it| it.is_running(now))
@@ -30,7 +30,7 @@ impl Standing {
             .fail(now);
     }
 
-    /// Whether [`Self::peer_carries`] could change anything.
+    /// Returns whether [`Self::peer_carries`] could change anything.
     pub fn awaits_a_peer(&self) -> bool {
         self.handed_to.is_some() || !self.failed_successors.is_empty()
     }

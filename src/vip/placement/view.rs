@@ -1,4 +1,4 @@
-//! One VIP as one node sees it at one moment: who has it, and who should have it next.
+//! Works out who has a VIP and who should have it next, as one node sees it at one moment.
 
 use std::net::IpAddr;
 
@@ -13,8 +13,8 @@ use crate::vip::store::{Claim, Fitness, Move, Offer, Snapshot};
 #[derive(Clone, Copy)]
 pub struct View<'a> {
     pub me: &'a str,
-    /// The VIP's place in the config.
-    pub slot: usize,
+    /// This is the VIP's index in the config.
+    pub index: usize,
     pub vip: &'a Vip,
     pub fitness: &'a Fitness,
     pub standing: &'a Standing,
@@ -30,7 +30,7 @@ pub struct View<'a> {
 pub struct Contender<'a> {
     pub node: &'a str,
     pub fitness: &'a Fitness,
-    /// That of its fitness, or the highest while a move to it has lately failed.
+    /// This is the penalty of its fitness, or the highest while a failed move to it is backed off.
     pub penalty: u32,
 }
 
@@ -43,7 +43,7 @@ impl<'a> View<'a> {
         self.vip.addresses.iter().copied()
     }
 
-    /// The claim on `address`, if it is this node's or its holder seems to be alive.
+    /// Returns the claim on `address`, if it is this node's or its holder seems to be alive.
     pub fn live_claim(&self, address: IpAddr) -> Option<&'a Claim> {
         let claim = self.seen().claim(address).filter(|claim| !claim.released)?;
         let live = if claim.holder == self.me {
@@ -58,9 +58,9 @@ impl<'a> View<'a> {
         live.then_some(claim)
     }
 
-    /// The first address with a live holder. That node gathers the VIP's other addresses.
+    /// Returns the first address with a live claim. The VIP's other addresses go to its holder.
     ///
-    /// One that was claimed for another VIP comes last. So adding an address anywhere in the
+    /// An address that was claimed for another VIP comes last. So adding an address anywhere in the
     /// list, new or moved, leaves the others where they are.
     pub fn anchor(&self) -> Option<(IpAddr, &'a Claim)> {
         let mut live = self
@@ -79,7 +79,7 @@ impl<'a> View<'a> {
             .is_some_and(|(address, _)| self.persisted.holds(address))
     }
 
-    /// The live holder, once its kernel has all of the VIP that it is able to carry.
+    /// Returns the live holder, once its kernel has all of the VIP that it is able to carry.
     pub fn carrier(&self) -> Option<&'a str> {
         let (anchor, claim) = self.anchor()?;
         let is_up = |address| self.live_claim(address).is_some_and(|it| !it.pending);
@@ -102,7 +102,7 @@ impl<'a> View<'a> {
         holder.is_some_and(|it| self.fitness.penalty() < it.penalty())
     }
 
-    /// The moves that can still happen.
+    /// Returns the moves that can still happen.
     fn open_moves(&self) -> impl Iterator<Item = &'a Stored<Move>> {
         self.addresses().filter_map(|address| {
             let stored = self.seen().moves.get(&address)?;
@@ -115,8 +115,8 @@ impl<'a> View<'a> {
         })
     }
 
-    /// The open move that its target has agreed to.
-    fn agreed_move(&self) -> Option<&'a Stored<Move>> {
+    /// Returns the open move that its target has accepted.
+    fn accepted_move(&self) -> Option<&'a Stored<Move>> {
         self.open_moves().find(|stored| stored.value.accepted)
     }
 
@@ -124,7 +124,7 @@ impl<'a> View<'a> {
         self.fitness_of(node, address) == Some(&Fitness::Ready)
     }
 
-    /// `None` for a node that seems dead, or whose config lacks `address`.
+    /// Returns `None` for a node that seems dead, or whose config lacks `address`.
     fn fitness_of(&self, node: &str, address: IpAddr) -> Option<&'a Fitness> {
         if node == self.me {
             return Some(self.fitness);
@@ -134,10 +134,10 @@ impl<'a> View<'a> {
     }
 
     fn offer(&self, node: &str, address: IpAddr) -> Option<&'a Offer> {
-        self.seen().offer(node, self.slot, address)
+        self.seen().offer(node, self.index, address)
     }
 
-    /// Lower is more preferred.
+    /// Returns the node's index among the candidates, so a lower number is more preferred.
     pub fn preference(&self, node: &str) -> usize {
         let listed = self
             .vip
@@ -161,7 +161,7 @@ impl<'a> View<'a> {
         })
     }
 
-    /// Most preferred first. Those that only their own config lists come last.
+    /// Returns the contenders by preference. Those that only their own config lists come last.
     fn contenders(&self, address: IpAddr) -> impl Iterator<Item = Contender<'a>> {
         let contender = move |node: &'a String| self.contender(node, address);
         let present = self.seen().nodes.keys().filter_map(contender);
@@ -173,10 +173,10 @@ impl<'a> View<'a> {
             .chain(unlisted)
     }
 
-    /// The node that should have `address`, of those that `is_allowed`.
+    /// Returns the node that should have `address`, of those that `is_allowed`.
     fn best(&self, address: IpAddr, is_allowed: impl Fn(&str) -> bool) -> Option<Contender<'a>> {
         let allowed = |it: &Contender| is_allowed(it.node);
-        let target = self.agreed_move().map(|stored| stored.value.to.as_str());
+        let target = self.accepted_move().map(|stored| stored.value.to.as_str());
         if let Some(target) = target
             .and_then(|it| self.contender(it, address))
             .filter(allowed)
@@ -199,8 +199,8 @@ impl<'a> View<'a> {
         best
     }
 
-    /// The node that this one took the VIP from, until all of it has arrived. A move that fails
-    /// goes back there.
+    /// Returns the node that this one took the VIP from, until all of it has arrived. A move that
+    /// fails goes back there.
     fn origin(&self) -> Option<&'a str> {
         let mut claims = self.addresses().filter_map(|it| self.seen().claim(it));
         let origin = self.standing.taken_from.as_deref()?;
@@ -209,7 +209,7 @@ impl<'a> View<'a> {
             .then_some(origin)
     }
 
-    /// The best node other than this one.
+    /// Returns the best node other than this one.
     pub fn best_peer(&self) -> Option<Contender<'a>> {
         let address = self
             .anchor()
@@ -217,14 +217,15 @@ impl<'a> View<'a> {
         self.best(address, |node| node != self.me)
     }
 
-    /// The same, if it is healthier than this one.
+    /// Returns the best peer, if it is healthier than this node.
     pub fn healthier_peer(&self) -> Option<Contender<'a>> {
         self.fitness.objection()?;
         self.best_peer()
             .filter(|it| it.penalty < self.fitness.penalty())
     }
 
-    /// Where to ask, and whom, before this node lets go of a VIP that it could keep.
+    /// Returns the address and the peer for a move that this node should ask for, before it lets go
+    /// of a VIP that it could keep.
     ///
     /// The peer's answer shows that it runs and can carry now, which its presence cannot.
     pub fn handover(&self) -> Option<(IpAddr, &'a str)> {
@@ -236,14 +237,15 @@ impl<'a> View<'a> {
             .then_some((at, peer.node))
     }
 
-    /// The other node that anchors this VIP, if its config also counts `address` as part of it.
-    fn gatherer(&self, address: IpAddr) -> Option<&'a str> {
+    /// Returns the peer that holds the anchor, if its config also counts `address` as part of the
+    /// VIP.
+    fn anchoring_peer(&self, address: IpAddr) -> Option<&'a str> {
         let (anchor, claim) = self.anchor().filter(|(_, claim)| claim.holder != self.me)?;
         let offer = self.offer(&claim.holder, address)?;
         (offer.addresses.contains(&anchor) && !offer.fitness.is_unfit()).then_some(&claim.holder)
     }
 
-    /// Why this node should give up `address`, which it holds.
+    /// Returns why this node should give up `address`, which it holds.
     ///
     /// `can_write` is false while etcd may refuse the release. Only an unfit node leaves then.
     pub fn reason_to_leave(&self, address: IpAddr, can_write: bool) -> Option<String> {
@@ -253,10 +255,10 @@ impl<'a> View<'a> {
         if !can_write {
             return None;
         }
-        if let Some(node) = self.gatherer(address) {
+        if let Some(node) = self.anchoring_peer(address) {
             return Some(format!("{node} has the rest of it"));
         }
-        if let Some(stored) = self.agreed_move().filter(|it| it.value.to != self.me) {
+        if let Some(stored) = self.accepted_move().filter(|it| it.value.to != self.me) {
             let is_own = self.persisted.lease.is_some_and(|it| it.id == stored.lease);
             return Some(match self.fitness.objection().filter(|_| is_own) {
                 Some(objection) => objection.to_owned(),
@@ -268,11 +270,11 @@ impl<'a> View<'a> {
         self.fitness.objection().map(str::to_owned)
     }
 
-    /// Who may take the addresses that this node is leaving, with no wait.
+    /// Returns the node that may take the addresses which this one is leaving, with no wait.
     pub fn successor(&self) -> Option<&'a str> {
         let leaving = |&address: &IpAddr| self.persisted.stage(address) == Some(Stage::Leaving);
         let address = self.addresses().find(leaving)?;
-        self.gatherer(address).or_else(|| {
+        self.anchoring_peer(address).or_else(|| {
             let best = self.best(address, |_| true)?;
             // The healthier peer is healthier no more, and this node's service is still up.
             let is_no_better = best.penalty > 0 && best.fitness.penalty() == self.fitness.penalty();
@@ -280,12 +282,14 @@ impl<'a> View<'a> {
         })
     }
 
-    /// From when this node may take `address`. Less preferred nodes wait a little longer.
+    /// Returns when this node should take `address`. Less preferred nodes wait a little longer.
+    ///
+    /// Single holder requires that this is never before [`Observed::vacant_from`].
     pub fn take_at(&self, address: IpAddr) -> Option<Moment> {
-        if self.fitness.is_unfit() || self.persisted.answers_for(address) {
+        if self.fitness.is_unfit() || self.persisted.owns(address) {
             return None;
         }
-        let beat = self.timing.renew_every();
+        let renew_every = self.timing.renew_every();
         let vacant = self.observed.vacant_from(address)?;
         let claim = self.seen().claim(address);
         let (from, step) = match claim.map(|claim| claim.successor.as_deref()) {
@@ -293,11 +297,11 @@ impl<'a> View<'a> {
             Some(Some(successor)) if self.contender(successor, address).is_some() => {
                 // A successor may have a thousand addresses to take. One that dies is suspected sooner.
                 let load = 1 + (self.seen().claims.len() / 128).min(7) as u32;
-                (vacant + beat * 2 * load, beat / 2)
+                (vacant + renew_every * 2 * load, renew_every / 2)
             }
-            Some(_) => (vacant, beat / 2),
-            // Nodes start at different times; let the preferred one be a little late.
-            None => (vacant, beat * 4),
+            Some(_) => (vacant, renew_every / 2),
+            // Nodes start at different times, so the preferred one may be a little late.
+            None => (vacant, renew_every * 4),
         };
         if self.anchor().is_some() {
             return self.is_anchored_here().then_some(from);
@@ -308,17 +312,17 @@ impl<'a> View<'a> {
             .addresses()
             .filter(|&it| self.seen().claim(it).is_some_and(|claim| !claim.released))
             .try_fold(from, |at, it| Some(at.max(self.observed.vacant_from(it)?)))?;
-        Some(from + step * self.turn(address))
+        Some(from + step * self.nodes_ahead(address))
     }
 
-    /// How many nodes this one lets try for `address` first. It counts no further than four.
-    fn turn(&self, address: IpAddr) -> u32 {
+    /// Returns how many nodes this one lets try for `address` first, up to four.
+    fn nodes_ahead(&self, address: IpAddr) -> u32 {
         let failed_handover = self
             .seen()
             .claim(address)
             .filter(|it| it.successor.is_some());
         let ex_holder = failed_handover.map(|claim| claim.holder.as_str());
-        let target = self.agreed_move().map(|stored| stored.value.to.as_str());
+        let target = self.accepted_move().map(|stored| stored.value.to.as_str());
         let mut ahead = 0;
         let mut is_preferred = true;
         let rank = |node, penalty| (Some(node) != target, penalty, Some(node) != ex_holder);
@@ -338,7 +342,8 @@ impl<'a> View<'a> {
         self.preference(self.me) != usize::MAX
     }
 
-    /// A candidate that is not eligible challenges too, so that it need not wait once it is.
+    /// Returns whether to challenge the claim on `address`. A candidate that is not eligible
+    /// challenges too, so that it need not wait once it is.
     pub fn should_challenge(&self, address: IpAddr) -> bool {
         self.is_candidate()
             && (self.anchor().is_none() || self.is_anchored_here())
@@ -347,7 +352,7 @@ impl<'a> View<'a> {
             && self.observed.vacant_from(address).is_none()
     }
 
-    /// Whether this node would ask for the VIP back, given time.
+    /// Returns whether this node would ask for the VIP back, given time.
     pub fn awaits_failback(&self) -> bool {
         let is_preferred =
             |(_, claim): (_, &Claim)| self.preference(self.me) < self.preference(&claim.holder);
@@ -356,7 +361,7 @@ impl<'a> View<'a> {
             && self.anchor().is_some_and(is_preferred)
     }
 
-    /// The address at which to ask for the VIP back, once the time has come.
+    /// Returns the address at which to ask for the VIP back, once the time has come.
     pub fn failback(&self) -> Option<IpAddr> {
         let after = self.vip.failback.filter(|_| self.awaits_failback())?;
         let (address, _) = self.anchor()?;

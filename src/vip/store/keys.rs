@@ -1,11 +1,11 @@
-//! The key layout. `v1` is the version of the stored format.
+//! Spells the keys of the election's records. `v1` is the version of the stored format.
 
 use super::Key;
 
 pub struct Keys {
-    /// The prefix of the election's records.
+    /// Every record of the election has this prefix.
     pub election: String,
-    /// Other programs' keys, which checks follow.
+    /// Checks follow these keys, which other programs write.
     pub followed: Vec<String>,
 }
 
@@ -28,7 +28,7 @@ impl Keys {
         }
     }
 
-    /// `None` for a key that this release does not know.
+    /// Returns `None` for a key that this release does not know.
     pub fn parse(&self, text: &str) -> Option<Key> {
         let (kind, name) = text.strip_prefix(&self.election)?.split_once('/')?;
         let key = match kind {

@@ -30,7 +30,7 @@ use replica::Replica;
 /// groups and 17 reads, and a change has up to 65.
 const CHANGES_PER_GROUP: usize = 32;
 const GROUPS_PER_REQUEST: usize = 8;
-/// etcd sends about this many nodes' offers for a VIP in the time that a hedge allows.
+/// etcd can send about this many offers before the client would also ask the next endpoint.
 const OFFERS_PER_HEDGE: usize = 16_384;
 
 /// The election's records in etcd.
@@ -38,9 +38,9 @@ pub struct Store {
     pub etcd: Etcd,
     keys: Keys,
     replica: RefCell<Replica>,
-    /// Whether the watch has seen a write since the last read.
+    /// This is true when the watch has seen a write since the last read.
     has_news: Cell<bool>,
-    /// How many times longer than a small request a read of every record may take.
+    /// A read of every record may take this many times as long as a small request.
     full_read_weight: u32,
 }
 
@@ -67,7 +67,7 @@ impl Store {
             .await
     }
 
-    /// Every record. While nobody writes to etcd it costs one small request, however many there are.
+    /// Returns every record. While nobody writes to etcd, that costs one small request.
     ///
     /// It uses no transaction, as a full etcd may refuse even one that only reads.
     pub async fn read(&self) -> Result<Arc<Snapshot>> {
@@ -165,7 +165,7 @@ impl Store {
         Ok(self.remember(known))
     }
 
-    /// A copy to bring up to date with a request that is about to be sent.
+    /// Returns a copy of the records, which the request that is about to be sent will update.
     fn replica(&self) -> Replica {
         let sent = clock::now();
         let trusted = Some(self.replica.borrow().clone()).filter(|it| it.is_trusted(sent));
@@ -195,7 +195,7 @@ impl Store {
         self.etcd.ask_slowly(weight, get).await
     }
 
-    /// `None` if etcd is full, and the changes, which only delete, were made one by one.
+    /// Returns `None` if etcd is full and the changes only delete. They are then made one by one.
     async fn commit(&self, changes: &[Change], gets: Vec<TxnOp>) -> Result<Option<TxnResponse>> {
         let group = |group: &[Change]| {
             let parts = group

@@ -1,4 +1,4 @@
-//! What the election keeps in etcd, and the compare-and-swap changes that it makes there.
+//! Defines what the election keeps in etcd, and the compare-and-swap changes that it makes there.
 //!
 //! Old and new nodes read these side by side: a later release may add a field that has a default,
 //! and nothing else.
@@ -22,10 +22,10 @@ pub struct Snapshot {
     pub claims: BTreeMap<IpAddr, Stored<Claim>>,
     pub challenges: BTreeMap<IpAddr, Stored<Challenge>>,
     pub moves: BTreeMap<IpAddr, Stored<Move>>,
-    /// Shared between snapshots, as a large cluster has megabytes of them.
+    /// Snapshots share these, since a large cluster has megabytes of them.
     pub nodes: BTreeMap<String, Stored<Arc<Presence>>>,
     pub collected: Option<Stored<Collected>>,
-    /// The values of the keys that checks follow, where they exist.
+    /// These are the values of the keys that checks follow, where they exist.
     pub followed: BTreeMap<String, String>,
 }
 
@@ -33,7 +33,7 @@ pub struct Snapshot {
 #[derive(Clone, Debug, Default)]
 pub struct News {
     pub revision: i64,
-    /// Those that were written.
+    /// These claims were written. The watch reports no other record, and no deletion.
     pub claims: BTreeMap<IpAddr, Stored<Claim>>,
 }
 
@@ -41,19 +41,21 @@ pub struct News {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Claim {
     pub holder: String,
-    /// Tells this tenure from any other, even one of the same node.
+    /// The token tells this claim from any other, even one of the same node.
     pub token: String,
-    /// The VIP that the holder counts the address to. It only settles who gathers whose.
+    /// The holder's config has the address in this VIP. When a VIP's addresses have different
+    /// holders, that only settles which of them gets the rest.
     #[serde(default)]
     pub vip: String,
     pub epoch: u64,
-    /// The holder's promise: this long after a challenge appears, the address is gone.
+    /// The holder promises that the address is gone this long after a challenge appears.
     pub release_after_ms: u64,
-    /// For people only. No decision reads the wall clock.
+    /// This time is only for people. No decision reads the wall clock.
     pub since: Timestamp,
-    /// Set only after the kernel has confirmed that the address is gone.
+    /// The holder sets this only after its kernel has confirmed that the address is gone.
     #[serde(default)]
     pub released: bool,
+    /// That node may take a released claim at once, while the others wait a little.
     #[serde(default)]
     pub successor: Option<String>,
     /// The holder's kernel does not have the address yet, or will not accept it.
@@ -64,7 +66,7 @@ pub struct Claim {
 /// What remains of deleted claims, so that an address which returns never repeats an epoch.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Collected {
-    /// No deleted claim had a higher one.
+    /// No deleted claim had a higher epoch.
     pub epoch: u64,
 }
 
@@ -78,7 +80,7 @@ pub struct Challenge {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Move {
     pub to: String,
-    /// The epoch that it ends, so that it cannot unseat a later holder.
+    /// The move ends this epoch and no other, so it cannot unseat a later holder.
     pub epoch: u64,
     pub accepted: bool,
 }
@@ -88,7 +90,7 @@ pub struct Move {
 pub struct Presence {
     pub renew_every_ms: u64,
     pub offers: Vec<Offer>,
-    /// Another running host has lately written this record too.
+    /// Another running host has recently written this record too.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub duplicated: bool,
 }
@@ -105,7 +107,7 @@ pub struct Offer {
 #[serde(rename_all = "snake_case")]
 pub enum Fitness {
     Ready,
-    /// Carries it only while no node with a lower penalty can.
+    /// The node carries the VIP only while no node with a lower penalty can.
     Reluctant {
         penalty: u32,
         reason: String,
@@ -155,7 +157,7 @@ impl Snapshot {
         self.claims.get(&address).map(|stored| &stored.value)
     }
 
-    /// The claim that speaks for a VIP: its first that is held, or else its first.
+    /// Returns the claim that stands for a whole VIP: its first that is held, or else its first.
     pub fn lead(&self, addresses: &[IpAddr]) -> Option<(IpAddr, &Claim)> {
         addresses
             .iter()
@@ -163,23 +165,25 @@ impl Snapshot {
             .min_by_key(|(_, claim)| claim.released)
     }
 
-    /// `slot` is the place of the address's VIP in this node's config. Peers nearly always have the
-    /// same config, and then there is no need to search.
-    pub fn offer(&self, node: &str, slot: usize, address: IpAddr) -> Option<&Offer> {
+    /// Returns what `node` offers for the VIP that has `address` in its config.
+    ///
+    /// `index` is that VIP's index in this node's config. Peers nearly always have the same config,
+    /// and then there is no need to search.
+    pub fn offer(&self, node: &str, index: usize, address: IpAddr) -> Option<&Offer> {
         let offers = &self.nodes.get(node)?.value.offers;
-        let mut likeliest_first = offers.get(slot).into_iter().chain(offers);
+        let mut likeliest_first = offers.get(index).into_iter().chain(offers);
         likeliest_first.find(|offer| offer.addresses.contains(&address))
     }
 
-    /// Why `node` should not be given `vip`, by its own account. `slot` is as for [`Self::offer`].
-    pub fn objection(&self, node: &str, slot: usize, vip: &Vip) -> Option<String> {
+    /// Returns why `node` says that it should not have `vip`. `index` is as for [`Self::offer`].
+    pub fn objection(&self, node: &str, index: usize, vip: &Vip) -> Option<String> {
         if !self.nodes.contains_key(node) {
             return Some(format!(
                 "{node} is not running holdfast, or cannot reach etcd"
             ));
         }
         let mut addresses = vip.addresses.iter();
-        match addresses.find_map(|&address| self.offer(node, slot, address)) {
+        match addresses.find_map(|&address| self.offer(node, index, address)) {
             None => Some(format!("the config of {node} does not have {}", vip.name)),
             Some(offer) => offer
                 .fitness
@@ -188,7 +192,7 @@ impl Snapshot {
         }
     }
 
-    /// The epoch that the next claim on `address` must exceed.
+    /// Returns the epoch that the next claim on `address` must exceed.
     pub fn last_epoch(&self, address: IpAddr) -> u64 {
         self.claim(address)
             .map_or(self.collected_epoch(), |claim| claim.epoch)
@@ -198,7 +202,7 @@ impl Snapshot {
         self.collected.as_ref().map_or(0, |it| it.value.epoch)
     }
 
-    /// Whether the two differ in nothing but the revision, as when only other programs wrote.
+    /// Returns whether the two differ at most in their revision, as when only other programs wrote.
     pub fn has_same_records(&self, other: &Self) -> bool {
         fn revisions<K, T>(records: &BTreeMap<K, Stored<T>>) -> impl Iterator<Item = (&K, i64)> {
             records.iter().map(|(key, stored)| (key, stored.revision))
@@ -229,7 +233,8 @@ impl Claim {
     }
 }
 
-/// Stands in for a claim that cannot be read: someone unknown holds it, for as long as anyone may.
+/// The default stands in for a claim that cannot be read. An unknown node holds it, with the
+/// longest promise that any node may make.
 impl Default for Claim {
     fn default() -> Self {
         Self {
@@ -247,7 +252,7 @@ impl Default for Claim {
 }
 
 impl Presence {
-    /// Whether a lease that etcd reports so has missed two of this node's renewals.
+    /// Returns whether a lease with these times has missed two of its node's keep-alives.
     pub fn is_silent(&self, remaining_s: i64, granted_s: i64) -> bool {
         // etcd rounds what remains down, so up to a second of the difference has not passed.
         let passed_ms = (granted_s - remaining_s - 1).max(0).unsigned_abs() * 1000;
@@ -260,7 +265,7 @@ impl Fitness {
         matches!(self, Self::Unfit(_))
     }
 
-    /// Lower is healthier.
+    /// Returns a number that is lower for a healthier node.
     pub fn penalty(&self) -> u32 {
         match self {
             Self::Ready => 0,
@@ -269,7 +274,7 @@ impl Fitness {
         }
     }
 
-    /// Why the node is not ready, if it is not.
+    /// Returns why the node is not ready, if it is not.
     pub fn objection(&self) -> Option<&str> {
         match self {
             Self::Ready => None,
@@ -291,20 +296,20 @@ impl Change {
         self
     }
 
-    /// One edit, guarded by one key.
+    /// Returns a change of one edit, which one key guards.
     pub fn single(seen: &Snapshot, guard: Key, edit: Edit) -> Self {
         let mut change = Self::default();
         change.guard(seen, guard).edit(edit);
         change
     }
 
-    /// How much work `changes` are for etcd, where a request that is answered at once counts as 1.
+    /// Returns how much work `changes` are for etcd, where a small request counts as 1.
     pub fn weight(changes: &[Self]) -> u32 {
         let edits: usize = changes.iter().map(|change| change.edits.len()).sum();
         1 + (edits / 64).min(7) as u32
     }
 
-    /// Such a change still works when etcd's quota is full.
+    /// Returns whether the change has no put, which a full etcd would refuse.
     pub fn only_deletes(&self) -> bool {
         self.edits
             .iter()

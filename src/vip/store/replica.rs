@@ -1,4 +1,4 @@
-//! This process's copy of the election's records, so that a read fetches only what has changed.
+//! Keeps a copy of the election's records, so that a read fetches only what has changed.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -11,19 +11,19 @@ use super::{Key, Snapshot};
 use crate::etcd::kv::stored;
 use crate::sys::moment::Moment;
 
-/// Shorter than the time for which etcd must stay down while it is restored. A restored etcd may
-/// reach the same revision with other records.
+/// This is shorter than the time for which etcd must stay down while it is restored, because a
+/// restored etcd may reach the same revision with other records.
 const TRUSTED_FOR: Duration = Duration::from_secs(10);
 
 /// The records at one revision. The default is those of revision zero, when there were none.
 #[derive(Clone, Default)]
 pub struct Replica {
     pub snapshot: Arc<Snapshot>,
-    /// The keys under the prefix that this release does not know. etcd counts them too.
+    /// This release does not know these keys under the prefix, but etcd counts them too.
     unknown: BTreeSet<Vec<u8>>,
-    /// When the request that it came from was sent.
+    /// The request that this copy came from was sent at this time.
     pub sent: Moment,
-    /// Whether etcd was at the same revision as at the read before.
+    /// This is true when etcd was at the same revision as at the read before.
     pub is_quiet: bool,
 }
 
@@ -32,7 +32,7 @@ impl Replica {
         now.since(self.sent) < TRUSTED_FOR
     }
 
-    /// Whether a reply with `header` continues the history that this is a copy of.
+    /// Returns whether a reply with `header` continues the history that this is a copy of.
     pub fn precedes(&self, header: &ResponseHeader) -> bool {
         let Snapshot {
             cluster, revision, ..

@@ -16,7 +16,7 @@ const TRIAL_RENEWALS: u32 = 4;
 impl Election {
     /// `orphans` are the addresses that no config has any more.
     pub(super) fn challenges(&mut self, orphans: &BTreeSet<IpAddr>, now: Moment) -> Vec<Change> {
-        if now < self.pace.challenge {
+        if now < self.pacing.challenge {
             return Vec::new();
         }
         let seen = &self.leases.observed.snapshot;
@@ -34,7 +34,7 @@ impl Election {
         let chosen: BTreeSet<_> = groups.iter().flatten().copied().collect();
         for (&address, claim) in &seen.claims {
             if (claim.value.holder == self.me || orphans.contains(&address))
-                && !self.leases.persisted.answers_for(address)
+                && !self.leases.persisted.owns(address)
                 && self.leases.observed.vacant_from(address).is_none()
                 && !chosen.contains(&address)
             {
@@ -44,7 +44,7 @@ impl Election {
         groups.retain(|group| !group.is_empty());
         if !groups.is_empty() {
             // A false suspicion lasts until the next probe, and is not worth a write at each reply.
-            self.pace.challenge = now + self.cluster.timing.renew_every();
+            self.pacing.challenge = now + self.cluster.timing.renew_every();
         }
         groups
             .iter()
@@ -52,7 +52,8 @@ impl Election {
             .collect()
     }
 
-    /// Leaves in `groups` one address of each large holder, or none while such a trial runs.
+    /// Leaves in `groups` one address of each large holder, or none while that first challenge is
+    /// new.
     fn try_one_first(&self, groups: &mut [Vec<IpAddr>], now: Moment) {
         let seen = &self.leases.observed.snapshot;
         let holder = |address| {
@@ -67,23 +68,23 @@ impl Election {
         }
         suspected.retain(|_, addresses| addresses.len() > CHALLENGED_AT_ONCE);
         let trial = self.cluster.timing.renew_every() * TRIAL_RENEWALS;
-        let mut spared = BTreeSet::new();
+        let mut postponed = BTreeSet::new();
         for (node, addresses) in suspected {
-            let standing = seen
+            let challenged = seen
                 .challenges
                 .keys()
                 .filter(|&&it| holder(it) == Some(node));
-            match standing
+            match challenged
                 .filter_map(|&it| self.leases.observed.challenged_since(it))
                 .min()
             {
-                None => spared.extend(addresses.into_iter().skip(1)),
-                Some(since) if now < since + trial => spared.extend(addresses),
+                None => postponed.extend(addresses.into_iter().skip(1)),
+                Some(since) if now < since + trial => postponed.extend(addresses),
                 Some(_) => {}
             }
         }
         for group in groups {
-            group.retain(|address| !spared.contains(address));
+            group.retain(|address| !postponed.contains(address));
         }
     }
 }
