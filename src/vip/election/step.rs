@@ -44,7 +44,12 @@ impl Election {
             // The reply will say all that a read would.
             self.pacing.watched = None;
         }
-        let orders = self.leases.held.orders(&self.cluster, &self.barred, now);
+        let (renew_every, announce_every) =
+            (self.leases.renew_every(), self.cluster.announce_every);
+        let orders = self
+            .leases
+            .held
+            .orders(renew_every, announce_every, &self.barred, now);
 
         // Single holder needs this order: a token is retired and its address is gone before any
         // write marks the claim released.
@@ -221,7 +226,9 @@ impl Election {
     }
 
     fn requests(&mut self, now: Moment) -> Vec<Action> {
-        let renew_every = self.cluster.timing.renew_every();
+        let renew_every = self.leases.renew_every();
+        // The interval may have shrunk since the next read was planned.
+        self.pacing.read = self.pacing.read.min(now + renew_every);
         let mut requests = Vec::new();
         // A burst of writes is worth one read at a time.
         let is_free = self.pacing.reread.until <= now;

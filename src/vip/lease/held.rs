@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::lifetime;
-use crate::config::{Cluster, Timing};
+use crate::config::Timing;
 use crate::sys::moment::Moment;
 
 /// A takeover is announced this many times in a row, in case a frame is lost.
@@ -113,11 +113,12 @@ impl HeldAddresses {
     /// out those that are `barred`, which the kernel is known to refuse.
     pub fn orders(
         &mut self,
-        cluster: &Cluster,
+        renew_every: Duration,
+        announce_every: Duration,
         barred: &BTreeSet<IpAddr>,
         now: Moment,
     ) -> Vec<Carry> {
-        let step = cluster.timing.renew_every() / 2;
+        let step = renew_every / 2;
         let order = |(&address, held): (&IpAddr, &mut HeldAddress)| {
             let expires = now + lifetime(held.deadline, now)?;
             // Rounding down can make a later renewal end sooner, so send only what gains time.
@@ -125,7 +126,7 @@ impl HeldAddresses {
                 return None;
             }
             held.expires = Some(expires);
-            let announce = held.announce(cluster.announce_every, now);
+            let announce = held.announce(announce_every, now);
             Some(Carry {
                 address,
                 deadline: held.deadline,

@@ -25,6 +25,7 @@ pub mod transactions;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 
@@ -45,6 +46,8 @@ pub struct Leases {
     /// A token is this random number and a count, so no other process makes the same one.
     seed: u128,
     tokens_made: u64,
+    /// This is true while a held claim promises less time than the config would.
+    has_short_promise: bool,
     pub persisted: PersistedState,
     pub observed: Observed,
     pub held: HeldAddresses,
@@ -60,6 +63,7 @@ impl Leases {
             timing,
             seed,
             tokens_made: 0,
+            has_short_promise: false,
             persisted,
             observed: Observed::default(),
             held: HeldAddresses::default(),
@@ -84,6 +88,7 @@ impl Leases {
         }
         let seen = &self.observed.snapshot;
         let own_promise = self.timing.release_after();
+        self.has_short_promise = false;
         self.persisted.own_claims.retain(|&address, own_claim| {
             let ours = |claim: &&Claim| claim.token == own_claim.token && !claim.released;
             match (seen.claim(address).filter(ours), own_claim.stage) {
@@ -95,6 +100,7 @@ impl Leases {
                 }
                 (Some(claim), _) => {
                     own_claim.stage = Stage::Held;
+                    self.has_short_promise |= claim.release_after() < own_promise;
                     if !seen.challenges.contains_key(&address) {
                         self.held
                             .confirm(address, sent, claim.release_after().min(own_promise));
@@ -105,6 +111,18 @@ impl Leases {
         });
         lost.iter().for_each(|&address| self.drop_address(address));
         (reading, lost)
+    }
+
+    /// Returns how often to renew. Single holder does not depend on it.
+    ///
+    /// After a change to a slower timing, the old promise stands until etcd accepts the new one,
+    /// which a full etcd does not. The address would run out between two of the slower renewals.
+    pub fn renew_every(&self) -> Duration {
+        if self.has_short_promise {
+            self.timing.renew_every().min(Timing::FAST.renew_every())
+        } else {
+            self.timing.renew_every()
+        }
     }
 
     /// Takes in the claims that a watch has seen, so that a successor need not read before it

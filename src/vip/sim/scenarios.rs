@@ -428,3 +428,16 @@ fn a_standby_whose_backoff_ends_says_so_in_one_write() {
         Fitness::Ready
     );
 }
+
+#[test]
+fn a_holder_that_cannot_raise_its_promise_renews_often_enough_for_the_old_one() {
+    for (old, new) in [("fast", "lan"), ("fast", "wan"), ("lan", "wan")] {
+        let mut world = settled(&web_timed(old));
+        world.lateness_ms = 0;
+        world.fill_etcd(NoSpace::Puts, ms(60_000));
+        world.must_stay = Some(address(50));
+        world.restart(0, &cluster(&web_timed(new)));
+        world.run(ms(30_000));
+        assert_eq!(world.web(), (vec![0], 1), "{old} to {new}");
+    }
+}
