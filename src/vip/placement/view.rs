@@ -274,6 +274,11 @@ impl<'a> View<'a> {
     pub fn successor(&self) -> Option<&'a str> {
         let leaving = |&address: &IpAddr| self.persisted.stage(address) == Some(Stage::Leaving);
         let address = self.addresses().find(leaving)?;
+        // An address can return to the config before its release commits. A peer that was given it
+        // might then be owed the rest of the VIP.
+        if self.is_anchored_here() {
+            return Some(self.me);
+        }
         self.anchoring_peer(address).or_else(|| {
             let best = self.best(address, |_| true)?;
             // The healthier peer is healthier no more, and this node's service is still up.

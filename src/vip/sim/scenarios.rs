@@ -441,3 +441,19 @@ fn a_holder_that_cannot_raise_its_promise_renews_often_enough_for_the_old_one() 
         assert_eq!(world.web(), (vec![0], 1), "{old} to {new}");
     }
 }
+
+#[test]
+fn an_address_that_returns_before_its_release_commits_stays_with_its_vip() {
+    let mut world = settled(WEB);
+    world.promote(address(50), 2);
+    world.run(ms(100));
+    world.must_stay = Some(address(51));
+    world.fill_etcd(NoSpace::Puts, ms(2_000));
+    for config in [WEB.replace("'192.0.2.50', ", ""), WEB.to_owned()] {
+        world.restart(2, &cluster(&config));
+        world.run(ms(600));
+    }
+    assert!(world.web().0.is_empty());
+    world.run(ms(3_000));
+    assert_eq!(world.web().0, [2]);
+}
