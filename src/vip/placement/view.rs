@@ -308,8 +308,8 @@ impl<'a> View<'a> {
             // Nodes start at different times, so the preferred one may be a little late.
             None => (vacant, renew_every * 4),
         };
-        if self.anchor().is_some() {
-            return self.is_anchored_here().then_some(from);
+        if let Some((anchor, _)) = self.anchor() {
+            return self.persisted.holds(anchor).then_some(from);
         }
         // A holder that is only suspected may be well. Were this node to take a part of its VIP,
         // it might have to give up the rest.
@@ -350,11 +350,11 @@ impl<'a> View<'a> {
     /// Returns whether to challenge the claim on `address`. A candidate that is not eligible
     /// challenges too, so that it need not wait once it is.
     pub fn should_challenge(&self, address: IpAddr) -> bool {
-        self.is_candidate()
-            && (self.anchor().is_none() || self.is_anchored_here())
+        self.observed.vacant_from(address).is_none()
             && self.live_claim(address).is_none()
+            && self.is_candidate()
+            && self.anchor().is_none_or(|(at, _)| self.persisted.holds(at))
             && self.persisted.stage(address) != Some(Stage::Leaving)
-            && self.observed.vacant_from(address).is_none()
     }
 
     /// Returns whether this node would ask for the VIP back, given time.
