@@ -1,4 +1,4 @@
-//! A model of an etcd cluster, its lock and the network to it, on tokio's virtual clock.
+//! Models an etcd cluster, its lock and the network to it, on tokio's virtual clock.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -49,7 +49,7 @@ pub struct Member {
     pub lock_lost_at: Option<Instant>,
 }
 
-/// One process's connection to etcd.
+/// Each process has a client of its own.
 pub struct Client {
     pub cluster: Shared,
     pub node: usize,

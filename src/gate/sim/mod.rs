@@ -1,4 +1,4 @@
-//! Seeded histories of restarts and reboots, which take their turns through the gate that ships.
+//! Runs seeded histories of restarts and reboots, which take their turns through the real gate.
 
 mod etcd;
 
@@ -18,7 +18,7 @@ use etcd::{Client, Cluster, Shared, name};
 /// This outlasts any history, because quorum kept promises nothing once the gate's wait runs out.
 const FOREVER: Duration = Duration::from_secs(3_600);
 
-/// A machine with an etcd member.
+/// Each node runs one etcd member.
 #[derive(Clone)]
 struct Node {
     cluster: Shared,

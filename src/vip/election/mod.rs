@@ -27,7 +27,7 @@ use crate::vip::placement::{Evidence, Intent, Liveness, Refusals, Standing, Verd
 use crate::vip::store::{Change, Fitness, News, Offer, Presence, Snapshot, millis};
 use writes::Pause;
 
-/// What this process is here to do.
+/// The role says what this process is here to do.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
     /// The process takes part in the whole election.
@@ -132,7 +132,7 @@ pub struct Election {
     log_lines: Vec<String>,
 }
 
-/// When each kind of request may next be sent.
+/// This says when each kind of request may next be sent.
 #[derive(Default)]
 struct Pacing {
     polled: Moment,

@@ -26,7 +26,7 @@ pub struct Report {
     pub problems: Vec<Problem>,
 }
 
-/// How far a node that is draining has got.
+/// This says how far a node that is draining has got.
 #[derive(Debug, PartialEq)]
 pub enum Handover {
     /// No VIP depends on this node any more.

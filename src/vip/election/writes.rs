@@ -13,7 +13,7 @@ use crate::vip::lease::{Stage, transactions};
 use crate::vip::placement::{View, moves};
 use crate::vip::store::{Change, Edit, Fitness, Key};
 
-/// Keeps a request from being sent again while etcd is still at work on it.
+/// A pause keeps a request from being sent again while etcd is still at work on it.
 #[derive(Clone, Copy, Default)]
 pub struct Pause {
     from: Moment,

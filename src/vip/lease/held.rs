@@ -13,7 +13,7 @@ use crate::sys::moment::Moment;
 /// A takeover is announced this many times in a row, in case a frame is lost.
 const FIRST_ANNOUNCEMENTS: u32 = 4;
 
-/// An order to add an address or to extend its lifetime.
+/// This orders the helper to add an address, or to extend its lifetime.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Carry {
     pub address: IpAddr,
@@ -22,7 +22,7 @@ pub struct Carry {
     pub announce: bool,
 }
 
-/// The addresses whose claims this process has confirmed.
+/// This tracks the addresses whose claims the process has confirmed.
 #[derive(Debug, Default)]
 pub struct HeldAddresses {
     addresses: BTreeMap<IpAddr, HeldAddress>,

@@ -39,7 +39,7 @@ use crate::etcd::Stored;
 use crate::sys::moment::Moment;
 use crate::vip::store::{Change, Claim, Snapshot, millis};
 
-/// This node's claims, and what they allow it to carry. They are not etcd leases.
+/// This keeps the node's claims, and what they allow it to carry. They are not etcd's leases.
 pub struct Leases {
     me: String,
     timing: Timing,
@@ -125,8 +125,7 @@ impl Leases {
         }
     }
 
-    /// Takes in the claims that a watch has seen, so that a successor need not read before it
-    /// takes.
+    /// Takes in the claims that a watch has seen, so that a successor can take without a read.
     ///
     /// What a watch says may be old. So it confirms nothing, and it has no say in a claim that this
     /// node holds or is releasing.

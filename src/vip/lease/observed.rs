@@ -25,7 +25,7 @@ pub struct Observed {
     first_seen: BTreeMap<IpAddr, FirstSeen>,
 }
 
-/// How a reply compares with the one before it.
+/// This says how a reply compares with the one before it.
 #[derive(Debug, PartialEq)]
 pub enum Reading {
     /// A newer reply has overtaken this one, so it proves nothing.
@@ -38,7 +38,7 @@ pub enum Reading {
     Rewound,
 }
 
-/// The revisions of an address's claim and challenge, and when this node first saw them.
+/// This has the revisions of an address's claim and challenge, and when the node first saw them.
 ///
 /// The revision of a key that is absent is zero.
 #[derive(Clone, Copy, Debug)]

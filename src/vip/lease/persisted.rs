@@ -15,7 +15,7 @@ pub struct PersistedState {
     pub own_claims: BTreeMap<IpAddr, OwnClaim>,
 }
 
-/// This node's side of a claim.
+/// The node keeps this for each claim that it has asked for, holds or is releasing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct OwnClaim {
     pub token: String,

@@ -17,7 +17,7 @@ pub struct Backoff {
     until: Moment,
 }
 
-/// The addresses that the kernel has refused, and has not accepted since.
+/// The kernel has refused these addresses, and has not accepted them since.
 #[derive(Debug, Default)]
 pub struct Refusals(BTreeMap<IpAddr, Refusal>);
 

@@ -10,8 +10,8 @@ use crate::sys::moment::Moment;
 use crate::sys::network::Network;
 use crate::vip::store::{Fitness, Snapshot};
 
-/// Says by [`check_id`] whether each check that polls is passing. One with no verdict yet is
-/// absent.
+/// This says by [`check_id`] whether each check that polls is passing. A check with no verdict yet
+/// is absent.
 pub type Verdicts = BTreeMap<String, bool>;
 
 /// This penalty exceeds any sum of weights, since a stopped service is worse than any soft failure.
@@ -24,7 +24,7 @@ const MISSING_ADDRESS: u32 = 4_000_000;
 /// A reason is cut to this many bytes, since all of a node's must fit in one request to etcd.
 const LONGEST_REASON: usize = 400;
 
-/// Everything that this node's fitness depends on.
+/// The node's fitness depends on these facts and no others.
 pub struct Evidence<'a> {
     pub me: &'a str,
     pub network: &'a Network,

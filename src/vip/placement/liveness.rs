@@ -12,7 +12,7 @@ use crate::vip::store::Snapshot;
 pub struct Liveness {
     /// The owners of these leases have missed their keep-alives.
     silent: BTreeSet<i64>,
-    /// A new etcd leader has extended these leases, and no keep-alive was seen after the given time.
+    /// A new etcd leader has extended these leases, and no keep-alive has been seen since then.
     extended: BTreeMap<i64, Moment>,
 }
 

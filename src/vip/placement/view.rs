@@ -25,7 +25,7 @@ pub struct View<'a> {
     pub now: Moment,
 }
 
-/// A node that could carry an address.
+/// A contender is a node that could carry an address.
 #[derive(Clone, Copy)]
 pub struct Contender<'a> {
     pub node: &'a str,
@@ -274,8 +274,8 @@ impl<'a> View<'a> {
     pub fn successor(&self) -> Option<&'a str> {
         let leaving = |&address: &IpAddr| self.persisted.stage(address) == Some(Stage::Leaving);
         let address = self.addresses().find(leaving)?;
-        // An address can return to the config before its release commits. A peer that was given it
-        // might then be owed the rest of the VIP.
+        // An address can return to the config before its release commits. A peer that took it could
+        // become the anchor's holder, and the rest of the VIP would follow it there.
         if self.is_anchored_here() {
             return Some(self.me);
         }

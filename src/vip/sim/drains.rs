@@ -1,4 +1,4 @@
-//! Seeded histories of drains that race, among nodes of which some cannot save or carry.
+//! Runs seeded histories of drains that race, among nodes of which some cannot save or carry.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use crate::config::Cluster;
 use crate::testing::seeds::for_each_seed;
 use crate::vip::election::Handover;
 
-/// A model of `holdfast drain` on one node.
+/// This models `holdfast drain` on one node.
 struct Drain {
     index: usize,
     begins: Duration,

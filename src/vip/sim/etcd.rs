@@ -1,4 +1,4 @@
-//! A model of etcd as one linearizable store, with leases and a quota.
+//! Models etcd as one linearizable store, with leases and a quota.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ pub struct Etcd {
     granted: i64,
 }
 
-/// What etcd refuses while its quota is full, which depends on its release.
+/// This says what etcd refuses while its quota is full, which depends on its release.
 ///
 /// Every release refuses grants, and still serves keep-alives, reads and plain deletes.
 #[derive(Clone, Copy, Debug)]

@@ -1,4 +1,4 @@
-//! Seeded random histories: some with faults of every kind, and some with only planned work.
+//! Runs seeded random histories: some with faults of every kind, and some with only planned work.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,7 +19,7 @@ use crate::vip::store::{Change, Claim, Edit};
 /// The kernel has been measured to remove an expired address this late.
 const MEASURED_LATENESS_MS: u64 = 1_210;
 
-/// The configs that one history can roll out. They all have the same nodes.
+/// One history can roll out any of these configs. They all have the same nodes.
 type Configs = [Arc<Cluster>];
 
 #[derive(Clone, Copy, Debug)]
@@ -123,7 +123,7 @@ fn vip(name: &str, hosts: &[u8]) -> String {
     format!("{{ name = '{name}', addresses = {addresses:?}, interface = 'eth0' }}")
 }
 
-/// Returns a function that gives the configs for a seed, so that the seed decides the cluster's size.
+/// Returns a function from a seed to its configs, so that the seed decides the cluster's size.
 fn by_size(configs: fn(usize) -> Vec<Arc<Cluster>>) -> impl Fn(u64) -> Vec<Arc<Cluster>> {
     let all: Vec<_> = SIZES.map(configs).collect();
     // The seed's remainder picks the first config, so its quotient picks the size.

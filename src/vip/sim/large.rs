@@ -1,4 +1,4 @@
-//! Scenarios with a holder of many addresses.
+//! Tests a holder of many addresses.
 
 use super::world::World;
 use super::{cluster, ms};

@@ -1,4 +1,4 @@
-//! A model of the network, which decides whether and when a message arrives.
+//! Models the network, which decides whether and when a message arrives.
 //!
 //! Any two hosts are joined by one link in each direction, and each link fails by itself. Nothing
 //! here looks into a message, so any protocol can use [`World::transit_time`].

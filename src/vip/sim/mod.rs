@@ -1,4 +1,4 @@
-//! Runs the election that ships against models of etcd, the network and the kernel, in virtual time.
+//! Runs the real election against models of etcd, the network and the kernel, in virtual time.
 //!
 //! `world`, `node`, `links`, `requests` and `etcd` are the models. The other modules are the tests.
 
@@ -58,7 +58,7 @@ fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
 }
 
-/// A fault that ends by itself at `until`.
+/// The fault ends by itself at `until`.
 #[derive(Clone, Copy)]
 struct Temporary<T> {
     fault: T,

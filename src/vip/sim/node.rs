@@ -1,4 +1,4 @@
-//! A model of one node: its kernel, and the driver and helper that perform the election's actions.
+//! Models one node: its kernel, and the driver and helper that perform the election's actions.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem::{replace, take};
@@ -39,7 +39,7 @@ pub struct Node {
     clock_rate: f64,
 }
 
-/// What is wrong with the interface that the VIPs are on.
+/// This says what is wrong with the interface that the VIPs are on.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum InterfaceFault {
     /// The link is down. The kernel keeps its addresses, and accepts more.

@@ -1,4 +1,4 @@
-//! Races that need such exact timing that random histories seldom find them.
+//! Tests races that need such exact timing that random histories seldom find them.
 
 use std::time::Duration;
 

@@ -9,7 +9,7 @@ use crate::vip::election::{Action, Event};
 
 const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// What is wrong with the etcd member that one node talks to.
+/// This says what is wrong with the etcd member that one node talks to.
 #[derive(Clone, Copy, Debug)]
 pub enum MemberFault {
     /// The member is a leader that has lost its followers, and it still answers for leases.

@@ -1,4 +1,4 @@
-//! Fixed scenarios, each for one behaviour.
+//! Tests one behaviour at a time, each in a fixed scenario.
 
 use super::etcd::NoSpace;
 use super::links::{Link, LinkFault};

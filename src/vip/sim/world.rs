@@ -1,4 +1,4 @@
-//! Virtual time, and what an operator or a fault can do to the cluster in it.
+//! Keeps virtual time, and does to the cluster what an operator or a fault can do.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -41,7 +41,7 @@ pub struct World {
     scheduled: u64,
 }
 
-/// Something that is due to happen to one node.
+/// Each task is due to happen to one node.
 pub enum Task {
     /// The node's process runs.
     Wake,

@@ -33,7 +33,7 @@ const GROUPS_PER_REQUEST: usize = 8;
 /// etcd can send about this many offers before the client would also ask the next endpoint.
 const OFFERS_PER_HEDGE: usize = 16_384;
 
-/// The election's records in etcd.
+/// The store is the election's only way to its records in etcd.
 pub struct Store {
     pub etcd: Etcd,
     keys: Keys,

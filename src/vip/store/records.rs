@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::config::{Timing, Vip};
 use crate::etcd::Stored;
 
-/// Every record at one revision, from a linearizable request.
+/// A snapshot has every record at one revision, from a linearizable request.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Snapshot {
     pub cluster: u64,
@@ -29,7 +29,7 @@ pub struct Snapshot {
     pub followed: BTreeMap<String, String>,
 }
 
-/// What a watch has seen.
+/// A watch reports this when it has seen a write.
 #[derive(Clone, Debug, Default)]
 pub struct News {
     pub revision: i64,
@@ -37,7 +37,8 @@ pub struct News {
     pub claims: BTreeMap<IpAddr, Stored<Claim>>,
 }
 
-/// The right to carry one address. It is never leased, and stays while any config has the address.
+/// A claim is the right to carry one address. It is attached to no lease, and it stays while any
+/// config has the address.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Claim {
     pub holder: String,
@@ -63,7 +64,7 @@ pub struct Claim {
     pub pending: bool,
 }
 
-/// What remains of deleted claims, so that an address which returns never repeats an epoch.
+/// This record outlasts deleted claims, so that an address which returns never repeats an epoch.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Collected {
     /// No deleted claim had a higher epoch.
@@ -76,7 +77,8 @@ pub struct Challenge {
     pub by: String,
 }
 
-/// A request to hand a VIP over. The target accepts it, and deletes it when done or unable.
+/// A move asks for a VIP to be handed over. Its target accepts it, and deletes it when the move is
+/// done or cannot happen.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Move {
     pub to: String,
@@ -85,7 +87,7 @@ pub struct Move {
     pub accepted: bool,
 }
 
-/// What a running node offers. It is attached to the node's lease.
+/// A running node publishes what it offers in this record, which is attached to its lease.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Presence {
     pub renew_every_ms: u64,
@@ -95,14 +97,14 @@ pub struct Presence {
     pub duplicated: bool,
 }
 
-/// One VIP as a node's own config has it, which may differ from a peer's during a roll-out.
+/// An offer is one VIP as a node's own config has it. A peer's may differ during a roll-out.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Offer {
     pub addresses: Vec<IpAddr>,
     pub fitness: Fitness,
 }
 
-/// Whether a node should carry a VIP, and if not, why.
+/// This says whether a node should carry a VIP, and if not, why.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Fitness {
@@ -142,7 +144,7 @@ pub enum Edit {
     Delete(Key),
 }
 
-/// Edits that commit together, and only if every guarded key is at the given revision.
+/// The edits commit together, and only if every guarded key is at the given revision.
 ///
 /// So a change is harmless when it is repeated or commits long after its timeout.
 #[derive(Clone, Debug, Default, PartialEq)]

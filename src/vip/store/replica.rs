@@ -15,7 +15,7 @@ use crate::sys::moment::Moment;
 /// restored etcd may reach the same revision with other records.
 const TRUSTED_FOR: Duration = Duration::from_secs(10);
 
-/// The records at one revision. The default is those of revision zero, when there were none.
+/// A replica has the records at one revision. The default is at revision zero, and has none.
 #[derive(Clone, Default)]
 pub struct Replica {
     pub snapshot: Arc<Snapshot>,
