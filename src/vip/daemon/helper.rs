@@ -92,7 +92,7 @@ impl Helper {
         };
         let owners = owners(cluster).into_iter();
         let configured: Interfaces = owners
-            .map(|(address, vip)| (address, vip.interface.clone()))
+            .map(|(address, vip)| (address, cluster.vips[vip].interface.clone()))
             .collect();
         helper.send(&configured).await?;
         Ok(helper)

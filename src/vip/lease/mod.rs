@@ -1,5 +1,19 @@
-//! Who may carry which address until when. Single holder rests on this folder, on the order of the
-//! election's actions, and on nothing else that is decided. `docs/safety.md` gives the argument.
+//! Decides who may carry which address, and until when. It is pure.
+//!
+//! Single holder rests on this folder, and on the order in which `Election::poll` returns its
+//! actions. These are the steps of the argument in `docs/safety.md`:
+//!
+//! 1. A claim is known by its token, which [`Leases::take`] makes and [`PersistedState`] keeps.
+//! 2. [`Leases::apply_reply`] confirms a renewal only for an unchallenged claim with that token.
+//! 3. [`HeldAddresses`] turns a renewal into a deadline, and [`lifetime()`] turns that into the
+//!    kernel's `valid_lft`.
+//! 4. [`Observed::vacant_from`] says when a challenge has stood for long enough, and
+//!    [`transactions::take`] commits only if the claim and the challenge are unchanged.
+//! 5. A holder can renew again only by [`transactions::dismiss`], which deletes that challenge and
+//!    so makes the take fail.
+//!
+//! A release skips the wait. [`Leases::begin_release`] retires the token and drops the address, and
+//! only then does [`transactions::release`] tell the peers.
 
 mod copies;
 mod held;
@@ -11,6 +25,7 @@ pub mod transactions;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 
@@ -24,17 +39,19 @@ use crate::etcd::Stored;
 use crate::sys::moment::Moment;
 use crate::vip::store::{Change, Claim, Snapshot, millis};
 
-/// This node's claims, and what they allow it to carry.
+/// This keeps the node's claims, and what they allow it to carry. They are not etcd's leases.
 pub struct Leases {
     me: String,
     timing: Timing,
-    /// With a count, this makes tokens that no other process will.
+    /// A token is this random number and a count, so no other process makes the same one.
     seed: u128,
     tokens_made: u64,
+    /// This is true while a held claim promises less time than the config would.
+    has_short_promise: bool,
     pub persisted: PersistedState,
     pub observed: Observed,
     pub held: HeldAddresses,
-    /// The addresses that must leave the kernel before anything more is written to etcd.
+    /// These addresses must leave the kernel before anything more is written to etcd.
     pub drops: BTreeSet<IpAddr>,
 }
 
@@ -46,6 +63,7 @@ impl Leases {
             timing,
             seed,
             tokens_made: 0,
+            has_short_promise: false,
             persisted,
             observed: Observed::default(),
             held: HeldAddresses::default(),
@@ -53,9 +71,11 @@ impl Leases {
         }
     }
 
-    /// Takes in the reply to a request that was `sent`. It renews each claim that the reply shows to
-    /// be this node's and unchallenged, and returns the addresses whose claims are lost.
-    pub fn learn(
+    /// Takes in the reply to a request that was `sent`, and returns the addresses that are lost.
+    ///
+    /// The reply renews each claim that it shows to be this node's and unchallenged. The renewal
+    /// counts from `sent`, because a challenge may have been written at any time after that.
+    pub fn apply_reply(
         &mut self,
         snapshot: Arc<Snapshot>,
         sent: Moment,
@@ -68,6 +88,7 @@ impl Leases {
         }
         let seen = &self.observed.snapshot;
         let own_promise = self.timing.release_after();
+        self.has_short_promise = false;
         self.persisted.own_claims.retain(|&address, own_claim| {
             let ours = |claim: &&Claim| claim.token == own_claim.token && !claim.released;
             match (seen.claim(address).filter(ours), own_claim.stage) {
@@ -79,6 +100,7 @@ impl Leases {
                 }
                 (Some(claim), _) => {
                     own_claim.stage = Stage::Held;
+                    self.has_short_promise |= claim.release_after() < own_promise;
                     if !seen.challenges.contains_key(&address) {
                         self.held
                             .confirm(address, sent, claim.release_after().min(own_promise));
@@ -91,17 +113,31 @@ impl Leases {
         (reading, lost)
     }
 
-    /// Spares a successor the read between a release and its take. What a watch says may be old,
-    /// so it confirms nothing, and has no say in a claim that this node holds or is releasing.
-    pub fn overhear(&mut self, claims: BTreeMap<IpAddr, Stored<Claim>>, now: Moment) {
+    /// Returns how often to renew. Single holder does not depend on it.
+    ///
+    /// After a change to a slower timing, the old promise stands until etcd accepts the new one,
+    /// which a full etcd does not. The address would run out between two of the slower renewals.
+    pub fn renew_every(&self) -> Duration {
+        if self.has_short_promise {
+            self.timing.renew_every().min(Timing::FAST.renew_every())
+        } else {
+            self.timing.renew_every()
+        }
+    }
+
+    /// Takes in the claims that a watch has seen, so that a successor can take without a read.
+    ///
+    /// What a watch says may be old. So it confirms nothing, and it has no say in a claim that this
+    /// node holds or is releasing.
+    pub fn apply_watch(&mut self, claims: BTreeMap<IpAddr, Stored<Claim>>, now: Moment) {
         for (address, claim) in claims {
             // The reply to this node's own take is on its way, and says more.
             let own = self.persisted.own_claims.get(&address);
             if own.is_some_and(|it| it.stage == Stage::Sought && it.token == claim.value.token) {
                 continue;
             }
-            if !self.persisted.answers_for(address) {
-                self.observed.overhear(address, claim, now);
+            if !self.persisted.owns(address) {
+                self.observed.insert_claim(address, claim, now);
             }
         }
     }
@@ -147,7 +183,7 @@ impl Leases {
     }
 
     pub fn drop_address(&mut self, address: IpAddr) {
-        self.held.let_go(address);
+        self.held.forget(address);
         self.drops.insert(address);
     }
 }

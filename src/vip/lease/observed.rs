@@ -1,6 +1,6 @@
-//! The newest snapshot, and how long this node has been seeing each part of it.
+//! Keeps the newest snapshot, and times how long each claim and challenge in it has stood.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,37 +10,39 @@ use crate::etcd::Stored;
 use crate::sys::moment::Moment;
 use crate::vip::store::{Claim, Key, Snapshot};
 
-/// Added to the holder's promise, for clocks that run at different rates.
+/// A taker waits this much longer than the holder's promise, since clocks run at different rates.
 const TAKER_MARGIN: Duration = Duration::from_millis(500);
-/// Outlasts any promise that a claim could have made.
+/// This outlasts any promise that a claim could have made.
 pub const LONGEST_WAIT: Duration = Timing::LONGEST_RELEASE.saturating_add(TAKER_MARGIN);
 
 #[derive(Debug, Default)]
 pub struct Observed {
     pub snapshot: Arc<Snapshot>,
-    /// When the snapshot arrived; `None` until the first one has.
+    /// The snapshot arrived at this time, which is `None` until the first one has.
     pub received: Option<Moment>,
-    /// When this node last found that etcd had gone back in time.
+    /// This node last found at this time that etcd had gone back to an earlier state.
     rewound: Option<Moment>,
-    sightings: BTreeMap<IpAddr, Sighting>,
-    silent_leases: BTreeSet<i64>,
-    /// Since when each has been seen untouched after an election in etcd.
-    extended_leases: BTreeMap<i64, Moment>,
+    first_seen: BTreeMap<IpAddr, FirstSeen>,
 }
 
+/// This says how a reply compares with the one before it.
 #[derive(Debug, PartialEq)]
 pub enum Reading {
-    /// Overtaken by a newer reply; it proves nothing.
+    /// A newer reply has overtaken this one, so it proves nothing.
     Stale,
-    /// Current, and with the same records as the last.
+    /// The reply is current, and has the same records as the last.
     Unchanged,
-    Current,
-    /// Current, but from a restored or replaced cluster.
+    /// The reply is current, and some record has changed.
+    Changed,
+    /// The reply is current, but it comes from a cluster that has been restored or replaced.
     Rewound,
 }
 
+/// This has the revisions of an address's claim and challenge, and when the node first saw them.
+///
+/// The revision of a key that is absent is zero.
 #[derive(Clone, Copy, Debug)]
-struct Sighting {
+struct FirstSeen {
     claim: i64,
     challenge: i64,
     claim_since: Moment,
@@ -48,8 +50,9 @@ struct Sighting {
 }
 
 impl Observed {
+    /// Keeps `snapshot`, the reply to a request that was `sent`, unless it is stale.
     pub fn record(&mut self, snapshot: Arc<Snapshot>, sent: Moment, now: Moment) -> Reading {
-        let mut reading = Reading::Current;
+        let mut reading = Reading::Changed;
         if self.rewound.is_some_and(|rewound| sent < rewound) {
             return Reading::Stale;
         }
@@ -61,7 +64,7 @@ impl Observed {
             if sent <= received {
                 return Reading::Stale;
             }
-            self.sightings.clear();
+            self.first_seen.clear();
             self.rewound = Some(now);
             reading = Reading::Rewound;
         }
@@ -70,12 +73,9 @@ impl Observed {
             || !snapshot.has_same_records(&self.snapshot);
         if is_news {
             let addresses = snapshot.claims.keys().chain(snapshot.challenges.keys());
-            self.sightings = addresses
-                .map(|&address| (address, self.sight(&snapshot, address, now)))
+            self.first_seen = addresses
+                .map(|&address| (address, self.first_seen_in(&snapshot, address, now)))
                 .collect();
-            let in_use = |lease: &i64| snapshot.nodes.values().any(|node| node.lease == *lease);
-            self.silent_leases.retain(in_use);
-            self.extended_leases.retain(|lease, _| in_use(lease));
         } else {
             reading = Reading::Unchanged;
         }
@@ -85,68 +85,30 @@ impl Observed {
     }
 
     /// Puts one newer claim into the snapshot, until the next reply replaces all of it.
-    pub fn overhear(&mut self, address: IpAddr, claim: Stored<Claim>, now: Moment) {
+    pub fn insert_claim(&mut self, address: IpAddr, claim: Stored<Claim>, now: Moment) {
         if claim.revision > self.snapshot.revision {
             Arc::make_mut(&mut self.snapshot)
                 .claims
                 .insert(address, claim);
-            let sighting = self.sight(&self.snapshot, address, now);
-            self.sightings.insert(address, sighting);
+            let first = self.first_seen_in(&self.snapshot, address, now);
+            self.first_seen.insert(address, first);
         }
     }
 
-    fn sight(&self, snapshot: &Snapshot, address: IpAddr, now: Moment) -> Sighting {
+    fn first_seen_in(&self, snapshot: &Snapshot, address: IpAddr, now: Moment) -> FirstSeen {
         let claim = snapshot.revision_of(&Key::Claim(address));
         let challenge = snapshot.revision_of(&Key::Challenge(address));
         let same_claim = self
-            .sightings
+            .first_seen
             .get(&address)
             .filter(|old| old.claim == claim);
         let same_both = same_claim.filter(|old| old.challenge == challenge);
-        Sighting {
+        FirstSeen {
             claim,
             challenge,
             claim_since: same_claim.map_or(now, |old| old.claim_since),
             both_since: same_both.map_or(now, |old| old.both_since),
         }
-    }
-
-    /// Returns whether a suspicion has begun or ended.
-    pub fn record_lease_ttl(
-        &mut self,
-        lease: i64,
-        remaining_s: i64,
-        granted_s: i64,
-        now: Moment,
-    ) -> bool {
-        let mut nodes = self.snapshot.nodes.values();
-        let Some(presence) = nodes.find(|it| it.lease == lease).map(|it| &it.value) else {
-            return false;
-        };
-        // A new leader gives every lease more than was granted, which only a keep-alive undoes.
-        // Waiting for that to run down would add two seconds to a takeover.
-        let missed_since_election = if remaining_s >= granted_s {
-            let since = *self.extended_leases.entry(lease).or_insert(now);
-            now.since(since) >= Duration::from_millis(presence.renew_every_ms) * 9 / 10
-        } else {
-            self.extended_leases.remove(&lease);
-            false
-        };
-        if missed_since_election || presence.is_silent(remaining_s, granted_s) {
-            self.silent_leases.insert(lease)
-        } else {
-            self.silent_leases.remove(&lease)
-        }
-    }
-
-    /// A guess, which may cause a challenge but never decides who carries an address.
-    pub fn suspects(&self, node: &str) -> bool {
-        let presence = self.snapshot.nodes.get(node);
-        presence.is_none_or(|presence| self.silent_leases.contains(&presence.lease))
-    }
-
-    pub fn silent_leases(&self) -> impl Iterator<Item = i64> {
-        self.silent_leases.iter().copied()
     }
 
     pub fn heard_within(&self, period: Duration, now: Moment) -> bool {
@@ -155,23 +117,25 @@ impl Observed {
     }
 
     pub fn claim_seen_since(&self, address: IpAddr) -> Option<Moment> {
-        Some(self.sightings.get(&address)?.claim_since)
+        Some(self.first_seen.get(&address)?.claim_since)
     }
 
-    /// Since when the challenge on `address` has stood, if there is one.
+    /// Returns since when the challenge on `address` has stood, if there is one.
     pub fn challenged_since(&self, address: IpAddr) -> Option<Moment> {
-        let sighting = self.sightings.get(&address)?;
-        (sighting.challenge != 0).then_some(sighting.both_since)
+        let first = self.first_seen.get(&address)?;
+        (first.challenge != 0).then_some(first.both_since)
     }
 
-    /// From when no node can be carrying `address`, if its records stay as they are.
+    /// Returns from when no node can be carrying `address`, if its records stay as they are.
+    ///
+    /// The result is `None` for an address that is neither released nor challenged.
     pub fn vacant_from(&self, address: IpAddr) -> Option<Moment> {
-        let sighting = self.sightings.get(&address)?;
+        let first = self.first_seen.get(&address)?;
         let vacant = match self.snapshot.claim(address) {
-            Some(claim) if claim.released => sighting.claim_since,
-            _ if sighting.challenge == 0 => return None,
-            Some(claim) => sighting.both_since + claim.release_after() + TAKER_MARGIN,
-            None => sighting.both_since + LONGEST_WAIT,
+            Some(claim) if claim.released => first.claim_since,
+            _ if first.challenge == 0 => return None,
+            Some(claim) => first.both_since + claim.release_after() + TAKER_MARGIN,
+            None => first.both_since + LONGEST_WAIT,
         };
         // Restored records say nothing of a holder who came after them.
         Some(

@@ -1,10 +1,11 @@
-//! Who should carry a VIP: health, preference, moves and drains. It is pure.
+//! Decides who should carry a VIP, from health, preference, moves and drains. It is pure.
 //!
 //! A mistake here can leave a VIP on the wrong node or on none, but never on two.
 
 mod backoff;
 mod fitness;
 mod intent;
+mod liveness;
 pub mod moves;
 mod standing;
 mod view;
@@ -12,5 +13,6 @@ mod view;
 pub use backoff::Refusals;
 pub use fitness::{Evidence, Verdicts, check_id};
 pub use intent::Intent;
+pub use liveness::Liveness;
 pub use standing::Standing;
 pub use view::View;
