@@ -3,7 +3,7 @@
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 HOLDFAST := $(TARGET)/release/holdfast
 VENV := $(TARGET)/venv
-# The last release, beside which `make released` runs this code.
+# `make released` runs this code beside that of the last release.
 RELEASED_COMMIT := 4977033
 RELEASED := $(TARGET)/released-$(RELEASED_COMMIT)/target/release/holdfast
 TESTS ?= $(wildcard bats/*.bats)
@@ -11,20 +11,21 @@ TESTS ?= $(wildcard bats/*.bats)
 HEAVY_TESTS := bats/restart.bats bats/large.bats
 # These take longest, so they start first and no lab is left to finish alone.
 LONG_TESTS := $(foreach name,upgrade debhelper wireguard secured-etcd reconfigure archive patroni forming,bats/$(name).bats)
-# How many test files run side by side, each in a lab of its own.
+# This many test files run side by side, each in a lab of its own.
 LABS ?= 3
 
 # sudo clears the environment, so the lab's settings go on its command line.
 LAB_SETTINGS := $(foreach name,HOLDFAST LAB_CACHE REPEATS JOURNAL_LINES FAULTS SEED SUITE ETCD_FROM,$(if $($(name)),$(name)='$($(name))'))
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo) env $(LAB_SETTINGS)
 
-# Every file that its first line shows to be shell, whatever it is called.
+# This finds every file that its first line shows to be shell, whatever it is called.
 SHELL_FILES = $(shell find .ci bats debian overlay-* -type f -exec \
 	awk 'FNR == 1 && /^.(!.*[\/ ](sh|bash|bats)( |$$)| shellcheck shell=)/ { print FILENAME } { nextfile }' {} +)
 
-# Keeps the overflow checks, and the dependencies that `make unit` has built.
-OPTIMIZED_TEST := cargo test --locked --lib --config profile.dev.package.holdfast.opt-level=3 \
-	--config profile.dev.package.holdfast.debug-assertions=false
+# This keeps the overflow checks, and most of the dependencies that `make unit` has built. The gate's
+# histories spend their time in tokio.
+OPTIMIZED_TEST := cargo test --locked --lib $(foreach crate,holdfast tokio,\
+	--config profile.dev.package.$(crate).opt-level=3 --config profile.dev.package.$(crate).debug-assertions=false)
 
 .PHONY: demo test bench soak vm released simulate fuzz lint lint-source lint-rendered unit nodes release images setup
 .NOTPARALLEL:

@@ -1,4 +1,4 @@
-# Prometheus alert rules for holdfast. Scrape every node, and give each cluster its own job.
+# These are Prometheus alert rules for holdfast. Scrape every node, and give each cluster its own job.
 groups:
   - name: holdfast
     rules:

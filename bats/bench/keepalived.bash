@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # shellcheck disable=SC2034 # lan.bash and measure.bash read the settings
-# Debian's keepalived as a contender. Its nodes run no etcd.
+# This contender is Debian's keepalived. Its nodes run no etcd.
 
 UNIT=keepalived
 

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The events that every contender meets on a LAN. A contender sets UNIT and UPGRADES, and defines:
+# Every contender meets these events on a LAN. A contender sets UNIT and UPGRADES, and defines:
 #
 #   prepare          returns when every node is up and ready, and one has the address
 #   holder_failed    does what others must do about it, if the contender does not notice by itself
@@ -108,7 +108,7 @@ measure_overlap() {
     record_seen "$row: gap, ms" .longest_gap_ms
 }
 
-# On the holder, over 5 s with nobody watching.
+# Measures the holder over 5 s, with no observer running.
 measure_idle() {
     local node used from
     node=$(holder)

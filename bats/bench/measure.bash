@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Repeating a measurement and keeping its values. TABLE and COLUMN say where they belong.
+# These helpers repeat a measurement and keep its values. TABLE and COLUMN say where they belong.
 
 # repeat COMMAND...: sets ROUND.
 repeat() { for ((ROUND = 1; ROUND <= REPEATS; ROUND++)); do "$@"; done; }

@@ -75,7 +75,7 @@ measure_large_crash() {
     eventually gather_on n1
 }
 
-# The highest resident size that the daemon has had plus its helper's, on the node where that is most.
+# Prints the peak resident size of the daemon plus its helper, on the node where that is highest.
 peak_kib() {
     local node
     for node in n1 n2 n3; do

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # shellcheck disable=SC2034 # lan.bash and measure.bash read the settings
-# Debian's vip-manager as a contender. It only follows a key, so the benchmark stands in for Patroni
+# This contender is Debian's vip-manager. It only follows a key, so the benchmark stands in for Patroni
 # and moves the key at once. How soon a real Patroni would, after a crash or a power-off, is not
 # vip-manager's to say, so those two are left out.
 

@@ -9,7 +9,7 @@ source "$CHECKOUT/bats/helpers/forming.bash"
 
 WEB=("$WEB4")
 PINGS=(--from n4 --ping 50)
-# As long as each of the events that must not show, so that their gaps can be compared with its.
+# This is as long as each event that must not show, so that their gaps can be compared with the idle link's.
 SPAN=8
 
 bench_wan() {
@@ -48,7 +48,7 @@ prepare() {
     eventually n4_reaches "$WEB4"
 }
 
-# The link itself: n4 pings the holder, and nothing happens.
+# Measures the link itself: n4 pings the holder, and nothing else happens.
 measure_link() {
     observe "${PINGS[@]}"
     sleep "$SPAN"

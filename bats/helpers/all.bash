@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What the tests, the demo and the benchmark share.
+# The tests, the demo and the benchmark all load this.
 shopt -s inherit_errexit
 
 CHECKOUT=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
@@ -8,7 +8,7 @@ export PATH=$CHECKOUT/bats/lab:$PATH
 export LAB_CACHE=${LAB_CACHE:-/var/cache/holdfast-lab}
 HOLDFAST=${HOLDFAST:-$CHECKOUT/target/release/holdfast}
 
-# The addresses of the VIP "web", in every config that the lab uses.
+# The VIP "web" has these addresses in every config that the lab uses.
 WEB4=192.0.2.50
 WEB6=2001:db8::50
 WEB=("$WEB4" "$WEB6")

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Assertions that say what they found. None relies on errexit, which `run` and `eventually` suspend.
+# These assertions say what they found. None relies on errexit, which `run` and `eventually` suspend.
 
 fail() {
     echo "$*" >&2

@@ -1,11 +1,11 @@
 # shellcheck shell=bash
-# Loaded by every test file. Its tests share one lab until one fails or calls `disposable`.
+# Every test file loads this. A file's tests share one lab until one fails or calls `disposable`.
 bats_require_minimum_version 1.5.0
 
 # shellcheck source=bats/helpers/all.bash
 source "${BASH_SOURCE[0]%/*}/all.bash"
 
-# In milliseconds. Most tests judge the kernels' address events, and need pings only for the timeline.
+# This is in milliseconds. Most tests judge address events, and need pings only for the timeline.
 export PING_EVERY=50
 
 setup_file() { own_lab; }

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Whole clusters: building one, and asking where its VIPs are.
+# These helpers build a whole cluster, and ask where its VIPs are.
 
 # Gives this process a lab of its own, which ends when the process does at the latest.
 own_lab() { export LAB=$LAB_CACHE/run-$$ LAB_OWNER=$$; }

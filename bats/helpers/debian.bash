@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Debian's own packages that the lab's image lacks, fetched once from this machine's mirror.
+# These helpers fetch, once, the Debian packages that the lab's image lacks.
 
 # debian_packages SUITE PACKAGE...
 # Prints a directory with these packages, and whatever else a Debian 13 node needs to install them.

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Clusters that only one test file uses, which are not worth saving.
+# These helpers build the clusters that only one test file uses, which are not worth saving.
 
 # use_fixture CONFIG [PREPARE]: three nodes. PREPARE runs before holdfast is installed.
 use_fixture() {
@@ -53,7 +53,7 @@ is_not_ready() { status_holds "$1" "any(.nodes[]; .name == \"$1\" and .present a
 # automatic_restarts NODE UNIT
 automatic_restarts() { property "$1" "$2" NRestarts; }
 
-# A link whose carrier goes with eth1-peer.
+# Adds a link whose carrier goes with eth1-peer.
 add_eth1() { lab each sh -ec 'ip link add eth1 up type veth peer name eth1-peer; ip link set eth1-peer up'; }
 
 # use_checked: fixtures/checked.toml, with "web" on n1 and n2 ready to take it.

@@ -30,7 +30,7 @@ follow_page() {
     timeout 180 env HOLDFAST="$HOLDFAST" bash -ec "$(declare -f on holdfast ssh scp); $commands"
 }
 
-# Steps 2 to 4 of the page, unless an earlier test has left their cluster. n4 stays bare.
+# Runs steps 2 to 4 of the page, unless an earlier test has left their cluster. n4 stays bare.
 use_formed_cluster() {
     [[ ! -d $LAB ]] || return 0
     rm -rf holdfast.toml dist certs
@@ -41,7 +41,7 @@ use_formed_cluster() {
     follow_page 3
 }
 
-# The page's site at a higher version, with n4 as a fourth member.
+# Builds the page's site at a higher version, with n4 as a fourth member.
 make_larger_site() {
     [[ ! -d larger ]] || return 0
     page_block toml 1 | sed 's/^version = .*/version = "1.0.1"/' >larger.toml

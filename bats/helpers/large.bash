@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Clusters at the limit of 1,024 addresses, which the tests and the benchmark share.
+# The tests and the benchmark share these clusters at the limit of 1,024 addresses.
 
 MANY=("$WEB4" 10.0.{0..7}.{1..128})
 MANY=("${MANY[@]:0:1024}")

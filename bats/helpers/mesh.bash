@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Four nodes in a wireguard-go mesh. Node nI is fd00::1I and 10.9.0.1I on wg0.
+# These helpers join four nodes in a wireguard-go mesh. Node nI is fd00::1I and 10.9.0.1I on wg0.
 
 # shellcheck disable=SC2034 # the other helpers read them
 WEB4=10.9.0.50 WEB6=fd00::50
@@ -11,7 +11,7 @@ start_mesh() {
     raise_mesh
     build_site 1.0.0
     roll_out 1.0.0
-    # While the first claim takes its time.
+    # These builds use the time that the first claim takes.
     build_site 1.0.1 "s/, \"$WEB4\"//"
     build_site 1.0.2 '/^wireguard = /d'
     settle

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Questions to a node, and small changes to one.
+# These helpers ask questions of a node, and make small changes to one.
 
 on() { lab on "$@"; }
 
@@ -71,7 +71,7 @@ gate() {
 
 etcd_revision() { on n1 etcdctl get --write-out json any-key | jq -e .header.revision; }
 
-# The client's belief about where an address is.
+# Prints the MAC to which the client sends for an address.
 neighbour_mac() { on client ip -json neighbour show "$1" dev lan | jq -er '.[0].lladdr'; }
 
 mac_of() { on "$1" cat /sys/class/net/eth0/address; }

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The packages under test. Each set is built once for a given program, lab and fixtures.
+# These helpers build the packages under test, once for a given program, lab and fixtures.
 
 # Prints the directory for everything made from the program under test.
 builds() {

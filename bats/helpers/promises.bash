@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The design's promises, as checks on what the observer saw. `finish_watching` sets SEEN.
+# These helpers check holdfast's promises against what the observer saw. `finish_watching` sets SEEN.
 
 # watch_web [OPTION...]: remembers the holder and the epoch, and starts the observer.
 watch_web() {

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The site of fixtures/released.toml, as the released holdfast or the one under test builds it.
+# These helpers run the site of fixtures/released.toml, as either version of holdfast builds it.
 
 # shellcheck disable=SC2034 # the tests read it
 SAMPLES=$FIXTURES/released

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The site of fixtures/secured.toml: n1 and n2 carry the VIPs, and n3, n4 and n5 run etcd.
+# In the site of fixtures/secured.toml, n1 and n2 carry the VIPs, and n3, n4 and n5 run etcd.
 
 MEMBERS=(n3 n4 n5)
 CLIENT_FILES=/etc/etcd-client

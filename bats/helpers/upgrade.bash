@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The upgrade that the demo shows and the tests repeat.
+# These helpers make the upgrade that the demo shows and the tests repeat.
 
 UPGRADED_PACKAGES=(holdfast acme-overlay-vip acme-overlay-etcd etcd-server)
 
@@ -9,7 +9,7 @@ offer_everything_newer() {
     lab offer "$debs"/*.deb "$(newer_debian etcd-server)"
 }
 
-# One line for each thing that an upgrade or a restart must replace.
+# Prints a line for each package that an upgrade must replace.
 installed_versions() {
     # shellcheck disable=SC2016 # dpkg-query expands it
     lab each dpkg-query --show --showformat '${Package} ${Version}\n' "${UPGRADED_PACKAGES[@]}" | sort
@@ -32,7 +32,7 @@ all_replaced() {
     if kept=$(grep -Fx "$1" <<<"$2"); then fail "not replaced: $kept"; fi
 }
 
-# On every node at once. An edited conffile stays, as it would under unattended-upgrades.
+# Upgrades every node at once. An edited conffile stays, as it would under unattended-upgrades.
 full_upgrade() {
     lab each apt -o Apt::Cmd::Disable-Script-Warning=true -o Dpkg::Options::=--force-confold -qqy full-upgrade
 }
@@ -46,7 +46,7 @@ offer_bumped() {
     lab offer "$LAB"/bumped/*.deb
 }
 
-# The same upgrade under observation, with a check that it replaced everything.
+# Makes that upgrade under observation, and checks that it replaced everything.
 observe_full_upgrade() {
     local versions pids
     versions=$(installed_versions)
@@ -60,7 +60,7 @@ observe_full_upgrade() {
     all_replaced "$pids" "$(main_pids)"
 }
 
-# As a member with a large database does. Ungated restarts then overlap however apt's runs drift.
+# A member with a large database starts slowly. Ungated restarts then overlap however apt's runs drift.
 make_etcd_start_slowly() {
     local node
     for node in n1 n2 n3; do drop_in "$node" etcd 'ExecStartPre=sleep 1'; done

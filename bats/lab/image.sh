@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Base images. One holds root/, a Debian system, and newer/, upgrades for some of its packages.
+# Builds base images. Each holds a Debian system in root/, and upgrades for some packages in newer/.
 
 IMAGE_PACKAGES=(
     systemd systemd-sysv dbus iproute2 nftables procps

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# A whole lab, from up to down.
+# Brings a whole lab up, saves it and takes it down.
 
 # These find nothing to do on a node, and would run at every reload of systemd.
 IDLE_GENERATORS=(

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The wiring. The client's namespace holds the bridge, and a private /run in which the nodes'
+# Wires the nodes. The client's namespace holds the bridge, and a private /run in which the nodes'
 # network namespaces are named, so all of it vanishes with the lab's last process.
 
 on_client() {

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# One node's power, and the way in. In $LAB/NODE, "disk" has what it wrote, "powered" exists from
+# Powers a node and runs commands on it. In $LAB/NODE, "disk" has what it wrote, "powered" exists from
 # boot to power-off, across reboots, and "init" has the process id of its systemd.
 
 require_node() { [[ -d $LAB/${1:?which node?}/disk ]] || die "no node $1 in $LAB"; }
@@ -21,7 +21,7 @@ running_nodes() {
     for node in $(lab_nodes); do is_off "$node" || echo "$node"; done
 }
 
-# Checked against the cgroup, so that a stale id never leads into another process's namespaces.
+# The id is checked against the cgroup, so a stale one never leads into another process's namespaces.
 init_of() {
     local init name groups
     { read -r init <"$LAB/$1/init" && read -r name <"$LAB/cgroup-name" &&
@@ -51,7 +51,7 @@ lab_each() {
 
 run_labelled() { lab_on "$1" "${command[@]}" 2>&1 | sed -u "s/^/$1: /"; }
 
-# The node's firmware, which runs for as long as it has power.
+# Acts as the node's firmware, and runs for as long as the node has power.
 lab_firmware() {
     local node=$1 status
     while true; do

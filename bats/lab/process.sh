@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The lab's processes. All live below one cgroup, so ending it ends them and nothing else.
+# Starts and ends the lab's processes. All live below one cgroup, so ending it ends nothing else.
 
 die() {
     echo "lab: $*" >&2

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What runs on the nodes: their etcd cluster, and the packages that their apt can see.
+# Sets up the nodes' etcd cluster, and the packages that their apt can see.
 
 lab_etcd() {
     local count=${1:-3} members=() peers='' number

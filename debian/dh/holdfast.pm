@@ -1,8 +1,8 @@
-# The dh add-on behind "Build-Depends: dh-sequence-holdfast".
+# This is the dh add-on behind "Build-Depends: dh-sequence-holdfast".
 use strict;
 use warnings;
 
-# Afterwards, so that dh_installsystemd has installed the maintainer's units and never sees holdfast's.
+# It runs afterwards, so dh_installsystemd has installed the maintainer's units and never sees holdfast's.
 insert_after('dh_installsystemd', 'dh_holdfast');
 
 1;

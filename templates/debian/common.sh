@@ -1,7 +1,7 @@
 #!/bin/sh
 set -e
 
-# The units of the version last configured. Absent before an install and after a removal.
+# This file lists the units last configured. It is absent before an install and after a removal.
 record="${DPKG_ROOT:-}/var/lib/holdfast/{{ overlay.name() }}.units-v1"
 
 systemd_runs() {
