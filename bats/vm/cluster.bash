@@ -2,6 +2,8 @@
 # The cluster of fixtures/vms.toml: etcd on a namespace node, and two VMs as the candidates.
 
 declare -gA VM_OF=([bookworm]=n2 [trixie]=n3)
+# This is the promise of the fixture's timing profile, in seconds.
+export RELEASE_AFTER=15
 
 start_vm_cluster() {
     local debs suite node guests=()
@@ -10,25 +12,25 @@ start_vm_cluster() {
     lab etcd 1
     install_everywhere "$debs"/*.deb
     on n1 sh -ec 'mkdir /dev/net; mknod /dev/net/tun c 10 200'
-    for suite in "${!VM_OF[@]}"; do guests+=("${VM_OF[$suite]}=$suite"); done
-    lab vms "${guests[@]}"
-
-    for node in $(lab nodes); do
+    for node in n1 "${VM_OF[@]}"; do
         on n1 wg genkey | tee "$LAB/$node.key" | on n1 wg pubkey >"$LAB/$node.pub"
     done
+
+    mkdir "$LAB/built"
+    sed "s|KEY1|$(key_of n1)|" "$(config_of vms)" >"$LAB/built/holdfast.toml"
+    quietly "$HOLDFAST" build --config "$LAB/built/holdfast.toml" --out "$LAB/built"
+    rm "$LAB"/built/acme-overlay-etcd_*.deb # One member leaves the gate nothing to guard.
+    released_claims vms /holdfast | on n1 etcdctl txn
+    install_everywhere "$LAB"/built/*.deb
+
+    for suite in "${!VM_OF[@]}"; do guests+=("${VM_OF[$suite]}=$suite"); done
+    lab vms "${guests[@]}"
     for node in $(lab nodes); do mesh_config "$node" | put "$node" /etc/wireguard/wg0.conf 600; done
     lab each systemctl start wg-quick@wg0
     for node in "${VM_OF[@]}"; do
         add_vlan "$node"
         add_bond "$node"
     done
-
-    mkdir "$LAB/built"
-    sed "s|KEY1|$(key_of n1)|" "$(config_of vms)" >"$LAB/built/holdfast.toml"
-    "$HOLDFAST" build --config "$LAB/built/holdfast.toml" --out "$LAB/built"
-    rm "$LAB"/built/acme-overlay-etcd_*.deb # one member leaves the gate nothing to guard
-    released_claims vms /holdfast | on n1 etcdctl txn
-    install_everywhere "$LAB"/built/*.deb
 }
 
 add_vlan() {

@@ -5,17 +5,17 @@ load helpers
 
 setup() { use_vip web; }
 
-# The wan profile's promise, in seconds.
-RELEASE_AFTER=15
+CGROUP=/sys/fs/cgroup/system.slice/holdfast-vip.service
 
 # Ends the observation, in which the holder's kernel must have kept the promise.
 expired_before_takeover() {
-    local address took
+    local address renewed took
     eventually carries "$PEER" "${WEB[@]}"
     eventually is_answered
     web_moved_to "$PEER"
     for address in "${WEB[@]}"; do
-        took=$(seconds_between "$(times_of "$HOLDER" "$address" true | tail -n 1)" "$(times_of "$HOLDER" "$address" false)")
+        renewed=$(times_of "$HOLDER" "$address" true | tail -n 1)
+        took=$(seconds_between "$renewed" "$(times_of "$HOLDER" "$address" false)")
         note "$address expired $took s after its last renewal"
         holds "$took" ". < $RELEASE_AFTER"
     done
@@ -24,11 +24,11 @@ expired_before_takeover() {
 @test "single holder: the kernel removes a frozen daemon's addresses before the peer adds them" {
     watch_vip
     await_renewals 1
-    on "$HOLDER" sh -c 'echo 1 >/sys/fs/cgroup/system.slice/holdfast-vip.service/cgroup.freeze'
+    on "$HOLDER" sh -c "echo 1 >$CGROUP/cgroup.freeze"
     eventually carries '' "${WEB[@]}"
-    mentions 'frozen 1' on "$HOLDER" cat /sys/fs/cgroup/system.slice/holdfast-vip.service/cgroup.events
+    mentions 'frozen 1' on "$HOLDER" cat "$CGROUP/cgroup.events"
     expired_before_takeover
-    on "$HOLDER" sh -c 'echo 0 >/sys/fs/cgroup/system.slice/holdfast-vip.service/cgroup.freeze'
+    on "$HOLDER" sh -c "echo 0 >$CGROUP/cgroup.freeze"
     settle
 }
 
@@ -36,9 +36,10 @@ expired_before_takeover() {
     drop_in "$HOLDER" holdfast-vip Restart=no ExecStopPost=
     watch_vip
     await_renewals 1
-    on "$HOLDER" sh -c 'echo 1 >/sys/fs/cgroup/system.slice/holdfast-vip.service/cgroup.kill'
+    on "$HOLDER" sh -c "echo 1 >$CGROUP/cgroup.kill"
     expired_before_takeover
     prints failed property "$HOLDER" holdfast-vip ActiveState
-    on "$HOLDER" sh -ec 'rm -r /run/systemd/system/holdfast-vip.service.d; systemctl daemon-reload; systemctl start holdfast-vip'
+    on "$HOLDER" sh -ec 'rm -r /run/systemd/system/holdfast-vip.service.d; systemctl daemon-reload'
+    on "$HOLDER" systemctl start holdfast-vip
     settle
 }

@@ -44,10 +44,9 @@ move_to() {
 # Pings less often than the lab does, since each answer costs an emulated guest dearly.
 watch_vip() { watch_web --ping 100 "$@"; }
 
-# Every ping from now on proves that the client can reach the VIP: this waits for one to each address.
 is_answered() {
     local address
-    for address in "${WEB[@]}"; do on client timeout 2 bash -c ": </dev/tcp/$address/22" || return; done
+    for address in "${WEB[@]}"; do on client ping -c 1 -W 2 "$address" || return; done
 }
 
 # client_sends_to NODE INTERFACE: the client's neighbour table has that interface's MAC for the VIP.
@@ -93,7 +92,7 @@ note() { echo "# $*" >&3; }
 teardown() {
     local node
     [[ -z ${BATS_TEST_COMPLETED:-} && -d $LAB ]] || return 0
-    printf '\n--- timeline\n%s\n--- lab\n%s\n' "$(lab timeline | tail -n 60)" "$(<"$LAB/log")"
+    printf '\n--- timeline\n%s\n--- lab\n%s\n' "$(lab timeline | grep -v 'silent for 0\.' | tail -n 60)" "$(<"$LAB/log")"
     for node in "${VM_OF[@]}"; do
         printf '\n--- console and journal of %s\n' "$node"
         lab console "$node" | tail -n 20

@@ -28,46 +28,41 @@ unpack_over() {
 # unpack DEB ROOT [TAR-OPTION...]
 unpack() { dpkg-deb --fsys-tarfile "$1" | tar -C "$2" -x --keep-directory-symlink "${@:3}"; }
 
-# guest_image NODE SUITE
-# Prints a directory with the node's vmlinuz, initrd and disk, and the ssh key that its root accepts.
+# guest_image SUITE: prints a directory with a VM's vmlinuz, initrd and root file system.
 guest_image() {
     local image key directory
-    image=$(lab image "$2")
-    key=$({ echo "$image" && find "$HERE"/{image.sh,initramfs-init,files} "$HERE/../lab/files" -type f -print0 |
-        sort -z | xargs -0 cat; } | sha256sum)
-    directory=$LAB_CACHE/vm/$1-$2-${key:0:12}
-    [[ -d $directory ]] || rm -rf --one-file-system "$LAB_CACHE/vm/$1-$2"-*
-    make_once "$directory" build_guest "$1" "$2" "$image"
+    image=$(lab image "$1")
+    key=$(cat - "$HERE"/{image.sh,initramfs-init} <<<"$image" | sha256sum)
+    directory=$LAB_CACHE/vm/$1-${key:0:12}
+    make_once "$directory" build_guest "$1" "$image"
     echo "$directory"
 }
 
-# build_guest NODE SUITE LAB-IMAGE DIRECTORY
+# build_guest SUITE LAB-IMAGE DIRECTORY
 build_guest() {
-    local root=$4/root
-    echo "lab: building the disk of $1, once"
-    umask 022
-    mkdir "$4"
-    cp -a "$3/root" "$root"
-    install_tools "$2" "$root"
-    install_kernel "$2" "$root" "$4"
-    configure_guest "$1" "$root" "$4/key"
-    mke2fs -q -t ext4 -E lazy_itable_init=0 -d "$root" "$4/disk" 2G
-    rm -rf --one-file-system "$root"
+    local debs
+    echo "lab: building the $1 image for VMs, once"
+    debs=$(downloaded "$1" "$1" install "${GUEST_PACKAGES[@]}")
+    mkdir "$3"
+    cp -a "$2/root" "$3/root"
+    install_into "$3/root" "$debs"/*.deb
+    install_kernel "$1" "$3/root" "$3"
 }
 
 # in_root ROOT COMMAND...: the namespaces end any daemon that the command starts.
 in_root() { unshare --net --pid --fork --mount-proc="$1/proc" chroot "$@"; }
 
-install_tools() {
-    local debs
-    debs=$(downloaded "$1" "$1" install "${GUEST_PACKAGES[@]}")
-    cp "$debs"/*.deb "$2/tmp"
-    in_root "$2" sh -ec 'DEBIAN_FRONTEND=noninteractive dpkg --install /tmp/*.deb; rm /tmp/*.deb' >/dev/null
+# install_into ROOT DEB...
+install_into() {
+    local said
+    cp "${@:2}" "$1/tmp"
+    said=$(in_root "$1" sh -ec 'DEBIAN_FRONTEND=noninteractive dpkg --install /tmp/*.deb; rm /tmp/*.deb' 2>&1) ||
+        die "$said"
 }
 
 # install_kernel SUITE ROOT DIRECTORY
 install_kernel() {
-    local debs release module excluded=() initramfs=$2/tmp/initramfs
+    local debs release order module excluded=() initramfs=$2/tmp/initramfs
     debs=$(downloaded "$1" "$1" install linux-image-amd64)
     for module in "${UNUSED_MODULES[@]}"; do excluded+=("--exclude=kernel/$module"); done
     unpack "$debs"/linux-image-[0-9]*.deb "$2" "${excluded[@]}"
@@ -85,18 +80,4 @@ install_kernel() {
         done
     in_root "$2" sh -ec 'cd /tmp/initramfs; find . | busybox cpio -o -H newc' >"$3/initrd"
     rm -r "$initramfs"
-}
-
-# configure_guest NODE ROOT KEY
-configure_guest() {
-    cp -r --no-preserve=mode "$HERE/../lab/files/." "$2"
-    cp -r --no-preserve=ownership "$HERE/files/." "$2"
-    echo "$1" >"$2/etc/hostname"
-    printf '127.0.0.1 localhost %s\n::1 localhost\n' "$1" >"$2/etc/hosts"
-    echo "HOST=1${1#n}" >"$2/etc/lab-network"
-    ssh-keygen -q -t ed25519 -N '' -C lab -f "$3"
-    install -D -m 600 "$3.pub" "$2/root/.ssh/authorized_keys"
-    in_root "$2" usermod --password '*' --shell /bin/sh root
-    in_root "$2" systemctl --quiet add-wants multi-user.target lab-{network,addresses}.service
-    in_root "$2" systemctl --quiet mask ldconfig systemd-{journal-catalog-update,logind,sysusers}.service
 }

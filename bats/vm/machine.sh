@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # One VM: its wiring, its QEMU and the way in. Its files are in $LAB/vms/NODE.
 
+# The last three only spare the emulator work.
+KERNEL_OPTIONS=(console=ttyS0 quiet mitigations=off init_on_alloc=0 cryptomgr.notests)
+
 is_vm() { [[ -n ${1:-} && -d $LAB/vms/$1 ]]; }
 
 vms() {
@@ -11,22 +14,28 @@ vms() {
 # Prints the id of a process that is in the client's namespaces.
 client_pid() { head -n 1 "$LAB/cgroup/client/cgroup.procs"; }
 
-# spawn_on_client CGROUP LOG COMMAND...: the priority keeps a busy machine from stalling the guests.
+# spawn_on_client CGROUP LOG COMMAND...
+# The priority keeps a busy machine from stalling the guests. A kernel that schedules by session
+# heeds only the priority of the command's new session.
 spawn_on_client() {
-    spawn "$1" "$2" nsenter --target "$(client_pid)" --net --mount nice -n -15 "${@:3}"
+    spawn "$1" "$2" nsenter --target "$(client_pid)" --net --mount nice -n -7 \
+        sh -c '[ ! -e /proc/self/autogroup ] || echo -7 >/proc/self/autogroup; exec "$@"' sh "${@:3}"
 }
 
 lab_vms() {
-    local guest nodes=()
-    qemu_root >/dev/null
+    local guest image node nodes=()
     mkdir "$LAB/vms"
     start_switches
     mkfifo "$LAB/vms/addresses"
     spawn_on_client mirror "$LAB/log" "$HERE/lab" mirror
     for guest in "$@"; do
-        start_vm "${guest%=*}" "${guest#*=}"
+        image=$(guest_image "${guest#*=}")
         nodes+=("${guest%=*}")
+        mkdir "$LAB/vms/${guest%=*}"
+        ln -s "$image" "$LAB/vms/${guest%=*}/image"
     done
+    for_all make_disk "${nodes[@]}"
+    for node in "${nodes[@]}"; do start_vm "$node"; done
     for_all connect "${nodes[@]}"
 }
 
@@ -45,7 +54,7 @@ address add 2001:db8:7::100/64 dev vlan7 nodad
 BATCH
     printf '%s\n' 'vlan/create 7' 'vlan/addport 7 1' 'port/setvlan 2 7' >"$LAB/vms/switch.rc"
     # The switch ends with its input.
-    spawn_on_client wires "$LAB/log" sh -c 'sleep infinity | "$@"' sh vde_switch --tap trunk,vlan7 \
+    spawn_on_client wires "$LAB/log" sh -c 'sleep infinity | "$@"' sh vde_switch --tap trunk --tap vlan7 \
         --sock "$LAB/vms/switch" --rcfile "$LAB/vms/switch.rc"
 }
 
@@ -63,13 +72,9 @@ lab_mirror() {
     done <>"$LAB/vms/addresses"
 }
 
-# start_vm NODE SUITE
 start_vm() {
-    local node=$1 home=$LAB/vms/$1 image root number nics=() bridges=(lan bonds bonds)
-    image=$(guest_image "$node" "$2")
+    local node=$1 home=$LAB/vms/$1 root number nics=() bridges=(lan bonds bonds)
     root=$(qemu_root)
-    mkdir "$home"
-    ln -s "$image" "$home/image"
     mkfifo "$home"/qmp.{in,out}
     lab on client ip -batch - <<<"netns add $node"$'\n'"netns set $node ${node#n}"
     lab on client ip -netns "$node" link set lo up
@@ -84,15 +89,14 @@ start_vm() {
     spawn_on_client "$node" "$home/console" unshare --mount sh -ec '
         mount --bind "$1" "$0/mnt"
         mount --bind -o ro "$2" "$0/boot"
-        mount --bind "$1" "$0/var/tmp"
         mount --rbind /dev "$0/dev"
         mount -t proc proc "$0/proc"
         shift 2
         exec chroot "$0" env --ignore-environment "$@"
-    ' "$root" "$LAB/vms" "$image" /usr/bin/qemu-system-x86_64 \
+    ' "$root" "$LAB/vms" "$home/image" /usr/bin/qemu-system-x86_64 \
         -accel kvm -accel tcg -smp 1 -m 768 -nodefaults -display none -serial stdio \
-        -kernel /boot/vmlinuz -initrd /boot/initrd -append 'console=ttyS0 quiet mitigations=off' \
-        -drive file=/boot/disk,format=raw,if=virtio,snapshot=on -device virtio-rng-pci "${nics[@]}" \
+        -kernel /boot/vmlinuz -initrd /boot/initrd -append "${KERNEL_OPTIONS[*]}" \
+        -drive "file=/mnt/$node/disk,format=raw,if=virtio,cache=unsafe" -device virtio-rng-pci "${nics[@]}" \
         -chardev "pipe,id=qmp,path=/mnt/$node/qmp" -mon chardev=qmp,mode=control \
         -chardev file,id=addresses,path=/mnt/addresses,append=on \
         -device virtio-serial-pci,ioeventfd=off -device virtserialport,chardev=addresses
@@ -102,7 +106,7 @@ start_vm() {
 connect() {
     local home=$LAB/vms/$1 address=192.0.2.1${1#n}
     await 600 "$1 to boot" accepts_ssh "$1" "$address"
-    spawn_on_client ssh "$home/console" ssh -F none -M -N -S "$home/ssh" -i "$home/image/key" \
+    spawn_on_client ssh "$home/console" ssh -F none -M -N -S "$home/ssh" -i "$home/key" \
         -o BatchMode=yes -o IdentityAgent=none -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null \
         "root@$address"
     await 120 "the connection to $1" test -S "$home/ssh"

@@ -6,6 +6,10 @@ load helpers
 
 setup() { use_vip web; }
 
+# The addresses have about 12 s to live when the machine stops. If they go within this many seconds
+# of waking, the rest of that lifetime was not waited out.
+BEFORE_EXPIRY=7
+
 # Prints by how much this machine's clock is ahead of the guest's CLOCK_BOOTTIME.
 clock_offset() {
     local uptime
@@ -30,10 +34,17 @@ suspend_to_ram() {
 }
 wake() { lab qmp "$HOLDER" system_wakeup; }
 
-cut_from_etcd() { on n1 nft "add table ip cut; add chain ip cut in { type filter hook input priority 0; }; add rule ip cut in ip saddr 192.0.2.1${HOLDER#n} tcp dport 2379 drop"; }
+cut_from_etcd() {
+    on n1 nft --file - <<RULES
+table ip cut {
+    chain input { type filter hook input priority 0; ip saddr 192.0.2.1${HOLDER#n} tcp dport 2379 drop; }
+}
+RULES
+}
 
 # sleeps_through_takeover STOP START [MEANWHILE]
-# Sets ASLEEP, HIDDEN (how much of that the guest's clock missed) and KEPT (from waking to the last removal).
+# Sets three times in seconds: ASLEEP; HIDDEN, the part of it that the guest's clock missed; and KEPT,
+# from waking to the removal of the last address.
 sleeps_through_takeover() {
     local offset stopped woken removed address
     offset=$(clock_offset)
@@ -52,27 +63,35 @@ sleeps_through_takeover() {
     eventually client_sends_to "$PEER" eth0
     finish_watching
     web_carried_by "$HOLDER" "$PEER"
+    seen '.overlaps == 2'
     prints $((EPOCH + 1)) epoch
 
     removed=$(for address in "${WEB[@]}"; do times_of "$HOLDER" "$address" false; done | sort -n | tail -n 1)
     ASLEEP=$(seconds_between "$stopped" "$woken")
     KEPT=$(seconds_between "$woken" "$removed")
     note "asleep for $ASLEEP s, of which CLOCK_BOOTTIME missed $HIDDEN s; the addresses went $KEPT s after waking"
-    { lab timeline | tail -20; messages "$HOLDER" holdfast-vip -n 14 -o short-precise; echo $woken; } >&3 #DEBUG
 }
 
 @test "a paused holder, whose clock stood still, drops the addresses when etcd next answers" {
     sleeps_through_takeover pause resume
+    holds "$HIDDEN" ". > $ASLEEP / 2"
+    holds "$KEPT" ". < $BEFORE_EXPIRY"
 }
 
-@test "a paused holder that cannot reach etcd drops the addresses when their time runs out" {
+@test "a paused holder that cannot reach etcd keeps the addresses until their lifetime ends" {
     sleeps_through_takeover pause resume cut_from_etcd
+    holds "$HIDDEN" ". > $ASLEEP / 2"
+    holds "$KEPT" ". > $BEFORE_EXPIRY and . < $RELEASE_AFTER"
 }
 
 @test "a holder whose clock went on while it stood still drops the addresses without asking etcd" {
     sleeps_through_takeover freeze thaw cut_from_etcd
+    holds "$HIDDEN" ". < $ASLEEP / 2"
+    holds "$KEPT" ". < $BEFORE_EXPIRY"
 }
 
 @test "a suspended holder drops the addresses without asking etcd" {
     sleeps_through_takeover suspend_to_ram wake cut_from_etcd
+    holds "$HIDDEN" ". < $ASLEEP / 2"
+    holds "$KEPT" ". < $BEFORE_EXPIRY"
 }

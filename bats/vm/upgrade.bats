@@ -6,9 +6,12 @@ load helpers
 setup() { use_vip web; }
 
 daemon_pids() {
-    local node unit
+    local node unit pid
     for node in $(lab nodes); do
-        for unit in holdfast-vip holdfast-wireguard; do echo "$node: $unit $(main_pid "$node" "$unit")"; done
+        for unit in holdfast-vip holdfast-wireguard; do
+            pid=$(main_pid "$node" "$unit")
+            echo "$node: $unit $pid"
+        done
     done
 }
 
@@ -33,6 +36,6 @@ claims() { status_of n1 | jq -ec '[.vips[] | {name, holder, epoch}]'; }
     all_replaced "$pids" "$(daemon_pids)"
     stayed_on "$HOLDER" "${WEB[@]}"
     prints "$before" claims
-    seen 'all(.addresses[]; .pings_lost < .pings_sent)'
+    seen '.pings_sent > 0 and .pings_lost == 0'
     note "$(jq -c '{pings_sent, pings_lost, longest_gap_ms}' <<<"$SEEN")"
 }

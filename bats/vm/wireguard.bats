@@ -24,7 +24,9 @@ peers_on() { on "$1" wg show wg0 peers | sort; }
         eventually is_served_by "$node"
     done
     prints "$peers" peers_on "$HOLDER"
-    on "$HOLDER" holdfast doctor
+    # The doctor reads the kernel's peers too, and finds fault only with the lab's lone etcd member.
+    run -1 on "$HOLDER" holdfast doctor
+    contains "$output" too-few-voters 'found 1 mistake'
 }
 
 @test "self-repair: the kernel's interface is re-created, or its config is reloaded" {
