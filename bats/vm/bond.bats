@@ -22,7 +22,7 @@ has_failed_over() { differ "$1" "$(active_slave)"; }
 
 @test "a VIP stays where it is when its bond changes slaves" {
     slave=$(active_slave)
-    watch_vip
+    watch_web
     set_carrier false "$slave"
     eventually has_failed_over "$slave"
     eventually is_answered
@@ -32,7 +32,7 @@ has_failed_over() { differ "$1" "$(active_slave)"; }
 }
 
 @test "self-repair: the peer takes over when the holder's bond loses every slave" {
-    watch_vip
+    watch_web
     set_carrier false eth1 eth2
     eventually carries "$PEER" "${WEB[@]}"
     eventually is_answered

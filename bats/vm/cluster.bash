@@ -56,6 +56,7 @@ BATCH
 is_settled() {
     local status claim
     status=$(status_of n1) || return
+    # shellcheck disable=SC2016 # jq expands it
     holds "$status" '(.vips | length) as $count | all(.vips[]; .state == "held")
         and all(.nodes[]; .present and (.name == "n1" or (.ready_for | length) == $count))' || return
     while read -ra claim; do

@@ -22,7 +22,7 @@ expired_before_takeover() {
 }
 
 @test "single holder: the kernel removes a frozen daemon's addresses before the peer adds them" {
-    watch_vip
+    watch_web
     await_renewals 1
     on "$HOLDER" sh -c "echo 1 >$CGROUP/cgroup.freeze"
     eventually carries '' "${WEB[@]}"
@@ -34,7 +34,7 @@ expired_before_takeover() {
 
 @test "single holder: the kernel removes a killed daemon's addresses before the peer adds them" {
     drop_in "$HOLDER" holdfast-vip Restart=no ExecStopPost=
-    watch_vip
+    watch_web
     await_renewals 1
     on "$HOLDER" sh -c "echo 1 >$CGROUP/cgroup.kill"
     expired_before_takeover

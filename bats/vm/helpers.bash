@@ -15,7 +15,9 @@ source "$CHECKOUT/bats/vm/cluster.bash"
 
 PATH=$CHECKOUT/bats/vm:$PATH
 FIXTURES=$CHECKOUT/bats/vm/fixtures
-PATIENCE=120
+WAIT_LIMIT=120
+# Each answer to a ping costs an emulated guest dearly.
+PING_EVERY=100
 
 # use_vip NAME: puts the VIP on the VM under test, which is HOLDER. The other VM is PEER.
 # The helpers that speak of "web" then mean this VIP.
@@ -40,9 +42,6 @@ move_to() {
     [[ $(holder) == "$1" ]] || on n1 holdfast promote "$VIP" --to "$1"
     eventually carries "$1" "${WEB[@]}"
 }
-
-# Pings less often than the lab does, since each answer costs an emulated guest dearly.
-watch_vip() { watch_web --ping 100 "$@"; }
 
 is_answered() {
     local address

@@ -3,6 +3,9 @@
 
 # The last three only spare the emulator work.
 KERNEL_OPTIONS=(console=ttyS0 quiet mitigations=off init_on_alloc=0 cryptomgr.notests)
+# The cards filter no frames. A suspension resets their filters, and the guest's VLAN and bond would
+# then stay deaf.
+NIC=virtio-net-pci,ctrl_rx=off,ctrl_vlan=off,romfile=
 
 is_vm() { [[ -n ${1:-} && -d $LAB/vms/$1 ]]; }
 
@@ -82,7 +85,7 @@ start_vm() {
         lab on client ip tuntap add "$node-eth$number" mode tap
         lab on client ip link set "$node-eth$number" up master "${bridges[number]}"
         nics+=(-netdev "tap,id=tap$number,ifname=$node-eth$number,script=no,downscript=no"
-            -device "virtio-net-pci,id=eth$number,netdev=tap$number,mac=02:00:00:00:0$number:1${node#n},romfile=")
+            -device "$NIC,id=eth$number,netdev=tap$number,mac=02:00:00:00:0$number:1${node#n}")
     done
     # Without ioeventfd, a guest's write to its port is in the pipe before the guest goes on.
     # shellcheck disable=SC2016 # the inner shell expands them

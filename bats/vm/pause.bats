@@ -48,7 +48,7 @@ RULES
 sleeps_through_takeover() {
     local offset stopped woken removed address
     offset=$(clock_offset)
-    watch_vip
+    watch_web
     await_renewals 1
     "$1"
     stopped=$EPOCHREALTIME

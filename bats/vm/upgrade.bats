@@ -19,12 +19,14 @@ claims() { status_of n1 | jq -ec '[.vips[] | {name, holder, epoch}]'; }
 
 @test "hitless upgrade: apt full-upgrade on every node at once, under pings" {
     for vip in vlan bond; do use_vip "$vip"; done
+    # shellcheck disable=SC2034 # installed_versions reads it
     UPGRADED_PACKAGES=(holdfast acme-overlay-vip)
     offer_bumped "$EPOCHSECONDS" "$LAB"/built/*.deb
     mapfile -t WEB < <(status_of n1 | jq -r '.vips[] | select(.name != "mesh") | .addresses[]')
     versions=$(installed_versions)
     pids=$(daemon_pids)
     before=$(claims)
+    eventually is_answered
     lab watch "${WEB[@]}" --ping 200
 
     full_upgrade

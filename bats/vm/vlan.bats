@@ -11,7 +11,7 @@ setup() { use_vip vlan; }
 }
 
 @test "self-repair: the peer takes over when the holder's VLAN is deleted, and a new one is used" {
-    watch_vip
+    watch_web
     on "$HOLDER" ip link delete eth0.7
     eventually carries "$PEER" "${WEB[@]}"
     eventually is_answered
