@@ -15,7 +15,7 @@ LONG_TESTS := $(foreach name,upgrade debhelper wireguard secured-etcd reconfigur
 LABS ?= 3
 
 # sudo clears the environment, so the lab's settings go on its command line.
-LAB_SETTINGS := $(foreach name,HOLDFAST LAB_CACHE REPEATS JOURNAL_LINES FAULTS SEED SUITE ETCD_FROM,$(if $($(name)),$(name)='$($(name))'))
+LAB_SETTINGS := $(foreach name,HOLDFAST LAB_CACHE REPEATS JOURNAL_LINES FAULTS SEED SUITE SUITES ETCD_FROM,$(if $($(name)),$(name)='$($(name))'))
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo) env $(LAB_SETTINGS)
 
 # This finds every file that its first line shows to be shell, whatever it is called.
@@ -53,7 +53,7 @@ soak: release
 	$(AS_ROOT) bats/soak
 
 vm: release
-	$(AS_ROOT) bats/vm/run
+	$(AS_ROOT) ONLY='$(ONLY)' bats/vm/run
 
 released: release $(RELEASED)
 	$(AS_ROOT) RELEASED=$(RELEASED) bats --timing --print-output-on-failure bats/released
