@@ -1,11 +1,11 @@
 # shellcheck shell=bash
 # These helpers check holdfast's promises against what the observer saw. `finish_watching` sets SEEN.
 
-# watch_web [OPTION...]: remembers the holder and the epoch, and starts the observer.
+# watch_web [ADDRESS...] [OPTION...]: remembers the holder and the epoch, and starts the observer.
 watch_web() {
     HOLDER=$(holder)
     EPOCH=$(epoch)
-    lab watch "${WEB[@]}" --ping "${PING_EVERY:-5}" "$@"
+    lab watch --ping "${PING_EVERY:-5}" "${WEB[@]}" "$@"
 }
 
 finish_watching() { SEEN=$(lab report); }
