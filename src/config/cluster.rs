@@ -41,9 +41,13 @@ pub(super) fn parse(root: &Table) -> Option<Cluster> {
     };
     let settings = root
         .get("cluster")
-        .and_then(|value| value.table("[cluster]", &["timing", "announce_every"]));
+        .and_then(|value| value.table("[cluster]", &["timing", "takeover", "announce_every"]));
     let setting = |key| settings.as_ref()?.get(key);
     let timing = setting("timing").and_then(timing).unwrap_or(Timing::LAN);
+    let takeover = setting("takeover")
+        .and_then(|value| value.duration(Duration::from_millis(100)..=timing.release_after() / 2))
+        .map(|after| super::Takeover { after, port: 9588 });
+    let timing = timing.with_takeover(takeover);
     let announce_every = setting("announce_every")
         .and_then(|value| value.duration(Duration::from_millis(100)..=HOUR))
         .unwrap_or(Duration::from_secs(5));

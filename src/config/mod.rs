@@ -29,7 +29,7 @@ pub use error::Error;
 pub use etcd::{Etcd, Login, Member, Tls};
 pub use model::{Cluster, Config, Keepalived, Mode, Node, OnRestart, Package, Vip};
 pub use service::{Service, Upgrade};
-pub use timing::{Timing, UnsafeTiming};
+pub use timing::{Takeover, Timing, UnsafeTiming};
 pub use window::Window;
 
 pub use crate::names::TLS_FOLDER;

@@ -7,6 +7,17 @@ pub struct Timing {
     renew_every: Duration,
     release_after: Duration,
     lease_ttl: Duration,
+    takeover: Option<Takeover>,
+}
+
+/// These settings turn on beats, the heir and the fence.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Takeover {
+    /// The heir takes the claim once it has heard no beat for this long.
+    pub after: Duration,
+    /// Every node receives datagrams on this UDP port.
+    pub port: u16,
 }
 
 /// This error names the rule that a set of durations breaks.
@@ -66,6 +77,7 @@ impl Timing {
             renew_every,
             release_after,
             lease_ttl,
+            takeover: None,
         })
     }
 
@@ -74,7 +86,16 @@ impl Timing {
             renew_every: Duration::from_millis(renew_every),
             release_after: Duration::from_millis(release_after),
             lease_ttl: Duration::from_millis(lease_ttl),
+            takeover: None,
         }
+    }
+
+    pub(super) fn with_takeover(self, takeover: Option<Takeover>) -> Self {
+        Self { takeover, ..self }
+    }
+
+    pub fn takeover(&self) -> Option<Takeover> {
+        self.takeover
     }
 
     pub fn renew_every(&self) -> Duration {

@@ -106,6 +106,7 @@ impl Driver {
         self.needs_poll = false;
         for action in self.election.poll(clock::now(), Timestamp::now()) {
             match action {
+                Action::Fence(_) | Action::Send(_) => {}
                 Action::Log(line) => log::info(line),
                 Action::Save(persisted) => self.storage.save(persisted, clock::now())?,
                 Action::Drop(addresses) => drop(self.order(Order::Drop(addresses)).await?),

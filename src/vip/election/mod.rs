@@ -22,9 +22,12 @@ use crate::config::{Cluster, Vip};
 use crate::etcd::Lease;
 use crate::sys::moment::Moment;
 use crate::sys::network::{Network, Placed};
-use crate::vip::lease::{Carry, Leases, PersistedState, Reading, Stage};
+use crate::vip::lease::datagram::Datagram;
+use crate::vip::lease::{Carry, FenceOrder, Leases, PersistedState, Reading, Stage};
 use crate::vip::placement::{Evidence, Intent, Liveness, Refusals, Standing, Verdicts, View};
-use crate::vip::store::{Change, Fitness, News, Offer, Presence, Snapshot, millis};
+use crate::vip::store::{
+    Change, Fitness, News, Offer, Presence, Secret, Snapshot, Unarmed, millis,
+};
 use writes::Pause;
 
 /// The role says what this process is here to do.
@@ -74,6 +77,16 @@ pub enum Event {
         address: IpAddr,
         reason: String,
     },
+    /// A datagram for this node has arrived, and [`Election::secret`] authenticates it.
+    Received(Datagram),
+    /// This says why the node cannot use its UDP port, or is `None` if it can.
+    Port(Option<String>),
+    /// This process's fence is on every VIP's interface, or else this says why it is not.
+    Fence(Result<(), String>),
+    /// This says whether this node's machine runs etcd's leader.
+    LeadsEtcd(bool),
+    /// The process will exit as soon as [`Election::is_finished`], and another may follow it.
+    Parting,
 }
 
 /// The driver performs these in order. Safety needs a `Save` or a `Drop` to have succeeded before
@@ -93,6 +106,8 @@ pub enum Action {
     Heartbeat(Option<Lease>),
     /// The driver asks how much of a peer's lease remains.
     Probe(i64),
+    Fence(FenceOrder),
+    Send(Datagram),
 }
 
 pub struct Election {
@@ -172,6 +187,7 @@ impl Election {
         let offer = |vip: &Vip| Offer {
             addresses: vip.addresses.clone(),
             fitness: Fitness::Ready,
+            unarmed: Unarmed::default(),
         };
         Self {
             owners: owners(&cluster),
@@ -179,6 +195,7 @@ impl Election {
                 renew_every_ms: millis(cluster.timing.renew_every()),
                 offers: cluster.vips.iter().map(offer).collect(),
                 duplicated: false,
+                port: None,
             },
             liveness: Liveness::default(),
             standings: vec![Standing::default(); cluster.vips.len()],
@@ -250,6 +267,11 @@ impl Election {
                 self.refusals.record(address, reason, now);
                 true
             }
+            Event::Received(_)
+            | Event::Port(_)
+            | Event::Fence(_)
+            | Event::LeadsEtcd(_)
+            | Event::Parting => false,
         };
         if is_news {
             self.review();
@@ -279,6 +301,15 @@ impl Election {
                 .all(|it| self.leases.held.carries(it) || self.barred.contains(&it)),
             Role::Leave => own_claims.all(|(_, own_claim)| own_claim.stage == Stage::Sought),
         }
+    }
+
+    pub fn secret(&self) -> Option<Secret> {
+        None
+    }
+
+    /// Returns how many authentic datagrams were ignored because they were repeated or too old.
+    pub fn replays(&self) -> u64 {
+        0
     }
 
     pub fn lease(&self) -> Option<Lease> {

@@ -9,7 +9,7 @@ use crate::config::{Check, Vip};
 use crate::sys::moment::Moment;
 use crate::vip::lease::{LONGEST_WAIT, Stage};
 use crate::vip::placement::{View, check_id};
-use crate::vip::store::{Claim, Fitness};
+use crate::vip::store::{Claim, Fitness, Unarmed};
 
 /// An older daemon may send this to a newer command during an upgrade, so a new field is optional.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -65,6 +65,21 @@ pub struct VipReport {
     /// This is the fitness of the best other node, or `None` when no other could take the VIP.
     #[serde(rename = "relief")]
     pub best_peer: Option<Fitness>,
+    /// The claim names this node as its heir.
+    #[serde(default)]
+    pub heir: Option<String>,
+    /// This is true when the heir would take over within `takeover`.
+    #[serde(default)]
+    pub armed: bool,
+    /// This is true when the VIP would outlast an outage of etcd.
+    #[serde(default)]
+    pub outlasts_etcd: bool,
+    /// This is true when this node carries the VIP only because its peers keep promising.
+    #[serde(default)]
+    pub on_promises_alone: bool,
+    /// This is what the holder says, whichever node that is.
+    #[serde(default)]
+    pub unarmed: Unarmed,
     /// The text has no time in it, so it changes only when the state does.
     pub reason: String,
 }
@@ -136,6 +151,7 @@ impl Election {
             healthier_peer: view.healthier_peer().is_some(),
             best_peer: view.best_peer().map(|it| it.fitness.clone()),
             reason: self.reason(&view),
+            ..VipReport::default()
         };
         Report {
             in_touch: self.in_touch(now),

@@ -16,6 +16,8 @@
 //! only then does [`transactions::release`] tell the peers.
 
 mod copies;
+pub mod datagram;
+mod fence;
 mod held;
 mod lifetime;
 mod observed;
@@ -29,6 +31,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+pub use fence::{CLOSED, FenceOrder, Slot};
 pub use held::{Carry, HeldAddresses};
 pub use lifetime::{lifetime, send_by};
 pub use observed::{LONGEST_WAIT, Observed, Reading};

@@ -72,6 +72,7 @@ impl Etcd {
                 Edit::Move { at, lease, .. } => (Key::Move(*at), *lease),
                 Edit::Presence { node, lease, .. } => (Key::Node(node.clone()), *lease),
                 Edit::Collected(_) => (Key::Collected, 0),
+                Edit::Secret(_) => (Key::Secret, 0),
                 Edit::Delete(key) => (key.clone(), 0),
             };
             assert!(
@@ -93,6 +94,7 @@ impl Etcd {
                     next.nodes.extend([(node, stored(presence, at).shared())]);
                 }
                 Edit::Collected(value) => next.collected = Some(stored(value, at)),
+                Edit::Secret(value) => next.secret = Some(stored(value, at)),
                 Edit::Delete(Key::Claim(at)) => drop(next.claims.remove(&at)),
                 Edit::Delete(Key::Challenge(at)) => drop(next.challenges.remove(&at)),
                 Edit::Delete(Key::Move(at)) => drop(next.moves.remove(&at)),

@@ -25,6 +25,7 @@ impl Keys {
             Key::Move(address) => format!("{election}move/{address}"),
             Key::Node(name) => format!("{election}node/{name}"),
             Key::Collected => format!("{election}collected/epoch"),
+            Key::Secret => format!("{election}secret/beats"),
         }
     }
 
@@ -37,6 +38,7 @@ impl Keys {
             "move" => Key::Move(name.parse().ok()?),
             "node" => Key::Node(name.to_owned()),
             "collected" => Key::Collected,
+            "secret" => Key::Secret,
             _ => return None,
         };
         // Another spelling of an address is another key, which no guard would cover.

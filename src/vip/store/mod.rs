@@ -15,8 +15,8 @@ use etcd_client::{
 use futures_util::future::try_join_all;
 
 pub use records::{
-    Challenge, Change, Claim, Collected, Edit, Fitness, Key, Move, News, Offer, Presence, Snapshot,
-    millis,
+    Challenge, Change, Claim, Collected, Edit, Fitness, Heir, Key, Move, News, Offer, Presence,
+    Secret, Snapshot, Terms, Unarmed, millis,
 };
 
 use crate::config::Cluster;
@@ -245,6 +245,7 @@ fn transaction(keys: &Keys, change: &Change) -> Txn {
             lease,
         } => put(&keys.path(&Key::Node(node.clone())), presence, *lease),
         Edit::Collected(it) => put(&keys.path(&Key::Collected), it, 0),
+        Edit::Secret(it) => put(&keys.path(&Key::Secret), it, 0),
         Edit::Delete(key) => TxnOp::delete(keys.path(key), None),
     };
     Txn::new()

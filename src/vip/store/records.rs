@@ -25,6 +25,7 @@ pub struct Snapshot {
     /// Snapshots share these, since a large cluster has megabytes of them.
     pub nodes: BTreeMap<String, Stored<Arc<Presence>>>,
     pub collected: Option<Stored<Collected>>,
+    pub secret: Option<Stored<Secret>>,
     /// These are the values of the keys that checks follow, where they exist.
     pub followed: BTreeMap<String, String>,
 }
@@ -49,7 +50,8 @@ pub struct Claim {
     #[serde(default)]
     pub vip: String,
     pub epoch: u64,
-    /// The holder promises that the address is gone this long after a challenge appears.
+    /// The holder promises that the address is gone this long after a challenge appears. Read it
+    /// through [`Claim::release_after`], since [`Terms`] may have the real value.
     pub release_after_ms: u64,
     /// This time is only for people. No decision reads the wall clock.
     pub since: Timestamp,
@@ -62,6 +64,39 @@ pub struct Claim {
     /// The holder's kernel does not have the address yet, or will not accept it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub pending: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub terms: Option<Terms>,
+}
+
+/// A claim has terms while its holder, or the holder before, may count on promises.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Terms {
+    pub release_after_ms: u64,
+    /// This node may take the claim with no challenge.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub heir: Option<Heir>,
+    /// Unless this is empty, only these nodes may take the claim. The holder is among them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub peers: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Heir {
+    pub node: String,
+    /// A node has a new token after each reboot, which ends the role.
+    pub token: u64,
+}
+
+/// This key authenticates the site's datagrams.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Secret {
+    pub key: [u8; 32],
+}
+
+impl std::fmt::Debug for Secret {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str("Secret")
+    }
 }
 
 /// This record outlasts deleted claims, so that an address which returns never repeats an epoch.
@@ -95,6 +130,9 @@ pub struct Presence {
     /// Another running host has recently written this record too.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub duplicated: bool,
+    /// The node answers beats on this port. A node without `takeover` has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
 }
 
 /// An offer is one VIP as a node's own config has it. A peer's may differ during a roll-out.
@@ -102,6 +140,27 @@ pub struct Presence {
 pub struct Offer {
     pub addresses: Vec<IpAddr>,
     pub fitness: Fitness,
+    #[serde(default, skip_serializing_if = "Unarmed::is_empty")]
+    pub unarmed: Unarmed,
+}
+
+/// A holder that has `takeover` says here what its VIP must do without, and why.
+///
+/// A reason appears only once it has lasted for a few renewals, and it has no time in it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Unarmed {
+    /// For this reason no heir would take over within `takeover`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub takeover: Option<String>,
+    /// For this reason the VIP would not outlast an outage of etcd.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outage: Option<String>,
+}
+
+impl Unarmed {
+    pub fn is_empty(&self) -> bool {
+        self.takeover.is_none() && self.outage.is_none()
+    }
 }
 
 /// This says whether a node should carry a VIP, and if not, why.
@@ -124,6 +183,7 @@ pub enum Key {
     Move(IpAddr),
     Node(String),
     Collected,
+    Secret,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -141,6 +201,7 @@ pub enum Edit {
         lease: i64,
     },
     Collected(Collected),
+    Secret(Secret),
     Delete(Key),
 }
 
@@ -214,6 +275,7 @@ impl Snapshot {
                 && revisions(&self.challenges).eq(revisions(&other.challenges))
                 && revisions(&self.moves).eq(revisions(&other.moves))
                 && revisions(&self.nodes).eq(revisions(&other.nodes))
+                && self.secret == other.secret
                 && (&self.collected, &self.followed) == (&other.collected, &other.followed)
     }
 
@@ -224,6 +286,7 @@ impl Snapshot {
             Key::Move(address) => self.moves.get(address).map(|it| it.revision),
             Key::Node(name) => self.nodes.get(name).map(|it| it.revision),
             Key::Collected => self.collected.as_ref().map(|it| it.revision),
+            Key::Secret => self.secret.as_ref().map(|it| it.revision),
         }
         .unwrap_or(0)
     }
@@ -231,7 +294,16 @@ impl Snapshot {
 
 impl Claim {
     pub fn release_after(&self) -> Duration {
-        Duration::from_millis(self.release_after_ms)
+        let real = self.terms.as_ref().map(|terms| terms.release_after_ms);
+        Duration::from_millis(real.unwrap_or(self.release_after_ms))
+    }
+
+    pub fn heir(&self) -> Option<&Heir> {
+        self.terms.as_ref()?.heir.as_ref()
+    }
+
+    pub fn peers(&self) -> &[String] {
+        self.terms.as_ref().map_or(&[], |terms| &terms.peers)
     }
 }
 
@@ -249,6 +321,7 @@ impl Default for Claim {
             released: false,
             successor: None,
             pending: false,
+            terms: None,
         }
     }
 }

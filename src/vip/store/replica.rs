@@ -69,6 +69,7 @@ impl Replica {
                 Some(Key::Move(address)) => snapshot.moves.extend([(address, stored(pair))]),
                 Some(Key::Node(name)) => snapshot.nodes.extend([(name, stored(pair).shared())]),
                 Some(Key::Collected) => snapshot.collected = Some(stored(pair)),
+                Some(Key::Secret) => snapshot.secret = Some(stored(pair)),
                 None => self.unknown.extend([pair.key().to_vec()]),
             }
         }
@@ -84,6 +85,7 @@ impl Replica {
             + seen.moves.len()
             + seen.nodes.len()
             + usize::from(seen.collected.is_some())
+            + usize::from(seen.secret.is_some())
             + self.unknown.len()
     }
 
@@ -106,6 +108,7 @@ impl Replica {
         snapshot
             .collected
             .take_if(|_| !present.contains(&Key::Collected));
+        snapshot.secret.take_if(|_| !present.contains(&Key::Secret));
         let unknown = listing.iter().filter(|it| parse(keys, it).is_none());
         self.unknown = unknown.map(|it| it.key().to_vec()).collect();
     }

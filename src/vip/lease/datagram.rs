@@ -1,0 +1,89 @@
+//! Defines what nodes tell each other directly: beats, and the promises that answer them.
+//!
+//! Old and new nodes read these side by side: a later release may add a field that has a default,
+//! and nothing else.
+
+use serde::{Deserialize, Serialize};
+
+use crate::sys::moment::Moment;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Datagram {
+    pub from: String,
+    pub to: String,
+    /// This numbers the datagram.
+    pub stamp: Stamp,
+    /// A promise repeats the stamp of its beat, and a beat that of the last promise. So the receiver
+    /// can tell by its own clock how old a datagram is.
+    pub echo: Option<Stamp>,
+    /// This is a digest of the addresses in the sender's config, which each [`AddressSet`] indexes.
+    pub addresses: u64,
+    pub body: Body,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stamp {
+    /// The sender keeps this random number until it reboots.
+    pub token: u64,
+    /// This is the sender's clock, and no two of its datagrams have the same.
+    pub at: Moment,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Body {
+    Beat(Beat),
+    Promise(Promise),
+}
+
+/// A holder sends one beat to each peer, for all its addresses.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Beat {
+    /// The sender asks for a promise about these addresses.
+    pub held: AddressSet,
+    /// Its time for these has run out, so it does not carry them now.
+    pub lapsed: AddressSet,
+    /// It has closed its fence for these, and no longer counts on any earlier promise about them.
+    pub given_up: AddressSet,
+    /// The sender had the claims at this revision of etcd.
+    pub revision: i64,
+    /// The promise should last this long.
+    pub ask_ms: u64,
+}
+
+/// The sender will not carry `addresses` for `length_ms`, counted from when it heard the beat.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Promise {
+    pub addresses: AddressSet,
+    pub length_ms: u64,
+    /// An earlier and longer promise still binds the sender, so it could not take over in time.
+    pub is_bound: bool,
+    /// The sender's machine runs etcd's leader.
+    pub leads_etcd: bool,
+}
+
+/// This has one bit for each address of the config, in their sorted order.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AddressSet(Vec<u64>);
+
+impl AddressSet {
+    pub fn contains(&self, index: usize) -> bool {
+        let word = self.0.get(index / 64);
+        word.is_some_and(|word| word >> (index % 64) & 1 == 1)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.iter().all(|&word| word == 0)
+    }
+}
+
+impl FromIterator<usize> for AddressSet {
+    fn from_iter<T: IntoIterator<Item = usize>>(indexes: T) -> Self {
+        let mut words = Vec::new();
+        for index in indexes {
+            words.resize(words.len().max(index / 64 + 1), 0);
+            words[index / 64] |= 1 << (index % 64);
+        }
+        Self(words)
+    }
+}
