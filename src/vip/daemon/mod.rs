@@ -3,6 +3,7 @@
 mod conflicts;
 mod connections;
 pub mod control;
+mod datagrams;
 mod driver;
 pub mod helper;
 mod journal;
