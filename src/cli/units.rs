@@ -19,7 +19,11 @@ pub enum Command {
     /// For units: renew, keep or release the VIPs after the daemon has ended
     Stopped,
     /// For units: remove copies of the VIPs that nothing bounds
-    Audit,
+    Audit {
+        /// Remove every VIP, and the fence
+        #[arg(long)]
+        clear: bool,
+    },
     /// For units: give up the VIPs if the system is shutting down
     Resign,
     /// For units: let etcd members restart one at a time
@@ -58,7 +62,8 @@ pub async fn run(command: Command, site: &Site) -> Result<ExitCode> {
     match command {
         Command::Run => daemon::run(site).await?,
         Command::Stopped => stopped::stopped(site).await?,
-        Command::Audit => sweep::audit(&site.cluster_and_name()?.0).await?,
+        Command::Audit { clear: true } => sweep::clear().await?,
+        Command::Audit { .. } => sweep::audit(&site.cluster_and_name()?.0).await?,
         Command::Resign => resign::resign(site).await?,
         Command::Gate(GateCommand::Stop { wait }) => return pass(Step::Stop { wait }, site).await,
         Command::Gate(GateCommand::Started) => return pass(Step::Started, site).await,

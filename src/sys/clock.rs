@@ -1,5 +1,6 @@
 //! Deadlines use `CLOCK_BOOTTIME`, which counts through a suspension and ignores the wall clock.
 
+use std::cell::Cell;
 use std::io;
 use std::os::fd::AsFd;
 use std::time::Duration;
@@ -19,6 +20,8 @@ pub struct Alarm {
     timer: TimerFd,
     /// This is a second descriptor of the timer. tokio can wait for it as it does for a pipe.
     expirations: Receiver,
+    /// The timer was last set to this moment.
+    armed: Cell<Option<Moment>>,
 }
 
 /// The kernel kills this process at a [`Moment`], even if it is frozen, unless the timer is dropped
@@ -56,12 +59,18 @@ impl Alarm {
         let flags = TimerFlags::TFD_NONBLOCK | TimerFlags::TFD_CLOEXEC;
         let timer = TimerFd::new(timerfd::ClockId::CLOCK_BOOTTIME, flags)?;
         let expirations = Receiver::from_owned_fd_unchecked(timer.as_fd().try_clone_to_owned()?)?;
-        Ok(Self { timer, expirations })
+        Ok(Self {
+            timer,
+            expirations,
+            armed: Cell::default(),
+        })
     }
 
     pub async fn sleep_until(&self, moment: Moment) -> io::Result<()> {
-        self.timer
-            .set(once_at(moment), TimerSetTimeFlags::TFD_TIMER_ABSTIME)?;
+        if self.armed.replace(Some(moment)) != Some(moment) {
+            self.timer
+                .set(once_at(moment), TimerSetTimeFlags::TFD_TIMER_ABSTIME)?;
+        }
         while now() < moment {
             self.expirations.readable().await?;
             // Reading only resets the readiness. The clock says whether it is time.

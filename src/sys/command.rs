@@ -8,6 +8,8 @@ use nix::unistd::Pid;
 use tokio::process::Command;
 use tokio::time::timeout;
 
+use super::priority;
+
 /// Dropping this kills the command and whatever it started, however the wait for it has ended.
 struct Group(Pid);
 
@@ -41,7 +43,10 @@ pub async fn run(
         .process_group(0)
         .spawn()
         .map_err(|error| format!("cannot run {program}: {error}"))?;
-    let _group = child.id().map(|id| Group(Pid::from_raw(id.cast_signed())));
+    let id = child.id().map(|id| Pid::from_raw(id.cast_signed()));
+    let _group = id
+        .inspect(|&it| priority::expose_to_oom_killer(it))
+        .map(Group);
     match timeout(limit, child.wait()).await {
         Ok(Ok(status)) if status.success() => Ok(()),
         Ok(Ok(status)) => Err(status.to_string()),

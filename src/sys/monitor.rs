@@ -1,4 +1,5 @@
-//! The monitor tells when a link or an address has changed, other than by holdfast's own renewals.
+//! The monitor tells when a link, an address or a tc filter has changed, other than by holdfast's own
+//! renewals.
 
 use std::io;
 
@@ -6,7 +7,7 @@ use futures_util::FutureExt;
 use nix::libc::{
     BPF_ABS, BPF_B, BPF_H, BPF_IMM, BPF_IND, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_LD, BPF_LDX, BPF_MISC,
     BPF_RET, BPF_W, ENOBUFS, IFA_CACHEINFO, RTM_NEWADDR, RTMGRP_IPV4_IFADDR, RTMGRP_IPV6_IFADDR,
-    RTMGRP_LINK, SKF_AD_NLATTR, SKF_AD_OFF,
+    RTMGRP_LINK, RTMGRP_TC, SKF_AD_NLATTR, SKF_AD_OFF,
 };
 use rtnetlink::sys::protocols::NETLINK_ROUTE;
 use rtnetlink::sys::{AsyncSocket, AsyncSocketExt, SocketAddr, TokioSocket};
@@ -22,10 +23,12 @@ const FIRST_ATTRIBUTE: u32 = 24;
 pub struct Monitor(TokioSocket);
 
 impl Monitor {
-    pub fn open() -> io::Result<Self> {
+    /// Qdiscs and filters are followed only `with_tc`.
+    pub fn open(with_tc: bool) -> io::Result<Self> {
         let mut socket = TokioSocket::new(NETLINK_ROUTE)?;
         SockRef::from(socket.socket_ref()).attach_filter(&all_but_renewals())?;
-        let groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR;
+        let tc = if with_tc { RTMGRP_TC } else { 0 };
+        let groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR | tc;
         socket
             .socket_mut()
             .bind(&SocketAddr::new(0, groups.cast_unsigned()))?;

@@ -12,7 +12,7 @@ use nix::ifaddrs::getifaddrs;
 use nix::net::if_::{InterfaceFlags, if_indextoname, if_nametoindex};
 use rtnetlink::packet_core::{
     NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REPLACE, NLM_F_REQUEST,
-    NetlinkMessage, NetlinkPayload,
+    NetlinkDeserializable, NetlinkMessage, NetlinkPayload,
 };
 use rtnetlink::packet_route::address::{
     AddressAttribute, AddressFlags, AddressMessage, AddressProtocol, CacheInfo,
@@ -38,6 +38,8 @@ pub struct Netlink(Socket);
 /// An addition adds an address, or resets the lifetime of one that is there.
 pub struct Addition<'a> {
     pub interface: &'a str,
+    /// If this is set, it stands for the interface, whatever has that name now.
+    pub index: Option<u32>,
     pub address: IpAddr,
     pub lifetime: Duration,
 }
@@ -101,7 +103,8 @@ impl Netlink {
         let request = |it: &Addition| {
             // No interface has the index zero, so the kernel refuses it with the right error.
             let index = indexes.entry(it.interface.to_owned());
-            let index = *index.or_insert_with(|| if_nametoindex(it.interface).unwrap_or(0));
+            let find = || it.index.or_else(|| if_nametoindex(it.interface).ok());
+            let index = *index.or_insert_with(|| find().unwrap_or(0));
             let mut times = CacheInfo::default();
             times.ifa_valid = u32::try_from(it.lifetime.as_secs()).map_err(io::Error::other)?;
             let mut message = host_address(index, it.address);
@@ -192,7 +195,7 @@ impl Netlink {
             encode(request, flags | acknowledge, number, &mut bytes);
         }
         self.0.send(&bytes, 0)?;
-        self.receive(|message| {
+        self.receive(|message: Message| {
             let number = message.header.sequence_number as usize;
             if let NetlinkPayload::Error(error) = message.payload
                 && let Some(answer) = answers.get_mut(number).filter(|_| error.code.is_some())
@@ -204,22 +207,53 @@ impl Netlink {
         Ok(answers)
     }
 
+    pub(super) fn change_one(&self, request: RouteNetlinkMessage, flags: u16) -> io::Result<()> {
+        self.change(vec![request], flags)?.into_iter().collect()
+    }
+
     fn list(&self) -> io::Result<Listing> {
-        let mut bytes = Vec::new();
         let request = RouteNetlinkMessage::GetAddress(AddressMessage::default());
+        let mut addresses = Vec::new();
+        let mut names = BTreeMap::new();
+        let is_complete = self.dump_each(request, |record| {
+            if let RouteNetlinkMessage::NewAddress(message) = record {
+                let index = message.header.index;
+                if let Ok(name) = names.entry(index).or_insert_with(|| if_indextoname(index)) {
+                    let placed = placed(&message, name.to_string_lossy().into_owned());
+                    addresses.extend(placed.map(|it| (it, message)));
+                }
+            }
+        })?;
+        Ok(Listing {
+            addresses,
+            is_complete,
+        })
+    }
+
+    pub(super) fn dump<T: NetlinkDeserializable>(
+        &self,
+        request: RouteNetlinkMessage,
+    ) -> io::Result<Vec<T>> {
+        let mut records = Vec::new();
+        self.dump_each(request, |it| records.push(it))?;
+        Ok(records)
+    }
+
+    /// Passes on each record of a listing, and returns false if a change interrupted it.
+    fn dump_each<T: NetlinkDeserializable>(
+        &self,
+        request: RouteNetlinkMessage,
+        mut take: impl FnMut(T),
+    ) -> io::Result<bool> {
+        let mut bytes = Vec::new();
         encode(request, NLM_F_DUMP, 0, &mut bytes);
         self.0.send(&bytes, 0)?;
-        let (mut addresses, mut is_complete) = (Vec::new(), true);
-        let mut names = BTreeMap::new();
+        let mut is_complete = true;
         self.receive(|message| {
             is_complete &= message.header.flags & NLM_F_DUMP_INTR == 0;
             match message.payload {
-                NetlinkPayload::InnerMessage(RouteNetlinkMessage::NewAddress(message)) => {
-                    let index = message.header.index;
-                    if let Ok(name) = names.entry(index).or_insert_with(|| if_indextoname(index)) {
-                        let placed = placed(&message, name.to_string_lossy().into_owned());
-                        addresses.extend(placed.map(|it| (it, message)));
-                    }
+                NetlinkPayload::InnerMessage(record) => {
+                    take(record);
                     Ok(false)
                 }
                 NetlinkPayload::Error(error) => Err(error.to_io()),
@@ -229,21 +263,21 @@ impl Netlink {
                 payload => Ok(matches!(payload, NetlinkPayload::Done(_))),
             }
         })?;
-        Ok(Listing {
-            addresses,
-            is_complete,
-        })
+        Ok(is_complete)
     }
 
     /// Passes each reply to `is_last`, until that returns true.
-    fn receive(&self, mut is_last: impl FnMut(Message) -> io::Result<bool>) -> io::Result<()> {
+    fn receive<T: NetlinkDeserializable>(
+        &self,
+        mut is_last: impl FnMut(NetlinkMessage<T>) -> io::Result<bool>,
+    ) -> io::Result<()> {
         let mut datagram = Vec::with_capacity(LARGEST_DATAGRAM);
         loop {
             datagram.clear();
             self.0.recv(&mut datagram, 0)?;
             let mut rest = &datagram[..];
             while !rest.is_empty() {
-                let message = Message::deserialize(rest).map_err(io::Error::other)?;
+                let message = NetlinkMessage::deserialize(rest).map_err(io::Error::other)?;
                 let length = (message.header.length as usize).next_multiple_of(4);
                 rest = rest.get(length..).unwrap_or_default();
                 if is_last(message)? {

@@ -5,10 +5,15 @@
 use anyhow::{Context, Result};
 use tokio::runtime::{Builder, Runtime};
 
-/// Starts a thread that nobody joins.
+use super::priority;
+
+/// Starts a thread that nobody joins, and that has no raised priority.
 pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
     let thread = std::thread::Builder::new().name(name.to_owned());
-    let started = thread.spawn(work);
+    let started = thread.spawn(|| {
+        priority::give_up();
+        work();
+    });
     started.map(drop).context("cannot start a thread")
 }
 

@@ -20,6 +20,8 @@ pub(super) struct Overlay<'a> {
     pub files: Vec<(String, String)>,
     /// If this is true, the overlay forms the etcd cluster.
     pub forms: bool,
+    /// If this is true, the overlay's daemon puts the fence on interfaces.
+    pub fences: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 
 use askama::Template;
 
+use super::fill;
 use super::overlay::{Overlay, Role, Start, Unit, drop_in};
 use crate::config::{Cluster, Config, Keepalived, Mode, OnRestart, Transition, Vip};
 use crate::names::{
-    AUDIT_TIMER, AUDIT_UNIT, DAEMON_UNIT, PACKAGED_CONFIG, RESIGN_UNIT, WIREGUARD_UNIT, in_package,
-    move_unit,
+    AUDIT_TIMER, AUDIT_UNIT, DAEMON_UNIT, PACKAGED_CONFIG, RESIGN_UNIT, UNIT_FOLDER,
+    WIREGUARD_UNIT, in_package, move_unit,
 };
 
 #[derive(Template)]
@@ -18,7 +19,12 @@ struct Daemon<'a> {
     hosts: &'a [&'a str],
     /// The release hooks can take this many seconds.
     release_hooks: u128,
+    has_takeover: bool,
 }
+
+#[derive(Template)]
+#[template(path = "vip/slice.conf", escape = "none")]
+struct SliceDropIn;
 
 #[derive(Template)]
 #[template(path = "vip/holdfast-audit.service", escape = "none")]
@@ -66,6 +72,7 @@ pub(super) fn overlay<'a>(config: &'a Config, text: &str) -> Overlay<'a> {
         units: Vec::new(),
         files: vec![(in_package(PACKAGED_CONFIG), text.to_owned())],
         forms: false,
+        fences: false,
     };
     match &config.mode {
         Mode::Cluster(cluster) => add_cluster(&mut overlay, cluster),
@@ -92,6 +99,13 @@ fn add_cluster(overlay: &mut Overlay, cluster: &Cluster) {
         .map(|node| node.name.as_str())
         .collect();
     let release_hooks = cluster.vips.iter().map(release_seconds).max().unwrap_or(0);
+    let has_takeover = cluster.timing.takeover().is_some();
+    if has_takeover {
+        overlay.fences = true;
+        // The low number lets any setting of the administrator's win.
+        let path = format!("{UNIT_FOLDER}/system.slice.d/10-holdfast.conf");
+        overlay.files.push((in_package(&path), fill(SliceDropIn)));
+    }
     // The daemon ships even with no VIP: it is what drops an address that the config has lost.
     overlay.units.extend([
         Unit::new(
@@ -100,6 +114,7 @@ fn add_cluster(overlay: &mut Overlay, cluster: &Cluster) {
             Daemon {
                 hosts,
                 release_hooks,
+                has_takeover,
             },
         ),
         Unit::new(AUDIT_UNIT, Start::ByTimer, Audit),

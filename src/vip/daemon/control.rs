@@ -25,7 +25,8 @@ use crate::vip::election::Report;
 /// A process that sends nothing for this long is frozen.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(1);
 const KEEPALIVE_EVERY: Duration = Duration::from_millis(200);
-/// An election that gives no report for this long is hung, as it waits for nothing but its helper.
+/// An election that gives no report for this long is hung, as a report waits for nothing but the
+/// removal of an address.
 const REPORT_TIMEOUT: Duration = HELPER_TIMEOUT.saturating_mul(2);
 const FOLLOW: &[u8] = b"follow";
 

@@ -1,4 +1,5 @@
-//! The driver performs the election's actions and brings back their results. It decides nothing.
+//! The driver performs the election's actions and brings back their results. It decides nothing,
+//! and no action makes it wait.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -8,21 +9,23 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures_util::FutureExt;
-use futures_util::future::LocalBoxFuture;
-use futures_util::stream::{FuturesUnordered, StreamExt};
 use jiff::Timestamp;
 
 use super::conflicts::{Conflicts, Step};
-use super::helper::{Helper, Order, Outcome};
+use super::datagrams::Port;
+use super::fence::Fence;
+use super::fence::filters::Wanted;
+use super::helper::Helper;
 use super::lock;
+use super::orders::{Order, Outcome};
+use super::requests::Requests;
 use super::storage::Storage;
 use crate::config::{Cluster, OnRestart};
 use crate::etcd;
 use crate::sys::clock::{self, Alarm};
 use crate::sys::moment::Moment;
 use crate::sys::monitor::Monitor;
-use crate::sys::netlink::Netlink;
-use crate::sys::{log, privileges};
+use crate::sys::{fence, log, netlink, privileges};
 use crate::vip::election::{Action, Election, Event, Role};
 use crate::vip::lease::{Carry, lifetime};
 use crate::vip::placement::Intent;
@@ -31,6 +34,11 @@ use crate::vip::store::Store;
 
 /// The addresses are listed this often even if the kernel has reported no change.
 const LIST_EVERY: Duration = Duration::from_secs(5);
+/// The flags and the room under /run are looked at this seldom, unless a command asks.
+const OBSERVE_EVERY: Duration = Duration::from_millis(400);
+/// A daemon that parts gives a frozen helper only this long, as the addresses' lifetimes are running
+/// out. `holdfast stopped` then does the same work with a new helper.
+const PARTING_HELPER_TIMEOUT: Duration = Duration::from_millis(200);
 
 pub struct Driver {
     pub election: Election,
@@ -39,14 +47,21 @@ pub struct Driver {
     pub etcd_error: Option<etcd::Error>,
     pub resigned_until: Moment,
     pub draining_until: Moment,
+    /// The election is next told about the intent and the storage at this time.
+    pub observe_at: Moment,
     pub conflicts: Conflicts,
+    role: Role,
     storage: Storage,
     cluster: Arc<Cluster>,
-    requests: FuturesUnordered<LocalBoxFuture<'static, etcd::Result<Event>>>,
+    requests: Requests,
     /// This is true if the election has had an event since it was last polled.
     needs_poll: bool,
     helper: Helper,
-    netlink: Netlink,
+    /// The drops are numbered from one, and are done in that order.
+    drops_ordered: u64,
+    drops_done: u64,
+    fence: Fence,
+    port: Option<Port>,
     monitor: Monitor,
     list_at: Moment,
     alarm: Alarm,
@@ -57,9 +72,16 @@ impl Driver {
     /// Takes charge of this node's VIPs. The process has no privileges when this returns.
     pub async fn start(cluster: &Cluster, me: &str, role: Role) -> Result<Self> {
         folders::prepare_runtime_folder()?;
+        let takeover = cluster.timing.takeover().filter(|_| role != Role::Leave);
+        let (loaded, load_fault) = match takeover.map(|_| fence::load()).transpose() {
+            Ok(loaded) => (loaded, None),
+            Err(error) => (None, Some(format!("cannot load the fence: {error:#}"))),
+        };
+        let (classifier, maps) = loaded.unzip();
         privileges::keep_only_network()?;
         let lock = lock::acquire().await?;
-        let helper = Helper::spawn(cluster, &lock).await?;
+        let helper = Helper::spawn(cluster, &lock, classifier).await?;
+        let port = takeover.map(|it| Port::open(cluster, me, it.port));
         privileges::drop_all()?;
         log::spool()?;
 
@@ -69,7 +91,8 @@ impl Driver {
         let cluster = Arc::new(cluster.clone());
         let addresses = cluster.vips.iter().map(|vip| vip.addresses.len());
         let (storage, persisted) = Storage::open(addresses.sum());
-        Ok(Self {
+        let store = Rc::new(Store::new(&cluster, me));
+        let mut driver = Self {
             election: Election::new(
                 cluster.clone(),
                 me,
@@ -77,22 +100,35 @@ impl Driver {
                 persisted,
                 u128::from_ne_bytes(seed),
             ),
-            store: Rc::new(Store::new(&cluster, me)),
+            requests: Requests::new(store.clone()),
+            store,
             etcd_error: None,
             resigned_until: Moment::default(),
             draining_until: Moment::default(),
+            observe_at: Moment::default(),
             conflicts: Conflicts::new(&cluster, me),
+            role,
             storage,
             cluster,
-            requests: FuturesUnordered::new(),
             needs_poll: false,
             helper,
-            monitor: Monitor::open().context("cannot follow the kernel's addresses")?,
-            netlink: Netlink::open().context("cannot open a netlink socket")?,
-            list_at: Moment::default(),
+            drops_ordered: 0,
+            drops_done: 0,
+            monitor: Monitor::open(maps.is_some())
+                .context("cannot follow the kernel's addresses")?,
+            fence: Fence::new(maps),
+            port,
+            list_at: clock::now() + LIST_EVERY,
             alarm: Alarm::new()?,
             _lock: lock,
-        })
+        };
+        let network = netlink::network().context("cannot list the addresses")?;
+        driver.handle(Event::Network(network));
+        if let Some(fault) = load_fault {
+            log::warn(&fault);
+            driver.handle(Event::Fence(Err(fault)));
+        }
+        Ok(driver)
     }
 
     pub fn handle(&mut self, event: Event) {
@@ -100,68 +136,52 @@ impl Driver {
         self.needs_poll = true;
     }
 
+    /// Tells the election that the process is about to exit.
+    pub fn part(&mut self) {
+        self.helper.timeout = PARTING_HELPER_TIMEOUT;
+        self.handle(Event::Parting);
+    }
+
+    /// Returns whether the election has done its work, and every order and write has its answer.
+    pub fn is_finished(&self) -> bool {
+        self.election.is_finished()
+            && !self.needs_poll
+            && self.helper.outstanding().next().is_none()
+            && !self.requests.is_writing()
+    }
+
+    /// Returns whether the kernel may still have an address that the election regards as gone.
+    pub fn is_removing(&self) -> bool {
+        self.helper.outstanding().any(Order::is_removal)
+    }
+
     /// Does all that is due. After an error the process must exit: the kernel keeps single holder.
     pub async fn act(&mut self) -> Result<()> {
-        self.observe()?;
+        self.observe(clock::now())?;
+        let now = match &mut self.port {
+            Some(port) => port.drain(&mut self.election),
+            None => clock::now(),
+        };
         self.needs_poll = false;
-        for action in self.election.poll(clock::now(), Timestamp::now()) {
-            match action {
-                Action::Fence(_) | Action::Send(_) => {}
-                Action::Log(line) => log::info(line),
-                Action::Save(persisted) => self.storage.save(persisted, clock::now())?,
-                Action::Drop(addresses) => drop(self.order(Order::Drop(addresses)).await?),
-                Action::Evict(placed) => drop(self.order(Order::Evict(placed)).await?),
-                Action::Carry(orders) => self.carry(&orders).await?,
-                Action::Write(changes) => {
-                    self.request(async move |store, sent| {
-                        Ok(Event::Written {
-                            sent,
-                            snapshot: store.write(&changes).await?,
-                        })
-                    });
-                    self.flush().await;
-                }
-                Action::Read => self.request(async |store, sent| {
-                    Ok(Event::Read {
-                        sent,
-                        snapshot: store.read().await?,
-                    })
-                }),
-                Action::Heartbeat(lease) => {
-                    let ttl = self.cluster.timing.lease_ttl();
-                    self.request(async move |store, _| {
-                        Ok(Event::Leased(store.etcd.heartbeat(lease, ttl).await.ok()))
-                    });
-                }
-                Action::Probe(lease) => self.request(async move |store, _| {
-                    let (remaining_s, granted_s) = store.etcd.time_to_live(lease).await?;
-                    Ok(Event::LeaseTtl {
-                        lease,
-                        remaining_s,
-                        granted_s,
-                    })
-                }),
-            }
+        for action in self.election.poll(now, Timestamp::now()) {
+            self.perform(action)?;
+        }
+        self.survey(now)?;
+        self.helper.check(now)?;
+        if self.requests.release_writes(self.drops_done) {
+            self.flush().await;
         }
         Ok(())
     }
 
     /// Takes the search for other machines with a VIP's address one step on, if one is due.
-    pub async fn look_for_conflicts(&mut self) -> Result<()> {
-        match self
-            .conflicts
-            .poll(clock::now(), |it| self.election.is_nobody_elses(it))
-        {
-            None => {}
-            Some(Step::Probe(addresses)) => drop(self.order(Order::Probe(addresses)).await?),
-            Some(Step::Listen) => {
-                let answers = self.order(Order::Listen).await?.answers;
-                self.conflicts.hear(&answers, clock::now(), |it| {
-                    self.election.is_nobody_elses(it)
-                });
-            }
+    pub fn look_for_conflicts(&mut self) -> Result<()> {
+        let is_nobody_elses = |it| self.election.is_nobody_elses(it);
+        match self.conflicts.poll(clock::now(), is_nobody_elses) {
+            None => Ok(()),
+            Some(Step::Probe(addresses)) => self.helper.order(Order::Probe(addresses)),
+            Some(Step::Listen) => self.helper.order(Order::Listen),
         }
-        Ok(())
     }
 
     /// Returns when there may be something to do. Nothing is lost if it is cancelled.
@@ -170,16 +190,123 @@ impl Driver {
             return Ok(());
         }
         let wake_at = self.election.wake_at();
+        let wake_at = self.helper.wake_at().map_or(wake_at, |it| it.min(wake_at));
+        let arrival = async { Some(self.port.as_ref()?.arrival().await) };
         tokio::select! {
-            error = self.helper.died() => return Err(error),
+            reply = self.helper.reply() => {
+                let (order, outcome) = reply?;
+                self.conclude(order, outcome)?;
+            }
             changed = self.monitor.changed() => {
                 changed?;
                 self.list_at = Moment::default();
             }
-            Some(reply) = self.requests.next() => self.receive(reply),
+            reply = self.requests.reply() => self.receive(reply),
+            Some(arrived) = arrival => arrived?,
             rang = self.alarm.sleep_until(wake_at) => rang?,
         }
         Ok(())
+    }
+
+    /// Waits for the helper's earlier orders, and then removes all that the fence has left.
+    pub async fn clear_fence(&mut self) -> Result<()> {
+        self.helper.order(Order::Fence(Wanted::Cleared))?;
+        while let Some(check_at) = self.helper.wake_at() {
+            tokio::select! {
+                reply = self.helper.reply() => {
+                    let (order, outcome) = reply?;
+                    self.conclude(order, outcome)?;
+                }
+                _ = self.alarm.sleep_until(check_at) => self.helper.check(clock::now())?,
+            }
+        }
+        Ok(())
+    }
+
+    fn perform(&mut self, action: Action) -> Result<()> {
+        match action {
+            Action::Log(line) => log::info(line),
+            Action::Save(persisted) => {
+                self.storage.save(persisted, clock::now())?;
+                self.observe_at = Moment::default();
+            }
+            // A process that leaves keeps the last one's fence until the addresses are gone.
+            Action::Fence(_) if self.role == Role::Leave => {}
+            Action::Fence(order) => {
+                if self.fence.perform(order)? {
+                    self.helper.order(Order::Fence(self.fence.wanted()))?;
+                }
+            }
+            Action::Send(datagram) => {
+                if let Some((port, secret)) = self.port.as_ref().zip(self.election.secret()) {
+                    port.send(&datagram, &secret);
+                }
+            }
+            Action::Drop(addresses) => {
+                self.drops_ordered += 1;
+                self.fence.close(&addresses, self.drops_ordered)?;
+                self.helper.order(Order::Drop(addresses))?;
+            }
+            Action::Evict(placed) => self.helper.order(Order::Evict(placed))?,
+            Action::Carry(orders) => self.helper.order(Order::Carry {
+                orders,
+                needs_fence: self.fence.is_relied_on(),
+            })?,
+            Action::Write(changes) => self.requests.hold_write(changes, self.drops_ordered),
+            Action::Read => self.requests.read(),
+            Action::Heartbeat(lease) => {
+                let ttl = self.cluster.timing.lease_ttl();
+                self.requests.heartbeat(lease, ttl);
+            }
+            Action::Probe(lease) => self.requests.probe(lease),
+        }
+        Ok(())
+    }
+
+    /// Takes in the helper's answer to an order, and only then gives it the next.
+    fn conclude(&mut self, order: Order, mut outcome: Outcome) -> Result<()> {
+        let now = clock::now();
+        outcome.warnings.iter().for_each(log::warn);
+        if let Some(coverage) = outcome.coverage.take() {
+            let events = self.fence.record(coverage, now);
+            events.into_iter().for_each(|it| self.handle(it));
+        }
+        if let Some(network) = outcome.network.take() {
+            // The election would take an address that is on its way for one that has been removed.
+            if self.helper.outstanding().any(Order::changes_addresses) {
+                self.helper.order(Order::List)?;
+            } else {
+                self.handle(Event::Network(network));
+            }
+        }
+        match order {
+            Order::Carry { orders, .. } => self.report_carried(&orders, outcome),
+            Order::Drop(_) => {
+                self.drops_done += 1;
+                self.fence.dropped(self.drops_done)?;
+            }
+            Order::Listen => {
+                let is_nobody_elses = |it| self.election.is_nobody_elses(it);
+                self.conflicts.hear(&outcome.answers, now, is_nobody_elses);
+            }
+            Order::Evict(_) | Order::Fence(_) | Order::List | Order::Probe(_) => {}
+        }
+        self.helper.proceed()
+    }
+
+    fn report_carried(&mut self, orders: &[Carry], outcome: Outcome) {
+        // The helper leaves out an order whose time has passed.
+        let now = clock::now();
+        let timely = orders
+            .iter()
+            .filter(|it| lifetime(it.deadline, now).is_some());
+        let accepted = timely
+            .map(|it| it.address)
+            .filter(|it| !outcome.refusals.contains_key(it) && !outcome.unfenced.contains(it));
+        self.handle(Event::Carried(accepted.collect()));
+        for (address, reason) in outcome.refusals {
+            self.handle(Event::Refused { address, reason });
+        }
     }
 
     fn receive(&mut self, reply: etcd::Result<Event>) {
@@ -192,63 +319,41 @@ impl Driver {
     /// Sends the new requests at once. Otherwise clients would wait in a handover while the log is
     /// written.
     async fn flush(&mut self) {
-        while let Some(Some(reply)) = self.requests.next().now_or_never() {
+        while let Some(reply) = self.requests.reply().now_or_never() {
             self.receive(reply);
         }
         tokio::task::yield_now().await;
     }
 
     /// Tells the election how things stand on this node.
-    fn observe(&mut self) -> Result<()> {
-        let now = clock::now();
-        if self.list_at <= now {
+    fn observe(&mut self, now: Moment) -> Result<()> {
+        if let Some(event) = self.port.as_mut().and_then(|it| it.bind(now)) {
+            self.handle(event);
+        }
+        if self.observe_at <= now {
+            self.observe_at = now + OBSERVE_EVERY;
+            self.handle(Event::Intent(Intent {
+                resigned: now < self.resigned_until,
+                draining: now < self.draining_until,
+                ..flagged_intent(&self.cluster)
+            }));
+            let fault = self.storage.fault(now)?;
+            self.handle(Event::Storage(fault));
+        }
+        Ok(())
+    }
+
+    /// Has the helper look at the filters and the addresses, if that is due.
+    fn survey(&mut self, now: Moment) -> Result<()> {
+        let is_due = self.list_at <= now;
+        if self.fence.is_retry_due(now) || is_due && self.fence.is_watched() {
+            self.helper.order(Order::Fence(self.fence.wanted()))?;
+        }
+        if is_due {
             self.list_at = now + LIST_EVERY;
-            let network = self
-                .netlink
-                .network()
-                .context("cannot list the addresses")?;
-            self.handle(Event::Network(network));
-        }
-        self.handle(Event::Intent(Intent {
-            resigned: now < self.resigned_until,
-            draining: now < self.draining_until,
-            ..flagged_intent(&self.cluster)
-        }));
-        let fault = self.storage.fault(now)?;
-        self.handle(Event::Storage(fault));
-        Ok(())
-    }
-
-    async fn carry(&mut self, orders: &[Carry]) -> Result<()> {
-        let refusals = self.order(Order::Carry(orders.into())).await?.refusals;
-        // The helper leaves out an order whose time has passed.
-        let now = clock::now();
-        let timely = orders
-            .iter()
-            .filter(|it| lifetime(it.deadline, now).is_some());
-        let accepted = timely
-            .map(|it| it.address)
-            .filter(|it| !refusals.contains_key(it));
-        self.handle(Event::Carried(accepted.collect()));
-        for (address, reason) in refusals {
-            self.handle(Event::Refused { address, reason });
+            self.helper.order(Order::List)?;
         }
         Ok(())
-    }
-
-    async fn order(&mut self, order: Order<'_>) -> Result<Outcome> {
-        let outcome = self.helper.order(&order).await?;
-        outcome.warnings.iter().for_each(log::warn);
-        Ok(outcome)
-    }
-
-    fn request(
-        &mut self,
-        request: impl AsyncFnOnce(&Store, Moment) -> etcd::Result<Event> + 'static,
-    ) {
-        let (store, sent) = (self.store.clone(), clock::now());
-        self.requests
-            .push(async move { request(&store, sent).await }.boxed_local());
     }
 }
 

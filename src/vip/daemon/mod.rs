@@ -5,12 +5,16 @@ mod connections;
 pub mod control;
 mod datagrams;
 mod driver;
+pub mod fence;
 pub mod helper;
 mod journal;
 mod lock;
 mod metrics;
+mod orders;
 mod publisher;
+mod requests;
 mod storage;
+mod wire;
 pub mod wireguard;
 mod worker;
 
@@ -24,8 +28,8 @@ use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::config::Cluster;
-use crate::sys::clock;
 use crate::sys::site::Site;
+use crate::sys::{clock, log};
 use crate::vip::election::{Event, Problem, Role};
 use crate::vip::store::News;
 use control::Request;
@@ -41,6 +45,8 @@ const DRAIN_REQUEST_TTL: Duration = Duration::from_secs(3);
 /// The unit restarts at once and for ever, so that a repaired config needs no further step. This
 /// pause keeps it from spinning meanwhile.
 const BAD_CONFIG_PAUSE: Duration = Duration::from_secs(2);
+/// After SIGTERM a daemon with `takeover` serves for at most this long.
+const PARTING_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Runs the daemon until SIGTERM. It then leaves the addresses where they are, because only
 /// `holdfast stopped` can know whether another daemon is about to follow.
@@ -51,17 +57,32 @@ pub async fn run(site: &Site) -> Result<()> {
     }
     let (cluster, me) = found?;
     let mut terminate = signal(SignalKind::terminate())?;
-    // SIGTERM ends the loop at any step, even one that waits for a frozen helper, because the
-    // addresses' lifetimes are running out.
+    let driver = tokio::select! {
+        biased;
+        _ = terminate.recv() => return Ok(()),
+        driver = Driver::start(&cluster, &me, Role::Serve) => driver?,
+    };
+    let parting = Notify::new();
+    let mut serving = pin!(serve(driver, &cluster, &me, &parting));
     tokio::select! {
         biased;
-        _ = terminate.recv() => Ok(()),
-        failure = serve(&cluster, &me) => failure,
+        _ = terminate.recv() => {}
+        failure = &mut serving => return failure,
     }
+    if cluster.timing.takeover().is_some() {
+        parting.notify_one();
+        let parted = timeout(PARTING_TIMEOUT, serving).await;
+        let parted = parted.unwrap_or_else(|_| Err(anyhow!("etcd and the peers did not answer")));
+        // `holdfast stopped` tries again, so the unit has not failed.
+        if let Err(error) = parted {
+            log::warn(format_args!("exiting before the peers know: {error:#}"));
+        }
+    }
+    Ok(())
 }
 
-async fn serve(cluster: &Cluster, me: &str) -> Result<()> {
-    let mut driver = Driver::start(cluster, me, Role::Serve).await?;
+/// Serves until the election has finished, which it can do only after `parting`.
+async fn serve(mut driver: Driver, cluster: &Cluster, me: &str, parting: &Notify) -> Result<()> {
     let (sender, mut calls) = mpsc::unbounded_channel();
     let mut publisher = Publisher::default();
     let (reports, renewals) = (
@@ -82,15 +103,22 @@ async fn serve(cluster: &Cluster, me: &str) -> Result<()> {
         changed.notify_one();
     }));
     let mut callers: Vec<control::Call> = Vec::new();
+    let (mut signalled, mut is_parting) = (pin!(parting.notified()), false);
     loop {
         driver.act().await?;
-        driver.look_for_conflicts().await?;
-        let problems = driver.conflicts.problems().chain(failed_hooks.clone());
-        let report = publisher.publish(&driver.election, problems.collect());
-        driver.etcd_error.take_if(|_| report.in_touch);
-        journal.record(&report, driver.etcd_error.as_ref());
-        for (_, caller) in callers.drain(..) {
-            let _ = caller.send(report.clone());
+        if driver.is_finished() {
+            return Ok(());
+        }
+        driver.look_for_conflicts()?;
+        // Hooks and commands rely on an address being gone once a report says so.
+        if !driver.is_removing() {
+            let problems = driver.conflicts.problems().chain(failed_hooks.clone());
+            let report = publisher.publish(&driver.election, problems.collect());
+            driver.etcd_error.take_if(|_| report.in_touch);
+            journal.record(&report, driver.etcd_error.as_ref());
+            for (_, caller) in callers.drain(..) {
+                let _ = caller.send(report.clone());
+            }
         }
         tokio::select! {
             never = &mut watching => match never {},
@@ -98,6 +126,10 @@ async fn serve(cluster: &Cluster, me: &str) -> Result<()> {
             Ok(()) = findings.changed() => failed_hooks = forward_findings(&findings, &mut driver),
             1.. = calls.recv_many(&mut callers, usize::MAX) => {
                 callers.iter().for_each(|&(request, _)| handle_request(request, &mut driver));
+            }
+            () = &mut signalled, if !is_parting => {
+                is_parting = true;
+                driver.part();
             }
             woken = driver.wait() => woken?,
         }
@@ -114,6 +146,7 @@ fn forward_findings(findings: &watch::Receiver<Findings>, driver: &mut Driver) -
 
 fn handle_request(request: Request, driver: &mut Driver) {
     let now = clock::now();
+    driver.observe_at = now;
     match request {
         Request::Report => {}
         Request::Resign => driver.resigned_until = now + RESIGNATION_TTL,
@@ -133,7 +166,7 @@ pub async fn renew_once(cluster: &Cluster, me: &str) -> Result<()> {
     .await
 }
 
-/// Drops every address and releases its claim. The addresses are gone even if that fails.
+/// Drops every address, releases its claim and removes the fence. Only the release needs etcd.
 pub async fn leave(cluster: &Cluster, me: &str) -> Result<()> {
     let mut driver = Driver::start(cluster, me, Role::Leave).await?;
     worker::forget_verdicts();
@@ -142,8 +175,8 @@ pub async fn leave(cluster: &Cluster, me: &str) -> Result<()> {
     if let Ok(Ok(snapshot)) = timeout(Duration::from_millis(100), driver.store.read()).await {
         driver.handle(Event::Read { sent, snapshot });
     }
-    finish(&mut driver, Duration::from_secs(4)).await?;
-    if let Some(lease) = driver.election.lease() {
+    let released = finish(&mut driver, Duration::from_secs(4)).await;
+    if let Some(lease) = driver.election.lease().filter(|_| released.is_ok()) {
         // Peers stop counting on this node now, rather than when the lease runs out.
         let _ = timeout(
             cluster.timing.renew_every().min(Duration::from_secs(1)) * 2,
@@ -151,14 +184,16 @@ pub async fn leave(cluster: &Cluster, me: &str) -> Result<()> {
         )
         .await;
     }
-    Ok(())
+    // This comes last, because the removal of a qdisc could lose a packet to etcd.
+    let cleared = driver.clear_fence().await;
+    released.and(cleared)
 }
 
 async fn finish(driver: &mut Driver, limit: Duration) -> Result<()> {
     let deadline = Instant::now() + limit;
     loop {
         driver.act().await?;
-        if driver.election.is_finished() {
+        if driver.is_finished() {
             return Ok(());
         }
         match timeout_at(deadline, driver.wait()).await {

@@ -5,9 +5,9 @@ use anyhow::{Context, Result};
 
 use super::sweep;
 use crate::names::DAEMON_UNIT;
-use crate::sys::log;
 use crate::sys::site::Site;
 use crate::sys::systemd::{self, Job};
+use crate::sys::{log, priority};
 use crate::vip::daemon;
 use crate::vip::resource::hooks;
 
@@ -33,7 +33,7 @@ pub async fn stopped(site: &Site) -> Result<()> {
     };
     let outcome = match (ending, cluster) {
         (Ending::Crash, _) | (Ending::Restart, None) => return Ok(()),
-        (Ending::Stop, None) => sweep::remove_marked(),
+        (Ending::Stop, None) => sweep::clear().await,
         (Ending::Restart, Some(cluster)) => daemon::renew_once(cluster, me)
             .await
             .context("no last renewal; the addresses keep the lifetime that they have"),
@@ -45,6 +45,7 @@ pub async fn stopped(site: &Site) -> Result<()> {
     // anyway.
     outcome.unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
     if ending == Ending::Stop {
+        priority::give_up();
         hooks::release_all().await?;
     }
     Ok(())

@@ -8,6 +8,7 @@ use crate::sys::log;
 use crate::sys::netlink::{self, Netlink};
 use crate::sys::network::Placed;
 use crate::vip::daemon::control::Request;
+use crate::vip::daemon::fence::filters;
 use crate::vip::election::owners;
 
 /// Removes the addresses that a daemon would, unless a daemon answers. This is `holdfast audit`.
@@ -21,6 +22,15 @@ pub async fn audit(cluster: &Cluster) -> Result<()> {
 
 pub fn remove_marked() -> Result<()> {
     remove(|placed| placed.marked.then_some("holdfast is stopping"))
+}
+
+/// Removes holdfast's addresses and then its fence, unless a daemon is in charge of them.
+pub async fn clear() -> Result<()> {
+    if Request::Report.send().await.report().is_some() {
+        return Ok(());
+    }
+    remove_marked()?;
+    filters::clear(&Netlink::open()?)
 }
 
 /// Returns the addresses on this node that holdfast added.

@@ -28,6 +28,9 @@ pub type Refusals = BTreeMap<IpAddr, String>;
 /// holdfast's mark.
 pub struct Addresses<T = Netlink> {
     pub configured: Interfaces,
+    /// An interface that is in this map gets addresses only while it has this index, which is where
+    /// the fence is.
+    pub indexes: BTreeMap<String, u32>,
     pub table: T,
 }
 
@@ -110,8 +113,10 @@ impl<T: AddressTable> Addresses<T> {
         let mut additions = Vec::new();
         for &(address, lifetime) in lifetimes {
             let interface = self.configured.get(&address);
+            let interface = interface.with_context(|| format!("{address} is not a VIP"))?;
             additions.push(Addition {
-                interface: interface.with_context(|| format!("{address} is not a VIP"))?,
+                interface,
+                index: self.indexes.get(interface).copied(),
                 address,
                 lifetime,
             });
@@ -205,6 +210,7 @@ mod tests {
     fn addresses(on_add: fn()) -> Addresses<FakeTable> {
         Addresses {
             configured: [(ip(50), "eth0".to_owned())].into(),
+            indexes: BTreeMap::new(),
             table: FakeTable {
                 on_add,
                 present: RefCell::default(),

@@ -1,0 +1,180 @@
+// This tc classifier silences an address once its deadline has passed.
+//
+// It includes no header, so clang alone builds it. It reads packets only through helpers, because
+// Linux 6.1 may refuse direct access to a loader that lacks CAP_PERFMON.
+
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+
+#define SECTION(name) __attribute__((section(name), used))
+#define INLINE static inline __attribute__((always_inline))
+
+#if __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__
+#define BIG_ENDIAN_16(value) __builtin_bswap16(value)
+#else
+#define BIG_ENDIAN_16(value) (value)
+#endif
+
+// These numbers and the start of `struct __sk_buff` are the kernel's stable interface.
+enum { TC_ACT_UNSPEC = -1, TC_ACT_SHOT = 2 };
+enum { BPF_MAP_TYPE_HASH = 1, BPF_MAP_TYPE_ARRAY = 2 };
+enum { BPF_HDR_START_NET = 1 };
+
+struct __sk_buff {
+	u32 len, pkt_type, mark, queue_mapping, protocol, vlan_present, vlan_tci;
+};
+
+static void *(*const map_lookup_elem)(void *map, const void *key) = (void *)1;
+static long (*const skb_load_bytes)(const void *skb, u32 offset, void *to, u32 length) = (void *)26;
+static long (*const skb_pull_data)(void *skb, u32 length) = (void *)39;
+static long (*const skb_load_bytes_relative)(const void *skb, u32 offset, void *to, u32 length,
+					     u32 start) = (void *)68;
+static u64 (*const ktime_get_boot_ns)(void) = (void *)125;
+
+enum { ETH_HLEN = 14, ETH_P_IP = 0x0800, ETH_P_ARP = 0x0806, ETH_P_IPV6 = 0x86dd };
+enum { VLAN_VID_MASK = 0x0fff, IPPROTO_ICMPV6 = 58, NEIGHBOUR_ADVERTISEMENT = 136 };
+
+// These are offsets from the start of the network header.
+enum { ARP_SENDER = 14, IPV4_SOURCE = 12, IPV4_DESTINATION = 16 };
+enum { IPV6_DESTINATION = 24, ICMPV6_TYPE = 40, ADVERTISED_TARGET = 48 };
+
+// Every field that is read lies within this many bytes of the start of a frame.
+enum { HEADERS_LENGTH = 128 };
+
+// An IPv4 address takes its IPv4-mapped form.
+struct address {
+	u16 prefix[6];
+	u32 ipv4;
+};
+
+struct ipv6_start {
+	u8 version, flow[3], length[2], next_header, hop_limit;
+	struct address source;
+};
+
+struct map {
+	u32 type, key_size, value_size, max_entries, flags;
+};
+
+// This gives the slot of each address that is fenced.
+struct map members SECTION("maps") = {
+	.type = BPF_MAP_TYPE_HASH,
+	.key_size = sizeof(struct address),
+	.value_size = sizeof(u32),
+	.max_entries = 1024,
+};
+
+// This gives each slot's deadline in nanoseconds of CLOCK_BOOTTIME. It starts as zero.
+struct map deadlines SECTION("maps") = {
+	.type = BPF_MAP_TYPE_ARRAY,
+	.key_size = sizeof(u32),
+	.value_size = sizeof(u64),
+	.max_entries = 257,
+};
+
+char license_name[] SECTION("license") = "Apache-2.0";
+
+INLINE int is_closed(const struct address *address)
+{
+	const u32 *slot = map_lookup_elem(&members, address);
+	if (!slot)
+		return 0;
+	u32 index = *slot;
+	const u64 *deadline = map_lookup_elem(&deadlines, &index);
+	return !deadline || ktime_get_boot_ns() >= *deadline;
+}
+
+// Reads from the network header, whether or not the link has a header of its own before it.
+INLINE int load(struct __sk_buff *skb, u32 offset, void *to, u32 length)
+{
+	if (skb_load_bytes_relative(skb, offset, to, length, BPF_HDR_START_NET) == 0)
+		return 1;
+	// That helper sees only the linear part of a packet, where a driver need not put the headers.
+	u32 available = skb->len;
+	skb_pull_data(skb, available < HEADERS_LENGTH ? available : HEADERS_LENGTH);
+	return skb_load_bytes_relative(skb, offset, to, length, BPF_HDR_START_NET) == 0;
+}
+
+// A packet socket misplaces the network header on a VLAN that is tagged in software. So a frame
+// that the helper may have sent is read from the end of its Ethernet header.
+INLINE int load_framed(struct __sk_buff *skb, u32 offset, void *to, u32 length)
+{
+	return skb_load_bytes(skb, ETH_HLEN + offset, to, length) == 0;
+}
+
+INLINE int is_ipv4_closed(struct __sk_buff *skb, u32 offset)
+{
+	struct address address = { .prefix[5] = 0xffff };
+	return load(skb, offset, &address.ipv4, sizeof address.ipv4) && is_closed(&address);
+}
+
+INLINE int is_ipv6_closed(struct __sk_buff *skb, u32 offset)
+{
+	struct address address = {};
+	return load(skb, offset, &address, sizeof address) && is_closed(&address);
+}
+
+// A request teaches its sender's address to the neighbours, just as a reply does.
+INLINE int is_arp_sender_closed(struct __sk_buff *skb)
+{
+	struct address address = { .prefix[5] = 0xffff };
+	return load_framed(skb, ARP_SENDER, &address.ipv4, sizeof address.ipv4) &&
+	       is_closed(&address);
+}
+
+INLINE int is_ipv6_sender_closed(struct __sk_buff *skb)
+{
+	struct ipv6_start header = {};
+	if (!load(skb, 0, &header, sizeof header) || header.version >> 4 != 6)
+		return load_framed(skb, 0, &header, sizeof header) && is_closed(&header.source);
+	if (is_closed(&header.source))
+		return 1;
+	u8 type = 0;
+	return header.next_header == IPPROTO_ICMPV6 && load(skb, ICMPV6_TYPE, &type, sizeof type) &&
+	       type == NEIGHBOUR_ADVERTISEMENT && is_ipv6_closed(skb, ADVERTISED_TARGET);
+}
+
+// A tagged frame is only passing through on its way to or from a VLAN, which is another link. The
+// VLAN id zero carries nothing but a priority.
+INLINE int is_on_another_link(const struct __sk_buff *skb)
+{
+	return skb->vlan_present && (skb->vlan_tci & VLAN_VID_MASK);
+}
+
+// TC_ACT_UNSPEC hands the packet to the next filter.
+INLINE int verdict(int is_dropped)
+{
+	return is_dropped ? TC_ACT_SHOT : TC_ACT_UNSPEC;
+}
+
+SECTION("classifier/ingress") int holdfast_in(struct __sk_buff *skb)
+{
+	if (is_on_another_link(skb))
+		return TC_ACT_UNSPEC;
+	switch (skb->protocol) {
+	case BIG_ENDIAN_16(ETH_P_IP):
+		return verdict(is_ipv4_closed(skb, IPV4_DESTINATION));
+	case BIG_ENDIAN_16(ETH_P_IPV6):
+		return verdict(is_ipv6_closed(skb, IPV6_DESTINATION));
+	default:
+		return TC_ACT_UNSPEC;
+	}
+}
+
+SECTION("classifier/egress") int holdfast_out(struct __sk_buff *skb)
+{
+	if (is_on_another_link(skb))
+		return TC_ACT_UNSPEC;
+	switch (skb->protocol) {
+	case BIG_ENDIAN_16(ETH_P_IP):
+		return verdict(is_ipv4_closed(skb, IPV4_SOURCE));
+	case BIG_ENDIAN_16(ETH_P_IPV6):
+		return verdict(is_ipv6_sender_closed(skb));
+	case BIG_ENDIAN_16(ETH_P_ARP):
+		return verdict(is_arp_sender_closed(skb));
+	default:
+		return TC_ACT_UNSPEC;
+	}
+}

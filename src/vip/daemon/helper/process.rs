@@ -1,0 +1,149 @@
+//! This is the helper's own process, which performs one order after another.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{BufRead, Write};
+use std::net::IpAddr;
+
+use anyhow::{Context, Result};
+use futures_util::FutureExt;
+use nix::sys::{prctl, signal::Signal};
+
+use super::{Setup, line};
+use crate::sys::announce::Announcer;
+use crate::sys::clock;
+use crate::sys::neighbours::Prober;
+use crate::sys::netlink::{BATCH, Netlink};
+use crate::vip::daemon::fence::filters::{self, Filters};
+use crate::vip::daemon::orders::{Order, Outcome};
+use crate::vip::lease::{Carry, lifetime};
+use crate::vip::resource::addresses::{Addresses, Refusals, Wanted};
+use crate::vip::resource::reconcile;
+
+/// Runs `holdfast helper` until its input ends. It fails if an address cannot be removed.
+pub fn main() -> Result<()> {
+    prctl::set_name(c"holdfast-helper")?;
+    prctl::set_pdeathsig(Signal::SIGKILL)?;
+    let mut lines = std::io::stdin().lock().lines();
+    let Some(first) = lines.next() else {
+        return Ok(());
+    };
+    let setup: Setup = serde_json::from_str(&first?)?;
+    let mut kernel = Kernel {
+        filters: Filters::new(setup.programs, setup.configured.values().cloned().collect()),
+        addresses: Addresses {
+            configured: setup.configured,
+            indexes: BTreeMap::new(),
+            table: Netlink::open().context("cannot open a netlink socket")?,
+        },
+        announcer: Announcer::open().context("cannot open a packet socket")?,
+        prober: Prober::open().context("cannot open a packet socket")?,
+    };
+    for order in lines {
+        let outcome = kernel.perform(serde_json::from_str(&order?)?)?;
+        std::io::stdout().write_all(&line(&outcome)?)?;
+    }
+    Ok(())
+}
+
+/// The helper holds these privileged sockets.
+struct Kernel {
+    addresses: Addresses,
+    filters: Filters,
+    announcer: Announcer,
+    prober: Prober,
+}
+
+impl Kernel {
+    fn perform(&mut self, order: Order) -> Result<Outcome> {
+        let mut outcome = Outcome::default();
+        match order {
+            Order::Carry {
+                mut orders,
+                needs_fence,
+            } => {
+                self.fence_new_interfaces(&orders, &mut outcome);
+                if needs_fence {
+                    outcome.unfenced = self.unfenced(&orders);
+                    orders.retain(|it| !outcome.unfenced.contains(&it.address));
+                }
+                // Each batch has a plan of its own, so that a slow one cannot make the next late.
+                for batch in orders.chunks(BATCH) {
+                    self.reconcile(Wanted::Present(batch), &mut outcome)?;
+                }
+                self.announce(&orders, &mut outcome);
+            }
+            Order::Drop(addresses) => self.reconcile(Wanted::Absent(addresses), &mut outcome)?,
+            Order::Evict(copy) => self.reconcile(Wanted::Evicted(copy), &mut outcome)?,
+            Order::Fence(wanted) => self.fence(wanted, &mut outcome),
+            Order::List => {
+                let network = self.addresses.table.network();
+                outcome.network = Some(network.context("cannot list the addresses")?);
+            }
+            Order::Probe(addresses) => {
+                self.prober.answers()?;
+                for (interface, addresses) in self.by_interface(addresses.into_iter()) {
+                    self.prober.ask(interface, &addresses)?;
+                }
+            }
+            Order::Listen => {
+                outcome.answers = self.prober.answers()?;
+                let configured = &self.addresses.configured;
+                outcome.answers.retain(|it, _| configured.contains_key(it));
+            }
+        }
+        Ok(outcome)
+    }
+
+    fn fence(&mut self, wanted: filters::Wanted, outcome: &mut Outcome) {
+        outcome.coverage = Some(self.filters.reconcile(&self.addresses.table, wanted));
+        self.addresses.indexes = self.filters.indexes();
+    }
+
+    /// An order to carry can be ahead of the daemon's news that its interface has been made anew.
+    fn fence_new_interfaces(&mut self, orders: &[Carry], outcome: &mut Outcome) {
+        let places = self.addresses.places(orders.iter().map(|it| it.address));
+        let interfaces: BTreeSet<_> = places.map(|(interface, _)| interface).collect();
+        if interfaces.iter().any(|it| self.filters.is_new(it)) {
+            self.fence(filters::Wanted::Attached, outcome);
+        }
+    }
+
+    fn unfenced(&self, orders: &[Carry]) -> BTreeSet<IpAddr> {
+        let places = self.addresses.places(orders.iter().map(|it| it.address));
+        let unfenced = places.filter(|(interface, _)| self.filters.has_failed_on(interface));
+        unfenced.map(|(_, address)| address).collect()
+    }
+
+    fn reconcile(&self, wanted: Wanted, outcome: &mut Outcome) -> Result<()> {
+        let record = |refusals: Refusals| outcome.refusals.extend(refusals);
+        // The helper has no runtime, and needs none: netlink does its work within the call.
+        let finished = reconcile(&self.addresses, wanted, record).now_or_never();
+        finished.context("a change of addresses did not finish")??;
+        Ok(())
+    }
+
+    fn announce(&self, orders: &[Carry], outcome: &mut Outcome) {
+        // A late announcement would point clients away from the next holder.
+        let now = clock::now();
+        let is_due = |it: &&Carry| {
+            it.announce
+                && lifetime(it.deadline, now).is_some()
+                && !outcome.refusals.contains_key(&it.address)
+        };
+        let due = self.by_interface(orders.iter().filter(is_due).map(|it| it.address));
+        for (interface, addresses) in due {
+            if let Err(error) = self.announcer.announce(interface, &addresses) {
+                let warning = format!("cannot announce on {interface}: {error}");
+                outcome.warnings.push(warning);
+            }
+        }
+    }
+
+    fn by_interface(&self, addresses: impl Iterator<Item = IpAddr>) -> BTreeMap<&str, Vec<IpAddr>> {
+        let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (interface, address) in self.addresses.places(addresses) {
+            groups.entry(interface).or_default().push(address);
+        }
+        groups
+    }
+}

@@ -1,0 +1,206 @@
+//! This pure module defines the helper's orders, and keeps those that it has not answered yet.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::fence::filters::{Coverage, Wanted};
+use crate::sys::announce::Mac;
+use crate::sys::network::{Network, Placed};
+use crate::vip::lease::Carry;
+use crate::vip::resource::addresses::Refusals;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Order {
+    Carry {
+        orders: Vec<Carry>,
+        /// If this is true, the helper adds nothing to an interface that lacks the fence.
+        needs_fence: bool,
+    },
+    Drop(Vec<IpAddr>),
+    Evict(Placed),
+    Fence(Wanted),
+    /// The helper lists the interfaces and addresses, which can mean a wait for the kernel.
+    List,
+    /// The helper asks the link who has these addresses.
+    Probe(Vec<IpAddr>),
+    /// The helper reports who has answered the last probes.
+    Listen,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Outcome {
+    pub refusals: Refusals,
+    /// These addresses were left out, because their interface lacks the fence.
+    pub unfenced: BTreeSet<IpAddr>,
+    /// This is set if the helper has looked at the fence's filters.
+    pub coverage: Option<Coverage>,
+    pub network: Option<Network>,
+    /// These other machines answer for a VIP's address.
+    pub answers: BTreeMap<IpAddr, Mac>,
+    /// The daemon logs these, as the helper must never wait for the journal.
+    pub warnings: Vec<String>,
+}
+
+/// The helper has one order at a time. The others wait here, where a later one can still update or
+/// cancel them, so a slow helper builds up no backlog.
+#[derive(Default)]
+pub struct Queue {
+    in_flight: Option<Order>,
+    waiting: VecDeque<Order>,
+}
+
+impl Queue {
+    pub fn push(&mut self, order: Order) {
+        match &order {
+            Order::Carry {
+                orders,
+                needs_fence,
+            } => {
+                if let Some(Order::Carry {
+                    orders: earlier,
+                    needs_fence: needed,
+                }) = self.waiting.iter_mut().rfind(|it| it.is_change())
+                {
+                    *needed |= needs_fence;
+                    return merge(earlier, orders);
+                }
+            }
+            Order::Drop(addresses) => self.cancel(&BTreeSet::from_iter(addresses)),
+            Order::Evict(_) => {}
+            // The earlier one is as good, unless a change that it must follow has come between.
+            Order::Fence(_) | Order::List | Order::Probe(_) | Order::Listen => {
+                let latest = self.waiting.iter().rev();
+                let mut latest = latest.take_while(|it| !it.is_removal());
+                if latest.any(|it| *it == order) {
+                    return;
+                }
+            }
+        }
+        self.waiting.push_back(order);
+    }
+
+    /// Returns the next order for the helper, if it is free.
+    pub fn start(&mut self) -> Option<&Order> {
+        if self.in_flight.is_some() {
+            return None;
+        }
+        self.in_flight = self.waiting.pop_front();
+        self.in_flight.as_ref()
+    }
+
+    /// Returns the order that the helper has answered. A `Carry` comes without the addresses that a
+    /// later `Drop` has overtaken.
+    pub fn finish(&mut self) -> Option<Order> {
+        let mut order = self.in_flight.take()?;
+        for later in &self.waiting {
+            if let Order::Drop(addresses) = later {
+                order.leave_out(&BTreeSet::from_iter(addresses));
+            }
+        }
+        Some(order)
+    }
+
+    /// Returns the orders that have no answer yet.
+    pub fn outstanding(&self) -> impl Iterator<Item = &Order> {
+        self.in_flight.iter().chain(&self.waiting)
+    }
+
+    fn cancel(&mut self, addresses: &BTreeSet<&IpAddr>) {
+        self.waiting.retain_mut(|order| {
+            order.leave_out(addresses);
+            !matches!(order, Order::Carry { orders, .. } if orders.is_empty())
+        });
+    }
+}
+
+impl Order {
+    pub fn is_removal(&self) -> bool {
+        matches!(self, Self::Drop(_) | Self::Evict(_))
+    }
+
+    pub fn changes_addresses(&self) -> bool {
+        self.is_removal() || matches!(self, Self::Carry { .. })
+    }
+
+    fn is_change(&self) -> bool {
+        self.changes_addresses() || matches!(self, Self::Fence(_))
+    }
+
+    fn leave_out(&mut self, addresses: &BTreeSet<&IpAddr>) {
+        if let Self::Carry { orders, .. } = self {
+            orders.retain(|it| !addresses.contains(&it.address));
+        }
+    }
+}
+
+fn merge(earlier: &mut Vec<Carry>, later: &[Carry]) {
+    let mut merged = BTreeMap::from_iter(earlier.drain(..).map(|it| (it.address, it)));
+    for order in later {
+        let kept = merged.entry(order.address).or_insert_with(|| order.clone());
+        kept.deadline = order.deadline;
+        kept.announce |= order.announce;
+    }
+    earlier.extend(merged.into_values());
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::sys::moment::Moment;
+
+    fn ip(host: u8) -> IpAddr {
+        [192, 0, 2, host].into()
+    }
+
+    fn carry(hosts: &[u8], deadline_s: u64, announce: bool) -> Order {
+        let order = |&host| Carry {
+            address: ip(host),
+            deadline: Moment(Duration::from_secs(deadline_s)),
+            announce,
+        };
+        Order::Carry {
+            orders: hosts.iter().map(order).collect(),
+            needs_fence: false,
+        }
+    }
+
+    fn outstanding(orders: impl IntoIterator<Item = Order>) -> Vec<Order> {
+        let mut queue = Queue::default();
+        orders.into_iter().for_each(|it| queue.push(it));
+        queue.outstanding().cloned().collect()
+    }
+
+    #[test]
+    fn renewals_that_wait_become_one_with_the_last_deadline_and_any_announcement() {
+        let renewals = (1..=100).flat_map(|round| [carry(&[1], round, round == 1), Order::List]);
+        assert_eq!(outstanding(renewals), [carry(&[1], 100, true), Order::List]);
+    }
+
+    #[test]
+    fn no_order_moves_ahead_of_a_change_that_it_must_follow() {
+        let orders = [
+            Order::Fence(Wanted::Attached),
+            carry(&[1], 1, false),
+            Order::Drop(vec![ip(2)]),
+            Order::Fence(Wanted::Attached),
+            carry(&[2], 2, false),
+        ];
+        assert_eq!(outstanding(orders.clone()), orders);
+    }
+
+    #[test]
+    fn a_drop_overtakes_the_orders_to_carry_its_addresses() {
+        let mut queue = Queue::default();
+        queue.push(carry(&[1, 2], 1, false));
+        queue.start();
+        queue.push(carry(&[1], 2, false));
+        queue.push(Order::Drop(vec![ip(1)]));
+        assert_eq!(queue.start(), None);
+        assert_eq!(queue.finish(), Some(carry(&[2], 1, false)));
+        assert_eq!(queue.start(), Some(&Order::Drop(vec![ip(1)])));
+    }
+}
