@@ -23,11 +23,11 @@ use crate::sys::moment::Moment;
 use crate::sys::monitor::Monitor;
 use crate::sys::netlink::Netlink;
 use crate::sys::{log, privileges};
-use crate::vip::election::{Action, Election, Event, Role};
-use crate::vip::lease::{Carry, lifetime};
+use crate::vip::election::{Action, Election, Event, Role, Seed};
+use crate::vip::lease::{Carry, Identity, lifetime};
 use crate::vip::placement::Intent;
 use crate::vip::state::{Flag, folders};
-use crate::vip::store::Store;
+use crate::vip::store::{Secret, Store};
 
 /// The addresses are listed this often even if the kernel has reported no change.
 const LIST_EVERY: Duration = Duration::from_secs(5);
@@ -63,9 +63,6 @@ impl Driver {
         privileges::drop_all()?;
         log::spool()?;
 
-        let mut seed = [0; 16];
-        getrandom::fill(&mut seed)
-            .map_err(|error| anyhow::anyhow!("no random numbers: {error}"))?;
         let cluster = Arc::new(cluster.clone());
         let addresses = cluster.vips.iter().map(|vip| vip.addresses.len());
         let (storage, persisted) = Storage::open(addresses.sum());
@@ -75,7 +72,8 @@ impl Driver {
                 me,
                 role,
                 persisted,
-                u128::from_ne_bytes(seed),
+                random_seed()?,
+                clock::now(),
             ),
             store: Rc::new(Store::new(&cluster, me)),
             etcd_error: None,
@@ -250,6 +248,22 @@ impl Driver {
         self.requests
             .push(async move { request(&store, sent).await }.boxed_local());
     }
+}
+
+fn random_seed() -> Result<Seed> {
+    fn bytes<const N: usize>() -> Result<[u8; N]> {
+        let mut bytes = [0; N];
+        getrandom::fill(&mut bytes)
+            .map_err(|error| anyhow::anyhow!("no random numbers: {error}"))?;
+        Ok(bytes)
+    }
+    Ok(Seed {
+        claims: u128::from_ne_bytes(bytes()?),
+        identity: Identity {
+            token: u64::from_ne_bytes(bytes()?),
+            secret: Secret { key: bytes()? },
+        },
+    })
 }
 
 /// Returns the part of the intent that commands have left as flags.

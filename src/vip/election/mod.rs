@@ -4,11 +4,13 @@
 //! made afresh from the newest. So a write that timed out needs no special care, and a watch only
 //! saves time. `docs/safety.md` gives the argument.
 
+mod beats;
 mod challenges;
 mod collection;
 mod problems;
 mod report;
 mod step;
+mod terms;
 mod writes;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -22,13 +24,25 @@ use crate::config::{Cluster, Vip};
 use crate::etcd::Lease;
 use crate::sys::moment::Moment;
 use crate::sys::network::{Network, Placed};
-use crate::vip::lease::datagram::Datagram;
-use crate::vip::lease::{Carry, FenceOrder, Leases, PersistedState, Reading, Stage};
+use crate::vip::lease::datagram::{AddressIndex, Datagram};
+use crate::vip::lease::{
+    Carry, FenceOrder, Identity, Leases, PersistedState, Promises, Reading, Stage,
+};
 use crate::vip::placement::{Evidence, Intent, Liveness, Refusals, Standing, Verdicts, View};
 use crate::vip::store::{
-    Change, Fitness, News, Offer, Presence, Secret, Snapshot, Unarmed, millis,
+    Change, Fitness, Heir, News, Offer, Presence, Secret, Snapshot, Unarmed, millis,
 };
+use beats::Beats;
+use terms::Readiness;
 use writes::Pause;
+
+/// Each process needs these random values. Tokens are public, so the secret is drawn apart.
+#[derive(Clone, Copy, Debug)]
+pub struct Seed {
+    pub claims: u128,
+    /// A node uses this one unless it has kept another since it booted.
+    pub identity: Identity,
+}
 
 /// The role says what this process is here to do.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -89,8 +103,9 @@ pub enum Event {
     Parting,
 }
 
-/// The driver performs these in order. Safety needs a `Save` or a `Drop` to have succeeded before
-/// the next action begins.
+/// The driver performs these in order. Safety needs a `Save` or a `Fence` to have succeeded before
+/// the next action begins. A `Drop` must by then have closed the fence for its addresses, and must
+/// have removed them before the next `Write`.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     Log(String),
@@ -140,6 +155,10 @@ pub struct Election {
     liveness: Liveness,
     /// Each VIP has one of these, in the config's order.
     standings: Vec<Standing>,
+    readiness: Vec<Readiness>,
+    beats: Beats,
+    /// The process has been handing over to the next one since this time.
+    parting_since: Option<Moment>,
     probed_leases: BTreeSet<i64>,
     pacing: Pacing,
     generation: u64,
@@ -154,8 +173,11 @@ struct Pacing {
     read: Moment,
     /// Every VIP is looked at again at this time. Any event that changes something makes it due.
     review: Moment,
-    /// This node's wait for an address next ends at this time.
+    reviewed: Moment,
+    /// This node's wait for an address, or for a reply to a write, next ends at this time.
     take: Option<Moment>,
+    /// Unless a datagram comes first, a peer or a holder counts as silent from this time.
+    silence: Option<Moment>,
     /// This holds back the read that a watch calls for, and never the one that renews.
     reread: Pause,
     write: Pause,
@@ -171,35 +193,44 @@ struct Pacing {
 }
 
 impl Election {
-    /// `seed` must be random. The election needs [`Event::Network`] and [`Event::Intent`] before it
-    /// is first polled.
+    /// No earlier process may be running at `now`. The election needs [`Event::Network`] and
+    /// [`Event::Intent`] before it is first polled.
     pub fn new(
         cluster: Arc<Cluster>,
         me: &str,
         role: Role,
         saved: PersistedState,
-        seed: u128,
+        seed: Seed,
+        now: Moment,
     ) -> Self {
         let mut persisted = saved.clone();
         persisted.lease.take_if(|lease| {
             role == Role::Serve && lease.ttl_s != cluster.timing.lease_ttl().as_secs()
         });
+        let takeover = cluster.timing.takeover();
+        persisted.identity = takeover.map(|_| persisted.identity.unwrap_or(seed.identity));
+        persisted.floor.take_if(|_| takeover.is_none());
+        let owners = owners(&cluster);
+        let promises = Promises::new(AddressIndex::new(owners.keys().copied()), now);
         let offer = |vip: &Vip| Offer {
             addresses: vip.addresses.clone(),
             fitness: Fitness::Ready,
             unarmed: Unarmed::default(),
         };
         Self {
-            owners: owners(&cluster),
+            owners,
             presence: Presence {
                 renew_every_ms: millis(cluster.timing.renew_every()),
                 offers: cluster.vips.iter().map(offer).collect(),
                 duplicated: false,
-                port: None,
+                port: takeover.map(|it| it.port),
             },
             liveness: Liveness::default(),
             standings: vec![Standing::default(); cluster.vips.len()],
-            leases: Leases::new(me, cluster.timing, persisted, seed),
+            readiness: vec![Readiness::default(); cluster.vips.len()],
+            beats: Beats::default(),
+            parting_since: (role == Role::RenewOnce).then_some(now),
+            leases: Leases::new(me, cluster.timing, persisted, promises, seed.claims),
             cluster,
             me: me.to_owned(),
             role,
@@ -267,11 +298,17 @@ impl Election {
                 self.refusals.record(address, reason, now);
                 true
             }
-            Event::Received(_)
-            | Event::Port(_)
-            | Event::Fence(_)
-            | Event::LeadsEtcd(_)
-            | Event::Parting => false,
+            Event::Received(datagram) => self.receive(datagram, now),
+            Event::Port(fault) => update(&mut self.beats.port_fault, fault),
+            Event::Fence(status) => update(&mut self.leases.fence.status, Some(status)),
+            Event::LeadsEtcd(leads) => {
+                self.beats.leads_etcd = leads;
+                false
+            }
+            Event::Parting => {
+                self.part(now);
+                true
+            }
         };
         if is_news {
             self.review();
@@ -289,27 +326,34 @@ impl Election {
         self.generation += 1;
     }
 
-    /// Returns whether a process with a role other than [`Role::Serve`] has done its work.
+    /// Returns whether a process that parts, or has a role other than [`Role::Serve`], has done its
+    /// work.
     pub fn is_finished(&self) -> bool {
-        let mut own_claims = self.leases.persisted.own_claims.iter();
+        let persisted = &self.leases.persisted;
+        // While etcd is silent the terms cannot come off, and the promises are long already.
+        let heard = self.last_answer().unwrap_or(self.leases.promises.started);
+        let is_cut_off = heard + self.cluster.timing.renew_every() * 4 <= self.pacing.polled;
+        let has_parted = !persisted.has_terms() || is_cut_off;
+        let is_done = |it| self.leases.held.carries(it) || self.barred.contains(&it);
         match self.role {
-            Role::Serve => false,
-            Role::RenewOnce => self
-                .leases
-                .persisted
-                .at(Stage::Held)
-                .all(|it| self.leases.held.carries(it) || self.barred.contains(&it)),
-            Role::Leave => own_claims.all(|(_, own_claim)| own_claim.stage == Stage::Sought),
+            Role::Serve => self.parting_since.is_some() && has_parted,
+            Role::RenewOnce => has_parted && persisted.at(Stage::Held).all(is_done),
+            Role::Leave => persisted
+                .own_claims
+                .values()
+                .all(|it| it.stage == Stage::Sought),
         }
     }
 
+    /// Returns the key for datagrams, once this node has heard from etcd since it booted.
     pub fn secret(&self) -> Option<Secret> {
-        None
+        let persisted = &self.leases.persisted;
+        persisted.floor.and(persisted.identity).map(|it| it.secret)
     }
 
     /// Returns how many authentic datagrams were ignored because they were repeated or too old.
     pub fn replays(&self) -> u64 {
-        0
+        self.beats.replays
     }
 
     pub fn lease(&self) -> Option<Lease> {
@@ -331,13 +375,36 @@ impl Election {
             Reading::Unchanged | Reading::Changed => {}
         }
         self.look_for_duplicate(now);
-        let note = |address| format!("dropping {address}: the claim is no longer this node's");
-        self.log_lines.extend(lost.into_iter().map(note));
+        lost.into_iter().for_each(|it| self.note_loss(it));
         let is_news = reading != Reading::Unchanged;
         if is_news {
             self.liveness.forget_unused(&self.leases.observed.snapshot);
         }
         is_news
+    }
+
+    /// Logs that a claim is lost, and tells a prepared move from a takeover.
+    fn note_loss(&mut self, address: IpAddr) {
+        // The new holder may be waiting for this node's word that it has let go.
+        self.beats.hurry();
+        let seen = &self.leases.observed.snapshot;
+        let taker = seen.claim(address).map(|it| &it.holder);
+        let vip = self.owners.get(&address).copied();
+        let target = vip.and_then(|it| self.readiness[it].heir.as_ref());
+        let moved = vip.filter(|&it| self.standings[it].preparing_since.is_some());
+        match (moved, target.filter(|it| Some(&it.node) == taker)) {
+            (Some(vip), Some(Heir { node, .. })) => {
+                if update(&mut self.standings[vip].handed_to, Some(node.clone())) {
+                    let name = &self.cluster.vips[vip].name;
+                    self.log_lines.push(format!(
+                        "{name}: giving it up: a move to {node} was asked for"
+                    ));
+                }
+            }
+            _ => self.log_lines.push(format!(
+                "dropping {address}: the claim is no longer this node's"
+            )),
+        }
     }
 
     /// Only a host with the same name writes this node's presence on another lease.
@@ -432,6 +499,7 @@ impl Election {
             timing: self.cluster.timing,
             observed: &self.leases.observed,
             persisted: &self.leases.persisted,
+            promises: &self.leases.promises,
             now,
         }
     }

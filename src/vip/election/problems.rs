@@ -155,6 +155,18 @@ fn why_no_holder(seen: &Snapshot, index: usize, vip: &Vip) -> String {
         Some((_, claim)) if claim.released => {
             format!("{} released it, and no peer has taken it yet", claim.holder)
         }
+        Some((_, claim))
+            if !vip
+                .candidates
+                .iter()
+                .any(|it| is_eligible(it) && claim.is_open_to(it)) =>
+        {
+            format!(
+                "only {} may take the claim of {}, and none of them is eligible",
+                claim.peers().join(", "),
+                claim.holder
+            )
+        }
         Some((_, claim)) => format!(
             "{} has stopped renewing its claim, which must run out first",
             claim.holder

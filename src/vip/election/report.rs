@@ -133,6 +133,7 @@ impl Election {
             excuse: self.excuses.get(&check_id(check)).cloned(),
         };
         let vip = |view: View| VipReport {
+            on_promises_alone: self.rests_on_promises(&view),
             name: view.vip.name.clone(),
             carried: view
                 .addresses()
@@ -151,7 +152,7 @@ impl Election {
             healthier_peer: view.healthier_peer().is_some(),
             best_peer: view.best_peer().map(|it| it.fitness.clone()),
             reason: self.reason(&view),
-            ..VipReport::default()
+            ..self.report_of_terms(&view)
         };
         Report {
             in_touch: self.in_touch(now),
@@ -160,6 +161,42 @@ impl Election {
             vips: self.views(now).map(vip).collect(),
             problems: self.problems(now),
         }
+    }
+
+    /// Returns a report that has only the fields about the heir and the peers.
+    fn report_of_terms(&self, view: &View) -> VipReport {
+        let Some((address, claim)) = view.anchor() else {
+            return VipReport::default();
+        };
+        let mut report = VipReport {
+            heir: claim.heir().map(|it| it.node.clone()),
+            armed: claim.heir().is_some() && self.in_touch(view.now),
+            outlasts_etcd: !claim.peers().is_empty(),
+            ..VipReport::default()
+        };
+        if view.persisted.holds(address) {
+            let readiness = &self.readiness[view.index];
+            report.armed &= readiness.no_heir.is_none() && readiness.heir.as_ref() == claim.heir();
+            report.outlasts_etcd &= readiness.no_peers.is_none();
+            report.unarmed = self.presence.offers[view.index].unarmed.clone();
+        } else if let Some(offer) = view.seen().offer(&claim.holder, view.index, address) {
+            report.armed &= offer.unarmed.takeover.is_none();
+            report.outlasts_etcd &= offer.unarmed.outage.is_none();
+            report.unarmed = offer.unarmed.clone();
+        }
+        report
+    }
+
+    fn rests_on_promises(&self, view: &View) -> bool {
+        let period = view.timing.renew_every() * 4;
+        view.addresses().any(|address| {
+            let own = view.persisted.own_claims.get(&address);
+            let renewed = self.leases.held.renewed_at(address);
+            own.and_then(|it| it.terms.as_ref())
+                .is_some_and(|it| !it.peers.is_empty())
+                && self.leases.held.carries(address)
+                && renewed.is_none_or(|at| at + period <= view.now)
+        })
     }
 
     /// Returns when etcd last answered. Within a generation, only that changes [`Self::renewals`].
@@ -228,6 +265,13 @@ impl Election {
         }
         if let Fitness::Unfit(reason) = view.fitness {
             return format!("not eligible: {reason}");
+        }
+        if view
+            .addresses()
+            .any(|it| view.persisted.owns(it) && view.persisted.is_bound(it))
+        {
+            return "has the claim, and waits for its promise to the last holder to run out"
+                .to_owned();
         }
         if view
             .addresses()

@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::terms::Readiness;
 use super::writes::Pause;
-use super::{Action, Election, Role};
+use super::{Action, Election, Pacing, Role};
 use crate::sys::moment::Moment;
-use crate::vip::lease::Stage;
+use crate::vip::lease::{CLOSED, FenceOrder, Stage};
 use crate::vip::placement::View;
 use crate::vip::store::{Change, Fitness};
 
@@ -28,10 +29,15 @@ impl Election {
             self.leases.drops.insert(address);
             self.review();
         }
-        let is_reviewed = self.pacing.review <= now || !self.in_touch(now);
+        if self.leases.end_waits(now) {
+            self.review();
+        }
+        let is_reviewed = self.is_review_due(now);
         if is_reviewed {
+            self.pacing.reviewed = now;
             self.generation += 1;
             self.assess(now);
+            self.arm(now);
             self.leave(now);
         }
         let evictions = self.evictions(now);
@@ -44,15 +50,13 @@ impl Election {
             // The reply will say all that a read would.
             self.pacing.watched = None;
         }
-        let (renew_every, announce_every) =
-            (self.leases.renew_every(), self.cluster.announce_every);
-        let orders = self
-            .leases
-            .held
-            .orders(renew_every, announce_every, &self.barred, now);
+        let fence = self.fence_order(now);
+        let announce_every = self.cluster.announce_every;
+        let orders = self.leases.carry_orders(announce_every, &self.barred, now);
+        self.pacing.silence = self.next_silence(now);
 
         // Single holder needs this order: a token is retired and its address is gone before any
-        // write marks the claim released.
+        // write marks the claim released, and the fence has an address before a write names its heir.
         let mut actions = Vec::new();
         if self.leases.persisted != self.saved {
             self.saved = self.leases.persisted.clone();
@@ -66,6 +70,8 @@ impl Election {
             ));
         }
         actions.extend(evictions);
+        actions.extend(fence.map(Action::Fence));
+        actions.extend(self.datagrams(now));
         if !orders.is_empty() {
             actions.push(Action::Carry(orders));
         }
@@ -84,12 +90,65 @@ impl Election {
 
     /// Returns when time alone next gives [`Self::poll`] something to do.
     pub fn wake_at(&self) -> Moment {
-        let moments = [self.pacing.take, self.leases.held.next_expiry()];
-        let ahead = moments
+        let Pacing { take, silence, .. } = self.pacing;
+        let moments = [
+            take,
+            silence,
+            self.beats.next,
+            self.leases.held.next_expiry(),
+        ];
+        let moments = moments
             .into_iter()
             .flatten()
-            .filter(|&it| it > self.pacing.polled);
+            .chain(self.leases.next_promise_end());
+        let ahead = moments.filter(|&it| it > self.pacing.polled);
         ahead.fold(self.pacing.read, Moment::min)
+    }
+
+    fn is_review_due(&self, now: Moment) -> bool {
+        let Pacing {
+            review,
+            take,
+            silence,
+            ..
+        } = self.pacing;
+        let timers = [Some(review), take, silence];
+        timers.into_iter().flatten().any(|it| it <= now)
+            || !self.in_touch(now) && self.pacing.reviewed + self.review_pause() <= now
+    }
+
+    /// Datagrams make polls frequent, and a look at a thousand VIPs is too costly for each of them.
+    fn review_pause(&self) -> Duration {
+        let pause = self
+            .takeover()
+            .map(|_| self.cluster.timing.renew_every() / 4);
+        pause.unwrap_or_default()
+    }
+
+    fn fence_order(&mut self, now: Moment) -> Option<FenceOrder> {
+        let nodes = &self.cluster.nodes;
+        let slot_of = |heir: &str| {
+            (CLOSED + 1..)
+                .zip(nodes)
+                .find(|(_, it)| it.name == heir)
+                .map(|(slot, _)| slot)
+        };
+        let is_stray = |it: &IpAddr| {
+            self.owners.contains_key(it)
+                && !self.leases.persisted.holds(*it)
+                && !self.leases.drops.contains(it)
+        };
+        let has_strays = !self.leases.fence.is_own() && self.listed.iter().any(is_stray);
+        let dropped = self.leases.drops.len();
+        let order = self.leases.fence_order(slot_of, has_strays, now);
+        if self.leases.drops.len() > dropped {
+            self.log_lines.push(format!(
+                "dropping {} of its addresses: their heir's promise has run out, and etcd has not confirmed that the heir is dropped",
+                self.leases.drops.len() - dropped
+            ));
+            self.generation += 1;
+        }
+        order
     }
 
     /// Decides when to look at every VIP again. At rest a renewal needs no such look.
@@ -98,12 +157,14 @@ impl Election {
             view.addresses()
                 .filter_map(move |address| view.take_at(address))
         });
+        // A write that is lost while etcd elects a leader must not cost an heir a whole renewal.
+        let takes = takes.chain(self.takeover().map(|_| self.pacing.write.until));
         self.pacing.take = takes.filter(|&moment| moment > now).min();
         self.probed_leases = self.leases_to_probe(now);
         self.pacing.review = if self.is_at_rest(now) {
             now + self.cluster.timing.renew_every() * RENEWALS_AT_REST
         } else {
-            now
+            now + self.review_pause()
         };
     }
 
@@ -121,6 +182,7 @@ impl Election {
             && seen.challenges.is_empty()
             && seen.moves.is_empty()
             && self.is_published()
+            && self.readiness.iter().all(Readiness::is_settled)
             && self.views(now).all(is_settled)
     }
 
@@ -187,7 +249,8 @@ impl Election {
         }
         self.log_lines.extend(log_lines);
         for address in leaving {
-            self.leases.begin_release(address);
+            self.leases.begin_release(address, now);
+            self.beats.hurry();
         }
     }
 

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use super::{Election, Role};
 use crate::config::Timing;
 use crate::sys::moment::Moment;
-use crate::vip::lease::{Stage, transactions};
+use crate::vip::lease::{Amendment, Stage, transactions};
 use crate::vip::placement::{View, moves};
 use crate::vip::store::{Change, Edit, Fitness, Key};
 
@@ -71,10 +71,11 @@ impl Election {
         if now < self.pacing.write.until {
             return all;
         }
-        if self.role == Role::Serve {
-            for view in self.views(now) {
-                all.extend(view.addresses().filter_map(|it| self.amendment(&view, it)));
-            }
+        if self.role != Role::Leave {
+            all.extend(self.amendments(now));
+        }
+        if self.role == Role::Serve && self.parting_since.is_none() {
+            all.extend(self.share_secret());
             let orphans = self.orphans();
             all.extend(self.challenges(&orphans, now));
             all.extend(self.collection(&orphans, now));
@@ -94,23 +95,37 @@ impl Election {
         all
     }
 
-    fn amendment(&self, view: &View, address: IpAddr) -> Option<Change> {
+    fn amendments(&mut self, now: Moment) -> Vec<Change> {
+        let mut wanted = Vec::new();
+        for view in self.views(now) {
+            wanted.extend(
+                view.addresses()
+                    .filter_map(|it| Some((it, self.amendment(&view, it)?))),
+            );
+        }
+        let amend = |(address, amendment)| self.leases.amend(address, amendment);
+        wanted.into_iter().filter_map(amend).collect()
+    }
+
+    fn amendment(&self, view: &View, address: IpAddr) -> Option<Amendment> {
+        let own = view.persisted.own_claims.get(&address)?;
         let claim = view
             .seen()
             .claim(address)
-            .filter(|_| view.persisted.holds(address))?;
+            .filter(|_| own.stage == Stage::Held)?;
+        if self.role == Role::RenewOnce {
+            return own.terms.as_ref().map(|_| Amendment::default());
+        }
         let is_renamed = claim.vip != view.vip.name && view.is_anchored_here();
         // After a restart, neither is true until the kernel has answered.
         let is_barred = self.barred.contains(&address);
-        let pending = (is_barred || self.leases.held.carries(address)).then_some(is_barred);
-        let name = is_renamed.then_some(view.vip.name.as_str());
-        transactions::amend(
-            view.seen(),
-            address,
-            view.timing.release_after(),
-            name,
-            pending,
-        )
+        let readiness = &self.readiness[view.index];
+        Some(Amendment {
+            vip: is_renamed.then(|| view.vip.name.clone()),
+            pending: (is_barred || self.leases.held.carries(address)).then_some(is_barred),
+            heir: readiness.heir.clone(),
+            peers: readiness.peers.clone(),
+        })
     }
 
     fn takes(&mut self, now: Moment, wall: Timestamp) -> Vec<Change> {
@@ -126,7 +141,8 @@ impl Election {
             let Some(&first) = due.first() else { continue };
             // An address that joins a VIP which this node already holds shares its epoch.
             let joined_epoch = view.anchor().map_or(0, |(_, claim)| claim.epoch);
-            self.note_take(index, first, now);
+            let is_planned = view.move_target() == Some(self.me.as_str());
+            self.note_take(index, first, is_planned, now);
             all.push(
                 self.leases
                     .take(&self.cluster.vips[index].name, &due, joined_epoch, wall),
@@ -136,10 +152,12 @@ impl Election {
     }
 
     /// Remembers where the VIP comes from, and whether it comes back from a move that failed.
-    fn note_take(&mut self, index: usize, address: IpAddr, now: Moment) {
+    fn note_take(&mut self, index: usize, address: IpAddr, is_planned: bool, now: Moment) {
         let (seen, standing) = (&self.leases.observed.snapshot, &mut self.standings[index]);
-        let released = seen.claim(address).filter(|claim| claim.released);
-        standing.taken_from = released.map(|claim| claim.holder.clone());
+        let handed = seen
+            .claim(address)
+            .filter(|claim| claim.released || is_planned);
+        standing.taken_from = handed.map(|claim| claim.holder.clone());
         let Some(successor) = standing.handed_to.take() else {
             return;
         };
@@ -155,7 +173,12 @@ impl Election {
     }
 
     fn releases(&mut self, now: Moment, wall: Timestamp) -> Vec<Change> {
-        let leaving: BTreeSet<_> = self.leases.persisted.at(Stage::Leaving).collect();
+        let persisted = &self.leases.persisted;
+        // The next node would not wait for a holder that still counts on this one's promise.
+        let leaving = persisted
+            .at(Stage::Leaving)
+            .filter(|&it| !persisted.is_bound(it));
+        let leaving: BTreeSet<_> = leaving.collect();
         if leaving.is_empty() {
             return Vec::new();
         }

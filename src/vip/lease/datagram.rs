@@ -3,7 +3,11 @@
 //! Old and new nodes read these side by side: a later release may add a field that has a default,
 //! and nothing else.
 
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use crate::sys::moment::Moment;
 
@@ -55,6 +59,7 @@ pub struct Beat {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Promise {
     pub addresses: AddressSet,
+    /// This is zero in a greeting, which only gives the holder a stamp to repeat.
     pub length_ms: u64,
     /// An earlier and longer promise still binds the sender, so it could not take over in time.
     pub is_bound: bool,
@@ -85,5 +90,41 @@ impl FromIterator<usize> for AddressSet {
             words[index / 64] |= 1 << (index % 64);
         }
         Self(words)
+    }
+}
+
+/// This gives each address of the config its place in an [`AddressSet`].
+#[derive(Debug)]
+pub struct AddressIndex {
+    sorted: Vec<IpAddr>,
+    /// Two nodes mean the same by a set only if they have the same digest.
+    pub digest: u64,
+}
+
+impl AddressIndex {
+    pub fn new(addresses: impl Iterator<Item = IpAddr>) -> Self {
+        let sorted = Vec::from_iter(BTreeSet::from_iter(addresses));
+        let mut hash = Sha256::new();
+        sorted.iter().for_each(|it| hash.update(format!("{it} ")));
+        let first = hash.finalize().into_iter().take(8);
+        let digest = first.fold(0, |digest, byte| digest << 8 | u64::from(byte));
+        Self { sorted, digest }
+    }
+
+    pub fn len(&self) -> usize {
+        self.sorted.len()
+    }
+
+    pub fn place(&self, address: IpAddr) -> Option<usize> {
+        self.sorted.binary_search(&address).ok()
+    }
+
+    pub fn set(&self, addresses: impl Iterator<Item = IpAddr>) -> AddressSet {
+        addresses.filter_map(|it| self.place(it)).collect()
+    }
+
+    pub fn members(&self, set: &AddressSet) -> impl Iterator<Item = (usize, IpAddr)> {
+        let all = self.sorted.iter().copied().enumerate();
+        all.filter(|&(place, _)| set.contains(place))
     }
 }

@@ -1,6 +1,6 @@
-//! Keeps the kernel's addresses in step with confirmed renewals.
+//! Keeps the kernel's addresses in step with confirmed renewals and promises.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -30,7 +30,7 @@ pub struct HeldAddresses {
 
 #[derive(Debug, Default)]
 struct HeldAddress {
-    renewed_at: Moment,
+    renewed_at: Option<Moment>,
     deadline: Moment,
     /// The kernel's copy runs out at this time. It is `None` while no copy has been ordered.
     expires: Option<Moment>,
@@ -44,13 +44,19 @@ impl HeldAddresses {
     /// Records a renewal that was `sent`, which allows `address` until `release_after` later.
     pub fn confirm(&mut self, address: IpAddr, sent: Moment, release_after: Duration) {
         let held = self.addresses.entry(address).or_default();
-        held.renewed_at = held.renewed_at.max(sent);
+        held.renewed_at = held.renewed_at.max(Some(sent));
         held.deadline = held.deadline.max(sent + release_after);
+    }
+
+    /// Allows `address` until `deadline`, up to which every peer has promised not to carry it.
+    pub fn extend(&mut self, address: IpAddr, deadline: Moment) {
+        let held = self.addresses.entry(address).or_default();
+        held.deadline = held.deadline.max(deadline);
     }
 
     /// Returns when the last confirmed renewal was sent.
     pub fn renewed_at(&self, address: IpAddr) -> Option<Moment> {
-        Some(self.addresses.get(&address)?.renewed_at)
+        self.addresses.get(&address)?.renewed_at
     }
 
     pub fn forget(&mut self, address: IpAddr) {
@@ -110,12 +116,12 @@ impl HeldAddresses {
     }
 
     /// Returns an order for each address that the kernel lacks, or could keep for longer. It leaves
-    /// out those that are `barred`, which the kernel is known to refuse.
+    /// out any but those that `is_allowed`.
     pub fn orders(
         &mut self,
         renew_every: Duration,
         announce_every: Duration,
-        barred: &BTreeSet<IpAddr>,
+        is_allowed: impl Fn(IpAddr) -> bool,
         now: Moment,
     ) -> Vec<Carry> {
         let step = renew_every / 2;
@@ -123,6 +129,9 @@ impl HeldAddresses {
             let expires = now + lifetime(held.deadline, now)?;
             // Rounding down can make a later renewal end sooner, so send only what gains time.
             if held.expires.is_some_and(|before| expires < before + step) {
+                return None;
+            }
+            if !is_allowed(address) {
                 return None;
             }
             held.expires = Some(expires);
@@ -133,11 +142,7 @@ impl HeldAddresses {
                 announce,
             })
         };
-        let wanted = self
-            .addresses
-            .iter_mut()
-            .filter(|(it, _)| !barred.contains(it));
-        wanted.filter_map(order).collect()
+        self.addresses.iter_mut().filter_map(order).collect()
     }
 }
 

@@ -14,14 +14,28 @@
 //!
 //! A release skips the wait. [`Leases::begin_release`] retires the token and drops the address, and
 //! only then does [`transactions::release`] tell the peers.
+//!
+//! With `takeover`, a claim may have terms, and the argument has more steps:
+//!
+//! 6. [`Leases::amend`] notes an heir before it names one, and forgets the peers before it drops them.
+//! 7. [`Leases::accept_promise`] extends a deadline only as far as every peer has promised, and
+//!    [`Leases::fence_order`] stops an address when its heir's promise ends.
+//! 8. [`Leases::promise`] promises nothing to a holder that has been replaced.
+//! 9. A node that takes such a claim does nothing with it until [`Leases::end_waits`] finds that its
+//!    own promises have run out.
 
+mod amendment;
+mod channel;
 mod copies;
 pub mod datagram;
 mod fence;
 mod held;
+mod holder;
 mod lifetime;
 mod observed;
+mod peer;
 mod persisted;
+mod promises;
 pub mod transactions;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -31,16 +45,19 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-pub use fence::{CLOSED, FenceOrder, Slot};
+pub use amendment::Amendment;
+pub use channel::{Channel, Freshness};
+pub use fence::{CLOSED, Fence, FenceOrder, Slot};
 pub use held::{Carry, HeldAddresses};
 pub use lifetime::{lifetime, send_by};
 pub use observed::{LONGEST_WAIT, Observed, Reading};
-pub use persisted::{OwnClaim, PersistedState, Stage};
+pub use persisted::{Identity, OwnClaim, OwnTerms, PersistedState, Stage};
+pub use promises::{Promises, reliable};
 
 use crate::config::Timing;
 use crate::etcd::Stored;
 use crate::sys::moment::Moment;
-use crate::vip::store::{Change, Claim, Snapshot, millis};
+use crate::vip::store::{Change, Claim, Key, Snapshot, millis};
 
 /// This keeps the node's claims, and what they allow it to carry. They are not etcd's leases.
 pub struct Leases {
@@ -54,13 +71,23 @@ pub struct Leases {
     pub persisted: PersistedState,
     pub observed: Observed,
     pub held: HeldAddresses,
+    pub promises: Promises,
+    pub fence: Fence,
+    /// The fence has stopped these addresses for good since the given times, and the beats say so.
+    given_up: BTreeMap<IpAddr, Moment>,
     /// These addresses must leave the kernel before anything more is written to etcd.
     pub drops: BTreeSet<IpAddr>,
 }
 
 impl Leases {
     /// `seed` must be random.
-    pub fn new(me: &str, timing: Timing, persisted: PersistedState, seed: u128) -> Self {
+    pub fn new(
+        me: &str,
+        timing: Timing,
+        persisted: PersistedState,
+        promises: Promises,
+        seed: u128,
+    ) -> Self {
         Self {
             me: me.to_owned(),
             timing,
@@ -70,6 +97,9 @@ impl Leases {
             persisted,
             observed: Observed::default(),
             held: HeldAddresses::default(),
+            promises,
+            fence: Fence::default(),
+            given_up: BTreeMap::new(),
             drops: BTreeSet::new(),
         }
     }
@@ -92,17 +122,29 @@ impl Leases {
         let seen = &self.observed.snapshot;
         let own_promise = self.timing.release_after();
         self.has_short_promise = false;
+        let mut has_let_go = false;
         self.persisted.own_claims.retain(|&address, own_claim| {
             let ours = |claim: &&Claim| claim.token == own_claim.token && !claim.released;
             match (seen.claim(address).filter(ours), own_claim.stage) {
                 (None, Stage::Sought) | (Some(_), Stage::Leaving) => true,
-                (None, Stage::Leaving) => false,
-                (None, Stage::Held) => {
-                    lost.push(address);
+                (None, stage) => {
+                    has_let_go = true;
+                    lost.extend((stage == Stage::Held).then_some(address));
                     false
                 }
-                (Some(claim), _) => {
+                (Some(claim), stage) => {
+                    if stage == Stage::Sought {
+                        self.promises.start_over(address, now);
+                        self.given_up.remove(&address);
+                        self.persisted.revision = seen.revision;
+                        // After a restore of etcd, the records may not show who was promised.
+                        if self.promises.given_until(address) > now {
+                            let terms = own_claim.terms.get_or_insert_default();
+                            terms.predecessor.get_or_insert_default();
+                        }
+                    }
                     own_claim.stage = Stage::Held;
+                    own_claim.follow(claim, seen.revision_of(&Key::Claim(address)));
                     self.has_short_promise |= claim.release_after() < own_promise;
                     if !seen.challenges.contains_key(&address) {
                         self.held
@@ -112,8 +154,22 @@ impl Leases {
                 }
             }
         });
-        lost.iter().for_each(|&address| self.drop_address(address));
+        if let Some(identity) = &mut self.persisted.identity {
+            identity.secret = seen.secret().unwrap_or(identity.secret);
+            if has_let_go || self.persisted.floor.is_none() {
+                self.persisted.floor = Some(seen.revision);
+            }
+        }
+        lost.iter().for_each(|&address| self.give_up(address, now));
         (reading, lost)
+    }
+
+    /// Returns the newest revision at which this node knows the held claims to have been its own.
+    pub fn revision(&self) -> i64 {
+        match self.observed.received {
+            Some(_) => self.observed.snapshot.revision,
+            None => self.persisted.revision,
+        }
     }
 
     /// Returns how often to renew. Single holder does not depend on it.
@@ -126,6 +182,16 @@ impl Leases {
         } else {
             self.timing.renew_every()
         }
+    }
+
+    /// Returns a time that no held claim's `release_after` is below.
+    pub fn shortest_release_after(&self) -> Duration {
+        let timing = if self.has_short_promise {
+            Timing::FAST
+        } else {
+            self.timing
+        };
+        timing.release_after().min(self.timing.release_after())
     }
 
     /// Takes in the claims that a watch has seen, so that a successor can take without a read.
@@ -145,7 +211,8 @@ impl Leases {
         }
     }
 
-    /// Asks for `addresses` of `vip`, each of which must be past [`Observed::vacant_from`].
+    /// Asks for `addresses` of `vip`, each of which must be past [`Observed::vacant_from`] or
+    /// name this node as its heir.
     /// `joined_epoch` is that of any part of the VIP which this node already holds.
     pub fn take(
         &mut self,
@@ -160,7 +227,16 @@ impl Leases {
                 OwnClaim {
                     token: format!("{:032x}-{}", self.seed, self.tokens_made),
                     stage: Stage::Sought,
+                    terms: None,
                 }
+            });
+            let old = self.observed.snapshot.claim(address);
+            if let Some(old) = old.filter(|it| it.released) {
+                self.promises.void(&old.holder, address);
+            }
+            own_claim.terms = old.filter(|it| it.terms.is_some()).map(|old| OwnTerms {
+                predecessor: Some(old.holder.clone()),
+                ..OwnTerms::default()
             });
             (address, own_claim.token.clone())
         };
@@ -178,9 +254,18 @@ impl Leases {
     }
 
     /// Retires the token, so that it can mark the claim released and never carry again.
-    pub fn begin_release(&mut self, address: IpAddr) {
+    pub fn begin_release(&mut self, address: IpAddr, now: Moment) {
         if let Some(own_claim) = self.persisted.own_claims.get_mut(&address) {
             own_claim.stage = Stage::Leaving;
+        }
+        self.give_up(address, now);
+    }
+
+    /// A beat does not wait for an address to be deleted. So it may free the peers of their promises
+    /// only if the fence has the address, which it closes at once.
+    fn give_up(&mut self, address: IpAddr, now: Moment) {
+        if self.fence.guards(address) {
+            self.given_up.insert(address, now);
         }
         self.drop_address(address);
     }

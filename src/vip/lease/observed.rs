@@ -137,10 +137,13 @@ impl Observed {
             Some(claim) => first.both_since + claim.release_after() + TAKER_MARGIN,
             None => first.both_since + LONGEST_WAIT,
         };
-        // Restored records say nothing of a holder who came after them.
-        Some(
-            self.rewound
-                .map_or(vacant, |rewound| vacant.max(rewound + LONGEST_WAIT)),
-        )
+        Some(vacant.max(self.trusted_from()))
+    }
+
+    /// Returns from when a claim may be taken at all. Restored records say nothing of a holder who
+    /// came after them.
+    pub fn trusted_from(&self) -> Moment {
+        self.rewound
+            .map_or(Moment::default(), |it| it + LONGEST_WAIT)
     }
 }

@@ -2,17 +2,47 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::etcd::Lease;
+use crate::vip::store::{Claim, Heir, Secret, millis};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Stored", into = "Stored")]
 pub struct PersistedState {
     pub lease: Option<Lease>,
-    /// The stored format has its own name for this field.
-    #[serde(rename = "tickets")]
     pub own_claims: BTreeMap<IpAddr, OwnClaim>,
+    /// A node has this while its config has `takeover`.
+    pub identity: Option<Identity>,
+    /// This node has not given up a claim since this revision of etcd, nor rebooted.
+    pub floor: Option<i64>,
+    /// The held claims were this node's at this revision.
+    pub revision: i64,
+}
+
+/// A node needs these to send and receive datagrams, even while etcd is down.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Identity {
+    pub token: u64,
+    pub secret: Secret,
+}
+
+/// This is the stored form. It keeps the claims that have terms where a release that knows no terms
+/// will not look. That release would carry them with no fence and no beats.
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    lease: Option<Lease>,
+    tickets: BTreeMap<IpAddr, OwnClaim>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    claims_with_terms: BTreeMap<IpAddr, OwnClaim>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    identity: Option<Identity>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    floor: Option<i64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    revision: Option<i64>,
 }
 
 /// The node keeps this for each claim that it has asked for, holds or is releasing.
@@ -20,6 +50,23 @@ pub struct PersistedState {
 pub struct OwnClaim {
     pub token: String,
     pub stage: Stage,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub terms: Option<OwnTerms>,
+}
+
+/// These are the terms that the holder must assume, whichever of its writes commit.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct OwnTerms {
+    pub release_after_ms: u64,
+    /// That earlier holder may still count on a promise of this node. Until then this node does
+    /// not carry the address, nor amend or release the claim.
+    pub predecessor: Option<String>,
+    /// The claim names this heir, or a write that may yet commit does.
+    pub heir: Option<Heir>,
+    /// The claim lists these peers, and no write that may yet commit changes them.
+    pub peers: Vec<String>,
+    /// A write of other terms has been sent. It may commit while the claim is at this revision.
+    pub proposed_at: Option<i64>,
 }
 
 /// A claim moves only forward through these, and its token is never used again.
@@ -34,7 +81,91 @@ pub enum Stage {
     Leaving,
 }
 
+impl OwnTerms {
+    /// Returns what `claim` says, with no write outstanding.
+    pub fn of(claim: &Claim) -> Self {
+        Self {
+            release_after_ms: millis(claim.release_after()),
+            predecessor: None,
+            heir: claim.heir().cloned(),
+            peers: claim.peers().to_vec(),
+            proposed_at: None,
+        }
+    }
+
+    pub fn release_after(&self) -> Duration {
+        Duration::from_millis(self.release_after_ms)
+    }
+}
+
+impl OwnClaim {
+    pub fn heir(&self) -> Option<&Heir> {
+        self.terms.as_ref()?.heir.as_ref()
+    }
+
+    pub fn is_bound(&self) -> bool {
+        self.terms
+            .as_ref()
+            .is_some_and(|it| it.predecessor.is_some())
+    }
+
+    /// Adopts the terms that etcd has shown at `revision`, unless a write may still change them.
+    pub(super) fn follow(&mut self, claim: &Claim, revision: i64) {
+        if self.terms.as_ref().and_then(|it| it.proposed_at) == Some(revision) {
+            return;
+        }
+        let predecessor = self.terms.take().and_then(|it| it.predecessor);
+        if predecessor.is_some() || claim.terms.is_some() {
+            self.terms = Some(OwnTerms {
+                predecessor,
+                ..OwnTerms::of(claim)
+            });
+        }
+    }
+}
+
+impl From<Stored> for PersistedState {
+    fn from(mut stored: Stored) -> Self {
+        stored.tickets.append(&mut stored.claims_with_terms);
+        Self {
+            lease: stored.lease,
+            own_claims: stored.tickets,
+            identity: stored.identity,
+            floor: stored.floor,
+            revision: stored.revision.unwrap_or(0),
+        }
+    }
+}
+
+impl From<PersistedState> for Stored {
+    fn from(state: PersistedState) -> Self {
+        let own_claims = state.own_claims.into_iter();
+        let (tickets, claims_with_terms) = own_claims.partition(|(_, it)| it.terms.is_none());
+        Self {
+            lease: state.lease,
+            tickets,
+            claims_with_terms,
+            identity: state.identity,
+            floor: state.floor,
+            revision: state.identity.map(|_| state.revision),
+        }
+    }
+}
+
 impl PersistedState {
+    /// Returns whether this node has the claim on `address`, and must still wait out a promise.
+    pub fn is_bound(&self, address: IpAddr) -> bool {
+        self.own_claims
+            .get(&address)
+            .is_some_and(OwnClaim::is_bound)
+    }
+
+    /// Returns whether any claim that this node holds has terms, or may have.
+    pub fn has_terms(&self) -> bool {
+        let mut own_claims = self.own_claims.values();
+        own_claims.any(|it| it.stage == Stage::Held && it.terms.is_some())
+    }
+
     pub fn stage(&self, address: IpAddr) -> Option<Stage> {
         self.own_claims
             .get(&address)

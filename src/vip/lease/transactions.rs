@@ -1,14 +1,13 @@
-//! Builds the transactions of the protocol: dismiss, amend, challenge, take and release.
+//! Builds the transactions of the protocol: dismiss, challenge, take and release.
 //!
 //! Each is guarded by the revisions in `seen`, so one that is late or repeated does no harm.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::vip::store::{Challenge, Change, Claim, Edit, Key, Snapshot, millis};
+use crate::vip::store::{Challenge, Change, Claim, Edit, Key, Snapshot};
 
 /// Deletes the challenge to a claim that this node holds, so that the reply confirms a renewal.
 pub fn dismiss(seen: &Snapshot, address: IpAddr) -> Option<Change> {
@@ -18,31 +17,6 @@ pub fn dismiss(seen: &Snapshot, address: IpAddr) -> Option<Change> {
             Key::Claim(address),
             Edit::Delete(Key::Challenge(address)),
         )
-    })
-}
-
-/// Brings a claim that this node holds in line with its config and its kernel. `vip` and `pending`
-/// stay as they are if they are `None`. The promise is raised, but never lowered.
-pub fn amend(
-    seen: &Snapshot,
-    address: IpAddr,
-    promise: Duration,
-    vip: Option<&str>,
-    pending: Option<bool>,
-) -> Option<Change> {
-    let claim = seen.claim(address)?;
-    let release_after_ms = millis(promise).max(claim.release_after_ms);
-    let (vip, pending) = (vip.unwrap_or(&claim.vip), pending.unwrap_or(claim.pending));
-    let differs =
-        (vip, release_after_ms, pending) != (&claim.vip, claim.release_after_ms, claim.pending);
-    differs.then(|| {
-        let amended = Claim {
-            release_after_ms,
-            vip: vip.to_owned(),
-            pending,
-            ..claim.clone()
-        };
-        Change::single(seen, Key::Claim(address), Edit::Claim(address, amended))
     })
 }
 
@@ -65,11 +39,17 @@ pub fn take(seen: &Snapshot, tokens: BTreeMap<IpAddr, String>, template: &Claim)
     let epoch = tokens.keys().map(next).fold(template.epoch, u64::max);
     let mut change = Change::default();
     for (address, token) in tokens {
-        let claim = Claim {
+        let mut claim = Claim {
             token,
             epoch,
             ..template.clone()
         };
+        // The old holder may carry on for a while. Should this node die meanwhile, the next taker
+        // must be one that the old holder counts on, and must wait as long as it expects.
+        if let Some(old) = seen.claim(address).filter(|it| it.terms.is_some()) {
+            let release_after = old.release_after().max(claim.release_after());
+            claim.set_terms(release_after, None, old.peers().to_vec());
+        }
         change
             .guard(seen, Key::Claim(address))
             .guard(seen, Key::Challenge(address))
@@ -96,13 +76,14 @@ pub fn release(
         .filter_map(|&it| Some((it, seen.claim(it)?)))
     {
         let successor = successor.map(str::to_owned);
-        let released = Claim {
+        let mut released = Claim {
             released: true,
             successor,
             since,
             pending: false,
             ..claim.clone()
         };
+        released.set_terms(claim.release_after(), None, Vec::new());
         change
             .guard(seen, Key::Claim(address))
             .edit(Edit::Claim(address, released));

@@ -2,7 +2,9 @@
 //!
 //! A mistake here can leave a VIP on the wrong node or on none, but never on two.
 
+mod arming;
 mod backoff;
+mod contact;
 mod fitness;
 mod intent;
 mod liveness;
@@ -10,7 +12,9 @@ pub mod moves;
 mod standing;
 mod view;
 
+pub use arming::{Arming, follows_a_key, proves_primary};
 pub use backoff::Refusals;
+pub use contact::Contact;
 pub use fitness::{Evidence, Verdicts, check_id};
 pub use intent::Intent;
 pub use liveness::Liveness;

@@ -8,10 +8,12 @@ use crate::sys::moment::Moment;
 #[derive(Clone, Default)]
 pub struct Standing {
     pub ready_since: Option<Moment>,
-    /// That node had released the VIP when this one last took it.
+    /// That node had handed the VIP over when this one last took it.
     pub taken_from: Option<String>,
     /// This node named that successor, and has not seen any node carry the VIP since.
     pub handed_to: Option<String>,
+    /// The target of a planned move has been able to take the claim as heir since this time.
+    pub preparing_since: Option<Moment>,
     /// These successors said that they were ready, and then did not carry the VIP.
     failed_successors: BTreeMap<String, Backoff>,
 }

@@ -1,13 +1,14 @@
 //! Works out who has a VIP and who should have it next, as one node sees it at one moment.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use super::liveness::Liveness;
 use super::standing::Standing;
 use crate::config::{Timing, Vip};
 use crate::etcd::Stored;
 use crate::sys::moment::Moment;
-use crate::vip::lease::{Observed, PersistedState, Stage};
+use crate::vip::lease::{Observed, PersistedState, Promises, Stage};
 use crate::vip::store::{Claim, Fitness, Move, Offer, Snapshot};
 
 #[derive(Clone, Copy)]
@@ -22,6 +23,7 @@ pub struct View<'a> {
     pub observed: &'a Observed,
     pub liveness: &'a Liveness,
     pub persisted: &'a PersistedState,
+    pub promises: &'a Promises,
     pub now: Moment,
 }
 
@@ -53,9 +55,17 @@ impl<'a> View<'a> {
                 .observed
                 .vacant_from(address)
                 .is_some_and(|from| from <= self.now);
-            !vacant && !self.liveness.suspects(self.seen(), &claim.holder)
+            self.hears(claim, address)
+                || !vacant && !self.liveness.suspects(self.seen(), &claim.holder)
         };
         live.then_some(claim)
+    }
+
+    /// Returns whether the holder's beats say that it carries `address`. It may be doing so on
+    /// promises alone, with no lease in etcd.
+    fn hears(&self, claim: &Claim, address: IpAddr) -> bool {
+        let until = self.promises.alive_until(&claim.holder, address);
+        !claim.released && until.is_some_and(|it| self.now < it)
     }
 
     /// Returns the first address with a live claim. The VIP's other addresses go to its holder.
@@ -120,6 +130,10 @@ impl<'a> View<'a> {
         self.open_moves().find(|stored| stored.value.accepted)
     }
 
+    pub fn move_target(&self) -> Option<&'a str> {
+        self.accepted_move().map(|stored| stored.value.to.as_str())
+    }
+
     pub fn is_ready(&self, node: &str, address: IpAddr) -> bool {
         self.fitness_of(node, address) == Some(&Fitness::Ready)
     }
@@ -176,7 +190,7 @@ impl<'a> View<'a> {
     /// Returns the node that should have `address`, of those that `is_allowed`.
     fn best(&self, address: IpAddr, is_allowed: impl Fn(&str) -> bool) -> Option<Contender<'a>> {
         let allowed = |it: &Contender| is_allowed(it.node);
-        let target = self.accepted_move().map(|stored| stored.value.to.as_str());
+        let target = self.move_target();
         if let Some(target) = target
             .and_then(|it| self.contender(it, address))
             .filter(allowed)
@@ -211,10 +225,15 @@ impl<'a> View<'a> {
 
     /// Returns the best node other than this one.
     pub fn best_peer(&self) -> Option<Contender<'a>> {
+        self.best_among(|_| true)
+    }
+
+    /// Returns the best node other than this one, of those that `is_allowed`.
+    pub fn best_among(&self, is_allowed: impl Fn(&str) -> bool) -> Option<Contender<'a>> {
         let address = self
             .anchor()
             .map_or(self.vip.addresses[0], |(address, _)| address);
-        self.best(address, |node| node != self.me)
+        self.best(address, |node| node != self.me && is_allowed(node))
     }
 
     /// Returns the best peer, if it is healthier than this node.
@@ -259,6 +278,12 @@ impl<'a> View<'a> {
             return Some(format!("{node} has the rest of it"));
         }
         if let Some(stored) = self.accepted_move().filter(|it| it.value.to != self.me) {
+            // The target takes the claim while this node still carries. It gets as long for that
+            // as it would for a released claim.
+            let since = self.standing.preparing_since;
+            if since.is_some_and(|it| self.now < it + self.successors_time()) {
+                return None;
+            }
             let is_own = self.persisted.lease.is_some_and(|it| it.id == stored.lease);
             return Some(match self.fitness.objection().filter(|_| is_own) {
                 Some(objection) => objection.to_owned(),
@@ -287,22 +312,51 @@ impl<'a> View<'a> {
         })
     }
 
-    /// Returns when this node should take `address`. Less preferred nodes wait a little longer.
-    ///
-    /// Single holder requires that this is never before [`Observed::vacant_from`].
+    /// A successor may have a thousand addresses to take. One that dies is suspected sooner.
+    fn successors_time(&self) -> Duration {
+        let load = 1 + (self.seen().claims.len() / 128).min(7) as u32;
+        self.timing.renew_every() * 2 * load
+    }
+
+    /// Returns when this node should take `address`.
     pub fn take_at(&self, address: IpAddr) -> Option<Moment> {
         if self.fitness.is_unfit() || self.persisted.owns(address) {
             return None;
         }
+        let ways = [self.inherit_at(address), self.take_vacant_at(address)];
+        ways.into_iter().flatten().min()
+    }
+
+    /// Returns when to take a claim that names this node as its heir. Any time would be safe, since
+    /// the node must still wait out its promises.
+    fn inherit_at(&self, address: IpAddr) -> Option<Moment> {
+        let claim = self.seen().claim(address)?;
+        let token = self.persisted.identity?.token;
+        claim
+            .heir()
+            .filter(|it| it.node == self.me && it.token == token)?;
+        let silent_from = match self.promises.alive_until(&claim.holder, address) {
+            _ if self.move_target() == Some(self.me) => Moment::default(),
+            Some(until) => until,
+            // The holder may be restarting under a long promise that the last process gave it.
+            None => self.promises.started + claim.release_after(),
+        };
+        Some(silent_from.max(self.observed.trusted_from()))
+    }
+
+    /// Less preferred nodes wait a little longer. Single holder requires that the result is never
+    /// before [`Observed::vacant_from`], and that the claim is open to this node.
+    fn take_vacant_at(&self, address: IpAddr) -> Option<Moment> {
         let renew_every = self.timing.renew_every();
         let vacant = self.observed.vacant_from(address)?;
         let claim = self.seen().claim(address);
+        if claim.is_some_and(|it| !it.is_open_to(self.me) || self.hears(it, address)) {
+            return None;
+        }
         let (from, step) = match claim.map(|claim| claim.successor.as_deref()) {
             Some(Some(successor)) if successor == self.me => return Some(vacant),
             Some(Some(successor)) if self.contender(successor, address).is_some() => {
-                // A successor may have a thousand addresses to take. One that dies is suspected sooner.
-                let load = 1 + (self.seen().claims.len() / 128).min(7) as u32;
-                (vacant + renew_every * 2 * load, renew_every / 2)
+                (vacant + self.successors_time(), renew_every / 2)
             }
             Some(_) => (vacant, renew_every / 2),
             // Nodes start at different times, so the preferred one may be a little late.
@@ -327,7 +381,7 @@ impl<'a> View<'a> {
             .claim(address)
             .filter(|it| it.successor.is_some());
         let ex_holder = failed_handover.map(|claim| claim.holder.as_str());
-        let target = self.accepted_move().map(|stored| stored.value.to.as_str());
+        let target = self.move_target();
         let mut ahead = 0;
         let mut is_preferred = true;
         let rank = |node, penalty| (Some(node) != target, penalty, Some(node) != ex_holder);

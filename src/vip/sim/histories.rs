@@ -1,5 +1,6 @@
 //! Runs seeded random histories: some with faults of every kind, and some with only planned work.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,16 +12,15 @@ use super::world::World;
 use super::{SIZES, Temporary, address, cluster_of, ms, web_timed, web_with};
 use crate::config::Cluster;
 use crate::testing::seeds::for_each_seed;
-use crate::vip::election::{Role, owners};
-use crate::vip::lease::PersistedState;
+use crate::vip::election::{Event, Role, owners};
 use crate::vip::placement::Intent;
 use crate::vip::store::{Change, Claim, Edit};
 
 /// The kernel has been measured to remove an expired address this late.
-const MEASURED_LATENESS_MS: u64 = 1_210;
+pub const MEASURED_LATENESS_MS: u64 = 1_210;
 
 /// One history can roll out any of these configs. They all have the same nodes.
-type Configs = [Arc<Cluster>];
+pub type Configs = [Arc<Cluster>];
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -56,6 +56,21 @@ enum Fault {
     RefuseAddress,
     Promote,
     DeleteAddress,
+    /// The link from the node to one peer has a [`LinkFault`].
+    LinkToPeer,
+    LinkFromPeer,
+    CutFromPeers,
+    /// The node is cut off from its peers and from etcd.
+    Isolate,
+    /// The node's machine goes off, and stays off.
+    Crash,
+    /// The node's next process cannot load a fence, or can again.
+    DenyBpf,
+    /// The node is told that its fence has a fault, and later that it has none.
+    FenceFault,
+    /// The node's machine comes to run etcd's leader.
+    LeadEtcd,
+    DeleteSecret,
 }
 
 /// A fault that is listed twice comes twice as often.
@@ -92,6 +107,29 @@ const FAULTS: &[Fault] = &[
     Fault::DeleteAddress,
 ];
 
+/// These come as well where some config has `takeover`.
+const FAULTS_OF_PROMISES: &[Fault] = &[
+    Fault::LinkToPeer,
+    Fault::LinkToPeer,
+    Fault::LinkFromPeer,
+    Fault::LinkFromPeer,
+    Fault::CutFromPeers,
+    Fault::CutFromPeers,
+    Fault::Isolate,
+    Fault::Isolate,
+    Fault::Partition,
+    Fault::Partition,
+    Fault::Outage,
+    Fault::Freeze,
+    Fault::Kill,
+    Fault::Promote,
+    Fault::Crash,
+    Fault::DenyBpf,
+    Fault::FenceFault,
+    Fault::LeadEtcd,
+    Fault::DeleteSecret,
+];
+
 /// Returns configs that differ in timing, in the VIP's name, and in the order and number of its
 /// addresses. No roll-out among them may move the VIP.
 fn hitless_configs(size: usize) -> Vec<Arc<Cluster>> {
@@ -118,13 +156,31 @@ fn all_configs(size: usize) -> Vec<Arc<Cluster>> {
     configs
 }
 
+/// Most of these have `takeover`. The last is run by the release that has none.
+pub fn configs_with_takeover(size: usize) -> Vec<Arc<Cluster>> {
+    let candidates = format!("candidates = ['n{size}', 'n{}']", size - 1);
+    let failback = format!("{candidates}, failback = true, failback_after = 3");
+    let split = format!("vip = [{}, {}]", vip("a", &[50]), vip("b", &[51, 52]));
+    let with = |takeover: &str, rest: &str| format!("cluster.takeover = '{takeover}'\n{rest}");
+    let texts = [
+        with("0.75s", &web_timed("lan")),
+        with("0.75s", &web_with(&failback)),
+        with("0.75s", &split),
+        with("0.4s", &web_timed("fast")),
+        with("2s", &web_timed("wan")),
+        web_timed("lan"),
+        web_timed("lan"),
+    ];
+    texts.map(|text| cluster_of(size, &text)).to_vec()
+}
+
 fn vip(name: &str, hosts: &[u8]) -> String {
     let addresses: Vec<_> = hosts.iter().map(|&it| address(it).to_string()).collect();
     format!("{{ name = '{name}', addresses = {addresses:?}, interface = 'eth0' }}")
 }
 
 /// Returns a function from a seed to its configs, so that the seed decides the cluster's size.
-fn by_size(configs: fn(usize) -> Vec<Arc<Cluster>>) -> impl Fn(u64) -> Vec<Arc<Cluster>> {
+pub fn by_size(configs: fn(usize) -> Vec<Arc<Cluster>>) -> impl Fn(u64) -> Vec<Arc<Cluster>> {
     let all: Vec<_> = SIZES.map(configs).collect();
     // The seed's remainder picks the first config, so its quotient picks the size.
     move |seed| all[seed as usize / all[0].len() % all.len()].clone()
@@ -150,8 +206,24 @@ impl World {
         world
     }
 
+    /// Starts a cluster in which the last of `configs` stands for the release before `takeover`, and
+    /// runs it until an heir can have been named. One node in four histories runs that release.
+    pub fn beside_released(seed: u64, configs: &Configs) -> Self {
+        let (released, current) = configs.split_last().unwrap();
+        let mut world = Self::established(seed, &current[..current.len() - 1]);
+        world.released = Some(released.clone());
+        if world.rng.u8(..4) == 0 {
+            let index = world.rng.usize(..world.nodes.len());
+            world.note(format_args!("n{} runs the last release", index + 1));
+            world.nodes[index].cluster = released.clone();
+            world.start(index, Role::Serve);
+        }
+        world.run(world.nodes[0].cluster.timing.release_after());
+        world
+    }
+
     /// Picks a node, which is the holder more often than not.
-    fn victim(&mut self) -> usize {
+    pub fn victim(&mut self) -> usize {
         let any = self.rng.usize(..self.nodes.len());
         let holder = self.web().0.pop().filter(|_| self.rng.bool());
         holder.unwrap_or(any)
@@ -165,7 +237,14 @@ impl World {
     }
 
     fn inject_fault(&mut self, configs: &Configs) {
-        let (fault, index, time) = (self.pick(FAULTS), self.victim(), self.some_time(20_000));
+        let has_promises = self.released.is_some() && self.rng.bool();
+        let fault = self.pick(if has_promises {
+            FAULTS_OF_PROMISES
+        } else {
+            FAULTS
+        });
+        let (index, time) = (self.victim(), self.some_time(20_000));
+        let peer = (index + self.rng.usize(1..self.nodes.len())) % self.nodes.len();
         let (at, now) = (address(self.rng.u8(50..=52)), self.now);
         let link = Link::to_etcd(index);
         self.note(format_args!("FAULT {fault:?} on n{}, {time:?}", index + 1));
@@ -175,11 +254,7 @@ impl World {
             Fault::Stop => self.start(index, Role::Leave),
             Fault::Halt => self.nodes[index].process = None,
             Fault::Shutdown => self.nodes[index].intent.resigned = true,
-            Fault::Reboot => {
-                self.lose_all(index);
-                self.nodes[index].persisted = PersistedState::default();
-                self.start(index, Role::Serve);
-            }
+            Fault::Reboot => self.reboot(index),
             Fault::Freeze => self.freeze(index, time),
             Fault::LinkToEtcd => self.break_somehow(link, time),
             Fault::LinkFromEtcd => self.break_somehow(link.reversed(), time),
@@ -193,6 +268,8 @@ impl World {
             Fault::FillEtcd => self.fill_etcd_somehow(),
             Fault::RevokeLeases => self.edit_etcd(Etcd::revoke_leases),
             Fault::NewLeader => self.etcd.change_leader(now),
+            // A node that the holder does not count on could then take it. That is a stated limit.
+            Fault::DeleteClaim if self.excludes_a_node(at) => {}
             Fault::DeleteClaim => {
                 self.edit_etcd(|etcd| etcd.edit(|store| drop(store.claims.remove(&at))));
             }
@@ -200,12 +277,30 @@ impl World {
             Fault::Draining => self.nodes[index].intent.draining ^= true,
             Fault::FillRun => self.nodes[index].is_run_full ^= true,
             Fault::RefuseAddress => self.nodes[index].refused.extend([at]),
-            Fault::Promote => {
-                let to = (index + self.rng.usize(1..self.nodes.len())) % self.nodes.len();
-                self.promote(at, to);
-            }
+            Fault::Promote => self.promote(at, peer),
             Fault::DeleteAddress => self.lose(index, at),
+            Fault::LinkToPeer => self.break_somehow(Link::between(index, peer), time),
+            Fault::LinkFromPeer => self.break_somehow(Link::between(peer, index), time),
+            Fault::CutFromPeers => self.cut_from_peers(index, time),
+            Fault::Isolate => self.isolate(index, time),
+            Fault::Crash => self.crash(index),
+            Fault::DenyBpf => self.nodes[index].lacks_bpf ^= true,
+            Fault::FenceFault if self.nodes[index].has_own_fence() => {
+                self.tell(index, Event::Fence(Err("it was removed".to_owned())));
+                self.run(time / 10);
+                if self.nodes[index].has_own_fence() {
+                    self.tell(index, Event::Fence(Ok(())));
+                }
+            }
+            Fault::FenceFault => {}
+            Fault::LeadEtcd => self.etcd_leader = Some(index),
+            Fault::DeleteSecret => self.edit_etcd(|etcd| etcd.edit(|store| store.secret = None)),
         }
+    }
+
+    fn excludes_a_node(&self, at: IpAddr) -> bool {
+        let claim = self.etcd.store.claim(at);
+        claim.is_some_and(|claim| self.nodes.iter().any(|it| !claim.is_open_to(&it.name)))
     }
 
     fn break_somehow(&mut self, link: Link, time: Duration) {
@@ -221,7 +316,7 @@ impl World {
         self.fill_etcd(kind, time);
     }
 
-    fn roll_out(&mut self, index: usize, configs: &Configs) {
+    pub fn roll_out(&mut self, index: usize, configs: &Configs) {
         let choice = self.rng.usize(..configs.len());
         self.note(format_args!("n{} restarts with config {choice}", index + 1));
         self.restart(index, &configs[choice]);
@@ -277,7 +372,12 @@ impl World {
 }
 
 fn history_of_faults(seed: u64, configs: &Configs, lateness_ms: u64) {
-    let mut world = World::established(seed, configs);
+    let has_takeover = configs[0].timing.takeover().is_some();
+    let mut world = if has_takeover {
+        World::beside_released(seed, configs)
+    } else {
+        World::established(seed, configs)
+    };
     world.lateness_ms = lateness_ms;
     world.glitch_rate = world.pick(&[0.0, 0.01, 0.1, 0.3]);
     world.has_one_interface = world.rng.bool();
@@ -294,7 +394,9 @@ fn history_of_faults(seed: u64, configs: &Configs, lateness_ms: u64) {
             world.run(ms(9_000));
         }
     }
-    let config = world.nodes[0].cluster.clone();
+    // That release cannot take a claim with peers, nor remove a fence that a killed daemon has left.
+    let last = (!world.runs_released(0)).then_some(&world.nodes[0].cluster);
+    let config = last.unwrap_or(&configs[0]).clone();
     world.end_faults(&config);
     // The cluster must also repair itself around a fault that nobody mends.
     if world.rng.u8(..6) == 0 {
@@ -365,6 +467,14 @@ fn history_of_upgrades(seed: u64, configs: &Configs) {
 fn simulated_faults_keep_single_holder_resign_first_and_self_repair() {
     let configs = by_size(all_configs);
     for_each_seed(0..192, |seed| {
+        history_of_faults(seed, &configs(seed), MEASURED_LATENESS_MS)
+    });
+}
+
+#[test]
+fn simulated_promises_keep_single_holder_resign_first_and_self_repair() {
+    let configs = by_size(configs_with_takeover);
+    for_each_seed(0..64, |seed| {
         history_of_faults(seed, &configs(seed), MEASURED_LATENESS_MS)
     });
 }

@@ -44,6 +44,13 @@ impl Link {
         }
     }
 
+    pub fn between(from: usize, to: usize) -> Self {
+        Self {
+            from: Host::Node(from),
+            to: Host::Node(to),
+        }
+    }
+
     pub fn reversed(self) -> Self {
         Self {
             from: self.to,
@@ -67,6 +74,18 @@ impl World {
     /// Cuts every node off from etcd.
     pub fn outage(&mut self, time: Duration) {
         (0..self.nodes.len()).for_each(|index| self.cut_both_ways(Link::to_etcd(index), time));
+    }
+
+    /// Cuts a node off from every other node, but not from etcd.
+    pub fn cut_from_peers(&mut self, index: usize, time: Duration) {
+        for peer in (0..self.nodes.len()).filter(|&it| it != index) {
+            self.cut_both_ways(Link::between(index, peer), time);
+        }
+    }
+
+    pub fn isolate(&mut self, index: usize, time: Duration) {
+        self.cut_from_peers(index, time);
+        self.cut_both_ways(Link::to_etcd(index), time);
     }
 
     /// Returns how long a message that is sent now takes, or `None` if it is lost.

@@ -1,16 +1,23 @@
 //! Runs the real election against models of etcd, the network and the kernel, in virtual time.
 //!
-//! `world`, `node`, `links`, `requests` and `etcd` are the models. The other modules are the tests.
+//! `world`, `node`, `process`, `fence`, `released`, `links`, `datagrams`, `requests` and `etcd` are
+//! the models. The other modules are the tests.
 
+mod datagrams;
 mod drains;
 mod etcd;
+mod fence;
 mod histories;
 mod large;
 mod links;
 mod node;
+mod process;
+mod promises;
 mod races;
+mod released;
 mod requests;
 mod scenarios;
+mod takeovers;
 mod world;
 
 use std::net::IpAddr;

@@ -1,21 +1,21 @@
-//! Models one node: its kernel, and the driver and helper that perform the election's actions.
+//! Models one node's kernel: its interface, its addresses and their lifetimes.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::mem::{replace, take};
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
-
+use super::fence::SharedMaps;
+use super::process::Process;
 use super::requests::MemberFault;
 use super::world::{Task, World};
 use super::{Temporary, ms};
 use crate::config::Cluster;
 use crate::sys::moment::Moment;
 use crate::sys::network::{Network, Placed};
-use crate::vip::election::{Action, Election, Event, Role};
-use crate::vip::lease::{Carry, PersistedState, lifetime, send_by};
+use crate::vip::election::Role;
+use crate::vip::lease::PersistedState;
 use crate::vip::placement::Intent;
 
 pub struct Node {
@@ -32,11 +32,15 @@ pub struct Node {
     pub refused: BTreeSet<IpAddr>,
     /// The kernel has these addresses, and will remove each at the given time.
     pub kernel: BTreeMap<IpAddr, Duration>,
+    /// The interface has the fence with these maps.
+    pub filter: Option<SharedMaps>,
+    /// If this is true, a process that starts cannot load a fence.
+    pub lacks_bpf: bool,
     pub process: Option<Process>,
     pub member_fault: Option<Temporary<MemberFault>>,
     interface_fault: Option<Temporary<InterfaceFault>>,
     pub frozen_until: Duration,
-    clock_rate: f64,
+    pub clock_rate: f64,
 }
 
 /// This says what is wrong with the interface that the VIPs are on.
@@ -46,29 +50,6 @@ pub enum InterfaceFault {
     Down,
     /// The interface has been deleted, and its addresses with it.
     Deleted,
-}
-
-pub struct Process {
-    pub election: Election,
-    pub id: u64,
-    pub role: Role,
-    /// These are decided but not yet done. A freeze or a kill can come between any two.
-    steps: VecDeque<Step>,
-    inbox: Vec<Event>,
-    must_list: bool,
-    /// The process last listed the interface in this state.
-    listed_fault: Option<InterfaceFault>,
-    alarm: Duration,
-}
-
-enum Step {
-    Do(Action),
-    /// The helper reads the clock.
-    Measure(Carry),
-    /// The helper sends the lifetime to the kernel, unless its timer has killed it.
-    Add(Carry, Duration),
-    /// `holdfast resign` has its answer, so the services may stop.
-    Resigned,
 }
 
 impl Node {
@@ -82,6 +63,8 @@ impl Node {
             dies_after_write: false,
             refused: BTreeSet::new(),
             kernel: BTreeMap::new(),
+            filter: None,
+            lacks_bpf: false,
             process: None,
             member_fault: None,
             interface_fault: None,
@@ -98,12 +81,24 @@ impl Node {
         self.interface_fault?.at(now)
     }
 
-    fn refuses(&self, address: IpAddr, now: Duration) -> bool {
+    /// Returns whether the kernel has `address`, and the fence lets it answer.
+    pub fn answers(&self, address: IpAddr, now: Duration) -> bool {
+        let passes = |maps: &SharedMaps| maps.borrow().passes(address, self.clock(now));
+        self.kernel.contains_key(&address) && self.filter.as_ref().is_none_or(passes)
+    }
+
+    pub fn has_own_fence(&self) -> bool {
+        let maps = self.process.as_ref().and_then(|it| it.maps.as_ref());
+        maps.zip(self.filter.as_ref())
+            .is_some_and(|(own, attached)| Rc::ptr_eq(own, attached))
+    }
+
+    pub fn refuses(&self, address: IpAddr, now: Duration) -> bool {
         self.refused.contains(&address)
             || self.interface_fault(now) == Some(InterfaceFault::Deleted)
     }
 
-    fn network(&self, fault: Option<InterfaceFault>) -> Network {
+    pub fn network(&self, fault: Option<InterfaceFault>) -> Network {
         let placed = |&address| Placed {
             address,
             prefix: 32,
@@ -124,24 +119,16 @@ impl Node {
 }
 
 impl World {
-    /// Ends any process on the node wherever it is, and starts another.
-    pub fn start(&mut self, index: usize, role: Role) {
-        let (id, node) = (self.rng.u64(..), &mut self.nodes[index]);
-        let (cluster, persisted) = (node.cluster.clone(), node.persisted.clone());
-        node.process = Some(Process {
-            election: Election::new(cluster, &node.name, role, persisted, id.into()),
-            id,
-            role,
-            steps: VecDeque::new(),
-            inbox: Vec::new(),
-            must_list: true,
-            listed_fault: None,
-            alarm: self.now,
-        });
-        node.frozen_until = self.now;
-        // A request to resign or to drain ends with the process that received it.
-        (node.intent.resigned, node.intent.draining) = (false, false);
-        self.schedule(Duration::ZERO, index, Task::Wake);
+    pub fn crash(&mut self, index: usize) {
+        self.nodes[index].process = None;
+        self.lose_all(index);
+        self.nodes[index].filter = None;
+        self.nodes[index].persisted = PersistedState::default();
+    }
+
+    pub fn reboot(&mut self, index: usize) {
+        self.crash(index);
+        self.start(index, Role::Serve);
     }
 
     /// Removes an address as anything but the daemon would, which netlink then reports.
@@ -176,160 +163,41 @@ impl World {
         }
     }
 
-    pub fn receive(&mut self, index: usize, id: u64, event: Event) {
-        if let Some(process) = self.nodes[index].process.as_mut().filter(|it| it.id == id) {
-            process.inbox.push(event);
-            self.step(index);
-        }
-    }
-
-    pub fn step(&mut self, index: usize) {
-        if self.perform_all(index) {
-            self.poll(index);
-            self.perform_all(index);
-        }
-    }
-
-    fn poll(&mut self, index: usize) {
-        let node = &mut self.nodes[index];
-        let clock = node.clock(self.now);
-        let fault = node.interface_fault(self.now);
-        let must_list = node.process.as_mut().is_some_and(|it| {
-            take(&mut it.must_list) | (replace(&mut it.listed_fault, fault) != fault)
-        });
-        let listing = must_list.then(|| Event::Network(node.network(fault)));
-        let Some(process) = &mut node.process else {
-            return;
-        };
-        let events = process.inbox.drain(..).chain(listing);
-        let storage = Event::Storage(node.is_run_full.then(|| "/run is full".to_owned()));
-        for event in events.chain([Event::Intent(node.intent.clone()), storage]) {
-            process.election.handle(event, clock);
-        }
-        for action in process.election.poll(clock, Timestamp::UNIX_EPOCH) {
-            match action {
-                Action::Carry(orders) => {
-                    process.steps.extend(orders.into_iter().map(Step::Measure))
-                }
-                action => process.steps.push_back(Step::Do(action)),
-            }
-        }
-        if node.intent.resigned || process.role == Role::Leave {
-            process.steps.push_back(Step::Resigned);
-        }
-        let wake_at = process.election.wake_at().0;
-        let alarm = wake_at.div_f64(node.clock_rate) + Duration::from_micros(1);
-        if replace(&mut process.alarm, alarm) != alarm {
-            self.schedule(alarm.saturating_sub(self.now), index, Task::Wake);
-        }
-    }
-
-    /// Performs the steps that are decided. Returns false if the process is frozen, or freezes.
-    fn perform_all(&mut self, index: usize) -> bool {
-        while self.nodes[index].frozen_until <= self.now {
-            let process = self.nodes[index].process.as_mut();
-            let Some((id, step)) = process.and_then(|it| Some((it.id, it.steps.pop_front()?)))
-            else {
-                return true;
-            };
-            // The rare steps are the ones most worth interrupting.
-            let is_rare = matches!(
-                step,
-                Step::Do(Action::Save(_) | Action::Drop(_) | Action::Write(_))
-            );
-            let is_write = matches!(step, Step::Do(Action::Write(_)));
-            self.perform(index, id, step);
-            if is_write && take(&mut self.nodes[index].dies_after_write) {
-                self.nodes[index].process = None;
-            }
-            if self.glitches() && (is_rare || self.rng.u8(..20) == 0) {
-                self.interrupt(index);
-            }
-        }
-        false
-    }
-
-    fn interrupt(&mut self, index: usize) {
-        if self.rng.u8(..3) == 0 {
-            self.note(format_args!("n{} is killed in mid-step", index + 1));
-            self.start(index, Role::Serve);
-        } else {
-            let time = self.some_time(20_000);
-            self.note(format_args!("n{} stalls for {time:?}", index + 1));
-            self.freeze(index, time);
-        }
-    }
-
     pub fn freeze(&mut self, index: usize, time: Duration) {
         self.nodes[index].frozen_until = self.now + time;
         self.schedule(time, index, Task::Wake);
     }
 
-    fn perform(&mut self, index: usize, id: u64, step: Step) {
-        let node = &mut self.nodes[index];
-        let clock = node.clock(self.now);
-        match step {
-            Step::Do(Action::Log(line)) => self.note(format_args!("n{}: {line}", index + 1)),
-            Step::Do(Action::Save(_)) if node.is_run_full => {
-                node.persisted = PersistedState::default()
-            }
-            Step::Do(Action::Save(persisted)) => node.persisted = persisted,
-            Step::Do(Action::Drop(addresses)) => {
-                for address in addresses {
-                    self.remove(index, address, "drops");
-                }
-            }
-            Step::Do(Action::Evict(placed)) => self.remove(index, placed.address, "drops"),
-            Step::Do(request) => self.request(index, id, clock, request),
-            Step::Measure(order) => {
-                if let Some((process, time)) =
-                    node.process.as_mut().zip(lifetime(order.deadline, clock))
-                {
-                    process.steps.push_front(Step::Add(order, time));
-                }
-            }
-            Step::Add(order, time) if clock > send_by(order.deadline, time) => {
-                self.note(format_args!(
-                    "n{}: the timer has killed its helper",
-                    index + 1
-                ));
-                self.start(index, Role::Serve);
-            }
-            Step::Add(Carry { address, .. }, _) if node.refuses(address, self.now) => {
-                let reason = format!("the kernel refuses {address}");
-                self.report_back(index, Event::Refused { address, reason });
-            }
-            Step::Add(order, time) => {
-                self.add(index, order.address, time);
-                self.report_back(index, Event::Carried(vec![order.address]));
-            }
-            Step::Resigned => self.trace.require(node.kernel.is_empty(), "resign first"),
+    /// Changes the fence. It can open an address, and it can show that one had been closed.
+    pub fn edit_fence(&mut self, index: usize, edit: impl FnOnce(&mut Option<SharedMaps>)) {
+        self.check_answers(index);
+        edit(&mut self.nodes[index].filter);
+        self.check_answers(index);
+    }
+
+    fn check_answers(&self, index: usize) {
+        let node = &self.nodes[index];
+        for &address in node.kernel.keys() {
+            let answering = self.nodes.iter().filter(|it| it.answers(address, self.now));
+            self.trace.require(answering.count() <= 1, "single holder");
+            let is_kept = self.must_stay != Some(address) || node.answers(address, self.now);
+            self.trace.require(is_kept, "hitless upgrade");
         }
     }
 
-    /// Queues `event` for the poll that the driver makes once it has performed every action.
-    fn report_back(&mut self, index: usize, event: Event) {
-        if let Some(process) = &mut self.nodes[index].process {
-            process.inbox.push(event);
-            if process.inbox.len() == 1 {
-                self.schedule(Duration::ZERO, index, Task::Wake);
-            }
-        }
-    }
-
-    fn add(&mut self, index: usize, address: IpAddr, lifetime: Duration) {
+    pub fn add(&mut self, index: usize, address: IpAddr, lifetime: Duration) {
         let node = &mut self.nodes[index];
         let late = [0, self.lateness_ms, self.rng.u64(0..=self.lateness_ms)][self.rng.usize(..3)];
         let stay = lifetime.div_f64(node.clock_rate) + ms(late);
         if node.kernel.insert(address, self.now + stay).is_none() {
             self.note(format_args!("n{} carries {address}", index + 1));
             self.trace
-                .require(self.carriers(address).len() == 1, "single holder");
+                .require(self.carriers(address).len() <= 1, "single holder");
         }
         self.schedule(stay, index, Task::Expire);
     }
 
-    fn remove(&mut self, index: usize, address: IpAddr, verb: &str) {
+    pub fn remove(&mut self, index: usize, address: IpAddr, verb: &str) {
         if self.nodes[index].kernel.remove(&address).is_some() {
             self.removals += 1;
             self.note(format_args!("n{} {verb} {address}", index + 1));

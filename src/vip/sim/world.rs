@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use super::datagrams::Sealed;
 use super::etcd::{Etcd, NoSpace};
 use super::links::{Link, LinkFault};
 use super::node::Node;
@@ -24,6 +25,12 @@ pub struct World {
     pub rng: Rng,
     pub etcd: Etcd,
     pub nodes: Vec<Node>,
+    /// The nodes that have this very config run the release before `takeover`.
+    pub released: Option<Arc<Cluster>>,
+    /// This node's machine runs etcd's leader.
+    pub etcd_leader: Option<usize>,
+    /// If this is set, it collects every datagram that is sent, with its destination.
+    pub recorded: Option<Vec<(usize, Sealed)>>,
     pub link_faults: BTreeMap<Link, Temporary<LinkFault>>,
     /// If this is true, the nodes reach etcd through the interface that the VIPs are on.
     pub has_one_interface: bool,
@@ -49,6 +56,8 @@ pub enum Task {
     Expire,
     /// A message from the node reaches etcd, or one from etcd reaches the node.
     Deliver(Box<Message>),
+    /// A datagram reaches the node.
+    Receive(Box<Sealed>),
 }
 
 impl World {
@@ -62,6 +71,9 @@ impl World {
                 .collect(),
             rng,
             etcd: Etcd::default(),
+            released: None,
+            etcd_leader: None,
+            recorded: None,
             link_faults: BTreeMap::new(),
             has_one_interface: false,
             glitch_rate: 0.0,
@@ -86,6 +98,7 @@ impl World {
                 Task::Wake => self.step(index),
                 Task::Expire => self.expire(index),
                 Task::Deliver(message) => self.deliver(index, *message),
+                Task::Receive(sealed) => self.open_datagram(index, *sealed),
             }
         }
         self.now = end;
@@ -125,9 +138,10 @@ impl World {
         choices[self.rng.usize(..choices.len())].clone()
     }
 
+    /// Returns the nodes that answer for `address`.
     pub fn carriers(&self, address: IpAddr) -> Vec<usize> {
         (0..self.nodes.len())
-            .filter(|&it| self.nodes[it].kernel.contains_key(&address))
+            .filter(|&it| self.nodes[it].answers(address, self.now))
             .collect()
     }
 
@@ -168,6 +182,11 @@ impl World {
 
     /// Restarts the daemon as its unit does, with `config` as the file that is then on disk.
     pub fn restart(&mut self, index: usize, config: &Arc<Cluster>) {
+        let had_takeover = self.nodes[index].cluster.timing.takeover().is_some();
+        if had_takeover {
+            self.tell(index, Event::Parting);
+            self.let_finish(index, ms(3_000));
+        }
         self.nodes[index].cluster = config.clone();
         for role in [Role::RenewOnce, Role::Serve] {
             self.nodes[index].process = None;
@@ -175,7 +194,26 @@ impl World {
             self.run(gap);
             self.start(index, role);
             self.run(ms(30));
+            if role == Role::RenewOnce && (had_takeover || config.timing.takeover().is_some()) {
+                self.let_finish(index, config.timing.renew_every() * 3);
+            }
         }
+    }
+
+    fn let_finish(&mut self, index: usize, limit: Duration) {
+        let deadline = self.now + limit;
+        let is_busy = |world: &Self| {
+            let process = world.nodes[index].process.as_ref();
+            process.is_some_and(|it| !it.is_finished())
+        };
+        while self.now < deadline && is_busy(self) {
+            self.run(ms(5));
+        }
+    }
+
+    pub fn runs_released(&self, index: usize) -> bool {
+        let released = self.released.as_ref();
+        released.is_some_and(|it| Arc::ptr_eq(it, &self.nodes[index].cluster))
     }
 
     /// Does what `holdfast promote` does, which is nothing while etcd is full.

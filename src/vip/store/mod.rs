@@ -16,7 +16,7 @@ use futures_util::future::try_join_all;
 
 pub use records::{
     Challenge, Change, Claim, Collected, Edit, Fitness, Heir, Key, Move, News, Offer, Presence,
-    Secret, Snapshot, Terms, Unarmed, millis,
+    Secret, Snapshot, Unarmed, millis,
 };
 
 use crate::config::Cluster;

@@ -14,6 +14,9 @@ use serde::{Deserialize, Serialize};
 use crate::config::{Timing, Vip};
 use crate::etcd::Stored;
 
+/// A release that knows no terms makes no promises, so a claim with peers tells it to wait a century.
+const NEVER_MS: u64 = 100 * 365 * 24 * 3_600_000;
+
 /// A snapshot has every record at one revision, from a linearizable request.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Snapshot {
@@ -261,6 +264,12 @@ impl Snapshot {
             .map_or(self.collected_epoch(), |claim| claim.epoch)
     }
 
+    /// Returns the key for datagrams. One that cannot be read counts as absent.
+    pub fn secret(&self) -> Option<Secret> {
+        let stored = self.secret.as_ref().map(|it| it.value);
+        stored.filter(|it| *it != Secret::default())
+    }
+
     pub fn collected_epoch(&self) -> u64 {
         self.collected.as_ref().map_or(0, |it| it.value.epoch)
     }
@@ -296,6 +305,26 @@ impl Claim {
     pub fn release_after(&self) -> Duration {
         let real = self.terms.as_ref().map(|terms| terms.release_after_ms);
         Duration::from_millis(real.unwrap_or(self.release_after_ms))
+    }
+
+    /// Sets who may take the claim, and when. With no heir and no peers, it has no terms.
+    pub fn set_terms(&mut self, release_after: Duration, heir: Option<Heir>, peers: Vec<String>) {
+        let release_after_ms = millis(release_after);
+        self.release_after_ms = if peers.is_empty() {
+            release_after_ms
+        } else {
+            NEVER_MS
+        };
+        self.terms = (heir.is_some() || !peers.is_empty()).then_some(Terms {
+            release_after_ms,
+            heir,
+            peers,
+        });
+    }
+
+    /// Returns whether `node` may take the claim once a challenge has stood for long enough.
+    pub fn is_open_to(&self, node: &str) -> bool {
+        self.peers().is_empty() || self.peers().iter().any(|it| it == node)
     }
 
     pub fn heir(&self) -> Option<&Heir> {

@@ -1,0 +1,98 @@
+//! Gives a peer's side of the promises: what it may promise, and when it is free to carry.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use super::Leases;
+use super::datagram::{AddressSet, Beat, Promise};
+use super::persisted::Stage;
+use super::promises::Given;
+use crate::sys::moment::Moment;
+use crate::vip::store::millis;
+
+impl Leases {
+    /// Answers a fresh `beat` of `holder` with a promise that lasts for `length` from now. Also
+    /// returns whether the holder is heard again after a silence.
+    pub fn promise(
+        &mut self,
+        holder: &str,
+        beat: &Beat,
+        length: Duration,
+        now: Moment,
+    ) -> (Promise, bool) {
+        let asked = self.promises.index.members(&beat.held);
+        let promised: AddressSet = asked
+            .filter(|&(_, it)| self.may_promise(holder, it, beat.revision))
+            .map(|(place, _)| place)
+            .collect();
+        let until = now + length;
+        let mut is_bound = self.promises.started + self.timing.release_after() > until;
+        let mut is_news = false;
+        let (index, given) = self.promises.given_to(holder);
+        for (place, _) in index.members(&beat.given_up) {
+            given[place].until = Moment::default();
+            given[place].is_void = true;
+        }
+        for (place, _) in index.members(&promised) {
+            let before = given[place];
+            let is_alive = !beat.lapsed.contains(place);
+            is_bound |= before.until > until;
+            is_news |= is_alive && before.alive_until.is_none_or(|it| it <= now);
+            given[place] = Given {
+                until: before.until.max(until),
+                alive_until: before.alive_until.max(is_alive.then_some(until)),
+                is_void: false,
+            };
+        }
+        let promise = Promise {
+            addresses: promised,
+            length_ms: millis(length),
+            is_bound,
+            leads_etcd: false,
+        };
+        (promise, is_news)
+    }
+
+    /// A node promises nothing about an address that it holds, nor to a holder that has been
+    /// replaced since `revision`. Either would let a holder that etcd has deposed carry again.
+    fn may_promise(&self, holder: &str, address: IpAddr, revision: i64) -> bool {
+        if self.persisted.owns(address) {
+            return false;
+        }
+        if self.observed.received.is_none() {
+            return self.persisted.floor.is_some_and(|floor| floor <= revision);
+        }
+        let seen = &self.observed.snapshot;
+        let stored = seen.claims.get(&address);
+        let is_current = stored.is_some_and(|it| it.value.holder == holder && !it.value.released);
+        // A watch may have shown a claim that is newer than the rest of the snapshot.
+        let known = seen.revision.max(stored.map_or(0, |it| it.revision));
+        is_current || known < revision
+    }
+
+    /// Returns when each claim that was taken from a predecessor stops being bound by promises.
+    pub(super) fn waits(&self) -> impl Iterator<Item = (IpAddr, Moment)> {
+        let own_claims = self.persisted.own_claims.iter();
+        own_claims.filter_map(|(&address, own)| {
+            let terms = own.terms.as_ref().filter(|_| own.stage != Stage::Sought)?;
+            let predecessor = terms.predecessor.as_ref()?;
+            let free_at = self
+                .promises
+                .free_at(address, predecessor, terms.release_after());
+            Some((address, free_at))
+        })
+    }
+
+    /// Frees the claims whose promises have run out, and returns whether there were any.
+    pub fn end_waits(&mut self, now: Moment) -> bool {
+        let over = self.waits().filter(|&(_, free_at)| free_at <= now);
+        let over: Vec<_> = over.map(|(address, _)| address).collect();
+        for address in &over {
+            let own = self.persisted.own_claims.get_mut(address);
+            if let Some(terms) = own.and_then(|it| it.terms.as_mut()) {
+                terms.predecessor = None;
+            }
+        }
+        !over.is_empty()
+    }
+}

@@ -1,0 +1,141 @@
+//! Records the promises that this node has given, and those that it has received.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use super::datagram::AddressIndex;
+use crate::sys::moment::Moment;
+use crate::vip::store::Heir;
+
+/// Returns how much of a promise its receiver may count on, since clocks run at different rates.
+pub fn reliable(length: Duration) -> Duration {
+    length * 24 / 25
+}
+
+/// Each vector here has one entry for each address, at its place in the index.
+#[derive(Debug)]
+pub struct Promises {
+    pub index: AddressIndex,
+    /// The process began at this time. What earlier ones promised is not recorded.
+    pub started: Moment,
+    given: BTreeMap<String, Vec<Given>>,
+    /// These are the ends of each peer's promises, under each token that it has had.
+    received: BTreeMap<String, BTreeMap<u64, Vec<Moment>>>,
+    /// An answer to a beat from before this time is about an earlier claim.
+    held_since: Vec<Moment>,
+}
+
+/// This is what the node has promised one holder about one address.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Given {
+    pub until: Moment,
+    /// The holder last said that it carries the address, and asked for a promise until this time.
+    pub alive_until: Option<Moment>,
+    /// The holder has given the address up, so no promise to it binds, even an unrecorded one.
+    pub is_void: bool,
+}
+
+impl Promises {
+    pub fn new(index: AddressIndex, started: Moment) -> Self {
+        Self {
+            held_since: vec![started; index.len()],
+            index,
+            started,
+            given: BTreeMap::new(),
+            received: BTreeMap::new(),
+        }
+    }
+
+    pub fn given_to(&mut self, holder: &str) -> (&AddressIndex, &mut [Given]) {
+        let given = self.given.entry(holder.to_owned()).or_default();
+        given.resize(self.index.len(), Given::default());
+        (&self.index, given)
+    }
+
+    fn given(&self, holder: &str, address: IpAddr) -> Option<&Given> {
+        self.given.get(holder)?.get(self.index.place(address)?)
+    }
+
+    /// Forgets what was promised to a holder that has released `address`.
+    pub fn void(&mut self, holder: &str, address: IpAddr) {
+        if let Some((given, place)) = self.given.get_mut(holder).zip(self.index.place(address)) {
+            given[place].until = Moment::default();
+        }
+    }
+
+    /// Returns when the last promise ends that this process has given about `address`.
+    pub fn given_until(&self, address: IpAddr) -> Moment {
+        let place = self.index.place(address);
+        let ends = self.given.values().filter_map(|it| Some(it[place?].until));
+        ends.max().unwrap_or_default()
+    }
+
+    /// Returns when `predecessor` can no longer count on any promise of this node about `address`.
+    /// Its claim had `release_after`, and no holder counts on a promise for longer than that.
+    pub fn free_at(&self, address: IpAddr, predecessor: &str, release_after: Duration) -> Moment {
+        let recorded = self.given_until(address);
+        if self
+            .given(predecessor, address)
+            .is_some_and(|it| it.is_void)
+        {
+            return recorded;
+        }
+        recorded.max(self.started + release_after)
+    }
+
+    /// Returns until when the beats of `holder` vouch for `address`, if any has done so.
+    pub fn alive_until(&self, holder: &str, address: IpAddr) -> Option<Moment> {
+        self.given(holder, address)?.alive_until
+    }
+
+    /// Returns the first time later than `after` at which a holder's beats stop vouching.
+    pub fn next_silence(&self, after: Moment) -> Option<Moment> {
+        let ends = self
+            .given
+            .values()
+            .flatten()
+            .filter_map(|it| it.alive_until);
+        ends.filter(|&it| it > after).min()
+    }
+
+    /// Records a promise that answers the beat which was `sent`, and lasts for `length` from then.
+    pub fn receive(&mut self, from: &Heir, address: IpAddr, sent: Moment, length: Duration) {
+        let place = self.index.place(address);
+        let Some(place) = place.filter(|&it| self.held_since[it] <= sent) else {
+            return;
+        };
+        if !self.received.contains_key(&from.node) {
+            self.received.insert(from.node.clone(), BTreeMap::new());
+        }
+        let Some(tokens) = self.received.get_mut(&from.node) else {
+            return;
+        };
+        if !tokens.contains_key(&from.token) {
+            tokens.retain(|_, ends| ends.iter().any(|&it| it > sent));
+        }
+        let ends = tokens.entry(from.token).or_default();
+        ends.resize(self.index.len(), Moment::default());
+        ends[place] = ends[place].max(sent + reliable(length));
+    }
+
+    /// Returns until when `heir` has promised `address`. Another host of its name does not count.
+    pub fn of_heir(&self, heir: &Heir, address: IpAddr) -> Option<Moment> {
+        let ends = self.received.get(&heir.node)?.get(&heir.token)?;
+        Some(ends[self.index.place(address)?]).filter(|&it| it > Moment::default())
+    }
+
+    pub fn of_peer(&self, peer: &str, address: IpAddr) -> Option<Moment> {
+        let place = self.index.place(address)?;
+        self.received.get(peer)?.values().map(|it| it[place]).max()
+    }
+
+    /// Forgets every promise about `address`, as a new claim on it begins at `now`.
+    pub fn start_over(&mut self, address: IpAddr, now: Moment) {
+        if let Some(place) = self.index.place(address) {
+            self.held_since[place] = now;
+            let all = self.received.values_mut().flat_map(BTreeMap::values_mut);
+            all.for_each(|ends| ends[place] = Moment::default());
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! Chooses a VIP's heir and decides whether it can outlast etcd, or else says why not.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use super::contact::Contact;
+use super::view::View;
+use crate::config::{Check, Probe, Takeover, Vip};
+use crate::vip::store::Heir;
+
+/// Patroni's API answers these paths with 200 only on a running primary.
+const PRIMARY_PATHS: [&str; 3] = ["/primary", "/read-write", "/master"];
+
+/// This is a VIP that the node holds, with what the node knows of its peers.
+#[derive(Clone, Copy)]
+pub struct Arming<'a> {
+    pub view: View<'a>,
+    pub takeover: Takeover,
+    pub contacts: &'a BTreeMap<String, Contact>,
+}
+
+/// Returns whether `vip` must follow a key in etcd, such as Patroni's.
+pub fn follows_a_key(vip: &Vip) -> bool {
+    let mut hard = vip.checks.iter().filter(|it| it.weight.is_none());
+    hard.any(|it| matches!(it.probe, Probe::EtcdKey { .. }))
+}
+
+/// Returns whether `check` can show without etcd that this node is Patroni's primary.
+pub fn proves_primary(check: &Check) -> bool {
+    let Probe::Http { url, status } = &check.probe else {
+        return false;
+    };
+    let page = url.split('?').next().unwrap_or(url).trim_end_matches('/');
+    check.weight.is_none()
+        && status.is_none_or(|it| it == 200)
+        && PRIMARY_PATHS.iter().any(|path| page.ends_with(path))
+}
+
+impl<'a> Arming<'a> {
+    fn others(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        let (me, candidates) = (self.view.me, self.view.vip.candidates.iter());
+        candidates.map(String::as_str).filter(move |&it| it != me)
+    }
+
+    fn held(&self) -> impl Iterator<Item = IpAddr> + use<'a> {
+        let persisted = self.view.persisted;
+        self.view.addresses().filter(|&it| persisted.holds(it))
+    }
+
+    /// Returns the last answer of `node`, if that is recent and promises all that is held here.
+    fn promising(&self, node: &str) -> Option<&'a Contact> {
+        let contact = self.contacts.get(node)?;
+        let (index, promised) = (&self.view.promises.index, contact.addresses.as_ref()?);
+        let is_promised = |it| index.place(it).is_some_and(|at| promised.contains(at));
+        (self.view.now < contact.fresh_until && self.held().all(is_promised)).then_some(contact)
+    }
+
+    fn as_heir(&self, node: &str) -> Option<Heir> {
+        let contact = self.promising(node)?;
+        self.others().any(|it| it == node).then(|| Heir {
+            node: node.to_owned(),
+            token: contact.token,
+        })
+    }
+
+    /// Returns the target of the planned move, if it can take the claim while this node carries.
+    pub fn target(&self) -> Option<Heir> {
+        let is_whole = self.held().count() == self.view.vip.addresses.len();
+        self.as_heir(self.view.move_target().filter(|_| is_whole)?)
+    }
+
+    /// Returns the best peer that could take over in time, or else `current` while it will do.
+    ///
+    /// etcd's leader is never chosen: if it crashed, the holder could not drop it as heir until the
+    /// next election was over, and would have to stop answering meanwhile.
+    pub fn heir(&self, current: Option<&Heir>) -> Option<Heir> {
+        let best = |is_wanted: &dyn Fn(&str, &Contact) -> bool| {
+            let is_allowed = |node: &str| {
+                let contact = self.promising(node).filter(|it| !it.leads_etcd);
+                contact.is_some_and(|it| is_wanted(node, it))
+                    && !self.view.standing.avoids(node, self.view.now)
+            };
+            self.as_heir(self.view.best_among(is_allowed)?.node)
+        };
+        let is_current = |node: &str, contact: &Contact| {
+            current.is_some_and(|it| it.node == node && it.token == contact.token)
+        };
+        best(&|_, contact| contact.is_prompt).or_else(|| best(&is_current))
+    }
+
+    /// Returns whether `heir` is free to take over in time.
+    pub fn is_prompt(&self, heir: &Heir) -> bool {
+        self.promising(&heir.node).is_some_and(|it| it.is_prompt)
+    }
+
+    /// Returns whether all that keeps some peer from being heir is a long promise, which will end.
+    pub fn awaits_a_promise(&self) -> bool {
+        let is_allowed = |node: &str| self.promising(node).is_some_and(|it| !it.leads_etcd);
+        self.view.best_among(is_allowed).is_some()
+    }
+
+    pub fn why_no_heir(&self) -> String {
+        let View { index, vip, .. } = self.view;
+        let why = |node: &str| match self.promising(node) {
+            None => self.why_silent(node),
+            Some(contact) if contact.leads_etcd => format!("{node} runs etcd's leader"),
+            Some(contact) if !contact.is_prompt => format!(
+                "{node} is bound by a long promise, as after its restart or while etcd is slow"
+            ),
+            Some(_) => {
+                let objection = self.view.seen().objection(node, index, vip);
+                objection.unwrap_or_else(|| format!("a move to {node} has recently failed"))
+            }
+        };
+        self.others()
+            .take(2)
+            .map(why)
+            .collect::<Vec<_>>()
+            .join("; ")
+    }
+
+    /// Returns why some candidate does not promise, if one does not.
+    pub fn why_not_all_promise(&self) -> Option<String> {
+        let silent = self.others().find(|it| self.promising(it).is_none())?;
+        Some(self.why_silent(silent))
+    }
+
+    fn why_silent(&self, node: &str) -> String {
+        let port = self.takeover.port;
+        let contact = self.contacts.get(node);
+        let answer = contact.filter(|it| self.view.now < it.fresh_until);
+        let presence = self.view.seen().nodes.get(node);
+        match (answer, presence.map(|it| it.value.port)) {
+            (Some(it), _) if it.addresses.is_none() => {
+                format!("the config of {node} has other addresses")
+            }
+            (Some(_), _) => format!("{node} does not take this node for the holder"),
+            (None, None) => format!("{node} is not running holdfast"),
+            (None, Some(None)) => format!(
+                "{node} does not answer beats: it runs an older holdfast, or its config has no takeover"
+            ),
+            (None, Some(Some(other))) if other != port => {
+                format!(
+                    "{node} uses port {other} for beats, and {} uses {port}",
+                    self.view.me
+                )
+            }
+            (None, Some(Some(_))) => {
+                format!("{node} does not answer beats: it is down, or UDP port {port} is closed")
+            }
+        }
+    }
+}

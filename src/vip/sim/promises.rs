@@ -1,0 +1,1 @@
+//! Tests the rules of beats and promises that random histories seldom reach.
