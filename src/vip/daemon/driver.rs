@@ -26,11 +26,11 @@ use crate::sys::clock::{self, Alarm};
 use crate::sys::moment::Moment;
 use crate::sys::monitor::Monitor;
 use crate::sys::{fence, log, netlink, privileges};
-use crate::vip::election::{Action, Election, Event, Role};
-use crate::vip::lease::{Carry, lifetime};
+use crate::vip::election::{Action, Election, Event, Role, Seed};
+use crate::vip::lease::{Carry, Identity, lifetime};
 use crate::vip::placement::Intent;
 use crate::vip::state::{Flag, folders};
-use crate::vip::store::Store;
+use crate::vip::store::{Secret, Store};
 
 /// The addresses are listed this often even if the kernel has reported no change.
 const LIST_EVERY: Duration = Duration::from_secs(5);
@@ -57,9 +57,9 @@ pub struct Driver {
     /// This is true if the election has had an event since it was last polled.
     needs_poll: bool,
     helper: Helper,
-    /// The drops are numbered from one, and are done in that order.
-    drops_ordered: u64,
-    drops_done: u64,
+    /// The drops and evictions are numbered from one, and are done in that order.
+    removals_ordered: u64,
+    removals_done: u64,
     fence: Fence,
     port: Option<Port>,
     monitor: Monitor,
@@ -85,9 +85,6 @@ impl Driver {
         privileges::drop_all()?;
         log::spool()?;
 
-        let mut seed = [0; 16];
-        getrandom::fill(&mut seed)
-            .map_err(|error| anyhow::anyhow!("no random numbers: {error}"))?;
         let cluster = Arc::new(cluster.clone());
         let addresses = cluster.vips.iter().map(|vip| vip.addresses.len());
         let (storage, persisted) = Storage::open(addresses.sum());
@@ -98,7 +95,8 @@ impl Driver {
                 me,
                 role,
                 persisted,
-                u128::from_ne_bytes(seed),
+                random_seed()?,
+                clock::now(),
             ),
             requests: Requests::new(store.clone()),
             store,
@@ -112,8 +110,8 @@ impl Driver {
             cluster,
             needs_poll: false,
             helper,
-            drops_ordered: 0,
-            drops_done: 0,
+            removals_ordered: 0,
+            removals_done: 0,
             monitor: Monitor::open(maps.is_some())
                 .context("cannot follow the kernel's addresses")?,
             fence: Fence::new(maps),
@@ -168,7 +166,7 @@ impl Driver {
         }
         self.survey(now)?;
         self.helper.check(now)?;
-        if self.requests.release_writes(self.drops_done) {
+        if self.requests.release_writes(self.removals_done) {
             self.flush().await;
         }
         Ok(())
@@ -243,16 +241,19 @@ impl Driver {
                 }
             }
             Action::Drop(addresses) => {
-                self.drops_ordered += 1;
-                self.fence.close(&addresses, self.drops_ordered)?;
+                self.removals_ordered += 1;
+                self.fence.close(&addresses, self.removals_ordered)?;
                 self.helper.order(Order::Drop(addresses))?;
             }
-            Action::Evict(placed) => self.helper.order(Order::Evict(placed))?,
+            Action::Evict(placed) => {
+self.removals_ordered += 1;
+self.helper.order(Order::Evict(placed))?;
+}
             Action::Carry(orders) => self.helper.order(Order::Carry {
                 orders,
                 needs_fence: self.fence.is_relied_on(),
             })?,
-            Action::Write(changes) => self.requests.hold_write(changes, self.drops_ordered),
+            Action::Write(changes) => self.requests.hold_write(changes, self.removals_ordered),
             Action::Read => self.requests.read(),
             Action::Heartbeat(lease) => {
                 let ttl = self.cluster.timing.lease_ttl();
@@ -281,15 +282,15 @@ impl Driver {
         }
         match order {
             Order::Carry { orders, .. } => self.report_carried(&orders, outcome),
-            Order::Drop(_) => {
-                self.drops_done += 1;
-                self.fence.dropped(self.drops_done)?;
+            Order::Drop(_) | Order::Evict(_) => {
+                self.removals_done += 1;
+                self.fence.dropped(self.removals_done)?;
             }
             Order::Listen => {
                 let is_nobody_elses = |it| self.election.is_nobody_elses(it);
                 self.conflicts.hear(&outcome.answers, now, is_nobody_elses);
             }
-            Order::Evict(_) | Order::Fence(_) | Order::List | Order::Probe(_) => {}
+            Order::Fence(_) | Order::List | Order::Probe(_) => {}
         }
         self.helper.proceed()
     }
@@ -355,6 +356,22 @@ impl Driver {
         }
         Ok(())
     }
+}
+
+fn random_seed() -> Result<Seed> {
+    fn bytes<const N: usize>() -> Result<[u8; N]> {
+        let mut bytes = [0; N];
+        getrandom::fill(&mut bytes)
+            .map_err(|error| anyhow::anyhow!("no random numbers: {error}"))?;
+        Ok(bytes)
+    }
+    Ok(Seed {
+        claims: u128::from_ne_bytes(bytes()?),
+        identity: Identity {
+            token: u64::from_ne_bytes(bytes()?),
+            secret: Secret { key: bytes()? },
+        },
+    })
 }
 
 /// Returns the part of the intent that commands have left as flags.

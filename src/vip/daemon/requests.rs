@@ -18,7 +18,7 @@ type InFlight = FuturesUnordered<LocalBoxFuture<'static, etcd::Result<Event>>>;
 
 pub struct Requests {
     store: Rc<Store>,
-    /// Each of these writes waits until the drop with its number is done.
+    /// Each of these writes waits until the removal of addresses with its number is done.
     held: VecDeque<(u64, Vec<Change>)>,
     writes: InFlight,
     others: InFlight,
@@ -35,13 +35,13 @@ impl Requests {
     }
 
     /// Keeps a write until [`Self::release_writes`] is called with this number or a higher one.
-    pub fn hold_write(&mut self, changes: Vec<Change>, drop: u64) {
-        self.held.push_back((drop, changes));
+    pub fn hold_write(&mut self, changes: Vec<Change>, removal: u64) {
+        self.held.push_back((removal, changes));
     }
 
-    /// Starts the writes that waited for no later drop than this, and returns whether there were any.
-    pub fn release_writes(&mut self, drop: u64) -> bool {
-        let count = self.held.partition_point(|&(awaited, _)| awaited <= drop);
+    /// Starts the writes that waited for no later removal, and returns whether there were any.
+    pub fn release_writes(&mut self, removal: u64) -> bool {
+        let count = self.held.partition_point(|&(awaited, _)| awaited <= removal);
         for (_, changes) in self.held.drain(..count) {
             let write = start(&self.store, async move |store, sent| {
                 let snapshot = store.write(&changes).await?;
