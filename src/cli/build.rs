@@ -144,10 +144,14 @@ fn summary(config: &Config) -> String {
     };
     let site = match &config.mode {
         Mode::Cluster(cluster) => format!(
-            "{}, {}, {}",
+            "{}, {}, {}{}",
             count(cluster.nodes.len(), "node", "nodes"),
             count(cluster.etcd.members.len(), "etcd member", "etcd members"),
             count(cluster.vips.len(), "managed VIP", "managed VIPs"),
+            cluster.timing.takeover().map_or_else(String::new, |it| {
+                let seconds = it.after.as_secs_f64();
+                format!(", takeover in {seconds} s over UDP port {}", it.port)
+            }),
         ),
         Mode::Keepalived(keepalived) => {
             format!(

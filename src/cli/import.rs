@@ -64,7 +64,11 @@ pub fn run(arguments: Arguments, config: &Path) -> Result<ExitCode> {
         keep_arguments,
     };
     let lossy = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
-    let Import { toml, notes } = match &file {
+    let Import {
+        toml,
+        notes,
+        takeover_advice,
+    } = match &file {
         Some(file) => import::from_file(file, &options),
         None => import::from_environment(
             std::env::vars_os().map(|(name, value)| (lossy(name), lossy(value))),
@@ -103,6 +107,7 @@ pub fn run(arguments: Arguments, config: &Path) -> Result<ExitCode> {
         count(Verdict::Changed),
         toml.matches(&format!("# {TODO}")).count(),
     ));
+    say(takeover_advice);
     Ok(ExitCode::SUCCESS)
 }
 

@@ -9,13 +9,14 @@ use std::time::Duration;
 
 use super::error::Fault;
 use super::limits::{
-    MAX_ADDRESSES, MAX_FOLLOWED_KEYS, MAX_NODES, MAX_VIP_ADDRESSES, MAX_VIP_SERVICES,
+    MAX_ADDRESSES, MAX_FOLLOWED_KEYS, MAX_NODES, MAX_TAKEOVER_CANDIDATES, MAX_VIP_ADDRESSES,
+    MAX_VIP_SERVICES,
 };
 use super::reader::{Table, Value, nearest};
 use super::unique::{Unique, distinct};
 use super::{
-    Cluster, Etcd, Member, Node, OnRestart, Timing, UnsafeTiming, Vip, Window, check, endpoint,
-    etcd, values,
+    Cluster, Etcd, Member, Node, OnRestart, Takeover, Timing, UnsafeTiming, Vip, Window, check,
+    endpoint, etcd, values,
 };
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -39,15 +40,14 @@ pub(super) fn parse(root: &Table) -> Option<Cluster> {
         node_names: Vec::new(),
         vip_addresses: 0,
     };
+    let known = ["timing", "takeover", "port", "announce_every"];
     let settings = root
         .get("cluster")
-        .and_then(|value| value.table("[cluster]", &["timing", "takeover", "announce_every"]));
+        .and_then(|value| value.table("[cluster]", &known));
     let setting = |key| settings.as_ref()?.get(key);
-    let timing = setting("timing").and_then(timing).unwrap_or(Timing::LAN);
-    let takeover = setting("takeover")
-        .and_then(|value| value.duration(Duration::from_millis(100)..=timing.release_after() / 2))
-        .map(|after| super::Takeover { after, port: 9588 });
-    let timing = timing.with_takeover(takeover);
+    let timing = setting("timing").map_or(Some(Timing::LAN), timing);
+    let takeover = settings.as_ref().and_then(|it| takeover(it, timing));
+    let timing = timing.unwrap_or(Timing::LAN).with_takeover(takeover);
     let announce_every = setting("announce_every")
         .and_then(|value| value.duration(Duration::from_millis(100)..=HOUR))
         .unwrap_or(Duration::from_secs(5));
@@ -79,7 +79,7 @@ pub(super) fn parse(root: &Table) -> Option<Cluster> {
     let vips = root
         .list("vip", MAX_ADDRESSES)
         .into_iter()
-        .filter_map(|value| declared.vip(value, &etcd.unit))
+        .filter_map(|value| declared.vip(value, &etcd.unit, takeover.is_some()))
         .collect();
     let nodes = hosts.into_iter().map(|(node, _)| node).collect();
     let cluster = Cluster {
@@ -171,7 +171,7 @@ impl<'a> Declared<'a> {
     }
 
     /// Returns `None` for a faulty VIP, and also for a valid one with `managed = false`.
-    fn vip(&mut self, value: Value<'a>, etcd_unit: &str) -> Option<Vip> {
+    fn vip(&mut self, value: Value<'a>, etcd_unit: &str, has_takeover: bool) -> Option<Vip> {
         let known = [
             "name",
             "addresses",
@@ -206,6 +206,18 @@ impl<'a> Declared<'a> {
             Some(items) => distinct(items, |text| self.candidate(text)),
             None => self.node_names.clone(),
         };
+        if managed && has_takeover && candidates.len() > MAX_TAKEOVER_CANDIDATES {
+            let culprit = table.get("candidates").unwrap_or(value);
+            culprit.reject::<()>(Fault::new(
+                format!(
+                    "this VIP has {} candidates, and `takeover` allows {MAX_TAKEOVER_CANDIDATES}",
+                    candidates.len()
+                ),
+                format!(
+                    "list at most {MAX_TAKEOVER_CANDIDATES} nodes in `candidates`, or remove `takeover` from [cluster]"
+                ),
+            ));
+        }
         let failback = failback(&table);
         let listed = table.list("services", MAX_VIP_SERVICES);
         let on_restart = table
@@ -302,6 +314,40 @@ fn failback(vip: &Table) -> Option<Duration> {
         });
     vip.flag("failback", false)
         .then(|| after.unwrap_or(Duration::from_secs(30)))
+}
+
+/// `timing` is `None` if it is faulty, and then sets no limit.
+fn takeover(cluster: &Table, timing: Option<Timing>) -> Option<Takeover> {
+    let Some(value) = cluster.get("takeover") else {
+        return cluster.get("port")?.reject(Fault::new(
+            "`port` does nothing without `takeover`",
+            "add takeover = \"0.75s\", or remove it; etcd's port goes under [etcd]",
+        ));
+    };
+    // The daemon has no privileges, so it cannot bind a lower port.
+    let port = cluster.get("port").and_then(|it| it.whole(1024..=65535));
+    let after = value.duration(Duration::ZERO..=Duration::MAX)?;
+    if after < Takeover::SHORTEST {
+        return value.reject(Fault::new(
+            "takeover is so short that a moment's delay would move a VIP",
+            format!("set it to at least \"{:?}\"", Takeover::SHORTEST),
+        ));
+    }
+    if let Some(longest) = timing.map(|it| it.release_after() / 2)
+        && after > longest
+    {
+        return value.reject(Fault::new(
+            "takeover is more than half of release_after",
+            format!(
+                "set it to at most \"{:?}\", or choose a longer timing; a bare number counts seconds",
+                Duration::from_millis(longest.as_millis() as u64)
+            ),
+        ));
+    }
+    Some(Takeover {
+        after,
+        port: port.unwrap_or(Takeover::DEFAULT_PORT),
+    })
 }
 
 fn timing(value: Value) -> Option<Timing> {

@@ -24,6 +24,8 @@ const FIXTURES: [&str; 5] = [
 ];
 const INLINE: &str = r#"package = { name = "a", version = "1:2-3", maintainer = "Zoë <z@z>" }
 cluster.timing = { renew_every = 0.2, release_after = "4s", lease_ttl = 0x8 }
+cluster.takeover = 2e-1
+cluster.port = 0o2000
 reboot = { days = ['Sat'], from = 23:00:00, until = '1:30' }
 node = [{ name = "N1.a", address = "::ffff:192.0.2.1" }]
 metrics.listen = "localhost:1"
@@ -38,7 +40,8 @@ check = [{ etcd_key = "\u00e9", values = { "n1.A" = "x" }, soft = true }]
 const TOML: &str = "[¦]¦[[¦]]¦{¦}¦[]¦{}¦[{}]¦[[]]¦{ a = ¦ = ¦,¦.¦\"¦'¦\"\"\"¦\\¦\\u0000¦\\u001b¦\\n¦\n¦\r¦\t¦#¦é¦\
     \u{7f}¦\u{1b}¦\u{feff}¦true¦false¦0¦-1¦1e999¦nan¦0x7fffffffffffffff¦1_0¦03:00¦24:00¦1979-05-27¦1m 30s¦N1¦n2¦\
     ::1¦192.0.2.11¦/32¦etcd.service¦a@b.service¦move¦\nmanaged = false\n¦\netcd = false\n¦\n[etcd]\n¦\n[[vip]]\n¦\
-    \n[[vip.check]]\n¦\n[vip.check.values]\n¦\n[keepalived]\n¦\nendpoints = ['http://localhost', 'http://n1']\n";
+    \n[[vip.check]]\n¦\n[vip.check.values]\n¦\n[keepalived]\n¦\ntakeover = 3\n¦\nport = 1024\n¦\
+    \nendpoints = ['http://localhost', 'http://n1']\n";
 const HOSTS: &str =
     "[¦]¦:¦::¦/¦//¦@¦%¦?¦#¦.¦-¦+¦ ¦0¦00¦65536¦é¦A¦localhost¦::ffff:¦/32¦/128¦%eth0¦:80¦[a]";
 
@@ -78,11 +81,15 @@ fn damaged(corpus: &[&str]) -> impl Strategy<Value = String> {
     ]
 }
 
-fn example_with(tables: &str) -> Cluster {
-    let text = format!("{}\n{tables}", include_str!("../../holdfast.toml"));
+fn cluster_with(tables: &str) -> Cluster {
+    let text = format!(
+        "package = {{ name = 'a1', version = '1', maintainer = 'A <a@example.org>' }}
+         node = [{{ name = 'n1', address = '192.0.2.11' }}]
+         {tables}"
+    );
     match Config::parse(&text, Path::new("f")).unwrap().mode {
         Mode::Cluster(cluster) => cluster,
-        _ => panic!("the example is a cluster"),
+        _ => panic!("a config with nodes is a cluster"),
     }
 }
 
@@ -134,6 +141,10 @@ fn assert_invariants(cluster: &Cluster) {
         assert!(!vip.addresses.is_empty() && !vip.candidates.is_empty());
         assert!(vip.addresses.iter().all(|&it| addresses.insert(it)));
         assert!(vip.candidates.iter().all(|it| cluster.node(it).is_some()));
+    }
+    if let Some(takeover) = cluster.timing.takeover() {
+        let allowed = Duration::from_millis(100)..=cluster.timing.release_after() / 2;
+        assert!(allowed.contains(&takeover.after) && takeover.port >= 1024);
     }
 }
 
@@ -203,7 +214,7 @@ fn every_spelling_of_a_duration_gives_its_milliseconds() {
         (ms, pick(&spellings, random))
     };
     fuzz::run(50, input, |(ms, spelling)| {
-        let cluster = example_with(&format!("[cluster]\nannounce_every = {spelling}"));
+        let cluster = cluster_with(&format!("[cluster]\nannounce_every = {spelling}"));
         assert_eq!(cluster.announce_every, Duration::from_millis(*ms));
         true
     });
@@ -230,7 +241,7 @@ fn a_window_is_open_from_its_opening_until_the_clock_shows_its_end() {
             clock(from),
             clock(until)
         );
-        let window = example_with(&format!("[reboot]\n{keys}")).reboot.unwrap();
+        let window = cluster_with(&format!("[reboot]\n{keys}")).reboot.unwrap();
         let length = (1..).find(|it| (from + it) % DAY == until % DAY).unwrap();
         for day in 0..7 {
             let since = |opening: usize| ((7 + day - opening) * DAY + now - from) % (7 * DAY);

@@ -1,4 +1,4 @@
-//! Defines the three durations that the election runs on. An unsafe set cannot be constructed.
+//! Defines the durations that the election runs on. An unsafe set cannot be constructed.
 
 use std::time::Duration;
 
@@ -18,6 +18,11 @@ pub struct Takeover {
     pub after: Duration,
     /// Every node receives datagrams on this UDP port.
     pub port: u16,
+}
+
+impl Takeover {
+    pub(crate) const DEFAULT_PORT: u16 = 9588;
+    pub(super) const SHORTEST: Duration = Duration::from_millis(100);
 }
 
 /// This error names the rule that a set of durations breaks.

@@ -3,7 +3,8 @@
 use std::net::IpAddr;
 
 use super::Options;
-use crate::config::writer;
+use crate::config::limits::MAX_TAKEOVER_CANDIDATES;
+use crate::config::{Takeover, writer};
 
 #[derive(Default)]
 pub struct Draft {
@@ -95,10 +96,11 @@ impl Draft {
                 "who looks after them",
             ),
             String::new(),
-            comment(
-                "Most preferred first. Each runs an etcd member, unless [etcd] lists endpoints.",
-            ),
         ];
+        lines.extend(self.cluster_lines());
+        lines.push(comment(
+            "Most preferred first. Each runs an etcd member, unless [etcd] lists endpoints.",
+        ));
         if self.nodes.len() < 3 && !self.etcd.iter().any(|line| line.starts_with("endpoints")) {
             lines.push(todo(
                 "etcd needs three members to outlive one; add a [[node]] or an [[etcd.witness]].",
@@ -111,6 +113,34 @@ impl Draft {
         }
         lines.extend(self.vips.iter().flat_map(Vip::lines));
         lines.join("\n")
+    }
+
+    /// Returns what the operator must do about `takeover`, as a sentence.
+    pub fn takeover_advice(&self) -> String {
+        if self.allows_takeover() {
+            let port = Takeover::DEFAULT_PORT;
+            format!("`takeover` needs UDP port {port} to be open between the nodes.")
+        } else {
+            format!(
+                "`takeover` is off, as it allows {MAX_TAKEOVER_CANDIDATES} candidates for a VIP; \
+                 to use it, give each VIP `candidates`."
+            )
+        }
+    }
+
+    /// Every node is a candidate for every imported VIP.
+    fn allows_takeover(&self) -> bool {
+        self.nodes.len() <= MAX_TAKEOVER_CANDIDATES
+    }
+
+    fn cluster_lines(&self) -> Vec<String> {
+        let table = ["[cluster]".into(), writer::string("takeover", "0.75s")];
+        let table = table.map(|line| match self.allows_takeover() {
+            true => line,
+            false => comment(&line),
+        });
+        let advice = comment(&self.takeover_advice());
+        [&[advice], &table[..], &[String::new()]].concat()
     }
 
     fn node_lines(&self) -> Vec<String> {

@@ -32,6 +32,8 @@ pub struct Import {
     pub toml: Option<String>,
     /// The notes are in the order of the input.
     pub notes: Vec<Note>,
+    /// This sentence says what the operator must do about `takeover`.
+    pub takeover_advice: String,
 }
 
 /// The command line supplies what the input cannot tell.
@@ -126,7 +128,11 @@ fn finish(draft: Draft, notes: Vec<Note>, origin: &str, options: &Options) -> Re
         // Each value has been validated on its own, so only the options or a limit can fail here.
         crate::config::Config::parse(toml, Path::new("the result"))?;
     }
-    Ok(Import { toml, notes })
+    Ok(Import {
+        toml,
+        notes,
+        takeover_advice: draft.takeover_advice(),
+    })
 }
 
 fn recognise(path: &Path, text: &str) -> Format {

@@ -123,6 +123,24 @@ fn a_sync_group_becomes_one_vip_with_its_checks_and_hooks() {
 }
 
 #[test]
+fn takeover_is_on_unless_a_vip_has_too_many_candidates() {
+    let node = |host| (format!("n{host}"), IpAddr::from([198, 51, 100, host]));
+    for input in [instance(""), sample("vip-manager.yml")] {
+        for (nodes, after_ms, advice) in [(16, Some(750), "UDP port 9588"), (17, None, "is off")] {
+            let options = Options {
+                nodes: (1..=nodes).map(node).collect(),
+                ..Options::default()
+            };
+            let import = import_with(&[("input", &input)], &options).unwrap();
+            let takeover = cluster(&import).timing.takeover();
+            assert_eq!(takeover.map(|it| it.after.as_millis()), after_ms);
+            assert!(import.takeover_advice.contains(advice));
+            assert!(import.toml.unwrap().contains(advice));
+        }
+    }
+}
+
+#[test]
 fn a_tracked_file_fails_its_check_only_while_it_is_not_zero() {
     let Probe::Command(command) = cluster(&fixture("keepalived.conf")).vips[1].checks[1]
         .probe

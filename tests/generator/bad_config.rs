@@ -221,6 +221,36 @@ fn unsafe_timing_says_what_would_be_safe() {
 }
 
 #[test]
+fn takeover_must_fit_the_timing_and_have_a_port_that_the_daemon_can_bind() {
+    for (keys, words) in [
+        ("takeover = '99ms'", "at least \"100ms\""),
+        ("takeover = 750", "at most \"3s\""),
+        ("timing = 'fast'\ntakeover = 1.501", "at most \"1.5s\""),
+        ("takeover = true", "not a duration"),
+        ("takeover = 1\nport = 1023", "from 1024 to 65535"),
+        ("port = 9588", "add takeover = "),
+    ] {
+        refused_with(&format!("[cluster]\n{keys}"), words);
+    }
+}
+
+#[test]
+fn takeover_limits_the_candidates_of_a_managed_vip() {
+    let node = |host| format!("[[node]]\nname = 'n{host}'\naddress = '198.51.100.{host}'\n");
+    let nodes: String = (1..=17).map(node).collect();
+    let site = |more: &str| format!("{PACKAGE}[cluster]\ntakeover = 1\n{nodes}{VIP}{more}");
+    let listing = |count| {
+        let names = Vec::from_iter((1..=count).map(|host| format!("n{host}")));
+        site(&format!("candidates = {names:?}"))
+    };
+    refused(&site(""), "[[vip]]", "17 candidates");
+    refused(&listing(17), "candidates", "at most 16 nodes");
+    for valid in [listing(16), site("managed = false")] {
+        Site::new(valid).holdfast("validate").exits(0);
+    }
+}
+
+#[test]
 fn settings_that_contradict_each_other_are_refused() {
     refused_with("candidates = ['n1', 'n9']", "n1, n2, n3");
     refused_with("candidates = []", "from 1 to");

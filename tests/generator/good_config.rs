@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use holdfast::config::{Config, OnRestart, Timing};
 
-use crate::site::{Site, cluster, parse, parse_cluster};
+use crate::site::{SHIPPED, Site, cluster, parse, parse_cluster};
 
 #[test]
 fn omitted_keys_take_their_documented_defaults() {
@@ -77,6 +77,20 @@ fn a_timing_table_takes_the_rest_from_lan() {
 }
 
 #[test]
+fn takeover_ships_in_one_spelling_and_only_with_a_runtime_that_knows_it() {
+    let text = cluster("[cluster]\ntakeover = '7500ms'\ntiming = 'wan'\nport = 0x2000");
+    let takeover = parse_cluster(&text).timing.takeover().unwrap();
+    assert_eq!((takeover.after.as_millis(), takeover.port), (7_500, 8192));
+    let (with, without) = (Site::rendered(&text), Site::rendered(&cluster("")));
+    let shipped = with.read(SHIPPED);
+    assert!(shipped.contains("port = 8192\ntakeover = \"7.5s\"\n"));
+    for control in ["overlay-vip/debian/control", "overlay-etcd/debian/control"] {
+        assert!(with.read(control).contains("), holdfast-takeover"));
+        assert!(!without.read(control).contains("takeover"));
+    }
+}
+
+#[test]
 fn spelling_does_not_change_the_meaning() {
     let plain = cluster("");
     let inline = r#"
@@ -122,7 +136,7 @@ fn init_writes_a_config_that_is_valid_with_or_without_its_commented_keys() {
     assert_eq!(site.list(""), ["holdfast.toml"]);
     site.holdfast("validate")
         .exits(0)
-        .says("3 nodes, 3 etcd members, 1 managed VIP");
+        .says("3 nodes, 3 etcd members, 1 managed VIP, takeover in 0.75 s over UDP port 9588");
     site.shell(r"sed -i -E 's/^# (\[|[a-z_]+ = )/\1/' holdfast.toml")
         .exits(0);
     site.holdfast("validate").exits(0).says("4 etcd members");

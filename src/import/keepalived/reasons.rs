@@ -16,7 +16,7 @@ const REASONS: [(&str, &str); 14] = [
     ),
     (
         "advert_int",
-        "[cluster] timing decides how soon a dead holder is replaced",
+        "[cluster] takeover decides how soon a dead holder is replaced",
     ),
     ("state", "the election decides who starts as the holder"),
     (

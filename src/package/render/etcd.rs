@@ -85,5 +85,6 @@ pub(super) fn overlay<'a>(package: &'a Package, cluster: &Cluster, text: &str) -
         units,
         files,
         forms: cluster.etcd.form,
+        has_takeover: cluster.timing.takeover().is_some(),
     }
 }

@@ -20,6 +20,8 @@ pub(super) struct Overlay<'a> {
     pub files: Vec<(String, String)>,
     /// If this is true, the overlay forms the etcd cluster.
     pub forms: bool,
+    /// If this is true, the config that the overlay ships has `takeover`.
+    pub has_takeover: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -99,6 +101,15 @@ impl Overlay<'_> {
             source.add("debian/triggers", fill(Triggers { paths }));
         }
         source
+    }
+
+    /// Returns the dependency on holdfast. A runtime without fast takeover would refuse a config
+    /// that has the key, so dpkg must keep the two apart.
+    fn runtime(&self) -> String {
+        match self.has_takeover {
+            true => format!("holdfast (>= {RUNTIME_VERSION}), holdfast-takeover"),
+            false => format!("holdfast (>= {RUNTIME_VERSION})"),
+        }
     }
 
     /// Returns a source package that has nothing to install.

@@ -41,6 +41,7 @@ pub(super) fn source(config: &Config, ships: &dyn Fn(&str) -> bool) -> Source {
         units: Vec::new(),
         files: Vec::new(),
         forms: false,
+        has_takeover: false,
     };
     let managed = config.services.iter().map(|service| Managed {
         service,

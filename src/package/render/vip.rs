@@ -66,6 +66,7 @@ pub(super) fn overlay<'a>(config: &'a Config, text: &str) -> Overlay<'a> {
         units: Vec::new(),
         files: vec![(in_package(PACKAGED_CONFIG), text.to_owned())],
         forms: false,
+        has_takeover: matches!(&config.mode, Mode::Cluster(it) if it.timing.takeover().is_some()),
     };
     match &config.mode {
         Mode::Cluster(cluster) => add_cluster(&mut overlay, cluster),
