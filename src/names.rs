@@ -68,6 +68,11 @@ pub fn member_drop_in(unit: &str) -> String {
     format!("/etc/systemd/system/{unit}.d/holdfast-member.conf")
 }
 
+/// Returns the path of the drop-in with which `holdfast form` shortens a member's elections.
+pub fn elections_drop_in(unit: &str) -> String {
+    format!("/etc/systemd/system/{unit}.d/holdfast-elections.conf")
+}
+
 /// Returns the path of a formed member's data directory.
 pub fn member_data() -> String {
     format!("/var/lib/{MEMBER_STATE_DIRECTORY}")

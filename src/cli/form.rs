@@ -73,6 +73,11 @@ pub async fn form(site: &Site) -> Result<ExitCode> {
     say(match form::form(&cluster, host).await? {
         Outcome::NoMember => format!("the config gives {host} no etcd member; etcd is left alone"),
         Outcome::Unchanged => format!("{host} is an etcd member already; etcd is left alone"),
+        Outcome::Retimed => format!(
+            "{host} is an etcd member already; its election timeouts change at its next restart, \
+             which `systemctl restart {}` does in its turn",
+            cluster.etcd.unit
+        ),
         Outcome::Started => {
             format!("{host} is now an etcd member; it serves once most of the members run")
         }

@@ -24,7 +24,7 @@ enum State {
     Serving { members: usize, keys: i64 },
 }
 
-const DEBIAN_COMMAND: &str = "/usr/bin/etcd $DAEMON_ARGS";
+pub(super) const DEBIAN_COMMAND: &str = "/usr/bin/etcd $DAEMON_ARGS";
 /// Each of these would outrank the member's settings, or make etcd reject them.
 const OVERRIDES: [&str; 7] = [
     "DAEMON_ARGS",

@@ -3,6 +3,7 @@
 //! The member's settings are written here and belong to no package. So an etcd that is refused
 //! stays as it is through any restart, and a member stays one when the packages are removed.
 
+mod elections;
 mod existing;
 mod initial_cluster;
 
@@ -28,6 +29,8 @@ pub enum Outcome {
     /// The config gives this machine no member.
     NoMember,
     Unchanged,
+    /// The member runs on, and has other election timeouts from its next start.
+    Retimed,
     /// The member has started, and serves once a majority of the members have.
     Started,
 }
@@ -67,9 +70,12 @@ pub async fn form(cluster: &Cluster, host: &str) -> Result<Outcome> {
         return require_files(me).map(|()| Outcome::NoMember);
     }
     if !is_pending(cluster) {
-        return require_files(me)
-            .and_then(|()| require_same_urls(etcd, me))
-            .map(|()| Outcome::Unchanged);
+        require_files(me)?;
+        require_same_urls(etcd, me)?;
+        if systemd::is_booted() && elections::adjust(cluster)? {
+            return systemctl(&["daemon-reload"]).map(|_| Outcome::Retimed);
+        }
+        return Ok(Outcome::Unchanged);
     }
     ensure!(
         systemd::is_booted(),
@@ -91,6 +97,7 @@ pub async fn form(cluster: &Cluster, host: &str) -> Result<Outcome> {
         initial: initial_cluster::decide(etcd, me, listed.as_deref(), has_data)?,
     };
     write(Path::new(MEMBER_SETTINGS), settings)?;
+    elections::adjust(cluster)?;
     switch(etcd, unit.has_process())?;
     Ok(Outcome::Started)
 }

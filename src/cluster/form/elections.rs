@@ -1,0 +1,83 @@
+//! Shortens a formed member's elections, so that a takeover does not wait long for a new leader.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use askama::Template;
+
+use super::existing::DEBIAN_COMMAND;
+use crate::config::{Cluster, Timing};
+use crate::names;
+use crate::sys::service::Unit;
+
+/// A follower stands for election after 400 to 800 ms without a heartbeat.
+///
+/// Members change one at a time, so the timeout spans several heartbeats of a leader that still has
+/// etcd's default of 100 ms. With pre-vote, which etcd 3.4 lacks by default, a follower that has
+/// stalled cannot unseat a leader that the others still hear.
+const SETTINGS: [(&str, &str); 3] = [
+    ("ETCD_HEARTBEAT_INTERVAL", "50"),
+    ("ETCD_ELECTION_TIMEOUT", "400"),
+    ("ETCD_PRE_VOTE", "true"),
+];
+
+#[derive(Template)]
+#[template(path = "form/elections.conf", escape = "none")]
+struct DropIn;
+
+/// Writes or removes the drop-in, and returns whether that changed anything. systemd must then
+/// reload, and etcd follows when it next starts.
+pub fn adjust(cluster: &Cluster) -> Result<bool> {
+    let path = PathBuf::from(names::elections_drop_in(&cluster.etcd.unit));
+    let is_wanted = suits(cluster.timing) && {
+        let unit = Unit::show(&cluster.etcd.unit)?;
+        let command: String = unit.commands("ExecStart").collect();
+        !has_own_settings(&command, &unit.environment())
+    };
+    let present = fs::read_to_string(&path).ok();
+    if present == is_wanted.then_some(DropIn.render()? + "\n") {
+        return Ok(false);
+    }
+    if is_wanted {
+        super::write(&path, DropIn)?;
+    } else {
+        fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))?;
+    }
+    Ok(true)
+}
+
+fn suits(timing: Timing) -> bool {
+    timing.takeover().is_some() && timing.renew_every() <= Timing::LAN.renew_every()
+}
+
+/// Returns whether the operator may have chosen any of [`SETTINGS`]. etcd refuses to start if a flag
+/// repeats a variable, or if the two times do not fit together.
+fn has_own_settings(command: &str, environment: &BTreeMap<String, String>) -> bool {
+    let differs = |(name, ours): (&str, &str)| environment.get(name).is_some_and(|it| it != ours);
+    let others = [("DAEMON_ARGS", ""), ("ETCD_CONFIG_FILE", "")];
+    command != DEBIAN_COMMAND || SETTINGS.into_iter().chain(others).any(differs)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_member_that_the_operator_has_tuned_is_left_alone() {
+        let is_tuned = |command, settings: &[(&str, &str)]| {
+            let owned = settings.iter().map(|&(name, it)| (name.into(), it.into()));
+            has_own_settings(command, &owned.collect())
+        };
+        assert!(!is_tuned(DEBIAN_COMMAND, &[("DAEMON_ARGS", "")]));
+        assert!(!is_tuned(DEBIAN_COMMAND, &SETTINGS));
+        assert!(is_tuned("/usr/local/bin/etcd", &[]));
+        for setting in [
+            ("ETCD_HEARTBEAT_INTERVAL", "100"),
+            ("DAEMON_ARGS", "--election-timeout 2000"),
+        ] {
+            assert!(is_tuned(DEBIAN_COMMAND, &[setting]));
+        }
+    }
+}
