@@ -58,6 +58,8 @@ answers!(
     LeaseRevokeResponse,
     LeaseTimeToLiveResponse,
     MemberListResponse,
+    MoveLeaderResponse,
+    StatusResponse,
     TxnResponse
 );
 

@@ -66,15 +66,18 @@ impl Etcd {
         false
     }
 
-    fn local_endpoints(&self) -> impl Iterator<Item = &Endpoint> {
-        let is_own = |host| match &self.local {
-            Some(local) => local.is(host),
-            // The config may know this machine only by an address in `endpoints`.
-            None => host.parse().is_ok_and(is_assigned_here),
-        };
-        self.endpoints
-            .iter()
-            .filter(move |it| is_loopback(it.host()) || is_own(it.host()))
+    pub(super) fn local_endpoints(&self) -> impl Iterator<Item = &Endpoint> {
+        self.endpoints.iter().filter(|it| self.is_local(it))
+    }
+
+    pub(super) fn is_local(&self, endpoint: &Endpoint) -> bool {
+        let host = endpoint.host();
+        is_loopback(host)
+            || match &self.local {
+                Some(local) => local.is(host),
+                // The config may know this machine only by an address in `endpoints`.
+                None => host.parse().is_ok_and(is_assigned_here),
+            }
     }
 
     /// Lists the voters and probes each one. `local` is what [`Self::follow_local_member`]
@@ -149,7 +152,7 @@ impl Etcd {
         self.is_declared_outsider || self.find_own(&learners).await.is_some()
     }
 
-    async fn members(&self) -> Result<Vec<Listed>> {
+    pub(super) async fn members(&self) -> Result<Vec<Listed>> {
         match self
             .ask(async |mut client: Client| client.member_list().await)
             .await
@@ -161,7 +164,7 @@ impl Etcd {
 
     /// Finds the member that the config names as this host, or else the only one whose peer URLs
     /// lead here.
-    async fn find_own(&self, members: &[Listed]) -> Option<u64> {
+    pub(super) async fn find_own(&self, members: &[Listed]) -> Option<u64> {
         let is_named = |it: &&Listed| self.local.as_ref().is_some_and(|local| it.is(local));
         if let Some(member) = members.iter().find(is_named) {
             return Some(member.id);

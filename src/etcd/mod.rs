@@ -5,6 +5,7 @@ mod credentials;
 mod endpoint;
 mod identity;
 pub mod kv;
+mod leader;
 mod lease;
 mod lock;
 mod members;
@@ -18,9 +19,11 @@ use std::time::Duration;
 use etcd_client::Client;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::sync::Notify;
+use tokio::sync::watch::Sender;
 use tokio::time::sleep;
 
 pub use kv::Stored;
+pub use leader::Leadership;
 pub use lease::Lease;
 pub use lock::{Lock, Purpose};
 pub use members::{Voter, is_assigned_here};
@@ -33,6 +36,9 @@ use identity::Identity;
 /// The records of a cluster at every limit fit in this many bytes, but not in gRPC's default of 4
 /// MiB.
 const LARGEST_REPLY: usize = 256 << 20;
+
+/// A healthy member can take this long to answer, so a shorter hedge would only add load.
+const SHORTEST_HEDGE: Duration = Duration::from_millis(50);
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -83,7 +89,11 @@ pub struct Etcd {
     moved: Notify,
     /// An endpoint has this long to answer before the next is asked too.
     hedge: Duration,
+    /// This takes the place of `hedge` for a request that starts on an open connection.
+    connected_hedge: Duration,
     timeout: Duration,
+    /// This is the raft term of the last answer, or zero before the first.
+    term: Sender<u64>,
 }
 
 impl Error {
@@ -135,6 +145,12 @@ impl Etcd {
             Identity::Cluster,
         );
         let renewal = cluster.timing.renew_every().max(Duration::from_millis(250));
+        let hedge = renewal / 2;
+        // A holder has half of `takeover` to remove a silent heir, and must get past two endpoints.
+        let connected_hedge = cluster
+            .timing
+            .takeover()
+            .map_or(hedge, |it| (it.after / 6).clamp(SHORTEST_HEDGE, hedge));
         Self {
             endpoints,
             advertised: RefCell::default(),
@@ -147,7 +163,9 @@ impl Etcd {
             is_declared_outsider,
             preferred: Cell::new(0),
             moved: Notify::new(),
-            hedge: renewal / 2,
+            hedge,
+            connected_hedge,
+            term: Sender::default(),
             timeout: (renewal * 4).max(Duration::from_secs(2)),
         }
     }
@@ -168,10 +186,14 @@ impl Etcd {
         weight: u32,
         request: impl AsyncFn(Client) -> std::result::Result<T, etcd_client::Error>,
     ) -> Result<T> {
-        let hedge = self.hedge * weight;
-        let limit = self.timeout + hedge - self.hedge;
         let count = self.endpoints.len();
         let first = self.preferred.get();
+        let extra = self.hedge * (weight - 1);
+        let limit = self.timeout + extra;
+        let hedge = match self.endpoints[first].is_connected() {
+            true => self.connected_hedge + extra,
+            false => self.hedge + extra,
+        };
         let mut untried = (0..count).map(|offset| (first + offset) % count);
         let attempt = async |index: usize| {
             (
@@ -206,7 +228,7 @@ impl Etcd {
                     if index != first {
                         self.prefer(index);
                     }
-                    return answer;
+                    return answer.inspect(|it| self.note_term(it));
                 }
             }
         }

@@ -23,7 +23,7 @@ impl Etcd {
             // An open stream would hold up a stopping etcd for seconds, so it follows the reads.
             tokio::select! {
                 () = self.moved.notified() => {}
-                () = self.return_to_first() => continue,
+                () = self.return_to_nearest() => continue,
                 () = self.follow(prefix, keys, &changed) => {}
             }
             sleep(WATCH_RETRY).await;
@@ -60,19 +60,30 @@ impl Etcd {
         sleep(self.hedge).await;
     }
 
-    /// Returns once the first endpoint, which is the nearest, answers again and is preferred.
-    async fn return_to_first(&self) {
-        if self.preferred.get() == 0 {
+    /// Returns once this machine's own member, or else the first endpoint, answers again and is
+    /// preferred. A request to a peer's member would be lost with that peer, just when it is urgent.
+    async fn return_to_nearest(&self) {
+        let is_nearest = |&index: &usize| index == 0 || self.is_local(&self.endpoints[index]);
+        let nearest: Vec<_> = (0..self.endpoints.len()).filter(is_nearest).collect();
+        if nearest.contains(&self.preferred.get()) {
             return std::future::pending().await;
         }
+        // Under `takeover` a hedge is won sooner, and so the way back is tried sooner.
+        let mut pause = match self.connected_hedge < self.hedge {
+            true => self.hedge,
+            false => FAILBACK_EVERY,
+        };
         loop {
-            sleep(FAILBACK_EVERY).await;
-            // The first try may be spent on logging in. The second must be as quick as a renewal.
-            let first = &self.endpoints[0];
-            if self.probe(first, self.timeout).await.is_some()
-                && self.probe(first, self.hedge).await.is_some()
-            {
-                return self.prefer(0);
+            sleep(pause).await;
+            pause = FAILBACK_EVERY.min(pause * 2);
+            for &index in &nearest {
+                // The first try may be spent on logging in. The second must be as quick as a renewal.
+                let endpoint = &self.endpoints[index];
+                if self.probe(endpoint, self.timeout).await.is_some()
+                    && self.probe(endpoint, self.connected_hedge).await.is_some()
+                {
+                    return self.prefer(index);
+                }
             }
         }
     }

@@ -21,7 +21,7 @@ use crate::etcd::{Etcd, Lock};
 use crate::sys::clock;
 use crate::sys::log::{self, Once};
 use crate::sys::moment::Moment;
-use crate::vip::election::{Problem, ProblemKind, Report};
+use crate::vip::election::{Problem, ProblemKind, Report, VipReport};
 use crate::vip::state::gave_up;
 
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -40,6 +40,8 @@ struct Scrape {
     /// This is `None` if the record could not be read.
     gates_given_up: Option<u64>,
     lines_dropped: u64,
+    /// This counts the ignored datagrams by reason, and is `None` without `takeover`.
+    ignored: Option<Vec<(&'static str, u64)>>,
 }
 
 struct Page(String);
@@ -51,6 +53,7 @@ pub async fn serve(
     etcd: &Etcd,
     reports: &watch::Receiver<Arc<Report>>,
     renewals: &watch::Receiver<Vec<Option<Moment>>>,
+    has_takeover: bool,
 ) {
     let mut failure = Once::default();
     let listener = loop {
@@ -65,7 +68,7 @@ pub async fn serve(
         match clients.serve_until(listener.accept()).await {
             Ok((client, _)) => clients.admit(timeout(
                 CLIENT_TIMEOUT,
-                answer(client, etcd, reports, renewals),
+                answer(client, etcd, reports, renewals, has_takeover),
             )),
             Err(_) => clients.serve_until(sleep(RETRY_EVERY)).await,
         }
@@ -77,6 +80,7 @@ async fn answer(
     etcd: &Etcd,
     reports: &watch::Receiver<Arc<Report>>,
     renewals: &watch::Receiver<Vec<Option<Moment>>>,
+    has_takeover: bool,
 ) -> hyper::Result<()> {
     let respond = async |path: String| {
         let mut response = Response::new(Full::<Bytes>::from("see /metrics\n"));
@@ -95,6 +99,7 @@ async fn answer(
             lock: lock.map(|lock| lock.map(|stored| stored.value)),
             gates_given_up: gave_up::count(),
             lines_dropped: log::dropped(),
+            ignored: has_takeover.then(Vec::new),
         };
         *response.body_mut() = scrape.render().into();
         let text = header::HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
@@ -110,7 +115,6 @@ async fn answer(
 
 impl Scrape {
     fn render(&self) -> String {
-        let flag = |value| f64::from(u8::from(value));
         let vips = || {
             self.report
                 .vips
@@ -187,7 +191,47 @@ impl Scrape {
             [plain(self.lines_dropped as f64)],
         );
         self.add_problems(&mut page);
+        if let Some(ignored) = &self.ignored {
+            self.add_takeover(&mut page, ignored);
+        }
         page.0
+    }
+
+    fn add_takeover(&self, page: &mut Page, ignored: &[(&str, u64)]) {
+        let vips = || self.report.vips.iter();
+        let flags = |of: fn(&VipReport) -> bool| {
+            vips().map(move |vip| (label("vip", &vip.name), flag(of(vip))))
+        };
+        let heir = |vip: &VipReport| {
+            let labels = [label("vip", &vip.name), label("node", vip.heir.as_ref()?)];
+            Some((labels.join(","), 1.0))
+        };
+        page.add(
+            "vip_heir",
+            "1 for the node that the VIP's claim names as its heir.",
+            vips().filter_map(heir),
+        );
+        page.add(
+            "vip_takeover_armed",
+            "1 if the heir would take the VIP over within takeover.",
+            flags(|vip| vip.armed),
+        );
+        page.add(
+            "vip_outlasts_etcd",
+            "1 if the VIP would outlast an outage of etcd.",
+            flags(|vip| vip.outlasts_etcd),
+        );
+        page.add(
+            "vip_on_promises_alone",
+            "1 if this node carries the VIP only because its peers keep promising.",
+            flags(|vip| vip.on_promises_alone),
+        );
+        let count = |&(reason, count): &(&str, u64)| (label("reason", reason), count as f64);
+        page.add(
+            "datagrams_ignored_total",
+            "Datagrams that this node has ignored.",
+            ignored.iter().map(count),
+        );
     }
 
     fn add_problems(&self, page: &mut Page) {
@@ -240,6 +284,10 @@ impl Page {
     }
 }
 
+fn flag(value: bool) -> f64 {
+    f64::from(u8::from(value))
+}
+
 fn label(name: &str, value: &str) -> String {
     let escaped = value
         .replace('\\', r"\\")
@@ -270,6 +318,7 @@ mod tests {
             now: Moment::default(),
             lock: None,
             gates_given_up: Some(2),
+            ignored: None,
         }
         .render();
         let is_sample =
@@ -281,6 +330,49 @@ mod tests {
             "holdfast_etcd_up 0",
             "holdfast_gate_gave_up_total 2",
             "holdfast_log_lines_dropped_total 3",
+        ];
+        assert_eq!(samples, expected);
+    }
+
+    #[test]
+    fn takeover_adds_the_heir_the_arming_and_the_ignored_datagrams() {
+        let armed = VipReport {
+            name: "a".into(),
+            heir: Some("n2".into()),
+            armed: true,
+            ..VipReport::default()
+        };
+        let promised = VipReport {
+            name: "b".into(),
+            outlasts_etcd: true,
+            on_promises_alone: true,
+            ..VipReport::default()
+        };
+        let report = Report {
+            vips: vec![armed, promised],
+            ..Report::default()
+        };
+        let page = Scrape {
+            report: report.into(),
+            renewals: Vec::new(),
+            lines_dropped: 0,
+            now: Moment::default(),
+            lock: None,
+            gates_given_up: None,
+            ignored: Some(vec![("forged", 4)]),
+        }
+        .render();
+        let lines = page.lines().skip_while(|it| !it.contains("vip_heir"));
+        let samples: Vec<_> = lines.filter(|it| !it.starts_with('#')).collect();
+        let expected = [
+            r#"holdfast_vip_heir{vip="a",node="n2"} 1"#,
+            r#"holdfast_vip_takeover_armed{vip="a"} 1"#,
+            r#"holdfast_vip_takeover_armed{vip="b"} 0"#,
+            r#"holdfast_vip_outlasts_etcd{vip="a"} 0"#,
+            r#"holdfast_vip_outlasts_etcd{vip="b"} 1"#,
+            r#"holdfast_vip_on_promises_alone{vip="a"} 0"#,
+            r#"holdfast_vip_on_promises_alone{vip="b"} 1"#,
+            r#"holdfast_datagrams_ignored_total{reason="forged"} 4"#,
         ];
         assert_eq!(samples, expected);
     }

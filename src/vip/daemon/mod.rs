@@ -6,6 +6,7 @@ pub mod control;
 mod driver;
 pub mod helper;
 mod journal;
+mod leader;
 mod lock;
 mod metrics;
 mod publisher;
@@ -67,7 +68,8 @@ async fn serve(cluster: &Cluster, me: &str) -> Result<()> {
         publisher.reports.subscribe(),
         publisher.renewals.subscribe(),
     );
-    let mut findings = worker::start(cluster, me, reports.clone(), renewals)?;
+    let terms = driver.store.etcd.terms();
+    let mut findings = worker::start(cluster, me, reports.clone(), renewals, terms)?;
     let mut failed_hooks = forward_findings(&findings, &mut driver);
     control::listen(sender, reports)?;
     let mut journal = Journal::ready()?;
@@ -108,6 +110,7 @@ fn forward_findings(findings: &watch::Receiver<Findings>, driver: &mut Driver) -
     let findings = findings.borrow().clone();
     driver.handle(Event::Verdicts(findings.verdicts));
     driver.handle(Event::Excuses(findings.excuses));
+    driver.handle(Event::LeadsEtcd(findings.leads_etcd));
     findings.failed_hooks
 }
 

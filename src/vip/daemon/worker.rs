@@ -1,4 +1,5 @@
-//! The worker thread runs the checks, the hooks and the metrics, where they cannot delay a renewal.
+//! The worker thread runs the checks, the hooks and the metrics, and follows etcd's leadership, where
+//! none of that can delay a renewal.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,7 +8,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use super::metrics;
+use super::{leader, metrics};
 use crate::config::Cluster;
 use crate::etcd::Etcd;
 use crate::sys::moment::Moment;
@@ -20,13 +21,15 @@ use crate::vip::state::runtime_file;
 
 const HEALTH: &str = "health.json";
 
-/// The worker sends the daemon's loop these results of the checks and the hooks.
+/// The worker sends the daemon's loop what it has found out.
 #[derive(Clone, Default)]
 pub struct Findings {
     pub verdicts: Verdicts,
     /// This says, by [`check_id`], why a check's failing samples do not count yet.
     pub excuses: BTreeMap<String, String>,
     pub failed_hooks: Vec<Problem>,
+    /// This is true while this machine runs etcd's leader. Without `takeover` it stays false.
+    pub leads_etcd: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -40,6 +43,7 @@ pub fn start(
     me: &str,
     reports: watch::Receiver<Arc<Report>>,
     renewals: watch::Receiver<Vec<Option<Moment>>>,
+    terms: watch::Receiver<u64>,
 ) -> Result<watch::Receiver<Findings>> {
     let mut inherited = runtime_file::load::<Health>(HEALTH).verdicts;
     let configured: Vec<_> = cluster
@@ -64,10 +68,14 @@ pub fn start(
         let metrics = async {
             if let Some(listen) = cluster.metrics {
                 let etcd = Etcd::new(&cluster, &me);
-                metrics::serve(listen, &etcd, &reports, &renewals).await;
+                let has_takeover = cluster.timing.takeover().is_some();
+                metrics::serve(listen, &etcd, &reports, &renewals, has_takeover).await;
             }
         };
-        tokio::join!(checks, hooks, metrics);
+        let leader = leader::follow(&cluster, &me, terms, reports.clone(), |leads| {
+            findings.send_if_modified(|it| std::mem::replace(&mut it.leads_etcd, leads) != leads);
+        });
+        tokio::join!(checks, hooks, metrics, leader);
     })?;
     Ok(receiver)
 }
