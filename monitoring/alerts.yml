@@ -53,6 +53,27 @@ groups:
         annotations:
           summary: Only one node could carry {{ $labels.vip }}
 
+      # A VIP for which only one node is eligible, such as Patroni's, can have no heir.
+      - alert: HoldfastNotArmed
+        expr: |
+          (holdfast_vip_takeover_armed == 0 and holdfast_vip_holder == 1)
+          and on (job, vip) sum by (job, vip) (holdfast_vip_eligible) > 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Fast takeover of {{ $labels.vip }} is not armed
+          description: A takeover would need seconds. Run `holdfast doctor`; it gives the cause and the fix.
+
+      - alert: HoldfastOnPromisesAlone
+        expr: holdfast_vip_on_promises_alone == 1
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} carries {{ $labels.vip }} without etcd"
+          description: The VIP cannot move, and goes down if any of its candidates does. Bring etcd back.
+
       - alert: HoldfastLockStuck
         expr: max by (job) (holdfast_lock_age_seconds) > 1800
         labels:
