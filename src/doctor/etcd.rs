@@ -54,7 +54,7 @@ fn judge(facts: &Facts) -> Vec<Finding> {
     if let count @ 1..3 = voters.len() {
         findings.push(Finding::new(
             "too-few-voters",
-            format!("etcd has too few voters, {count}, so any restart loses quorum and the VIPs"),
+            format!("etcd has too few voters, {count}, so any restart loses quorum"),
             "add members or promote learners until three vote; an [[etcd.witness]] will do",
         ));
     }

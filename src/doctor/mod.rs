@@ -10,6 +10,7 @@ mod networkd;
 mod problems;
 mod rivals;
 pub mod status;
+pub mod takeover;
 mod units;
 mod vips;
 
@@ -54,13 +55,15 @@ pub async fn examine(cluster: &Cluster, host: &str) -> Result<Diagnosis> {
     findings.extend(networkd::examine(&mine)?);
     findings.extend(rivals::examine(&cluster.vips, host)?);
     findings.extend(files::examine(cluster, &mine, is_member)?);
-    let (of_etcd, of_vips) = tokio::join!(
+    let (of_etcd, of_vips, of_takeover) = tokio::join!(
         etcd::examine(cluster, host, is_member),
-        vips::examine(cluster, host)
+        vips::examine(cluster, host),
+        takeover::examine(cluster, host)
     );
     findings.extend(of_etcd);
     findings.extend(units::examine(cluster, node.is_some(), is_member)?);
     findings.extend(of_vips?);
+    findings.extend(of_takeover);
     Ok(Diagnosis::new(host, findings))
 }
 

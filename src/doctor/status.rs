@@ -10,6 +10,7 @@ use serde::Serialize;
 use tokio::time::{sleep, timeout};
 
 use super::problems;
+use super::takeover::{self, Arming};
 use crate::config::{Cluster, Vip};
 use crate::etcd::Lock;
 use crate::gate::Gate;
@@ -17,9 +18,9 @@ use crate::names::DAEMON_UNIT;
 use crate::sys::netlink;
 use crate::sys::network::Network;
 use crate::vip::daemon::control::{Follower, Reply, Request};
-use crate::vip::election::{CheckReport, Problem, ProblemKind};
+use crate::vip::election::{CheckReport, Problem, ProblemKind, VipReport};
 use crate::vip::state::Flag;
-use crate::vip::store::{Snapshot, Store};
+use crate::vip::store::{Snapshot, Store, millis};
 
 const FORMAT: u32 = 1;
 const WATCH_POLL: Duration = Duration::from_secs(1);
@@ -31,6 +32,8 @@ pub struct Status {
     /// This is true if the daemon answers.
     pub daemon: bool,
     pub drained: bool,
+    /// This is the config's `takeover`, if it has that.
+    pub takeover_ms: Option<u64>,
     pub etcd: EtcdStatus,
     pub lock: Option<LockStatus>,
     pub vips: Vec<VipStatus>,
@@ -65,6 +68,11 @@ pub struct VipStatus {
     pub reason: String,
     /// These are the checks on this node. The list is empty while its daemon does not answer.
     pub checks: Vec<CheckReport>,
+    #[serde(flatten)]
+    pub arming: Arming,
+    /// The daemon last knew this node as the holder, which is all there is while etcd is down.
+    #[serde(skip)]
+    pub last_holder: Option<String>,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -140,15 +148,9 @@ pub async fn status(cluster: &Cluster, host: &str, store: &Store) -> Result<Stat
         Reply::Report(report) => Some(report),
         Reply::Absent | Reply::Silent(_) => None,
     };
-    let checks = |vip: &Vip| {
-        Some(
-            report?
-                .vips
-                .iter()
-                .find(|it| it.name == vip.name)?
-                .checks
-                .clone(),
-        )
+    let vip = |(index, vip): (usize, &Vip)| {
+        let daemon = report.and_then(|it| it.vips.iter().find(|it| it.name == vip.name));
+        VipStatus::new(index, vip, seen.as_deref(), &network, reason(vip), daemon)
     };
     Ok(Status {
         problems: problems::gather(cluster, host, &network, seen.as_deref(), report),
@@ -156,23 +158,12 @@ pub async fn status(cluster: &Cluster, host: &str, store: &Store) -> Result<Stat
         node: node.map_or(host, |node| &node.name).to_owned(),
         daemon: report.is_some(),
         drained: Flag::drained().is_set(),
+        takeover_ms: cluster.timing.takeover().map(|it| millis(it.after)),
         lock: lock
             .ok()
             .flatten()
             .map(|stored| LockStatus::new(stored.value)),
-        vips: cluster
-            .vips
-            .iter()
-            .map(|vip| {
-                VipStatus::new(
-                    vip,
-                    seen.as_deref(),
-                    &network,
-                    reason(vip),
-                    checks(vip).unwrap_or_default(),
-                )
-            })
-            .collect(),
+        vips: cluster.vips.iter().enumerate().map(vip).collect(),
         nodes: seen.iter().flat_map(|seen| nodes(cluster, seen)).collect(),
         etcd: EtcdStatus {
             reachable: seen.is_some(),
@@ -218,13 +209,21 @@ pub async fn watch(
 
 pub async fn upgrade_check(cluster: &Cluster, host: &str) -> Result<UpgradeCheck> {
     let mut gate = Gate::new(cluster, host);
-    let (survey, found) = tokio::join!(gate.survey(), problems::lasting(cluster, host));
+    let store = Store::new(cluster, host);
+    let (survey, found, seen) = tokio::join!(
+        gate.survey(),
+        problems::lasting(cluster, host),
+        store.read()
+    );
+    let unarmed = seen.iter().flat_map(|seen| takeover::judge(cluster, seen));
     let network = network()?;
     let is_blocking =
         |it: &Problem| matches!(it.kind, ProblemKind::NoHolder | ProblemKind::DuplicateName);
     let (blocking, minor): (Vec<_>, Vec<_>) = found?.into_iter().partition(is_blocking);
     let mut problems = survey.objections();
     problems.extend(blocking.iter().map(Problem::to_string));
+    let warnings = minor.iter().map(Problem::to_string);
+    let warnings = warnings.chain(unarmed.map(|it| it.problem)).collect();
     let voter = |it: crate::etcd::Voter| VoterStatus {
         name: it.name,
         id: format!("{:x}", it.id),
@@ -235,7 +234,7 @@ pub async fn upgrade_check(cluster: &Cluster, host: &str) -> Result<UpgradeCheck
         version: FORMAT,
         safe: problems.is_empty(),
         problems,
-        warnings: minor.iter().map(Problem::to_string).collect(),
+        warnings,
         voters: survey.voters.into_iter().map(voter).collect(),
         lock: survey.lock.map(LockStatus::new),
         alarms: survey.alarms,
@@ -259,11 +258,12 @@ impl LockStatus {
 
 impl VipStatus {
     fn new(
+        index: usize,
         vip: &Vip,
         seen: Option<&Snapshot>,
         network: &Network,
         reason: String,
-        checks: Vec<CheckReport>,
+        daemon: Option<&VipReport>,
     ) -> Self {
         let lead = seen.and_then(|seen| seen.lead(&vip.addresses));
         let state = match (seen, lead) {
@@ -286,7 +286,9 @@ impl VipStatus {
             since: claim.map(|claim| claim.since),
             state,
             carried_here: is_here(vip, network),
-            checks,
+            checks: daemon.map(|it| it.checks.clone()).unwrap_or_default(),
+            arming: Arming::new(index, vip, seen, daemon),
+            last_holder: daemon.and_then(|it| it.holder.clone()),
             reason,
         }
     }

@@ -2,4 +2,5 @@
 
 pub mod fuzz;
 pub mod seeds;
+pub mod site;
 pub mod trace;

@@ -9,10 +9,11 @@ use anyhow::Result;
 use sd_notify::NotifyState;
 use tokio::time::Instant;
 
+use super::datagrams::IGNORED;
 use crate::etcd;
 use crate::sys::log::{self, Once};
 use crate::sys::thread;
-use crate::vip::election::{Problem, ProblemKind, Report};
+use crate::vip::election::{Problem, ProblemKind, Report, VipReport};
 
 /// States that last only until etcd's first answer, or for one handover, are not worth a line.
 const SETTLING_TIME: Duration = Duration::from_secs(1);
@@ -22,6 +23,10 @@ const SHOWN_VIPS: usize = 4;
 /// At most this many problems are logged at once, as a thousand VIPs that fail together have one
 /// cause.
 const PROBLEMS_AT_ONCE: usize = 16;
+/// A line about several VIPs names this many of them.
+const NAMED_VIPS: usize = 3;
+/// Anyone can send a datagram, so those that are ignored get at most one line in this time.
+const IGNORED_EVERY: Duration = Duration::from_secs(600);
 
 pub struct Journal {
     started: Instant,
@@ -33,6 +38,20 @@ pub struct Journal {
     /// Each problem maps to the time when it began, or to `None` once it is logged.
     problems: BTreeMap<Problem, Option<Instant>>,
     has_logged_outage: bool,
+    arming: ArmingLog,
+    /// This has the time of the last line about ignored datagrams, and their number until then.
+    ignored: Option<(Instant, u64)>,
+}
+
+/// This remembers what was last logged of each VIP that the node carries: about its heir, about an
+/// outage, and about resting on promises.
+#[derive(Default)]
+struct ArmingLog(BTreeMap<String, [Option<Line>; 3]>);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Line {
+    Info(String),
+    Warning(String),
 }
 
 enum Notice {
@@ -58,6 +77,8 @@ impl Journal {
             vips: BTreeMap::new(),
             problems: BTreeMap::new(),
             has_logged_outage: false,
+            arming: ArmingLog::default(),
+            ignored: None,
         })
     }
 
@@ -65,6 +86,7 @@ impl Journal {
         if self.watchdog_pinged.elapsed() >= WATCHDOG_EVERY {
             self.watchdog_pinged = Instant::now();
             let _ = self.systemd.try_send(Notice::Alive);
+            self.record_ignored();
         }
         if !report.in_touch && self.started.elapsed() < SETTLING_TIME {
             return;
@@ -80,6 +102,12 @@ impl Journal {
             self.logged = report.clone();
             self.record_states(report);
             self.track_problems(report);
+            for (line, vips) in self.arming.changes(report) {
+                match line {
+                    Line::Info(text) => log::info(format_args!("{}: {text}", list(&vips))),
+                    Line::Warning(text) => log::warn(format_args!("{}: {text}", list(&vips))),
+                }
+            }
         }
         let mut lasting = self.problems.iter_mut().filter_map(|(problem, since)| {
             since
@@ -113,6 +141,20 @@ impl Journal {
         }
     }
 
+    fn record_ignored(&mut self) {
+        let counts = IGNORED.counts();
+        let total = counts.iter().map(|(_, count)| count).sum();
+        let is_due = |(at, logged): (Instant, u64)| total > logged && at.elapsed() >= IGNORED_EVERY;
+        if total > 0 && self.ignored.is_none_or(is_due) {
+            self.ignored = Some((Instant::now(), total));
+            let counts = counts.map(|(reason, count)| format!("{count} {reason}"));
+            log::info(format_args!(
+                "datagrams ignored since the daemon started: {}",
+                counts.join(", ")
+            ));
+        }
+    }
+
     fn track_problems(&mut self, report: &Report) {
         let before = std::mem::take(&mut self.problems);
         // A hook logs its own failure, each time.
@@ -127,6 +169,67 @@ impl Journal {
     }
 }
 
+impl ArmingLog {
+    /// Returns each line that is new, with the VIPs that it is about.
+    fn changes<'a>(&mut self, report: &'a Report) -> BTreeMap<Line, Vec<&'a str>> {
+        let mut changes: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for vip in &report.vips {
+            let mut logged = self.0.remove(&vip.name).unwrap_or_default();
+            let lines = Self::lines(vip, logged[2].is_some());
+            for (line, logged) in lines.into_iter().zip(&mut logged) {
+                if let Some(line) = line.filter(|it| logged.as_ref() != Some(it)) {
+                    *logged = Some(line.clone());
+                    changes.entry(line).or_default().push(vip.name.as_str());
+                }
+            }
+            logged[2].take_if(|_| !vip.on_promises_alone);
+            if vip.carried {
+                self.0.insert(vip.name.clone(), logged);
+            }
+        }
+        changes
+    }
+
+    /// A lack that has no reason yet may pass in a moment, and gets no line.
+    fn lines(vip: &VipReport, was_on_promises: bool) -> [Option<Line>; 3] {
+        let info = |text: &str| Some(Line::Info(text.to_owned()));
+        let warning = |text: &str| Some(Line::Warning(text.to_owned()));
+        if !vip.carried {
+            let text = "no longer carried here, on promises or otherwise";
+            return [None, None, warning(text).filter(|_| was_on_promises)];
+        }
+        let takeover = match (&vip.heir, &vip.unarmed.takeover) {
+            (Some(heir), _) if vip.armed => {
+                info(&format!("fast takeover is armed; the heir is {heir}"))
+            }
+            // Without etcd nothing can take over, and the line about promises says so.
+            _ if vip.on_promises_alone => None,
+            (_, Some(reason)) => warning(&format!("fast takeover is not armed: {reason}")),
+            _ => None,
+        };
+        let outage = match &vip.unarmed.outage {
+            _ if vip.outlasts_etcd => info("would outlast an outage of etcd"),
+            Some(reason) => warning(&format!("would not outlast an outage of etcd: {reason}")),
+            None => None,
+        };
+        let promises = match (vip.on_promises_alone, was_on_promises) {
+            (true, _) => warning("carried on promises alone; nothing can move until etcd answers"),
+            (false, true) => info("no longer carried on promises alone"),
+            (false, false) => None,
+        };
+        [takeover, outage, promises]
+    }
+}
+
+/// Names the first few of `vips`, and counts the rest.
+pub fn list(vips: &[&str]) -> String {
+    let (named, rest) = vips.split_at(vips.len().min(NAMED_VIPS));
+    match rest.len() {
+        0 => named.join(", "),
+        more => format!("{} and {more} more", named.join(", ")),
+    }
+}
+
 impl Notice {
     fn send(self) {
         let state = match &self {
@@ -136,5 +239,76 @@ impl Notice {
         };
         // systemd may be re-executing. A watchdog ping that is lost is followed by another.
         let _ = sd_notify::notify(&[state]);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Returns what is logged when 250 VIPs are all in the state of `vip`.
+    fn lines(log: &mut ArmingLog, vip: &VipReport) -> Vec<String> {
+        let named = |number| VipReport {
+            name: format!("v{number}"),
+            ..vip.clone()
+        };
+        let report = Report {
+            vips: (0..250).map(named).collect(),
+            ..Report::default()
+        };
+        let text = |(Line::Info(text) | Line::Warning(text), vips): (_, Vec<_>)| {
+            assert_eq!(list(&vips), "v0, v1, v2 and 247 more");
+            text
+        };
+        log.changes(&report).into_iter().map(text).collect()
+    }
+
+    #[test]
+    fn the_holder_logs_a_lasting_change_of_arming_once_for_all_its_vips() {
+        let mut log = ArmingLog::default();
+        let mut vip = VipReport {
+            heir: Some("n2".into()),
+            armed: true,
+            ..VipReport::default()
+        };
+        assert!(lines(&mut log, &vip).is_empty());
+        vip.carried = true;
+        let armed = ["fast takeover is armed; the heir is n2"];
+        assert_eq!(lines(&mut log, &vip), armed);
+        for armed in [true, false, true, false] {
+            vip.armed = armed;
+            assert!(lines(&mut log, &vip).is_empty());
+        }
+        vip.unarmed.takeover = Some("why".into());
+        assert_eq!(lines(&mut log, &vip), ["fast takeover is not armed: why"]);
+        vip.armed = true;
+        assert_eq!(lines(&mut log, &vip), armed);
+    }
+
+    #[test]
+    fn resting_on_promises_is_logged_when_it_starts_and_however_it_ends() {
+        let mut log = ArmingLog::default();
+        for (carried, on_promises_alone, words) in [
+            (true, false, ""),
+            (true, true, "carried on promises alone"),
+            (true, true, ""),
+            (true, false, "no longer carried on promises alone"),
+            (true, false, ""),
+            (true, true, "carried on promises alone"),
+            (
+                false,
+                false,
+                "no longer carried here, on promises or otherwise",
+            ),
+            (false, false, ""),
+        ] {
+            let vip = VipReport {
+                carried,
+                on_promises_alone,
+                ..VipReport::default()
+            };
+            let logged = lines(&mut log, &vip).concat();
+            assert_eq!(logged.split(';').next(), Some(words));
+        }
     }
 }

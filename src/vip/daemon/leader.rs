@@ -267,67 +267,10 @@ impl RateLimit {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::etcd::Stored;
-    use crate::vip::store::{Claim, Move, Offer, Presence};
+    use crate::testing::site::{NODES, records, site, stored};
+    use crate::vip::store::Move;
 
-    const NODES: [&str; 3] = ["n1", "n2", "n3"];
     const WITNESS: &str = "etcd.witness = [{ name = 'w1', address = '192.0.2.21' }]";
-
-    fn site(vips: usize, more: &str) -> Cluster {
-        let node = |it| format!("{{ name = 'n{it}', address = '192.0.2.1{it}' }}");
-        let vip =
-            |it| format!("{{ name = 'v{it}', addresses = ['192.0.2.5{it}'], interface = 'e' }}");
-        let text = format!(
-            "package = {{ name = 'a1', version = '1', maintainer = 'A <a@example.org>' }}
-             cluster.takeover = 0.75
-             node = [{}]
-             vip = [{}]
-             {more}",
-            Vec::from_iter((1..=3).map(node)).join(", "),
-            Vec::from_iter((0..vips).map(vip)).join(", "),
-        );
-        match Config::parse(&text, Path::new("test")).unwrap().mode {
-            Mode::Cluster(cluster) => cluster,
-            _ => panic!("a config with nodes is a cluster"),
-        }
-    }
-
-    fn stored<T>(value: T) -> Stored<T> {
-        Stored {
-            value,
-            revision: 1,
-            lease: 0,
-        }
-    }
-
-    fn records(cluster: &Cluster, holders: &[&str], drained: &[&str]) -> Snapshot {
-        let mut seen = Snapshot::default();
-        for (vip, &holder) in cluster.vips.iter().zip(holders) {
-            let claim = Claim {
-                holder: holder.to_owned(),
-                ..Claim::default()
-            };
-            seen.claims.insert(vip.addresses[0], stored(claim));
-        }
-        for node in NODES {
-            let offer = |vip: &Vip| Offer {
-                addresses: vip.addresses.clone(),
-                fitness: match drained.contains(&node) {
-                    true => Fitness::Unfit("drained".to_owned()),
-                    false => Fitness::Ready,
-                },
-                unarmed: Default::default(),
-            };
-            let presence = Presence {
-                offers: cluster.vips.iter().map(offer).collect(),
-                port: Some(9588),
-                ..Presence::default()
-            };
-            seen.nodes
-                .insert(node.to_owned(), stored(presence).shared());
-        }
-        seen
-    }
 
     /// Returns where the leadership goes from each of the nodes.
     fn destinations<'a>(cluster: &'a Cluster, seen: &Snapshot) -> [&'a str; 3] {

@@ -17,6 +17,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::connections::Connections;
+use super::datagrams::IGNORED;
 use crate::etcd::{Etcd, Lock};
 use crate::sys::clock;
 use crate::sys::log::{self, Once};
@@ -99,7 +100,7 @@ async fn answer(
             lock: lock.map(|lock| lock.map(|stored| stored.value)),
             gates_given_up: gave_up::count(),
             lines_dropped: log::dropped(),
-            ignored: has_takeover.then(Vec::new),
+            ignored: has_takeover.then(|| IGNORED.counts().into()),
         };
         *response.body_mut() = scrape.render().into();
         let text = header::HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");

@@ -6,7 +6,7 @@ pub mod control;
 mod datagrams;
 mod driver;
 pub mod helper;
-mod journal;
+pub mod journal;
 mod leader;
 mod lock;
 mod metrics;

@@ -30,6 +30,15 @@ pub async fn drain(cluster: &Cluster, host: &str, force: bool) -> Result<Vec<Vip
         report => report.unwrap_or_default(),
     };
     let held = held(&before);
+    ensure!(
+        force
+            || before.in_touch
+            || !before
+                .vips
+                .iter()
+                .any(|it| it.carried && (it.outlasts_etcd || it.on_promises_alone)),
+        "not drained: no VIP can move until etcd answers; --force drains anyway, and leaves this node's VIPs unserved"
+    );
     if !force && before.in_touch {
         let alarms = Etcd::new(cluster, host).alarms().await.unwrap_or_default();
         ensure!(

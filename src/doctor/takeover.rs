@@ -1,0 +1,280 @@
+//! This module tells how far each VIP is ready for a crash of its holder and for an outage of etcd,
+//! and what to do about one that is not.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Serialize;
+use tokio::time::{Instant, sleep};
+
+use super::Finding;
+use crate::config::{Cluster, Vip};
+use crate::vip::daemon::journal::list;
+use crate::vip::election::VipReport;
+use crate::vip::store::{Snapshot, Store};
+
+const POLL: Duration = Duration::from_millis(250);
+/// A long promise, or a move of etcd's leadership, is over within `release_after` and this margin.
+const MARGIN: Duration = Duration::from_secs(2);
+
+/// A holder gives its reasons in words, and each of these phrases marks one. Other nodes may run
+/// another release, so a reason can have none of them.
+const FIXES: [(&str, &str); 13] = [
+    (
+        "is closed",
+        "start that node, or open that UDP port in both directions between the candidates",
+    ),
+    (
+        "older holdfast",
+        "install the current holdfast and overlays on that node",
+    ),
+    ("uses port", SAME_CONFIG),
+    ("other addresses", SAME_CONFIG),
+    ("is not running holdfast", "start holdfast on that node"),
+    (
+        "has no fence",
+        "run that node where it may load BPF programs, which an unprivileged container may not",
+    ),
+    (
+        "cannot beat",
+        "stop the program that has that UDP port, or set another `port` under [cluster]",
+    ),
+    (
+        LEADER,
+        "move the leadership to a third machine with `etcdctl move-leader`, or add a candidate",
+    ),
+    (
+        LONG_PROMISE,
+        "find out why etcd answers the holder late, or why holdfast keeps restarting on that node",
+    ),
+    ("is not eligible", "make that node eligible"),
+    (
+        "no check of Patroni",
+        "add a [[vip.check]] with http = \"http://127.0.0.1:8008/primary\"",
+    ),
+    ("is not passing", "make that check pass on the holder"),
+    ("no other candidate", "add a node to the VIP's `candidates`"),
+];
+const SAME_CONFIG: &str = "give every node the same config";
+const LEADER: &str = "runs etcd's leader";
+const LONG_PROMISE: &str = "long promise";
+
+/// This is part of the JSON of `status`.
+#[derive(Debug, Default, PartialEq, Serialize)]
+pub struct Arming {
+    pub heir: Option<String>,
+    pub armed: bool,
+    pub outlasts_etcd: bool,
+    /// Only the holder's own daemon can tell this.
+    pub on_promises_alone: bool,
+    pub unarmed: Reasons,
+}
+
+#[derive(Debug, Default, PartialEq, Serialize)]
+pub struct Reasons {
+    pub takeover: Option<String>,
+    pub outage: Option<String>,
+}
+
+impl Arming {
+    /// Goes by the daemon if it carries the VIP or if etcd cannot be read, and otherwise by the
+    /// records.
+    pub fn new(
+        index: usize,
+        vip: &Vip,
+        seen: Option<&Snapshot>,
+        daemon: Option<&VipReport>,
+    ) -> Self {
+        match (daemon, seen) {
+            (Some(report), _) if report.carried && report.claimed || seen.is_none() => Self {
+                heir: report.heir.clone(),
+                armed: report.armed,
+                outlasts_etcd: report.outlasts_etcd,
+                on_promises_alone: report.on_promises_alone,
+                unarmed: Reasons {
+                    takeover: report.unarmed.takeover.clone(),
+                    outage: report.unarmed.outage.clone(),
+                },
+            },
+            _ => seen
+                .and_then(|seen| Self::of_records(index, vip, seen))
+                .unwrap_or_default(),
+        }
+    }
+
+    fn of_records(index: usize, vip: &Vip, seen: &Snapshot) -> Option<Self> {
+        let (address, claim) = seen.lead(&vip.addresses).filter(|(_, it)| !it.released)?;
+        // A holder with no presence is dead, or cannot reach etcd to say what it lacks.
+        let offer = seen.offer(&claim.holder, index, address);
+        let unarmed = offer.map(|it| it.unarmed.clone()).unwrap_or_default();
+        Some(Self {
+            heir: claim.heir().map(|it| it.node.clone()),
+            armed: claim.heir().is_some() && unarmed.takeover.is_none(),
+            outlasts_etcd: !claim.peers().is_empty() && unarmed.outage.is_none(),
+            on_promises_alone: false,
+            unarmed: Reasons {
+                takeover: unarmed.takeover,
+                outage: unarmed.outage,
+            },
+        })
+    }
+}
+
+/// Returns what [`judge`] finds, once any cause that ends by itself has had the time to.
+pub async fn examine(cluster: &Cluster, host: &str) -> Vec<Finding> {
+    let store = Store::new(cluster, host);
+    let deadline = Instant::now() + cluster.timing.release_after() + MARGIN;
+    let may_pass = |it: &Finding| {
+        let phrases = [LEADER, LONG_PROMISE];
+        phrases.iter().any(|phrase| it.problem.contains(phrase))
+    };
+    // An etcd that does not answer is a finding of its own.
+    while let Ok(seen) = store.read().await {
+        let findings = judge(cluster, &seen);
+        if Instant::now() >= deadline || !findings.iter().any(may_pass) {
+            return findings;
+        }
+        sleep(POLL).await;
+    }
+    Vec::new()
+}
+
+/// VIPs that lack the same thing for the same reason make one finding.
+pub fn judge(cluster: &Cluster, seen: &Snapshot) -> Vec<Finding> {
+    let mut lacking: BTreeMap<_, Vec<&str>> = BTreeMap::new();
+    let mut stranded = Vec::new();
+    for (index, vip) in cluster.vips.iter().enumerate() {
+        let Reasons { takeover, outage } = Arming::new(index, vip, Some(seen), None).unarmed;
+        for (kind, what, reason) in [
+            ("not-armed", "fast takeover is not armed", takeover),
+            ("needs-etcd", "would not outlast an outage of etcd", outage),
+        ] {
+            if let Some(reason) = reason {
+                let vips = lacking.entry((kind, what, reason)).or_default();
+                vips.push(&vip.name);
+            }
+        }
+        stranded.extend(stranded_claims(cluster, index, vip, seen));
+    }
+    let finding = |((kind, what, reason), vips): ((_, _, String), Vec<_>)| {
+        let problem = format!("{}: {what}: {reason}", list(&vips));
+        Finding::new(kind, problem, fix(&reason))
+    };
+    lacking.into_iter().map(finding).chain(stranded).collect()
+}
+
+fn fix(reason: &str) -> String {
+    let found = FIXES.iter().filter(|(phrase, _)| reason.contains(phrase));
+    let mut fixes: Vec<_> = found.map(|&(_, fix)| fix).collect();
+    fixes.dedup();
+    match fixes.is_empty() {
+        true => "remove that cause; `holdfast status` on the holder says more".to_owned(),
+        false => fixes.join("; "),
+    }
+}
+
+/// Finds the claims that a running candidate could take, were they not kept for nodes that are gone.
+fn stranded_claims(cluster: &Cluster, index: usize, vip: &Vip, seen: &Snapshot) -> Option<Finding> {
+    let is_stranded = |&address: &_| {
+        let claim = seen.claim(address).filter(|it| !it.peers().is_empty())?;
+        let offers = |node: &String| seen.offer(node, index, address).is_some();
+        (vip.candidates.iter().any(offers) && !claim.peers().iter().any(offers))
+            .then_some((address, claim))
+    };
+    let stranded: Vec<_> = vip.addresses.iter().filter_map(is_stranded).collect();
+    let peers = stranded.first()?.1.peers().join(", ");
+    let prefix = &cluster.etcd.prefix;
+    let delete = |(address, _): &_| format!("`etcdctl del {prefix}/v1/vip/claim/{address}`");
+    Some(Finding::new(
+        "stranded-claim",
+        format!(
+            "{}: only {peers} may take its claim, and none of them runs holdfast with this VIP",
+            vip.name
+        ),
+        format!(
+            "start one of them; or, once you are sure that all of them are off, run {}",
+            Vec::from_iter(stranded.iter().map(delete)).join(" and ")
+        ),
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::site::{records, site};
+    use crate::vip::store::{Heir, Terms, Unarmed};
+
+    fn set_terms(seen: &mut Snapshot, heir: Option<&str>, peers: &[&str]) {
+        for claim in seen.claims.values_mut() {
+            claim.value.terms = Some(Terms {
+                release_after_ms: 6_000,
+                heir: heir.map(|node| Heir {
+                    node: node.to_owned(),
+                    token: 1,
+                }),
+                peers: peers.iter().map(ToString::to_string).collect(),
+            });
+        }
+    }
+
+    fn set_reasons(seen: &mut Snapshot, takeover: Option<&str>, outage: Option<&str>) {
+        let presence = std::sync::Arc::make_mut(&mut seen.nodes.get_mut("n1").unwrap().value);
+        for offer in &mut presence.offers {
+            offer.unarmed = Unarmed {
+                takeover: takeover.map(str::to_owned),
+                outage: outage.map(str::to_owned),
+            };
+        }
+    }
+
+    #[test]
+    fn a_machine_with_no_daemon_reads_the_arming_from_the_records() {
+        let cluster = site(1, "");
+        let mut seen = records(&cluster, &["n1"], &[]);
+        let flags = |seen: &Snapshot| {
+            let it = Arming::new(0, &cluster.vips[0], Some(seen), None);
+            (it.heir, it.armed, it.outlasts_etcd)
+        };
+        assert_eq!(flags(&seen), (None, false, false));
+        set_terms(&mut seen, Some("n2"), &["n1", "n2", "n3"]);
+        assert_eq!(flags(&seen), (Some("n2".into()), true, true));
+        set_reasons(&mut seen, Some("n2 is bound by a long promise"), None);
+        assert_eq!(flags(&seen), (Some("n2".into()), false, true));
+    }
+
+    #[test]
+    fn only_a_reason_that_the_holder_has_given_is_a_finding_and_many_vips_share_it() {
+        let cluster = site(9, "");
+        let mut seen = records(&cluster, &["n1"; 9], &[]);
+        assert!(judge(&cluster, &seen).is_empty());
+
+        let closed = "n2 does not answer beats: it is down, or UDP port 9588 is closed";
+        let both = format!("{closed}; n3 runs etcd's leader");
+        set_reasons(&mut seen, Some(&both), Some(closed));
+        let [outage, takeover] = &judge(&cluster, &seen)[..] else {
+            panic!("expected two findings")
+        };
+        assert_eq!((outage.kind, takeover.kind), ("needs-etcd", "not-armed"));
+        assert!(takeover.problem.starts_with("v0, v1, v2 and 6 more: "));
+        assert!(
+            takeover.fix.contains("open that UDP port") && takeover.fix.contains("move-leader")
+        );
+        assert!(!outage.fix.contains("move-leader"));
+    }
+
+    #[test]
+    fn a_claim_is_stranded_only_if_a_running_candidate_is_shut_out_and_none_of_its_peers_runs() {
+        let cluster = site(1, "");
+        let mut seen = records(&cluster, &["old1"], &[]);
+        set_terms(&mut seen, None, &["old1", "n3"]);
+        assert!(judge(&cluster, &seen).is_empty());
+
+        seen.nodes.remove("n3");
+        let findings = judge(&cluster, &seen);
+        let delete = "etcdctl del /holdfast/v1/vip/claim/192.0.2.50";
+        assert!(findings[0].kind == "stranded-claim" && findings[0].fix.contains(delete));
+
+        seen.nodes.clear();
+        assert!(judge(&cluster, &seen).is_empty());
+    }
+}
