@@ -85,6 +85,6 @@ pub(super) fn overlay<'a>(package: &'a Package, cluster: &Cluster, text: &str) -
         units,
         files,
         forms: cluster.etcd.form,
-        fences: false,
+        has_takeover: cluster.timing.takeover().is_some(),
     }
 }

@@ -41,7 +41,7 @@ pub(super) fn source(config: &Config, ships: &dyn Fn(&str) -> bool) -> Source {
         units: Vec::new(),
         files: Vec::new(),
         forms: false,
-        fences: false,
+        has_takeover: false,
     };
     let managed = config.services.iter().map(|service| Managed {
         service,

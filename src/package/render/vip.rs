@@ -72,7 +72,7 @@ pub(super) fn overlay<'a>(config: &'a Config, text: &str) -> Overlay<'a> {
         units: Vec::new(),
         files: vec![(in_package(PACKAGED_CONFIG), text.to_owned())],
         forms: false,
-        fences: false,
+        has_takeover: matches!(&config.mode, Mode::Cluster(it) if it.timing.takeover().is_some()),
     };
     match &config.mode {
         Mode::Cluster(cluster) => add_cluster(&mut overlay, cluster),
@@ -99,9 +99,8 @@ fn add_cluster(overlay: &mut Overlay, cluster: &Cluster) {
         .map(|node| node.name.as_str())
         .collect();
     let release_hooks = cluster.vips.iter().map(release_seconds).max().unwrap_or(0);
-    let has_takeover = cluster.timing.takeover().is_some();
+    let has_takeover = overlay.has_takeover;
     if has_takeover {
-        overlay.fences = true;
         // The low number lets any setting of the administrator's win.
         let path = format!("{UNIT_FOLDER}/system.slice.d/10-holdfast.conf");
         overlay.files.push((in_package(&path), fill(SliceDropIn)));

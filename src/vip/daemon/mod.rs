@@ -7,7 +7,8 @@ mod datagrams;
 mod driver;
 pub mod fence;
 pub mod helper;
-mod journal;
+pub mod journal;
+mod leader;
 mod lock;
 mod metrics;
 mod orders;
@@ -89,7 +90,8 @@ async fn serve(mut driver: Driver, cluster: &Cluster, me: &str, parting: &Notify
         publisher.reports.subscribe(),
         publisher.renewals.subscribe(),
     );
-    let mut findings = worker::start(cluster, me, reports.clone(), renewals)?;
+    let terms = driver.store.etcd.terms();
+    let mut findings = worker::start(cluster, me, reports.clone(), renewals, terms)?;
     let mut failed_hooks = forward_findings(&findings, &mut driver);
     control::listen(sender, reports)?;
     let mut journal = Journal::ready()?;
@@ -141,6 +143,7 @@ fn forward_findings(findings: &watch::Receiver<Findings>, driver: &mut Driver) -
     let findings = findings.borrow().clone();
     driver.handle(Event::Verdicts(findings.verdicts));
     driver.handle(Event::Excuses(findings.excuses));
+    driver.handle(Event::LeadsEtcd(findings.leads_etcd));
     findings.failed_hooks
 }
 
