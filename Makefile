@@ -8,7 +8,7 @@ RELEASED_COMMIT := 4977033
 RELEASED := $(TARGET)/released-$(RELEASED_COMMIT)/target/release/holdfast
 TESTS ?= $(wildcard bats/*.bats)
 # These need the processors to themselves: they load them, or must act within an address's last second.
-HEAVY_TESTS := bats/restart.bats bats/large.bats
+HEAVY_TESTS := bats/restart.bats bats/large.bats bats/takeover.bats
 # These take longest, so they start first and no lab is left to finish alone.
 LONG_TESTS := $(foreach name,upgrade debhelper wireguard secured-etcd reconfigure archive patroni forming,bats/$(name).bats)
 # This many test files run side by side, each in a lab of its own.
@@ -50,7 +50,7 @@ bench: release
 	HOLDFAST=$(HOLDFAST) bats/bench/render
 
 soak: release
-	$(AS_ROOT) bats/soak
+	$(AS_ROOT) $(if $(filter-out file,$(origin LABS)),LABS=$(LABS)) bats/soak
 
 vm: release
 	$(AS_ROOT) ONLY='$(ONLY)' bats/vm/run

@@ -5,7 +5,7 @@ load helpers/bats
 
 setup() {
     disposable
-    use_cluster example
+    use_cluster plain
     lab offer "$(newer_debian etcd-server)"
     OLD=$(version_of n1 etcd-server)
 }

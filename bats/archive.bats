@@ -10,9 +10,9 @@ PACKAGES=(holdfast acme-overlay-vip acme-overlay-etcd)
 
 setup() {
     disposable
-    use_cluster example
-    FIRST=$(packages example)
-    NEWER=$(newer_packages example)
+    use_cluster plain
+    FIRST=$(packages plain)
+    NEWER=$(newer_packages plain)
 }
 
 # As a timer would run it: a question would find nobody to answer, and fail.
@@ -26,7 +26,7 @@ follows_the_package() {
 # build_variant SED-SCRIPT MORE-TOML [OPTION...]: builds a changed example into ./dist.
 build_variant() {
     cd "$BATS_TEST_TMPDIR" || return
-    { sed "$1" "$CHECKOUT/holdfast.toml" && echo "$2"; } >holdfast.toml
+    { sed "$1" "$(config_of plain)" && echo "$2"; } >holdfast.toml
     "$HOLDFAST" build "${@:3}"
 }
 
@@ -74,10 +74,10 @@ build_variant() {
     lab offer "$FIRST"/*.deb
     on "$PEER" apt-get -qqy purge acme-overlay-vip
     on "$PEER" mkdir /etc/holdfast
-    on "$PEER" tee "$CONFIG" <"$CHECKOUT/holdfast.toml"
+    on "$PEER" tee "$CONFIG" <"$(config_of plain)"
 
     on "$PEER" apt-get -qqy install acme-overlay-vip
-    on "$PEER" cmp "$CONFIG" - <"$CHECKOUT/holdfast.toml"
+    on "$PEER" cmp "$CONFIG" - <"$(config_of plain)"
 
     on "$PEER" sh -ec "cp $PACKAGED /srv/site.toml; ln -sf /srv/site.toml $CONFIG"
     on "$PEER" apt-get -qqy remove acme-overlay-vip

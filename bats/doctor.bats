@@ -7,7 +7,7 @@ load helpers/debian
 
 CONFIG=/etc/holdfast/holdfast.toml
 
-setup() { use_cluster example; }
+setup() { use_cluster plain; }
 
 # finds KINDS [PART...]: on $PEER, exactly these kinds, and each part in the text.
 finds() {

@@ -4,7 +4,7 @@
 load helpers/bats
 
 setup() {
-    use_cluster example
+    use_cluster plain
     disposable
 }
 

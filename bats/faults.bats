@@ -3,7 +3,7 @@
 
 load helpers/bats
 
-setup() { use_cluster example; }
+setup() { use_cluster plain; }
 
 # survives FAULT REPAIR: both are lab commands.
 survives() {
@@ -39,7 +39,7 @@ survives() {
 @test "self-repair: without etcd nobody carries the VIP, each node says so once, and it returns with etcd" {
     since=$(now)
     watch_web
-    lab each systemctl kill --signal STOP --kill-whom main etcd
+    signal_etcd STOP
     eventually carries '' "${WEB[@]}"
 
     run -1 on "$HOLDER" holdfast status --json
@@ -51,7 +51,7 @@ survives() {
         equal "$(sort <<<"$said" | uniq --repeated)" ''
     done
 
-    lab each systemctl kill --signal CONT --kill-whom main etcd
+    signal_etcd CONT
     settle
     finish_watching
     single_holder
@@ -59,6 +59,6 @@ survives() {
 
 @test "single holder, self-repair: the first few faults of a soak" {
     lab down
-    run -0 env SEED=2 FAULTS=5 "$CHECKOUT/bats/soak"
-    contains "$output" '5 faults, and a holder back after each' ' 0 overlaps'
+    run -0 env SEED=2 FAULTS=5 LABS=1 "$CHECKOUT/bats/soak"
+    contains "$output" '5 faults, and an armed holder back after each' ' 0 overlaps'
 }

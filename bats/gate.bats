@@ -3,7 +3,7 @@
 
 load helpers/bats
 
-setup() { use_cluster example; }
+setup() { use_cluster plain; }
 
 # waits_for MISSING NODE: starts a restart of the node's member, which must not go ahead.
 waits_for() {

@@ -38,6 +38,36 @@ setup() { [[ -d $LAB ]] || lab up trixie 2; }
     run -1 single_holder
 }
 
+@test "by packets, a handover is no overlap, and a second answer is one even from a frozen or cut-off node" {
+    set_web() { on "$1" ip -batch - <<<"address $2 $WEB4/32 dev eth0"$'\n'"address $2 $WEB6/128 dev eth0 nodad"; }
+    # Answers are written in batches, so a second batch is proof that a question came after the call.
+    await_answer() { eventually has_grown $(($(stat --format %s "$LAB/history") + 20000)); }
+    has_grown() { (($(stat --format %s "$LAB/history") > $1)); }
+    on n1 ip address flush to "$WEB4"
+    on client ip neighbour flush to "$WEB4"
+    set_web n1 add
+    lab watch "${WEB[@]}" --ask 2 --ping 0
+    set_web n1 del
+    set_web n2 add
+    await_answer
+    finish_watching
+    single_holder
+    web_answered_by n1 n2
+
+    for fault in freeze:thaw cut:heal; do
+        lab watch "${WEB[@]}" --ask 2 --ping 0
+        lab "${fault%:*}" n2
+        set_web n1 add
+        await_answer
+        set_web n1 del
+        finish_watching
+        lab "${fault#*:}" n2
+        seen 'all(.addresses[]; .answering_overlaps > 0)'
+        run -1 single_holder
+    done
+    run ! neighbour_mac "$WEB4" # the answers have taught the client nothing
+}
+
 @test "a lab ends with its owner, even one that is killed" {
     lab down
     in_background sleep infinity

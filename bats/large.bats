@@ -7,7 +7,7 @@ load helpers/large
 
 setup() {
     if [[ ! -d $LAB ]]; then
-        start_cluster example
+        start_cluster plain
         enlarge 1
     fi
     eventually gather_on n1
@@ -95,7 +95,7 @@ loses_nothing_in_a_stall() {
 
 @test "the claims of a config that has shrunk are collected" {
     disposable
-    configure <"$CHECKOUT/holdfast.toml"
+    configure <"$(config_of plain)"
     WAIT_LIMIT=90 eventually prints 2 records claim
     settle
     prints 0 records challenge

@@ -5,8 +5,8 @@ load helpers/bats
 
 setup() {
     disposable
-    use_cluster example
-    NEWER=$(newer_packages example)
+    use_cluster plain
+    NEWER=$(newer_packages plain)
 }
 
 UNITS=(holdfast-vip.service holdfast-audit.timer holdfast-resign.service)
@@ -68,7 +68,7 @@ checksum() { on "$1" sh -c "sha256sum <$2"; }
 
 @test "remove, reinstall, purge and install leave etcd running and nothing behind" {
     node=$HOLDER
-    lab offer "$(packages example)"/*.deb
+    lab offer "$(packages plain)"/*.deb
     etcd=$(main_pid "$node" etcd)
     watch_web --etcd n1,n2,n3
 
@@ -99,7 +99,7 @@ checksum() { on "$1" sh -c "sha256sum <$2"; }
 }
 
 @test "the gate works from the moment its drop-in is unpacked, with no conffile in place" {
-    lab offer "$(packages example)"/*.deb
+    lab offer "$(packages plain)"/*.deb
     on "$PEER" apt-get -qqy purge acme-overlay-vip acme-overlay-etcd
     on "$PEER" sh -ec 'dpkg --unpack /srv/packages/acme-overlay-etcd_*.deb; systemctl daemon-reload'
     on "$PEER" test ! -e /etc/holdfast/holdfast.toml

@@ -3,7 +3,7 @@
 
 load helpers/bats
 
-setup() { use_cluster example; }
+setup() { use_cluster plain; }
 
 lifetime_is_ending() { (($(lifetime "$HOLDER" "$WEB4") == 1)); }
 

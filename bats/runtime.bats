@@ -3,7 +3,7 @@
 
 load helpers/bats
 
-setup() { use_cluster example; }
+setup() { use_cluster plain; }
 
 # capabilities NODE PID SET
 capabilities() { on "$1" sed -n "s/^Cap$3:\t//p" "/proc/$2/status"; }

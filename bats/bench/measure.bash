@@ -33,15 +33,6 @@ a_peer_carries() { lab carriers "$WEB4" | grep -qvx "$HOLDER"; }
 
 answers() { on client timeout 0.5 bash -c ": </dev/tcp/$WEB4/80"; }
 
-# lead_etcd NODE: makes its member the leader. `members_etcdctl` reaches them all.
-lead_etcd() {
-    local id
-    id=$(members_etcdctl member list | awk -F ', ' -v node="$1" '$3 == node { print $1 }')
-    eventually members_etcdctl move-leader "$id"
-}
-
-members_etcdctl() { on n1 etcdctl --endpoints 192.0.2.11:2379,192.0.2.12:2379,192.0.2.13:2379 "$@"; }
-
 # unit_kib NODE UNIT PATTERN: the fields of smaps_rollup that match, summed over the unit's processes.
 unit_kib() {
     # shellcheck disable=SC2016 # the node's shell expands it

@@ -26,3 +26,5 @@ source "$CHECKOUT/bats/helpers/cluster.bash"
 source "$CHECKOUT/bats/helpers/promises.bash"
 # shellcheck source=bats/helpers/upgrade.bash
 source "$CHECKOUT/bats/helpers/upgrade.bash"
+# shellcheck source=bats/helpers/takeover.bash
+source "$CHECKOUT/bats/helpers/takeover.bash"

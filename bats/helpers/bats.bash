@@ -12,7 +12,7 @@ setup_file() { own_lab; }
 
 teardown_file() { lab down; }
 
-# use_cluster example|site
+# use_cluster example|plain|site
 use_cluster() {
     if [[ -d $LAB ]]; then settle; else start_cluster "$1"; fi
     HOLDER=$(holder)

@@ -4,11 +4,11 @@
 # Gives this process a lab of its own, which ends when the process does at the latest.
 own_lab() { export LAB=$LAB_CACHE/run-$$ LAB_OWNER=$$; }
 
-# install_example SUITE: three nodes with the example config. The first claim is still to come.
-install_example() {
+# install_three CONFIG SUITE: the first claim is still to come.
+install_three() {
     local debs
-    debs=$(packages example)
-    lab up "$1" 3
+    debs=$(packages "$1")
+    lab up "$2" 3
     lab etcd 3
     install_everywhere "$debs"/*.deb
 }
@@ -27,7 +27,7 @@ start_services() {
     lab each systemctl --quiet enable --now haproxy slow
 }
 
-# start_cluster example|site
+# start_cluster example|plain|site
 # Boots from saved disks, so that only the first use pays for the install and the first claim.
 start_cluster() {
     local disks
@@ -37,7 +37,7 @@ start_cluster() {
 }
 
 save_cluster() {
-    "install_$1" trixie
+    if [[ $1 == site ]]; then install_site; else install_three "$1" trixie; fi
     newer_packages "$1" >/dev/null # while the first claim takes its time
     settle
     lab each systemctl stop holdfast-vip # a released claim is taken with no wait

@@ -2,10 +2,11 @@
 # These helpers check holdfast's promises against what the observer saw. `finish_watching` sets SEEN.
 
 # watch_web [ADDRESS...] [OPTION...]: remembers the holder and the epoch, and starts the observer.
+# A test of a cluster with `takeover` sets ASK_EVERY, in milliseconds, so that it is judged by packets.
 watch_web() {
     HOLDER=$(holder)
     EPOCH=$(epoch)
-    lab watch --ping "${PING_EVERY:-5}" "${WEB[@]}" "$@"
+    lab watch --ping "${PING_EVERY:-5}" --ask "${ASK_EVERY:-0}" "${WEB[@]}" "$@"
 }
 
 finish_watching() { SEEN=$(lab report); }
@@ -32,10 +33,20 @@ has_address_events() { (($(address_events) >= $1)) || fail "nobody renews the ad
 # await_renewals COUNT: waits until the holder has extended web's addresses that often.
 await_renewals() { eventually has_address_events $(($(address_events) + $1 * ${#WEB[@]})); }
 
-single_holder() { seen '.overlaps == 0' || fail 'broken: single holder'; }
+# web_answered_by NODE...: exactly these nodes answered for each of its addresses, in this order.
+web_answered_by() { seen "[.addresses[].answerers | join(\" \")] | unique == [\"$*\"]"; }
+
+# If the observer asked, no two nodes answered at once. Otherwise no two kernels had an address at once.
+single_holder() {
+    seen 'if .questions > 0 then .answering_overlaps == 0 and all(.addresses[]; .answerers != [])
+        else .overlaps == 0 end' || fail 'broken: single holder'
+}
+
+no_ping_lost() { seen '.pings_sent > 0 and .pings_lost == 0'; }
 
 hitless_upgrade() {
-    { stayed_on "$HOLDER" "${WEB[@]}" && prints "$EPOCH" epoch "$HOLDER"; } ||
+    { stayed_on "$HOLDER" "${WEB[@]}" && seen 'all(.addresses[]; .unanswered == [])' &&
+        prints "$EPOCH" epoch "$HOLDER"; } ||
         fail 'broken: hitless upgrade'
 }
 

@@ -3,9 +3,10 @@
 
 UPGRADED_PACKAGES=(holdfast acme-overlay-vip acme-overlay-etcd etcd-server)
 
+# offer_everything_newer CONFIG
 offer_everything_newer() {
     local debs
-    debs=$(newer_packages example)
+    debs=$(newer_packages "$1")
     lab offer "$debs"/*.deb "$(newer_debian etcd-server)"
 }
 

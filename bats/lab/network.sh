@@ -19,7 +19,19 @@ link set lo up
 link add lan address 02:00:00:00:01:00 up type bridge mcast_snooping 0
 address add 192.0.2.100/24 dev lan
 address add 2001:db8::100/64 dev lan nodad
+link add offside address 02:00:00:00:01:02 arp off type bridge mcast_snooping 0
+link set offside addrgenmode none
+link set offside up
 BATCH
+    # The observer hears the answers to its questions at the ports, and no other node is to hear them.
+    on_client nft --file - <<'RULES'
+table bridge lab {
+    chain forward {
+        type filter hook forward priority 0
+        ether daddr & ff:ff:00:00:00:00 == 06:00:00:00:00:00 oifname "n*" drop
+    }
+}
+RULES
 }
 
 client_is_alone() { (($(wc -l <"$LAB/cgroup/client/cgroup.procs") == 1)); }
@@ -33,7 +45,7 @@ make_node_network() {
 
 plug() {
     on_client ip link add "$1" up type veth peer name eth0 address "02:00:00:00:00:1${1#n}" netns "$1"
-    [[ -e $LAB/$1/cut ]] || on_client ip link set "$1" master "$(bridge_of "$1")"
+    if [[ -e $LAB/$1/cut ]]; then lab_cut "$1"; else on_client ip link set "$1" master "$(bridge_of "$1")"; fi
 }
 
 bridge_of() { if [[ -e $LAB/$1/wire ]]; then echo "$1-wire"; else echo lan; fi; }
@@ -46,10 +58,11 @@ unplug() {
     on_client ip netns exec "$1" nft flush ruleset
 }
 
+# The node goes to a bridge where only the observer's questions reach it, so that it is still judged.
 lab_cut() {
     require_node "$1"
     touch "$LAB/$1/cut"
-    on_client ip link set "$1" nomaster
+    on_client ip -batch - <<<"link set $1 master offside"$'\n'"link set $1 type bridge_slave isolated on"
 }
 
 lab_heal() {

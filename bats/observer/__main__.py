@@ -10,7 +10,7 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from . import analysis, clients, etcd, kernel
+from . import analysis, clients, etcd, kernel, neighbours
 from .history import Ended, Started, decode
 from .picture import picture
 from .recorder import Recorder
@@ -58,6 +58,10 @@ def _parser() -> argparse.ArgumentParser:
     record.add_argument(
         "--ping", metavar="MS", type=float, default=5, help="the interval (default 5; 0 for none)"
     )
+    record.add_argument(
+        "--ask", metavar="MS", type=float, default=0, help="ask by ARP and NS at this interval"
+    )
+    record.add_argument("--link", default="lan", help="ask on this link of the client's")
     record.add_argument("--from", dest="origin", metavar="NODE", help="ping from this node")
     record.add_argument("--hold", action="store_true", help="keep one connection to each in use")
     record.add_argument("--http", action="store_true", help="connect to each address every 10 ms")
@@ -86,6 +90,10 @@ async def _record(recorder: Recorder, options: argparse.Namespace) -> None:
                 await known.wait()
             recorder.add(Started(recorder.now(), addresses))
             follower = probes.create_task(kernel.follow(recorder, events, addresses))
+            if options.ask:
+                every = options.ask / 1000
+                probes.create_task(neighbours.ask(recorder, addresses, every, options.link))
+                await asyncio.sleep(0)  # the first question comes before any fault
             for address in addresses:
                 if options.ping:
                     every = options.ping / 1000

@@ -3,10 +3,23 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import groupby, pairwise
 from statistics import median
 
-from .history import Address, Connection, Ended, Event, Member, Ping, Pong, Session, Started, Write
+from . import answers
+from .history import (
+    Address,
+    Asked,
+    Connection,
+    Ended,
+    Event,
+    Member,
+    Ping,
+    Pong,
+    Session,
+    Started,
+    Write,
+)
 
 
 class IncompleteHistoryError(Exception):
@@ -39,6 +52,12 @@ class AddressReport:
     """For how long more than one node had it."""
     arrived_at: float | None
     """When it last came to a node, if it did while it was watched."""
+    answerers: list[str]
+    """The nodes that answered ARP or NS for it, in order, once for each time that this changed."""
+    answering_overlaps: int
+    """How often a node began to answer while another still did."""
+    unanswered: list[tuple[float, float]]
+    """From when to when no node answered."""
     pings_sent: int
     pings_lost: int
     longest_gap_ms: float
@@ -53,6 +72,9 @@ class Report:
     addresses: dict[str, AddressReport]
     removals: int
     overlaps: int
+    questions: int
+    """How often each address was asked for by ARP or NS."""
+    answering_overlaps: int
     pings_sent: int
     pings_lost: int
     longest_gap_ms: float
@@ -75,6 +97,8 @@ def report(history: Sequence[Event]) -> Report:
         addresses=addresses,
         removals=sum(one.removals for one in each),
         overlaps=sum(one.overlaps for one in each),
+        questions=sum(event.questions for event in history if isinstance(event, Asked)),
+        answering_overlaps=sum(one.answering_overlaps for one in each),
         pings_sent=sum(one.pings_sent for one in each),
         pings_lost=sum(one.pings_lost for one in each),
         longest_gap_ms=max((one.longest_gap_ms for one in each), default=0.0),
@@ -133,6 +157,9 @@ def _address_report(history: Sequence[Event], address: str) -> AddressReport:
         overlaps=sum(move.carries and len(move.holders) > 1 for move in moves),
         overlap_s=round(sum(shared), 3),
         arrived_at=max((m.at for m in moves if m.carries and not m.initial), default=None),
+        answerers=[node for node, _ in groupby(it.node for it in answers.spells(history, address))],
+        answering_overlaps=len(answers.overlaps(history, address)),
+        unanswered=answers.unanswered(history, address),
         pings_sent=len(sent),
         pings_lost=len(sent.keys() - answered),
         longest_gap_ms=round(gap * 1000, 1),

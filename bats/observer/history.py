@@ -1,6 +1,7 @@
 """The events that the observer records, and their form on disk: one JSON object a line.
 
-Every `at` is in seconds since the Unix epoch. The order of the lines is the order of the facts.
+Every `at` is in seconds since the Unix epoch. The order of the lines is the order of the facts,
+except that answers are ordered by their questions.
 """
 
 import json
@@ -34,6 +35,24 @@ class Address:
     interface: int
     address: str
     present: bool
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A node answered an ARP request or a neighbour solicitation, which was sent at `at`."""
+
+    at: float
+    address: str
+    node: str
+    question: int
+
+
+@dataclass(frozen=True)
+class Asked:
+    """The observer has asked this often for each address, and has heard every answer."""
+
+    at: float
+    questions: int
 
 
 @dataclass(frozen=True)
@@ -94,7 +113,18 @@ class Disturbance:
 
 
 Event = (
-    Started | Ended | Disturbance | Address | Ping | Pong | Connection | Session | Member | Write
+    Started
+    | Ended
+    | Disturbance
+    | Address
+    | Answer
+    | Asked
+    | Ping
+    | Pong
+    | Connection
+    | Session
+    | Member
+    | Write
 )
 
 _KINDS: dict[str, type[Event]] = {kind.__name__: kind for kind in get_args(Event)}

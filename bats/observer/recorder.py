@@ -3,7 +3,7 @@
 import time
 from typing import TextIO
 
-from .history import Event, Ping, Pong, encode
+from .history import Answer, Event, Ping, Pong, encode
 
 
 class Recorder:
@@ -19,5 +19,5 @@ class Recorder:
 
     def add(self, event: Event) -> None:
         self._file.write(encode(event))
-        if not isinstance(event, Ping | Pong):
+        if not isinstance(event, Answer | Ping | Pong):
             self._file.flush()

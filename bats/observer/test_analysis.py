@@ -6,6 +6,8 @@ from xml.etree import ElementTree
 from .analysis import IncompleteHistoryError, Report, report
 from .history import (
     Address,
+    Answer,
+    Asked,
     Connection,
     Disturbance,
     Ended,
@@ -84,6 +86,59 @@ class Addresses(unittest.TestCase):
             f"00:00:01.000000  n2 adds {VIP}  SINGLE HOLDER BROKEN: n1, n2",
             timeline(history(add(1, "n2"))),
         )
+
+
+def asked(*answerers: str, every: float = 0.005) -> list[Event]:
+    """Each argument is one question, and has the numbers of the nodes that answered it."""
+    answers = [
+        Answer(1 + question * every, VIP, f"n{number}", question)
+        for question, numbers in enumerate(answerers)
+        for number in numbers
+    ]
+    return [*answers, Asked(2, len(answerers))]
+
+
+class Answers(unittest.TestCase):
+    def test_a_handover_between_two_questions_is_no_overlap(self) -> None:
+        seen = judge(*asked("1", "1", "2", "2")).addresses[VIP]
+        self.assertEqual((seen.answering_overlaps, seen.answerers), (0, ["n1", "n2"]))
+
+    def test_two_answers_to_one_question_overlap(self) -> None:
+        self.assertEqual(judge(*asked("1", "12", "2")).answering_overlaps, 1)
+        self.assertEqual(judge(*asked("1", "21", "12", "1", every=1)).answering_overlaps, 1)
+
+    def test_nodes_that_answer_in_turn_overlap(self) -> None:
+        self.assertEqual(judge(*asked("1", "2", "1", "2")).answering_overlaps, 1)
+
+    def test_an_address_may_move_away_and_back(self) -> None:
+        seen = judge(*asked(*"11222222", "", *"11")).addresses[VIP]
+        self.assertEqual((seen.answering_overlaps, seen.answerers), (0, ["n1", "n2", "n1"]))
+
+    def test_an_overlap_counts_after_a_third_node_has_come_and_gone(self) -> None:
+        self.assertEqual(judge(*asked("1", "12", "1", "13", every=1)).answering_overlaps, 2)
+
+    def test_an_answer_that_is_heard_late_or_twice_belongs_to_its_question(self) -> None:
+        first, second, end = asked("1", "2")
+        self.assertEqual(judge(first, second, first, end).answering_overlaps, 0)
+        self.assertEqual(judge(first, second, Answer(1, VIP, "n3", 0), end).answering_overlaps, 1)
+
+    def test_answers_for_different_addresses_do_not_overlap(self) -> None:
+        self.assertEqual(judge(Answer(1, OTHER, "n2", 0), *asked("1")).answering_overlaps, 0)
+
+    def test_a_question_with_no_answer_is_reported_wherever_it_falls(self) -> None:
+        def unanswered(*answerers: str) -> list[tuple[float, float]]:
+            return judge(*asked(*answerers, every=0.25)).addresses[VIP].unanswered
+
+        self.assertEqual(unanswered("1", "2"), [])
+        self.assertEqual(unanswered("1", "", "1"), [(1, 1.5)])
+        self.assertEqual(unanswered("", "1", ""), [(0, 1.25), (1.25, 2)])
+        self.assertEqual(unanswered(""), [(0, 2)])
+
+    def test_the_timeline_blames_two_answers_and_not_a_fenced_copy(self) -> None:
+        def is_blamed(*answerers: str) -> bool:
+            return "BROKEN" in "".join(timeline(history(add(1, "n2"), *asked(*answerers))))
+
+        self.assertEqual((is_blamed("1", "2"), is_blamed("1", "12")), (False, True))
 
 
 class Clients(unittest.TestCase):

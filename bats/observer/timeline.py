@@ -3,14 +3,15 @@
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
+from . import answers
 from .analysis import changes, silences
-from .history import Connection, Ended, Event, Member, Started, Write
+from .history import Answer, Connection, Ended, Event, Member, Started, Write
 
 _NOTABLE_SILENCE = 0.05
 
 
 def timeline(history: Sequence[Event]) -> list[str]:
-    entries = [*_addresses(history), *_others(history)]
+    entries = [*_addresses(history), *_answers(history), *_others(history)]
     return [
         f"{datetime.fromtimestamp(at, UTC):%H:%M:%S.%f}  {text}"
         for at, text in sorted(entries, key=lambda entry: entry[0])
@@ -18,12 +19,25 @@ def timeline(history: Sequence[Event]) -> list[str]:
 
 
 def _addresses(history: Sequence[Event]) -> Iterator[tuple[float, str]]:
+    """Where nodes were asked, their answers decide: a second kernel's copy may be fenced."""
+    asked = any(isinstance(event, Answer) for event in history)
     for change in changes(history):
         verb = "has" if change.initial else "adds" if change.carries else "drops"
         text = f"{change.node} {verb} {change.address}"
         if len(change.holders) > 1:
-            text += f"  SINGLE HOLDER BROKEN: {', '.join(sorted(change.holders))}"
+            verdict = "in more than one kernel" if asked else "SINGLE HOLDER BROKEN"
+            text += f"  {verdict}: {', '.join(sorted(change.holders))}"
         yield change.at, text
+
+
+def _answers(history: Sequence[Event]) -> Iterator[tuple[float, str]]:
+    for address in sorted({event.address for event in history if isinstance(event, Answer)}):
+        for spell in answers.spells(history, address):
+            yield spell.first.at, f"{spell.node} begins to answer for {address}"
+            yield spell.last.at, f"{spell.node} last answers for {address}"
+        for earlier, later in answers.overlaps(history, address):
+            nodes = f"{earlier.node}, {later.node}"
+            yield later.first.at, f"two answer for {address}  SINGLE HOLDER BROKEN: {nodes}"
 
 
 def _others(history: Sequence[Event]) -> Iterator[tuple[float, str]]:
