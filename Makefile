@@ -15,7 +15,7 @@ LONG_TESTS := $(foreach name,upgrade debhelper wireguard secured-etcd reconfigur
 LABS ?= 3
 
 # sudo clears the environment, so the lab's settings go on its command line.
-LAB_SETTINGS := $(foreach name,HOLDFAST LAB_CACHE REPEATS JOURNAL_LINES FAULTS SEED SUITE SUITES ETCD_FROM,$(if $($(name)),$(name)='$($(name))'))
+LAB_SETTINGS := $(foreach name,HOLDFAST LAB_CACHE REPEATS JOURNAL_LINES FAULTS SEED SPAN SUITE SUITES ETCD_FROM,$(if $($(name)),$(name)='$($(name))'))
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo) env $(LAB_SETTINGS)
 
 # This finds every file that its first line shows to be shell, whatever it is called.
@@ -82,7 +82,7 @@ lint-source: setup $(VENV)/installed
 	shellcheck --external-sources $(SHELL_FILES)
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
-	$(VENV)/bin/mypy --strict --cache-dir $(TARGET)/mypy bats/observer tests/rules
+	$(VENV)/bin/mypy --strict --cache-dir $(TARGET)/mypy bats/observer bats/helpers tests/rules
 	tests/rules/remove.py --check
 
 lint-rendered: release

@@ -53,14 +53,6 @@ start_holdfast() {
     settle
 }
 
-# Appends standard input to every node's config.
-add_to_config() {
-    local text node
-    text=$(cat)
-    for node in n1 n2 n3; do on "$node" tee --append /etc/holdfast/holdfast.toml <<<"$text" >/dev/null; done
-    lab each systemctl restart "$UNIT"
-}
-
 # The holder also leads etcd in every other repeat, unless $1 says what it is to be.
 prepare() {
     local node roles=(follower leader)

@@ -6,6 +6,7 @@
 
 # shellcheck disable=SC2034 # measure.bash reads it
 TABLE='On a LAN'
+IDLE_SPAN=5
 
 holder_failed() { :; }
 
@@ -108,12 +109,12 @@ measure_overlap() {
     record_seen "$row: gap, ms" .longest_gap_ms
 }
 
-# Measures the holder over 5 s, with no observer running.
+# Measures the holder over IDLE_SPAN seconds, with no observer running.
 measure_idle() {
     local node used from
     node=$(holder)
     used=$(unit_cpu "$node" "$UNIT") from=$EPOCHREALTIME
-    sleep 5
+    sleep "$IDLE_SPAN"
     record 'Idle CPU, % of a core' "($(unit_cpu "$node" "$UNIT") - $used) / ($EPOCHREALTIME - $from) / 1e4"
     record 'PSS, MiB' "$(unit_kib "$node" "$UNIT" Pss) / 1024"
     record 'Private memory, MiB' "$(unit_kib "$node" "$UNIT" 'Private_(Clean|Dirty)') / 1024"

@@ -4,8 +4,6 @@
 
 # shellcheck source=bats/helpers/mesh.bash
 source "$CHECKOUT/bats/helpers/mesh.bash"
-# shellcheck source=bats/helpers/forming.bash
-source "$CHECKOUT/bats/helpers/forming.bash"
 
 WEB=("$WEB4")
 PINGS=(--from n4 --ping 50)

@@ -2,30 +2,38 @@
 # These helpers run clusters that have `takeover`, and steer etcd's leadership.
 
 BEAT_PORT=9588
+# This is true of a VIP whose heir would take over in time, and which would outlast etcd.
+ARMED='.armed and .outlasts_etcd and (.on_promises_alone | not)'
 
 # web_holds NODE CONDITION: of "web", in that node's status.
 web_holds() { status_holds "$1" ".vips[] | select(.name == \"web\") | $2"; }
 
-# The holder says that its heir would take over in time, and that the VIP would outlast etcd.
 is_armed() {
     local node
-    node=$(holder) && web_holds "$node" '.armed and .outlasts_etcd and (.on_promises_alone | not)'
+    node=$(holder) && web_holds "$node" "$ARMED"
 }
 
-# Waits until "web" is armed and neither its holder nor its heir leads etcd. Sets HOLDER, HEIR and STANDBY.
+# arm [NODE]: waits until "web" is armed, and sets HOLDER, HEIR and STANDBY. The standby leads etcd.
+# A daemon cannot be heir just after its start, so it saves time to name its node as the standby.
 arm() {
+    local leader=${1:-}
     settle
     HOLDER=$(holder)
-    [[ $(etcd_leader) != "$HOLDER" ]] || lead_etcd "$(peers_of "$HOLDER" | grep -vxm 1 "$(heir || true)")"
-    eventually has_safe_heir
-    HEIR=$(heir)
-    STANDBY=$(peers_of "$HOLDER" | grep -vx "$HEIR")
-    export STANDBY
+    [[ -n $leader ]] || leader=$(etcd_leader)
+    [[ $leader != "$HOLDER" ]] || leader=$(peers_of "$HOLDER" | grep -vxm 1 "$(vip_field "$HOLDER" web heir)")
+    lead_etcd "$leader"
+    STANDBY=$leader
+    HEIR=$(peers_of "$HOLDER" | grep -vx "$STANDBY")
+    eventually web_holds "$HOLDER" "$ARMED and .heir == \"$HEIR\""
 }
 
-heir() { vip_field "$HOLDER" web heir; }
-
-has_safe_heir() { is_armed && differ "$(heir)" "$(etcd_leader)"; }
+# Appends standard input to every node's config, and restarts the daemons.
+add_to_config() {
+    local text node
+    text=$(cat)
+    for node in n1 n2 n3; do on "$node" tee --append /etc/holdfast/holdfast.toml <<<"$text" >/dev/null; done
+    lab each systemctl restart holdfast-vip
+}
 
 # set_takeover NODE [VALUE]: restarts the daemon with that value, or with none.
 set_takeover() {
@@ -49,7 +57,11 @@ close_port() { drop_packets "$1" input "udp dport $BEAT_PORT"; }
 # signal_etcd SIGNAL: to every member, behind the gate's back.
 signal_etcd() { lab each systemctl kill --signal "$1" --kill-whom main etcd; }
 
-members_etcdctl() { on n1 etcdctl --endpoints 192.0.2.11:2379,192.0.2.12:2379,192.0.2.13:2379 "$@"; }
+# A cluster under TLS sets MEMBERS_SCHEME and MEMBERS_OPTIONS.
+members_etcdctl() {
+    local url=${MEMBERS_SCHEME:-http}://192.0.2.1
+    on n1 etcdctl --endpoints "${url}1:2379,${url}2:2379,${url}3:2379" "${MEMBERS_OPTIONS[@]}" "$@"
+}
 
 etcd_leader() { members_etcdctl endpoint status | sed -nE 's/^[^,]*\.1([1-3]):2379, ([^,]*, ){3}true.*/n\1/p' | grep .; }
 

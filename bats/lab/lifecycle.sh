@@ -6,6 +6,9 @@ IDLE_GENERATORS=(
     systemd-{cryptsetup,debug,getty,gpt-auto,hibernate-resume,integritysetup,run,ssh,system-update,tpm2,veritysetup}-generator
 )
 
+# These would repeat at each node's first boot what the image's build has done.
+IDLE_UNITS=(ldconfig.service systemd-journal-catalog-update.service)
+
 lab_up() {
     local image count=${2:-3} number
     [[ $count == [1-9] ]] || die "a lab has 1 to 9 nodes"
@@ -77,10 +80,11 @@ boot_all() {
 }
 
 make_disk() (
-    local disk=$LAB/$1/disk generator
+    local disk=$LAB/$1/disk generator unit
     umask 022
     mkdir -p "$disk"/etc/systemd/{system/multi-user.target.wants,system-generators}
     for generator in "${IDLE_GENERATORS[@]}"; do ln -s /dev/null "$disk/etc/systemd/system-generators/$generator"; done
+    for unit in "${IDLE_UNITS[@]}"; do ln -s /dev/null "$disk/etc/systemd/system/$unit"; done
     cp -r --no-preserve=mode "$HERE/files/." "$disk"
     ln -s ../lab-network.service "$disk/etc/systemd/system/multi-user.target.wants"
     echo "$1" >"$disk/etc/hostname"

@@ -102,8 +102,10 @@ lab_strand() {
 }
 
 lab_crash() {
+    # The kernel would go on answering for a frozen node, and then close its connections politely.
+    require_node "$1"
+    on_client ip link set "$1" nomaster
     lab_freeze "$1"
-    on_client ip link set "$1" nomaster # or the kernel would close its connections politely
     echo 1 >"$LAB/cgroup/$1/cgroup.kill"
     await 30 "$1 to die" is_off "$1"
 }

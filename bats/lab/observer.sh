@@ -1,7 +1,10 @@
 # shellcheck shell=bash
 # Runs ../observer on the client. One observation goes on at a time, into $LAB/history.
 
-OBSERVER=(env "PYTHONPATH=$HERE/.." "PYTHONPYCACHEPREFIX=$LAB_CACHE/python" /usr/bin/python3 -m observer)
+# The prefix hides the standard library's own bytecode too. Unless Python may write there, it compiles
+# asyncio at every start.
+OBSERVER=(env --unset PYTHONDONTWRITEBYTECODE "PYTHONPATH=$HERE/.." "PYTHONPYCACHEPREFIX=$LAB_CACHE/python"
+    /usr/bin/python3 -m observer)
 
 lab_watch() {
     local holder
@@ -34,3 +37,5 @@ lab_report() {
 lab_timeline() {
     [[ ! -e $LAB/history ]] || "${OBSERVER[@]}" timeline "$LAB/history"
 }
+
+lab_throughput() { on_client "${OBSERVER[@]}" throughput "$@"; }

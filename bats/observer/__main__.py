@@ -10,7 +10,7 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from . import analysis, clients, etcd, kernel, neighbours
+from . import analysis, clients, etcd, kernel, neighbours, throughput
 from .history import Ended, Started, decode
 from .picture import picture
 from .recorder import Recorder
@@ -26,6 +26,9 @@ def main() -> None:
     if options.command == "picture":
         histories = [decode(Path(path).read_text()) for path in options.panels[1::2]]
         print(picture(options.title, list(zip(options.panels[::2], histories, strict=True))))
+        return
+    if options.command == "throughput":
+        print(json.dumps(throughput.compare(options.node, *options.addresses)))
         return
     history = decode(options.history.read_text())
     if options.command == "timeline":
@@ -45,6 +48,9 @@ def _parser() -> argparse.ArgumentParser:
     drawing = commands.add_parser("picture")
     drawing.add_argument("title")
     drawing.add_argument("panels", metavar="LABEL HISTORY", nargs="+")
+    comparison = commands.add_parser("throughput", prog="lab throughput")
+    comparison.add_argument("node")
+    comparison.add_argument("addresses", metavar="ADDRESS", nargs=2)
     record = commands.add_parser("record", prog="lab watch")
     record.add_argument("--history", type=Path, required=True, help=argparse.SUPPRESS)
     record.add_argument("--pid-file", type=Path, required=True, help=argparse.SUPPRESS)

@@ -77,13 +77,13 @@ async def hold(recorder: Recorder, address: str, opened: asyncio.Event) -> None:
 
 
 def _ping_socket(family: int, protocol: int, node: str | None) -> socket.socket:
-    with _network_of(node) if node else contextlib.nullcontext():
+    with network_of(node) if node else contextlib.nullcontext():
         Path("/proc/sys/net/ipv4/ping_group_range").write_text("0 0")
         return socket.socket(family, socket.SOCK_DGRAM, protocol)
 
 
 @contextlib.contextmanager
-def _network_of(node: str) -> Iterator[None]:
+def network_of(node: str) -> Iterator[None]:
     """A socket that is made meanwhile stays in the node's network."""
 
     def enter(descriptor: int) -> None:
