@@ -25,16 +25,16 @@ challengers() {
 
 # inherits FAULT REPAIR: both are lab commands.
 inherits() {
-    local revision heir=$HEIR
+    local revision successor=$HEIR
     revision=$(etcd_revision)
     watch_web
     lab "$1" "$HOLDER"
-    eventually client_sends_web_to "$heir"
+    eventually client_sends_web_to "$successor"
     lab "$2" "$HOLDER"
     (arm "$HOLDER")
-    web_moved_to "$heir"
-    web_answered_by "$HOLDER" "$heir"
-    omits "$heir" challengers "$revision"
+    web_moved_to "$successor"
+    web_answered_by "$HOLDER" "$successor"
+    omits "$successor" challengers "$revision"
 }
 
 client_sends_web_to() { prints "$(mac_of "$1")" neighbour_mac "$WEB4" && prints "$(mac_of "$1")" neighbour_mac "$WEB6"; }

@@ -23,7 +23,7 @@ use_debian_12() {
 
 @test "hitless upgrade, quorum kept: apt full-upgrade on all Debian 13 nodes at once" {
     use_cluster example
-    ASK_EVERY=20
+    export ASK_EVERY=20
     mentions 'Version: 3.5' on n1 etcd --version
     make_etcd_start_slowly
     offer_everything_newer example

@@ -129,12 +129,12 @@ all_are_armed() {
 datagrams_received() { on "$1" cat /proc/net/snmp | awk '$1 == "Udp:" && $2 ~ /^[0-9]/ { print $2 }'; }
 
 measure_beats() {
-    local heir standby from
-    heir=$(datagrams_received "$HEIR") standby=$(datagrams_received "$STANDBY") from=$EPOCHREALTIME
+    local to_heir to_standby from
+    to_heir=$(datagrams_received "$HEIR") to_standby=$(datagrams_received "$STANDBY") from=$EPOCHREALTIME
     measure_idle
-    record 'Datagrams a second to the heir' "($(datagrams_received "$HEIR") - $heir) / ($EPOCHREALTIME - $from)"
+    record 'Datagrams a second to the heir' "($(datagrams_received "$HEIR") - $to_heir) / ($EPOCHREALTIME - $from)"
     record 'Datagrams a second to the other peer' \
-        "($(datagrams_received "$STANDBY") - $standby) / ($EPOCHREALTIME - $from)"
+        "($(datagrams_received "$STANDBY") - $to_standby) / ($EPOCHREALTIME - $from)"
 }
 
 measure_many_crash() {

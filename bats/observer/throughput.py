@@ -16,7 +16,7 @@ Stream = tuple[socket.socket, socket.socket]
 
 
 def compare(node: str, first: str, second: str) -> dict[str, float]:
-    """Short bursts take turns, so that the machine's changing speed affects both addresses alike."""
+    """Short bursts take turns, so that the machine's changing speed affects both alike."""
     with _stream(node, first) as one, _stream(node, second) as other:
         rounds = [[_speed(it) for it in (one, other, other, one)] for _ in range(_ROUNDS)]
     return {

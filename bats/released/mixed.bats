@@ -122,3 +122,57 @@ hitless() {
     web_never_left
     quorum_kept
 }
+
+# turn_takeover_on NODE...: upgrades them first, since the release does not know the key.
+turn_takeover_on() {
+    local node
+    for node in "$@"; do
+        runs "$node" "$NEW" || upgrade "$node"
+        on "$node" tee --append /etc/holdfast/holdfast.toml <<<'[cluster]' >/dev/null
+        set_takeover "$node" 0.75s
+    done
+}
+
+@test "takeover beside a released peer: the heir follows, but no outage is outlasted, and status and doctor say why" {
+    disposable
+    export ASK_EVERY=5
+    start_released_site
+    runs n2 "$OLD"
+    hitless turn_takeover_on n3 n1
+    lead_etcd n2
+    eventually web_holds n1 '.armed and .heir == "n3" and (.outlasts_etcd | not) and (.unarmed.outage | contains("n2"))'
+    reason=$(vip_field n1 web unarmed.outage)
+    mentions "$reason" on n1 holdfast status
+    mentions "$reason" on n3 holdfast doctor
+
+    watch_web
+    lab freeze n1
+    eventually carries n3 "${WEB[@]}"
+    lab thaw n1
+    settle
+    web_moved_to n3
+
+    watch_web
+    signal_etcd STOP
+    eventually carries '' "${WEB[@]}"
+    signal_etcd CONT
+    settle
+    finish_watching
+    single_holder
+}
+
+@test "hitless upgrade: an armed holder turns takeover off and goes back to the release, which a peer can follow" {
+    disposable
+    export ASK_EVERY=5
+    start_released_site
+    turn_takeover_on n1 n2 n3
+    arm
+    hitless set_takeover n1
+    hitless downgrade n1
+
+    watch_web
+    lab freeze n1
+    eventually a_peer_carries_web n1
+    lab thaw n1
+    web_moved_to "$(holder)"
+}

@@ -1,0 +1,74 @@
+#!/usr/bin/env bats
+# The fence on each kind of link. The holder's daemon freezes, and its kernel keeps the addresses.
+
+load helpers
+
+# An emulated guest can keep this time, which is still well under the addresses' lifetime of 12 s.
+TAKEOVER=3s
+CGROUP=/sys/fs/cgroup/system.slice/holdfast-vip.service
+
+teardown_file() {
+    local node
+    [[ ! -d $LAB ]] || for node in "${VM_OF[@]}"; do set_takeover "$node"; done
+}
+
+# use_armed_vip NAME
+use_armed_vip() {
+    local node
+    use_vip "$1"
+    for node in "${VM_OF[@]}"; do
+        on "$node" grep -q ^takeover /etc/holdfast/holdfast.toml || set_takeover "$node" "$TAKEOVER"
+    done
+    eventually status_holds "$HOLDER" ".vips[] | select(.name == \"$1\") | .armed and .heir == \"$PEER\""
+}
+
+# Ends the observation. Both kernels had the addresses, so only the fence can have kept one quiet.
+heir_follows_frozen_holder() {
+    on "$HOLDER" sh -c "echo 1 >$CGROUP/cgroup.freeze"
+    eventually carries "$PEER" "${WEB[@]}"
+    on "$HOLDER" sh -c "echo 0 >$CGROUP/cgroup.freeze"
+    finish_watching
+    web_carried_by "$HOLDER" "$PEER"
+    seen 'all(.addresses[]; .overlaps == 1)'
+    note "both kernels had $WEB4 for $(jq ".addresses[\"$WEB4\"].overlap_s" <<<"$SEEN") s"
+}
+
+# is_fenced_on VIP CLIENTS-LINK
+is_fenced_on() {
+    use_armed_vip "$1"
+    watch_web --ask 50 --link "$2"
+    await_renewals 1
+    heir_follows_frozen_holder
+    single_holder
+    web_answered_by "$HOLDER" "$PEER"
+    eventually is_answered
+}
+
+# Prints when the last ping that got an answer was sent.
+last_answered() {
+    jq --exit-status --slurp --arg address "$1" 'map(select(.address == $address))
+        | (map(select(.kind == "Pong").number) | max) as $last | .[] | select(.kind == "Ping" and .number == $last).at' \
+        "$LAB/history"
+}
+
+@test "single holder: the fence silences a frozen holder on a plain link" { is_fenced_on web lan; }
+
+@test "single holder: the fence silences a frozen holder on a VLAN" { is_fenced_on vlan vlan7; }
+
+@test "single holder: the fence silences a frozen holder on a bond" { is_fenced_on bond bonds; }
+
+# This link has no ARP. n1's daemon is stopped, so n1 goes on sending its pings to the old holder.
+@test "single holder: the fence silences a frozen holder on WireGuard" {
+    use_armed_vip mesh
+    eventually steers_web_to "$HOLDER"
+    watch_web --from n1
+    on n1 systemctl stop holdfast-vip
+    await_renewals 2
+    heir_follows_frozen_holder
+    contains "$(allowed n1)" "$(key_of "$HOLDER") $WEB4/32" "$(key_of "$HOLDER") $WEB6/128"
+    for address in "${WEB[@]}"; do
+        holds "$(last_answered "$address")" ". < $(times_of "$PEER" "$address" true | sed -n 1p)"
+    done
+    on n1 systemctl start holdfast-vip
+    eventually steers_web_to "$PEER"
+}
