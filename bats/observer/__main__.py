@@ -10,7 +10,7 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from . import analysis, clients, etcd, kernel
+from . import analysis, clients, etcd, kernel, neighbours, throughput
 from .history import Ended, Started, decode
 from .picture import picture
 from .recorder import Recorder
@@ -26,6 +26,9 @@ def main() -> None:
     if options.command == "picture":
         histories = [decode(Path(path).read_text()) for path in options.panels[1::2]]
         print(picture(options.title, list(zip(options.panels[::2], histories, strict=True))))
+        return
+    if options.command == "throughput":
+        print(json.dumps(throughput.compare(options.node, *options.addresses)))
         return
     history = decode(options.history.read_text())
     if options.command == "timeline":
@@ -45,6 +48,9 @@ def _parser() -> argparse.ArgumentParser:
     drawing = commands.add_parser("picture")
     drawing.add_argument("title")
     drawing.add_argument("panels", metavar="LABEL HISTORY", nargs="+")
+    comparison = commands.add_parser("throughput", prog="lab throughput")
+    comparison.add_argument("node")
+    comparison.add_argument("addresses", metavar="ADDRESS", nargs=2)
     record = commands.add_parser("record", prog="lab watch")
     record.add_argument("--history", type=Path, required=True, help=argparse.SUPPRESS)
     record.add_argument("--pid-file", type=Path, required=True, help=argparse.SUPPRESS)
@@ -58,6 +64,10 @@ def _parser() -> argparse.ArgumentParser:
     record.add_argument(
         "--ping", metavar="MS", type=float, default=5, help="the interval (default 5; 0 for none)"
     )
+    record.add_argument(
+        "--ask", metavar="MS", type=float, default=0, help="ask by ARP and NS at this interval"
+    )
+    record.add_argument("--link", default="lan", help="ask on this link of the client's")
     record.add_argument("--from", dest="origin", metavar="NODE", help="ping from this node")
     record.add_argument("--hold", action="store_true", help="keep one connection to each in use")
     record.add_argument("--http", action="store_true", help="connect to each address every 10 ms")
@@ -86,6 +96,10 @@ async def _record(recorder: Recorder, options: argparse.Namespace) -> None:
                 await known.wait()
             recorder.add(Started(recorder.now(), addresses))
             follower = probes.create_task(kernel.follow(recorder, events, addresses))
+            if options.ask:
+                every = options.ask / 1000
+                probes.create_task(neighbours.ask(recorder, addresses, every, options.link))
+                await asyncio.sleep(0)  # the first question comes before any fault
             for address in addresses:
                 if options.ping:
                     every = options.ping / 1000
