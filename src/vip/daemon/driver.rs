@@ -246,9 +246,9 @@ impl Driver {
                 self.helper.order(Order::Drop(addresses))?;
             }
             Action::Evict(placed) => {
-self.removals_ordered += 1;
-self.helper.order(Order::Evict(placed))?;
-}
+                self.removals_ordered += 1;
+                self.helper.order(Order::Evict(placed))?;
+            }
             Action::Carry(orders) => self.helper.order(Order::Carry {
                 orders,
                 needs_fence: self.fence.is_relied_on(),

@@ -41,7 +41,9 @@ impl Requests {
 
     /// Starts the writes that waited for no later removal, and returns whether there were any.
     pub fn release_writes(&mut self, removal: u64) -> bool {
-        let count = self.held.partition_point(|&(awaited, _)| awaited <= removal);
+        let count = self
+            .held
+            .partition_point(|&(awaited, _)| awaited <= removal);
         for (_, changes) in self.held.drain(..count) {
             let write = start(&self.store, async move |store, sent| {
                 let snapshot = store.write(&changes).await?;
