@@ -8,14 +8,14 @@ RELEASED_COMMIT := 4977033
 RELEASED := $(TARGET)/released-$(RELEASED_COMMIT)/target/release/holdfast
 TESTS ?= $(wildcard bats/*.bats)
 # These need the processors to themselves: they load them, or must act within an address's last second.
-HEAVY_TESTS := bats/restart.bats bats/large.bats
+HEAVY_TESTS := bats/restart.bats bats/large.bats bats/takeover.bats
 # These take longest, so they start first and no lab is left to finish alone.
 LONG_TESTS := $(foreach name,upgrade debhelper wireguard secured-etcd reconfigure archive patroni forming,bats/$(name).bats)
 # This many test files run side by side, each in a lab of its own.
 LABS ?= 3
 
 # sudo clears the environment, so the lab's settings go on its command line.
-LAB_SETTINGS := $(foreach name,HOLDFAST LAB_CACHE REPEATS JOURNAL_LINES FAULTS SEED SUITE SUITES ETCD_FROM,$(if $($(name)),$(name)='$($(name))'))
+LAB_SETTINGS := $(foreach name,HOLDFAST LAB_CACHE REPEATS JOURNAL_LINES FAULTS SEED SPAN SUITE SUITES ETCD_FROM,$(if $($(name)),$(name)='$($(name))'))
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo) env $(LAB_SETTINGS)
 
 # This finds every file that its first line shows to be shell, whatever it is called.
@@ -50,7 +50,7 @@ bench: release
 	HOLDFAST=$(HOLDFAST) bats/bench/render
 
 soak: release
-	$(AS_ROOT) bats/soak
+	$(AS_ROOT) $(if $(filter-out file,$(origin LABS)),LABS=$(LABS)) bats/soak
 
 vm: release
 	$(AS_ROOT) ONLY='$(ONLY)' bats/vm/run
@@ -82,7 +82,7 @@ lint-source: setup $(VENV)/installed
 	shellcheck --external-sources $(SHELL_FILES)
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
-	$(VENV)/bin/mypy --strict --cache-dir $(TARGET)/mypy bats/observer tests/rules
+	$(VENV)/bin/mypy --strict --cache-dir $(TARGET)/mypy bats/observer bats/helpers tests/rules
 	tests/rules/remove.py --check
 
 lint-rendered: release
