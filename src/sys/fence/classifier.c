@@ -1,7 +1,8 @@
 // This tc classifier silences an address once its deadline has passed.
 //
-// It includes no header, so clang alone builds it. It reads packets only through helpers, because
-// Linux 6.1 may refuse direct access to a loader that lacks CAP_PERFMON.
+// It includes no header, so clang alone builds it. Its loader lacks CAP_PERFMON, which makes the
+// verifier of Linux 6.1 strict: packets are read only through helpers, and `struct scratch` says how
+// the stack must be used.
 
 typedef unsigned char u8;
 typedef unsigned short u16;
@@ -13,8 +14,10 @@ typedef unsigned long long u64;
 
 #if __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__
 #define BIG_ENDIAN_16(value) __builtin_bswap16(value)
+#define SIDE_BY_SIDE(first, second) ((u64)(second) << 32 | (first))
 #else
 #define BIG_ENDIAN_16(value) (value)
+#define SIDE_BY_SIDE(first, second) ((u64)(first) << 32 | (second))
 #endif
 
 // These numbers and the start of `struct __sk_buff` are the kernel's stable interface.
@@ -45,14 +48,28 @@ enum { HEADERS_LENGTH = 128 };
 
 // An IPv4 address takes its IPv4-mapped form.
 struct address {
-	u16 prefix[6];
-	u32 ipv4;
+	u64 halves[2];
 };
 
 struct ipv6_start {
 	u8 version, flow[3], length[2], next_header, hop_limit;
 	struct address source;
 };
+
+// The verifier lets nothing change a part of eight bytes that the program has stored on its stack.
+// So the program stores only to `mapped`, in whole halves, and only helpers write to the rest.
+struct scratch {
+	volatile struct address mapped;
+	struct address ipv6;
+	struct ipv6_start header;
+	u32 ipv4;
+	u8 type;
+};
+
+static const union {
+	u8 bytes[4];
+	u32 word;
+} MAPPED_PREFIX = { { 0, 0, 0xff, 0xff } };
 
 struct map {
 	u32 type, key_size, value_size, max_entries, flags;
@@ -76,14 +93,20 @@ struct map deadlines SECTION("maps") = {
 
 char license_name[] SECTION("license") = "Apache-2.0";
 
-INLINE int is_closed(const struct address *address)
+INLINE int is_closed(const volatile struct address *address)
 {
-	const u32 *slot = map_lookup_elem(&members, address);
+	const u32 *slot = map_lookup_elem(&members, (const void *)address);
 	if (!slot)
 		return 0;
-	u32 index = *slot;
-	const u64 *deadline = map_lookup_elem(&deadlines, &index);
+	const u64 *deadline = map_lookup_elem(&deadlines, slot);
 	return !deadline || ktime_get_boot_ns() >= *deadline;
+}
+
+INLINE int is_loaded_ipv4_closed(struct scratch *at)
+{
+	at->mapped.halves[0] = 0;
+	at->mapped.halves[1] = SIDE_BY_SIDE(MAPPED_PREFIX.word, at->ipv4);
+	return is_closed(&at->mapped);
 }
 
 // Reads from the network header, whether or not the link has a header of its own before it.
@@ -104,36 +127,31 @@ INLINE int load_framed(struct __sk_buff *skb, u32 offset, void *to, u32 length)
 	return skb_load_bytes(skb, ETH_HLEN + offset, to, length) == 0;
 }
 
-INLINE int is_ipv4_closed(struct __sk_buff *skb, u32 offset)
+INLINE int is_ipv4_closed(struct __sk_buff *skb, u32 offset, struct scratch *at)
 {
-	struct address address = { .prefix[5] = 0xffff };
-	return load(skb, offset, &address.ipv4, sizeof address.ipv4) && is_closed(&address);
+	return load(skb, offset, &at->ipv4, sizeof at->ipv4) && is_loaded_ipv4_closed(at);
 }
 
-INLINE int is_ipv6_closed(struct __sk_buff *skb, u32 offset)
+INLINE int is_ipv6_closed(struct __sk_buff *skb, u32 offset, struct scratch *at)
 {
-	struct address address = {};
-	return load(skb, offset, &address, sizeof address) && is_closed(&address);
+	return load(skb, offset, &at->ipv6, sizeof at->ipv6) && is_closed(&at->ipv6);
 }
 
 // A request teaches its sender's address to the neighbours, just as a reply does.
-INLINE int is_arp_sender_closed(struct __sk_buff *skb)
+INLINE int is_arp_sender_closed(struct __sk_buff *skb, struct scratch *at)
 {
-	struct address address = { .prefix[5] = 0xffff };
-	return load_framed(skb, ARP_SENDER, &address.ipv4, sizeof address.ipv4) &&
-	       is_closed(&address);
+	return load_framed(skb, ARP_SENDER, &at->ipv4, sizeof at->ipv4) && is_loaded_ipv4_closed(at);
 }
 
-INLINE int is_ipv6_sender_closed(struct __sk_buff *skb)
+INLINE int is_ipv6_sender_closed(struct __sk_buff *skb, struct scratch *at)
 {
-	struct ipv6_start header = {};
-	if (!load(skb, 0, &header, sizeof header) || header.version >> 4 != 6)
-		return load_framed(skb, 0, &header, sizeof header) && is_closed(&header.source);
-	if (is_closed(&header.source))
+	struct ipv6_start *header = &at->header;
+	if (!load(skb, 0, header, sizeof *header) || header->version >> 4 != 6)
+		return load_framed(skb, 0, header, sizeof *header) && is_closed(&header->source);
+	if (is_closed(&header->source))
 		return 1;
-	u8 type = 0;
-	return header.next_header == IPPROTO_ICMPV6 && load(skb, ICMPV6_TYPE, &type, sizeof type) &&
-	       type == NEIGHBOUR_ADVERTISEMENT && is_ipv6_closed(skb, ADVERTISED_TARGET);
+	return header->next_header == IPPROTO_ICMPV6 && load(skb, ICMPV6_TYPE, &at->type, 1) &&
+	       at->type == NEIGHBOUR_ADVERTISEMENT && is_ipv6_closed(skb, ADVERTISED_TARGET, at);
 }
 
 // A tagged frame is only passing through on its way to or from a VLAN, which is another link. The
@@ -151,13 +169,14 @@ INLINE int verdict(int is_dropped)
 
 SECTION("classifier/ingress") int holdfast_in(struct __sk_buff *skb)
 {
+	struct scratch scratch;
 	if (is_on_another_link(skb))
 		return TC_ACT_UNSPEC;
 	switch (skb->protocol) {
 	case BIG_ENDIAN_16(ETH_P_IP):
-		return verdict(is_ipv4_closed(skb, IPV4_DESTINATION));
+		return verdict(is_ipv4_closed(skb, IPV4_DESTINATION, &scratch));
 	case BIG_ENDIAN_16(ETH_P_IPV6):
-		return verdict(is_ipv6_closed(skb, IPV6_DESTINATION));
+		return verdict(is_ipv6_closed(skb, IPV6_DESTINATION, &scratch));
 	default:
 		return TC_ACT_UNSPEC;
 	}
@@ -165,15 +184,16 @@ SECTION("classifier/ingress") int holdfast_in(struct __sk_buff *skb)
 
 SECTION("classifier/egress") int holdfast_out(struct __sk_buff *skb)
 {
+	struct scratch scratch;
 	if (is_on_another_link(skb))
 		return TC_ACT_UNSPEC;
 	switch (skb->protocol) {
 	case BIG_ENDIAN_16(ETH_P_IP):
-		return verdict(is_ipv4_closed(skb, IPV4_SOURCE));
+		return verdict(is_ipv4_closed(skb, IPV4_SOURCE, &scratch));
 	case BIG_ENDIAN_16(ETH_P_IPV6):
-		return verdict(is_ipv6_sender_closed(skb));
+		return verdict(is_ipv6_sender_closed(skb, &scratch));
 	case BIG_ENDIAN_16(ETH_P_ARP):
-		return verdict(is_arp_sender_closed(skb));
+		return verdict(is_arp_sender_closed(skb, &scratch));
 	default:
 		return TC_ACT_UNSPEC;
 	}

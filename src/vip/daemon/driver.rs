@@ -75,7 +75,7 @@ impl Driver {
         let takeover = cluster.timing.takeover().filter(|_| role != Role::Leave);
         let (loaded, load_fault) = match takeover.map(|_| fence::load()).transpose() {
             Ok(loaded) => (loaded, None),
-            Err(error) => (None, Some(format!("cannot load the fence: {error:#}"))),
+            Err(error) => (None, Some(error)),
         };
         let (classifier, maps) = loaded.unzip();
         privileges::keep_only_network()?;
@@ -123,8 +123,9 @@ impl Driver {
         let network = netlink::network().context("cannot list the addresses")?;
         driver.handle(Event::Network(network));
         if let Some(fault) = load_fault {
-            log::warn(&fault);
-            driver.handle(Event::Fence(Err(fault)));
+            // The causes can include pages from the kernel's verifier, which only the log can take.
+            log::warn(format_args!("cannot load the fence: {fault:#}"));
+            driver.handle(Event::Fence(Err(format!("cannot load the fence: {fault}"))));
         }
         Ok(driver)
     }
