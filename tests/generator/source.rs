@@ -35,7 +35,15 @@ fn the_published_crate_has_every_file_that_the_program_embeds() {
         .exits(0)
         .says("debian/rules")
         .stdout;
-    for input in inputs.lines() {
+    // The build compiles the classifier, so the crate needs its source.
+    let sources = inputs.lines().map(|input| {
+        if input.ends_with("/out/classifier.o") {
+            "src/sys/fence/classifier.c"
+        } else {
+            input
+        }
+    });
+    for input in sources {
         assert!(
             listed.lines().any(|line| line == input),
             "{input} is left out"
