@@ -380,7 +380,7 @@ impl Election {
         if is_news {
             self.liveness.forget_unused(&self.leases.observed.snapshot);
         }
-        is_news
+        is_news || self.parting_since.is_some()
     }
 
     /// Logs that a claim is lost, and tells a prepared move from a takeover.

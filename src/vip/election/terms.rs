@@ -117,7 +117,6 @@ impl Election {
         let own = own.find(|it| it.stage == Stage::Held);
         let patience = timing.renew_every() * PATIENT_RENEWALS;
         let obstacle = self.obstacle();
-        let is_serving = self.parting_since.is_none();
 
         let no_fence = (!self.leases.fence.works()).then(|| {
             let cause = self
@@ -128,7 +127,7 @@ impl Election {
             format!("{} has no fence: {cause}", self.me)
         });
         let no_heir = obstacle.clone().or(no_fence);
-        let may_name = is_serving && no_heir.is_none();
+        let may_name = no_heir.is_none();
         let target = may_name.then(|| arming.target()).flatten();
         let best = || {
             may_name
@@ -152,7 +151,7 @@ impl Election {
         let is_proven = unproven.is_none();
         let alone = (vip.candidates.len() == 1).then(|| "it has no other candidate".to_owned());
         let firm = obstacle.or(alone).or(unproven);
-        let is_possible = is_serving && firm.is_none();
+        let is_possible = firm.is_none();
         let why_not = firm.or_else(|| arming.why_not_all_promise());
         let no_peers = Shortfall::after(before.no_peers.as_ref(), why_not, patience, now);
         let listed = own.and_then(|it| it.terms.as_ref()).map(|it| &it.peers);

@@ -113,8 +113,10 @@ impl Election {
             .seen()
             .claim(address)
             .filter(|_| own.stage == Stage::Held)?;
-        if self.role == Role::RenewOnce {
-            return own.terms.as_ref().map(|_| Amendment::default());
+        if let Some(since) = self.parting_since {
+            // A write that etcd leaves unanswered would cost the VIP its peers just when it needs them.
+            let is_etcd_up = self.leases.held.renewed_at(address) >= Some(since);
+            return (own.terms.is_some() && is_etcd_up).then(Amendment::default);
         }
         let is_renamed = claim.vip != view.vip.name && view.is_anchored_here();
         // After a restart, neither is true until the kernel has answered.

@@ -57,7 +57,7 @@ pub use promises::{Promises, reliable};
 use crate::config::Timing;
 use crate::etcd::Stored;
 use crate::sys::moment::Moment;
-use crate::vip::store::{Change, Claim, Key, Snapshot, millis};
+use crate::vip::store::{Change, Claim, Heir, Key, Snapshot, millis};
 
 /// This keeps the node's claims, and what they allow it to carry. They are not etcd's leases.
 pub struct Leases {
@@ -250,7 +250,11 @@ impl Leases {
             pending: true,
             ..Claim::default()
         };
-        transactions::take(&self.observed.snapshot, tokens, &template)
+        let me = self.persisted.identity.map(|it| Heir {
+            node: self.me.clone(),
+            token: it.token,
+        });
+        transactions::take(&self.observed.snapshot, tokens, &template, me.as_ref())
     }
 
     /// Retires the token, so that it can mark the claim released and never carry again.

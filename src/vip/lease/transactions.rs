@@ -7,7 +7,7 @@ use std::net::IpAddr;
 
 use jiff::Timestamp;
 
-use crate::vip::store::{Challenge, Change, Claim, Edit, Key, Snapshot};
+use crate::vip::store::{Challenge, Change, Claim, Edit, Heir, Key, Snapshot};
 
 /// Deletes the challenge to a claim that this node holds, so that the reply confirms a renewal.
 pub fn dismiss(seen: &Snapshot, address: IpAddr) -> Option<Change> {
@@ -34,7 +34,12 @@ pub fn challenge(seen: &Snapshot, me: &str, addresses: &[IpAddr]) -> Change {
 
 /// Takes all of `tokens`' addresses or none. Each claim is `template` with its own token, and with
 /// an epoch that is no lower than the template's and higher than any that these addresses have had.
-pub fn take(seen: &Snapshot, tokens: BTreeMap<IpAddr, String>, template: &Claim) -> Change {
+pub fn take(
+    seen: &Snapshot,
+    tokens: BTreeMap<IpAddr, String>,
+    template: &Claim,
+    me: Option<&Heir>,
+) -> Change {
     let next = |&address| seen.last_epoch(address).saturating_add(1);
     let epoch = tokens.keys().map(next).fold(template.epoch, u64::max);
     let mut change = Change::default();
@@ -50,9 +55,12 @@ pub fn take(seen: &Snapshot, tokens: BTreeMap<IpAddr, String>, template: &Claim)
             let release_after = old.release_after().max(claim.release_after());
             claim.set_terms(release_after, None, old.peers().to_vec());
         }
+        // An heir needs no challenge, and one that a peer writes meanwhile must not hold it up.
+        if me.is_none() || seen.claim(address).and_then(Claim::heir) != me {
+            change.guard(seen, Key::Challenge(address));
+        }
         change
             .guard(seen, Key::Claim(address))
-            .guard(seen, Key::Challenge(address))
             .edit(Edit::Claim(address, claim))
             .edit(Edit::Delete(Key::Challenge(address)));
     }

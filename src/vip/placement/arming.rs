@@ -49,18 +49,24 @@ impl<'a> Arming<'a> {
 
     /// Returns the last answer of `node`, if that is recent and promises all that is held here.
     fn promising(&self, node: &str) -> Option<&'a Contact> {
-        let contact = self.contacts.get(node)?;
+        // A daemon's last promise is a long one, also if the next daemon will give none.
+        let presence = self.view.seen().nodes.get(node);
+        let has_left = presence.is_some_and(|it| it.value.port.is_none());
+        let contact = self.contacts.get(node).filter(|_| !has_left)?;
         let (index, promised) = (&self.view.promises.index, contact.addresses.as_ref()?);
         let is_promised = |it| index.place(it).is_some_and(|at| promised.contains(at));
         (self.view.now < contact.fresh_until && self.held().all(is_promised)).then_some(contact)
     }
 
     fn as_heir(&self, node: &str) -> Option<Heir> {
-        let contact = self.promising(node)?;
-        self.others().any(|it| it == node).then(|| Heir {
-            node: node.to_owned(),
-            token: contact.token,
-        })
+        let heir = Heir {
+            node: self.others().find(|&it| it == node)?.to_owned(),
+            token: self.promising(node)?.token,
+        };
+        // A promise does not count if it came before this node knew its own claim.
+        let soon = self.view.now + self.takeover.after / 4;
+        let is_counted = |it| self.view.promises.of_heir(&heir, it) > Some(soon);
+        self.held().all(is_counted).then_some(heir)
     }
 
     /// Returns the target of the planned move, if it can take the claim while this node carries.
@@ -131,14 +137,14 @@ impl<'a> Arming<'a> {
         let answer = contact.filter(|it| self.view.now < it.fresh_until);
         let presence = self.view.seen().nodes.get(node);
         match (answer, presence.map(|it| it.value.port)) {
+            (_, Some(None)) => format!(
+                "{node} does not answer beats: it runs an older holdfast, or its config has no takeover"
+            ),
             (Some(it), _) if it.addresses.is_none() => {
                 format!("the config of {node} has other addresses")
             }
             (Some(_), _) => format!("{node} does not take this node for the holder"),
             (None, None) => format!("{node} is not running holdfast"),
-            (None, Some(None)) => format!(
-                "{node} does not answer beats: it runs an older holdfast, or its config has no takeover"
-            ),
             (None, Some(Some(other))) if other != port => {
                 format!(
                     "{node} uses port {other} for beats, and {} uses {port}",

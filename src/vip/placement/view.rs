@@ -407,6 +407,7 @@ impl<'a> View<'a> {
         self.observed.vacant_from(address).is_none()
             && self.live_claim(address).is_none()
             && self.is_candidate()
+            && self.take_at(address).is_none_or(|at| self.now < at)
             && self.anchor().is_none_or(|(at, _)| self.persisted.holds(at))
             && self.persisted.stage(address) != Some(Stage::Leaving)
     }

@@ -135,6 +135,7 @@ fn history_of_takeovers(seed: u64, configs: &Configs) {
         world.arm();
         let phase = world.some_time(1_000);
         world.run(phase);
+        world.arm();
         let (holder, heir) = (world.holder(), world.heir().unwrap());
         let mut limit = world.takeover_of(holder).unwrap().mul_f64(1.016) + TAKEOVER_SLACK;
         let (mut next, kind) = (heir, world.rng.u8(..4));
