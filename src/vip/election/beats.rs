@@ -126,15 +126,15 @@ impl Election {
     ) -> bool {
         let length = Duration::from_millis(promise.length_ms);
         let addresses = has_same_addresses.then_some(promise.addresses);
-        if let Some(addresses) = &addresses {
-            let may_outlast_etcd = |it| {
-                let owner = self.owners.get(&it);
-                owner.is_some_and(|&vip| self.readiness[vip].is_proven)
-            };
+        let may_outlast_etcd = |it| {
+            let owner = self.owners.get(&it);
+            owner.is_some_and(|&vip| self.readiness[vip].is_proven)
+        };
+        let promised = addresses.clone().unwrap_or_default();
+        let counted =
             self.leases
-                .accept_promise(&peer, addresses, (sent, length), may_outlast_etcd);
-        }
-        let end = sent + reliable(length.min(self.leases.shortest_release_after()));
+                .accept_promise(&peer, &promised, (sent, length), may_outlast_etcd);
+        let end = sent + reliable(counted);
         let contact = Contact {
             token: peer.token,
             addresses,

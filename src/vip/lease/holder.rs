@@ -17,14 +17,16 @@ const LAPSE_MARGIN: Duration = Duration::from_millis(5);
 
 impl Leases {
     /// Takes in a promise about `addresses` that answers the beat which was `sent`. It can replace
-    /// a renewal only for an address that `may_outlast_etcd`.
+    /// a renewal only for an address that `may_outlast_etcd`. Returns how much of its length counts.
     pub fn accept_promise(
         &mut self,
         from: &Heir,
         addresses: &AddressSet,
         (sent, length): (Moment, Duration),
         may_outlast_etcd: impl Fn(IpAddr) -> bool,
-    ) {
+    ) -> Duration {
+        let length = length.min(self.timing.release_after());
+        let mut shortest = length;
         let promised: Vec<_> = self.promises.index.members(addresses).collect();
         for (_, address) in promised {
             let own = self.persisted.own_claims.get(&address);
@@ -44,11 +46,9 @@ impl Leases {
                     .claim(address)
                     .map(|it| it.release_after()),
             };
-            let longest = in_claim
-                .unwrap_or_default()
-                .min(self.timing.release_after());
-            self.promises
-                .receive(from, address, sent, length.min(longest));
+            let counted = length.min(in_claim.unwrap_or_default());
+            shortest = shortest.min(counted);
+            self.promises.receive(from, address, sent, counted);
             let peers = own.terms.iter().flat_map(|it| &it.peers);
             let others = peers.filter(|&peer| *peer != self.me);
             let earliest = others.map(|it| self.promises.of_peer(it, address)).min();
@@ -56,6 +56,7 @@ impl Leases {
                 self.held.extend(address, deadline);
             }
         }
+        shortest
     }
 
     /// Returns each held address that has or may have an heir, with the end of that heir's promise.

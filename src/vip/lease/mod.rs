@@ -184,16 +184,6 @@ impl Leases {
         }
     }
 
-    /// Returns a time that no held claim's `release_after` is below.
-    pub fn shortest_release_after(&self) -> Duration {
-        let timing = if self.has_short_promise {
-            Timing::FAST
-        } else {
-            self.timing
-        };
-        timing.release_after().min(self.timing.release_after())
-    }
-
     /// Takes in the claims that a watch has seen, so that a successor can take without a read.
     ///
     /// What a watch says may be old. So it confirms nothing, and it has no say in a claim that this
@@ -232,7 +222,8 @@ impl Leases {
             });
             let old = self.observed.snapshot.claim(address);
             if let Some(old) = old.filter(|it| it.released) {
-                self.promises.void(&old.holder, address);
+                let revision = self.observed.snapshot.revision_of(&Key::Claim(address));
+                self.promises.void(&old.holder, address, revision);
             }
             own_claim.terms = old.filter(|it| it.terms.is_some()).map(|old| OwnTerms {
                 predecessor: Some(old.holder.clone()),

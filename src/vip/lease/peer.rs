@@ -41,6 +41,7 @@ impl Leases {
             given[place] = Given {
                 until: before.until.max(until),
                 alive_until: before.alive_until.max(is_alive.then_some(until)),
+                revision: beat.revision,
                 is_void: false,
             };
         }

@@ -30,6 +30,8 @@ pub struct Promises {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Given {
     pub until: Moment,
+    /// The holder said that it had the claim at this revision.
+    pub revision: i64,
     /// The holder last said that it carries the address, and asked for a promise until this time.
     pub alive_until: Option<Moment>,
     /// The holder has given the address up, so no promise to it binds, even an unrecorded one.
@@ -57,9 +59,11 @@ impl Promises {
         self.given.get(holder)?.get(self.index.place(address)?)
     }
 
-    /// Forgets what was promised to a holder that has released `address`.
-    pub fn void(&mut self, holder: &str, address: IpAddr) {
-        if let Some((given, place)) = self.given.get_mut(holder).zip(self.index.place(address)) {
+    /// Forgets what was promised to a holder before it released `address` at `revision`.
+    pub fn void(&mut self, holder: &str, address: IpAddr, revision: i64) {
+        if let Some((given, place)) = self.given.get_mut(holder).zip(self.index.place(address))
+            && given[place].revision < revision
+        {
             given[place].until = Moment::default();
         }
     }

@@ -17,11 +17,9 @@ pub struct Sealed {
 
 impl World {
     pub fn send_datagram(&mut self, from: usize, datagram: Datagram, secret: Option<Secret>) {
-        let to = self
-            .nodes
-            .iter()
-            .position(|it| it.name == datagram.to)
-            .unwrap();
+        let Some(to) = self.nodes.iter().position(|it| it.name == datagram.to) else {
+            return;
+        };
         let sealed = Sealed { datagram, secret };
         if let Some(recorded) = &mut self.recorded {
             recorded.push((to, sealed.clone()));

@@ -3,6 +3,7 @@
 //! `world`, `node`, `process`, `fence`, `released`, `links`, `datagrams`, `requests` and `etcd` are
 //! the models. The other modules are the tests.
 
+mod arming;
 mod datagrams;
 mod drains;
 mod etcd;

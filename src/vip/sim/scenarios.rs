@@ -18,14 +18,14 @@ pub fn settled(config: &str) -> World {
 }
 
 impl World {
-    fn set_key(&mut self, value: &str) {
+    pub fn set_key(&mut self, value: &str) {
         self.edit_etcd(|etcd| {
             etcd.edit(|store| store.followed.extend([("/leader".into(), value.into())]));
         });
     }
 
     /// Gives a node the verdicts on the first VIP. `checks` has `+` for each check that passes.
-    fn set_verdicts(&mut self, index: usize, checks: &str) {
+    pub fn set_verdicts(&mut self, index: usize, checks: &str) {
         let node = &mut self.nodes[index];
         let ids = node.cluster.vips[0].checks.iter().map(check_id);
         let verdicts: Verdicts = ids.zip(checks.chars().map(|it| it == '+')).collect();
