@@ -57,7 +57,7 @@ pub use promises::{Promises, reliable};
 use crate::config::Timing;
 use crate::etcd::Stored;
 use crate::sys::moment::Moment;
-use crate::vip::store::{Change, Claim, Key, Snapshot, millis};
+use crate::vip::store::{Change, Claim, Heir, Key, Snapshot, millis};
 
 /// This keeps the node's claims, and what they allow it to carry. They are not etcd's leases.
 pub struct Leases {
@@ -184,16 +184,6 @@ impl Leases {
         }
     }
 
-    /// Returns a time that no held claim's `release_after` is below.
-    pub fn shortest_release_after(&self) -> Duration {
-        let timing = if self.has_short_promise {
-            Timing::FAST
-        } else {
-            self.timing
-        };
-        timing.release_after().min(self.timing.release_after())
-    }
-
     /// Takes in the claims that a watch has seen, so that a successor can take without a read.
     ///
     /// What a watch says may be old. So it confirms nothing, and it has no say in a claim that this
@@ -232,7 +222,8 @@ impl Leases {
             });
             let old = self.observed.snapshot.claim(address);
             if let Some(old) = old.filter(|it| it.released) {
-                self.promises.void(&old.holder, address);
+                let revision = self.observed.snapshot.revision_of(&Key::Claim(address));
+                self.promises.void(&old.holder, address, revision);
             }
             own_claim.terms = old.filter(|it| it.terms.is_some()).map(|old| OwnTerms {
                 predecessor: Some(old.holder.clone()),
@@ -250,7 +241,11 @@ impl Leases {
             pending: true,
             ..Claim::default()
         };
-        transactions::take(&self.observed.snapshot, tokens, &template)
+        let me = self.persisted.identity.map(|it| Heir {
+            node: self.me.clone(),
+            token: it.token,
+        });
+        transactions::take(&self.observed.snapshot, tokens, &template, me.as_ref())
     }
 
     /// Retires the token, so that it can mark the claim released and never carry again.
