@@ -90,7 +90,6 @@ mod tests {
     use super::*;
     use crate::testing::site::{NODES, records, site, stored};
     use crate::vip::election::VipReport;
-    use crate::vip::store::Terms;
 
     #[test]
     fn a_holder_with_no_presence_is_alive_only_while_its_peers_vouch_for_it() {
@@ -101,11 +100,7 @@ mod tests {
         let mut claim = seen.claim(address).unwrap().clone();
         assert!(!is_alive(&seen, address, &claim, None));
 
-        claim.terms = Some(Terms {
-            release_after_ms: 6_000,
-            heir: None,
-            peers: NODES.map(str::to_owned).into(),
-        });
+        claim.set_terms(claim.release_after(), None, NODES.map(str::to_owned).into());
         assert!(is_alive(&seen, address, &claim, None));
         let mut deserted = seen.clone();
         deserted.nodes.clear();

@@ -10,8 +10,9 @@ use tokio::time::{Instant, sleep};
 use super::Finding;
 use crate::config::{Cluster, Vip};
 use crate::vip::daemon::journal::list;
+use crate::vip::daemon::leader::LEADS_ETCD;
 use crate::vip::election::VipReport;
-use crate::vip::store::{Snapshot, Store};
+use crate::vip::store::{Snapshot, Store, Unarmed};
 
 const POLL: Duration = Duration::from_millis(250);
 /// A long promise, or a move of etcd's leadership, is over within `release_after` and this margin.
@@ -19,7 +20,7 @@ const MARGIN: Duration = Duration::from_secs(2);
 
 /// A holder gives its reasons in words, and each of these phrases marks one. Other nodes may run
 /// another release, so a reason can have none of them.
-const FIXES: [(&str, &str); 13] = [
+const FIXES: [(&str, &str); 14] = [
     (
         "is closed",
         "start that node, or open that UDP port in both directions between the candidates",
@@ -40,7 +41,7 @@ const FIXES: [(&str, &str); 13] = [
         "stop the program that has that UDP port, or set another `port` under [cluster]",
     ),
     (
-        LEADER,
+        LEADS_ETCD,
         "move the leadership to a third machine with `etcdctl move-leader`, or add a candidate",
     ),
     (
@@ -52,11 +53,15 @@ const FIXES: [(&str, &str); 13] = [
         "no check of Patroni",
         "add a [[vip.check]] with http = \"http://127.0.0.1:8008/primary\"",
     ),
+    (
+        NO_PRESENCE,
+        "if that node is up, `holdfast doctor` there says why it cannot reach etcd",
+    ),
     ("is not passing", "make that check pass on the holder"),
     ("no other candidate", "add a node to the VIP's `candidates`"),
 ];
 const SAME_CONFIG: &str = "give every node the same config";
-const LEADER: &str = "runs etcd's leader";
+const NO_PRESENCE: &str = "has no lease in etcd";
 const LONG_PROMISE: &str = "long promise";
 
 /// This is part of the JSON of `status`.
@@ -104,9 +109,15 @@ impl Arming {
 
     fn of_records(index: usize, vip: &Vip, seen: &Snapshot) -> Option<Self> {
         let (address, claim) = seen.lead(&vip.addresses).filter(|(_, it)| !it.released)?;
-        // A holder with no presence is dead, or cannot reach etcd to say what it lacks.
-        let offer = seen.offer(&claim.holder, index, address);
-        let unarmed = offer.map(|it| it.unarmed.clone()).unwrap_or_default();
+        let mut unarmed = Unarmed::default();
+        match seen.offer(&claim.holder, index, address) {
+            Some(offer) => unarmed = offer.unarmed.clone(),
+            // A holder that cannot reach etcd has bound its heir by a long promise.
+            None if claim.heir().is_some() && !seen.nodes.contains_key(&claim.holder) => {
+                unarmed.takeover = Some(format!("its holder, {}, {NO_PRESENCE}", claim.holder));
+            }
+            None => {}
+        }
         Some(Self {
             heir: claim.heir().map(|it| it.node.clone()),
             armed: claim.heir().is_some() && unarmed.takeover.is_none(),
@@ -125,7 +136,7 @@ pub async fn examine(cluster: &Cluster, host: &str) -> Vec<Finding> {
     let store = Store::new(cluster, host);
     let deadline = Instant::now() + cluster.timing.release_after() + MARGIN;
     let may_pass = |it: &Finding| {
-        let phrases = [LEADER, LONG_PROMISE];
+        let phrases = [LEADS_ETCD, LONG_PROMISE];
         phrases.iter().any(|phrase| it.problem.contains(phrase))
     };
     // An etcd that does not answer is a finding of its own.
@@ -202,18 +213,16 @@ fn stranded_claims(cluster: &Cluster, index: usize, vip: &Vip, seen: &Snapshot) 
 mod tests {
     use super::*;
     use crate::testing::site::{records, site};
-    use crate::vip::store::{Heir, Terms, Unarmed};
+    use crate::vip::store::Heir;
 
     fn set_terms(seen: &mut Snapshot, heir: Option<&str>, peers: &[&str]) {
         for claim in seen.claims.values_mut() {
-            claim.value.terms = Some(Terms {
-                release_after_ms: 6_000,
-                heir: heir.map(|node| Heir {
-                    node: node.to_owned(),
-                    token: 1,
-                }),
-                peers: peers.iter().map(ToString::to_string).collect(),
+            let heir = heir.map(|node| Heir {
+                node: node.to_owned(),
+                token: 1,
             });
+            let peers = peers.iter().map(ToString::to_string).collect();
+            claim.value.set_terms(Duration::from_secs(6), heir, peers);
         }
     }
 
@@ -240,6 +249,20 @@ mod tests {
         assert_eq!(flags(&seen), (Some("n2".into()), true, true));
         set_reasons(&mut seen, Some("n2 is bound by a long promise"), None);
         assert_eq!(flags(&seen), (Some("n2".into()), false, true));
+        seen.nodes.remove("n1");
+        assert_eq!(flags(&seen), (Some("n2".into()), false, true));
+    }
+
+    #[test]
+    fn each_fix_is_for_a_reason_that_the_election_still_gives() {
+        let sources = [
+            include_str!("../vip/placement/arming.rs"),
+            include_str!("../vip/election/terms.rs"),
+            include_str!("../vip/store/records.rs"),
+        ];
+        for (phrase, _) in FIXES.iter().filter(|it| it.0 != NO_PRESENCE) {
+            assert!(sources.iter().any(|it| it.contains(phrase)), "{phrase}");
+        }
     }
 
     #[test]
@@ -265,16 +288,19 @@ mod tests {
     #[test]
     fn a_claim_is_stranded_only_if_a_running_candidate_is_shut_out_and_none_of_its_peers_runs() {
         let cluster = site(1, "");
+        let fix = |seen: &Snapshot| {
+            let mut findings = judge(&cluster, seen).into_iter();
+            Some(findings.find(|it| it.kind == "stranded-claim")?.fix)
+        };
         let mut seen = records(&cluster, &["old1"], &[]);
         set_terms(&mut seen, None, &["old1", "n3"]);
-        assert!(judge(&cluster, &seen).is_empty());
+        assert_eq!(fix(&seen), None);
 
         seen.nodes.remove("n3");
-        let findings = judge(&cluster, &seen);
         let delete = "etcdctl del /holdfast/v1/vip/claim/192.0.2.50";
-        assert!(findings[0].kind == "stranded-claim" && findings[0].fix.contains(delete));
+        assert!(fix(&seen).unwrap().contains(delete));
 
         seen.nodes.clear();
-        assert!(judge(&cluster, &seen).is_empty());
+        assert_eq!(fix(&seen), None);
     }
 }

@@ -19,6 +19,9 @@ use crate::sys::log::{self, Once};
 use crate::vip::election::Report;
 use crate::vip::store::{Fitness, Snapshot, Store};
 
+/// A holder says this, after a node's name, of a peer that answers but cannot be its heir.
+pub const LEADS_ETCD: &str = " runs etcd's leader";
+
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const SLOWEST_RETRY: Duration = Duration::from_secs(30);
 /// A change of leader or of the VIPs is left this long to finish before the leadership moves.
@@ -227,8 +230,7 @@ fn plan<'a>(cluster: &'a Cluster, me: &str, seen: &Snapshot) -> Plan<'a> {
     }
 }
 
-/// Returns the node that holds `vip` or is about to, and the one that would best be its heir. It
-/// ignores the heir in the claim, as that depends on where the leadership is.
+/// Returns the node that holds `vip` or is about to, and the one that would best be its heir.
 fn holder_and_heir<'a>(
     seen: &'a Snapshot,
     index: usize,
@@ -243,8 +245,20 @@ fn holder_and_heir<'a>(
     };
     let claim = seen.lead(&vip.addresses).filter(|(_, it)| !it.released);
     let holder = claim.map(|(_, it)| &it.holder).or_else(|| ready().next());
-    let heir = ready().find(|&node| Some(node) != holder && seen.nodes[node].value.port.is_some());
-    holder.into_iter().chain(heir).map(String::as_str)
+    // Unless the claim lists peers, the preferred node may be one that does not answer beats.
+    let proven = claim
+        .filter(|(_, it)| it.peers().is_empty())
+        .and_then(|(address, claim)| {
+            let offer = seen.offer(&claim.holder, index, address);
+            let reasons = offer.and_then(|it| it.unarmed.takeover.as_deref());
+            let mut reasons = reasons.into_iter().flat_map(|it| it.split("; "));
+            let passed_over = reasons.find_map(|it| it.strip_suffix(LEADS_ETCD));
+            claim.heir().map(|it| it.node.as_str()).or(passed_over)
+        });
+    let can_inherit =
+        |&node: &&String| Some(node) != holder && seen.nodes[node].value.port.is_some();
+    let heir = proven.or_else(|| ready().find(can_inherit).map(String::as_str));
+    holder.map(String::as_str).into_iter().chain(heir)
 }
 
 impl RateLimit {
@@ -268,7 +282,7 @@ impl RateLimit {
 mod tests {
     use super::*;
     use crate::testing::site::{NODES, records, site, stored};
-    use crate::vip::store::Move;
+    use crate::vip::store::{Heir, Move};
 
     const WITNESS: &str = "etcd.witness = [{ name = 'w1', address = '192.0.2.21' }]";
 
@@ -309,6 +323,27 @@ mod tests {
         let mut seen = records(&cluster, &["n1"], &[]);
         Arc::make_mut(&mut seen.nodes.get_mut("n2").unwrap().value).port = None;
         assert_eq!(destinations(&cluster, &seen), ["n2"; 3]);
+    }
+
+    #[test]
+    fn the_leadership_goes_to_a_preferred_node_whose_port_is_closed_until_that_answers() {
+        let cluster = site(1, "");
+        let mut seen = records(&cluster, &["n1"], &[]);
+        let holder = Arc::make_mut(&mut seen.nodes.get_mut("n1").unwrap().value);
+        holder.offers[0].unarmed.takeover = Some(format!("n2 is silent; n3{LEADS_ETCD}"));
+        assert_eq!(destinations(&cluster, &seen), ["n2"; 3]);
+
+        for (peers, third) in [(&[][..], "n2"), (&NODES, "n3")] {
+            let mut seen = records(&cluster, &["n1"], &[]);
+            let heir = Heir {
+                node: "n3".to_owned(),
+                token: 1,
+            };
+            let claim = &mut seen.claims.values_mut().next().unwrap().value;
+            let peers = peers.iter().map(ToString::to_string).collect();
+            claim.set_terms(Duration::from_secs(6), Some(heir), peers);
+            assert_eq!(destinations(&cluster, &seen), [third; 3]);
+        }
     }
 
     #[test]

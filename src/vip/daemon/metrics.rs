@@ -336,7 +336,7 @@ mod tests {
     }
 
     #[test]
-    fn takeover_adds_the_heir_the_arming_and_the_ignored_datagrams() {
+    fn takeover_adds_its_series_and_with_them_all_that_the_alerts_use() {
         let armed = VipReport {
             name: "a".into(),
             heir: Some("n2".into()),
@@ -363,6 +363,11 @@ mod tests {
             ignored: Some(vec![("forged", 4)]),
         }
         .render();
+        let alerts = include_str!("../../../monitoring/alerts.yml");
+        let words = alerts.split(|it: char| !it.is_ascii_lowercase() && it != '_');
+        for series in words.filter(|it| it.starts_with("holdfast_")) {
+            assert!(page.contains(&format!("# TYPE {series} ")), "{series}");
+        }
         let lines = page.lines().skip_while(|it| !it.contains("vip_heir"));
         let samples: Vec<_> = lines.filter(|it| !it.starts_with('#')).collect();
         let expected = [

@@ -8,7 +8,7 @@ mod driver;
 pub mod fence;
 pub mod helper;
 pub mod journal;
-mod leader;
+pub mod leader;
 mod lock;
 mod metrics;
 mod orders;
