@@ -26,6 +26,9 @@ in_network_of() { on client ip netns exec "$@"; }
 
 dropped() { in_network_of "$HOLDER" /usr/bin/python3 "$CHECKOUT/bats/helpers/verdicts.py" "${WEB[@]}" | paste -sd ,; }
 
+# favoured PID,...: prints those of the holder's threads that have a raised priority.
+favoured() { on "$HOLDER" ps -L -o nice=,comm= -p "$1" | awk '$1 < 0 { print $2 }' | xargs; }
+
 is_unarmed_by() { web_holds "$HOLDER" ".heir == null and (.unarmed.takeover | contains(\"$1\"))"; }
 
 @test "a fence that is removed or displaced comes back, and the other filter stays" {
@@ -78,10 +81,9 @@ is_unarmed_by() { web_holds "$HOLDER" ".heir == null and (.unarmed.takeover | co
     web_never_left
 }
 
-@test "only the thread that beats and the helper are favoured, and a hook is not" {
+@test "only the thread that beats and the helper are favoured, and a check is not" {
     daemon=$(main_pid "$HOLDER" holdfast-vip)
-    prints 'holdfast holdfast-helper' sh -c 'awk "\$1 < 0 { print \$2 }" | xargs' \
-        <<<"$(on "$HOLDER" ps -L -o nice=,comm= -p "$daemon,$(helper_pid "$HOLDER")")"
+    prints 'holdfast holdfast-helper' favoured "$daemon,$(helper_pid "$HOLDER")"
     prints 33554432 property "$HOLDER" system.slice MemoryMin
     # shellcheck disable=SC2016 # the node's shell expands it
     on "$HOLDER" sh -ec 'cp "$0" /run/config; cat >>"$0"' /etc/holdfast/holdfast.toml <<'TOML'

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use nix::libc::ETH_P_ALL;
+use nix::libc::{EOPNOTSUPP, ETH_P_ALL};
 use rtnetlink::packet_core::{
     DecodeError, NLM_F_CREATE, NLM_F_EXCL, NLM_F_REPLACE, NetlinkDeserializable, NetlinkHeader,
     NlasIterator, parse_u32,
@@ -72,7 +72,11 @@ struct Record {
 
 impl Netlink {
     pub fn qdiscs(&self) -> io::Result<Vec<Qdisc>> {
-        let records = self.dump::<Record>(GetQueueDiscipline(TcMessage::default()))?;
+        let records = match self.dump::<Record>(GetQueueDiscipline(TcMessage::default())) {
+            // A kernel may be built without any traffic control.
+            Err(error) if error.raw_os_error() == Some(EOPNOTSUPP) => Vec::new(),
+            records => records?,
+        };
         let hooked = records
             .into_iter()
             .filter(|it| it.header.parent == TcHandle::CLSACT);
