@@ -56,8 +56,9 @@ struct ipv6_start {
 	struct address source;
 };
 
-// The verifier lets nothing change a part of eight bytes that the program has stored on its stack.
-// So the program stores only to `mapped`, in whole halves, and only helpers write to the rest.
+// Linux 6.1 lets nothing change a part of eight bytes in which the program has stored anything but
+// zero, and recent kernels let nothing read bytes to which it has not stored. So all of this starts
+// as zero. Then the program stores only to `mapped`, in whole halves, and helpers write to the rest.
 struct scratch {
 	volatile struct address mapped;
 	struct address ipv6;
@@ -169,7 +170,7 @@ INLINE int verdict(int is_dropped)
 
 SECTION("classifier/ingress") int holdfast_in(struct __sk_buff *skb)
 {
-	struct scratch scratch;
+	struct scratch scratch = {};
 	if (is_on_another_link(skb))
 		return TC_ACT_UNSPEC;
 	switch (skb->protocol) {
@@ -184,7 +185,7 @@ SECTION("classifier/ingress") int holdfast_in(struct __sk_buff *skb)
 
 SECTION("classifier/egress") int holdfast_out(struct __sk_buff *skb)
 {
-	struct scratch scratch;
+	struct scratch scratch = {};
 	if (is_on_another_link(skb))
 		return TC_ACT_UNSPEC;
 	switch (skb->protocol) {
