@@ -34,7 +34,9 @@ impl Leases {
             given[place].is_void = true;
         }
         for (place, _) in index.members(&promised) {
-            let before = given[place];
+            let before = Some(given[place])
+                .filter(|it| !it.is_void)
+                .unwrap_or_default();
             let is_alive = !beat.lapsed.contains(place);
             is_bound |= before.until > until;
             is_news |= is_alive && before.alive_until.is_none_or(|it| it <= now);

@@ -94,6 +94,19 @@ fn a_crash_of_etcds_leader_does_not_silence_the_holder() {
 }
 
 #[test]
+fn an_heir_can_restart_while_etcd_elects_a_leader() {
+    let mut world = armed(3);
+    world.must_stay = Some(address(50));
+    world.outage(ms(2_000));
+    world.tell(1, Event::Parting);
+    world.nodes[1].process = None;
+    world.run(ms(1_000));
+    world.start(1, Role::Serve);
+    world.run(ms(10_000));
+    assert_eq!(world.web(), (vec![0], 1));
+}
+
+#[test]
 fn a_holder_that_alone_is_cut_off_from_etcd_keeps_the_vip_until_it_is_unfit() {
     let mut world = armed(3);
     world.must_stay = Some(address(50));
