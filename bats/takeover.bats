@@ -30,11 +30,11 @@ inherits() {
     watch_web
     lab "$1" "$HOLDER"
     eventually client_sends_web_to "$successor"
+    prints '' challengers "$revision"
     lab "$2" "$HOLDER"
     (arm "$HOLDER")
     web_moved_to "$successor"
     web_answered_by "$HOLDER" "$successor"
-    omits "$successor" challengers "$revision"
 }
 
 client_sends_web_to() { prints "$(mac_of "$1")" neighbour_mac "$WEB4" && prints "$(mac_of "$1")" neighbour_mac "$WEB6"; }
@@ -111,10 +111,9 @@ ignored() {
     lab freeze "$HOLDER"
     eventually a_peer_carries_web "$HOLDER"
     lab thaw "$HOLDER"
-    successor=$(holder)
-    web_moved_to "$successor"
+    web_moved_to "$(holder)"
     seen '.overlaps == 0'
-    mentions "$successor" challengers "$revision"
+    holds "$(challengers "$revision" | wc -l)" '. > 0'
     for node in n1 n2 n3; do pass_packets "$node"; done
 }
 

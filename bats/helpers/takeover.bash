@@ -16,15 +16,22 @@ is_armed() {
 # arm [NODE]: waits until "web" is armed, and sets HOLDER, HEIR and STANDBY. The standby leads etcd.
 # A daemon cannot be heir just after its start, so it saves time to name its node as the standby.
 arm() {
-    local leader=${1:-}
     settle
     HOLDER=$(holder)
-    [[ -n $leader ]] || leader=$(etcd_leader)
-    [[ $leader != "$HOLDER" ]] || leader=$(peers_of "$HOLDER" | grep -vxm 1 "$(vip_field "$HOLDER" web heir)")
-    lead_etcd "$leader"
-    STANDBY=$leader
-    HEIR=$(peers_of "$HOLDER" | grep -vx "$STANDBY")
-    eventually web_holds "$HOLDER" "$ARMED and .heir == \"$HEIR\""
+    [[ -z ${1:-} ]] || lead_etcd "$1"
+    eventually standby_leads
+    HEIR=$(vip_field "$HOLDER" web heir)
+    STANDBY=$(peers_of "$HOLDER" | grep -vx "$HEIR")
+    export STANDBY
+}
+
+# Moves the leadership if it must. holdfast would too, but ever more slowly after repeated faults.
+standby_leads() {
+    local heir standby
+    heir=$(status_of "$HOLDER" | jq -er ".vips[] | select(.name == \"web\" and $ARMED).heir") ||
+        fail "not armed: $(status_of "$HOLDER")" || return
+    standby=$(peers_of "$HOLDER" | grep -vx "$heir")
+    prints "$standby" etcd_leader || { lead_etcd "$standby" && false; }
 }
 
 # Appends standard input to every node's config, and restarts the daemons.
