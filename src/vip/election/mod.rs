@@ -30,7 +30,7 @@ use crate::vip::lease::{
 };
 use crate::vip::placement::{Evidence, Intent, Liveness, Refusals, Standing, Verdicts, View};
 use crate::vip::store::{
-    Change, Fitness, Heir, News, Offer, Presence, Secret, Snapshot, Unarmed, millis,
+    Change, Fitness, News, Offer, Presence, Secret, Snapshot, Unarmed, millis,
 };
 use beats::Beats;
 use terms::Readiness;
@@ -389,21 +389,19 @@ impl Election {
         self.beats.hurry();
         let seen = &self.leases.observed.snapshot;
         let taker = seen.claim(address).map(|it| &it.holder);
+        let is_planned = |&(vip, taker): &(usize, &String)| {
+            let mut addresses = self.cluster.vips[vip].addresses.iter();
+            addresses.any(|it| seen.moves.get(it).is_some_and(|it| it.value.to == *taker))
+        };
         let vip = self.owners.get(&address).copied();
-        let target = vip.and_then(|it| self.readiness[it].heir.as_ref());
-        let moved = vip.filter(|&it| self.standings[it].preparing_since.is_some());
-        match (moved, target.filter(|it| Some(&it.node) == taker)) {
-            (Some(vip), Some(Heir { node, .. })) => {
-                if update(&mut self.standings[vip].handed_to, Some(node.clone())) {
-                    let name = &self.cluster.vips[vip].name;
-                    self.log_lines.push(format!(
-                        "{name}: giving it up: a move to {node} was asked for"
-                    ));
-                }
-            }
-            _ => self.log_lines.push(format!(
-                "dropping {address}: the claim is no longer this node's"
-            )),
+        let Some((vip, target)) = vip.zip(taker).filter(is_planned) else {
+            let line = format!("dropping {address}: the claim is no longer this node's");
+            return self.log_lines.push(line);
+        };
+        if update(&mut self.standings[vip].handed_to, Some(target.clone())) {
+            let name = &self.cluster.vips[vip].name;
+            let line = format!("{name}: giving it up: a move to {target} was asked for");
+            self.log_lines.push(line);
         }
     }
 
