@@ -63,9 +63,13 @@ $(RELEASED): | setup
 	git archive --output $(TARGET)/released-$(RELEASED_COMMIT)/source.tar $(RELEASED_COMMIT)
 	cd $(TARGET)/released-$(RELEASED_COMMIT) && tar -xf source.tar && cargo build --locked --release --target-dir target
 
-# Shows that the simulator can fail, and then runs a million histories.
+# Shows that the simulator can fail, and then runs a million histories with `takeover` and a million
+# without.
 simulate: setup
 	tests/rules/remove.py
+	HOLDFAST_SEEDS=0..800000 $(OPTIMIZED_TEST) simulated_promises
+	HOLDFAST_SEEDS=0..150000 $(OPTIMIZED_TEST) simulated_outages
+	HOLDFAST_SEEDS=0..50000 $(OPTIMIZED_TEST) simulated_takeovers
 	HOLDFAST_SEEDS=0..500000 $(OPTIMIZED_TEST) simulated_faults
 	HOLDFAST_SEEDS=0..400000 $(OPTIMIZED_TEST) simulated_upgrades
 	HOLDFAST_SEEDS=0..100000 $(OPTIMIZED_TEST) simulated_restarts
