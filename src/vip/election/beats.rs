@@ -152,7 +152,6 @@ impl Election {
     pub(super) fn part(&mut self, now: Moment) {
         self.parting_since.get_or_insert(now);
         self.pacing.read = now;
-        self.leases.persisted.revision = self.leases.revision();
         for (holder, (stamp, beat)) in std::mem::take(&mut self.beats.last_beats) {
             self.answer(&holder, stamp, &beat, now);
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::datagram::{AddressSet, Beat};
 use super::fence::{CLOSED, FenceOrder, Slot};
 use super::persisted::{OwnTerms, Stage};
-use super::{Carry, Leases};
+use super::{Carry, Leases, lifetime};
 use crate::sys::moment::Moment;
 use crate::vip::store::{Heir, millis};
 
@@ -52,7 +52,11 @@ impl Leases {
             let peers = own.terms.iter().flat_map(|it| &it.peers);
             let others = peers.filter(|&peer| *peer != self.me);
             let earliest = others.map(|it| self.promises.of_peer(it, address)).min();
-            if let Some(deadline) = earliest.flatten().filter(|_| may_outlast_etcd(address)) {
+            // A short promise buys no lifetime, and must not end one that the last process gave.
+            let deadline = earliest
+                .flatten()
+                .filter(|&it| lifetime(it, sent).is_some());
+            if let Some(deadline) = deadline.filter(|_| may_outlast_etcd(address)) {
                 self.held.extend(address, deadline);
             }
         }

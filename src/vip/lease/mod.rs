@@ -136,7 +136,6 @@ impl Leases {
                     if stage == Stage::Sought {
                         self.promises.start_over(address, now);
                         self.given_up.remove(&address);
-                        self.persisted.revision = seen.revision;
                         // After a restore of etcd, the records may not show who was promised.
                         if self.promises.given_until(address) > now {
                             let terms = own_claim.terms.get_or_insert_default();
@@ -160,12 +159,16 @@ impl Leases {
                 self.persisted.floor = Some(seen.revision);
             }
         }
+        // A peer's floor rises only with the records, and the next daemon must be able to pass it.
+        if reading != Reading::Unchanged && self.persisted.has_terms() {
+            self.persisted.revision = seen.revision;
+        }
         lost.iter().for_each(|&address| self.give_up(address, now));
         (reading, lost)
     }
 
     /// Returns the newest revision at which this node knows the held claims to have been its own.
-    pub fn revision(&self) -> i64 {
+    fn revision(&self) -> i64 {
         match self.observed.received {
             Some(_) => self.observed.snapshot.revision,
             None => self.persisted.revision,

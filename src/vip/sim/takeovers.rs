@@ -84,7 +84,10 @@ impl World {
             self.run(pause);
             match self.rng.u8(..3) {
                 0 => self.kill_briefly(index),
-                1 => self.roll_out(index, &[self.nodes[index].cluster.clone()]),
+                1 => {
+                    self.note(format_args!("n{} restarts", index + 1));
+                    self.restart(index, &self.nodes[index].cluster.clone());
+                }
                 _ => {}
             }
         }
