@@ -2,6 +2,8 @@
 # shellcheck disable=SC2034 # takeover.bash and measure.bash read the settings
 # The events of takeover.bash for holdfast, and those that only it has.
 
+SITE=armed
+
 # A daemon cannot be heir just after its start, so the node that last booted is made etcd's leader.
 prepare() {
     arm "${YOUNGEST:-}"
@@ -10,14 +12,13 @@ prepare() {
 
 # start_armed SECONDS
 start_armed() {
+    local node
     COLUMN="holdfast, $1 s"
     QUIET_FOR=$(jq -n "$1 + 0.3")
     start_holdfast
-    add_takeover "$1"
+    [[ $1 == 0.75 ]] || for node in n1 n2 n3; do set_takeover "$node" "$1s"; done
     prepare
 }
-
-add_takeover() { printf '[cluster]\ntakeover = "%ss"\n' "$1" | add_to_config; }
 
 # takeover_holdfast SECONDS
 takeover_holdfast() {
@@ -109,7 +110,7 @@ takeover_many() {
     MANY=("${MANY[@]:0:250}")
     start_holdfast
     enlarge 1
-    add_takeover 0.75
+    printf '[cluster]\ntakeover = "0.75s"\n' | add_to_config
     arm_many
     repeat measure_beats
     repeat measure_many_crash

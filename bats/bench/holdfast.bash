@@ -43,7 +43,7 @@ use_fast_profile() {
 
 start_holdfast() {
     local debs
-    debs=$(packages bench)
+    debs=$(packages "${SITE:-bench}")
     UPGRADES=("$debs"/*.deb)
     start_lan
     UPGRADES+=("$(newer_debian etcd-server)")

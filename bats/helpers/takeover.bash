@@ -43,6 +43,7 @@ add_to_config() {
 }
 
 # set_takeover NODE [VALUE]: restarts the daemon with that value, or with none.
+# Only a unit that was built with `takeover` may load the fence.
 set_takeover() {
     on "$1" sed -i -e '/^takeover\b/d' -e "${2:+/^\[cluster\]/a takeover = \"$2\"}" /etc/holdfast/holdfast.toml
     on "$1" systemctl restart holdfast-vip

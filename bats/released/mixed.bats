@@ -123,19 +123,22 @@ hitless() {
     quorum_kept
 }
 
-# turn_takeover_on NODE...: upgrades them first, since the release does not know the key.
+# turn_takeover_on NODE...: upgrades them to packages that are built with it.
 turn_takeover_on() {
     local node
-    for node in "$@"; do
-        runs "$node" "$NEW" || upgrade "$node"
-        on "$node" tee --append /etc/holdfast/holdfast.toml <<<'[cluster]' >/dev/null
-        set_takeover "$node" 0.75s
-    done
+    NEW=$(cached released-takeover build_with_takeover)
+    for node in "$@"; do upgrade "$node"; done
+}
+
+build_with_takeover() {
+    { cat "$(config_of released)" && printf '[cluster]\ntakeover = "0.75s"\n'; } >"$BATS_TEST_TMPDIR/site.toml"
+    FIXTURES=$BATS_TEST_TMPDIR build_newer_packages site "$1"
 }
 
 @test "takeover beside a released peer: the heir follows, but no outage is outlasted, and status and doctor say why" {
     disposable
     export ASK_EVERY=5
+    lab down
     start_released_site
     runs n2 "$OLD"
     hitless turn_takeover_on n3 n1

@@ -6,19 +6,32 @@ load helpers
 # An emulated guest can keep this time, which is still well under the addresses' lifetime of 12 s.
 TAKEOVER=3s
 CGROUP=/sys/fs/cgroup/system.slice/holdfast-vip.service
+UNIT=/run/systemd/system/holdfast-vip.service
 
 teardown_file() {
     local node
-    [[ ! -d $LAB ]] || for node in "${VM_OF[@]}"; do set_takeover "$node"; done
+    [[ ! -d $LAB ]] || for node in "${VM_OF[@]}"; do
+        on "$node" sh -ec "rm -f $UNIT; systemctl daemon-reload"
+        set_takeover "$node"
+    done
+}
+
+# Gives a VM the setting, and the unit that is rendered for it. An install would take far longer.
+turn_takeover_on() {
+    local site=$BATS_TEST_TMPDIR/$1
+    mkdir "$site"
+    sed "/^\[cluster\]/a takeover = \"$TAKEOVER\"" "$LAB/built/holdfast.toml" >"$site/holdfast.toml"
+    quietly "$HOLDFAST" render --config "$site/holdfast.toml" --out "$site"
+    put "$1" "$UNIT" <"$site/overlay-vip/usr/lib/systemd/system/holdfast-vip.service"
+    on "$1" systemctl daemon-reload
+    set_takeover "$1" "$TAKEOVER"
 }
 
 # use_armed_vip NAME
 use_armed_vip() {
     local node
     use_vip "$1"
-    for node in "${VM_OF[@]}"; do
-        on "$node" grep -q ^takeover /etc/holdfast/holdfast.toml || set_takeover "$node" "$TAKEOVER"
-    done
+    for node in "${VM_OF[@]}"; do on "$node" test -e "$UNIT" || turn_takeover_on "$node"; done
     eventually status_holds "$HOLDER" ".vips[] | select(.name == \"$1\") | .armed and .heir == \"$PEER\""
 }
 
