@@ -10,59 +10,12 @@ use tokio::time::{Instant, sleep};
 use super::Finding;
 use crate::config::{Cluster, Vip};
 use crate::vip::daemon::journal::list;
-use crate::vip::daemon::leader::LEADS_ETCD;
 use crate::vip::election::VipReport;
-use crate::vip::store::{Snapshot, Store, Unarmed};
+use crate::vip::store::{Reason, ReasonKind, Snapshot, Store, Unarmed, in_words};
 
 const POLL: Duration = Duration::from_millis(250);
 /// A long promise, or a move of etcd's leadership, is over within `release_after` and this margin.
 const MARGIN: Duration = Duration::from_secs(2);
-
-/// A holder gives its reasons in words, and each of these phrases marks one. Other nodes may run
-/// another release, so a reason can have none of them.
-const FIXES: [(&str, &str); 14] = [
-    (
-        "is closed",
-        "start that node, or open that UDP port in both directions between the candidates",
-    ),
-    (
-        "older holdfast",
-        "install the current holdfast and overlays on that node",
-    ),
-    ("uses port", SAME_CONFIG),
-    ("other addresses", SAME_CONFIG),
-    ("is not running holdfast", "start holdfast on that node"),
-    (
-        "has no fence",
-        "run that node where it may load BPF programs, which an unprivileged container may not",
-    ),
-    (
-        "cannot beat",
-        "stop the program that has that UDP port, or set another `port` under [cluster]",
-    ),
-    (
-        LEADS_ETCD,
-        "move the leadership to a third machine with `etcdctl move-leader`, or add a candidate",
-    ),
-    (
-        LONG_PROMISE,
-        "find out why etcd answers the holder late, or why holdfast keeps restarting on that node",
-    ),
-    ("is not eligible", "make that node eligible"),
-    (
-        "no check of Patroni",
-        "add a [[vip.check]] with http = \"http://127.0.0.1:8008/primary\"",
-    ),
-    (
-        NO_PRESENCE,
-        "if that node is up, `holdfast doctor` there says why it cannot reach etcd",
-    ),
-    ("is not passing", "make that check pass on the holder"),
-    ("no other candidate", "add a node to the VIP's `candidates`"),
-];
-const SAME_CONFIG: &str = "give every node the same config";
-const NO_PRESENCE: &str = "has no lease in etcd";
-const LONG_PROMISE: &str = "long promise";
 
 /// This is part of the JSON of `status`.
 #[derive(Debug, Default, PartialEq, Serialize)]
@@ -81,6 +34,15 @@ pub struct Reasons {
     pub outage: Option<String>,
 }
 
+impl From<&Unarmed> for Reasons {
+    fn from(unarmed: &Unarmed) -> Self {
+        Self {
+            takeover: in_words(&unarmed.takeover),
+            outage: in_words(&unarmed.outage),
+        }
+    }
+}
+
 impl Arming {
     /// Goes by the daemon if it carries the VIP or if etcd cannot be read, and otherwise by the
     /// records.
@@ -96,10 +58,7 @@ impl Arming {
                 armed: report.armed,
                 outlasts_etcd: report.outlasts_etcd,
                 on_promises_alone: report.on_promises_alone,
-                unarmed: Reasons {
-                    takeover: report.unarmed.takeover.clone(),
-                    outage: report.unarmed.outage.clone(),
-                },
+                unarmed: Reasons::from(&report.unarmed),
             },
             _ => seen
                 .and_then(|seen| Self::of_records(index, vip, seen))
@@ -108,42 +67,46 @@ impl Arming {
     }
 
     fn of_records(index: usize, vip: &Vip, seen: &Snapshot) -> Option<Self> {
-        let (address, claim) = seen.lead(&vip.addresses).filter(|(_, it)| !it.released)?;
-        let mut unarmed = Unarmed::default();
-        match seen.offer(&claim.holder, index, address) {
-            Some(offer) => unarmed = offer.unarmed.clone(),
-            // A holder that cannot reach etcd has bound its heir by a long promise.
-            None if claim.heir().is_some() && !seen.nodes.contains_key(&claim.holder) => {
-                unarmed.takeover = Some(format!("its holder, {}, {NO_PRESENCE}", claim.holder));
-            }
-            None => {}
-        }
+        let (_, claim) = seen.lead(&vip.addresses).filter(|(_, it)| !it.released)?;
+        let unarmed = unarmed(index, vip, seen)?;
         Some(Self {
             heir: claim.heir().map(|it| it.node.clone()),
-            armed: claim.heir().is_some() && unarmed.takeover.is_none(),
-            outlasts_etcd: !claim.peers().is_empty() && unarmed.outage.is_none(),
+            armed: claim.heir().is_some() && unarmed.takeover.is_empty(),
+            outlasts_etcd: !claim.peers().is_empty() && unarmed.outage.is_empty(),
             on_promises_alone: false,
-            unarmed: Reasons {
-                takeover: unarmed.takeover,
-                outage: unarmed.outage,
-            },
+            unarmed: Reasons::from(&unarmed),
         })
     }
+}
+
+/// Returns what the holder of `vip` says that it lacks, if it has a holder.
+fn unarmed(index: usize, vip: &Vip, seen: &Snapshot) -> Option<Unarmed> {
+    let (address, claim) = seen.lead(&vip.addresses).filter(|(_, it)| !it.released)?;
+    let holder = &claim.holder;
+    let offer = seen.offer(holder, index, address);
+    let mut unarmed = offer.map(|it| it.unarmed.clone()).unwrap_or_default();
+    // A holder that cannot reach etcd has bound its heir by a long promise.
+    if claim.heir().is_some() && !seen.nodes.contains_key(holder) {
+        let text = format!("its holder, {holder}, has no lease in etcd");
+        unarmed.takeover.push(ReasonKind::NoLease.of(holder, text));
+    }
+    Some(unarmed)
 }
 
 /// Returns what [`judge`] finds, once any cause that ends by itself has had the time to.
 pub async fn examine(cluster: &Cluster, host: &str) -> Vec<Finding> {
     let store = Store::new(cluster, host);
     let deadline = Instant::now() + cluster.timing.release_after() + MARGIN;
-    let may_pass = |it: &Finding| {
-        let phrases = [LEADS_ETCD, LONG_PROMISE];
-        phrases.iter().any(|phrase| it.problem.contains(phrase))
+    let may_pass = |seen: &Snapshot| {
+        let vips = cluster.vips.iter().enumerate();
+        let lacking = vips.filter_map(|(index, vip)| unarmed(index, vip, seen));
+        let mut kinds = lacking.flat_map(|it| it.takeover).map(|it| it.kind);
+        kinds.any(|it| matches!(it, ReasonKind::LeadsEtcd | ReasonKind::LongPromise))
     };
     // An etcd that does not answer is a finding of its own.
     while let Ok(seen) = store.read().await {
-        let findings = judge(cluster, &seen);
-        if Instant::now() >= deadline || !findings.iter().any(may_pass) {
-            return findings;
+        if Instant::now() >= deadline || !may_pass(&seen) {
+            return judge(cluster, &seen);
         }
         sleep(POLL).await;
     }
@@ -155,33 +118,58 @@ pub fn judge(cluster: &Cluster, seen: &Snapshot) -> Vec<Finding> {
     let mut lacking: BTreeMap<_, Vec<&str>> = BTreeMap::new();
     let mut stranded = Vec::new();
     for (index, vip) in cluster.vips.iter().enumerate() {
-        let Reasons { takeover, outage } = Arming::new(index, vip, Some(seen), None).unarmed;
-        for (kind, what, reason) in [
+        let Unarmed { takeover, outage } = unarmed(index, vip, seen).unwrap_or_default();
+        for (kind, what, reasons) in [
             ("not-armed", "fast takeover is not armed", takeover),
             ("needs-etcd", "would not outlast an outage of etcd", outage),
         ] {
-            if let Some(reason) = reason {
-                let vips = lacking.entry((kind, what, reason)).or_default();
+            if let Some(words) = in_words(&reasons) {
+                let vips = lacking
+                    .entry((kind, what, words, fix(&reasons)))
+                    .or_default();
                 vips.push(&vip.name);
             }
         }
         stranded.extend(stranded_claims(cluster, index, vip, seen));
     }
-    let finding = |((kind, what, reason), vips): ((_, _, String), Vec<_>)| {
-        let problem = format!("{}: {what}: {reason}", list(&vips));
-        Finding::new(kind, problem, fix(&reason))
+    let finding = |((kind, what, words, fix), vips): ((_, _, String, String), Vec<_>)| {
+        Finding::new(kind, format!("{}: {what}: {words}", list(&vips)), fix)
     };
     lacking.into_iter().map(finding).chain(stranded).collect()
 }
 
-fn fix(reason: &str) -> String {
-    let found = FIXES.iter().filter(|(phrase, _)| reason.contains(phrase));
-    let mut fixes: Vec<_> = found.map(|&(_, fix)| fix).collect();
+fn fix(reasons: &[Reason]) -> String {
+    let fix = |reason: &Reason| match reason.kind {
+        ReasonKind::NotRunning => "start holdfast on that node",
+        ReasonKind::Silent => {
+            "start that node, or open that UDP port in both directions between the candidates"
+        }
+        ReasonKind::NoTakeover => "install the current holdfast and overlays on that node",
+        ReasonKind::OtherConfig => "give every node the same config",
+        ReasonKind::LeadsEtcd => {
+            "move the leadership to a third machine with `etcdctl move-leader`, or add a candidate"
+        }
+        ReasonKind::LongPromise => {
+            "find out why etcd answers the holder late, or why holdfast keeps restarting on that node"
+        }
+        ReasonKind::NotEligible => "make that node eligible",
+        ReasonKind::NoFence => {
+            "install overlays that were built with `takeover`, and run that node where it may load BPF programs"
+        }
+        ReasonKind::NoPort => {
+            "stop the program that has that UDP port, or set another `port` under [cluster]"
+        }
+        ReasonKind::NoLease => {
+            "if that node is up, `holdfast doctor` there says why it cannot reach etcd"
+        }
+        ReasonKind::NoProof => "add a [[vip.check]] with http = \"http://127.0.0.1:8008/primary\"",
+        ReasonKind::ProofFails => "make that check pass on the holder",
+        ReasonKind::OnlyCandidate => "add a node to the VIP's `candidates`",
+        ReasonKind::Other => "remove that cause; `holdfast status` on the holder says more",
+    };
+    let mut fixes = Vec::from_iter(reasons.iter().map(fix));
     fixes.dedup();
-    match fixes.is_empty() {
-        true => "remove that cause; `holdfast status` on the holder says more".to_owned(),
-        false => fixes.join("; "),
-    }
+    fixes.join("; ")
 }
 
 /// Finds the claims that a running candidate could take, were they not kept for nodes that are gone.
@@ -226,12 +214,14 @@ mod tests {
         }
     }
 
-    fn set_reasons(seen: &mut Snapshot, takeover: Option<&str>, outage: Option<&str>) {
+    fn set_reasons(seen: &mut Snapshot, takeover: &[ReasonKind], outage: &[ReasonKind]) {
+        let reasons =
+            |kinds: &[ReasonKind]| kinds.iter().map(|it| it.of("n2", "why".into())).collect();
         let presence = std::sync::Arc::make_mut(&mut seen.nodes.get_mut("n1").unwrap().value);
         for offer in &mut presence.offers {
             offer.unarmed = Unarmed {
-                takeover: takeover.map(str::to_owned),
-                outage: outage.map(str::to_owned),
+                takeover: reasons(takeover),
+                outage: reasons(outage),
             };
         }
     }
@@ -247,22 +237,10 @@ mod tests {
         assert_eq!(flags(&seen), (None, false, false));
         set_terms(&mut seen, Some("n2"), &["n1", "n2", "n3"]);
         assert_eq!(flags(&seen), (Some("n2".into()), true, true));
-        set_reasons(&mut seen, Some("n2 is bound by a long promise"), None);
+        set_reasons(&mut seen, &[ReasonKind::LongPromise], &[]);
         assert_eq!(flags(&seen), (Some("n2".into()), false, true));
         seen.nodes.remove("n1");
         assert_eq!(flags(&seen), (Some("n2".into()), false, true));
-    }
-
-    #[test]
-    fn each_fix_is_for_a_reason_that_the_election_still_gives() {
-        let sources = [
-            include_str!("../vip/placement/arming.rs"),
-            include_str!("../vip/election/terms.rs"),
-            include_str!("../vip/store/records.rs"),
-        ];
-        for (phrase, _) in FIXES.iter().filter(|it| it.0 != NO_PRESENCE) {
-            assert!(sources.iter().any(|it| it.contains(phrase)), "{phrase}");
-        }
     }
 
     #[test]
@@ -271,9 +249,8 @@ mod tests {
         let mut seen = records(&cluster, &["n1"; 9], &[]);
         assert!(judge(&cluster, &seen).is_empty());
 
-        let closed = "n2 does not answer beats: it is down, or UDP port 9588 is closed";
-        let both = format!("{closed}; n3 runs etcd's leader");
-        set_reasons(&mut seen, Some(&both), Some(closed));
+        let closed = ReasonKind::Silent;
+        set_reasons(&mut seen, &[closed, ReasonKind::LeadsEtcd], &[closed]);
         let [outage, takeover] = &judge(&cluster, &seen)[..] else {
             panic!("expected two findings")
         };

@@ -14,6 +14,7 @@ use crate::etcd;
 use crate::sys::log::{self, Once};
 use crate::sys::thread;
 use crate::vip::election::{Problem, ProblemKind, Report, VipReport};
+use crate::vip::store::in_words;
 
 /// States that last only until etcd's first answer, or for one handover, are not worth a line.
 const SETTLING_TIME: Duration = Duration::from_secs(1);
@@ -198,7 +199,7 @@ impl ArmingLog {
             let text = "no longer carried here, on promises or otherwise";
             return [None, None, warning(text).filter(|_| was_on_promises)];
         }
-        let takeover = match (&vip.heir, &vip.unarmed.takeover) {
+        let takeover = match (&vip.heir, in_words(&vip.unarmed.takeover)) {
             (Some(heir), _) if vip.armed => {
                 info(&format!("fast takeover is armed; the heir is {heir}"))
             }
@@ -207,7 +208,7 @@ impl ArmingLog {
             (_, Some(reason)) => warning(&format!("fast takeover is not armed: {reason}")),
             _ => None,
         };
-        let outage = match &vip.unarmed.outage {
+        let outage = match in_words(&vip.unarmed.outage) {
             _ if vip.outlasts_etcd => info("would outlast an outage of etcd"),
             Some(reason) => warning(&format!("would not outlast an outage of etcd: {reason}")),
             None => None,
@@ -279,7 +280,7 @@ mod tests {
             vip.armed = armed;
             assert!(lines(&mut log, &vip).is_empty());
         }
-        vip.unarmed.takeover = Some("why".into());
+        vip.unarmed.takeover = vec![crate::vip::store::ReasonKind::Other.of("n2", "why".into())];
         assert_eq!(lines(&mut log, &vip), ["fast takeover is not armed: why"]);
         vip.armed = true;
         assert_eq!(lines(&mut log, &vip), armed);

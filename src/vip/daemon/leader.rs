@@ -17,10 +17,7 @@ use crate::etcd::{self, Etcd};
 use crate::names::GATE_CONFIG;
 use crate::sys::log::{self, Once};
 use crate::vip::election::Report;
-use crate::vip::store::{Fitness, Snapshot, Store};
-
-/// A holder says this, after a node's name, of a peer that answers but cannot be its heir.
-pub const LEADS_ETCD: &str = " runs etcd's leader";
+use crate::vip::store::{Fitness, ReasonKind, Snapshot, Store};
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const SLOWEST_RETRY: Duration = Duration::from_secs(30);
@@ -250,10 +247,10 @@ fn holder_and_heir<'a>(
         .filter(|(_, it)| it.peers().is_empty())
         .and_then(|(address, claim)| {
             let offer = seen.offer(&claim.holder, index, address);
-            let reasons = offer.and_then(|it| it.unarmed.takeover.as_deref());
-            let mut reasons = reasons.into_iter().flat_map(|it| it.split("; "));
-            let passed_over = reasons.find_map(|it| it.strip_suffix(LEADS_ETCD));
-            claim.heir().map(|it| it.node.as_str()).or(passed_over)
+            let mut reasons = offer.into_iter().flat_map(|it| &it.unarmed.takeover);
+            let passed_over = reasons.find(|it| it.kind == ReasonKind::LeadsEtcd);
+            let heir = claim.heir().map(|it| it.node.as_str());
+            heir.or(passed_over.map(|it| it.node.as_str()))
         });
     let can_inherit =
         |&node: &&String| Some(node) != holder && seen.nodes[node].value.port.is_some();
@@ -330,7 +327,10 @@ mod tests {
         let cluster = site(1, "");
         let mut seen = records(&cluster, &["n1"], &[]);
         let holder = Arc::make_mut(&mut seen.nodes.get_mut("n1").unwrap().value);
-        holder.offers[0].unarmed.takeover = Some(format!("n2 is silent; n3{LEADS_ETCD}"));
+        holder.offers[0].unarmed.takeover = vec![
+            ReasonKind::Silent.of("n2", String::new()),
+            ReasonKind::LeadsEtcd.of("n3", String::new()),
+        ];
         assert_eq!(destinations(&cluster, &seen), ["n2"; 3]);
 
         for (peers, third) in [(&[][..], "n2"), (&NODES, "n3")] {

@@ -180,8 +180,8 @@ impl Election {
             report.outlasts_etcd &= readiness.no_peers.is_none();
             report.unarmed = self.presence.offers[view.index].unarmed.clone();
         } else if let Some(offer) = view.seen().offer(&claim.holder, view.index, address) {
-            report.armed &= offer.unarmed.takeover.is_none();
-            report.outlasts_etcd &= offer.unarmed.outage.is_none();
+            report.armed &= offer.unarmed.takeover.is_empty();
+            report.outlasts_etcd &= offer.unarmed.outage.is_empty();
             report.unarmed = offer.unarmed.clone();
         }
         report

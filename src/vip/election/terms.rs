@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use super::Election;
 use crate::sys::moment::Moment;
-use crate::vip::lease::{OwnClaim, Stage};
+use crate::vip::lease::{OwnTerms, Stage};
 use crate::vip::placement::{Arming, View, check_id, follows_a_key, proves_primary};
-use crate::vip::store::{Change, Edit, Heir, Key, Unarmed};
+use crate::vip::store::{Change, Edit, Heir, Key, Reason, ReasonKind, Unarmed};
 
 /// A shortfall is announced, and a silent peer is struck from the claim, after this many renewals.
-const PATIENT_RENEWALS: u32 = 4;
+const GRACE_RENEWALS: u32 = 4;
 
 /// This is how far one VIP is prepared for a crash of this node and for an outage of etcd.
 #[derive(Clone, Default)]
@@ -26,24 +26,24 @@ pub struct Readiness {
 
 #[derive(Clone)]
 pub struct Shortfall {
-    cause: String,
+    reasons: Vec<Reason>,
     since: Moment,
     is_lasting: bool,
 }
 
 impl Shortfall {
-    /// Carries `before` on with the present `cause`, if there still is one.
+    /// Carries `before` on with the present `reasons`, if there still are any.
     fn after(
         before: Option<&Self>,
-        cause: Option<String>,
-        patience: Duration,
+        reasons: Vec<Reason>,
+        grace: Duration,
         now: Moment,
     ) -> Option<Self> {
         let since = before.map_or(now, |it| it.since);
-        Some(Self {
-            cause: cause?,
+        (!reasons.is_empty()).then_some(Self {
+            reasons,
             since,
-            is_lasting: since + patience <= now,
+            is_lasting: since + grace <= now,
         })
     }
 }
@@ -58,7 +58,7 @@ impl Readiness {
     fn unarmed(&self) -> Unarmed {
         let lasting = |shortfall: &Option<Shortfall>| {
             let lasting = shortfall.as_ref().filter(|it| it.is_lasting);
-            lasting.map(|it| it.cause.clone())
+            lasting.map(|it| it.reasons.clone()).unwrap_or_default()
         };
         Unarmed {
             takeover: lasting(&self.no_heir),
@@ -108,97 +108,106 @@ impl Election {
 
     /// Also returns whether the heir is the target of a planned move.
     fn readiness_of(&self, arming: &Arming) -> (Readiness, bool) {
-        let View {
-            vip, now, timing, ..
-        } = arming.view;
-        let before = &self.readiness[arming.view.index];
         let own_claims = &self.leases.persisted.own_claims;
-        let mut own = vip.addresses.iter().filter_map(|it| own_claims.get(it));
-        let own = own.find(|it| it.stage == Stage::Held);
-        let patience = timing.renew_every() * PATIENT_RENEWALS;
+        let mut own = arming.view.addresses().filter_map(|it| own_claims.get(&it));
+        let terms = own
+            .find(|it| it.stage == Stage::Held)
+            .and_then(|it| it.terms.as_ref());
         let obstacle = self.obstacle();
-
-        let no_fence = (!self.leases.fence.works()).then(|| {
-            let cause = self
-                .leases
-                .fence
-                .fault()
-                .unwrap_or("it is not attached yet");
-            format!("{} has no fence: {cause}", self.me)
-        });
-        let no_heir = obstacle.clone().or(no_fence);
-        let may_name = no_heir.is_none();
-        let target = may_name.then(|| arming.target()).flatten();
-        let best = || {
-            may_name
-                .then(|| arming.heir(own.and_then(OwnClaim::heir)))
-                .flatten()
-        };
-        let heir = target.clone().or_else(best);
-        // No peer can be ready for a VIP that follows a key, so none is missed.
-        let is_expected = vip.candidates.len() > 1 && !follows_a_key(vip);
-        let is_armed = heir.as_ref().is_some_and(|it| arming.is_prompt(it));
-        let why_not =
-            (is_expected && !is_armed).then(|| no_heir.unwrap_or_else(|| arming.why_no_heir()));
-        let wait = if why_not.is_some() && may_name && arming.awaits_a_promise() {
-            patience + timing.release_after()
-        } else {
-            patience
-        };
-        let no_heir = Shortfall::after(before.no_heir.as_ref(), why_not, wait, now);
-
+        let hindrance = obstacle.clone().or_else(|| self.why_no_fence());
+        let target = arming.target().filter(|_| hindrance.is_none());
+        let current = terms.and_then(|it| it.heir.as_ref());
+        let heir = target
+            .clone()
+            .or_else(|| arming.heir(current).filter(|_| hindrance.is_none()));
         let unproven = self.why_unproven(&arming.view);
         let is_proven = unproven.is_none();
-        let alone = (vip.candidates.len() == 1).then(|| "it has no other candidate".to_owned());
-        let firm = obstacle.or(alone).or(unproven);
-        let is_possible = firm.is_none();
-        let why_not = firm.or_else(|| arming.why_not_all_promise());
-        let no_peers = Shortfall::after(before.no_peers.as_ref(), why_not, patience, now);
-        let listed = own.and_then(|it| it.terms.as_ref()).map(|it| &it.peers);
-        let peers = match &no_peers {
-            None if is_possible => vip.candidates.clone(),
-            // A peer that is silent for a moment may be back before etcd fails.
-            Some(it) if is_possible && !it.is_lasting && listed == Some(&vip.candidates) => {
-                vip.candidates.clone()
-            }
-            _ => Vec::new(),
-        };
+        let (peers, no_peers) = self.peers_for(arming, terms, obstacle.or(unproven));
         let readiness = Readiness {
+            no_heir: self.lack_of_heir(arming, heir.as_ref(), hindrance),
             heir,
             peers,
             is_proven,
-            no_heir,
             no_peers,
         };
         (readiness, target.is_some())
     }
 
+    /// `hindrance` says why this node can name no heir at all.
+    fn lack_of_heir(
+        &self,
+        arming: &Arming,
+        heir: Option<&Heir>,
+        hindrance: Option<Reason>,
+    ) -> Option<Shortfall> {
+        let view = &arming.view;
+        // No peer can be eligible for a VIP that follows a key, so none is missed.
+        let is_expected = view.vip.candidates.len() > 1 && !follows_a_key(view.vip);
+        if !is_expected || heir.is_some_and(|it| arming.is_prompt(it)) {
+            return None;
+        }
+        let mut grace = view.timing.renew_every() * GRACE_RENEWALS;
+        if hindrance.is_none() && arming.awaits_a_promise() {
+            grace += view.timing.release_after();
+        }
+        let reasons = hindrance.map_or_else(|| arming.why_no_heir(), |it| vec![it]);
+        let before = self.readiness[view.index].no_heir.as_ref();
+        Shortfall::after(before, reasons, grace, view.now)
+    }
+
+    /// Returns the peers to list in the claims. `hindrance` says why no promise would do.
+    fn peers_for(
+        &self,
+        arming: &Arming,
+        terms: Option<&OwnTerms>,
+        hindrance: Option<Reason>,
+    ) -> (Vec<String>, Option<Shortfall>) {
+        let (view, candidates) = (&arming.view, &arming.view.vip.candidates);
+        let alone = || ReasonKind::OnlyCandidate.of(&self.me, "it has no other candidate".into());
+        let hindrance = hindrance.or_else(|| (candidates.len() == 1).then(alone));
+        // A peer that is silent for a moment may be back before etcd fails.
+        let may_wait = hindrance.is_none() && terms.is_some_and(|it| it.peers == *candidates);
+        let reasons = Vec::from_iter(hindrance.or_else(|| arming.why_not_all_promise()));
+        let grace = view.timing.renew_every() * GRACE_RENEWALS;
+        let before = self.readiness[view.index].no_peers.as_ref();
+        match Shortfall::after(before, reasons, grace, view.now) {
+            Some(lack) if lack.is_lasting || !may_wait => (Vec::new(), Some(lack)),
+            lack => (candidates.clone(), lack),
+        }
+    }
+
     /// Returns why this node can count on no promise at all, if it cannot.
-    fn obstacle(&self) -> Option<String> {
+    fn obstacle(&self) -> Option<Reason> {
+        let me = &self.me;
         if let Some(fault) = &self.beats.port_fault {
-            return Some(format!("{} cannot beat: {fault}", self.me));
+            return Some(ReasonKind::NoPort.of(me, format!("{me} cannot beat: {fault}")));
         }
         // One host could promise while the other takes the claim.
         let mut nodes = self.leases.observed.snapshot.nodes.iter();
         let (name, _) = nodes.find(|(_, it)| it.value.duplicated)?;
-        Some(format!("two running hosts are both called {name}"))
+        Some(ReasonKind::Other.of(name, format!("two running hosts are both called {name}")))
+    }
+
+    fn why_no_fence(&self) -> Option<Reason> {
+        let (me, fence) = (&self.me, &self.leases.fence);
+        let cause = fence.fault().unwrap_or("it is not attached yet");
+        (!fence.works()).then(|| ReasonKind::NoFence.of(me, format!("{me} has no fence: {cause}")))
     }
 
     /// Without etcd a followed key cannot be read, and a demoted primary must not keep the address.
-    fn why_unproven(&self, view: &View) -> Option<String> {
+    fn why_unproven(&self, view: &View) -> Option<Reason> {
         if !follows_a_key(view.vip) {
             return None;
         }
         let mut proofs = view.vip.checks.iter().filter(|it| proves_primary(it));
         let Some(first) = proofs.clone().next() else {
-            return Some(
-                "it follows a key in etcd, and has no check of Patroni's /primary".to_owned(),
-            );
+            let text = "it follows a key in etcd, and has no check of Patroni's /primary";
+            return Some(ReasonKind::NoProof.of(&self.me, text.to_owned()));
         };
         let passes =
             |id: String| self.verdicts.get(&id) == Some(&true) && !self.excuses.contains_key(&id);
-        (!proofs.any(|it| passes(check_id(it))))
-            .then(|| format!("check {} is not passing", first.name))
+        let text = format!("check {} is not passing", first.name);
+        (!proofs.any(|it| passes(check_id(it)))).then(|| ReasonKind::ProofFails.of(&self.me, text))
     }
 
     /// Returns the write that gives the site its key for datagrams, if it has none.

@@ -6,7 +6,10 @@ use std::net::IpAddr;
 use super::contact::Contact;
 use super::view::View;
 use crate::config::{Check, Probe, Takeover, Vip};
-use crate::vip::store::Heir;
+use crate::vip::store::ReasonKind::{
+    LeadsEtcd, LongPromise, NoTakeover, NotEligible, NotRunning, Other, OtherConfig, Silent,
+};
+use crate::vip::store::{Heir, Reason};
 
 /// Patroni's API answers these paths with 200 only on a running primary.
 const PRIMARY_PATHS: [&str; 3] = ["/primary", "/read-write", "/master"];
@@ -105,55 +108,56 @@ impl<'a> Arming<'a> {
         self.view.best_among(is_allowed).is_some()
     }
 
-    pub fn why_no_heir(&self) -> String {
+    /// Returns what keeps each of the first two peers from being heir.
+    pub fn why_no_heir(&self) -> Vec<Reason> {
         let View { index, vip, .. } = self.view;
         let why = |node: &str| match self.promising(node) {
             None => self.why_silent(node),
-            Some(contact) if contact.leads_etcd => format!("{node} runs etcd's leader"),
-            Some(contact) if !contact.is_prompt => format!(
-                "{node} is bound by a long promise, as after its restart or while etcd is slow"
-            ),
-            Some(_) => {
-                let objection = self.view.seen().objection(node, index, vip);
-                objection.unwrap_or_else(|| format!("a move to {node} has recently failed"))
+            Some(it) if it.leads_etcd => LeadsEtcd.of(node, format!("{node} runs etcd's leader")),
+            Some(it) if !it.is_prompt => {
+                let when = "as after its restart or while etcd is slow";
+                LongPromise.of(node, format!("{node} is bound by a long promise, {when}"))
             }
+            Some(_) => match self.view.seen().objection(node, index, vip) {
+                Some(objection) => NotEligible.of(node, objection),
+                None => Other.of(node, format!("a move to {node} has recently failed")),
+            },
         };
-        self.others()
-            .take(2)
-            .map(why)
-            .collect::<Vec<_>>()
-            .join("; ")
+        self.others().take(2).map(why).collect()
     }
 
     /// Returns why some candidate does not promise, if one does not.
-    pub fn why_not_all_promise(&self) -> Option<String> {
+    pub fn why_not_all_promise(&self) -> Option<Reason> {
         let silent = self.others().find(|it| self.promising(it).is_none())?;
         Some(self.why_silent(silent))
     }
 
-    fn why_silent(&self, node: &str) -> String {
-        let port = self.takeover.port;
+    fn why_silent(&self, node: &str) -> Reason {
+        let (me, port) = (self.view.me, self.takeover.port);
         let contact = self.contacts.get(node);
         let answer = contact.filter(|it| self.view.now < it.fresh_until);
         let presence = self.view.seen().nodes.get(node);
-        match (answer, presence.map(|it| it.value.port)) {
-            (_, Some(None)) => format!(
-                "{node} does not answer beats: it runs an older holdfast, or its config has no takeover"
+        let silent = |why: &str| format!("{node} does not answer beats: {why}");
+        let (kind, text) = match (answer, presence.map(|it| it.value.port)) {
+            (_, Some(None)) => (
+                NoTakeover,
+                silent("it runs an older holdfast, or its config has no takeover"),
             ),
-            (Some(it), _) if it.addresses.is_none() => {
-                format!("the config of {node} has other addresses")
-            }
-            (Some(_), _) => format!("{node} does not take this node for the holder"),
-            (None, None) => format!("{node} is not running holdfast"),
-            (None, Some(Some(other))) if other != port => {
-                format!(
-                    "{node} uses port {other} for beats, and {} uses {port}",
-                    self.view.me
-                )
-            }
-            (None, Some(Some(_))) => {
-                format!("{node} does not answer beats: it is down, or UDP port {port} is closed")
-            }
-        }
+            (Some(it), _) if it.addresses.is_none() => (
+                OtherConfig,
+                format!("the config of {node} has other addresses"),
+            ),
+            (Some(_), _) => (Other, format!("{node} does not take {me} for the holder")),
+            (None, None) => (NotRunning, format!("{node} is not running holdfast")),
+            (None, Some(Some(other))) if other != port => (
+                OtherConfig,
+                format!("{node} uses port {other} for beats, and {me} uses {port}"),
+            ),
+            (None, Some(Some(_))) => (
+                Silent,
+                silent(&format!("it is down, or UDP port {port} is closed")),
+            ),
+        };
+        kind.of(node, text)
     }
 }

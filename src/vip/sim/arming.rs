@@ -7,6 +7,7 @@ use super::world::World;
 use super::{WEB, address, cluster, ms, web_with};
 use crate::vip::election::{Event, Role};
 use crate::vip::placement::check_id;
+use crate::vip::store::in_words;
 
 /// Returns the reasons that the holder has published, as a standby reports them.
 fn reasons(world: &mut World) -> (Option<String>, Option<String>) {
@@ -18,7 +19,10 @@ fn reasons(world: &mut World) -> (Option<String>, Option<String>) {
         (standby.armed, standby.outlasts_etcd)
     );
     assert_eq!((world.web(), world.removals), ((vec![0], 1), 0));
-    (standby.unarmed.takeover, standby.unarmed.outage)
+    (
+        in_words(&standby.unarmed.takeover),
+        in_words(&standby.unarmed.outage),
+    )
 }
 
 #[test]

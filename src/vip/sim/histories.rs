@@ -67,7 +67,7 @@ enum Fault {
     /// The node's next process cannot load a fence, or can again.
     DenyBpf,
     /// The node is told that its fence has a fault, and later that it has none.
-    FenceFault,
+    BreakFence,
     /// The node's machine comes to run etcd's leader.
     LeadEtcd,
     DeleteSecret,
@@ -125,7 +125,7 @@ const FAULTS_OF_PROMISES: &[Fault] = &[
     Fault::Promote,
     Fault::Crash,
     Fault::DenyBpf,
-    Fault::FenceFault,
+    Fault::BreakFence,
     Fault::LeadEtcd,
     Fault::DeleteSecret,
 ];
@@ -285,14 +285,14 @@ impl World {
             Fault::Isolate => self.isolate(index, time),
             Fault::Crash => self.crash(index),
             Fault::DenyBpf => self.nodes[index].lacks_bpf ^= true,
-            Fault::FenceFault if self.nodes[index].has_own_fence() => {
+            Fault::BreakFence if self.nodes[index].has_own_fence() => {
                 self.tell(index, Event::Fence(Err("it was removed".to_owned())));
                 self.run(time / 10);
                 if self.nodes[index].has_own_fence() {
                     self.tell(index, Event::Fence(Ok(())));
                 }
             }
-            Fault::FenceFault => {}
+            Fault::BreakFence => {}
             Fault::LeadEtcd => self.etcd_leader = Some(index),
             Fault::DeleteSecret => self.edit_etcd(|etcd| etcd.edit(|store| store.secret = None)),
         }

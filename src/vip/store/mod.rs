@@ -3,6 +3,7 @@
 mod keys;
 mod records;
 mod replica;
+mod unarmed;
 
 use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
@@ -16,8 +17,9 @@ use futures_util::future::try_join_all;
 
 pub use records::{
     Challenge, Change, Claim, Collected, Edit, Fitness, Heir, Key, Move, News, Offer, Presence,
-    Secret, Snapshot, Unarmed, millis,
+    Secret, Snapshot, millis,
 };
+pub use unarmed::{Reason, ReasonKind, Unarmed, in_words};
 
 use crate::config::Cluster;
 use crate::etcd::kv::{kv, put, reads, stored, unchanged};

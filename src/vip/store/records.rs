@@ -11,6 +11,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::Unarmed;
 use crate::config::{Timing, Vip};
 use crate::etcd::Stored;
 
@@ -145,25 +146,6 @@ pub struct Offer {
     pub fitness: Fitness,
     #[serde(default, skip_serializing_if = "Unarmed::is_empty")]
     pub unarmed: Unarmed,
-}
-
-/// A holder that has `takeover` says here what its VIP must do without, and why.
-///
-/// A reason appears only once it has lasted for a few renewals, and it has no time in it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Unarmed {
-    /// For this reason no heir would take over within `takeover`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub takeover: Option<String>,
-    /// For this reason the VIP would not outlast an outage of etcd.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub outage: Option<String>,
-}
-
-impl Unarmed {
-    pub fn is_empty(&self) -> bool {
-        self.takeover.is_none() && self.outage.is_none()
-    }
 }
 
 /// This says whether a node should carry a VIP, and if not, why.
