@@ -183,10 +183,12 @@ fn another_host_with_the_heirs_name_is_not_the_heir() {
     world.run(ms(4_000));
     let (fault, until) = (MemberFault::StalledDisk, world.now + FOR_GOOD);
     world.nodes[0].member_fault = Some(Temporary { fault, until });
-    world.break_link(Link::to_etcd(0).reversed(), LinkFault::Slow, FOR_GOOD);
     world.nodes[2].name = "n2".to_owned();
     world.start(2, Role::Serve);
-    world.run(ms(15_000));
+    // An heir that has heard no beat takes the claim after 6 s. The holder would not notice in time.
+    world.run(ms(5_800));
+    world.break_link(Link::to_etcd(0).reversed(), LinkFault::Stalled, ms(400));
+    world.run(ms(5_000));
     assert_eq!(world.web(), (vec![0], 1));
 }
 
