@@ -48,6 +48,7 @@ is_unarmed_by() { web_holds "$HOLDER" ".heir == null and (.unarmed.takeover | co
     on "$HOLDER" systemctl restart holdfast-vip
     eventually is_armed
     prints 'fence fence other' filters "$HOLDER" eth0
+    on "$HOLDER" tc filter delete dev eth0 ingress protocol all priority 1 handle 1 bpf
     web_never_left
 }
 
