@@ -17,9 +17,9 @@ setup() {
 # challengers SINCE: every node that has challenged for an address after that revision of etcd.
 challengers() {
     local revision last
-    last=$(etcd_revision) || return
+    last=$(etcd_revision "$STANDBY") || return
     for revision in $(seq "$1" "$last"); do
-        on n1 etcdctl get --rev "$revision" --prefix --print-value-only /holdfast/v1/vip/challenge/ || return
+        on "$STANDBY" etcdctl get --rev "$revision" --prefix --print-value-only /holdfast/v1/vip/challenge/ || return
     done | jq -r .by
 }
 

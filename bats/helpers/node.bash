@@ -69,7 +69,8 @@ gate() {
         "$(main_pid "$1" etcd)" "${@:2}"
 }
 
-etcd_revision() { on n1 etcdctl get --write-out json any-key | jq -e .header.revision; }
+# etcd_revision [NODE]
+etcd_revision() { on "${1:-n1}" etcdctl get --write-out json any-key | jq -e .header.revision; }
 
 # Prints the MAC to which the client sends for an address.
 neighbour_mac() { on client ip -json neighbour show "$1" dev lan | jq -er '.[0].lladdr'; }
