@@ -154,6 +154,7 @@ measure_many_crash() {
 }
 
 # The holder gets a second link, which is like its first but has no fence.
+# The control shows by how much the two links differ anyway, and the fence costs the rest.
 takeover_throughput() {
     local segments
     start_armed 0.75
@@ -168,7 +169,7 @@ BATCH
     for segments in 65535 1; do measure_links "$segments" 'through the fence'; done
     set_takeover "$HOLDER"
     eventually omits bpf on "$HOLDER" tc filter show dev eth0 egress
-    measure_links 1 'with no fence, as a control'
+    for segments in 65535 1; do measure_links "$segments" 'with no fence, as a control'; done
 }
 
 # measure_links SEGMENTS-PER-PACKET LABEL
