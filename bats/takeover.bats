@@ -82,6 +82,17 @@ ignored() {
     went_unnoticed
 }
 
+@test "hitless upgrade: a killed holder's heir is taken off before the next daemon starts" {
+    drop_in "$HOLDER" holdfast-vip RestartSec=1500ms
+    watch_web
+    daemon=$(main_pid "$HOLDER" holdfast-vip)
+    on "$HOLDER" kill -KILL "$daemon"
+    eventually has_restarted "$HOLDER" holdfast-vip "$daemon"
+    drop_in "$HOLDER" holdfast-vip
+    eventually is_armed
+    went_unnoticed
+}
+
 @test "changed, foreign, shortened and replayed datagrams are ignored, and counted" {
     watch_web
     for node in "$HOLDER" "$HEIR"; do

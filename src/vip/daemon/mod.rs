@@ -158,6 +158,11 @@ fn handle_request(request: Request, driver: &mut Driver) {
     }
 }
 
+/// Returns whether the last daemon has left a claim with an heir or peers.
+pub fn counts_on_promises() -> bool {
+    storage::load().has_terms()
+}
+
 /// Renews what this node holds, once, so that the next daemon starts with a full lifetime.
 pub async fn renew_once(cluster: &Cluster, me: &str) -> Result<()> {
     let mut driver = Driver::start(cluster, me, Role::RenewOnce).await?;

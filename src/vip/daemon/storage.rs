@@ -25,13 +25,17 @@ struct Unsaved {
     retry_at: Moment,
 }
 
+pub fn load() -> PersistedState {
+    runtime_file::load(FILE)
+}
+
 impl Storage {
     pub fn open(addresses: usize) -> (Self, PersistedState) {
         let storage = Self {
             room: CLAIM_SIZE * (addresses as u64 + 1),
             unsaved: None,
         };
-        (storage, runtime_file::load(FILE))
+        (storage, load())
     }
 
     /// Saves the state, and fails only if the old one can be neither replaced nor removed. With no

@@ -29,6 +29,9 @@ pub async fn stopped(site: &Site) -> Result<()> {
     let ending = match ending(systemd::job(DAEMON_UNIT).await, result.as_deref()) {
         // An upgrade has taken this node out of the config, so no daemon will follow.
         Ending::Restart if cluster.is_some() && node.is_none() => Ending::Stop,
+        // The heir would not wait for the next daemon. Since this takes the heir off, a daemon that
+        // keeps crashing gains only one renewal.
+        Ending::Crash if daemon::counts_on_promises() => Ending::Restart,
         ending => ending,
     };
     let outcome = match (ending, cluster) {
