@@ -59,6 +59,6 @@ survives() {
 
 @test "single holder, self-repair: the first few faults of a soak" {
     lab down
-    run -0 env SEED=2 FAULTS=5 LABS=1 "$CHECKOUT/bats/soak"
+    run -0 env SEED=6 FAULTS=5 LABS=1 "$CHECKOUT/bats/soak"
     contains "$output" '5 faults, and an armed holder back after each' ' 0 overlaps'
 }

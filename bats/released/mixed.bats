@@ -123,6 +123,8 @@ hitless() {
     quorum_kept
 }
 
+judge_by_packets() { export ASK_EVERY=5; }
+
 # turn_takeover_on NODE...: upgrades them to packages that are built with it.
 turn_takeover_on() {
     local node
@@ -137,7 +139,7 @@ build_with_takeover() {
 
 @test "takeover beside a released peer: the heir follows, but no outage is outlasted, and status and doctor say why" {
     disposable
-    export ASK_EVERY=5
+    judge_by_packets
     lab down
     start_released_site
     runs n2 "$OLD"
@@ -166,7 +168,7 @@ build_with_takeover() {
 
 @test "hitless upgrade: an armed holder turns takeover off and goes back to the release, which a peer can follow" {
     disposable
-    export ASK_EVERY=5
+    judge_by_packets
     start_released_site
     turn_takeover_on n1 n2 n3
     arm
