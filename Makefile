@@ -15,7 +15,7 @@ LONG_TESTS := $(foreach name,upgrade debhelper wireguard secured-etcd reconfigur
 LABS ?= 3
 
 # sudo clears the environment, so the lab's settings go on its command line.
-LAB_SETTINGS := $(foreach name,HOLDFAST LAB_CACHE REPEATS JOURNAL_LINES FAULTS SEED SPAN SUITE SUITES ETCD_FROM,$(if $($(name)),$(name)='$($(name))'))
+LAB_SETTINGS := $(foreach name,HOLDFAST LAB_CACHE REPEATS JOURNAL_LINES FAULTS SEED SPAN SUITE SUITES ACCEL ETCD_FROM,$(if $($(name)),$(name)='$($(name))'))
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo) env $(LAB_SETTINGS)
 
 # This finds every file that its first line shows to be shell, whatever it is called.

@@ -143,7 +143,12 @@ build_with_takeover() {
     lab down
     start_released_site
     runs n2 "$OLD"
-    hitless turn_takeover_on n3 n1
+    hitless turn_takeover_on n3
+    # The holder keeps its addresses, but the kernel may drop a packet while it adds the fence's qdisc.
+    watch_web
+    turn_takeover_on n1
+    settle
+    web_never_left
     lead_etcd n2
     eventually web_holds n1 '.armed and .heir == "n3" and (.outlasts_etcd | not) and (.unarmed.outage | contains("n2"))'
     reason=$(vip_field n1 web unarmed.outage)

@@ -97,7 +97,7 @@ start_vm() {
         shift 2
         exec chroot "$0" env --ignore-environment "$@"
     ' "$root" "$LAB/vms" "$home/image" /usr/bin/qemu-system-x86_64 \
-        -accel kvm -accel tcg -smp 1 -m 768 -nodefaults -display none -serial stdio \
+        -machine "accel=${ACCEL:-kvm:tcg}" -smp 1 -m 768 -nodefaults -display none -serial stdio \
         -kernel /boot/vmlinuz -initrd /boot/initrd -append "${KERNEL_OPTIONS[*]}" \
         -drive "file=/mnt/$node/disk,format=raw,if=virtio,cache=unsafe" -device virtio-rng-pci "${nics[@]}" \
         -chardev "pipe,id=qmp,path=/mnt/$node/qmp" -mon chardev=qmp,mode=control \
