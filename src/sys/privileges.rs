@@ -6,7 +6,7 @@ use std::ffi::CString;
 use anyhow::{Context, Result, ensure};
 use caps::{CapSet, Capability, CapsHashSet};
 use nix::sys::prctl;
-use nix::unistd::{Uid, User, getgrouplist, setgid, setgroups, setuid};
+use nix::unistd::{Uid, User, getgrouplist, setfsuid, setgid, setgroups, setuid};
 
 use crate::names::DAEMON_USER;
 
@@ -43,6 +43,14 @@ pub fn drop_all() -> Result<()> {
     leave_root()?;
     set_all(&CapsHashSet::new()).context("cannot drop capabilities")?;
     prctl::set_no_new_privs().context("cannot set no_new_privs")
+}
+
+/// Runs `read` with the daemon's access to files, which root lacks in the unit's sandbox.
+pub fn as_service_user<T>(read: impl FnOnce() -> T) -> Result<T> {
+    let before = setfsuid(service_user()?.uid);
+    let result = read();
+    setfsuid(before);
+    Ok(result)
 }
 
 fn leave_root() -> Result<()> {

@@ -30,7 +30,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::config::Cluster;
 use crate::sys::site::Site;
-use crate::sys::{clock, log};
+use crate::sys::{clock, log, privileges};
 use crate::vip::election::{Event, Problem, Role};
 use crate::vip::store::News;
 use control::Request;
@@ -159,8 +159,8 @@ fn handle_request(request: Request, driver: &mut Driver) {
 }
 
 /// Returns whether the last daemon has left a claim with an heir or peers.
-pub fn counts_on_promises() -> bool {
-    storage::load().has_terms()
+pub fn counts_on_promises() -> Result<bool> {
+    Ok(privileges::as_service_user(storage::load)?.has_terms())
 }
 
 /// Renews what this node holds, once, so that the next daemon starts with a full lifetime.

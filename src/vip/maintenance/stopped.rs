@@ -31,7 +31,7 @@ pub async fn stopped(site: &Site) -> Result<()> {
         Ending::Restart if cluster.is_some() && node.is_none() => Ending::Stop,
         // The heir would not wait for the next daemon. Since this takes the heir off, a daemon that
         // keeps crashing gains only one renewal.
-        Ending::Crash if daemon::counts_on_promises() => Ending::Restart,
+        Ending::Crash if daemon::counts_on_promises()? => Ending::Restart,
         ending => ending,
     };
     let outcome = match (ending, cluster) {
