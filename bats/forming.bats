@@ -38,18 +38,21 @@ setup() { cd "$BATS_FILE_TMPDIR" || return; }
     web_never_left
 }
 
+# The upgrade above has named n4 as a candidate, and until that joins the doctor rightly misses it.
+other_findings() { on n2 holdfast doctor --json | jq -ec '[.findings[].kind] - ["needs-etcd"]'; }
+
 @test "renewed certificates are used with no restart, and the doctor warns of their end" {
     use_formed_cluster
     pids=$(main_pids)
     holdfast certs --renew n2 --days 7
     deliver_certificates n2
-    run -1 on n2 holdfast doctor --json
-    holds "$output" '[.findings[].kind] == ["certificate-expiry", "certificate-expiry"]'
+    prints '["certificate-expiry","certificate-expiry"]' other_findings
+    run -1 on n2 holdfast doctor
     contains "$output" client.crt member.crt 'holdfast certs --renew'
 
     holdfast certs --renew n2
     deliver_certificates n2
-    on n2 holdfast doctor
+    prints '[]' other_findings
     contains "$(ask_n2 2379 client)" "$(<certs/n2/member.crt)"
     prints "$pids" main_pids
 
@@ -57,7 +60,7 @@ setup() { cd "$BATS_FILE_TMPDIR" || return; }
     run -1 on n2 holdfast doctor
     contains "$output" "the user holdfast cannot read $TLS/client.key"
     on n2 holdfast form
-    on n2 holdfast doctor
+    prints '[]' other_findings
 }
 
 @test "a later node joins the running cluster instead of founding another" {
