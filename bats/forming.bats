@@ -39,7 +39,7 @@ setup() { cd "$BATS_FILE_TMPDIR" || return; }
 }
 
 # The upgrade above has named n4 as a candidate, and until that joins the doctor rightly misses it.
-other_findings() { on n2 holdfast doctor --json | jq -ec '[.findings[].kind] - ["needs-etcd"]'; }
+other_findings() { jq -ec '[.findings[].kind] - ["needs-etcd"]' <<<"$(on n2 holdfast doctor --json)"; }
 
 @test "renewed certificates are used with no restart, and the doctor warns of their end" {
     use_formed_cluster
