@@ -30,7 +30,8 @@ inherits() {
     watch_web
     lab "$1" "$HOLDER"
     eventually client_sends_web_to "$successor"
-    prints '' challengers "$revision"
+    # The other standby misses the beats too, and may challenge before the heir has taken the claim.
+    omits "$successor" challengers "$revision"
     lab "$2" "$HOLDER"
     (arm "$HOLDER")
     web_moved_to "$successor"
