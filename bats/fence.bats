@@ -124,7 +124,8 @@ BATCH
     on "$HOLDER" tc filter delete dev tunnel egress priority 2
 
     eventually is_armed
-    drop_in "$HOLDER" holdfast-vip Restart=no
+    # `holdfast stopped` would take the heir off the claim, and with it the deadline.
+    drop_in "$HOLDER" holdfast-vip Restart=no ExecStopPost=
     on "$HOLDER" kill -KILL "$(main_pid "$HOLDER" holdfast-vip)"
     for version in 4 6; do
         closed+="out from IPv$version,tunnel out from IPv$version,in to IPv$version,tunnel in to IPv$version,"
