@@ -37,7 +37,7 @@ groups:
           summary: No holdfast daemon of {{ $labels.job }} answers
 
       - alert: HoldfastProblem
-        expr: holdfast_problems{kind!="no-holder"} > 0
+        expr: holdfast_problems{kind!~"no-holder|without-quorum"} > 0
         for: 5m
         labels:
           severity: warning
@@ -73,6 +73,41 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} carries {{ $labels.vip }} without etcd"
           description: The VIP cannot move, and goes down if any of its candidates does. Bring etcd back.
+
+      - alert: HoldfastWithoutQuorum
+        expr: holdfast_vip_without_quorum == 1
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} carries {{ $labels.vip }} without quorum"
+          description: It does so by `holdfast force` or by the tiebreaker. Bring etcd's other members back.
+
+      - alert: HoldfastVoterDown
+        expr: max by (job, voter) (holdfast_etcd_voter_healthy) == 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: The etcd voter {{ $labels.voter }} is not healthy
+          description: Start it. If its data is lost, run `holdfast member replace {{ $labels.voter }}` on it.
+
+      # A cluster of two has no spare voter by design.
+      - alert: HoldfastNoSpareVoter
+        expr: max by (job) (holdfast_etcd_spare_voters) == 0 and count by (job) (max by (job, voter) (holdfast_etcd_voter_healthy)) > 2
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: etcd loses its quorum if one more voter fails
+
+      - alert: HoldfastCertificateExpires
+        expr: holdfast_certificate_days_left < 30
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.file }} on {{ $labels.instance }} has {{ $value }} days left"
+          description: Renew it. If holdfast formed etcd, run `holdfast certs --renew` for every machine.
 
       - alert: HoldfastLockStuck
         expr: max by (job) (holdfast_lock_age_seconds) > 1800

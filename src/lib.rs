@@ -11,6 +11,7 @@ mod gate;
 mod import;
 mod names;
 mod package;
+mod plan;
 mod sys;
 #[cfg(test)]
 mod testing;

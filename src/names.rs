@@ -46,6 +46,7 @@ pub const ETCD_PASSWORD_FILE: &str = "/etc/holdfast/etcd-password";
 pub const TLS_FOLDER: &str = "/etc/holdfast/tls";
 pub const CA_CERTIFICATE: &str = "ca.crt";
 pub const CLIENT_CERTIFICATE: &str = "client.crt";
+pub const MEMBER_CERTIFICATE: &str = "member.crt";
 pub const CLIENT_KEY: &str = "client.key";
 /// `holdfast form` writes etcd's environment to this file.
 pub const MEMBER_SETTINGS: &str = "/etc/holdfast/etcd-member.env";

@@ -16,7 +16,7 @@ use crate::sys::log;
 pub enum Command {
     /// Write a commented config to start from
     Init,
-    /// Check the config
+    /// Check the config, and warn of what may be regretted; on a node, check the installed one
     Validate,
     /// Write the source packages, such as overlay-vip/ and overlay-etcd/
     Render {
@@ -38,6 +38,9 @@ pub enum Command {
         /// Build holdfast and its debhelper add-on instead; needs no config
         #[arg(long)]
         add_on: bool,
+        /// Build packages that suit any site and ship no config, for Ansible or the like
+        #[arg(long, conflicts_with = "add_on")]
+        generic: bool,
     },
     /// Print the JSON Schema of the config, for editors
     Schema,
@@ -57,18 +60,28 @@ pub enum Command {
 pub fn run(command: Command, config: &Path) -> anyhow::Result<ExitCode> {
     match command {
         Command::Init => init(config)?,
-        Command::Validate => say(format!(
-            "{} is valid: {}",
-            config.display(),
-            summary(&load_config(config)?.config)
-        )),
+        Command::Validate => validate(config)?,
         Command::Render { out, check: true } => return check(config, &out),
         Command::Render { out, check: false } => render(config, &out)?,
         Command::Build {
             out,
             repository,
             add_on,
-        } => build(config, &out, repository, add_on)?,
+            generic,
+        } => {
+            let progress = |step: &str| log::info(format_args!("{step}"));
+            let packages = match (add_on, generic) {
+                (true, _) => build::add_on_packages(&out, &progress)?,
+                (_, true) => build::generic_packages(&out, &progress)?,
+                _ => build::site_packages(&load_config(config)?, &out, &progress)?,
+            };
+            packages.iter().for_each(|path| say(path.display()));
+            if repository {
+                repository::index(&out)?
+                    .iter()
+                    .for_each(|path| say(path.display()));
+            }
+        }
         Command::Schema => say(package::SCHEMA.trim_end()),
         Command::Completions { shell } => say(manual::completions(shell).trim_end()),
         Command::Manual { out } => manual::write_pages(&out)?,
@@ -122,19 +135,14 @@ fn check(config: &Path, out: &Path) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::FAILURE)
 }
 
-fn build(config: &Path, out: &Path, repository: bool, add_on: bool) -> anyhow::Result<()> {
-    let progress = |step: &str| log::info(format_args!("{step}"));
-    let packages = if add_on {
-        build::add_on_packages(out, &progress)?
-    } else {
-        build::site_packages(&load_config(config)?, out, &progress)?
-    };
-    packages.iter().for_each(|path| say(path.display()));
-    if repository {
-        for path in repository::index(out)? {
-            say(path.display());
+fn validate(path: &Path) -> anyhow::Result<()> {
+    let config = load_config(path)?.config;
+    if let Mode::Cluster(cluster) = &config.mode {
+        for warning in cluster.warnings() {
+            log::warn(format_args!("{}: {warning}", path.display()));
         }
     }
+    say(format!("{} is valid: {}", path.display(), summary(&config)));
     Ok(())
 }
 
@@ -150,7 +158,12 @@ fn summary(config: &Config) -> String {
             count(cluster.vips.len(), "managed VIP", "managed VIPs"),
             cluster.timing.takeover().map_or_else(String::new, |it| {
                 let seconds = it.after.as_secs_f64();
-                format!(", takeover in {seconds} s over UDP port {}", it.port)
+                let tiebreaker = it.tiebreaker.map(|it| format!(", tiebreaker {it}"));
+                format!(
+                    ", takeover in {seconds} s over UDP port {}{}",
+                    it.port,
+                    tiebreaker.unwrap_or_default()
+                )
             }),
         ),
         Mode::Keepalived(keepalived) => {

@@ -78,6 +78,7 @@ pub async fn form(site: &Site) -> Result<ExitCode> {
              which `systemctl restart {}` does in its turn",
             cluster.etcd.unit
         ),
+        Outcome::Joined => format!("{host} has joined the etcd that was running"),
         Outcome::Started => {
             format!("{host} is now an etcd member; it serves once most of the members run")
         }
@@ -85,7 +86,7 @@ pub async fn form(site: &Site) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn not_formed(config: &str) -> Usage {
+pub(super) fn not_formed(config: &str) -> Usage {
     Usage(format!(
         "{config} does not ask holdfast to form etcd\n  \
          fix: if the nodes have no etcd yet, set `form = true` under [etcd]"

@@ -3,24 +3,30 @@
 mod build;
 mod doctor;
 mod form;
+mod history;
 mod import;
 mod inspect;
 mod manual;
 mod operate;
+mod plan;
+mod repair;
+mod status;
 mod text;
 mod units;
 mod wireguard;
 
 use std::fmt::Display;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+use serde::Serialize;
 
 use crate::config;
-use crate::sys::site::{Mismatch, Site};
+use crate::names::{GATE_CONFIG, NODE_CONFIG};
+use crate::sys::site::{Mismatch, Site, has_generic_gate};
 use crate::sys::{log, thread};
 use crate::vip::daemon::helper;
 
@@ -52,12 +58,16 @@ enum Command {
     Import(import::Arguments),
     /// Say what installing, upgrading and removing a package does to each unit
     Inspect(inspect::Arguments),
+    /// Say what a changed config would restart, move and remove; on a node, try its new checks
+    Plan(plan::Arguments),
     #[command(flatten)]
     Operate(operate::Command),
     /// Find the usual mistakes on this node, and say how to fix each
     Doctor(doctor::Arguments),
     /// Make this node's etcd a member of the cluster, as installing the etcd overlay does
     Form,
+    #[command(flatten)]
+    Repair(repair::Command),
     #[command(flatten)]
     Unit(units::Command),
     /// For units: keep each WireGuard VIP in its holder's AllowedIPs
@@ -90,7 +100,21 @@ pub fn main() -> ExitCode {
 
 fn run(Arguments { config, command }: Arguments) -> Result<ExitCode> {
     let to_build = config.clone().unwrap_or("holdfast.toml".into());
+    // A node has no config in the working folder, and a witness has only the etcd overlay's.
+    let mut present = [&to_build, Path::new(NODE_CONFIG), Path::new(GATE_CONFIG)]
+        .into_iter()
+        .filter(|it| it.exists() && !(*it == Path::new(GATE_CONFIG) && has_generic_gate()));
+    let to_check = config
+        .as_deref()
+        .or(present.next())
+        .unwrap_or(&to_build)
+        .to_owned();
     match command {
+        Command::Build(command @ build::Command::Validate) => build::run(command, &to_check),
+        Command::Plan(arguments) => on_node(config, async |site| {
+            plan::run(arguments, &to_check, site).await
+        }),
+        Command::Repair(command) => on_node(config, async |site| repair::run(command, site).await),
         Command::Build(command) => build::run(command, &to_build),
         Command::Import(arguments) => import::run(arguments, &to_build),
         Command::Inspect(arguments) => inspect::run(arguments),
@@ -121,6 +145,21 @@ fn on_node(
     // A name lookup that hangs must not keep the process alive.
     runtime.shutdown_background();
     outcome
+}
+
+/// Prints `findings` as JSON or in `words`, and returns the exit status for the answer `yes`.
+fn answer<T: Serialize>(
+    findings: &T,
+    json: bool,
+    words: fn(&T) -> String,
+    yes: bool,
+) -> Result<ExitCode> {
+    say(if json {
+        serde_json::to_string_pretty(findings)?
+    } else {
+        words(findings)
+    });
+    Ok(if yes { ExitCode::SUCCESS } else { NO.into() })
 }
 
 /// Prints a line. A reader that has gone, as `head` does, is no error.

@@ -4,16 +4,15 @@ use std::io::Write;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Result;
-use serde::Serialize;
+use anyhow::{Context, Result};
 
-use super::{NO, Usage, WAIT_RAN_OUT, say, text};
-use crate::config::Cluster;
+use super::{Usage, WAIT_RAN_OUT, answer, history, say, status as words, text};
+use crate::config::{Cluster, Node, Vip};
 use crate::doctor::status;
 use crate::gate::{Gate, reboot};
 use crate::sys::privileges::require_root;
 use crate::sys::site::{Site, names};
-use crate::vip::maintenance::{drain, promote};
+use crate::vip::maintenance::{drain, force, promote, remote_drain};
 use crate::vip::store::Store;
 
 #[derive(clap::Subcommand)]
@@ -27,6 +26,20 @@ pub enum Command {
         #[arg(long)]
         watch: bool,
     },
+    /// List the site's moves: when, from and to, why, and how long nobody carried
+    #[command(after_long_help = "\
+Examples:
+  holdfast history
+  holdfast history web --json
+
+Exit status: 0 done, 1 no etcd member answers, 2 bad usage or config.")]
+    History {
+        /// Only this VIP's moves
+        vip: Option<String>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
     /// Hand a VIP to a node, and return when that node carries it
     Promote {
         /// The VIP's name
@@ -35,14 +48,45 @@ pub enum Command {
         #[arg(long, value_name = "NODE")]
         to: Option<String>,
     },
-    /// Hand this node's VIPs over and take none, also after a reboot
+    /// Have a node hand its VIPs over and take none, also after a reboot
     Drain {
+        /// The node's name [default: this one]
+        node: Option<String>,
         /// Even if no other node can take them
         #[arg(long)]
         force: bool,
     },
-    /// Let this node carry VIPs again
-    Undrain,
+    /// Let a node carry VIPs again
+    Undrain {
+        /// The node's name [default: this one]
+        node: Option<String>,
+    },
+    /// Carry a VIP here while etcd has no quorum, on your word that the other nodes are off
+    #[command(after_long_help = "\
+It refuses while etcd has quorum, a peer says that it carries the VIP, or any machine answers for \
+it. It ends when quorum returns, or at a reboot.
+
+Example:
+  holdfast force web --yes
+
+Exit status: 0 this node carries it, 1 refused, 2 bad usage or config.")]
+    Force {
+        /// The VIP's name
+        vip: String,
+        /// Confirm that no other node can be carrying it
+        #[arg(long)]
+        yes: bool,
+    },
+    /// Stop carrying what `holdfast force` has put here
+    #[command(after_long_help = "\
+Example:
+  holdfast unforce web
+
+Exit status: 0 nothing is forced now, 1 failed, 2 bad usage or config.")]
+    Unforce {
+        /// The VIP's name [default: every VIP]
+        vip: Option<String>,
+    },
     /// Exit 1 if this node should not be upgraded now; changes nothing
     UpgradeCheck {
         /// Print JSON
@@ -73,7 +117,7 @@ pub async fn run(command: Command, site: &Site) -> Result<ExitCode> {
                 let text = if json {
                     serde_json::to_string(status)?
                 } else {
-                    text::change(status)
+                    words::change(status)
                 };
                 Ok(writeln!(std::io::stdout(), "{text}").is_ok())
             };
@@ -82,29 +126,31 @@ pub async fn run(command: Command, site: &Site) -> Result<ExitCode> {
         Command::Status { json, watch: false } => {
             let status =
                 status::status(&cluster, &site.host, &Store::new(&cluster, &site.host)).await?;
-            return answer(&status, json, text::status, status.etcd.reachable);
+            return answer(&status, json, words::status, status.etcd.reachable);
         }
         Command::UpgradeCheck { json } => {
             let check = status::upgrade_check(&cluster, &site.host).await?;
-            return answer(&check, json, text::upgrade_check, check.safe);
+            return answer(&check, json, words::upgrade_check, check.safe);
         }
         Command::Promote { vip, to } => promote_to(site, &cluster, &vip, to.as_deref()).await?,
-        Command::Drain { force } => {
-            require_root("drain a node")?;
-            let me = &site.node(&cluster)?.name;
-            for vip in drain::drain(&cluster, me, force).await? {
-                say(format_args!(
-                    "{} is now on {}",
-                    vip.name,
-                    vip.holder.as_deref().unwrap_or("no node")
-                ));
-            }
-            say(format_args!("{me} is drained until `holdfast undrain`"));
+        Command::History { vip, json } => {
+            return history::run(&cluster, &site.host, vip.as_deref(), json).await;
         }
-        Command::Undrain => {
-            require_root("undrain a node")?;
-            drain::undrain().await?;
-            say(format_args!("{} is not drained", site.host));
+        Command::Drain { node, force } => {
+            drain_node(site, &cluster, node.as_deref(), force).await?
+        }
+        Command::Undrain { node } => undrain_node(site, &cluster, node.as_deref()).await?,
+        Command::Force { vip, yes } => force_here(site, &cluster, &vip, yes).await?,
+        Command::Unforce { vip } => {
+            let vips = match vip {
+                Some(name) => vec![find_vip(&cluster, &name)?],
+                None => cluster.vips.iter().collect(),
+            };
+            require_root("unforce a VIP")?;
+            match &force::unforce(&vips).await?[..] {
+                [] => say("nothing is forced here"),
+                names => say(format_args!("no longer forced: {}", names.join(", "))),
+            }
         }
         Command::Reboot {
             if_required,
@@ -134,35 +180,96 @@ pub async fn run(command: Command, site: &Site) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn answer<T: Serialize>(
-    findings: &T,
-    json: bool,
-    words: fn(&T) -> String,
-    yes: bool,
-) -> Result<ExitCode> {
-    say(if json {
-        serde_json::to_string_pretty(findings)?
+fn find_vip<'a>(cluster: &'a Cluster, name: &str) -> Result<&'a Vip, Usage> {
+    cluster.vip(name).ok_or_else(|| {
+        let known = names(cluster.vips.iter().map(|it| &it.name));
+        Usage(format!(
+            "there is no VIP named {name:?}; the VIPs are: {known}"
+        ))
+    })
+}
+
+/// With no `name`, this returns the node that the command runs on.
+fn find_node<'a>(site: &Site, cluster: &'a Cluster, name: Option<&str>) -> Result<&'a Node> {
+    let Some(name) = name else {
+        return Ok(site.node(cluster)?);
+    };
+    cluster.node(name).ok_or_else(|| {
+        let known = names(cluster.nodes.iter().map(|node| &node.name));
+        Usage(format!("unknown node {name:?}; the nodes are: {known}")).into()
+    })
+}
+
+async fn drain_node(site: &Site, cluster: &Cluster, name: Option<&str>, force: bool) -> Result<()> {
+    require_root("drain a node")?;
+    let node = find_node(site, cluster, name)?;
+    let tell = |vip: &str, holder: Option<String>| {
+        say(format_args!(
+            "{vip} is now on {}",
+            holder.as_deref().unwrap_or("no node")
+        ));
+    };
+    let name = &node.name;
+    if cluster.node(&site.host) == Some(node) {
+        drain::drain(cluster, name, force)
+            .await?
+            .into_iter()
+            .for_each(|it| tell(&it.name, it.holder));
+        say(format_args!("{name} is drained until `holdfast undrain`"));
     } else {
-        words(findings)
-    });
-    Ok(if yes { ExitCode::SUCCESS } else { NO.into() })
+        let moved = remote_drain::drain(cluster, &site.host, name, force).await?;
+        moved
+            .into_iter()
+            .for_each(|(vip, holder)| tell(vip, holder));
+        say(format_args!(
+            "{name} is drained until `holdfast undrain {name}`"
+        ));
+    }
+    Ok(())
+}
+
+async fn undrain_node(site: &Site, cluster: &Cluster, name: Option<&str>) -> Result<()> {
+    require_root("undrain a node")?;
+    let named = name.map(|_| find_node(site, cluster, name)).transpose()?;
+    let Some(Node { name, .. }) = named.filter(|&it| cluster.node(&site.host) != Some(it)) else {
+        drain::undrain(cluster, &site.host).await?;
+        say(format_args!("{} is not drained", site.host));
+        return Ok(());
+    };
+    say(
+        match remote_drain::undrain(cluster, &site.host, name).await? {
+            true => format!("{name} is not drained"),
+            false => format!(
+                "{name} is not running; if it was drained on its own machine, run this again once it is"
+            ),
+        },
+    );
+    Ok(())
+}
+
+async fn force_here(site: &Site, cluster: &Cluster, vip: &str, yes: bool) -> Result<()> {
+    let (vip, me) = (find_vip(cluster, vip)?, &site.node(cluster)?.name);
+    let name = &vip.name;
+    if !yes {
+        let message = format!(
+            "if another node still runs and reaches clients, this puts {name} on two nodes\n  \
+             fix: make sure that the others are off, and run `holdfast force {name} --yes`"
+        );
+        return Err(Usage(message).into());
+    }
+    require_root("force a VIP")?;
+    force::force(cluster, me, vip)
+        .await
+        .with_context(|| format!("{name} is not forced"))?;
+    say(format_args!(
+        "{me} carries {name} without quorum, until etcd is back, a reboot or `holdfast unforce`"
+    ));
+    Ok(())
 }
 
 async fn promote_to(site: &Site, cluster: &Cluster, vip: &str, to: Option<&str>) -> Result<()> {
-    let vip = cluster.vip(vip).ok_or_else(|| {
-        Usage(format!(
-            "there is no VIP named {vip:?}; the VIPs are: {}",
-            names(cluster.vips.iter().map(|it| &it.name))
-        ))
-    })?;
-    let target = match to {
-        None => site.node(cluster)?,
-        Some(name) => cluster.node(name).ok_or_else(|| {
-            let known = names(cluster.nodes.iter().map(|node| &node.name));
-            Usage(format!("unknown node {name:?}; the nodes are: {known}"))
-        })?,
-    };
-    let target = &target.name;
+    let vip = find_vip(cluster, vip)?;
+    let target = &find_node(site, cluster, to)?.name;
     let epoch = promote::promote(cluster, &site.host, vip, target).await?;
     say(format_args!("{target} carries {}, epoch {epoch}", vip.name));
     if let Some(after) = vip

@@ -8,9 +8,10 @@ use anyhow::Result;
 use super::{WAIT_RAN_OUT, text};
 use crate::cluster::form;
 use crate::gate::{self, Step, reboot};
+use crate::plan::trial;
 use crate::sys::site::Site;
 use crate::vip::daemon;
-use crate::vip::maintenance::{resign, service, stopped, sweep};
+use crate::vip::maintenance::{reload, resign, service, stopped, sweep};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -18,6 +19,11 @@ pub enum Command {
     Run,
     /// For units: renew, keep or release the VIPs after the daemon has ended
     Stopped,
+    /// For units: apply a changed config, unless it is invalid
+    Reload,
+    /// For `holdfast plan`: run one check of the config on standard input
+    #[command(hide = true)]
+    Sample { vip: String, check: String },
     /// For units: remove copies of the VIPs that nothing bounds
     Audit {
         /// Remove every VIP, and the fence
@@ -62,6 +68,8 @@ pub async fn run(command: Command, site: &Site) -> Result<ExitCode> {
     match command {
         Command::Run => daemon::run(site).await?,
         Command::Stopped => stopped::stopped(site).await?,
+        Command::Reload => reload::reload(site)?,
+        Command::Sample { vip, check } => super::say(trial::sample(&vip, &check).await?),
         Command::Audit { clear: true } => sweep::clear().await?,
         Command::Audit { .. } => sweep::audit(&site.cluster_and_name()?.0).await?,
         Command::Resign => resign::resign(site).await?,

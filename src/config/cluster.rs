@@ -16,7 +16,7 @@ use super::reader::{Table, Value, nearest};
 use super::unique::{Unique, distinct};
 use super::{
     Cluster, Etcd, Member, Node, OnRestart, Takeover, Timing, UnsafeTiming, Vip, Window, check,
-    endpoint, etcd, values,
+    endpoint, etcd, takeover, values,
 };
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -30,6 +30,8 @@ struct Declared<'a> {
     /// These are in file order, and include nodes whose other keys are faulty.
     node_names: Vec<String>,
     vip_addresses: usize,
+    /// With `spread`, this counts the VIPs that have been given a node to prefer.
+    spread: Option<usize>,
 }
 
 pub(super) fn parse(root: &Table) -> Option<Cluster> {
@@ -39,15 +41,24 @@ pub(super) fn parse(root: &Table) -> Option<Cluster> {
         addresses: Unique::new(),
         node_names: Vec::new(),
         vip_addresses: 0,
+        spread: None,
     };
-    let known = ["timing", "takeover", "port", "announce_every"];
+    let known = [
+        "timing",
+        "takeover",
+        "port",
+        "tiebreaker",
+        "spread",
+        "announce_every",
+    ];
     let settings = root
         .get("cluster")
         .and_then(|value| value.table("[cluster]", &known));
     let setting = |key| settings.as_ref()?.get(key);
     let timing = setting("timing").map_or(Some(Timing::LAN), timing);
-    let takeover = settings.as_ref().and_then(|it| takeover(it, timing));
-    let timing = timing.unwrap_or(Timing::LAN).with_takeover(takeover);
+    let takeover = settings.as_ref().and_then(|it| takeover::parse(it, timing));
+    let is_spread = settings.as_ref().is_some_and(|it| it.flag("spread", false));
+    declared.spread = is_spread.then_some(0);
     let announce_every = setting("announce_every")
         .and_then(|value| value.duration(Duration::from_millis(100)..=HOUR))
         .unwrap_or(Duration::from_secs(5));
@@ -76,11 +87,23 @@ pub(super) fn parse(root: &Table) -> Option<Cluster> {
             "remove `etcd = false` from the nodes that do, or add an [[etcd.witness]] for each member",
         ));
     }
-    let vips = root
+    let vips: Vec<_> = root
         .list("vip", MAX_ADDRESSES)
         .into_iter()
         .filter_map(|value| declared.vip(value, &etcd.unit, takeover.is_some()))
         .collect();
+    let tiebreaker = setting("tiebreaker").and_then(|value| {
+        let address = declared
+            .addresses
+            .admit(value, "the tiebreaker", values::address);
+        let has_takeover = setting("takeover").is_some();
+        match takeover::why_no_tiebreaker(has_takeover, entries.len(), vips.len()) {
+            Some(fault) => value.reject(fault),
+            None => address,
+        }
+    });
+    let takeover = takeover.map(|it| Takeover { tiebreaker, ..it });
+    let timing = timing.unwrap_or(Timing::LAN).with_takeover(takeover);
     let nodes = hosts.into_iter().map(|(node, _)| node).collect();
     let cluster = Cluster {
         metrics: root.get("metrics").and_then(metrics),
@@ -199,12 +222,17 @@ impl<'a> Declared<'a> {
         let interface = table
             .get("interface")
             .and_then(|value| value.text(values::interface));
+        let turn = self
+            .spread
+            .as_mut()
+            .filter(|_| managed && table.get("candidates").is_none());
+        let turn = turn.map(|count| std::mem::replace(count, *count + 1));
         let candidates = match table
             .get("candidates")
             .and_then(|value| value.list_of(1..=MAX_NODES))
         {
             Some(items) => distinct(items, |text| self.candidate(text)),
-            None => self.node_names.clone(),
+            None => in_turn(&self.node_names, turn.unwrap_or(0)),
         };
         if managed && has_takeover && candidates.len() > MAX_TAKEOVER_CANDIDATES {
             let culprit = table.get("candidates").unwrap_or(value);
@@ -218,7 +246,7 @@ impl<'a> Declared<'a> {
                 ),
             ));
         }
-        let failback = failback(&table);
+        let failback = failback(&table, turn.is_some());
         let listed = table.list("services", MAX_VIP_SERVICES);
         let on_restart = table
             .get("on_restart")
@@ -302,52 +330,29 @@ fn on_restart(text: &str, has_services: bool) -> Result<OnRestart, Fault> {
     }
 }
 
-fn failback(vip: &Table) -> Option<Duration> {
+/// Returns the order of preference for the VIP whose `turn` it is. Each node comes first equally
+/// often, and the VIPs that prefer one node fall back on different ones.
+fn in_turn(nodes: &[String], turn: usize) -> Vec<String> {
+    let mut order = nodes.to_vec();
+    if let count @ 2.. = order.len() {
+        order.rotate_left(turn % count);
+        order[1..].rotate_left(turn / count % (count - 1));
+    }
+    order
+}
+
+fn failback(vip: &Table, is_spread: bool) -> Option<Duration> {
     let after = vip
         .get("failback_after")
         .and_then(|value| match vip.get("failback") {
-            Some(_) => value.duration(Duration::ZERO..=DAY),
-            None => value.reject(Fault::new(
+            None if !is_spread => value.reject(Fault::new(
                 "failback_after does nothing while failback is off",
                 "add failback = true, or remove it",
             )),
+            _ => value.duration(Duration::ZERO..=DAY),
         });
-    vip.flag("failback", false)
+    vip.flag("failback", is_spread)
         .then(|| after.unwrap_or(Duration::from_secs(30)))
-}
-
-/// `timing` is `None` if it is faulty, and then sets no limit.
-fn takeover(cluster: &Table, timing: Option<Timing>) -> Option<Takeover> {
-    let Some(value) = cluster.get("takeover") else {
-        return cluster.get("port")?.reject(Fault::new(
-            "`port` does nothing without `takeover`",
-            "add takeover = \"0.75s\", or remove it; etcd's port goes under [etcd]",
-        ));
-    };
-    // The daemon has no privileges, so it cannot bind a lower port.
-    let port = cluster.get("port").and_then(|it| it.whole(1024..=65535));
-    let after = value.duration(Duration::ZERO..=Duration::MAX)?;
-    if after < Takeover::SHORTEST {
-        return value.reject(Fault::new(
-            "takeover is so short that a moment's delay would move a VIP",
-            format!("set it to at least \"{:?}\"", Takeover::SHORTEST),
-        ));
-    }
-    if let Some(longest) = timing.map(|it| it.release_after() / 2)
-        && after > longest
-    {
-        return value.reject(Fault::new(
-            "takeover is more than half of release_after",
-            format!(
-                "set it to at most \"{:?}\", or choose a longer timing; a bare number counts seconds",
-                Duration::from_millis(longest.as_millis() as u64)
-            ),
-        ));
-    }
-    Some(Takeover {
-        after,
-        port: port.unwrap_or(Takeover::DEFAULT_PORT),
-    })
 }
 
 fn timing(value: Value) -> Option<Timing> {

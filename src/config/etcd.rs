@@ -76,6 +76,13 @@ pub(super) const KEYS: [&str; 13] = [
 ];
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
+impl Etcd {
+    pub(crate) const DEFAULT_PORT: u16 = 2379;
+    pub(crate) const DEFAULT_PREFIX: &str = "/holdfast";
+    pub(crate) const DEFAULT_UNIT: &str = "etcd.service";
+    pub(crate) const DEFAULT_WAIT: Duration = Duration::from_secs(300);
+}
+
 impl Member {
     /// Returns true if `host`, which is a host name or an address, is this member.
     pub fn is(&self, host: &str) -> bool {
@@ -122,7 +129,9 @@ pub(super) fn parse(table: Option<&Table>, members: Vec<Member>) -> Etcd {
     } else {
         table.and_then(|table| tls(table, &listed))
     };
-    let port = get("port").and_then(Value::port).unwrap_or(2379);
+    let port = get("port")
+        .and_then(Value::port)
+        .unwrap_or(Etcd::DEFAULT_PORT);
     let (members, endpoints) = if listed.is_empty() {
         let scheme = if tls.is_some() { "https" } else { "http" };
         let hosts = [IpAddr::from([127, 0, 0, 1])]
@@ -147,11 +156,11 @@ pub(super) fn parse(table: Option<&Table>, members: Vec<Member>) -> Etcd {
         }),
         prefix: get("prefix")
             .and_then(|value| value.text(prefix))
-            .unwrap_or_else(|| "/holdfast".to_owned()),
+            .unwrap_or_else(|| Etcd::DEFAULT_PREFIX.to_owned()),
         unit: get("unit")
             .and_then(|value| value.text(values::service))
-            .unwrap_or_else(|| "etcd.service".to_owned()),
-        wait: wait.map_or(Duration::from_secs(300), whole_seconds_up),
+            .unwrap_or_else(|| Etcd::DEFAULT_UNIT.to_owned()),
+        wait: wait.map_or(Etcd::DEFAULT_WAIT, whole_seconds_up),
         tls,
         login: table.and_then(login),
         form,

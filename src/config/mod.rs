@@ -13,15 +13,19 @@ pub(crate) mod limits;
 mod model;
 mod reader;
 mod service;
+mod takeover;
 mod timing;
 mod unique;
 mod values;
+mod warnings;
 mod window;
 pub(crate) mod writer;
 
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
+
+use sha2::{Digest, Sha256};
 
 pub use check::{Check, Hook, Probe, Transition};
 pub(crate) use endpoint::{host_of, is_loopback};
@@ -50,7 +54,7 @@ const PREAMBLE_BYTES: usize = 512;
 impl Config {
     /// Reads and validates the file at `path`.
     pub fn load(path: &Path) -> Result<Self, Error> {
-        Self::parse(&read(path)?, path)
+        Ok(Canonical::read(path)?.config)
     }
 
     /// Validates `text`. Errors name `path` as the file that it came from.
@@ -63,6 +67,11 @@ impl Config {
 }
 
 impl Canonical {
+    /// Does what [`Config::load`] does, and keeps the text.
+    pub fn read(path: &Path) -> Result<Self, Error> {
+        Self::parse(&read(path)?, path, None)
+    }
+
     /// The name, version and maintainer of an `owner` take the place of the file's own.
     pub fn load(path: &Path, owner: Option<Package>) -> Result<Self, Error> {
         let canonical = Self::parse(&read(path)?, path, owner)?;
@@ -71,6 +80,12 @@ impl Canonical {
             return Err(Error::too_large(path));
         }
         Ok(canonical)
+    }
+
+    /// Returns a short digest of all but `[package]`, so a new version alone does not change it.
+    pub fn digest(&self) -> String {
+        let (_, settings) = self.text.split_once("\n\n").unwrap_or_default();
+        hex::encode(&Sha256::digest(settings)[..4])
     }
 
     fn parse(text: &str, path: &Path, owner: Option<Package>) -> Result<Self, Error> {

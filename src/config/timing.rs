@@ -1,5 +1,6 @@
 //! Defines the durations that the election runs on. An unsafe set cannot be constructed.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -18,6 +19,8 @@ pub struct Takeover {
     pub after: Duration,
     /// Every node receives datagrams on this UDP port.
     pub port: u16,
+    /// While etcd has no quorum, one of two nodes carries if this neighbour answers it.
+    pub tiebreaker: Option<IpAddr>,
 }
 
 impl Takeover {
@@ -99,8 +102,16 @@ impl Timing {
         Self { takeover, ..self }
     }
 
+    pub(crate) fn without_takeover(self) -> Self {
+        self.with_takeover(None)
+    }
+
     pub fn takeover(&self) -> Option<Takeover> {
         self.takeover
+    }
+
+    pub fn tiebreaker(&self) -> Option<IpAddr> {
+        self.takeover?.tiebreaker
     }
 
     pub fn renew_every(&self) -> Duration {

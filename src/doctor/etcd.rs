@@ -9,6 +9,9 @@ struct Facts {
     /// These are the voters of the configured cluster.
     voters: etcd::Result<Vec<Voter>>,
     alarms: Vec<String>,
+    has_tiebreaker: bool,
+    /// These are the members that have no vote, if holdfast formed etcd.
+    learners: Vec<String>,
     /// These are the voters of whichever cluster this node's own member is in, if it should have a
     /// member and that answers.
     local_voters: Option<Vec<Voter>>,
@@ -28,11 +31,18 @@ pub async fn examine(cluster: &Cluster, host: &str, is_member: bool) -> Vec<Find
         let id = local.follow_local_member().await?;
         local.voters(Some(id)).await.ok()
     };
-    let (voters, alarms, local_voters) =
-        tokio::join!(configured.voters(None), configured.alarms(), local);
+    let (voters, alarms, mut learners, local_voters) = tokio::join!(
+        configured.voters(None),
+        configured.alarms(),
+        configured.learners(),
+        local
+    );
+    learners.retain(|_| cluster.etcd.form);
     judge(&Facts {
         voters,
         alarms: alarms.unwrap_or_default(),
+        has_tiebreaker: cluster.timing.tiebreaker().is_some(),
+        learners,
         local_voters,
     })
 }
@@ -51,11 +61,14 @@ fn judge(facts: &Facts) -> Vec<Finding> {
         (Err(error), None) => findings.push(no_answer(error)),
         (Ok(_), None) => {}
     }
-    if let count @ 1..3 = voters.len() {
+    if let count @ 1..3 = voters.len()
+        && !facts.has_tiebreaker
+    {
         findings.push(Finding::new(
             "too-few-voters",
             format!("etcd has too few voters, {count}, so any restart loses quorum"),
-            "add members or promote learners until three vote; an [[etcd.witness]] will do",
+            "add members or promote learners until three vote; an [[etcd.witness]] will do. \
+             Two nodes can have a `tiebreaker` instead",
         ));
     }
     let away = names(voters.iter().filter(|voter| !voter.healthy));
@@ -63,7 +76,16 @@ fn judge(facts: &Facts) -> Vec<Finding> {
         findings.push(Finding::new(
             "voter-away",
             format!("these etcd voters are not healthy: {away}"),
-            "read `journalctl -u etcd` there and start it, or remove a lost member with etcdctl",
+            "read `journalctl -u etcd` there and start it; if its data is lost, replace it with \
+             `holdfast member replace`, or with etcdctl if holdfast did not form etcd",
+        ));
+    }
+    for name in &facts.learners {
+        let problem = format!("the etcd member {name} has not finished joining, and has no vote");
+        findings.push(Finding::new(
+            "learner",
+            problem,
+            "run `holdfast form` on its machine",
         ));
     }
     findings.extend(facts.alarms.iter().map(|name| alarm(name)));
@@ -126,6 +148,8 @@ mod tests {
         let facts = Facts {
             voters: Ok(configured.iter().map(voter).collect()),
             alarms: alarms.iter().map(ToString::to_string).collect(),
+            has_tiebreaker: false,
+            learners: Vec::new(),
             local_voters: local.map(|ids| ids.iter().map(voter).collect()),
         };
         judge(&facts).iter().map(|finding| finding.kind).collect()

@@ -11,8 +11,9 @@ use jiff::Timestamp;
 use nix::unistd::User;
 
 use super::Finding;
-use crate::cluster::certs::{Certificate, MEMBER};
+use crate::cluster::certs::MEMBER;
 use crate::config::{Cluster, Probe, TLS_FOLDER, Vip};
+use crate::etcd::certificate::Certificate;
 use crate::names::{DAEMON_UNIT, DAEMON_USER, NODE_CONFIG};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,7 +41,7 @@ enum State {
 }
 
 const DAY_S: i64 = 24 * 3600;
-const WARNING_DAYS: i64 = 30;
+pub(super) const WARNING_DAYS: i64 = 30;
 /// The daemon's sandbox shows it none of these.
 const HIDDEN: [&str; 5] = ["/home", "/root", "/run/user", "/tmp", "/var/tmp"];
 

@@ -10,6 +10,7 @@ mod networkd;
 mod problems;
 mod rivals;
 pub mod status;
+mod summary;
 pub mod takeover;
 mod units;
 mod vips;

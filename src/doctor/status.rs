@@ -1,6 +1,7 @@
 //! This module gathers what `status` and `upgrade-check` report. Its types are their JSON, so a
 //! release may only add fields.
 
+use std::cell::RefCell;
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -10,31 +11,46 @@ use serde::Serialize;
 use tokio::time::{sleep, timeout};
 
 use super::problems;
+use super::summary::{self, Summary};
 use super::takeover::{self, Arming};
 use crate::config::{Cluster, Vip};
-use crate::etcd::Lock;
+use crate::etcd::certificate::{self, Expiry};
+use crate::etcd::{Lock, Voter, spare_voters};
 use crate::gate::Gate;
 use crate::names::DAEMON_UNIT;
 use crate::sys::netlink;
 use crate::sys::network::Network;
 use crate::vip::daemon::control::{Follower, Reply, Request};
-use crate::vip::election::{CheckReport, Problem, ProblemKind, VipReport};
+use crate::vip::election::{CheckReport, Override, Problem, ProblemKind, VipReport};
 use crate::vip::state::Flag;
-use crate::vip::store::{Snapshot, Store, millis};
+use crate::vip::store::{Snapshot, Store, Versions, millis};
 
 const FORMAT: u32 = 1;
+/// A voter has at least this long to answer before it is shown as not healthy.
+const SHORTEST_PROBE: Duration = Duration::from_secs(1);
 const WATCH_POLL: Duration = Duration::from_secs(1);
 
 #[derive(Serialize)]
 pub struct Status {
     pub version: u32,
+    pub summary: Summary,
     pub node: String,
+    /// This is true on a machine that runs an etcd member and is no node.
+    pub witness: bool,
     /// This is true if the daemon answers.
     pub daemon: bool,
     pub drained: bool,
     /// This is the config's `takeover`, if it has that.
     pub takeover_ms: Option<u64>,
+    pub tiebreaker: Option<IpAddr>,
     pub etcd: EtcdStatus,
+    /// This is empty if etcd does not list its members.
+    pub voters: Vec<VoterStatus>,
+    /// This many more voters may fail with the quorum kept.
+    pub spare_voters: Option<usize>,
+    pub certificates: Vec<Expiry>,
+    /// Each names the nodes that run another holdfast or another config than most do.
+    pub differences: Vec<String>,
     pub lock: Option<LockStatus>,
     pub vips: Vec<VipStatus>,
     pub nodes: Vec<NodeStatus>,
@@ -68,6 +84,8 @@ pub struct VipStatus {
     pub reason: String,
     /// These are the checks on this node. The list is empty while its daemon does not answer.
     pub checks: Vec<CheckReport>,
+    /// Only the node that carries without quorum can tell this.
+    pub without_quorum: Option<Override>,
     #[serde(flatten)]
     pub arming: Arming,
     /// The daemon last knew this node as the holder, which is all there is while etcd is down.
@@ -92,6 +110,8 @@ pub struct NodeStatus {
     pub ready_for: Vec<String>,
     /// This gives the reason for the first VIP that the node is a candidate for and not ready for.
     pub reason: Option<String>,
+    /// This is `None` for a node that is away, or that runs the first release.
+    pub versions: Option<Versions>,
 }
 
 #[derive(Serialize)]
@@ -118,7 +138,24 @@ pub struct VoterStatus {
 }
 
 pub async fn status(cluster: &Cluster, host: &str, store: &Store) -> Result<Status> {
-    let (seen, lock, alarms, daemon) = tokio::join!(
+    gather(cluster, host, store, probe_voters(cluster, store)).await
+}
+
+async fn probe_voters(cluster: &Cluster, store: &Store) -> Vec<Voter> {
+    store
+        .etcd
+        .voters_within(SHORTEST_PROBE.max(cluster.timing.renew_every() * 2))
+        .await
+}
+
+async fn gather(
+    cluster: &Cluster,
+    host: &str,
+    store: &Store,
+    voters: impl Future<Output = Vec<Voter>>,
+) -> Result<Status> {
+    let (voters, seen, lock, alarms, daemon) = tokio::join!(
+        voters,
         store.read(),
         store.etcd.lock(),
         store.etcd.alarms(),
@@ -126,8 +163,10 @@ pub async fn status(cluster: &Cluster, host: &str, store: &Store) -> Result<Stat
     );
     let network = network()?;
     let node = cluster.node(host);
+    let witness = node.is_none() && cluster.etcd.members.iter().any(|it| it.is(host));
     let problem = seen.as_ref().err().map(ToString::to_string);
     let reason = |vip: &Vip| match &daemon {
+        _ if witness => "this machine is a witness, and carries nothing".to_owned(),
         _ if node.is_none() => format!("the config does not name this host, {host}"),
         Reply::Absent => format!("{DAEMON_UNIT} is not running"),
         Reply::Silent(_) => "the daemon does not answer".to_owned(),
@@ -152,25 +191,37 @@ pub async fn status(cluster: &Cluster, host: &str, store: &Store) -> Result<Stat
         let daemon = report.and_then(|it| it.vips.iter().find(|it| it.name == vip.name));
         VipStatus::new(index, vip, seen.as_deref(), &network, reason(vip), daemon)
     };
-    Ok(Status {
+    let nodes: Vec<_> = seen.iter().flat_map(|seen| nodes(cluster, seen)).collect();
+    let mut status = Status {
+        summary: Summary::default(),
+        witness,
+        tiebreaker: cluster.timing.tiebreaker(),
+        spare_voters: spare_voters(&voters),
+        voters: voters.into_iter().map(VoterStatus::from).collect(),
+        certificates: certificate::expiries(&cluster.etcd, host),
+        differences: summary::differences(&nodes),
         problems: problems::gather(cluster, host, &network, seen.as_deref(), report),
         version: FORMAT,
         node: node.map_or(host, |node| &node.name).to_owned(),
         daemon: report.is_some(),
-        drained: Flag::drained().is_set(),
+        drained: report
+            .and_then(|it| it.drained)
+            .unwrap_or_else(|| Flag::drained().is_set()),
         takeover_ms: cluster.timing.takeover().map(|it| millis(it.after)),
         lock: lock
             .ok()
             .flatten()
             .map(|stored| LockStatus::new(stored.value)),
         vips: cluster.vips.iter().enumerate().map(vip).collect(),
-        nodes: seen.iter().flat_map(|seen| nodes(cluster, seen)).collect(),
+        nodes,
         etcd: EtcdStatus {
             reachable: seen.is_some(),
             problem,
             alarms: alarms.unwrap_or_default(),
         },
-    })
+    };
+    status.summary = summary::of(&status, cluster);
+    Ok(status)
 }
 
 /// Calls `changed` with the status now and whenever it differs, until that returns false.
@@ -180,10 +231,31 @@ pub async fn watch(
     changed: impl Fn(&Status) -> Result<bool>,
 ) -> Result<()> {
     let store = Store::new(cluster, host);
+    // A voter that is away takes long to tell, and must not hold up the news of a move.
+    let voters = RefCell::new(probe_voters(cluster, &store).await);
+    let probing = async {
+        loop {
+            sleep(WATCH_POLL).await;
+            voters.replace(probe_voters(cluster, &store).await);
+        }
+    };
+    tokio::select! {
+        outcome = follow(cluster, host, &store, &voters, changed) => outcome,
+        never = probing => never,
+    }
+}
+
+async fn follow(
+    cluster: &Cluster,
+    host: &str,
+    store: &Store,
+    voters: &RefCell<Vec<Voter>>,
+    changed: impl Fn(&Status) -> Result<bool>,
+) -> Result<()> {
     let mut follower = None;
     let mut last = serde_json::Value::Null;
     loop {
-        let status = status(cluster, host, &store).await?;
+        let status = gather(cluster, host, store, async { voters.borrow().clone() }).await?;
         let mut timeless = serde_json::to_value(&status)?;
         timeless
             .pointer_mut("/lock/age_s")
@@ -217,25 +289,23 @@ pub async fn upgrade_check(cluster: &Cluster, host: &str) -> Result<UpgradeCheck
     );
     let unarmed = seen.iter().flat_map(|seen| takeover::judge(cluster, seen));
     let network = network()?;
-    let is_blocking =
-        |it: &Problem| matches!(it.kind, ProblemKind::NoHolder | ProblemKind::DuplicateName);
+    let is_blocking = |it: &Problem| {
+        matches!(
+            it.kind,
+            ProblemKind::NoHolder | ProblemKind::DuplicateName | ProblemKind::CheckNeverPassed
+        )
+    };
     let (blocking, minor): (Vec<_>, Vec<_>) = found?.into_iter().partition(is_blocking);
-    let mut problems = survey.objections();
+    let mut problems = survey.objections(cluster.timing.tiebreaker().is_some());
     problems.extend(blocking.iter().map(Problem::to_string));
     let warnings = minor.iter().map(Problem::to_string);
     let warnings = warnings.chain(unarmed.map(|it| it.problem)).collect();
-    let voter = |it: crate::etcd::Voter| VoterStatus {
-        name: it.name,
-        id: format!("{:x}", it.id),
-        healthy: it.healthy,
-        local: it.local,
-    };
     Ok(UpgradeCheck {
         version: FORMAT,
         safe: problems.is_empty(),
         problems,
         warnings,
-        voters: survey.voters.into_iter().map(voter).collect(),
+        voters: survey.voters.into_iter().map(VoterStatus::from).collect(),
         lock: survey.lock.map(LockStatus::new),
         alarms: survey.alarms,
         vips: cluster
@@ -245,6 +315,24 @@ pub async fn upgrade_check(cluster: &Cluster, host: &str) -> Result<UpgradeCheck
             .map(|vip| vip.name.clone())
             .collect(),
     })
+}
+
+impl From<Voter> for VoterStatus {
+    fn from(
+        Voter {
+            id,
+            name,
+            healthy,
+            local,
+        }: Voter,
+    ) -> Self {
+        Self {
+            name,
+            id: format!("{id:x}"),
+            healthy,
+            local,
+        }
+    }
 }
 
 impl LockStatus {
@@ -287,6 +375,7 @@ impl VipStatus {
             state,
             carried_here: is_here(vip, network),
             checks: daemon.map(|it| it.checks.clone()).unwrap_or_default(),
+            without_quorum: daemon.and_then(|it| it.without_quorum),
             arming: Arming::new(index, vip, seen, daemon),
             last_holder: daemon.and_then(|it| it.holder.clone()),
             reason,
@@ -307,6 +396,10 @@ fn nodes(cluster: &Cluster, seen: &Snapshot) -> Vec<NodeStatus> {
         NodeStatus {
             name: name.clone(),
             present: seen.nodes.contains_key(name),
+            versions: seen
+                .nodes
+                .get(name)
+                .and_then(|it| it.value.versions.clone()),
             ready_for: ready.into_iter().map(|(vip, _)| vip.name.clone()).collect(),
             reason: other.into_iter().find_map(|(_, why)| why),
         }

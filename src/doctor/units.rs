@@ -1,11 +1,13 @@
 //! The doctor checks the units that the overlays ship, and the gate in etcd's unit.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 
 use super::Finding;
-use crate::config::{Cluster, Keepalived};
+use crate::config::{Cluster, Keepalived, OnRestart};
 use crate::names::{
-    AUDIT_TIMER, DAEMON_UNIT, REBOOT_TIMER, REBOOTED_UNIT, RESIGN_UNIT, WIREGUARD_UNIT,
+    AUDIT_TIMER, DAEMON_UNIT, REBOOT_TIMER, REBOOTED_UNIT, RESIGN_UNIT, WIREGUARD_UNIT, move_unit,
 };
 use crate::sys::service::Unit;
 
@@ -21,6 +23,14 @@ pub fn examine(cluster: &Cluster, is_node: bool, is_member: bool) -> Result<Vec<
                 .any(|vip| vip.wireguard)
                 .then_some(WIREGUARD_UNIT),
         );
+    }
+    let moving = cluster
+        .vips
+        .iter()
+        .filter(|it| is_node && it.on_restart == OnRestart::Move);
+    for name in BTreeSet::from_iter(moving.flat_map(|it| &it.services).map(|it| move_unit(it))) {
+        let unit = Unit::show(&name)?;
+        findings.extend(judge(&name, &unit, false).filter(|_| !unit.exists()));
     }
     if is_member {
         findings.extend(gate(&cluster.etcd.unit, &Unit::show(&cluster.etcd.unit)?));

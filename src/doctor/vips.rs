@@ -38,6 +38,13 @@ fn fix(kind: ProblemKind) -> String {
         ProblemKind::HookFailed => {
             format!("{journal} has its output; this finding ends when it next succeeds")
         }
+        ProblemKind::CheckNeverPassed => {
+            format!("{journal} says why it fails; correct it, and try the result with `holdfast plan`")
+        }
+        ProblemKind::WithoutQuorum => "bring etcd's other members back; this then ends by itself".into(),
+        ProblemKind::TiebreakerSilent => {
+            "make `tiebreaker` a neighbour on the VIP's link that is always on, such as the gateway".into()
+        }
         ProblemKind::Unknown => format!("see {journal}"),
     }
 }

@@ -83,11 +83,31 @@ impl Etcd {
     /// Lists the voters and probes each one. `local` is what [`Self::follow_local_member`]
     /// returned.
     pub async fn voters(&self, local: Option<u64>) -> Result<Vec<Voter>> {
-        let mut voters = self.members().await?;
+        self.probe_voters(self.members().await?, local, self.timeout)
+            .await
+    }
+
+    /// Does what [`Self::voters`] does, for a report that cannot wait longer than `limit` for a
+    /// member. The list is empty if etcd does not give it.
+    pub async fn voters_within(&self, limit: Duration) -> Vec<Voter> {
+        let Ok(Ok(members)) = timeout(limit, self.members()).await else {
+            return Vec::new();
+        };
+        self.probe_voters(members, None, limit)
+            .await
+            .unwrap_or_default()
+    }
+
+    async fn probe_voters(
+        &self,
+        mut voters: Vec<Listed>,
+        local: Option<u64>,
+        limit: Duration,
+    ) -> Result<Vec<Voter>> {
         voters.retain(|member| !member.learner);
         voters.sort_by_key(Listed::label);
 
-        let healthy = self.healthy_among(&voters).await?;
+        let healthy = self.healthy_among(&voters, limit).await?;
         let own = match local {
             Some(id) => Some(id),
             None => self.find_own(&voters).await,
@@ -106,13 +126,13 @@ impl Etcd {
     ///
     /// A gate asks this several times a second, and each login costs etcd a password hash. So the
     /// open connections go first, and no other endpoint is dialled if they reach every voter.
-    async fn healthy_among(&self, voters: &[Listed]) -> Result<BTreeSet<u64>> {
+    async fn healthy_among(&self, voters: &[Listed], limit: Duration) -> Result<BTreeSet<u64>> {
         let advertised = self.advertised_by(voters);
         let endpoints = self.endpoints.iter();
         let (connected, mut undialled): (Vec<_>, Vec<_>) = endpoints
             .chain(advertised.iter().map(Rc::as_ref))
             .partition(|it| it.is_connected());
-        let probe = |endpoint| self.read_at(endpoint, self.timeout);
+        let probe = |endpoint| self.read_at(endpoint, limit);
         let mut probes: FuturesUnordered<_> = connected.into_iter().map(probe).collect();
         let mut hedge = pin!(sleep(self.hedge));
         let mut healthy = BTreeSet::new();
@@ -150,6 +170,19 @@ impl Etcd {
         let mut learners = self.members().await.unwrap_or_default();
         learners.retain(|member| member.learner);
         self.is_declared_outsider || self.find_own(&learners).await.is_some()
+    }
+
+    /// Returns each learner's name, or its peer URL if it has never started.
+    pub async fn learners(&self) -> Vec<String> {
+        let members = self.members().await.unwrap_or_default().into_iter();
+        let label = |it: Listed| {
+            if it.name.is_empty() {
+                it.peer_urls.concat()
+            } else {
+                it.name
+            }
+        };
+        members.filter(|it| it.learner).map(label).collect()
     }
 
     pub(super) async fn members(&self) -> Result<Vec<Listed>> {
@@ -216,6 +249,12 @@ impl Etcd {
         let reply = endpoint.call(&self.access, limit, read).await?;
         Ok(reply.header().map(ResponseHeader::member_id))
     }
+}
+
+/// Returns how many more of `voters` may fail with the quorum kept, or `None` if there are none.
+pub fn spare_voters(voters: &[Voter]) -> Option<usize> {
+    let healthy = voters.iter().filter(|it| it.healthy).count();
+    (!voters.is_empty()).then(|| healthy.saturating_sub(voters.len() / 2 + 1))
 }
 
 pub fn is_assigned_here(wanted: IpAddr) -> bool {

@@ -1,6 +1,7 @@
 //! This client makes etcd's endpoints one service, with deadlines and failover. It knows nothing of
 //! the election.
 
+pub mod certificate;
 mod credentials;
 mod endpoint;
 mod identity;
@@ -26,7 +27,8 @@ pub use kv::Stored;
 pub use leader::Leadership;
 pub use lease::Lease;
 pub use lock::{Lock, Purpose};
-pub use members::{Voter, is_assigned_here};
+pub use members::{Voter, is_assigned_here, spare_voters};
+pub use status::{classify, describe};
 
 use crate::config::{Cluster, Member, host_of, is_loopback};
 use credentials::Credentials;

@@ -46,15 +46,17 @@ impl Slot {
     /// Returns the slot of `host`. A machine that no config lists gets one from a hash of its name,
     /// which another machine may share.
     pub fn of(cluster: Option<&Cluster>, host: &str) -> Self {
-        let listed = cluster.and_then(|cluster| {
-            let (members, nodes) = (&cluster.etcd.members, &cluster.nodes);
-            let as_member = members
-                .iter()
-                .position(|it| it.is(host) || it.address.is_some_and(is_assigned_here));
-            let as_node = || nodes.iter().position(|it| Some(it) == cluster.node(host));
-            let place = as_member.map(|it| (it, members.len()));
-            place.or_else(|| Some((as_node()?, nodes.len())))
-        });
+        let listed = cluster
+            .filter(|it| !it.nodes.is_empty())
+            .and_then(|cluster| {
+                let (members, nodes) = (&cluster.etcd.members, &cluster.nodes);
+                let as_member = members
+                    .iter()
+                    .position(|it| it.is(host) || it.address.is_some_and(is_assigned_here));
+                let as_node = || nodes.iter().position(|it| Some(it) == cluster.node(host));
+                let place = as_member.map(|it| (it, members.len()));
+                place.or_else(|| Some((as_node()?, nodes.len())))
+            });
         let (place, count) = listed.map_or_else(
             || (Sha256::digest(host)[0].into(), MAX_SLOTS),
             |(place, count)| (place as u64, MAX_SLOTS.min(count as u64)),

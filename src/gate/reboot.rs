@@ -80,6 +80,17 @@ fn is_required() -> Result<bool> {
 
 async fn reboot_in_turn(cluster: &Cluster, host: &str, wait: Option<Duration>) -> Result<Outcome> {
     let mut gate = Gate::new(cluster, host);
+    let survey = gate.survey().await;
+    let is_unprotected = !cluster.vips.is_empty() && cluster.timing.tiebreaker().is_none();
+    if let Some(cause) = survey
+        .too_few_voters()
+        .filter(|_| is_unprotected && !survey.is_outsider)
+    {
+        log::warn(format_args!(
+            "this reboot will take every VIP down until this node is back: {cause}. \
+             A witness or a `tiebreaker` would keep them up"
+        ));
+    }
     let started = Instant::now();
     let mut waiting = Once::default();
     loop {

@@ -70,6 +70,28 @@ impl<E: Store> Gate<E> {
         turn
     }
 
+    /// Takes the lock for the removal of the member on the machine `leaving`, from that machine if
+    /// need be. An error says what there is to wait for.
+    pub async fn lock_for_removal(&mut self, leaving: &str) -> anyhow::Result<Stored<Lock>> {
+        let held = self.etcd.lock().await?;
+        if let Some(other) = held.as_ref().filter(|it| it.value.owner != leaving) {
+            anyhow::bail!("{}", other.value);
+        }
+        let taken = self
+            .take_lock(Purpose::Restart, held.map_or(0, |it| it.revision))
+            .await;
+        taken.map_err(|reason| anyhow::anyhow!("still waiting for {reason}"))
+    }
+
+    /// The removed member may have led etcd, so this outlasts an election. After that the lease
+    /// ends the lock.
+    pub async fn end_removal(&self, lock: Stored<Lock>) {
+        let deadline = Instant::now() + LOCK_TTL / 8;
+        while self.give_back(|it| *it == lock.value).await.is_err() && Instant::now() < deadline {
+            sleep(RETRY_EVERY).await;
+        }
+    }
+
     /// Takes `lock` off its lease, so that a node which never returns stops the others.
     /// Returns false if the lock has been lost meanwhile.
     pub async fn keep(&self, lock: &Stored<Lock>) -> etcd::Result<bool> {

@@ -7,13 +7,11 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::overtime::Slot;
 use super::{Gate, Turn};
-use crate::config::Cluster;
+use crate::config::{Cluster, Etcd};
 use crate::sys::log::{self, Once};
 use crate::sys::systemd;
 
 const REJOIN_TIMEOUT: Duration = Duration::from_secs(60);
-/// This applies to a command line with no `--wait`, while the config cannot be read.
-const DEFAULT_WAIT: Duration = Duration::from_secs(300);
 const SYSTEMD_POLL: Duration = Duration::from_millis(500);
 
 #[derive(Debug, PartialEq)]
@@ -43,7 +41,7 @@ pub async fn stop(
             tokio::select! {
                 cluster = await_config(load) => cluster,
                 outcome = interruption(None) => return Ok(outcome),
-                () = give_up_without_config(host, wait.unwrap_or(DEFAULT_WAIT)) => return Ok(Outcome::Forced),
+                () = give_up_without_config(host, wait.unwrap_or(Etcd::DEFAULT_WAIT)) => return Ok(Outcome::Forced),
             }
         }
         cluster => cluster?,

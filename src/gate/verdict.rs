@@ -93,11 +93,11 @@ impl Survey {
     }
 
     /// Returns every reason not to upgrade this node now.
-    pub fn objections(&self) -> Vec<String> {
+    pub fn objections(&self, has_tiebreaker: bool) -> Vec<String> {
         let unhealthy = self.voters.iter().filter(|voter| !voter.healthy);
         unhealthy
             .map(|voter| format!("etcd voter {} is not healthy", voter.name))
-            .chain(self.too_few_voters())
+            .chain(self.too_few_voters().filter(|_| !has_tiebreaker))
             .chain(self.foreign_lock().map(Lock::to_string))
             .chain(
                 self.alarms
@@ -165,7 +165,7 @@ impl Survey {
         }
     }
 
-    fn too_few_voters(&self) -> Option<String> {
+    pub fn too_few_voters(&self) -> Option<String> {
         let voters = match self.voters.len() {
             1 => "one voter",
             2 => "two voters",
@@ -265,7 +265,8 @@ mod tests {
     fn under_three_voters_the_gate_passes_and_the_check_objects() {
         let two = survey("++", None);
         assert!(matches!(two.stop(), Verdict::Exempt(_)));
-        assert!(two.objections()[0].contains("loses quorum"));
+        assert!(two.objections(false)[0].contains("loses quorum"));
+        assert!(two.objections(true).is_empty());
     }
 
     #[test]

@@ -1,34 +1,70 @@
 //! A user's command runs with no shell and with a time limit, and leaves nothing running.
 
+use std::fmt;
 use std::process::Stdio;
 use std::time::Duration;
 
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe::Receiver;
 use tokio::process::Command;
 use tokio::time::timeout;
 
-use super::priority;
+use super::{log, priority};
 
 /// Dropping this kills the command and whatever it started, however the wait for it has ended.
 struct Group(Pid);
 
-/// Runs a command, and returns why it failed if it did. With `quiet` its output is discarded;
-/// otherwise it goes where this process's output does.
+/// This says why a command failed.
+#[derive(Debug, PartialEq)]
+pub struct Failure {
+    pub cause: String,
+    /// This is the end of what the command printed. It may hold a secret, so only the log shows it.
+    pub output: String,
+}
+
+/// This keeps the last bytes of some output.
+#[derive(Default)]
+pub struct Tail(Vec<u8>);
+
+const TAIL_BYTES: usize = 400;
+/// A pipe holds no more than this unless a program enlarges it.
+const PIPE_BYTES: usize = 64 << 10;
+
+/// Runs a command, and returns the end of its output. Unless it is `quiet`, all of its output also
+/// goes to the log.
 pub async fn run(
     words: &[String],
     environment: &[(&str, String)],
     limit: Duration,
     quiet: bool,
-) -> Result<(), String> {
-    let (program, arguments) = words.split_first().ok_or("the command is empty")?;
-    let output = || {
-        if quiet {
-            Stdio::null()
-        } else {
-            Stdio::inherit()
+) -> Result<String, Failure> {
+    let mut tail = Tail::default();
+    let heard = |bytes: &[u8]| {
+        tail.push(bytes);
+        if !quiet {
+            String::from_utf8_lossy(bytes).lines().for_each(log::info);
         }
     };
+    let outcome = supervise(words, environment, limit, heard).await;
+    let output = tail.to_string();
+    match outcome {
+        Ok(()) => Ok(output),
+        Err(cause) => Err(Failure { cause, output }),
+    }
+}
+
+async fn supervise(
+    words: &[String],
+    environment: &[(&str, String)],
+    limit: Duration,
+    mut heard: impl FnMut(&[u8]),
+) -> Result<(), String> {
+    let (program, arguments) = words.split_first().ok_or("the command is empty")?;
+    let cannot_run = |error| format!("cannot run {program}: {error}");
+    let (reader, writer) = std::io::pipe().map_err(cannot_run)?;
+    let mut output = Receiver::from_owned_fd(reader.into()).map_err(cannot_run)?;
     let mut child = Command::new(program)
         .args(arguments)
         .env_clear()
@@ -38,20 +74,74 @@ pub async fn run(
         )
         .envs(environment.iter().map(|(name, value)| (name, value)))
         .stdin(Stdio::null())
-        .stdout(output())
-        .stderr(output())
+        .stdout(writer.try_clone().map_err(cannot_run)?)
+        .stderr(writer)
         .process_group(0)
         .spawn()
-        .map_err(|error| format!("cannot run {program}: {error}"))?;
+        .map_err(cannot_run)?;
     let id = child.id().map(|id| Pid::from_raw(id.cast_signed()));
     let _group = id
         .inspect(|&it| priority::expose_to_oom_killer(it))
         .map(Group);
-    match timeout(limit, child.wait()).await {
+    let mut buffer = vec![0; PIPE_BYTES];
+    let exit = async {
+        loop {
+            tokio::select! {
+                biased;
+                status = child.wait() => return status,
+                Ok(length @ 1..) = output.read(&mut buffer) => heard(&buffer[..length]),
+            }
+        }
+    };
+    let outcome = timeout(limit, exit).await;
+    // What the command has left running may keep the pipe open, so this read does not wait.
+    if let Ok(length) = nix::unistd::read(&output, &mut buffer) {
+        heard(&buffer[..length]);
+    }
+    match outcome {
         Ok(Ok(status)) if status.success() => Ok(()),
         Ok(Ok(status)) => Err(status.to_string()),
         Ok(Err(error)) => Err(error.to_string()),
         Err(_) => Err(format!("timed out after {limit:?}")),
+    }
+}
+
+impl Tail {
+    pub fn push(&mut self, bytes: &[u8]) {
+        self.0
+            .extend(&bytes[bytes.len().saturating_sub(TAIL_BYTES)..]);
+        self.0.drain(..self.0.len().saturating_sub(TAIL_BYTES));
+    }
+}
+
+/// The text is on one line, and has no control character.
+impl fmt::Display for Tail {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let text = String::from_utf8_lossy(&self.0);
+        let lines = text.lines().map(str::trim).filter(|it| !it.is_empty());
+        out.write_str(
+            &Vec::from_iter(lines)
+                .join(" | ")
+                .replace(char::is_control, " "),
+        )
+    }
+}
+
+impl From<String> for Failure {
+    fn from(cause: String) -> Self {
+        Self {
+            cause,
+            output: String::new(),
+        }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self.output.as_str() {
+            "" => out.write_str(&self.cause),
+            output => write!(out, "{}; its output ends: {output}", self.cause),
+        }
     }
 }
 
@@ -84,12 +174,25 @@ mod tests {
                 true
             )
             .await,
-            Ok(())
+            Ok(String::new())
         );
         assert_eq!(
             run(&shell("exit 3", ""), &[], long, true).await,
-            Err("exit status: 3".into())
+            Err("exit status: 3".to_owned().into())
         );
+    }
+
+    #[tokio::test]
+    async fn a_failure_has_the_end_of_any_amount_of_output_on_one_line() {
+        let command = shell("seq 100000; printf 'no\\033 luck\\n' >&2; exit 1", "");
+        let failure = run(&command, &[], Duration::from_secs(60), true)
+            .await
+            .unwrap_err();
+        assert!(
+            failure.output.ends_with("99999 | 100000 | no  luck"),
+            "{failure}"
+        );
+        assert!(failure.output.len() < 2 * TAIL_BYTES);
     }
 
     #[tokio::test]

@@ -4,12 +4,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::log;
-use crate::config::{self, Cluster, Config, Mode, Node};
+use super::{local_etcd, log};
+use crate::config::{self, Canonical, Cluster, Config, Mode, Node};
 use crate::names::{GATE_CONFIG, NODE_CONFIG, PACKAGED_CONFIG};
 
 /// Every copy of the VIP overlay's config begins with these words.
 const PACKAGED_HEADER: &str = "# holdfast-config-v1 ";
+
+/// The generic etcd overlay has no config to ship, and ships a file that begins with these words.
+pub const GENERIC_GATE_HEADER: &str = "# holdfast-generic-gate-v1";
 
 pub struct Site {
     pub host: String,
@@ -42,6 +45,14 @@ impl Site {
         let cluster = self.cluster()?;
         let name = self.node(&cluster)?.name.clone();
         Ok((cluster, name))
+    }
+
+    /// Returns what [`Self::cluster_and_name`] does, after the whole config.
+    pub fn daemon_config(&self) -> Result<(Canonical, Cluster, String)> {
+        let canonical = Canonical::read(self.path())?;
+        let cluster = self.only_cluster(canonical.config.clone())?;
+        let name = self.node(&cluster)?.name.clone();
+        Ok((canonical, cluster, name))
     }
 
     /// Falls back on the etcd overlay's config if the node has no other, as on a witness.
@@ -85,6 +96,9 @@ impl Site {
                 cluster => return cluster,
             }
         }
+        if has_generic_gate() {
+            return local_etcd::cluster();
+        }
         self.only_cluster(Config::load(Path::new(GATE_CONFIG))?)
     }
 
@@ -104,9 +118,13 @@ impl Site {
         }
     }
 
-    fn path(&self) -> &Path {
+    pub fn path(&self) -> &Path {
         self.chosen.as_deref().unwrap_or(Path::new(NODE_CONFIG))
     }
+}
+
+pub fn has_generic_gate() -> bool {
+    std::fs::read(GATE_CONFIG).is_ok_and(|it| it.starts_with(GENERIC_GATE_HEADER.as_bytes()))
 }
 
 fn is_missing(error: &anyhow::Error) -> bool {

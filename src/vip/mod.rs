@@ -2,7 +2,7 @@
 
 pub mod daemon;
 pub mod election;
-mod health;
+pub mod health;
 mod lease;
 pub mod maintenance;
 mod placement;
@@ -11,6 +11,9 @@ pub mod resource;
 mod sim;
 pub mod state;
 pub mod store;
+
+pub use lease::LONGEST_WAIT;
+pub use placement::follows_a_key;
 
 use crate::config::{Cluster, Vip};
 

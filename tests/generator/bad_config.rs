@@ -1,5 +1,6 @@
 //! A bad config exits 2, shows the line and the fix, and writes nothing.
 
+use crate::planning::pair;
 use crate::site::{NODES, PACKAGE, Site, VIP, cluster, keepalived};
 
 /// Asserts that the last line holding `culprit` is blamed, in a message that holds `words`.
@@ -232,6 +233,39 @@ fn takeover_must_fit_the_timing_and_have_a_port_that_the_daemon_can_bind() {
     ] {
         refused_with(&format!("[cluster]\n{keys}"), words);
     }
+}
+
+#[test]
+fn a_tiebreaker_needs_takeover_two_nodes_and_an_address_of_its_own() {
+    let with = |keys: &str| pair(&format!("[cluster]\n{keys}"));
+    let good = "takeover = 1\ntiebreaker = '192.0.2.1'";
+    refused(
+        &with("tiebreaker = '192.0.2.1'"),
+        "tiebreaker",
+        "add takeover = ",
+    );
+    refused(
+        &with("takeover = 1\ntiebreaker = '192.0.2.12'"),
+        "tiebreaker",
+        "a node's own address",
+    );
+    refused(
+        &with("takeover = 1\ntiebreaker = '192.0.2.50'"),
+        "tiebreaker",
+        "an address of a VIP",
+    );
+    refused_with(&format!("[cluster]\n{good}"), "exactly two nodes");
+    let vip =
+        |it| format!("[[vip]]\nname = 'v{it}'\naddresses = ['10.0.0.{it}']\ninterface = 'e'\n");
+    let many = |count| {
+        format!(
+            "{}\n{}",
+            with(good),
+            String::from_iter((2..=count).map(vip))
+        )
+    };
+    refused(&many(65), "tiebreaker", "allows 64");
+    Site::new(many(64)).holdfast("validate").exits(0);
 }
 
 #[test]

@@ -210,6 +210,20 @@ fn the_add_on_builds_without_a_config() {
 }
 
 #[test]
+fn the_generic_packages_build_without_a_config_and_ship_none() {
+    let site = Site::empty();
+    site.holdfast("build --generic").exits(0);
+    assert_eq!(site.list("dist").len(), 3);
+    site.shell(
+        "dpkg-deb --contents dist/holdfast-overlay-vip_*.deb >files
+        grep -q holdfast-vip.service files
+        test -z \"$(grep holdfast.toml files)\"
+        lintian --fail-on error,warning dist/holdfast-overlay-*.deb",
+    )
+    .exits(0);
+}
+
+#[test]
 fn missing_tools_are_named_with_the_command_that_installs_them() {
     let site = Site::new(cluster(""));
     site.shell("PATH=/nonexistent \"$HOLDFAST\" build")

@@ -7,6 +7,7 @@ mod checks_and_etcd;
 mod docs;
 mod good_config;
 mod inert;
+mod planning;
 mod render;
 mod render_safety;
 mod schema;

@@ -1,7 +1,6 @@
 //! Keeps the folder of `holdfast certs`, which has the CA and a subfolder for each machine.
 
 mod authority;
-mod certificate;
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Write};
@@ -13,10 +12,11 @@ use anyhow::{Context, Result, bail, ensure};
 use askama::Template;
 use tempfile::TempDir;
 
-pub use certificate::Certificate;
-
 use crate::config::{Cluster, Member};
-use crate::names::{CA_CERTIFICATE, CLIENT_CERTIFICATE, CLIENT_KEY, TLS_FOLDER};
+use crate::etcd::certificate::Certificate;
+use crate::names::{
+    CA_CERTIFICATE, CLIENT_CERTIFICATE, CLIENT_KEY, MEMBER_CERTIFICATE, TLS_FOLDER,
+};
 use authority::{Authority, Pair};
 
 /// A machine is a node or a witness.
@@ -56,7 +56,7 @@ struct Installer<'a> {
 
 pub const CA: &str = CA_CERTIFICATE;
 pub const CLIENT: [&str; 2] = [CLIENT_CERTIFICATE, CLIENT_KEY];
-pub const MEMBER: [&str; 2] = ["member.crt", "member.key"];
+pub const MEMBER: [&str; 2] = [MEMBER_CERTIFICATE, "member.key"];
 /// Members demand this common name of each other, so that a client cannot pass for a member.
 pub const MEMBER_NAME: &str = "holdfast-member";
 const CA_KEY: &str = "ca.key";
@@ -79,6 +79,18 @@ pub fn machines(cluster: &Cluster) -> Vec<Machine<'_>> {
             runs_etcd,
         })
         .collect()
+}
+
+/// Returns the machine that has this host name, if the config has one.
+pub fn machine<'a>(cluster: &'a Cluster, host: &str) -> Option<Machine<'a>> {
+    let is_it = |machine: &Machine| {
+        let (name, address) = (machine.name.to_owned(), Some(machine.address));
+        Member { name, address }.is(host)
+    };
+    machines(cluster)
+        .into_iter()
+        .filter(is_it)
+        .max_by_key(|it| it.name.len())
 }
 
 impl Machine<'_> {

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use askama::Template;
 
 use super::existing::DEBIAN_COMMAND;
+use crate::cluster::local;
 use crate::config::{Cluster, Timing};
 use crate::names;
 use crate::sys::service::Unit;
@@ -41,7 +42,7 @@ pub fn adjust(cluster: &Cluster) -> Result<bool> {
         return Ok(false);
     }
     if is_wanted {
-        super::write(&path, DropIn)?;
+        local::write(&path, DropIn)?;
     } else {
         fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))?;
     }

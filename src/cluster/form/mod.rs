@@ -1,29 +1,25 @@
 //! Makes this machine's etcd a member of the configured cluster, for `[etcd] form = true`.
-//!
-//! The member's settings are written here and belong to no package. So an etcd that is refused
-//! stays as it is through any restart, and a member stays one when the packages are removed.
 
-mod elections;
+pub(super) mod elections;
 mod existing;
-mod initial_cluster;
 
 use std::fs::{self, Permissions};
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::fs::{PermissionsExt, chown};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use askama::Template;
 use nix::unistd::Group;
 
-use super::certs::{self, CA, CLIENT, MEMBER, MEMBER_NAME, Machine};
-use crate::config::{Cluster, Etcd, Member};
-use crate::names::{self, MEMBER_SETTINGS, MEMBER_STATE_DIRECTORY, TLS_FOLDER};
-use crate::sys::files::{self, Durability};
+use super::certs::{self, CA, CLIENT, MEMBER, Machine};
+use super::local::{self, FOUNDING_TOKEN, InitialCluster};
+use super::roster::{Listed, Roster, peer_port, peer_url, url};
+use super::{membership, shrink};
+use crate::config::{Cluster, Etcd};
+use crate::names::{MEMBER_SETTINGS, TLS_FOLDER};
 use crate::sys::service::{Unit, systemctl};
-use crate::sys::{systemd, unit_file};
+use crate::sys::systemd;
 use existing::ExistingEtcd;
-use initial_cluster::{InitialCluster, peer_port, url};
 
 pub enum Outcome {
     /// The config gives this machine no member.
@@ -33,89 +29,109 @@ pub enum Outcome {
     Retimed,
     /// The member has started, and serves once a majority of the members have.
     Started,
+    /// The member has joined a cluster that was running, and votes.
+    Joined,
 }
 
-#[derive(Template)]
-#[template(path = "form/member.env", escape = "none")]
-struct Settings<'a> {
-    name: &'a str,
-    client_url: String,
-    loopback_url: String,
-    peer_url: String,
-    initial: InitialCluster,
+/// This is how a machine's member stands to the cluster that runs.
+#[derive(Debug, PartialEq)]
+enum Standing {
+    /// The member has its data, or there is no cluster to join yet.
+    Founder,
+    /// The cluster lacks this member, or waits for it.
+    Newcomer,
+    /// The cluster remembers a member here, and that member's data is gone.
+    Wiped,
+    /// The member's data is that of one which the cluster has removed.
+    Removed,
 }
-
-#[derive(Template)]
-#[template(path = "form/member.conf", escape = "none")]
-struct DropIn;
 
 /// Returns true if holdfast is to form etcd and has not done so here. Any local etcd is then not
 /// the cluster's.
 pub fn is_pending(cluster: &Cluster) -> bool {
-    cluster.etcd.form && !drop_in(&cluster.etcd).exists()
+    cluster.etcd.form && !local::is_formed(&cluster.etcd)
 }
 
 pub async fn form(cluster: &Cluster, host: &str) -> Result<Outcome> {
     let etcd = &cluster.etcd;
-    let machines = certs::machines(cluster);
-    let is_me = |machine: &&Machine| {
-        let (name, address) = (machine.name.to_owned(), Some(machine.address));
-        Member { name, address }.is(host)
-    };
-    let Some(me) = machines.iter().filter(is_me).max_by_key(|it| it.name.len()) else {
+    let Some(me) = &certs::machine(cluster, host) else {
         return Ok(Outcome::NoMember);
     };
-    set_tls_owners()?;
     if !me.runs_etcd {
+        set_tls_owners()?;
         return require_files(me).map(|()| Outcome::NoMember);
     }
-    if !is_pending(cluster) {
-        require_files(me)?;
-        require_same_urls(etcd, me)?;
-        if systemd::is_booted() && elections::adjust(cluster)? {
-            return systemctl(&["daemon-reload"]).map(|_| Outcome::Retimed);
-        }
+    let is_formed = !is_pending(cluster);
+    prepare(etcd, me).await?;
+    if is_formed && !systemd::is_booted() {
         return Ok(Outcome::Unchanged);
+    }
+    let roster = Roster::read(etcd).await?;
+    let own = roster.as_ref().map(|it| it.at(&peer_url(etcd, me.address)));
+    let name = me.name;
+    // A founder that has only just been started is about to make its data.
+    let is_awaited = own
+        .flatten()
+        .is_some_and(|it| !it.has_run() && !it.is_learner);
+    let is_starting = is_formed && is_awaited && Unit::show(&etcd.unit)?.has_process();
+    match standing(own, is_starting || local::has_data()?) {
+        Standing::Wiped => bail!(
+            "{name} has been a member before, and its data is gone\n  \
+             fix: run `holdfast member replace {name}` here"
+        ),
+        Standing::Removed => bail!(
+            "{name} has been removed from the cluster, but the config still makes it a member\n  \
+             fix: run `holdfast member replace {name}` here, or take it out of the config"
+        ),
+        Standing::Newcomer => {
+            shrink::remember(etcd)?;
+            membership::join(cluster, me).await?;
+            Ok(Outcome::Joined)
+        }
+        Standing::Founder if !is_formed => {
+            shrink::remember(etcd)?;
+            local::start(cluster, me, InitialCluster::founding(etcd, FOUNDING_TOKEN))?;
+            Ok(Outcome::Started)
+        }
+        Standing::Founder => {
+            let is_retimed = elections::adjust(cluster)?;
+            if is_retimed {
+                systemctl(&["daemon-reload"])?;
+            }
+            shrink::follow_config(cluster, me, roster).await?;
+            Ok(if is_retimed {
+                Outcome::Retimed
+            } else {
+                Outcome::Unchanged
+            })
+        }
+    }
+}
+
+/// `own` is `None` while no cluster answers, and otherwise has the cluster's entry for this machine.
+fn standing(own: Option<Option<&Listed>>, has_data: bool) -> Standing {
+    match (own, has_data) {
+        (None, _) => Standing::Founder,
+        (Some(None), true) => Standing::Removed,
+        (Some(Some(own)), false) if own.has_run() => Standing::Wiped,
+        (Some(Some(own)), true) if !own.is_learner => Standing::Founder,
+        _ => Standing::Newcomer,
+    }
+}
+
+/// Fails unless this machine is a member at the config's address, or can be made one with no loss.
+pub(super) async fn prepare(etcd: &Etcd, me: &Machine<'_>) -> Result<()> {
+    set_tls_owners()?;
+    if local::is_formed(etcd) {
+        require_files(me)?;
+        return require_same_urls(etcd, me);
     }
     ensure!(
         systemd::is_booted(),
         "systemd is not running, so etcd is not formed\n  fix: run `holdfast form` once it is"
     );
-    let unit = Unit::show(&etcd.unit)?;
-    require_replaceable(etcd, me, &unit).await?;
-    require_files(me)?;
-    let listed = initial_cluster::member_list(etcd, me).await?;
-    let data = Path::new(&names::member_data()).join("member");
-    let has_data = data
-        .try_exists()
-        .with_context(|| format!("cannot read {}", data.display()))?;
-    let settings = Settings {
-        name: me.name,
-        client_url: url(me.address, etcd.port),
-        loopback_url: url(Ipv4Addr::LOCALHOST.into(), etcd.port),
-        peer_url: url(me.address, peer_port(etcd)),
-        initial: initial_cluster::decide(etcd, me, listed.as_deref(), has_data)?,
-    };
-    write(Path::new(MEMBER_SETTINGS), settings)?;
-    elections::adjust(cluster)?;
-    switch(etcd, unit.has_process())?;
-    Ok(Outcome::Started)
-}
-
-/// Restarts etcd as the new member. If the drop-in cannot be set up, an etcd that was running
-/// starts again.
-fn switch(etcd: &Etcd, was_running: bool) -> Result<()> {
-    // The old etcd stops first, because once the drop-in is there the gate takes it for the
-    // cluster's.
-    systemctl(&["stop", "--", &etcd.unit])?;
-    let switched = write(&drop_in(etcd), DropIn)
-        .and_then(|()| systemctl(&["daemon-reload"]))
-        .and_then(|_| systemctl(&["enable", "--", &etcd.unit]));
-    if switched.is_ok() || was_running {
-        // etcd is ready only with a quorum, and the other machines may come much later.
-        systemctl(&["start", "--no-block", "--", &etcd.unit])?;
-    }
-    switched.map(drop)
+    require_replaceable(etcd, me, &Unit::show(&etcd.unit)?).await?;
+    require_files(me)
 }
 
 async fn require_replaceable(etcd: &Etcd, me: &Machine<'_>, unit: &Unit) -> Result<()> {
@@ -160,22 +176,13 @@ fn require_files(me: &Machine) -> Result<()> {
 }
 
 fn require_same_urls(etcd: &Etcd, me: &Machine) -> Result<()> {
-    let settings = fs::read_to_string(MEMBER_SETTINGS)
-        .with_context(|| format!("cannot read {MEMBER_SETTINGS}"))?;
     let wanted = url(me.address, etcd.port);
     ensure!(
-        advertises(&settings, &wanted),
+        local::setting("ETCD_ADVERTISE_CLIENT_URLS")?.contains(&wanted),
         "the config has this member at {wanted}, but it was formed elsewhere, and stays there\n  \
          fix: change the config back, or move the member with `etcdctl member update` and edit {MEMBER_SETTINGS}"
     );
     Ok(())
-}
-
-fn advertises(settings: &str, url: &str) -> bool {
-    let mut settings = unit_file::settings(settings).into_iter();
-    settings
-        .rfind(|it| it.key == "ETCD_ADVERTISE_CLIENT_URLS")
-        .is_some_and(|urls| urls.value.split([',', '"', '\'']).any(|it| it == url))
 }
 
 /// Sets the owners and modes of the TLS files. They may have arrived before the groups that read
@@ -198,51 +205,29 @@ fn set_tls_owners() -> Result<()> {
     grant("", "root", 0o755)
 }
 
-fn drop_in(etcd: &Etcd) -> PathBuf {
-    names::member_drop_in(&etcd.unit).into()
-}
-
-/// Returns once the whole file would survive a power cut.
-fn write(path: &Path, template: impl Template) -> Result<()> {
-    let folder = path.parent().unwrap_or(path);
-    let write = || -> Result<()> {
-        fs::create_dir_all(folder)?;
-        let text = template.render()? + "\n";
-        Ok(files::replace(
-            path,
-            text.as_bytes(),
-            0o644,
-            Durability::PowerCut,
-        )?)
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn a_member_is_only_at_the_client_url_that_it_was_formed_with() {
-        let at = |port| url([192, 0, 2, 1].into(), port);
-        let settings = Settings {
-            name: "n1",
-            client_url: at(23790),
-            loopback_url: url(Ipv4Addr::LOCALHOST.into(), 23790),
-            peer_url: at(2380),
-            initial: InitialCluster {
-                state: "new",
-                members: format!("n1={}", at(2380)),
-            },
+    fn only_a_member_that_the_cluster_does_not_count_on_joins_unasked() {
+        let listed = |name: &str, is_learner| Listed {
+            name: name.to_owned(),
+            is_learner,
+            ..Listed::default()
         };
-        let settings = settings.render().unwrap();
-        let found = [23790, 2379, 2380].map(|port| advertises(&settings, &at(port)));
-        assert_eq!(found, [true, false, false]);
-        let edited = format!(
-            "{settings}\nETCD_ADVERTISE_CLIENT_URLS=\"{},{}\"",
-            at(1),
-            at(2)
-        );
-        assert!(advertises(&edited, &at(2)) && !advertises(&edited, &at(23790)));
+        let (voter, late, learner) = (listed("n1", false), listed("", false), listed("", true));
+        for (own, has_data, expected) in [
+            (None, false, Standing::Founder),
+            (Some(Some(&voter)), true, Standing::Founder),
+            (Some(Some(&late)), true, Standing::Founder),
+            (Some(Some(&late)), false, Standing::Newcomer),
+            (Some(Some(&learner)), true, Standing::Newcomer),
+            (Some(None), false, Standing::Newcomer),
+            (Some(Some(&voter)), false, Standing::Wiped),
+            (Some(None), true, Standing::Removed),
+        ] {
+            assert_eq!(standing(own, has_data), expected, "{own:?}, {has_data}");
+        }
     }
 }

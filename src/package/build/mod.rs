@@ -38,6 +38,16 @@ pub fn site_packages(
     build(&sources, out, progress)
 }
 
+/// Builds the runtime and the generic overlays, and returns their paths in `out`.
+pub fn generic_packages(
+    out: &Path,
+    progress: &(dyn Fn(&str) + Sync),
+) -> anyhow::Result<Vec<PathBuf>> {
+    let mut sources = vec![runtime::source(false)?];
+    sources.extend(render::generic_overlays());
+    build(&sources, out, progress)
+}
+
 /// Builds the runtime and its debhelper add-on, and returns their paths in `out`.
 pub fn add_on_packages(
     out: &Path,

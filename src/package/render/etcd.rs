@@ -2,16 +2,19 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use askama::Template;
 
 use super::overlay::{Overlay, Role, Start, Unit, drop_in};
 use super::vip::serving_units;
-use crate::config::{Cluster, Package};
+use crate::config::{Cluster, Etcd, Package};
 use crate::gate::LONGEST_OVERTIME;
 use crate::names::{
-    APT_HOOK_CONFIG, GATE_CONFIG, REBOOT_TIMER, REBOOT_UNIT, REBOOTED_UNIT, in_package,
+    APT_HOOK_CONFIG, DAEMON_UNIT, GATE_CONFIG, NODE_CONFIG, REBOOT_TIMER, REBOOT_UNIT,
+    REBOOTED_UNIT, in_package,
 };
+use crate::sys::site::GENERIC_GATE_HEADER;
 
 #[derive(Template)]
 #[template(path = "etcd/gate.conf", escape = "none")]
@@ -67,24 +70,41 @@ pub(super) fn overlay<'a>(package: &'a Package, cluster: &Cluster, text: &str) -
             },
         ));
     }
-    let files = vec![
-        // The gate has its config from the moment that the drop-in is unpacked.
-        (in_package(GATE_CONFIG), text.to_owned()),
-        (in_package(APT_HOOK_CONFIG), APT_HOOK_TEXT.to_owned()),
-        drop_in(
-            &cluster.etcd.unit,
-            Gate {
-                wait: cluster.etcd.wait.as_secs(),
-                overtime: LONGEST_OVERTIME.as_secs(),
-            },
-        ),
-    ];
     Overlay {
         role: Role::Etcd,
         package,
         units,
-        files,
+        files: gate_files(text, &cluster.etcd.unit, cluster.etcd.wait),
         forms: cluster.etcd.form,
         has_takeover: cluster.timing.takeover().is_some(),
     }
+}
+
+/// Returns the overlay for any site, which needs no config.
+pub(super) fn generic(package: &Package) -> Overlay<'_> {
+    let after = vec![DAEMON_UNIT.to_owned(), "multi-user.target".to_owned()];
+    let text = format!(
+        "{GENERIC_GATE_HEADER}\n# The gate goes by {NODE_CONFIG}, or else by the settings of etcd's own unit.\n"
+    );
+    Overlay {
+        role: Role::Etcd,
+        package,
+        units: vec![Unit::new(REBOOTED_UNIT, Start::OnBoot, Rebooted { after })],
+        files: gate_files(&text, Etcd::DEFAULT_UNIT, Etcd::DEFAULT_WAIT),
+        forms: false,
+        has_takeover: true,
+    }
+}
+
+fn gate_files(config: &str, unit: &str, wait: Duration) -> Vec<(String, String)> {
+    let gate = Gate {
+        wait: wait.as_secs(),
+        overtime: LONGEST_OVERTIME.as_secs(),
+    };
+    vec![
+        // The gate has its config from the moment that the drop-in is unpacked.
+        (in_package(GATE_CONFIG), config.to_owned()),
+        (in_package(APT_HOOK_CONFIG), APT_HOOK_TEXT.to_owned()),
+        drop_in(unit, gate),
+    ]
 }

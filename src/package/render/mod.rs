@@ -17,7 +17,7 @@ use askama::Template;
 pub use plan::Plan;
 
 use super::source::{Source, sha256};
-use crate::config::{Canonical, Mode};
+use crate::config::{Canonical, Mode, Package};
 
 /// Loads the config at `path`. One in a `debian` folder takes its `[package]` from the changelog.
 pub fn load_config(path: &Path) -> anyhow::Result<Canonical> {
@@ -27,6 +27,25 @@ pub fn load_config(path: &Path) -> anyhow::Result<Canonical> {
 /// Renders every overlay. One that the config does not need has no files.
 pub fn overlays(site: &Canonical) -> [Source; 3] {
     overlays_for_package(site, &|_| false)
+}
+
+/// Renders the two overlays that suit any site, for nodes whose config comes by other means.
+pub fn generic_overlays() -> [Source; 2] {
+    let control = include_str!("../../../debian/control");
+    let maintainer = control
+        .lines()
+        .find_map(|it| it.strip_prefix("Maintainer: "));
+    let package = Package {
+        name: "holdfast".to_owned(),
+        version: super::RUNTIME_VERSION.to_owned(),
+        maintainer: maintainer
+            .expect("a source package has a maintainer")
+            .to_owned(),
+        restart_on: Vec::new(),
+    };
+    let mut vip = vip::generic(&package).source();
+    vip.add("debian/dirs", "etc/holdfast\n");
+    [vip, etcd::generic(&package).source()]
 }
 
 /// Renders the overlays as parts of another package. `ships` tells which units that package has.

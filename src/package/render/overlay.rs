@@ -103,10 +103,14 @@ impl Overlay<'_> {
         source
     }
 
-    /// Returns the dependency on holdfast. A runtime without fast takeover would refuse a config
-    /// that has the key, so dpkg must keep the two apart.
+    /// Returns the dependency on holdfast. The first release would refuse a config that has
+    /// `takeover` or `spread`, so dpkg must keep the two apart.
     fn runtime(&self) -> String {
-        match self.has_takeover {
+        let is_spread = self
+            .files
+            .iter()
+            .any(|(_, text)| text.contains("\nspread = "));
+        match self.has_takeover || is_spread {
             true => format!("holdfast (>= {RUNTIME_VERSION}), holdfast-takeover"),
             false => format!("holdfast (>= {RUNTIME_VERSION})"),
         }
@@ -139,6 +143,13 @@ impl Overlay<'_> {
             );
         }
         source
+    }
+
+    /// Returns whether the overlay owns the node's config, as all but the generic VIP overlay do.
+    fn ships_config(&self) -> bool {
+        self.files
+            .iter()
+            .any(|(path, _)| *path == in_package(names::PACKAGED_CONFIG))
     }
 
     pub fn name(&self) -> String {

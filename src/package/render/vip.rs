@@ -7,9 +7,9 @@ use askama::Template;
 
 use super::fill;
 use super::overlay::{Overlay, Role, Start, Unit, drop_in};
-use crate::config::{Cluster, Config, Keepalived, Mode, OnRestart, Transition, Vip};
+use crate::config::{Cluster, Config, Keepalived, Mode, OnRestart, Package, Transition, Vip};
 use crate::names::{
-    AUDIT_TIMER, AUDIT_UNIT, DAEMON_UNIT, PACKAGED_CONFIG, RESIGN_UNIT, UNIT_FOLDER,
+    AUDIT_TIMER, AUDIT_UNIT, DAEMON_UNIT, NODE_CONFIG, PACKAGED_CONFIG, RESIGN_UNIT, UNIT_FOLDER,
     WIREGUARD_UNIT, in_package, move_unit,
 };
 
@@ -65,6 +65,15 @@ struct MoveDropIn<'a> {
     unit: &'a str,
 }
 
+#[derive(Template)]
+#[template(path = "vip/generic.conf", escape = "none")]
+struct GenericDropIn<'a> {
+    unit: &'a str,
+}
+
+/// The generic units allow this many seconds for the release hooks.
+const GENERIC_RELEASE_HOOKS: u128 = 300;
+
 pub(super) fn overlay<'a>(config: &'a Config, text: &str) -> Overlay<'a> {
     let mut overlay = Overlay {
         role: Role::Vip,
@@ -80,6 +89,51 @@ pub(super) fn overlay<'a>(config: &'a Config, text: &str) -> Overlay<'a> {
         Mode::Services => {}
     }
     overlay
+}
+
+/// Returns the overlay for any site. Its units run once the node has a config.
+pub(super) fn generic(package: &Package) -> Overlay<'_> {
+    // The services are not known, and all that start at boot come before this target.
+    let after = [DAEMON_UNIT, "multi-user.target"].map(str::to_owned).into();
+    let (hosts, release_hooks) = (&[][..], GENERIC_RELEASE_HOOKS);
+    let daemon = Daemon {
+        hosts,
+        release_hooks,
+        has_takeover: true,
+    };
+    let generic = |unit| drop_in(unit, GenericDropIn { unit });
+    Overlay {
+        role: Role::Vip,
+        package,
+        units: vec![
+            Unit::new(DAEMON_UNIT, Start::OnInstall, daemon),
+            Unit::new(AUDIT_UNIT, Start::ByTimer, Audit),
+            Unit::new(AUDIT_TIMER, Start::OnInstall, AuditTimer { hosts }),
+            Unit::new(
+                RESIGN_UNIT,
+                Start::OnInstall,
+                Resign {
+                    hosts,
+                    after,
+                    release_hooks,
+                },
+            ),
+        ],
+        files: vec![
+            slice_drop_in(),
+            generic(DAEMON_UNIT),
+            generic(AUDIT_TIMER),
+            generic(RESIGN_UNIT),
+        ],
+        forms: false,
+        has_takeover: true,
+    }
+}
+
+/// The low number lets any setting of the administrator's win.
+fn slice_drop_in() -> (String, String) {
+    let path = format!("{UNIT_FOLDER}/system.slice.d/10-holdfast.conf");
+    (in_package(&path), fill(SliceDropIn))
 }
 
 /// Returns the daemon and every service behind a VIP.
@@ -99,12 +153,8 @@ fn add_cluster(overlay: &mut Overlay, cluster: &Cluster) {
         .map(|node| node.name.as_str())
         .collect();
     let release_hooks = cluster.vips.iter().map(release_seconds).max().unwrap_or(0);
-    let has_takeover = overlay.has_takeover;
-    if has_takeover {
-        // The low number lets any setting of the administrator's win.
-        let path = format!("{UNIT_FOLDER}/system.slice.d/10-holdfast.conf");
-        overlay.files.push((in_package(&path), fill(SliceDropIn)));
-    }
+    let has_takeover = cluster.timing.takeover().is_some();
+    overlay.files.extend(has_takeover.then(slice_drop_in));
     // The daemon ships even with no VIP: it is what drops an address that the config has lost.
     overlay.units.extend([
         Unit::new(

@@ -49,6 +49,8 @@ pub struct Driver {
     pub draining_until: Moment,
     /// The election is next told about the intent and the storage at this time.
     pub observe_at: Moment,
+    /// These VIPs had the flag of `holdfast force` when a command last spoke to the daemon.
+    pub forced: BTreeSet<String>,
     pub conflicts: Conflicts,
     role: Role,
     storage: Storage,
@@ -104,6 +106,7 @@ impl Driver {
             resigned_until: Moment::default(),
             draining_until: Moment::default(),
             observe_at: Moment::default(),
+            forced: Flag::forced_vips(),
             conflicts: Conflicts::new(&cluster, me),
             role,
             storage,
@@ -255,6 +258,13 @@ impl Driver {
                 needs_fence: self.fence.is_relied_on(),
             })?,
             Action::Write(changes) => self.requests.hold_write(changes, self.removals_ordered),
+            Action::Ask(addresses) => self.helper.order(Order::Ask(addresses))?,
+            Action::Unforce(vip) => {
+                Flag::forced(&vip)
+                    .set(false)
+                    .unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
+                self.forced.remove(&vip);
+            }
             Action::Read => self.requests.read(),
             Action::Heartbeat(lease) => {
                 let ttl = self.cluster.timing.lease_ttl();
@@ -291,6 +301,7 @@ impl Driver {
                 let is_nobody_elses = |it| self.election.is_nobody_elses(it);
                 self.conflicts.hear(&outcome.answers, now, is_nobody_elses);
             }
+            Order::Ask(_) => self.handle(Event::Answered(outcome.answers.into_keys().collect())),
             Order::Fence(_) | Order::List | Order::Probe(_) => {}
         }
         self.helper.proceed()
@@ -337,6 +348,7 @@ impl Driver {
             self.handle(Event::Intent(Intent {
                 resigned: now < self.resigned_until,
                 draining: now < self.draining_until,
+                forced: self.forced.clone(),
                 ..flagged_intent(&self.cluster)
             }));
             let fault = self.storage.fault(now)?;
@@ -382,8 +394,10 @@ fn flagged_intent(cluster: &Cluster) -> Intent {
         .iter()
         .filter(|vip| vip.on_restart == OnRestart::Move);
     let services: BTreeSet<_> = moving.flat_map(|vip| &vip.services).collect();
+    let drain_mark = Flag::drained().set_at();
     Intent {
-        drained: Flag::drained().is_set(),
+        drained: drain_mark.is_some(),
+        drain_mark,
         stopped_services: services
             .into_iter()
             .filter(|unit| Flag::service_stopped(unit).is_set())

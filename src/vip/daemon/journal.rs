@@ -203,8 +203,8 @@ impl ArmingLog {
             (Some(heir), _) if vip.armed => {
                 info(&format!("fast takeover is armed; the heir is {heir}"))
             }
-            // Without etcd nothing can take over, and the line about promises says so.
-            _ if vip.on_promises_alone => None,
+            // Without etcd nothing can take over, and another line says so.
+            _ if vip.on_promises_alone || vip.without_quorum.is_some() => None,
             (_, Some(reason)) => warning(&format!("fast takeover is not armed: {reason}")),
             _ => None,
         };

@@ -16,6 +16,7 @@ use crate::config::{Cluster, Config, Member, Mode, Vip};
 use crate::etcd::{self, Etcd};
 use crate::names::GATE_CONFIG;
 use crate::sys::log::{self, Once};
+use crate::sys::site;
 use crate::vip::election::Report;
 use crate::vip::store::{Fitness, ReasonKind, Snapshot, Store};
 
@@ -59,7 +60,9 @@ pub async fn follow(
     reports: watch::Receiver<Arc<Report>>,
     leads: impl Fn(bool),
 ) {
-    if cluster.timing.takeover().is_none() {
+    // With two members the loss of either ends the quorum, and the tiebreaker needs the peer as heir.
+    let is_pair = cluster.timing.tiebreaker().is_some() && cluster.needs_every_member();
+    if cluster.timing.takeover().is_none() || is_pair {
         return;
     }
     let etcd = Etcd::new(cluster, me);
@@ -197,6 +200,7 @@ async fn consider(cluster: &Cluster, me: &str) -> etcd::Result<Outcome> {
 fn is_managed(cluster: &Cluster) -> bool {
     let gate = || Config::load(Path::new(GATE_CONFIG)).map(|it| it.mode);
     cluster.etcd.form
+        || site::has_generic_gate()
         || matches!(gate(), Ok(Mode::Cluster(it)) if it.etcd.prefix == cluster.etcd.prefix)
 }
 

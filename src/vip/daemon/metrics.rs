@@ -18,7 +18,9 @@ use tokio::time::{sleep, timeout};
 
 use super::connections::Connections;
 use super::datagrams::IGNORED;
-use crate::etcd::{Etcd, Lock};
+use crate::config::Cluster;
+use crate::etcd::certificate::{self, Expiry};
+use crate::etcd::{Etcd, Lock, Voter, spare_voters};
 use crate::sys::clock;
 use crate::sys::log::{self, Once};
 use crate::sys::moment::Moment;
@@ -38,6 +40,9 @@ struct Scrape {
     now: Moment,
     /// This is `None` if etcd could not be asked, and `Some(None)` if the lock is free.
     lock: Option<Option<Lock>>,
+    /// This is empty if etcd could not be asked.
+    voters: Vec<Voter>,
+    certificates: Vec<Expiry>,
     /// This is `None` if the record could not be read.
     gates_given_up: Option<u64>,
     lines_dropped: u64,
@@ -47,15 +52,58 @@ struct Scrape {
 
 struct Page(String);
 
+/// A scrape takes its values from these.
+pub struct Sources<'a> {
+    cluster: &'a Cluster,
+    me: &'a str,
+    etcd: Etcd,
+    reports: &'a watch::Receiver<Arc<Report>>,
+    renewals: &'a watch::Receiver<Vec<Option<Moment>>>,
+}
+
+impl<'a> Sources<'a> {
+    pub fn new(
+        cluster: &'a Cluster,
+        me: &'a str,
+        reports: &'a watch::Receiver<Arc<Report>>,
+        renewals: &'a watch::Receiver<Vec<Option<Moment>>>,
+    ) -> Self {
+        Self {
+            cluster,
+            me,
+            etcd: Etcd::new(cluster, me),
+            reports,
+            renewals,
+        }
+    }
+
+    async fn scrape(&self) -> Scrape {
+        let (lock, voters) = tokio::join!(
+            timeout(ETCD_TIMEOUT, self.etcd.lock()),
+            self.etcd.voters_within(ETCD_TIMEOUT)
+        );
+        let lock = lock.ok().and_then(Result::ok);
+        Scrape {
+            report: self.reports.borrow().clone(),
+            renewals: self.renewals.borrow().clone(),
+            now: clock::now(),
+            lock: lock.map(|lock| lock.map(|stored| stored.value)),
+            voters,
+            certificates: certificate::expiries(&self.cluster.etcd, self.me),
+            gates_given_up: gave_up::count(),
+            lines_dropped: log::dropped(),
+            ignored: self
+                .cluster
+                .timing
+                .takeover()
+                .map(|_| IGNORED.counts().into()),
+        }
+    }
+}
+
 /// Serves the metrics for ever. It retries a port that it cannot bind, which is no reason to lose a
 /// VIP.
-pub async fn serve(
-    listen: SocketAddr,
-    etcd: &Etcd,
-    reports: &watch::Receiver<Arc<Report>>,
-    renewals: &watch::Receiver<Vec<Option<Moment>>>,
-    has_takeover: bool,
-) {
+pub async fn serve(listen: SocketAddr, sources: &Sources<'_>) {
     let mut failure = Once::default();
     let listener = loop {
         match TcpListener::bind(listen).await {
@@ -67,42 +115,20 @@ pub async fn serve(
     let mut clients = Connections::new();
     loop {
         match clients.serve_until(listener.accept()).await {
-            Ok((client, _)) => clients.admit(timeout(
-                CLIENT_TIMEOUT,
-                answer(client, etcd, reports, renewals, has_takeover),
-            )),
+            Ok((client, _)) => clients.admit(timeout(CLIENT_TIMEOUT, answer(client, sources))),
             Err(_) => clients.serve_until(sleep(RETRY_EVERY)).await,
         }
     }
 }
 
-async fn answer(
-    client: TcpStream,
-    etcd: &Etcd,
-    reports: &watch::Receiver<Arc<Report>>,
-    renewals: &watch::Receiver<Vec<Option<Moment>>>,
-    has_takeover: bool,
-) -> hyper::Result<()> {
+async fn answer(client: TcpStream, sources: &Sources<'_>) -> hyper::Result<()> {
     let respond = async |path: String| {
         let mut response = Response::new(Full::<Bytes>::from("see /metrics\n"));
         if path != "/metrics" {
             *response.status_mut() = StatusCode::NOT_FOUND;
             return Ok::<_, Infallible>(response);
         }
-        let lock = timeout(ETCD_TIMEOUT, etcd.lock())
-            .await
-            .ok()
-            .and_then(Result::ok);
-        let scrape = Scrape {
-            report: reports.borrow().clone(),
-            renewals: renewals.borrow().clone(),
-            now: clock::now(),
-            lock: lock.map(|lock| lock.map(|stored| stored.value)),
-            gates_given_up: gave_up::count(),
-            lines_dropped: log::dropped(),
-            ignored: has_takeover.then(|| IGNORED.counts().into()),
-        };
-        *response.body_mut() = scrape.render().into();
+        *response.body_mut() = sources.scrape().await.render().into();
         let text = header::HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
         response.headers_mut().insert(header::CONTENT_TYPE, text);
         Ok(response)
@@ -191,11 +217,39 @@ impl Scrape {
             "Log lines that the journal did not take in time.",
             [plain(self.lines_dropped as f64)],
         );
+        page.add(
+            "vip_without_quorum",
+            "1 if this node carries the VIP by holdfast force or by the tiebreaker.",
+            vips().map(|(it, vip)| (it, flag(vip.without_quorum.is_some()))),
+        );
+        self.add_etcd(&mut page);
         self.add_problems(&mut page);
         if let Some(ignored) = &self.ignored {
             self.add_takeover(&mut page, ignored);
         }
         page.0
+    }
+
+    fn add_etcd(&self, page: &mut Page) {
+        page.add(
+            "etcd_voter_healthy",
+            "1 if the voter serves a linearizable read.",
+            self.voters
+                .iter()
+                .map(|it| (label("voter", &it.name), flag(it.healthy))),
+        );
+        page.add(
+            "etcd_spare_voters",
+            "How many more voters may fail before etcd loses its quorum.",
+            spare_voters(&self.voters).map(|count| (String::new(), count as f64)),
+        );
+        page.add(
+            "certificate_days_left",
+            "Whole days until the certificate expires; negative once it has.",
+            self.certificates
+                .iter()
+                .map(|it| (label("file", &it.file), it.days_left as f64)),
+        );
     }
 
     fn add_takeover(&self, page: &mut Page, ignored: &[(&str, u64)]) {
@@ -318,6 +372,8 @@ mod tests {
             lines_dropped: 3,
             now: Moment::default(),
             lock: None,
+            voters: Vec::new(),
+            certificates: Vec::new(),
             gates_given_up: Some(2),
             ignored: None,
         }
@@ -331,6 +387,7 @@ mod tests {
             "holdfast_etcd_up 0",
             "holdfast_gate_gave_up_total 2",
             "holdfast_log_lines_dropped_total 3",
+            r#"holdfast_vip_without_quorum{vip=""} 0"#,
         ];
         assert_eq!(samples, expected);
     }
@@ -359,6 +416,8 @@ mod tests {
             lines_dropped: 0,
             now: Moment::default(),
             lock: None,
+            voters: Vec::new(),
+            certificates: Vec::new(),
             gates_given_up: None,
             ignored: Some(vec![("forged", 4)]),
         }

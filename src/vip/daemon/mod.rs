@@ -7,6 +7,7 @@ mod datagrams;
 mod driver;
 pub mod fence;
 pub mod helper;
+pub mod historian;
 pub mod journal;
 pub mod leader;
 mod lock;
@@ -32,7 +33,8 @@ use crate::config::Cluster;
 use crate::sys::site::Site;
 use crate::sys::{clock, log, privileges};
 use crate::vip::election::{Event, Problem, Role};
-use crate::vip::store::News;
+use crate::vip::state::{Flag, running_config};
+use crate::vip::store::{News, Versions};
 use control::Request;
 use driver::Driver;
 use journal::Journal;
@@ -52,17 +54,25 @@ const PARTING_TIMEOUT: Duration = Duration::from_secs(3);
 /// Runs the daemon until SIGTERM. It then leaves the addresses where they are, because only
 /// `holdfast stopped` can know whether another daemon is about to follow.
 pub async fn run(site: &Site) -> Result<()> {
-    let found = site.cluster_and_name();
+    let found = site.daemon_config();
     if found.is_err() && std::env::var_os("NOTIFY_SOCKET").is_some() {
         sleep(BAD_CONFIG_PAUSE).await;
     }
-    let (cluster, me) = found?;
+    let (canonical, cluster, me) = found?;
+    let versions = Versions {
+        holdfast: env!("CARGO_PKG_VERSION").to_owned(),
+        config: canonical.digest(),
+        package: canonical.config.package.version,
+    };
     let mut terminate = signal(SignalKind::terminate())?;
-    let driver = tokio::select! {
+    let mut driver = tokio::select! {
         biased;
         _ = terminate.recv() => return Ok(()),
         driver = Driver::start(&cluster, &me, Role::Serve) => driver?,
     };
+    driver.handle(Event::Versions(versions));
+    running_config::save(canonical.text)
+        .unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
     let parting = Notify::new();
     let mut serving = pin!(serve(driver, &cluster, &me, &parting));
     tokio::select! {
@@ -91,7 +101,8 @@ async fn serve(mut driver: Driver, cluster: &Cluster, me: &str, parting: &Notify
         publisher.renewals.subscribe(),
     );
     let terms = driver.store.etcd.terms();
-    let mut findings = worker::start(cluster, me, reports.clone(), renewals, terms)?;
+    let (history, moves) = mpsc::unbounded_channel();
+    let mut findings = worker::start(cluster, me, reports.clone(), renewals, terms, moves)?;
     let mut failed_hooks = forward_findings(&findings, &mut driver);
     control::listen(sender, reports)?;
     let mut journal = Journal::ready()?;
@@ -110,6 +121,9 @@ async fn serve(mut driver: Driver, cluster: &Cluster, me: &str, parting: &Notify
         driver.act().await?;
         if driver.is_finished() {
             return Ok(());
+        }
+        for entry in driver.election.take_history() {
+            let _ = history.send(entry);
         }
         driver.look_for_conflicts()?;
         // Hooks and commands rely on an address being gone once a report says so.
@@ -150,6 +164,7 @@ fn forward_findings(findings: &watch::Receiver<Findings>, driver: &mut Driver) -
 fn handle_request(request: Request, driver: &mut Driver) {
     let now = clock::now();
     driver.observe_at = now;
+    driver.forced = Flag::forced_vips();
     match request {
         Request::Report => {}
         Request::Resign => driver.resigned_until = now + RESIGNATION_TTL,

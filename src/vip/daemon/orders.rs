@@ -27,6 +27,9 @@ pub enum Order {
     Probe(Vec<IpAddr>),
     /// The helper reports who has answered the last probes.
     Listen,
+    /// The helper reports which addresses have been answered since the last such order, and then
+    /// probes for these and for the tiebreaker.
+    Ask(Vec<IpAddr>),
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -68,7 +71,7 @@ impl Queue {
                 }
             }
             Order::Drop(addresses) => self.cancel(&BTreeSet::from_iter(addresses)),
-            Order::Evict(_) => {}
+            Order::Evict(_) | Order::Ask(_) => {}
             // The earlier one is as good, unless a change that it must follow has come between.
             Order::Fence(_) | Order::List | Order::Probe(_) | Order::Listen => {
                 let latest = self.waiting.iter().rev();

@@ -1,16 +1,15 @@
-//! The worker thread runs the checks, the hooks and the metrics, and follows etcd's leadership, where
-//! none of that can delay a renewal.
+//! The worker thread runs the checks, the hooks, the metrics and the history, and follows etcd's
+//! leadership, where none of that can delay a renewal.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 
-use super::{leader, metrics};
+use super::{historian, leader, metrics};
 use crate::config::Cluster;
-use crate::etcd::Etcd;
 use crate::sys::moment::Moment;
 use crate::sys::{log, thread};
 use crate::vip::election::{Problem, Report};
@@ -18,6 +17,7 @@ use crate::vip::health::{self, Change};
 use crate::vip::placement::{Verdicts, check_id};
 use crate::vip::resource::hooks;
 use crate::vip::state::runtime_file;
+use crate::vip::store::history::Entry;
 
 const HEALTH: &str = "health.json";
 
@@ -44,6 +44,7 @@ pub fn start(
     reports: watch::Receiver<Arc<Report>>,
     renewals: watch::Receiver<Vec<Option<Moment>>>,
     terms: watch::Receiver<u64>,
+    moves: mpsc::UnboundedReceiver<Entry>,
 ) -> Result<watch::Receiver<Findings>> {
     let mut inherited = runtime_file::load::<Health>(HEALTH).verdicts;
     let configured: Vec<_> = cluster
@@ -67,15 +68,20 @@ pub fn start(
         });
         let metrics = async {
             if let Some(listen) = cluster.metrics {
-                let etcd = Etcd::new(&cluster, &me);
-                let has_takeover = cluster.timing.takeover().is_some();
-                metrics::serve(listen, &etcd, &reports, &renewals, has_takeover).await;
+                let sources = metrics::Sources::new(&cluster, &me, &reports, &renewals);
+                metrics::serve(listen, &sources).await;
             }
         };
         let leader = leader::follow(&cluster, &me, terms, reports.clone(), |leads| {
             findings.send_if_modified(|it| std::mem::replace(&mut it.leads_etcd, leads) != leads);
         });
-        tokio::join!(checks, hooks, metrics, leader);
+        tokio::join!(
+            checks,
+            hooks,
+            metrics,
+            leader,
+            historian::store(&cluster, &me, moves)
+        );
     })?;
     Ok(receiver)
 }

@@ -19,6 +19,8 @@ pub struct Beats {
     /// The node beats to these peers.
     pub peers: BTreeSet<String>,
     pub contacts: BTreeMap<String, Contact>,
+    /// Each holder last said at this time that it carries something.
+    pub heard_at: BTreeMap<String, Moment>,
     pub port_fault: Option<String>,
     pub leads_etcd: bool,
     pub replays: u64,
@@ -66,6 +68,9 @@ impl Election {
         match (datagram.body, freshness) {
             (Body::Beat(beat), Freshness::Fresh(_)) if has_same_addresses => {
                 let is_news = self.answer(&from, stamp, &beat, now);
+                if beat.held != beat.lapsed {
+                    self.beats.heard_at.insert(from.clone(), now);
+                }
                 self.beats.last_beats.insert(from, (stamp, beat));
                 return is_news;
             }

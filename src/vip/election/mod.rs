@@ -4,9 +4,11 @@
 //! made afresh from the newest. So a write that timed out needs no special care, and a watch only
 //! saves time. `docs/safety.md` gives the argument.
 
+mod arrivals;
 mod beats;
 mod challenges;
 mod collection;
+mod overrides;
 mod problems;
 mod report;
 mod step;
@@ -17,6 +19,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
+pub use crate::vip::lease::Override;
 pub use problems::{Problem, ProblemKind, cluster_problems, off_subnet};
 pub use report::{CheckReport, Handover, Report, VipReport};
 
@@ -28,11 +33,16 @@ use crate::vip::lease::datagram::{AddressIndex, Datagram};
 use crate::vip::lease::{
     Carry, FenceOrder, Identity, Leases, PersistedState, Promises, Reading, Stage,
 };
-use crate::vip::placement::{Evidence, Intent, Liveness, Refusals, Standing, Verdicts, View};
-use crate::vip::store::{
-    Change, Fitness, News, Offer, Presence, Secret, Snapshot, Unarmed, millis,
+use crate::vip::placement::{
+    Evidence, Intent, Liveness, Refusals, Standing, Verdicts, View, check_digest,
 };
+use crate::vip::store::history::Entry;
+use crate::vip::store::{
+    Change, Fitness, News, Offer, Presence, Secret, Snapshot, Unarmed, Versions, millis,
+};
+use arrivals::{Arrival, Contact};
 use beats::Beats;
+use overrides::Link;
 use terms::Readiness;
 use writes::Pause;
 
@@ -99,6 +109,9 @@ pub enum Event {
     Fence(Result<(), String>),
     /// This says whether this node's machine runs etcd's leader.
     LeadsEtcd(bool),
+    /// The probes of an [`Action::Ask`] are sent. These addresses were answered since the last one.
+    Answered(BTreeSet<IpAddr>),
+    Versions(Versions),
     /// The process will exit as soon as [`Election::is_finished`], and another may follow it.
     Parting,
 }
@@ -123,6 +136,10 @@ pub enum Action {
     Probe(i64),
     Fence(FenceOrder),
     Send(Datagram),
+    /// The driver probes the link for these addresses, and for the tiebreaker.
+    Ask(Vec<IpAddr>),
+    /// The driver forgets that the operator has forced this VIP.
+    Unforce(String),
 }
 
 pub struct Election {
@@ -157,6 +174,13 @@ pub struct Election {
     standings: Vec<Standing>,
     readiness: Vec<Readiness>,
     beats: Beats,
+    link: Link,
+    contact: Contact,
+    /// This is by the index of the VIP.
+    arrivals: BTreeMap<usize, Arrival>,
+    history: Vec<Entry>,
+    /// The last poll had this date.
+    wall: Timestamp,
     /// The process has been handing over to the next one since this time.
     parting_since: Option<Moment>,
     probed_leases: BTreeSet<i64>,
@@ -224,11 +248,17 @@ impl Election {
                 offers: cluster.vips.iter().map(offer).collect(),
                 duplicated: false,
                 port: takeover.map(|it| it.port),
+                ..Presence::default()
             },
             liveness: Liveness::default(),
             standings: vec![Standing::default(); cluster.vips.len()],
             readiness: vec![Readiness::default(); cluster.vips.len()],
             beats: Beats::default(),
+            link: Link::default(),
+            contact: Contact::default(),
+            arrivals: BTreeMap::new(),
+            history: Vec::new(),
+            wall: Timestamp::UNIX_EPOCH,
             parting_since: (role == Role::RenewOnce).then_some(now),
             leases: Leases::new(me, cluster.timing, persisted, promises, seed.claims),
             cluster,
@@ -284,13 +314,27 @@ impl Election {
                     .record_ttl(seen, lease, remaining_s, granted_s, now)
             }
             Event::Network(network) => self.apply_listing(network, now),
-            Event::Intent(intent) => update(&mut self.intent, intent),
-            Event::Verdicts(verdicts) => update(&mut self.verdicts, verdicts),
+            Event::Intent(intent) => {
+                if intent.forced != self.intent.forced {
+                    self.link.forced_at = now;
+                }
+                update(&mut self.intent, intent)
+            }
+            Event::Verdicts(verdicts) => {
+                let passing = verdicts.iter().filter(|(_, passes)| **passes);
+                self.presence
+                    .passed
+                    .extend(passing.map(|(id, _)| check_digest(id)));
+                update(&mut self.verdicts, verdicts)
+            }
             Event::Excuses(excuses) => update(&mut self.excuses, excuses),
             Event::Storage(fault) => update(&mut self.storage_fault, fault),
             Event::Carried(mut addresses) => {
                 addresses.retain(|&address| self.leases.held.acknowledge(address));
-                addresses.iter().for_each(|&it| self.refusals.clear(it));
+                for &address in &addresses {
+                    self.refusals.clear(address);
+                    self.note_carried(address, now);
+                }
                 !addresses.is_empty()
             }
             Event::Refused { address, reason } => {
@@ -305,6 +349,11 @@ impl Election {
                 self.beats.leads_etcd = leads;
                 false
             }
+            Event::Answered(addresses) => {
+                self.hear_link(&addresses, now);
+                false
+            }
+            Event::Versions(versions) => update(&mut self.presence.versions, Some(versions)),
             Event::Parting => {
                 self.part(now);
                 true
@@ -337,7 +386,10 @@ impl Election {
         let is_done = |it| self.leases.held.carries(it) || self.barred.contains(&it);
         match self.role {
             Role::Serve => self.parting_since.is_some() && has_parted,
-            Role::RenewOnce => has_parted && persisted.at(Stage::Held).all(is_done),
+            Role::RenewOnce => {
+                let overridden = self.leases.overrides.keys().copied();
+                has_parted && persisted.at(Stage::Held).chain(overridden).all(is_done)
+            }
             Role::Leave => persisted
                 .own_claims
                 .values()
@@ -362,6 +414,7 @@ impl Election {
 
     /// Takes in a reply from etcd, and returns whether the records have changed.
     fn apply_reply(&mut self, snapshot: Arc<Snapshot>, sent: Moment, now: Moment) -> bool {
+        let (lost_at, is_regained) = (self.last_answer(), !self.in_touch(now));
         let (reading, lost) = self.leases.apply_reply(snapshot, sent, now);
         match reading {
             Reading::Stale => return false,
@@ -374,13 +427,19 @@ impl Election {
             }
             Reading::Unchanged | Reading::Changed => {}
         }
+        if is_regained {
+            self.contact = Contact {
+                regained_at: now,
+                lost_at,
+            };
+        }
         self.look_for_duplicate(now);
         lost.into_iter().for_each(|it| self.note_loss(it));
         let is_news = reading != Reading::Unchanged;
         if is_news {
             self.liveness.forget_unused(&self.leases.observed.snapshot);
         }
-        is_news || self.parting_since.is_some()
+        is_news || self.parting_since.is_some() || !self.leases.overrides.is_empty()
     }
 
     /// Logs that a claim is lost, and tells a prepared move from a takeover.
@@ -395,7 +454,11 @@ impl Election {
         };
         let vip = self.owners.get(&address).copied();
         let Some((vip, target)) = vip.zip(taker).filter(is_planned) else {
-            let line = format!("dropping {address}: the claim is no longer this node's");
+            let cause = taker.map_or("it was deleted".to_owned(), |it| {
+                format!("{it} has taken it")
+            });
+            let line =
+                format!("dropping {address}: the claim is no longer this node's, as {cause}");
             return self.log_lines.push(line);
         };
         if update(&mut self.standings[vip].handed_to, Some(target.clone())) {
@@ -471,6 +534,7 @@ impl Election {
             network: &self.network,
             intent: &self.intent,
             verdicts: &self.verdicts,
+            passed: &self.presence.passed,
             seen: self
                 .leases
                 .observed

@@ -34,13 +34,16 @@ pub enum ProblemKind {
     AddressConflict,
     StateNotSaved,
     HookFailed,
+    CheckNeverPassed,
+    WithoutQuorum,
+    TiebreakerSilent,
     /// A newer daemon has reported a kind that this release does not know.
     #[serde(other)]
     Unknown,
 }
 
 impl ProblemKind {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 10] = [
         Self::NoHolder,
         Self::AddressMissing,
         Self::DuplicateName,
@@ -48,6 +51,9 @@ impl ProblemKind {
         Self::AddressConflict,
         Self::StateNotSaved,
         Self::HookFailed,
+        Self::CheckNeverPassed,
+        Self::WithoutQuorum,
+        Self::TiebreakerSilent,
     ];
 
     /// Returns the word that the JSON has for this kind.
@@ -60,6 +66,9 @@ impl ProblemKind {
             Self::AddressConflict => "address-conflict",
             Self::StateNotSaved => "state-not-saved",
             Self::HookFailed => "hook-failed",
+            Self::CheckNeverPassed => "check-never-passed",
+            Self::WithoutQuorum => "without-quorum",
+            Self::TiebreakerSilent => "tiebreaker-silent",
             Self::Unknown => "unknown",
         }
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Election, Problem, ProblemKind, cluster_problems};
 use crate::config::{Check, Vip};
 use crate::sys::moment::Moment;
-use crate::vip::lease::{LONGEST_WAIT, Stage};
+use crate::vip::lease::{LONGEST_WAIT, Override, Stage};
 use crate::vip::placement::{View, check_id};
 use crate::vip::store::{Claim, Fitness, Unarmed};
 
@@ -21,6 +21,9 @@ pub struct Report {
     /// This is true when a drain has begun and is not over.
     #[serde(default)]
     pub draining: bool,
+    /// This is true when the node is drained, from here or from another machine.
+    #[serde(default)]
+    pub drained: Option<bool>,
     pub vips: Vec<VipReport>,
     #[serde(default)]
     pub problems: Vec<Problem>,
@@ -77,6 +80,12 @@ pub struct VipReport {
     /// This is true when this node carries the VIP only because its peers keep promising.
     #[serde(default)]
     pub on_promises_alone: bool,
+    /// This says by what right the node carries the VIP without quorum, if it does.
+    #[serde(default)]
+    pub without_quorum: Option<Override>,
+    /// This peer's beats say that it carries the VIP now.
+    #[serde(default)]
+    pub heard_from: Option<String>,
     /// This is what the holder says, whichever node that is.
     #[serde(default)]
     pub unarmed: Unarmed,
@@ -134,6 +143,8 @@ impl Election {
         };
         let vip = |view: View| VipReport {
             on_promises_alone: self.rests_on_promises(&view),
+            without_quorum: self.override_of(view.vip),
+            heard_from: self.heard_from(&view),
             name: view.vip.name.clone(),
             carried: view
                 .addresses()
@@ -158,6 +169,7 @@ impl Election {
             in_touch: self.in_touch(now),
             published: self.is_published(),
             draining: self.intent.draining,
+            drained: Some(evidence.is_drained()),
             vips: self.views(now).map(vip).collect(),
             problems: self.problems(now),
         }
@@ -187,6 +199,14 @@ impl Election {
         report
     }
 
+    fn heard_from(&self, view: &View) -> Option<String> {
+        let is_heard = |peer: &&String| {
+            let mut addresses = view.addresses();
+            addresses.any(|it| view.promises.alive_until(peer, it) > Some(view.now))
+        };
+        self.beats.heard_at.keys().find(is_heard).cloned()
+    }
+
     fn rests_on_promises(&self, view: &View) -> bool {
         let period = view.timing.renew_every() * 4;
         view.addresses().any(|address| {
@@ -195,6 +215,7 @@ impl Election {
             own.and_then(|it| it.terms.as_ref())
                 .is_some_and(|it| !it.peers.is_empty())
                 && self.leases.held.carries(address)
+                && !self.leases.overrides.contains_key(&address)
                 && renewed.is_none_or(|at| at + period <= view.now)
         })
     }
@@ -235,7 +256,34 @@ impl Election {
         let storage = self.storage_fault.clone();
         problems.extend(storage.map(|cause| Problem::of_node(ProblemKind::StateNotSaved, cause)));
         problems.extend(self.off_subnet.iter().cloned());
+        problems.extend(self.problems_of_overrides());
+        problems.extend(
+            self.views(now)
+                .filter_map(|it| self.check_that_never_passed(&it)),
+        );
         problems
+    }
+
+    /// A VIP that nobody holds has a problem of its own, and the first release does not say which
+    /// of its checks pass.
+    fn check_that_never_passed(&self, view: &View) -> Option<Problem> {
+        let evidence = self.evidence(view.now);
+        let check = view
+            .vip
+            .checks
+            .iter()
+            .find(|it| evidence.has_never_passed(it))?;
+        let holder = &view.anchor()?.1.holder;
+        view.seen().nodes.get(holder)?.value.versions.as_ref()?;
+        let cause = format!(
+            "check {} has never passed on any node; {holder} keeps the VIP regardless, but a node that has this check may not take over",
+            check.name
+        );
+        Some(Problem::of_vip(
+            ProblemKind::CheckNeverPassed,
+            &view.vip.name,
+            cause,
+        ))
     }
 
     /// Returns whether the claim is this node's, or has been handed to it.
@@ -251,6 +299,9 @@ impl Election {
         let (carried, lacking): (Vec<_>, Vec<_>) = view
             .addresses()
             .partition(|&address| self.leases.held.carries(address));
+        if let Some(kind) = self.override_of(view.vip).filter(|_| !carried.is_empty()) {
+            return format!("carrying it without quorum, {}", kind.in_words());
+        }
         if !carried.is_empty() {
             return match lacking.first() {
                 None => format!("carrying it, epoch {epoch}"),
@@ -265,6 +316,9 @@ impl Election {
         }
         if let Fitness::Unfit(reason) = view.fitness {
             return format!("not eligible: {reason}");
+        }
+        if let Some(reason) = self.why_held_back(view.vip, view.now) {
+            return reason.to_owned();
         }
         if view
             .addresses()

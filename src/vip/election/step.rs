@@ -12,7 +12,7 @@ use super::writes::Pause;
 use super::{Action, Election, Pacing, Role};
 use crate::sys::moment::Moment;
 use crate::vip::lease::{CLOSED, FenceOrder, Stage};
-use crate::vip::placement::View;
+use crate::vip::placement::{View, check_digest};
 use crate::vip::store::{Change, Fitness};
 
 /// At rest, the slow timers (backoffs, and the collection of records) are looked at this seldom.
@@ -24,11 +24,11 @@ impl Election {
     /// Returns what must be done now. The driver calls it after every event and at
     /// [`Self::wake_at`]. `wall` only dates records for people.
     pub fn poll(&mut self, now: Moment, wall: Timestamp) -> Vec<Action> {
-        self.pacing.polled = now;
-        for address in self.leases.held.expire(now) {
-            self.leases.drops.insert(address);
-            self.review();
+        if self.pacing.polled == Moment::default() {
+            self.note_lapses_before_start();
         }
+        (self.pacing.polled, self.wall) = (now, wall);
+        self.expire(now);
         if self.leases.end_waits(now) {
             self.review();
         }
@@ -38,6 +38,9 @@ impl Election {
             self.generation += 1;
             self.assess(now);
             self.arm(now);
+        }
+        let of_overrides = self.rule_on_overrides(now);
+        if is_reviewed {
             self.leave(now);
         }
         let evictions = self.evictions(now);
@@ -75,6 +78,7 @@ impl Election {
         if !orders.is_empty() {
             actions.push(Action::Carry(orders));
         }
+        actions.extend(of_overrides);
         // Deletes go by themselves, so that a full quota, which refuses puts, holds up no renewal.
         let (deletes, puts): (Vec<_>, Vec<_>) = changes.into_iter().partition(Change::only_deletes);
         actions.extend(
@@ -100,9 +104,33 @@ impl Election {
         let moments = moments
             .into_iter()
             .flatten()
-            .chain(self.leases.next_promise_end());
+            .chain(self.leases.next_promise_end())
+            .chain(self.link_timers());
         let ahead = moments.filter(|&it| it > self.pacing.polled);
         ahead.fold(self.pacing.read, Moment::min)
+    }
+
+    /// Drops the addresses whose time is up.
+    fn expire(&mut self, now: Moment) {
+        const WHY: &str = "etcd confirmed no renewal in time";
+        let mut lapsed = BTreeSet::new();
+        for address in self.leases.held.expire(now) {
+            self.leases.overrides.remove(&address);
+            self.leases.drops.insert(address);
+            lapsed.extend(
+                self.owners
+                    .get(&address)
+                    .filter(|_| self.leases.persisted.holds(address))
+                    .copied(),
+            );
+            self.review();
+        }
+        lapsed.retain(|index| !self.arrivals.contains_key(index));
+        for index in lapsed {
+            self.log_lines
+                .push(format!("{}: lost: {WHY}", self.cluster.vips[index].name));
+            self.note_lapse(index, WHY, now);
+        }
     }
 
     fn is_review_due(&self, now: Moment) -> bool {
@@ -137,15 +165,25 @@ impl Election {
             self.owners.contains_key(it)
                 && !self.leases.persisted.holds(*it)
                 && !self.leases.drops.contains(it)
+                && !self.leases.overrides.contains_key(it)
         };
         let has_strays = !self.leases.fence.is_own() && self.listed.iter().any(is_stray);
-        let dropped = self.leases.drops.len();
+        let before = self.leases.drops.clone();
+        let dropped = before.len();
         let order = self.leases.fence_order(slot_of, has_strays, now);
         if self.leases.drops.len() > dropped {
             self.log_lines.push(format!(
                 "dropping {} of its addresses: their heir's promise has run out, and etcd has not confirmed that the heir is dropped",
                 self.leases.drops.len() - dropped
             ));
+            let lapsed = self
+                .leases
+                .drops
+                .difference(&before)
+                .filter_map(|it| self.owners.get(it));
+            for index in BTreeSet::from_iter(lapsed.copied()) {
+                self.note_lapse(index, "its heir's promise ran out", now);
+            }
             self.generation += 1;
         }
         order
@@ -179,6 +217,7 @@ impl Election {
         self.in_touch(now)
             && self.pacing.write.until <= now
             && self.pacing.challenge <= now
+            && self.leases.overrides.is_empty()
             && seen.challenges.is_empty()
             && seen.moves.is_empty()
             && self.is_published()
@@ -192,16 +231,21 @@ impl Election {
         self.duplicate_seen
             .take_if(|&mut at| at + DUPLICATE_FORGOTTEN_AFTER <= now);
         self.presence.duplicated = self.duplicate_seen.is_some();
+        self.presence.drain_mark = self.intent.drain_mark;
+        self.learn_passed_checks();
         let mut barred = BTreeSet::new();
         let assessment = |view: View| {
             let mut evidence = self.evidence(now);
             // Keeping, releasing and taking back are all safe with nothing stored, and a VIP that
             // is here or on its way out may have nowhere else to go.
-            let is_involved =
-                view.standing.handed_to.is_some() || view.addresses().any(|it| self.has_claim(it));
+            let is_overridden = self.override_of(view.vip).is_some();
+            let is_involved = is_overridden
+                || view.standing.handed_to.is_some()
+                || view.addresses().any(|it| self.has_claim(it));
             evidence.storage_fault.take_if(|_| is_involved);
             barred.extend(view.addresses().filter(|&it| evidence.bars(view.vip, it)));
-            let holding = view.addresses().any(|it| self.leases.persisted.holds(it));
+            let holding =
+                is_overridden || view.addresses().any(|it| self.leases.persisted.holds(it));
             // A peer that is less healthy is about to hand the VIP back.
             let may_be_over = view.standing.awaits_a_peer() && !view.outranks_holder();
             let carrier = may_be_over.then(|| view.carrier()).flatten();
@@ -222,6 +266,16 @@ impl Election {
         }
     }
 
+    /// Notes which of the checks that fail here have passed on some node, this one included.
+    fn learn_passed_checks(&mut self) {
+        let nodes = &self.leases.observed.snapshot.nodes;
+        let failing = self.verdicts.iter().filter(|(_, passes)| !**passes);
+        let digests = failing.map(|(id, _)| check_digest(id));
+        let has_passed =
+            |digest: &String| nodes.values().any(|it| it.value.passed.contains(digest));
+        self.presence.passed.extend(digests.filter(has_passed));
+    }
+
     /// Gives up the addresses that this node should no longer have.
     fn leave(&mut self, now: Moment) {
         let held = self.leases.persisted.at(Stage::Held);
@@ -232,7 +286,10 @@ impl Election {
             .collect();
         if !self.leases.persisted.own_claims.is_empty() {
             let can_write = self.role == Role::Serve && self.in_touch(now) && self.is_published();
-            for view in self.views(now) {
+            for view in self
+                .views(now)
+                .filter(|it| self.override_of(it.vip).is_none())
+            {
                 let held = view
                     .addresses()
                     .filter(|&address| self.leases.persisted.holds(address));

@@ -195,7 +195,7 @@ impl Election {
     }
 
     /// Without etcd a followed key cannot be read, and a demoted primary must not keep the address.
-    fn why_unproven(&self, view: &View) -> Option<Reason> {
+    pub(super) fn why_unproven(&self, view: &View) -> Option<Reason> {
         if !follows_a_key(view.vip) {
             return None;
         }

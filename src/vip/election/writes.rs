@@ -77,7 +77,12 @@ impl Election {
         if self.role == Role::Serve && self.parting_since.is_none() {
             all.extend(self.share_secret());
             let orphans = self.orphans();
-            all.extend(self.challenges(&orphans, now));
+            // A seizure deletes the challenge, and etcd refuses to edit a key twice in one request.
+            let seizures = self.seizures(wall);
+            if seizures.is_empty() {
+                all.extend(self.challenges(&orphans, now));
+            }
+            all.extend(seizures);
             all.extend(self.collection(&orphans, now));
             all.extend(self.takes(now, wall));
             all.extend(self.moves(now));
@@ -140,10 +145,13 @@ impl Election {
             let view = self.view(index, now);
             let is_due = |&it: &IpAddr| view.take_at(it).is_some_and(|at| at <= now);
             let due: Vec<_> = view.addresses().filter(is_due).collect();
-            let Some(&first) = due.first() else { continue };
+            let Some(&first) = due.first().filter(|_| self.override_of(view.vip).is_none()) else {
+                continue;
+            };
             // An address that joins a VIP which this node already holds shares its epoch.
             let joined_epoch = view.anchor().map_or(0, |(_, claim)| claim.epoch);
             let is_planned = view.move_target() == Some(self.me.as_str());
+            self.note_arrival(index, first, now, wall);
             self.note_take(index, first, is_planned, now);
             all.push(
                 self.leases

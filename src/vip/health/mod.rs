@@ -13,6 +13,7 @@ use crate::config::{Check, Cluster, Probe};
 use crate::sys::{clock, dpkg, log, systemd};
 use crate::vip::placement::{Verdicts, check_id};
 use crate::vip::vips_for;
+pub use probe::sample;
 use tally::{Sample, Tally};
 
 pub enum Change {
@@ -71,7 +72,7 @@ async fn poll(
     loop {
         ticks.tick().await;
         let began = clock::uptime();
-        let outcome = probe::sample(&check.probe, check.timeout).await;
+        let outcome = sample(&check.probe, check.timeout).await;
         let is_link = matches!(check.probe, Probe::Link(_));
         let mut excuse = None;
         if outcome.is_ok() {
@@ -80,15 +81,15 @@ async fn poll(
             excuse = find_excuse(services, passed_at).await;
         }
         let sample = match (&outcome, &excuse) {
-            (Ok(()), _) => Sample::Pass,
+            (Ok(_), _) => Sample::Pass,
             (Err(_), Some(_)) => Sample::Excused,
             (Err(_), None) => Sample::Fail,
         };
         let now = clock::now();
         if tally.record(check, sample, now) {
             match outcome {
-                Ok(()) => log::info(format_args!("check {} passes", check.name)),
-                Err(why) => log::warn(format_args!("check {} fails: {why:#}", check.name)),
+                Ok(_) => log::info(format_args!("check {} passes", check.name)),
+                Err(why) => log::warn(format_args!("check {} fails: {why}", check.name)),
             }
             changed(Change::Verdict(sample == Sample::Pass));
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use http_body_util::{BodyExt, Empty};
 use hyper::body::Bytes;
 use hyper::client::conn::http1;
@@ -12,30 +12,40 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use crate::config::Probe;
+use crate::sys::command::{Failure, Tail};
 use crate::sys::systemd::{self, Processes};
 use crate::sys::{command, netlink};
 
-/// Takes a sample within `limit`. The error says why the sample failed.
-pub async fn sample(probe: &Probe, limit: Duration) -> Result<()> {
+/// Takes a sample within `limit`, and returns the end of any output.
+pub async fn sample(probe: &Probe, limit: Duration) -> Result<String, Failure> {
+    let mut body = Tail::default();
     let test = async {
         match probe {
             Probe::Unit(unit) => unit_is_active(unit).await,
             Probe::Tcp(address) => Ok(TcpStream::connect(address).await.map(drop)?),
-            Probe::Http { url, status } => page_answers(url, *status).await,
-            Probe::Command(words) => command::run(words, &[], limit, true)
-                .await
-                .map_err(|why| anyhow!(why)),
+            Probe::Http { url, status } => page_answers(url, *status, &mut body).await,
             Probe::Link(interface) => match netlink::links()?.get(interface) {
                 Some(true) => Ok(()),
                 Some(false) => bail!("it is down"),
                 None => bail!("there is no such interface"),
             },
-            Probe::EtcdKey { .. } => bail!("the election follows this key itself"),
+            Probe::Command(_) | Probe::EtcdKey { .. } => {
+                bail!("the election follows this key itself")
+            }
         }
     };
-    timeout(limit, test)
-        .await
-        .unwrap_or_else(|_| bail!("timed out after {limit:?}"))
+    let outcome = match probe {
+        Probe::Command(words) => return command::run(words, &[], limit, true).await,
+        _ => timeout(limit, test).await,
+    };
+    let output = body.to_string();
+    match outcome.unwrap_or_else(|_| bail!("timed out after {limit:?}")) {
+        Ok(()) => Ok(output),
+        Err(error) => Err(Failure {
+            cause: format!("{error:#}"),
+            output,
+        }),
+    }
 }
 
 async fn unit_is_active(unit: &str) -> Result<()> {
@@ -50,7 +60,7 @@ async fn unit_is_active(unit: &str) -> Result<()> {
     Ok(())
 }
 
-async fn page_answers(url: &str, expected: Option<u16>) -> Result<()> {
+async fn page_answers(url: &str, expected: Option<u16>, body: &mut Tail) -> Result<()> {
     let url: Uri = url.parse()?;
     let authority = url.authority().context("the URL has no host")?;
     let host = authority.host().trim_matches(['[', ']']);
@@ -67,7 +77,9 @@ async fn page_answers(url: &str, expected: Option<u16>) -> Result<()> {
     // The body is read to its end, as servers log a connection that is cut short.
     let exchange = async move {
         let mut response = sender.send_request(request).await?;
-        while let Some(Ok(_)) = response.body_mut().frame().await {}
+        while let Some(Ok(frame)) = response.body_mut().frame().await {
+            body.push(frame.data_ref().map_or(&[], |it| it));
+        }
         anyhow::Ok(response.status())
     };
     let status = tokio::join!(exchange, connection).0?;

@@ -59,6 +59,20 @@ impl HeldAddresses {
         self.addresses.get(&address)?.renewed_at
     }
 
+    pub fn deadline(&self, address: IpAddr) -> Moment {
+        self.addresses
+            .get(&address)
+            .map(|it| it.deadline)
+            .unwrap_or_default()
+    }
+
+    /// Makes the next orders announce `address`, as another machine may have drawn its clients.
+    pub fn announce_again(&mut self, address: IpAddr) {
+        if let Some(held) = self.addresses.get_mut(&address) {
+            held.announcements = 0;
+        }
+    }
+
     pub fn forget(&mut self, address: IpAddr) {
         self.addresses.remove(&address);
     }

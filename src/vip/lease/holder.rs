@@ -13,7 +13,7 @@ use crate::vip::store::{Heir, millis};
 
 /// The holder gives up an address this long before its heir's promise ends. The fence then stays
 /// open for the other addresses of that heir.
-const LAPSE_MARGIN: Duration = Duration::from_millis(5);
+pub const LAPSE_MARGIN: Duration = Duration::from_millis(5);
 
 impl Leases {
     /// Takes in a promise about `addresses` that answers the beat which was `sent`. It can replace
@@ -68,6 +68,9 @@ impl Leases {
         let own_claims = self.persisted.own_claims.iter();
         own_claims.filter_map(|(&address, own)| {
             let heir = own.heir().filter(|_| own.stage == Stage::Held)?;
+            if self.overrides.contains_key(&address) {
+                return None;
+            }
             Some((address, heir, self.promises.of_heir(heir, address)))
         })
     }
@@ -100,6 +103,20 @@ impl Leases {
             }
             members.push((address, open.map_or(CLOSED, |(slot, _)| slot)));
         }
+        // A node is never its own heir, so its own slot is free for the tiebreaker's deadline.
+        for (&address, active) in self
+            .overrides
+            .iter()
+            .filter(|_| self.fence.fault().is_none())
+        {
+            if let Some((slot, until)) = slot_of(&self.me).zip(active.fenced_until) {
+                deadlines.insert(slot, until);
+                members.insert(
+                    members.partition_point(|it| it.0 < address),
+                    (address, slot),
+                );
+            }
+        }
         for &(address, slot) in &members {
             if slot == CLOSED && self.fence.slot(address) != Some(CLOSED) {
                 self.drop_address(address);
@@ -118,7 +135,15 @@ impl Leases {
     ) -> Vec<Carry> {
         let renew_every = self.renew_every();
         let (own_claims, fence) = (&self.persisted.own_claims, &self.fence);
+        let (overrides, unverified) = (&self.overrides, &self.unverified);
         let is_allowed = |address| {
+            if let Some(active) = overrides.get(&address) {
+                let needs_fence = active.fenced_until.is_some() && fence.fault().is_none();
+                return !barred.contains(&address) && (!needs_fence || fence.guards(address));
+            }
+            if unverified.contains(&address) {
+                return false;
+            }
             let terms = own_claims.get(&address).and_then(|it| it.terms.as_ref());
             let is_safe = |terms: &OwnTerms| {
                 terms.predecessor.is_none() && (terms.heir.is_none() || fence.guards(address))

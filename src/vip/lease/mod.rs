@@ -23,6 +23,8 @@
 //! 8. [`Leases::promise`] promises nothing to a holder that has been replaced.
 //! 9. A node that takes such a claim does nothing with it until [`Leases::end_waits`] finds that its
 //!    own promises have run out.
+//!
+//! An [`Override`] sets all that aside while etcd has no quorum, and relies on [`Probes`] instead.
 
 mod amendment;
 mod channel;
@@ -33,8 +35,10 @@ mod held;
 mod holder;
 mod lifetime;
 mod observed;
+mod overrides;
 mod peer;
 mod persisted;
+mod probes;
 mod promises;
 pub mod transactions;
 
@@ -49,9 +53,12 @@ pub use amendment::Amendment;
 pub use channel::{Channel, Freshness};
 pub use fence::{CLOSED, Fence, FenceOrder, Slot};
 pub use held::{Carry, HeldAddresses};
+pub use holder::LAPSE_MARGIN;
 pub use lifetime::{lifetime, send_by};
 pub use observed::{LONGEST_WAIT, Observed, Reading};
+pub use overrides::{ActiveOverride, Override};
 pub use persisted::{Identity, OwnClaim, OwnTerms, PersistedState, Stage};
+pub use probes::Probes;
 pub use promises::{Promises, reliable};
 
 use crate::config::Timing;
@@ -77,6 +84,12 @@ pub struct Leases {
     given_up: BTreeMap<IpAddr, Moment>,
     /// These addresses must leave the kernel before anything more is written to etcd.
     pub drops: BTreeSet<IpAddr>,
+    /// These addresses are carried whatever their claims say.
+    pub overrides: BTreeMap<IpAddr, ActiveOverride>,
+    /// The operator has forced these addresses, so this node promises nothing more about them.
+    pub forced: BTreeSet<IpAddr>,
+    /// These addresses must wait, because another node may be carrying them by an override.
+    pub unverified: BTreeSet<IpAddr>,
 }
 
 impl Leases {
@@ -101,6 +114,9 @@ impl Leases {
             fence: Fence::default(),
             given_up: BTreeMap::new(),
             drops: BTreeSet::new(),
+            overrides: BTreeMap::new(),
+            forced: BTreeSet::new(),
+            unverified: BTreeSet::new(),
         }
     }
 
@@ -163,6 +179,7 @@ impl Leases {
         if reading != Reading::Unchanged && self.persisted.has_terms() {
             self.persisted.revision = seen.revision;
         }
+        lost.retain(|address| !self.overrides.contains_key(address));
         lost.iter().for_each(|&address| self.give_up(address, now));
         (reading, lost)
     }

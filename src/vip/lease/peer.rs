@@ -62,6 +62,9 @@ impl Leases {
         if self.persisted.owns(address) {
             return false;
         }
+        if self.overrides.contains_key(&address) || self.forced.contains(&address) {
+            return false;
+        }
         if self.observed.received.is_none() {
             return self.persisted.floor.is_some_and(|floor| floor <= revision);
         }

@@ -7,14 +7,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use tokio::time::Instant;
 
-use super::{ask_daemon, await_report};
+use super::{ask_daemon, await_report, remote_drain};
 use crate::config::Cluster;
 use crate::etcd::Etcd;
 use crate::vip::daemon::control::Request;
 use crate::vip::election::{Handover, Report, VipReport};
 use crate::vip::state::Flag;
 
-const HANDOVER_TIMEOUT: Duration = Duration::from_secs(30);
+pub(super) const HANDOVER_TIMEOUT: Duration = Duration::from_secs(30);
 /// A drain waits this long for a peer to become eligible, as one that is itself draining may.
 const STRANDED_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -33,10 +33,8 @@ pub async fn drain(cluster: &Cluster, host: &str, force: bool) -> Result<Vec<Vip
     ensure!(
         force
             || before.in_touch
-            || !before
-                .vips
-                .iter()
-                .any(|it| it.carried && (it.outlasts_etcd || it.on_promises_alone)),
+            || !before.vips.iter().any(|it| it.carried
+                && (it.outlasts_etcd || it.on_promises_alone || it.without_quorum.is_some())),
         "not drained: no VIP can move until etcd answers; --force drains anyway, and leaves this node's VIPs unserved"
     );
     if !force && before.in_touch {
@@ -53,6 +51,10 @@ pub async fn drain(cluster: &Cluster, host: &str, force: bool) -> Result<Vec<Vip
             "not drained: no other node can take {}; `holdfast status` says why, and --force drains anyway",
             stranded.join(", ")
         );
+    }
+    // Another machine may have lifted the mark that is there, and a new one is not lifted.
+    if before.drained != Some(true) {
+        Flag::drained().set(false)?;
     }
     Flag::drained().set(true)?;
     if before.vips.is_empty() {
@@ -144,10 +146,24 @@ fn can_hand_over(report: &Report) -> bool {
 }
 
 /// Returns once peers can see that this node is eligible, so that a `promote` may follow.
-pub async fn undrain() -> Result<()> {
+pub async fn undrain(cluster: &Cluster, host: &str) -> Result<()> {
     Flag::drained().set(false)?;
-    if ask_daemon(Request::Resume).await.is_some() {
-        let told = |report: &Report| report.published || !report.in_touch;
+    let report = ask_daemon(Request::Resume).await;
+    let me = cluster.node(host).map_or(host, |node| &node.name);
+    match &report {
+        Some(report) if report.drained == Some(true) => {
+            let forgotten = remote_drain::forget(cluster, me).await;
+            forgotten.context(
+                "still drained: another machine asked for that, and only etcd can end it",
+            )?;
+        }
+        Some(report) if report.in_touch => {}
+        // The daemon cannot tell, and with no etcd there is nothing more to do.
+        _ => _ = remote_drain::forget(cluster, me).await,
+    }
+    if report.is_some() {
+        let told =
+            |report: &Report| report.published && report.drained != Some(true) || !report.in_touch;
         await_report(Request::Report, HANDOVER_TIMEOUT, told)
             .await
             .context("undrained, but peers do not know yet")?;

@@ -1,8 +1,11 @@
 //! The commands and units do planned work on the VIPs here, through the daemon or in its place.
 
 pub mod drain;
+pub mod force;
 pub mod keepalived;
 pub mod promote;
+pub mod reload;
+pub mod remote_drain;
 pub mod resign;
 pub mod service;
 pub mod stopped;

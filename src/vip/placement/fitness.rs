@@ -1,14 +1,16 @@
 //! Judges how fit this node is to carry a VIP.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+
+use sha2::{Digest, Sha256};
 
 use super::Intent;
 use super::backoff::Refusals;
 use crate::config::{Check, OnRestart, Probe, Vip};
 use crate::sys::moment::Moment;
 use crate::sys::network::Network;
-use crate::vip::store::{Fitness, Snapshot};
+use crate::vip::store::{Drain, DrainStage, Fitness, Snapshot};
 
 /// This says by [`check_id`] whether each check that polls is passing. A check with no verdict yet
 /// is absent.
@@ -24,12 +26,17 @@ const MISSING_ADDRESS: u32 = 4_000_000;
 /// A reason is cut to this many bytes, since all of a node's must fit in one request to etcd.
 const LONGEST_REASON: usize = 400;
 
+/// A drained node gives this as its reason, in every release.
+const DRAINED: &str = "drained";
+
 /// The node's fitness depends on these facts and no others.
 pub struct Evidence<'a> {
     pub me: &'a str,
     pub network: &'a Network,
     pub intent: &'a Intent,
     pub verdicts: &'a Verdicts,
+    /// The checks with these values of [`check_digest`] have passed on some node.
+    pub passed: &'a BTreeSet<String>,
     /// This is `None` until etcd has answered.
     pub seen: Option<&'a Snapshot>,
     pub refusals: &'a Refusals,
@@ -61,6 +68,11 @@ pub fn check_id(check: &Check) -> String {
     format!("{probe}{detail} {rise}/{fall} {millis:?}")
 }
 
+/// Returns a short form of a check's id. The id can hold a secret, and nodes publish this.
+pub fn check_digest(id: &str) -> String {
+    hex::encode(&Sha256::digest(id)[..4])
+}
+
 impl Evidence<'_> {
     pub fn fitness(&self, vip: &Vip, holding: bool) -> Fitness {
         let shortened = |mut reason: String| {
@@ -87,7 +99,7 @@ impl Evidence<'_> {
 
     /// Returns each penalty with its reason, or else why the node may not carry `vip` at all.
     fn penalties(&self, vip: &Vip, holding: bool) -> Result<Vec<(u32, String)>, String> {
-        if let Some(reason) = self.obstacle(vip) {
+        if let Some(reason) = self.obstacle(vip, holding) {
             return Err(reason);
         }
         let addresses = || vip.addresses.iter().copied();
@@ -98,7 +110,7 @@ impl Evidence<'_> {
             return Err(missing.join(", "));
         }
         let mut penalties = self.service_penalties(vip, holding)?;
-        if self.intent.draining {
+        if self.intent.draining || self.drain_stage() == Some(DrainStage::Draining) {
             penalties = vec![(DRAINING, "being drained".to_owned())];
         }
         penalties.extend(missing.into_iter().map(|reason| (MISSING_ADDRESS, reason)));
@@ -123,6 +135,7 @@ impl Evidence<'_> {
                 (Some(true), _) => continue,
                 // A check that an upgrade has just added must not cost the holder its VIP.
                 (None, _) if holding => continue,
+                (Some(false), _) if holding && self.has_never_passed(check) => continue,
                 (None, _) => format!("check {} has not passed yet", check.name),
                 (Some(false), Probe::EtcdKey { key, .. }) => {
                     format!("the etcd key {key} does not name this node")
@@ -163,12 +176,36 @@ impl Evidence<'_> {
         )
     }
 
-    fn obstacle(&self, vip: &Vip) -> Option<String> {
+    /// Returns whether `check` fails here and is not known to have passed anywhere, as one with a
+    /// slip in it would. A followed key always binds.
+    pub fn has_never_passed(&self, check: &Check) -> bool {
+        let id = check_id(check);
+        self.verdicts.get(&id) == Some(&false) && !self.passed.contains(&check_digest(&id))
+    }
+
+    fn drain(&self) -> Option<&Drain> {
+        Some(&self.seen?.drains.get(self.me)?.value)
+    }
+
+    fn drain_stage(&self) -> Option<DrainStage> {
+        self.drain().map(|it| it.stage)
+    }
+
+    pub fn is_drained(&self) -> bool {
+        let lifted = self.drain().and_then(|it| it.lifted_mark);
+        let is_lifted = lifted.is_some() && lifted == self.intent.drain_mark;
+        self.intent.drained && !is_lifted || self.drain_stage() == Some(DrainStage::Drained)
+    }
+
+    /// Returns why the node cannot carry `vip`, whatever the state of its services.
+    pub fn obstacle(&self, vip: &Vip, holding: bool) -> Option<String> {
+        // Until etcd answers, a holder that has restarted cannot know that its mark was lifted.
+        let may_be_lifted = holding && self.seen.is_none();
         if !vip.candidates.iter().any(|candidate| candidate == self.me) {
             return Some("not a candidate".to_owned());
         }
         match self.network.links.get(&vip.interface) {
-            _ if self.intent.drained => Some("drained".to_owned()),
+            _ if self.is_drained() && !may_be_lifted => Some(DRAINED.to_owned()),
             _ if self.intent.resigned => Some("stopping".to_owned()),
             None => Some(format!("no interface {}", vip.interface)),
             Some(false) => Some(format!("{} is down", vip.interface)),
@@ -178,6 +215,10 @@ impl Evidence<'_> {
 }
 
 impl Fitness {
+    pub fn is_drained(&self) -> bool {
+        self.objection() == Some(DRAINED)
+    }
+
     /// Returns whether the node has said that it can carry only a part of the VIP.
     pub fn lacks_addresses(&self) -> bool {
         matches!(self, Self::Reluctant { penalty, .. } if *penalty >= MISSING_ADDRESS)

@@ -6,6 +6,10 @@ use std::collections::BTreeSet;
 pub struct Intent {
     /// A drain has finished, and the node carries nothing until it is undone.
     pub drained: bool,
+    /// This tells the node's mark of that drain from any earlier one.
+    pub drain_mark: Option<u64>,
+    /// The operator has told this node to carry these VIPs without quorum.
+    pub forced: BTreeSet<String>,
     /// A drain has begun. The node hands over what a peer can take, and keeps the rest.
     pub draining: bool,
     /// The node is about to stop, and gives everything up at once.

@@ -15,7 +15,7 @@ mod view;
 pub use arming::{Arming, follows_a_key, proves_primary};
 pub use backoff::Refusals;
 pub use contact::Contact;
-pub use fitness::{Evidence, Verdicts, check_id};
+pub use fitness::{Evidence, Verdicts, check_digest, check_id};
 pub use intent::Intent;
 pub use liveness::Liveness;
 pub use standing::Standing;

@@ -262,11 +262,11 @@ impl PendingRelease {
             // The log names only the program, because an argument may be a secret.
             let program = hook.command.first().map_or("", String::as_str);
             match command::run(&hook.command, &environment, hook.timeout, false).await {
-                Ok(()) => log::info(format_args!("{}: {event} hook {program} ran", self.vip)),
+                Ok(_) => log::info(format_args!("{}: {event} hook {program} ran", self.vip)),
                 Err(why) => {
-                    let failure = format!("{event} hook {program} failed: {why}");
-                    log::warn(format_args!("{}: {failure}", self.vip));
-                    first_failure.get_or_insert(failure);
+                    let failed = format!("{event} hook {program} failed");
+                    log::warn(format_args!("{}: {failed}: {why}", self.vip));
+                    first_failure.get_or_insert(format!("{failed}: {}", why.cause));
                 }
             }
         }
@@ -275,7 +275,11 @@ impl PendingRelease {
 }
 
 fn due(pending: Option<&PendingRelease>, now: &VipReport) -> Option<Repair> {
-    match (pending, now.epoch) {
+    // A node that boots alone carries before etcd has told it any epoch.
+    let epoch = now
+        .epoch
+        .or(now.without_quorum.map(|_| pending.map_or(0, |it| it.epoch)));
+    match (pending, epoch) {
         (pending, _) if !now.carried => pending.cloned().map(Repair::Release),
         // The address is inherited from the last daemon, and etcd has said nothing of it yet.
         (_, None) => None,

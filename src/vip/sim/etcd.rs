@@ -71,6 +71,7 @@ impl Etcd {
                 Edit::Challenge(at, _) => (Key::Challenge(*at), 0),
                 Edit::Move { at, lease, .. } => (Key::Move(*at), *lease),
                 Edit::Presence { node, lease, .. } => (Key::Node(node.clone()), *lease),
+                Edit::Drain { node, lease, .. } => (Key::Drain(node.clone()), *lease),
                 Edit::Collected(_) => (Key::Collected, 0),
                 Edit::Secret(_) => (Key::Secret, 0),
                 Edit::Delete(key) => (key.clone(), 0),
@@ -93,6 +94,7 @@ impl Etcd {
                 Edit::Presence { node, presence, .. } => {
                     next.nodes.extend([(node, stored(presence, at).shared())]);
                 }
+                Edit::Drain { node, drain, .. } => next.drains.extend([(node, stored(drain, at))]),
                 Edit::Collected(value) => next.collected = Some(stored(value, at)),
                 Edit::Secret(value) => next.secret = Some(stored(value, at)),
                 Edit::Delete(Key::Claim(at)) => drop(next.claims.remove(&at)),

@@ -12,6 +12,7 @@ use super::{Temporary, ms};
 pub enum Host {
     Node(usize),
     Etcd,
+    Tiebreaker,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,6 +42,13 @@ impl Link {
         Self {
             from: Host::Node(index),
             to: Host::Etcd,
+        }
+    }
+
+    pub fn to_tiebreaker(index: usize) -> Self {
+        Self {
+            from: Host::Node(index),
+            to: Host::Tiebreaker,
         }
     }
 
@@ -86,6 +94,7 @@ impl World {
     pub fn isolate(&mut self, index: usize, time: Duration) {
         self.cut_from_peers(index, time);
         self.cut_both_ways(Link::to_etcd(index), time);
+        self.cut_both_ways(Link::to_tiebreaker(index), time);
     }
 
     /// Returns how long a message that is sent now takes, or `None` if it is lost.

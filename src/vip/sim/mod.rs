@@ -1,7 +1,7 @@
 //! Runs the real election against models of etcd, the network and the kernel, in virtual time.
 //!
-//! `world`, `node`, `process`, `fence`, `released`, `links`, `datagrams`, `requests` and `etcd` are
-//! the models. The other modules are the tests.
+//! `world`, `node`, `process`, `fence`, `released`, `links`, `datagrams`, `probes`, `requests` and
+//! `etcd` are the models. The other modules are the tests.
 
 mod arming;
 mod datagrams;
@@ -12,6 +12,8 @@ mod histories;
 mod large;
 mod links;
 mod node;
+mod overrides;
+mod probes;
 mod process;
 mod promises;
 mod races;

@@ -123,6 +123,7 @@ impl World {
         self.nodes[index].process = None;
         self.lose_all(index);
         self.nodes[index].filter = None;
+        self.nodes[index].intent.forced.clear();
         self.nodes[index].persisted = PersistedState::default();
     }
 
@@ -179,7 +180,10 @@ impl World {
         let node = &self.nodes[index];
         for &address in node.kernel.keys() {
             let answering = self.nodes.iter().filter(|it| it.answers(address, self.now));
-            self.trace.require(answering.count() <= 1, "single holder");
+            self.trace.require(
+                answering.count() <= 1 || self.now < self.overlap_until,
+                "single holder",
+            );
             let is_kept = self.must_stay != Some(address) || node.answers(address, self.now);
             self.trace.require(is_kept, "hitless upgrade");
         }
@@ -191,8 +195,16 @@ impl World {
         let stay = lifetime.div_f64(node.clock_rate) + ms(late);
         if node.kernel.insert(address, self.now + stay).is_none() {
             self.note(format_args!("n{} carries {address}", index + 1));
-            self.trace
-                .require(self.carriers(address).len() <= 1, "single holder");
+            // One that is unplugged as it begins is not heard, and stops only when its fence closes.
+            let is_tie = self.carriers(address).len() > 1 && self.now < self.added_at + ms(750);
+            if is_tie && self.excuses_ties {
+                self.overlap_until = self.added_at + ms(750);
+            }
+            self.added_at = self.now;
+            self.trace.require(
+                self.carriers(address).len() <= 1 || self.now < self.overlap_until,
+                "single holder",
+            );
         }
         self.schedule(stay, index, Task::Expire);
     }

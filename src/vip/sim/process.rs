@@ -1,6 +1,6 @@
 //! Models the driver and the helper, which perform the election's actions.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem::{replace, take};
 use std::net::IpAddr;
 use std::time::Duration;
@@ -35,6 +35,8 @@ pub struct Process {
     pub maps: Option<SharedMaps>,
     is_attaching: bool,
     inbox: Vec<Event>,
+    /// The helper has heard these answers since it last probed.
+    answered: BTreeSet<IpAddr>,
     /// The process last listed the interface in this state.
     listed_fault: Option<InterfaceFault>,
     alarm: Duration,
@@ -46,6 +48,7 @@ enum Step {
     /// The helper replaces the node's filter with that of this process, or with none.
     Attach,
     Delete(Vec<IpAddr>),
+    Ask(Vec<IpAddr>),
     /// The helper reads the clock.
     Measure(Carry),
     /// The helper sends the lifetime to the kernel, unless its timer has killed it.
@@ -103,6 +106,7 @@ impl World {
             maps: (wants_fence && refusal.is_none()).then(SharedMaps::default),
             is_attaching: false,
             inbox: Vec::from_iter(refusal.map(|it| Event::Fence(Err(it)))),
+            answered: BTreeSet::new(),
             listed_fault: None,
             alarm: self.now,
         });
@@ -184,7 +188,7 @@ impl World {
             let odds = match step {
                 Step::Do(Action::Save(_) | Action::Drop(_) | Action::Write(_)) => 1,
                 Step::SetMembers(_) | Step::Attach | Step::Delete(_) => 2,
-                Step::Do(Action::Send(_) | Action::Fence(_)) => 200,
+                Step::Do(Action::Send(_) | Action::Fence(_) | Action::Ask(_)) | Step::Ask(_) => 200,
                 _ => 20,
             };
             self.perform(index, step);
@@ -254,6 +258,12 @@ impl World {
                     self.remove(index, address, "drops");
                 }
             }
+            Step::Ask(addresses) => {
+                let earlier = take(&mut process.answered);
+                self.report_back(index, Event::Answered(earlier));
+                let answered = self.probe(index, &addresses);
+                self.nodes[index].process.as_mut().unwrap().answered = answered;
+            }
             Step::Measure(order) => {
                 if let Some(time) = lifetime(order.deadline, clock) {
                     process.orders.push_front(Step::Add(order, time));
@@ -302,6 +312,8 @@ impl World {
             }
             Action::Evict(placed) => process.orders.push_back(Step::Delete(vec![placed.address])),
             Action::Carry(orders) => process.orders.extend(orders.into_iter().map(Step::Measure)),
+            Action::Ask(addresses) => process.orders.push_back(Step::Ask(addresses)),
+            Action::Unforce(vip) => _ = node.intent.forced.remove(&vip),
             Action::Fence(_) if process.is_released => {}
             Action::Fence(order) => {
                 if let Some(members) = order.members {

@@ -34,6 +34,14 @@ pub struct World {
     pub link_faults: BTreeMap<Link, Temporary<LinkFault>>,
     /// If this is true, the nodes reach etcd through the interface that the VIPs are on.
     pub has_one_interface: bool,
+    /// Unless this is true, the VIPs' link answers no probe, so no promise can lean on one.
+    pub has_neighbours: bool,
+    /// Until this time the history is beyond the stated limit of the tiebreaker.
+    pub overlap_until: Duration,
+    /// If this is true, two nodes that begin to carry at nearly the same time are beyond it too.
+    pub excuses_ties: bool,
+    /// A kernel last gained an address at this time.
+    pub added_at: Duration,
     /// This is the chance that a message is lost, late or repeated, or that a step is interrupted.
     pub glitch_rate: f64,
     /// The kernel may keep an expired address for this long.
@@ -76,6 +84,10 @@ impl World {
             recorded: None,
             link_faults: BTreeMap::new(),
             has_one_interface: false,
+            has_neighbours: false,
+            overlap_until: Duration::ZERO,
+            excuses_ties: false,
+            added_at: Duration::ZERO,
             glitch_rate: 0.0,
             lateness_ms: 1_210,
             removals: 0,

@@ -1,12 +1,16 @@
 //! Commands leave flags for the daemon, or for a later command.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
 use super::folders;
 use crate::names::{RUNTIME_FOLDER, STATE_FOLDER};
+
+const FORCED: &str = "forced.";
 
 /// A flag is set while its file exists.
 pub struct Flag(PathBuf);
@@ -26,6 +30,24 @@ impl Flag {
     /// which allows no slash in it.
     pub fn service_stopped(unit: &str) -> Self {
         Self(format!("{RUNTIME_FOLDER}/stopped.{unit}").into())
+    }
+
+    /// Returns the flag of `holdfast force`. `vip` must come from the config, as `unit` must above.
+    pub fn forced(vip: &str) -> Self {
+        Self(format!("{RUNTIME_FOLDER}/{FORCED}{vip}").into())
+    }
+
+    pub fn forced_vips() -> BTreeSet<String> {
+        let entries = fs::read_dir(RUNTIME_FOLDER).into_iter().flatten().flatten();
+        let vip =
+            |it: fs::DirEntry| Some(it.file_name().to_str()?.strip_prefix(FORCED)?.to_owned());
+        entries.filter_map(vip).collect()
+    }
+
+    /// Returns when the flag was set, in milliseconds since 1970, if it is set.
+    pub fn set_at(&self) -> Option<u64> {
+        let file = self.0.symlink_metadata().ok()?;
+        Some((file.mtime() * 1000 + file.mtime_nsec() / 1_000_000).unsigned_abs())
     }
 
     pub fn is_set(&self) -> bool {

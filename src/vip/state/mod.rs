@@ -4,6 +4,7 @@
 mod flag;
 pub mod folders;
 pub mod gave_up;
+pub mod running_config;
 pub mod runtime_file;
 
 pub use flag::Flag;

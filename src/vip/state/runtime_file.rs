@@ -45,9 +45,18 @@ pub fn load_from<T: DeserializeOwned + Default>(path: &Path) -> T {
 /// Replaces one of the daemon's files. If that fails it tries to remove the old file, which is out
 /// of date.
 pub fn save(name: &str, content: &impl Serialize) -> Result<()> {
+    save_with_mode(name, content, 0o600)
+}
+
+/// Does what [`save`] does, for a file that any user may read.
+pub fn save_public(name: &str, content: &impl Serialize) -> Result<()> {
+    save_with_mode(name, content, 0o644)
+}
+
+fn save_with_mode(name: &str, content: &impl Serialize, mode: u32) -> Result<()> {
     let path = Path::new(RUNTIME_FOLDER).join(name);
     let text = encode(content)?;
-    let write = || files::replace(&path, &text, 0o600, Durability::Process);
+    let write = || files::replace(&path, &text, mode, Durability::Process);
     // Where /run is full, the old file's room is often enough for the new one.
     let written = write().or_else(|error| remove(name).map_or(Err(error), |()| write()));
     // The kind leaves out the temporary file's name, which differs each time.

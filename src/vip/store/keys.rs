@@ -24,6 +24,7 @@ impl Keys {
             Key::Challenge(address) => format!("{election}challenge/{address}"),
             Key::Move(address) => format!("{election}move/{address}"),
             Key::Node(name) => format!("{election}node/{name}"),
+            Key::Drain(name) => format!("{election}drain/{name}"),
             Key::Collected => format!("{election}collected/epoch"),
             Key::Secret => format!("{election}secret/beats"),
         }
@@ -37,6 +38,7 @@ impl Keys {
             "challenge" => Key::Challenge(name.parse().ok()?),
             "move" => Key::Move(name.parse().ok()?),
             "node" => Key::Node(name.to_owned()),
+            "drain" => Key::Drain(name.to_owned()),
             "collected" => Key::Collected,
             "secret" => Key::Secret,
             _ => return None,

@@ -1,5 +1,6 @@
 //! Reads and writes the election's records.
 
+pub mod history;
 mod keys;
 mod records;
 mod replica;
@@ -16,8 +17,8 @@ use etcd_client::{
 use futures_util::future::try_join_all;
 
 pub use records::{
-    Challenge, Change, Claim, Collected, Edit, Fitness, Heir, Key, Move, News, Offer, Presence,
-    Secret, Snapshot, millis,
+    Challenge, Change, Claim, Collected, Drain, DrainStage, Edit, Fitness, Heir, Key, Move, News,
+    Offer, Presence, Secret, Snapshot, Versions, millis,
 };
 pub use unarmed::{Reason, ReasonKind, Unarmed, in_words};
 
@@ -246,6 +247,9 @@ fn transaction(keys: &Keys, change: &Change) -> Txn {
             presence,
             lease,
         } => put(&keys.path(&Key::Node(node.clone())), presence, *lease),
+        Edit::Drain { node, drain, lease } => {
+            put(&keys.path(&Key::Drain(node.clone())), drain, *lease)
+        }
         Edit::Collected(it) => put(&keys.path(&Key::Collected), it, 0),
         Edit::Secret(it) => put(&keys.path(&Key::Secret), it, 0),
         Edit::Delete(key) => TxnOp::delete(keys.path(key), None),

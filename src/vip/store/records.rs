@@ -3,7 +3,7 @@
 //! Old and new nodes read these side by side: a later release may add a field that has a default,
 //! and nothing else.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,6 +28,7 @@ pub struct Snapshot {
     pub moves: BTreeMap<IpAddr, Stored<Move>>,
     /// Snapshots share these, since a large cluster has megabytes of them.
     pub nodes: BTreeMap<String, Stored<Arc<Presence>>>,
+    pub drains: BTreeMap<String, Stored<Drain>>,
     pub collected: Option<Stored<Collected>>,
     pub secret: Option<Stored<Secret>>,
     /// These are the values of the keys that checks follow, where they exist.
@@ -137,6 +138,44 @@ pub struct Presence {
     /// The node answers beats on this port. A node without `takeover` has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub port: Option<u16>,
+    /// The first release publishes none, and heeds no [`Drain`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub versions: Option<Versions>,
+    /// These are the digests of the node's checks that it knows to have passed on some node.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub passed: BTreeSet<String>,
+    /// This tells the node's own mark of a drain from any earlier one, if it has that mark.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drain_mark: Option<u64>,
+}
+
+/// A daemon runs this program and this config.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Versions {
+    pub holdfast: String,
+    /// This is the config's `version` under `[package]`.
+    pub package: String,
+    /// This is a digest of the rest of the config.
+    pub config: String,
+}
+
+/// Another machine has drained or undrained a node. It cannot change the mark on that node's disk.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Drain {
+    pub stage: DrainStage,
+    /// The node is not drained by this one of its own marks.
+    #[serde(default)]
+    pub lifted_mark: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DrainStage {
+    #[default]
+    Undrained,
+    /// The node hands over what a peer can take, and keeps the rest.
+    Draining,
+    Drained,
 }
 
 /// An offer is one VIP as a node's own config has it. A peer's may differ during a roll-out.
@@ -167,6 +206,7 @@ pub enum Key {
     Challenge(IpAddr),
     Move(IpAddr),
     Node(String),
+    Drain(String),
     Collected,
     Secret,
 }
@@ -183,6 +223,11 @@ pub enum Edit {
     Presence {
         node: String,
         presence: Presence,
+        lease: i64,
+    },
+    Drain {
+        node: String,
+        drain: Drain,
         lease: i64,
     },
     Collected(Collected),
@@ -266,6 +311,7 @@ impl Snapshot {
                 && revisions(&self.challenges).eq(revisions(&other.challenges))
                 && revisions(&self.moves).eq(revisions(&other.moves))
                 && revisions(&self.nodes).eq(revisions(&other.nodes))
+                && revisions(&self.drains).eq(revisions(&other.drains))
                 && self.secret == other.secret
                 && (&self.collected, &self.followed) == (&other.collected, &other.followed)
     }
@@ -276,6 +322,7 @@ impl Snapshot {
             Key::Challenge(address) => self.challenges.get(address).map(|it| it.revision),
             Key::Move(address) => self.moves.get(address).map(|it| it.revision),
             Key::Node(name) => self.nodes.get(name).map(|it| it.revision),
+            Key::Drain(name) => self.drains.get(name).map(|it| it.revision),
             Key::Collected => self.collected.as_ref().map(|it| it.revision),
             Key::Secret => self.secret.as_ref().map(|it| it.revision),
         }

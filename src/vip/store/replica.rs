@@ -68,6 +68,7 @@ impl Replica {
                 }
                 Some(Key::Move(address)) => snapshot.moves.extend([(address, stored(pair))]),
                 Some(Key::Node(name)) => snapshot.nodes.extend([(name, stored(pair).shared())]),
+                Some(Key::Drain(name)) => snapshot.drains.extend([(name, stored(pair))]),
                 Some(Key::Collected) => snapshot.collected = Some(stored(pair)),
                 Some(Key::Secret) => snapshot.secret = Some(stored(pair)),
                 None => self.unknown.extend([pair.key().to_vec()]),
@@ -84,6 +85,7 @@ impl Replica {
             + seen.challenges.len()
             + seen.moves.len()
             + seen.nodes.len()
+            + seen.drains.len()
             + usize::from(seen.collected.is_some())
             + usize::from(seen.secret.is_some())
             + self.unknown.len()
@@ -105,6 +107,9 @@ impl Replica {
         snapshot
             .nodes
             .retain(|it, _| present.contains(&Key::Node(it.clone())));
+        snapshot
+            .drains
+            .retain(|it, _| present.contains(&Key::Drain(it.clone())));
         snapshot
             .collected
             .take_if(|_| !present.contains(&Key::Collected));

@@ -8,6 +8,7 @@ mod process;
 
 use std::fs::File;
 use std::io::ErrorKind;
+use std::net::IpAddr;
 use std::os::fd::AsFd;
 use std::process::Stdio;
 use std::time::Duration;
@@ -43,6 +44,7 @@ const SLICE: Duration = Duration::from_millis(100);
 struct Setup {
     configured: Interfaces,
     programs: Option<Programs>,
+    tiebreaker: Option<IpAddr>,
 }
 
 /// The daemon gives its orders through this handle, and never waits for one to be done.
@@ -91,6 +93,7 @@ impl Helper {
                 .map(|(address, vip)| (address, cluster.vips[vip].interface.clone()))
                 .collect(),
             programs: classifier.map(|it| it.programs),
+            tiebreaker: cluster.timing.tiebreaker(),
         };
         input.write_all(&line(&setup)?).await.context(DIED)?;
         Ok(Self {

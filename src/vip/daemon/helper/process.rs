@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufRead, Write};
+use std::mem::take;
 use std::net::IpAddr;
 
 use anyhow::{Context, Result};
@@ -9,7 +10,7 @@ use futures_util::FutureExt;
 use nix::sys::{prctl, signal::Signal};
 
 use super::{Setup, line};
-use crate::sys::announce::Announcer;
+use crate::sys::announce::{Announcer, Mac};
 use crate::sys::clock;
 use crate::sys::neighbours::Prober;
 use crate::sys::netlink::{BATCH, Netlink};
@@ -37,6 +38,9 @@ pub fn main() -> Result<()> {
         },
         announcer: Announcer::open().context("cannot open a packet socket")?,
         prober: Prober::open().context("cannot open a packet socket")?,
+        tiebreaker: setup.tiebreaker,
+        unheard: BTreeMap::new(),
+        unasked: BTreeMap::new(),
     };
     for order in lines {
         let outcome = kernel.perform(serde_json::from_str(&order?)?)?;
@@ -51,6 +55,11 @@ struct Kernel {
     filters: Filters,
     announcer: Announcer,
     prober: Prober,
+    tiebreaker: Option<IpAddr>,
+    /// [`Order::Listen`] has yet to report these answers.
+    unheard: BTreeMap<IpAddr, Mac>,
+    /// [`Order::Ask`] has yet to report these.
+    unasked: BTreeMap<IpAddr, Mac>,
 }
 
 impl Kernel {
@@ -80,18 +89,43 @@ impl Kernel {
                 outcome.network = Some(network.context("cannot list the addresses")?);
             }
             Order::Probe(addresses) => {
-                self.prober.answers()?;
-                for (interface, addresses) in self.by_interface(addresses.into_iter()) {
-                    self.prober.ask(interface, &addresses)?;
-                }
+                self.collect_answers()?;
+                self.unheard.clear();
+                self.probe(addresses)?;
             }
             Order::Listen => {
-                outcome.answers = self.prober.answers()?;
-                let configured = &self.addresses.configured;
-                outcome.answers.retain(|it, _| configured.contains_key(it));
+                self.collect_answers()?;
+                outcome.answers = take(&mut self.unheard);
+            }
+            Order::Ask(addresses) => {
+                self.collect_answers()?;
+                outcome.answers = take(&mut self.unasked);
+                if let Some(tiebreaker) = self.tiebreaker {
+                    for interface in BTreeSet::from_iter(self.addresses.configured.values()) {
+                        self.prober.ask(interface, &[tiebreaker])?;
+                    }
+                }
+                self.probe(addresses)?;
             }
         }
         Ok(outcome)
+    }
+
+    fn probe(&self, addresses: Vec<IpAddr>) -> Result<()> {
+        for (interface, addresses) in self.by_interface(addresses.into_iter()) {
+            self.prober.ask(interface, &addresses)?;
+        }
+        Ok(())
+    }
+
+    fn collect_answers(&mut self) -> Result<()> {
+        let mut answers = self.prober.answers()?;
+        answers.retain(|&it, _| {
+            self.addresses.configured.contains_key(&it) || Some(it) == self.tiebreaker
+        });
+        self.unheard.extend(&answers);
+        self.unasked.extend(answers);
+        Ok(())
     }
 
     fn fence(&mut self, wanted: filters::Wanted, outcome: &mut Outcome) {

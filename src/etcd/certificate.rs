@@ -1,17 +1,60 @@
 //! Reads the expiry, addresses and public key of a certificate.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use rcgen::KeyPair;
+use serde::Serialize;
 use x509_parser::extensions::GeneralName;
 use x509_parser::pem::Pem;
+
+use crate::config;
+use crate::names::{MEMBER_CERTIFICATE, TLS_FOLDER};
+
+/// This is part of the JSON of `status`.
+#[derive(Clone, Debug, Serialize)]
+pub struct Expiry {
+    pub file: String,
+    pub expires: Timestamp,
+    /// This is rounded down, so it is negative once the certificate has expired.
+    pub days_left: i64,
+}
 
 pub struct Certificate {
     pub expires: Timestamp,
     pub addresses: Vec<IpAddr>,
     public_key: Vec<u8>,
+}
+
+/// Returns the expiry of each certificate file that `host` needs for etcd and can read. The doctor
+/// reports the others.
+pub fn expiries(etcd: &config::Etcd, host: &str) -> Vec<Expiry> {
+    let tls = etcd.tls.iter();
+    let own = tls
+        .clone()
+        .filter_map(|it| Some(it.identity.as_ref()?.0.clone()));
+    let mut files = BTreeSet::from_iter(own);
+    if etcd.form && etcd.members.iter().any(|it| it.is(host)) {
+        files.insert(Path::new(TLS_FOLDER).join(MEMBER_CERTIFICATE));
+    }
+    let read = |path: &Path, is_bundle: bool| {
+        let all = Certificate::all(&std::fs::read(path).ok()?).ok()?;
+        let ends = all.iter().map(|it| it.expires);
+        // A chain ends with its first certificate to expire, and a bundle of CAs with its last.
+        let expires = if is_bundle { ends.max() } else { ends.min() }?;
+        Some(Expiry {
+            file: path.display().to_string(),
+            expires,
+            days_left: (expires.as_second() - Timestamp::now().as_second()).div_euclid(24 * 3600),
+        })
+    };
+    let authority = tls.filter_map(|it| read(it.ca_file.as_ref()?, true));
+    authority
+        .chain(files.iter().filter_map(|it| read(it, false)))
+        .collect()
 }
 
 impl Certificate {
@@ -60,11 +103,10 @@ impl Certificate {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cluster::certs::Authority;
 
     #[test]
     fn a_chain_that_is_cut_short_is_damaged() {
-        let one = Authority::generate("a").unwrap().certificate;
+        let one = rcgen::generate_simple_self_signed([]).unwrap().cert.pem();
         let read = |rest: &str| Certificate::all(format!("{one}{rest}").as_bytes());
         assert_eq!(read(&format!("# another\n{one}\n")).unwrap().len(), 2);
         assert!(read(&one[..100]).is_err());
@@ -78,7 +120,7 @@ mod fuzz {
 
     #[test]
     fn a_chain_is_read_whole_or_refused() {
-        let chain = include_str!("../../../tests/fixtures/chain.pem");
+        let chain = include_str!("../../tests/fixtures/chain.pem");
         let inputs = mutated(&[chain], "A¦/¦=¦\n¦\r¦é¦AAAA¦\n# a\n");
         fuzz::check(200, inputs, |text| {
             let Ok(read) = Certificate::all(text.as_bytes()) else {

@@ -1,0 +1,129 @@
+//! `holdfast plan` finds the two configs to compare, and prints the result as text or as JSON.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::{Usage, answer};
+use crate::config::{Cluster, Config, Mode};
+use crate::names::{NODE_CONFIG, PACKAGED_CONFIG, in_package};
+use crate::package::render::load_config;
+use crate::plan::trial::{self, Trial};
+use crate::plan::{self, Change, Holders};
+use crate::sys::privileges::require_root;
+use crate::sys::site::Site;
+use crate::vip::daemon::control::Request;
+use crate::vip::state::running_config;
+
+#[derive(clap::Args)]
+#[command(after_long_help = "\
+Examples:
+  holdfast plan --from old.toml            on the build machine
+  holdfast plan --config /root/new.toml    on a node, which also tries the new checks
+
+Exit status: 0 done, 1 a new check fails here, 2 bad usage or config.")]
+pub struct Arguments {
+    /// The config in use [default: the one that this node's daemon runs, or else the one last rendered here]
+    #[arg(long, value_name = "OLD.toml")]
+    from: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// This is the command's JSON, so a release may only add fields.
+#[derive(Serialize)]
+struct Plan {
+    version: u32,
+    changes: Vec<Change>,
+    warnings: Vec<String>,
+    /// This is empty except on a node.
+    checks: Vec<Trial>,
+}
+
+pub async fn run(
+    Arguments { from, json }: Arguments,
+    path: &Path,
+    site: &Site,
+) -> Result<ExitCode> {
+    let new = load_config(path)?;
+    let is_node = Path::new(NODE_CONFIG).exists();
+    let old = match from {
+        Some(from) => load_config(&from)?.config,
+        None => config_in_use(path, is_node)?,
+    };
+    let report = Request::Report.send().await.report().unwrap_or_default();
+    let holders: Holders = report
+        .vips
+        .into_iter()
+        .filter_map(|it| Some((it.name, it.holder?)))
+        .collect();
+    let mut plan = Plan {
+        version: 1,
+        changes: plan::changes(&old, &new.config, &holders),
+        warnings: cluster(&new.config)
+            .map(Cluster::warnings)
+            .unwrap_or_default(),
+        checks: Vec::new(),
+    };
+    let here = cluster(&new.config).filter(|_| is_node);
+    if let Some((after, me)) = here.and_then(|it| Some((it, it.node(&site.host)?))) {
+        for (vip, check) in trial::new_checks(cluster(&old), after, &me.name) {
+            require_root("try a check in the daemon's sandbox")?;
+            plan.checks.push(trial::run(&new, vip, check)?);
+        }
+    }
+    answer(&plan, json, words, plan.checks.iter().all(|it| it.passed))
+}
+
+fn cluster(config: &Config) -> Option<&Cluster> {
+    match &config.mode {
+        Mode::Cluster(cluster) => Some(cluster),
+        _ => None,
+    }
+}
+
+fn config_in_use(path: &Path, is_node: bool) -> Result<Config> {
+    if let Some(text) = running_config::load() {
+        return Ok(Config::parse(&text, Path::new("the daemon's config"))?);
+    }
+    let rendered = path
+        .with_file_name("overlay-vip")
+        .join(in_package(PACKAGED_CONFIG));
+    if is_node && path != Path::new(NODE_CONFIG) {
+        Ok(Config::load(Path::new(NODE_CONFIG))?)
+    } else if rendered.exists() {
+        Ok(Config::load(&rendered)?)
+    } else {
+        let message = format!(
+            "there is no earlier config to compare {} with\n  fix: name it with --from OLD.toml",
+            path.display()
+        );
+        Err(Usage(message).into())
+    }
+}
+
+fn words(plan: &Plan) -> String {
+    let mut lines = Vec::from_iter(plan.changes.iter().map(ToString::to_string));
+    if lines.is_empty() {
+        lines.push("nothing would change".to_owned());
+    }
+    for Trial {
+        vip,
+        check,
+        cause,
+        output,
+        ..
+    } in &plan.checks
+    {
+        lines.push(match cause {
+            None => format!("passes   {vip}: check {check}"),
+            Some(cause) => format!("FAILS    {vip}: check {check}: {cause}"),
+        });
+        lines.extend((!output.is_empty()).then(|| format!("         its output ends: {output}")));
+    }
+    lines.extend(plan.warnings.iter().map(|it| format!("warning: {it}")));
+    lines.join("\n")
+}

@@ -1,0 +1,297 @@
+//! This module formats `status` and `upgrade-check` for people.
+
+use super::text::{row, span, table, when};
+use crate::doctor::status::{ClaimState, LockStatus, Status, UpgradeCheck, VipStatus};
+use crate::doctor::takeover::Arming;
+
+/// A site with more VIPs than this gets a table, with one line for each.
+const DETAILED_VIPS: usize = 3;
+
+pub fn status(status: &Status) -> String {
+    let mut lines = vec![status.summary.text.clone(), String::new()];
+    if status.vips.len() > DETAILED_VIPS {
+        let header = ["VIP", "ADDRESS", "HOLDER", "EPOCH", "HEIR", "NOTE"];
+        lines.extend(table(header, status.vips.iter().map(brief)));
+        lines.push(String::new());
+    } else {
+        lines.extend(status.vips.iter().flat_map(|vip| details(vip, status)));
+    }
+    let role = match (status.witness, status.drained) {
+        (true, _) => " (a witness, which votes and carries nothing)",
+        (_, true) => " (drained)",
+        _ => "",
+    };
+    lines.push(row("node", &format!("{}{role}", status.node)));
+    let unready: Vec<_> = status
+        .nodes
+        .iter()
+        .filter_map(|node| node.reason.as_deref())
+        .collect();
+    let ready = status
+        .nodes
+        .iter()
+        .filter(|node| !node.ready_for.is_empty());
+    let ready: Vec<_> = ready.map(|node| node.name.as_str()).collect();
+    if !ready.is_empty() {
+        lines.push(row("ready", &ready.join(", ")));
+    }
+    lines.extend(unready.iter().map(|reason| row("not ready", reason)));
+    lines.extend(status.differences.iter().map(|it| row("differs", it)));
+    lines.push(row(
+        "etcd",
+        status.etcd.problem.as_deref().unwrap_or("answers"),
+    ));
+    lines.extend(voters(status));
+    for it in &status.certificates {
+        let left = match it.days_left {
+            ..0 => "has EXPIRED".to_owned(),
+            days => format!("has {days} days left"),
+        };
+        lines.push(row("cert", &format!("{} {left}", it.file)));
+    }
+    lines.extend(status.etcd.alarms.iter().map(|alarm| row("alarm", alarm)));
+    if status.etcd.reachable {
+        lines.push(lock(status.lock.as_ref()));
+    }
+    lines.extend(
+        status
+            .problems
+            .iter()
+            .map(|it| row("PROBLEM", &it.to_string())),
+    );
+    lines.join("\n")
+}
+
+fn details(vip: &VipStatus, status: &Status) -> Vec<String> {
+    let addresses: Vec<_> = vip.addresses.iter().map(ToString::to_string).collect();
+    let mut lines = vec![
+        format!("{} ({})", vip.name, addresses.join(", ")),
+        row("  holder", &holder(vip)),
+    ];
+    lines.extend((!status.witness).then(|| row("  here", &vip.reason)));
+    if vip.without_quorum.is_none() {
+        lines.extend(arming(vip, status.takeover_ms.is_some()));
+    }
+    for check in &vip.checks {
+        let verdict = match (check.healthy, &check.excuse) {
+            (Some(false), _) => "FAILS".to_owned(),
+            (_, Some(excuse)) => format!("fails, and is excused for now: {excuse}"),
+            (Some(true), None) => "passes".to_owned(),
+            (None, None) => "has no verdict yet".to_owned(),
+        };
+        lines.push(row("  check", &format!("{} {verdict}", check.name)));
+    }
+    lines
+}
+
+/// Returns a VIP's line in the table. Its note has the worst that there is to say of it.
+fn brief(vip: &VipStatus) -> [String; 6] {
+    let more = vip.addresses.len() - 1;
+    let failing = vip.checks.iter().find(|it| it.healthy == Some(false));
+    let excused = vip
+        .checks
+        .iter()
+        .find_map(|it| Some((&it.name, it.excuse.as_ref()?)));
+    let unarmed = &vip.arming.unarmed;
+    let note = (!matches!(vip.state, ClaimState::Held) || vip.arming.on_promises_alone)
+        .then(|| holder(vip))
+        .or_else(|| failing.map(|it| format!("check {} FAILS here", it.name)))
+        .or_else(|| excused.map(|(name, why)| format!("check {name} is excused for now: {why}")))
+        .or_else(|| {
+            unarmed
+                .takeover
+                .as_ref()
+                .map(|it| format!("NOT armed: {it}"))
+        })
+        .or_else(|| {
+            unarmed
+                .outage
+                .as_ref()
+                .map(|it| format!("needs etcd: {it}"))
+        });
+    let or_dash = |name: &Option<String>| name.clone().unwrap_or("-".to_owned());
+    [
+        vip.name.clone(),
+        if more == 0 {
+            vip.addresses[0].to_string()
+        } else {
+            format!("{} +{more}", vip.addresses[0])
+        },
+        or_dash(&vip.holder),
+        vip.epoch.to_string(),
+        or_dash(&vip.arming.heir),
+        note.unwrap_or_default(),
+    ]
+}
+
+fn voters(status: &Status) -> Option<String> {
+    let states = status.voters.iter().map(|it| {
+        format!(
+            "{} {}",
+            it.name,
+            if it.healthy { "healthy" } else { "NOT healthy" }
+        )
+    });
+    let margin = match status.spare_voters? {
+        _ if !status.etcd.reachable => "no quorum".to_owned(),
+        0 => "none may fail".to_owned(),
+        count => format!("{count} may fail"),
+    };
+    Some(row(
+        "voters",
+        &format!("{}; {margin}", Vec::from_iter(states).join(", ")),
+    ))
+}
+
+/// Formats one entry of `status --watch`.
+pub fn change(now: &Status) -> String {
+    format!(
+        "--- {}\n{}",
+        jiff::ZonedDateTime::now().strftime("%F %T%.3f"),
+        status(now)
+    )
+}
+
+pub fn upgrade_check(check: &UpgradeCheck) -> String {
+    let mut lines = Vec::new();
+    for voter in &check.voters {
+        let health = if voter.healthy {
+            "healthy"
+        } else {
+            "NOT healthy"
+        };
+        let place = if voter.local { " (this node)" } else { "" };
+        lines.push(row("voter", &format!("{} is {health}{place}", voter.name)));
+    }
+    lines.push(lock(check.lock.as_ref()));
+    lines.push(row(
+        "VIPs here",
+        &if check.vips.is_empty() {
+            "none".to_owned()
+        } else {
+            check.vips.join(", ")
+        },
+    ));
+    lines.extend(check.warnings.iter().map(|it| row("warning", it)));
+    lines.push(
+        if check.safe {
+            "safe to upgrade this node"
+        } else {
+            "do not upgrade this node now:"
+        }
+        .to_owned(),
+    );
+    lines.extend(check.problems.iter().map(|problem| format!("  {problem}")));
+    lines.join("\n")
+}
+
+fn holder(vip: &VipStatus) -> String {
+    let tenure = format!(
+        "epoch {}, since {}",
+        vip.epoch,
+        vip.since.map(when).unwrap_or_default()
+    );
+    let name = vip.holder.as_deref().unwrap_or("nobody");
+    if let Some(kind) = vip.without_quorum {
+        return format!("this node, WITHOUT QUORUM, {}", kind.in_words());
+    }
+    match vip.state {
+        ClaimState::Unknown if vip.arming.on_promises_alone => {
+            "this node, which still carries it on its peers' promises alone".to_owned()
+        }
+        _ if vip.arming.on_promises_alone => format!("{name}, {tenure}; on promises alone"),
+        ClaimState::Held => format!("{name}, {tenure}"),
+        ClaimState::Challenged => {
+            format!("{name}, {tenure}; challenged, as it has stopped renewing")
+        }
+        ClaimState::Released => format!("nobody; released at {tenure}"),
+        ClaimState::Unclaimed => "nobody yet".to_owned(),
+        ClaimState::Unknown => match &vip.last_holder {
+            Some(last) if vip.arming.outlasts_etcd => format!(
+                "last known to be {last}, which keeps it without etcd while every candidate answers"
+            ),
+            _ => "unknown, as etcd cannot be read".to_owned(),
+        },
+    }
+}
+
+/// Returns the rows that say what a crash of the holder, or an outage of etcd, would do to `vip`.
+fn arming(vip: &VipStatus, has_takeover: bool) -> Vec<String> {
+    let arming = &vip.arming;
+    let is_held = matches!(vip.state, ClaimState::Held | ClaimState::Challenged);
+    if !is_held && arming.outlasts_etcd && !arming.armed {
+        return vec![row("  takeover", "NOT possible until etcd answers")];
+    }
+    if !(is_held && has_takeover) && *arming == Arming::default() {
+        return Vec::new();
+    }
+    let takeover = match (&arming.heir, &arming.unarmed.takeover) {
+        (Some(heir), _) if arming.armed => format!("armed; the heir is {heir}"),
+        (_, Some(reason)) => format!("NOT armed: {reason}"),
+        _ => "not armed".to_owned(),
+    };
+    let outage = match &arming.unarmed.outage {
+        _ if arming.outlasts_etcd => "would outlast an outage of etcd".to_owned(),
+        Some(reason) => format!("would NOT outlast an outage of etcd: {reason}"),
+        None => "would not outlast an outage of etcd".to_owned(),
+    };
+    vec![row("  takeover", &takeover), row("  outage", &outage)]
+}
+
+fn lock(lock: Option<&LockStatus>) -> String {
+    row(
+        "lock",
+        &lock.map_or("free".to_owned(), |it| {
+            format!("{}, for {}", it.lock, span(it.age_s))
+        }),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rows(state: ClaimState, arming: Arming, has_takeover: bool) -> String {
+        let vip = VipStatus {
+            name: "web".into(),
+            addresses: Vec::new(),
+            holder: None,
+            epoch: 0,
+            since: None,
+            state,
+            carried_here: arming.on_promises_alone,
+            reason: String::new(),
+            checks: Vec::new(),
+            without_quorum: None,
+            arming,
+            last_holder: Some("n1".into()),
+        };
+        [vec![holder(&vip)], super::arming(&vip, has_takeover)]
+            .concat()
+            .join("\n")
+    }
+
+    #[test]
+    fn without_etcd_the_holder_says_that_it_carries_and_a_standby_names_it() {
+        let during_outage = |on_promises_alone| {
+            let arming = Arming {
+                outlasts_etcd: true,
+                on_promises_alone,
+                ..Arming::default()
+            };
+            rows(ClaimState::Unknown, arming, true)
+        };
+        assert!(during_outage(true).starts_with("this node, which still carries it"));
+        assert!(during_outage(false).starts_with("last known to be n1"));
+        assert!(during_outage(false).ends_with("NOT possible until etcd answers"));
+        let blind = rows(ClaimState::Unknown, Arming::default(), true);
+        assert_eq!(blind, "unknown, as etcd cannot be read");
+    }
+
+    #[test]
+    fn only_a_site_with_takeover_hears_that_it_is_not_armed() {
+        let says = |has_takeover| rows(ClaimState::Held, Arming::default(), has_takeover);
+        assert!(says(true).contains("takeover not armed"));
+        assert_eq!(says(false).lines().count(), 1);
+    }
+}

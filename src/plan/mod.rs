@@ -1,0 +1,6 @@
+//! `holdfast plan` says what a changed config would do, and tries its new checks. It changes nothing.
+
+mod changes;
+pub mod trial;
+
+pub use changes::{Change, Holders, changes};

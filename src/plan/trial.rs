@@ -1,0 +1,157 @@
+//! Runs a check once, as the daemon would: under a passing unit that has the settings of its own.
+
+use std::io::{Seek, Write};
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use crate::config::{Canonical, Check, Cluster, Config, Mode, Probe};
+use crate::names::{DAEMON_UNIT, PROGRAM};
+use crate::sys::service::systemctl;
+use crate::sys::{privileges, unit_file};
+use crate::vip::{health, vips_for};
+
+/// The settings that begin with these run the daemon, and are no part of its checks' sandbox.
+const LIFECYCLE: [&str; 12] = [
+    "Exec",
+    "Type",
+    "Notify",
+    "Restart",
+    "Watchdog",
+    "Kill",
+    "Timeout",
+    "RuntimeDirectory",
+    "Standard",
+    "AmbientCapabilities",
+    "RemoveIPC",
+    "Nice",
+];
+
+/// This is part of the command's JSON, so a release may only add fields.
+#[derive(Serialize, Deserialize)]
+pub struct Trial {
+    pub vip: String,
+    pub check: String,
+    pub passed: bool,
+    pub cause: Option<String>,
+    /// This is the end of the command's output, or of the page.
+    pub output: String,
+}
+
+/// Returns the checks that node `me` would begin to run, with the names of their VIPs.
+pub fn new_checks<'a>(
+    old: Option<&Cluster>,
+    new: &'a Cluster,
+    me: &'a str,
+) -> Vec<(&'a str, &'a Check)> {
+    let is_running = |check: &Check| {
+        let mut running = old
+            .iter()
+            .flat_map(|it| vips_for(it, me))
+            .flat_map(|it| &it.checks);
+        running.any(|it| it == check)
+    };
+    let mut found: Vec<(&str, &Check)> = Vec::new();
+    for vip in vips_for(new, me) {
+        for check in vip
+            .checks
+            .iter()
+            .filter(|it| !matches!(it.probe, Probe::EtcdKey { .. }))
+        {
+            if !is_running(check) && found.iter().all(|(_, it)| *it != check) {
+                found.push((&vip.name, check));
+            }
+        }
+    }
+    found
+}
+
+/// The config goes by standard input, because the sandbox hides /root, /home and /tmp.
+pub fn run(config: &Canonical, vip: &str, check: &Check) -> Result<Trial> {
+    let mut input = tempfile::tempfile().context("cannot make a temporary file")?;
+    input.write_all(config.text.as_bytes())?;
+    input.rewind()?;
+    let output = Command::new("systemd-run")
+        .args(["--quiet", "--wait", "--pipe", "--collect"])
+        .args(properties(&systemctl(&["cat", "--", DAEMON_UNIT])?))
+        .args([
+            "--",
+            PROGRAM,
+            "sample",
+            "--",
+            vip,
+            &hex::encode(&check.name),
+        ])
+        .stdin(input)
+        .output()
+        .context("cannot run systemd-run")?;
+    ensure!(
+        output.status.success(),
+        "cannot try check {} in the sandbox of {DAEMON_UNIT}: {}",
+        check.name,
+        String::from_utf8_lossy(&output.stderr).trim()
+    );
+    Ok(serde_json::from_slice(&output.stdout)?)
+}
+
+fn properties(unit: &str) -> Vec<String> {
+    let mut settings = unit_file::settings(unit);
+    settings.retain(|it| {
+        it.section == "Service" && !LIFECYCLE.iter().any(|start| it.key.starts_with(start))
+    });
+    settings
+        .iter()
+        .map(|it| format!("--property={}={}", it.key, it.value))
+        .collect()
+}
+
+/// This is the other end of [`run`], and returns the JSON of a [`Trial`]. The check's name is in
+/// hexadecimal, as systemd would expand a `$` in it.
+pub async fn sample(vip: &str, check: &str) -> Result<String> {
+    privileges::drop_all()?;
+    let config = Config::parse(
+        &std::io::read_to_string(std::io::stdin())?,
+        Path::new("standard input"),
+    )?;
+    let found = match &config.mode {
+        Mode::Cluster(cluster) => cluster
+            .vip(vip)
+            .and_then(|it| it.checks.iter().find(|it| hex::encode(&it.name) == check)),
+        _ => None,
+    };
+    let check = found.context("the config has no such check")?;
+    let (cause, output) = match health::sample(&check.probe, check.timeout).await {
+        Ok(output) => (None, output),
+        Err(failure) => (Some(failure.cause), failure.output),
+    };
+    let (vip, check) = (vip.to_owned(), check.name.clone());
+    Ok(serde_json::to_string(&Trial {
+        vip,
+        check,
+        passed: cause.is_none(),
+        cause,
+        output,
+    })?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_trial_has_the_sandbox_and_its_drop_ins_but_not_the_daemons_capabilities() {
+        let unit = "[Unit]\nAfter=a\n[Service]\nExecStart=/a\nUser=holdfast\nAmbientCapabilities=CAP_NET_RAW\n\
+                    RestrictRealtime=yes\n# /etc/x.conf\n[Service]\nReadWritePaths=/srv";
+        let expected = [
+            "User=holdfast",
+            "RestrictRealtime=yes",
+            "ReadWritePaths=/srv",
+        ];
+        assert_eq!(
+            properties(unit),
+            expected.map(|it| format!("--property={it}"))
+        );
+    }
+}

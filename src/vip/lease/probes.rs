@@ -1,0 +1,137 @@
+//! Keeps what the link has said of the addresses that this node has probed by ARP or NS.
+//!
+//! Probes go out in rounds. The answers to one round are collected when the next is sent.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::time::Duration;
+
+use crate::sys::moment::Moment;
+
+/// A probe that was sent this long ago says nothing of the present.
+const STALE_AFTER: Duration = Duration::from_millis(500);
+
+#[derive(Debug, Default)]
+pub struct Probes {
+    /// The helper has yet to say that it has sent this round.
+    ordered: Option<Round>,
+    sent: Option<Round>,
+    /// The next round may be ordered from this time.
+    next: Moment,
+    findings: BTreeMap<IpAddr, Finding>,
+    /// The findings are those of the round that was ordered at this time.
+    found_at: Moment,
+    /// The tiebreaker has answered at this time or later.
+    pub tiebreaker_at: Option<Moment>,
+    /// It has left this many rounds in a row unanswered.
+    pub tiebreaker_misses: u32,
+}
+
+#[derive(Debug)]
+struct Round {
+    at: Moment,
+    addresses: Vec<IpAddr>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Finding {
+    /// Another machine has answered each round since this time.
+    Answered(Moment),
+    Unanswered {
+        since: Moment,
+        /// The tiebreaker has answered each of the rounds since this time, so the link works.
+        witnessed_since: Option<Moment>,
+    },
+}
+
+impl Probes {
+    /// Returns when the next round may be ordered, or `None` while the helper has one.
+    pub fn next_round(&self) -> Option<Moment> {
+        self.ordered.is_none().then_some(self.next)
+    }
+
+    pub fn order(&mut self, addresses: Vec<IpAddr>, at: Moment) {
+        self.ordered = Some(Round { at, addresses });
+    }
+
+    /// Takes in the addresses that were `answered` between the last two rounds.
+    pub fn record(
+        &mut self,
+        answered: &BTreeSet<IpAddr>,
+        tiebreaker: Option<IpAddr>,
+        next: Moment,
+    ) {
+        self.next = next;
+        let Some(round) = std::mem::replace(&mut self.sent, self.ordered.take()) else {
+            return;
+        };
+        let is_witnessed = tiebreaker.is_some_and(|it| answered.contains(&it));
+        if is_witnessed {
+            (self.tiebreaker_at, self.tiebreaker_misses) = (Some(round.at), 0);
+        } else {
+            self.tiebreaker_misses = self.tiebreaker_misses.saturating_add(1);
+        }
+        let find = |address: IpAddr| {
+            let finding = match (self.finding(address, round.at), answered.contains(&address)) {
+                (Some(Finding::Answered(since)), true) => Finding::Answered(since),
+                (_, true) => Finding::Answered(round.at),
+                (
+                    Some(Finding::Unanswered {
+                        since,
+                        witnessed_since,
+                    }),
+                    false,
+                ) => Finding::Unanswered {
+                    since,
+                    witnessed_since: is_witnessed.then(|| witnessed_since.unwrap_or(round.at)),
+                },
+                (_, false) => Finding::Unanswered {
+                    since: round.at,
+                    witnessed_since: is_witnessed.then_some(round.at),
+                },
+            };
+            (address, finding)
+        };
+        self.findings = round.addresses.iter().copied().map(find).collect();
+        self.found_at = round.at;
+    }
+
+    /// Discards what the probes so far have found of `address`, and what they are yet to find.
+    pub fn forget(&mut self, address: IpAddr) {
+        self.findings.remove(&address);
+        for round in self.ordered.iter_mut().chain(&mut self.sent) {
+            round.addresses.retain(|&it| it != address);
+        }
+    }
+
+    pub fn finding(&self, address: IpAddr, now: Moment) -> Option<Finding> {
+        let finding = self.findings.get(&address).copied();
+        finding.filter(|_| now < self.found_at + STALE_AFTER)
+    }
+
+    /// Returns since when another machine has been answering for `address`, if one is.
+    pub fn answered_since(&self, address: IpAddr, now: Moment) -> Option<Moment> {
+        match self.finding(address, now)? {
+            Finding::Answered(since) => Some(since),
+            Finding::Unanswered { .. } => None,
+        }
+    }
+
+    /// Returns whether nobody has answered for `address` for longer than `time`. That takes at least
+    /// two rounds, as one frame may be lost.
+    pub fn is_unanswered(&self, address: IpAddr, time: Duration, now: Moment) -> bool {
+        let finding = self.finding(address, now);
+        matches!(finding, Some(Finding::Unanswered { since, .. }) if since + time < self.found_at)
+    }
+
+    /// Returns for how long the tiebreaker has answered and nobody has answered for `address`.
+    pub fn vacant_for(&self, address: IpAddr, now: Moment) -> Duration {
+        match self.finding(address, now) {
+            Some(Finding::Unanswered {
+                witnessed_since: Some(since),
+                ..
+            }) => self.found_at.since(since),
+            _ => Duration::ZERO,
+        }
+    }
+}

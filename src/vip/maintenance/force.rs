@@ -1,0 +1,98 @@
+//! `holdfast force` has this node carry a VIP without quorum, and `holdfast unforce` ends that.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use tokio::time::sleep;
+
+use super::{ask_daemon, await_report};
+use crate::config::{Cluster, Vip};
+use crate::names::DAEMON_UNIT;
+use crate::sys::neighbours::Prober;
+use crate::vip::daemon::control::Request;
+use crate::vip::election::{Override, Report, VipReport};
+use crate::vip::state::Flag;
+use crate::vip::store::Store;
+
+const PROBES: u32 = 3;
+const ANSWER_WITHIN: Duration = Duration::from_millis(150);
+/// The daemon first waits for `release_after` at most, and then needs no more than this.
+const MARGIN: Duration = Duration::from_secs(5);
+
+/// Returns once this node's kernel has `vip`. If it fails, nothing is forced.
+pub async fn force(cluster: &Cluster, me: &str, vip: &Vip) -> Result<()> {
+    let name = &vip.name;
+    ensure!(
+        vip.candidates.iter().any(|it| it == me),
+        "{me} is not a candidate for {name}"
+    );
+    let store = Store::new(cluster, me);
+    ensure!(
+        store.read().await.is_err(),
+        "etcd has its quorum, so the election decides\n  \
+         fix: run `holdfast promote {name}`; `holdfast status` says what is in its way"
+    );
+    let report = ask_daemon(Request::Report).await;
+    let report = report.with_context(|| {
+        format!("the daemon is not running\n  fix: run `systemctl start {DAEMON_UNIT}`")
+    })?;
+    let state = of(&report, vip).filter(|_| report.drained.is_some());
+    let state = state.with_context(|| {
+        format!("the daemon is older than this command or its config\n  fix: restart {DAEMON_UNIT}")
+    })?;
+    if let Some(peer) = &state.heard_from {
+        bail!(
+            "{peer} says that it carries {name}\n  fix: if it should not, switch it off or stop {DAEMON_UNIT} there"
+        );
+    }
+    require_unanswered(vip).await?;
+
+    Flag::forced(name).set(true)?;
+    let is_carried = |report: &Report| {
+        of(report, vip).is_some_and(|it| it.carried && it.without_quorum == Some(Override::Force))
+    };
+    let is_over = |report: &Report| is_carried(report) || !Flag::forced(name).is_set();
+    match await_report(
+        Request::Report,
+        cluster.timing.release_after() + MARGIN,
+        is_over,
+    )
+    .await
+    {
+        Ok(report) if of(&report, vip).is_some_and(|it| it.carried) => Ok(()),
+        Ok(_) => bail!("etcd has its quorum again, so the election decides"),
+        Err(error) => unforce(&[vip]).await.and(Err(error)),
+    }
+}
+
+/// Returns the names of those `vips` that were forced, once they no longer are.
+pub async fn unforce<'a>(vips: &[&'a Vip]) -> Result<Vec<&'a str>> {
+    let mut ended = Vec::new();
+    for vip in vips.iter().filter(|it| Flag::forced(&it.name).is_set()) {
+        Flag::forced(&vip.name).set(false)?;
+        ended.push(vip.name.as_str());
+    }
+    // The daemon looks at the flags, and removes the addresses, before it answers.
+    ask_daemon(Request::Report).await;
+    Ok(ended)
+}
+
+fn of<'a>(report: &'a Report, vip: &Vip) -> Option<&'a VipReport> {
+    report.vips.iter().find(|it| it.name == vip.name)
+}
+
+async fn require_unanswered(vip: &Vip) -> Result<()> {
+    let prober = Prober::open().context("cannot open a packet socket")?;
+    for _ in 0..PROBES {
+        prober.ask(&vip.interface, &vip.addresses)?;
+        sleep(ANSWER_WITHIN).await;
+        let answers = prober.answers()?;
+        if let Some((address, mac)) = answers.iter().find(|(it, _)| vip.addresses.contains(it)) {
+            let mac = mac.map(|it| format!("{it:02x}")).join(":");
+            bail!(
+                "another machine, {mac}, answers for {address}\n  fix: switch it off, or take the address off it"
+            );
+        }
+    }
+    Ok(())
+}
