@@ -10,7 +10,7 @@ TESTS ?= $(wildcard bats/*.bats)
 # These need the processors to themselves: they load them, or must act within an address's last second.
 HEAVY_TESTS := bats/restart.bats bats/large.bats bats/takeover.bats
 # These take longest, so they start first and no lab is left to finish alone.
-LONG_TESTS := $(foreach name,upgrade debhelper wireguard secured-etcd reconfigure archive patroni forming,bats/$(name).bats)
+LONG_TESTS := $(foreach name,upgrade runbook two-machines debhelper wireguard secured-etcd reconfigure archive patroni forming,bats/$(name).bats)
 # This many test files run side by side, each in a lab of its own.
 LABS ?= 3
 
@@ -74,6 +74,8 @@ simulate: setup
 	HOLDFAST_SEEDS=0..400000 $(OPTIMIZED_TEST) simulated_upgrades
 	HOLDFAST_SEEDS=0..100000 $(OPTIMIZED_TEST) simulated_restarts
 	HOLDFAST_SEEDS=0..20000 $(OPTIMIZED_TEST) simulated_drains
+	HOLDFAST_SEEDS=0..10000 $(OPTIMIZED_TEST) simulated_pairs
+	HOLDFAST_SEEDS=0..10000 $(OPTIMIZED_TEST) simulated_force
 
 fuzz: setup
 	HOLDFAST_SEEDS=$(or $(HOLDFAST_SEEDS),0..10000) $(OPTIMIZED_TEST) ::fuzz:: -- --show-output

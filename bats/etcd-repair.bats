@@ -47,11 +47,15 @@ two_voters_are_too_few() {
     place web "$THIRD"
 }
 
-@test "upgrade-check says that a restart loses quorum with two voters, and with two and a learner" {
+@test "upgrade-check and reboot say that a restart loses quorum with two voters, and with two and a learner" {
     # etcd refuses a change of members until all have been connected for a few seconds.
     eventually on n1 etcdctl member remove "$(on n1 etcdctl member list | awk -F ', ' '$3 == "n3" { print $1 }')"
     eventually prints 0 property n3 etcd MainPID
     eventually two_voters_are_too_few
+    on n1 etcdctl put /holdfast/v1/lock '{"owner": "n2", "purpose": "reboot", "since": "2025-01-01T00:00:00Z"}'
+    run -16 on n1 holdfast reboot --wait 0
+    contains "$output" 'this reboot will take every VIP down'
+    on n1 holdfast unlock
 
     eventually on n1 etcdctl member add n3 --learner --peer-urls http://192.0.2.13:2380
     on n3 sh -ec 'rm -r /var/lib/etcd/default; echo ETCD_INITIAL_CLUSTER_STATE=existing >>/etc/default/etcd'

@@ -2,6 +2,7 @@
 # [etcd] form = true, by the commands of docs/forming-etcd.md.
 
 load helpers/bats
+load helpers/fixture
 load helpers/forming
 
 setup() { cd "$BATS_FILE_TMPDIR" || return; }
@@ -63,19 +64,32 @@ other_findings() { jq -ec '[.findings[].kind] - ["needs-etcd"]' <<<"$(on n2 hold
     prints '[]' other_findings
 }
 
-@test "a later node joins the running cluster instead of founding another" {
+@test "quorum kept: a node that the config gains joins the running cluster, and leaves when every config has lost it" {
     use_formed_cluster
     holdfast certs --config larger.toml
     deliver_certificates n4
     lab offer larger/*.deb "$(newer_debian etcd-server)"
     run -0 on n4 apt-get -qqy install acme-overlay-{vip,etcd}
-    contains "$output" 'etcdctl member add n4 --peer-urls https://192.0.2.14:2380'
+    contains "$output" 'n4 has joined the etcd that was running'
+    eventually has_voters n1 n2 n3 n4
 
-    eventually etcdctl_on n1 member add n4 --peer-urls https://192.0.2.14:2380
-    on n4 holdfast form
-    eventually on n4 holdfast upgrade-check
-    holds "$(on n1 holdfast upgrade-check --json)" '[.voters[].name] == ["n1", "n2", "n3", "n4"]'
+    # A config that has never named n4, as n3's now seems to be, may be older than n4 and is no vote.
+    lab offer larger/*.deb
+    for node in n1 n2 n3; do on "$node" apt-get -qqy install acme-overlay-{vip,etcd}; done
+    on n3 rm /var/lib/holdfast/etcd-members-v1
+    for node in n1 n2 n3; do put "$node" /root/smaller.toml <holdfast.toml; done
+    for node in n3 n1 n2; do on "$node" holdfast form --config /root/smaller.toml; done
+    has_voters n1 n2 n3 n4
+    run -1 on n3 holdfast member remove n4
+    contains "$output" 'the config still makes n4 a member'
+
+    on n3 holdfast form
+    mentions 'n4 is no longer an etcd member' on n3 holdfast form --config /root/smaller.toml
+    eventually has_voters n1 n2 n3
+    on n4 test -s /var/lib/holdfast-etcd/member/snap/db
 }
+
+has_voters() { status_holds n1 ".voters | all(.healthy) and (map(.name) | join(\" \") == \"$*\")"; }
 
 @test "a purge leaves the member a member, and its data outlives etcd-server" {
     use_formed_cluster

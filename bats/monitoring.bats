@@ -26,8 +26,8 @@ WEB_LABEL='{vip="web"}'
 
 @test "promtool accepts the metrics, which have every series that the alert rules use" {
     for node in n1 n3; do scrape "$node" | promtool check metrics; done
-    # This site has no `takeover`, and a unit test covers the series that need it.
-    used=$(grep -o 'holdfast_[a-z_]*' "$CHECKOUT/monitoring/alerts.yml" | grep -v 'takeover\|promises' | sort -u)
+    # This site has no `takeover` and no TLS, and a unit test covers the series that need them.
+    used=$(grep -o 'holdfast_[a-z_]*' "$CHECKOUT/monitoring/alerts.yml" | grep -v 'takeover\|promises\|certificate' | sort -u)
     equal "$(scrape n1 | grep -o '^holdfast_[a-z_]*' | sort -u | grep -Fx "$used")" "$used"
 }
 

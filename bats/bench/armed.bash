@@ -105,6 +105,19 @@ measure_leading_crash() {
 
 is_made_leader() { lead_etcd "$1" && prints "$1" etcd_leader; }
 
+takeover_pair() {
+    local fault
+    TABLE='Two machines' COLUMN='holdfast, 0.75 s' QUIET_FOR=2 MEMBERS=(n1 n2)
+    start_pair
+    put_everywhere services
+    lab each systemctl --quiet enable --now haproxy
+    prepare() { eventually is_pair_armed && HOLDER=$(holder); }
+    for fault in freeze cut crash; do repeat measure_fault "$fault"; done
+    repeat measure_unnoticed 'The standby crashes' crash_other
+}
+
+crash_other() { lab crash "$(peer_of "$HOLDER")" && sleep "$QUIET_FOR" && revive "$(peer_of "$HOLDER")"; }
+
 takeover_many() {
     TABLE='250 VIPs' COLUMN='holdfast, 0.75 s'
     MANY=("${MANY[@]:0:250}")

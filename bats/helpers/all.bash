@@ -12,7 +12,9 @@ HOLDFAST=${HOLDFAST:-$CHECKOUT/target/release/holdfast}
 WEB4=192.0.2.50
 WEB6=2001:db8::50
 WEB=("$WEB4" "$WEB6")
-export WEB FIXTURES
+# These nodes run both holdfast and etcd.
+MEMBERS=(n1 n2 n3)
+export WEB MEMBERS FIXTURES
 
 # shellcheck source=bats/helpers/assert.bash
 source "$CHECKOUT/bats/helpers/assert.bash"

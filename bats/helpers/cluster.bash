@@ -51,6 +51,9 @@ status_of() { on "$1" holdfast status --json || (($? == 1)); }
 # status_holds NODE CONDITION
 status_holds() { holds "$(status_of "$1")" "$2"; }
 
+# history_holds NODE CONDITION: of the list of moves.
+history_holds() { holds "$(on "$1" holdfast history --json | jq .moves)" "$2"; }
+
 # vip_field NODE VIP FIELD
 vip_field() { status_of "$1" | jq -er ".vips[] | select(.name == \"$2\") | .$3"; }
 

@@ -30,14 +30,15 @@ follow_page() {
     timeout 180 env HOLDFAST="$HOLDFAST" bash -ec "$(declare -f on holdfast ssh scp); $commands"
 }
 
-# Runs steps 2 to 4 of the page, unless an earlier test has left their cluster. n4 stays bare.
+# use_formed_cluster [MACHINES]
+# Runs steps 2 to 4 of the page, unless an earlier test has left their cluster. Any n4 stays bare.
 use_formed_cluster() {
     [[ ! -d $LAB ]] || return 0
     rm -rf holdfast.toml dist certs
-    bare_machines trixie 4
+    bare_machines trixie "${1:-4}"
     follow_page 1
     follow_page 2
-    make_larger_site # while the first claim takes its time
+    ((${1:-4} < 4)) || make_larger_site # while the first claim takes its time
     follow_page 3
 }
 

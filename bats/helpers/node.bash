@@ -51,8 +51,8 @@ put_everywhere() {
     lab each systemctl daemon-reload
 }
 
-# peers_of NODE: the other two of n1, n2 and n3.
-peers_of() { printf '%s\n' n1 n2 n3 | grep -vx "$1"; }
+# peers_of NODE: the others of MEMBERS.
+peers_of() { printf '%s\n' "${MEMBERS[@]}" | grep -vx "$1"; }
 
 peer_of() { peers_of "$1" | sed -n 1p; }
 

@@ -18,7 +18,7 @@ installed_versions() {
 
 main_pids() {
     local node unit pid
-    for node in n1 n2 n3; do
+    for node in "${MEMBERS[@]}"; do
         for unit in etcd holdfast-vip; do
             pid=$(main_pid "$node" "$unit") || fail "$unit is not running on $node" || return
             echo "$node: $unit $pid"
