@@ -12,7 +12,7 @@ build_generic() { "$HOLDFAST" build --generic --out "$1"; }
 setup() {
     [[ ! -d $LAB ]] || return 0
     debs=$(cached generic build_generic)
-    lab up trixie 3
+    lab up "${SUITE:-trixie}" 3
     quietly install_everywhere "$debs"/*.deb
     lab etcd 3
 }

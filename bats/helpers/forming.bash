@@ -35,7 +35,7 @@ follow_page() {
 use_formed_cluster() {
     [[ ! -d $LAB ]] || return 0
     rm -rf holdfast.toml dist certs
-    bare_machines trixie "${1:-4}"
+    bare_machines "${SUITE:-trixie}" "${1:-4}"
     follow_page 1
     follow_page 2
     ((${1:-4} < 4)) || make_larger_site # while the first claim takes its time

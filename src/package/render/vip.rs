@@ -96,29 +96,18 @@ pub(super) fn generic(package: &Package) -> Overlay<'_> {
     // The services are not known, and all that start at boot come before this target.
     let after = [DAEMON_UNIT, "multi-user.target"].map(str::to_owned).into();
     let (hosts, release_hooks) = (&[][..], GENERIC_RELEASE_HOOKS);
-    let daemon = Daemon {
+    let resign = Resign {
         hosts,
+        after,
         release_hooks,
-        has_takeover: true,
     };
+    let mut units = Vec::from(daemon_units(hosts, release_hooks, true));
+    units.push(Unit::new(RESIGN_UNIT, Start::OnInstall, resign));
     let generic = |unit| drop_in(unit, GenericDropIn { unit });
     Overlay {
         role: Role::Vip,
         package,
-        units: vec![
-            Unit::new(DAEMON_UNIT, Start::OnInstall, daemon),
-            Unit::new(AUDIT_UNIT, Start::ByTimer, Audit),
-            Unit::new(AUDIT_TIMER, Start::OnInstall, AuditTimer { hosts }),
-            Unit::new(
-                RESIGN_UNIT,
-                Start::OnInstall,
-                Resign {
-                    hosts,
-                    after,
-                    release_hooks,
-                },
-            ),
-        ],
+        units,
         files: vec![
             slice_drop_in(),
             generic(DAEMON_UNIT),
@@ -128,6 +117,19 @@ pub(super) fn generic(package: &Package) -> Overlay<'_> {
         forms: false,
         has_takeover: true,
     }
+}
+
+fn daemon_units(hosts: &[&str], release_hooks: u128, has_takeover: bool) -> [Unit; 3] {
+    let daemon = Daemon {
+        hosts,
+        release_hooks,
+        has_takeover,
+    };
+    [
+        Unit::new(DAEMON_UNIT, Start::OnInstall, daemon),
+        Unit::new(AUDIT_UNIT, Start::ByTimer, Audit),
+        Unit::new(AUDIT_TIMER, Start::OnInstall, AuditTimer { hosts }),
+    ]
 }
 
 /// The low number lets any setting of the administrator's win.
@@ -156,19 +158,9 @@ fn add_cluster(overlay: &mut Overlay, cluster: &Cluster) {
     let has_takeover = cluster.timing.takeover().is_some();
     overlay.files.extend(has_takeover.then(slice_drop_in));
     // The daemon ships even with no VIP: it is what drops an address that the config has lost.
-    overlay.units.extend([
-        Unit::new(
-            DAEMON_UNIT,
-            Start::OnInstall,
-            Daemon {
-                hosts,
-                release_hooks,
-                has_takeover,
-            },
-        ),
-        Unit::new(AUDIT_UNIT, Start::ByTimer, Audit),
-        Unit::new(AUDIT_TIMER, Start::OnInstall, AuditTimer { hosts }),
-    ]);
+    overlay
+        .units
+        .extend(daemon_units(hosts, release_hooks, has_takeover));
     if cluster.vips.iter().any(|vip| vip.wireguard) {
         overlay.units.push(Unit::new(
             WIREGUARD_UNIT,

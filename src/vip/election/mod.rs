@@ -8,6 +8,7 @@ mod arrivals;
 mod beats;
 mod challenges;
 mod collection;
+mod interface;
 mod overrides;
 mod problems;
 mod report;
@@ -22,6 +23,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 pub use crate::vip::lease::Override;
+pub use interface::{Action, Event};
 pub use problems::{Problem, ProblemKind, cluster_problems, off_subnet};
 pub use report::{CheckReport, Handover, Report, VipReport};
 
@@ -29,17 +31,13 @@ use crate::config::{Cluster, Vip};
 use crate::etcd::Lease;
 use crate::sys::moment::Moment;
 use crate::sys::network::{Network, Placed};
-use crate::vip::lease::datagram::{AddressIndex, Datagram};
-use crate::vip::lease::{
-    Carry, FenceOrder, Identity, Leases, PersistedState, Promises, Reading, Stage,
-};
+use crate::vip::lease::datagram::AddressIndex;
+use crate::vip::lease::{Identity, Leases, PersistedState, Promises, Reading, Stage};
 use crate::vip::placement::{
     Evidence, Intent, Liveness, Refusals, Standing, Verdicts, View, check_digest,
 };
 use crate::vip::store::history::Entry;
-use crate::vip::store::{
-    Change, Fitness, News, Offer, Presence, Secret, Snapshot, Unarmed, Versions, millis,
-};
+use crate::vip::store::{Fitness, News, Offer, Presence, Secret, Snapshot, Unarmed, millis};
 use arrivals::{Arrival, Contact};
 use beats::Beats;
 use overrides::Link;
@@ -63,83 +61,6 @@ pub enum Role {
     RenewOnce,
     /// The process gives everything up.
     Leave,
-}
-
-#[derive(Clone, Debug)]
-pub enum Event {
-    /// etcd has replied to an [`Action::Read`] that was issued at `sent`.
-    Read {
-        sent: Moment,
-        snapshot: Arc<Snapshot>,
-    },
-    /// etcd has replied to an [`Action::Write`], whether or not its guards held.
-    Written {
-        sent: Moment,
-        snapshot: Arc<Snapshot>,
-    },
-    /// The watch has seen a write.
-    Changed(News),
-    /// An [`Action::Heartbeat`] has ended, with the lease that is now alive if it succeeded.
-    Leased(Option<Lease>),
-    /// etcd has replied to an [`Action::Probe`].
-    LeaseTtl {
-        lease: i64,
-        remaining_s: i64,
-        granted_s: i64,
-    },
-    Network(Network),
-    Intent(Intent),
-    Verdicts(Verdicts),
-    /// This says, by the check's id, why each check that is failing still counts as passing.
-    Excuses(BTreeMap<String, String>),
-    /// This says why the node cannot store its state, or is `None` if it can.
-    Storage(Option<String>),
-    /// The kernel has accepted these parts of an [`Action::Carry`].
-    Carried(Vec<IpAddr>),
-    /// The kernel would not add an address.
-    Refused {
-        address: IpAddr,
-        reason: String,
-    },
-    /// A datagram for this node has arrived, and [`Election::secret`] authenticates it.
-    Received(Datagram),
-    /// This says why the node cannot use its UDP port, or is `None` if it can.
-    Port(Option<String>),
-    /// This process's fence is on every VIP's interface, or else this says why it is not.
-    Fence(Result<(), String>),
-    /// This says whether this node's machine runs etcd's leader.
-    LeadsEtcd(bool),
-    /// The probes of an [`Action::Ask`] are sent. These addresses were answered since the last one.
-    Answered(BTreeSet<IpAddr>),
-    Versions(Versions),
-    /// The process will exit as soon as [`Election::is_finished`], and another may follow it.
-    Parting,
-}
-
-/// The driver performs these in order. Safety needs a `Save` or a `Fence` to have succeeded before
-/// the next action begins. A `Drop` must by then have closed the fence for its addresses, and must
-/// have removed them before the next `Write`.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Action {
-    Log(String),
-    Save(PersistedState),
-    /// The driver removes these addresses from every interface.
-    Drop(Vec<IpAddr>),
-    /// The driver removes this one copy of an address.
-    Evict(Placed),
-    Carry(Vec<Carry>),
-    Write(Vec<Change>),
-    Read,
-    /// The driver keeps this lease alive, or gets a new one if there is none.
-    Heartbeat(Option<Lease>),
-    /// The driver asks how much of a peer's lease remains.
-    Probe(i64),
-    Fence(FenceOrder),
-    Send(Datagram),
-    /// The driver probes the link for these addresses, and for the tiebreaker.
-    Ask(Vec<IpAddr>),
-    /// The driver forgets that the operator has forced this VIP.
-    Unforce(String),
 }
 
 pub struct Election {

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use super::{ask_daemon, await_report, remote_drain};
 use crate::config::Cluster;
 use crate::etcd::Etcd;
+use crate::sys::log;
 use crate::vip::daemon::control::Request;
 use crate::vip::election::{Handover, Report, VipReport};
 use crate::vip::state::Flag;
@@ -158,8 +159,13 @@ pub async fn undrain(cluster: &Cluster, host: &str) -> Result<()> {
             )?;
         }
         Some(report) if report.in_touch => {}
-        // The daemon cannot tell, and with no etcd there is nothing more to do.
-        _ => _ = remote_drain::forget(cluster, me).await,
+        _ => {
+            if remote_drain::forget(cluster, me).await.is_err() {
+                log::warn(
+                    "etcd does not answer, so a drain that another machine has asked for would stay",
+                );
+            }
+        }
     }
     if report.is_some() {
         let told =

@@ -14,7 +14,7 @@ struct Copy {
 }
 
 pub fn save(text: String) -> Result<()> {
-    runtime_file::save(FILE, &Copy { text: Some(text) })
+    runtime_file::save_public(FILE, &Copy { text: Some(text) })
 }
 
 pub fn load() -> Option<String> {
