@@ -6,7 +6,7 @@ SITE=armed
 
 # A daemon cannot be heir just after its start, so the node that last booted is made etcd's leader.
 prepare() {
-    arm "${YOUNGEST:-}"
+    if ((${#MEMBERS[@]} == 2)); then eventually is_pair_armed && HOLDER=$(holder); else arm "${YOUNGEST:-}"; fi
     YOUNGEST=
 }
 
@@ -111,7 +111,6 @@ takeover_pair() {
     start_pair
     put_everywhere services
     lab each systemctl --quiet enable --now haproxy
-    prepare() { eventually is_pair_armed && HOLDER=$(holder); }
     for fault in freeze cut crash; do repeat measure_fault "$fault"; done
     repeat measure_unnoticed 'The standby crashes' crash_other
 }

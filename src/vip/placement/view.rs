@@ -362,8 +362,10 @@ impl<'a> View<'a> {
             // Nodes start at different times, so the preferred one may be a little late.
             None => (vacant, renew_every * 4),
         };
-        if let Some((anchor, _)) = self.anchor() {
-            return self.persisted.holds(anchor).then_some(from);
+        if let Some((anchor, anchored)) = self.anchor() {
+            // A holder that the claim does not list can get the address only from a peer's release.
+            let must_pass_on = claim.is_some_and(|it| !it.is_open_to(&anchored.holder));
+            return (self.persisted.holds(anchor) || must_pass_on).then_some(from);
         }
         // A holder that is only suspected may be well. Were this node to take a part of its VIP,
         // it might have to give up the rest.

@@ -269,3 +269,18 @@ fn replayed_beats_are_counted_and_do_not_hold_the_heir_back() {
     let election = &world.nodes[1].process.as_ref().unwrap().election;
     assert!(replayed > 10 && election.replays() == replayed);
 }
+
+#[test]
+fn an_address_that_the_holder_may_not_take_reaches_it_through_a_listed_peer() {
+    let mut world = armed(3);
+    let mut claim = Claim::default();
+    claim.set_terms(ms(6_000), None, vec![claim.holder.clone(), "n3".to_owned()]);
+    world.write(Change {
+        guards: Vec::new(),
+        edits: vec![Edit::Claim(address(51), claim)],
+    });
+    world.run(ms(1_000));
+    assert!(world.carriers(address(51)).is_empty());
+    world.run_until(ms(100), |it| it.carriers(address(51)) == [0]);
+    assert_eq!(world.web(), (vec![0], 1));
+}
