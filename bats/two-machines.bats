@@ -49,8 +49,9 @@ survives() {
     no_ping_lost
 }
 
-# The only time without an answer was the takeover, so the return of the quorum left no gap.
-had_one_gap() { seen 'all(.addresses[]; .unanswered | length <= 1)'; }
+# Nothing went unanswered once the peer had the addresses, whether etcd had its quorum or not.
+# shellcheck disable=SC2016 # jq expands it
+had_one_gap() { seen 'all(.addresses[]; .arrived_at as $arrival | all(.unanswered[]; .[0] < $arrival))'; }
 
 @test "single holder: two machines survive the crash of either" { survives crash boot; }
 

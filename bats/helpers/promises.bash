@@ -82,6 +82,7 @@ explain() {
     for node in $(lab nodes); do
         printf '\n--- journal of %s (%s)\n' "$node" "$(lab state "$node")"
         TZ=UTC lab journal "$node" | grep -Ei 'holdfast|etcd\.service|keepalived|haproxy\.service|slow|Shutting down' |
+            grep -v ' etcd\[' |
             tail -n "${JOURNAL_LINES:-40}"
     done
 }
