@@ -34,7 +34,8 @@ use crate::vip::store::{Secret, Store};
 
 /// The addresses are listed this often even if the kernel has reported no change.
 const LIST_EVERY: Duration = Duration::from_secs(5);
-/// The flags and the room under /run are looked at this seldom, unless a command asks.
+/// The flags and the room under /run are looked at this seldom, unless a command asks or etcd
+/// has news.
 const OBSERVE_EVERY: Duration = Duration::from_millis(400);
 /// A daemon that parts gives a frozen helper only this long, as the addresses' lifetimes are running
 /// out. `holdfast stopped` then does the same work with a new helper.

@@ -30,6 +30,7 @@ use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::config::Cluster;
+use crate::sys::moment::Moment;
 use crate::sys::site::Site;
 use crate::sys::{clock, log, privileges};
 use crate::vip::election::{Event, Problem, Role};
@@ -138,7 +139,11 @@ async fn serve(mut driver: Driver, cluster: &Cluster, me: &str, parting: &Notify
         }
         tokio::select! {
             never = &mut watching => match never {},
-            () = changed.notified() => driver.handle(Event::Changed(unread.take())),
+            () = changed.notified() => {
+                // This may be a request for a move, which only a node that is fit now may accept.
+                driver.observe_at = Moment::default();
+                driver.handle(Event::Changed(unread.take()));
+            }
             Ok(()) = findings.changed() => failed_hooks = forward_findings(&findings, &mut driver),
             1.. = calls.recv_many(&mut callers, usize::MAX) => {
                 callers.iter().for_each(|&(request, _)| handle_request(request, &mut driver));
