@@ -99,7 +99,7 @@ WEB_LABEL='{vip="web"}'
     on n3 systemctl restart holdfast-vip
     place web n1
     eventually prints 'n1 n2 n1' holders
-    eventually mentions "epoch $(epoch)" on n3 grep -A 1 '^web ' /run/text
+    eventually on n3 grep -E "^web .* n1 +$(epoch) " /run/text
     on n3 systemctl stop watch-json watch-text
 }
 

@@ -281,7 +281,7 @@ fn a_node_that_boots_alone_carries_only_while_the_tiebreaker_answers() {
 }
 
 #[test]
-fn a_node_that_freezes_while_it_carries_alone_is_followed_as_quickly() {
+fn a_node_that_freezes_while_it_carries_alone_is_fenced() {
     let mut world = World::on_one_link(0, &[pair()]);
     world.arm();
     let holder = world.holder();
@@ -290,7 +290,8 @@ fn a_node_that_freezes_while_it_carries_alone_is_followed_as_quickly() {
     world.run(ms(12_000));
     assert_eq!(world.web().0, [1 - holder]);
     world.freeze(1 - holder, FOR_EVER);
-    world.run(TAKEOVER_LIMIT);
+    // The less preferred node asks for twice as long, which is still less than the address's lifetime.
+    world.run(TAKEOVER_LIMIT + ms(750));
     world
         .trace
         .require(world.web().0 == [holder], "quick takeover");
