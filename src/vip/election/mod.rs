@@ -360,7 +360,10 @@ impl Election {
         if is_news {
             self.liveness.forget_unused(&self.leases.observed.snapshot);
         }
-        is_news || self.parting_since.is_some() || !self.leases.overrides.is_empty()
+        is_news
+            || self.parting_since.is_some()
+            || self.is_asking()
+            || !self.leases.overrides.is_empty()
     }
 
     /// Logs that a claim is lost, and tells a prepared move from a takeover.

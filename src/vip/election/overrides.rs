@@ -363,6 +363,10 @@ impl Election {
         is_tested.then(|| next.max(self.link.test_at))
     }
 
+    pub(super) fn is_asking(&self) -> bool {
+        !self.link.wanted.is_empty()
+    }
+
     /// Returns the times at which the link may next need asking.
     pub(super) fn link_timers(&self) -> impl Iterator<Item = Moment> {
         self.next_round().into_iter().chain(self.link.ask_at)

@@ -337,11 +337,21 @@ impl<'a> View<'a> {
             .filter(|it| it.node == self.me && it.token == token)?;
         let silent_from = match self.promises.alive_until(&claim.holder, address) {
             _ if self.move_target() == Some(self.me) => Moment::default(),
+            Some(until) if self.may_be_cut_off(until) => return None,
             Some(until) => until,
             // The holder may be restarting under a long promise that the last process gave it.
             None => self.promises.started + claim.release_after(),
         };
         Some(silent_from.max(self.observed.trusted_from()))
+    }
+
+    /// Returns whether etcd fell silent together with the holder, whose beats vouched `until` then.
+    ///
+    /// The tiebreaker settles that case. A write would commit only when the quorum is back, and
+    /// would then unseat a holder that has been carrying all along.
+    fn may_be_cut_off(&self, until: Moment) -> bool {
+        let takeover = self.timing.takeover().filter(|it| it.tiebreaker.is_some());
+        takeover.is_some_and(|it| self.observed.received < Some(until - it.after / 2))
     }
 
     /// Less preferred nodes wait a little longer. Single holder requires that the result is never

@@ -11,6 +11,7 @@ use crate::config::Cluster;
 use crate::testing::seeds::for_each_seed;
 use crate::vip::election::Role;
 use crate::vip::store::history::Kind;
+use crate::vip::store::{Change, Claim, Edit};
 
 const TAKEOVER_LIMIT: Duration = Duration::from_secs(2);
 const FOR_EVER: Duration = Duration::from_secs(3600);
@@ -118,6 +119,7 @@ fn history_of_one_loss_at_a_time(seed: u64, cluster: &Arc<Cluster>) {
         world.arm();
         let (holder, victim, loss) = (world.holder(), world.rng.usize(..2), world.pick(&LOSSES));
         let (survivor, away) = (1 - victim, TAKEOVER_LIMIT + world.some_time(12_000));
+        let before = world.web();
         let (back_at, election) = (world.now + away, world.some_time(3_000));
         world.lose_quorum(away + election);
         world.lose_machine(victim, loss, away);
@@ -143,6 +145,9 @@ fn history_of_one_loss_at_a_time(seed: u64, cluster: &Arc<Cluster>) {
         world.etcd.change_leader(world.now);
         world.run_until_claimed_by(survivor);
         world.run_served_by(survivor, ms(2_000));
+        world
+            .trace
+            .require(victim == holder || world.web() == before, "hitless upgrade");
     }
 }
 
@@ -295,6 +300,37 @@ fn a_node_that_freezes_while_it_carries_alone_is_fenced() {
     world
         .trace
         .require(world.web().0 == [holder], "quick takeover");
+}
+
+#[test]
+fn the_heir_of_a_pair_takes_the_claim_at_once_if_only_the_daemon_freezes() {
+    for seed in 0..8 {
+        let mut world = World::on_one_link(seed, &[pair()]);
+        world.arm();
+        let phase = world.some_time(500);
+        world.run(phase);
+        let holder = world.holder();
+        world.freeze(holder, FOR_EVER);
+        world.run(TAKEOVER_LIMIT);
+        assert_eq!(world.web().0, [1 - holder]);
+        assert_eq!(world.history_of(1 - holder), [Kind::Takeover]);
+    }
+}
+
+#[test]
+fn a_late_write_that_takes_the_claim_costs_the_node_that_carries_no_packet() {
+    let mut world = World::on_one_link(0, &[pair()]);
+    world.arm();
+    let holder = world.holder();
+    world.outage(ms(3_000));
+    world.crash(1 - holder);
+    world.run_served_by(holder, ms(2_000));
+    let edits = [50, 51].map(|it| Edit::Claim(address(it), Claim::default()));
+    world.write(Change {
+        guards: Vec::new(),
+        edits: edits.into(),
+    });
+    world.run_until_claimed_by(holder);
 }
 
 #[test]
