@@ -324,7 +324,8 @@ fn a_late_write_that_takes_the_claim_costs_the_node_that_carries_no_packet() {
     let holder = world.holder();
     world.outage(ms(3_000));
     world.crash(1 - holder);
-    world.run_served_by(holder, ms(2_000));
+    world.must_stay = Some(address(50));
+    world.run(ms(2_000));
     let edits = [50, 51].map(|it| Edit::Claim(address(it), Claim::default()));
     world.write(Change {
         guards: Vec::new(),

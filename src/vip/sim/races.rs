@@ -43,11 +43,11 @@ fn a_daemon_that_dies_in_a_release_leaves_no_token_to_carry_with() {
     let node = &mut world.nodes[0];
     (node.intent.drained, node.dies_after_write) = (true, true);
     world.step(0);
-    // The next daemon runs and freezes before the release reaches etcd.
+    // The next daemon asks the link, carries and freezes before the release reaches etcd.
     world.link_faults.clear();
     world.nodes[0].intent.drained = false;
     world.start(0, Role::Serve);
-    world.run(ms(100));
+    world.run(ms(300));
     world.freeze(0, ms(30_000));
     world.run(ms(15_000));
     assert_eq!(world.web().0, [1]);
