@@ -145,9 +145,11 @@ fn history_of_one_loss_at_a_time(seed: u64, cluster: &Arc<Cluster>) {
         world.etcd.change_leader(world.now);
         world.run_until_claimed_by(survivor);
         world.run_served_by(survivor, ms(2_000));
+        // An heir that hears etcd again before the next beat takes the claim, and loses it at once.
+        let may_contest = victim == holder || loss == Loss::Unplug && election < ms(200);
         world
             .trace
-            .require(victim == holder || world.web() == before, "hitless upgrade");
+            .require(may_contest || world.web() == before, "hitless upgrade");
     }
 }
 
