@@ -11,7 +11,8 @@ use crate::config::{Canonical, Check, Cluster, Config, Mode, Probe};
 use crate::names::{DAEMON_UNIT, PROGRAM};
 use crate::sys::service::systemctl;
 use crate::sys::{privileges, unit_file};
-use crate::vip::{health, vips_for};
+use crate::vip::health;
+use crate::vip::vips_for;
 
 /// The settings that begin with these run the daemon, and are no part of its checks' sandbox.
 const LIFECYCLE: [&str; 12] = [
