@@ -132,6 +132,10 @@ signal_member() {
     etcdctl_on n1 put newer yes
     watch_web
 
+    # etcd refuses a founder that has lost its data. It lets a member that joined later, as n3 may have,
+    # start again with none, and that would bring the quorum back.
+    printf '[Service]\nRestart=no\n' | put n3 /run/systemd/system/etcd.service.d/zz-stay-down.conf
+    on n3 systemctl daemon-reload
     wipe n2
     wipe n3
     run -1 on n3 holdfast member replace n3
