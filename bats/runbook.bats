@@ -134,8 +134,7 @@ signal_member() {
 
     # etcd refuses a founder that has lost its data. It lets a member that joined later, as n3 may have,
     # start again with none, and that would bring the quorum back.
-    printf '[Service]\nRestart=no\n' | put n3 /run/systemd/system/etcd.service.d/zz-stay-down.conf
-    on n3 systemctl daemon-reload
+    drop_in n3 etcd Restart=no
     wipe n2
     wipe n3
     run -1 on n3 holdfast member replace n3
