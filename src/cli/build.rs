@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Context, bail};
 
 use super::{manual, say};
-use crate::config::{Config, Mode};
+use crate::config::model::{Config, Mode};
 use crate::package::render::{Plan, debhelper, load_config, overlays};
 use crate::package::{self, build, repository};
 use crate::sys::log;

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::{NO, say};
-use crate::config::Mode;
+use crate::config::model::Mode;
 use crate::doctor::{self, Diagnosis, Finding};
 use crate::sys::privileges::require_root;
 use crate::sys::site::Site;

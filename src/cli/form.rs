@@ -9,7 +9,7 @@ use anyhow::Result;
 use super::{NO, Usage, say};
 use crate::cluster::certs::{self, Renewal, Store, Update};
 use crate::cluster::form::{self, Outcome};
-use crate::config::{Config, Mode};
+use crate::config::model::{Config, Mode};
 use crate::sys::log;
 use crate::sys::privileges::require_root;
 use crate::sys::site::Site;

@@ -8,7 +8,7 @@ use jiff::tz::TimeZone;
 use serde::Serialize;
 
 use super::{answer, text};
-use crate::config::Cluster;
+use crate::config::model::Cluster;
 use crate::sys::log;
 use crate::vip::daemon::historian;
 use crate::vip::store::history::{Entry, History, Kind};

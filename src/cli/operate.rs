@@ -7,7 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::{Usage, WAIT_RAN_OUT, answer, history, say, status as words, text};
-use crate::config::{Cluster, Node, Vip};
+use crate::config::Node;
+use crate::config::model::{Cluster, Vip};
 use crate::doctor::status;
 use crate::gate::{Gate, reboot};
 use crate::sys::privileges::require_root;

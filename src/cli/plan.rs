@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::{Usage, answer};
-use crate::config::{Cluster, Config, Mode};
+use crate::config::model::{Cluster, Config, Mode};
 use crate::names::{NODE_CONFIG, PACKAGED_CONFIG, in_package};
 use crate::package::render::load_config;
 use crate::plan::trial::{self, Trial};

@@ -11,7 +11,7 @@ use crate::cluster::backup::{self, Backup};
 use crate::cluster::certs::{self, Machine};
 use crate::cluster::membership;
 use crate::cluster::restore::{self, Outcome};
-use crate::config::Cluster;
+use crate::config::model::Cluster;
 use crate::sys::privileges::require_root;
 use crate::sys::site::{Site, names};
 

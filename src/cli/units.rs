@@ -71,7 +71,10 @@ pub async fn run(command: Command, site: &Site) -> Result<ExitCode> {
         Command::Reload => reload::reload(site)?,
         Command::Sample { vip, check } => super::say(trial::sample(&vip, &check).await?),
         Command::Audit { clear: true } => sweep::clear().await?,
-        Command::Audit { .. } => sweep::audit(&site.cluster_and_name()?.0).await?,
+        Command::Audit { .. } => {
+            let (cluster, me) = site.cluster_and_name()?;
+            sweep::audit(&cluster, &me).await?;
+        }
         Command::Resign => resign::resign(site).await?,
         Command::Gate(GateCommand::Stop { wait }) => return pass(Step::Stop { wait }, site).await,
         Command::Gate(GateCommand::Started) => return pass(Step::Started, site).await,

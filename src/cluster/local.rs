@@ -15,7 +15,8 @@ use tokio::time::{Instant, sleep};
 use super::certs::{MEMBER_NAME, Machine};
 use super::form::elections;
 use super::roster::{self, Listed, url};
-use crate::config::{Cluster, Etcd};
+use crate::config::Etcd;
+use crate::config::model::Cluster;
 use crate::names::{self, MEMBER_SETTINGS, MEMBER_STATE_DIRECTORY, TLS_FOLDER};
 use crate::sys::files::{self, Durability};
 use crate::sys::service::{Unit, systemctl};
@@ -201,7 +202,7 @@ pub fn write(path: &Path, template: impl Template) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::{Config, Mode};
+    use crate::config::model::{Config, Mode};
 
     #[test]
     fn the_founders_are_the_members_and_the_witnesses() {

@@ -11,7 +11,8 @@ use super::certs::Machine;
 use super::form;
 use super::local::{self, InitialCluster};
 use super::roster::{Listed, Roster, answer, configured, peer_url};
-use crate::config::{Cluster, Etcd, host_of};
+use crate::config::model::Cluster;
+use crate::config::{Etcd, host_of};
 use crate::gate::Gate;
 use crate::sys::log;
 

@@ -1,4 +1,4 @@
-//! Reads `[cluster]`, `[[node]]`, `[etcd]` and `[[vip]]`.
+//! Reads `[cluster]`, `[[node]]` and `[etcd]`.
 //!
 //! A faulty value is noted and replaced by its default or left out, so that the rest is still
 //! checked. The caller discards the result if any fault was noted.
@@ -8,40 +8,30 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use super::error::Fault;
-use super::limits::{
-    MAX_ADDRESSES, MAX_FOLLOWED_KEYS, MAX_NODES, MAX_TAKEOVER_CANDIDATES, MAX_VIP_ADDRESSES,
-    MAX_VIP_SERVICES,
-};
-use super::reader::{Table, Value, nearest};
-use super::unique::{Unique, distinct};
+use super::limits::{MAX_FOLLOWED_KEYS, MAX_NODES, MAX_VIP_SERVICES};
+use super::model::Cluster;
+use super::reader::{Table, Value};
+use super::unique::Unique;
 use super::{
-    Cluster, Etcd, Member, Node, OnRestart, Takeover, Timing, UnsafeTiming, Vip, Window, check,
-    endpoint, etcd, takeover, values,
+    Etcd, Member, Node, Takeover, Timing, UnsafeTiming, Window, addresses, endpoint, etcd,
+    takeover, values, vip,
 };
 
 const HOUR: Duration = Duration::from_secs(3600);
-const DAY: Duration = Duration::from_secs(24 * 3600);
 
 /// The tables read so far have declared these names and addresses, which no later one may repeat.
 struct Declared<'a> {
     hosts: Unique<'a, String>,
-    vips: Unique<'a, String>,
     addresses: Unique<'a, IpAddr>,
     /// These are in file order, and include nodes whose other keys are faulty.
     node_names: Vec<String>,
-    vip_addresses: usize,
-    /// With `spread`, this counts the VIPs that have been given a node to prefer.
-    spread: Option<usize>,
 }
 
 pub(super) fn parse(root: &Table) -> Option<Cluster> {
     let mut declared = Declared {
         hosts: Unique::new(),
-        vips: Unique::new(),
         addresses: Unique::new(),
         node_names: Vec::new(),
-        vip_addresses: 0,
-        spread: None,
     };
     let known = [
         "timing",
@@ -58,7 +48,6 @@ pub(super) fn parse(root: &Table) -> Option<Cluster> {
     let timing = setting("timing").map_or(Some(Timing::LAN), timing);
     let takeover = settings.as_ref().and_then(|it| takeover::parse(it, timing));
     let is_spread = settings.as_ref().is_some_and(|it| it.flag("spread", false));
-    declared.spread = is_spread.then_some(0);
     let announce_every = setting("announce_every")
         .and_then(|value| value.duration(Duration::from_millis(100)..=HOUR))
         .unwrap_or(Duration::from_secs(5));
@@ -87,15 +76,17 @@ pub(super) fn parse(root: &Table) -> Option<Cluster> {
             "remove `etcd = false` from the nodes that do, or add an [[etcd.witness]] for each member",
         ));
     }
-    let vips: Vec<_> = root
-        .list("vip", MAX_ADDRESSES)
-        .into_iter()
-        .filter_map(|value| declared.vip(value, &etcd.unit, takeover.is_some()))
-        .collect();
+    let site = vip::Site {
+        nodes: &declared.node_names,
+        etcd_unit: &etcd.unit,
+        has_takeover: setting("takeover").is_some(),
+        is_spread,
+    };
+    let vips = vip::parse(root, site, &mut declared.addresses);
     let tiebreaker = setting("tiebreaker").and_then(|value| {
         let address = declared
             .addresses
-            .admit(value, "the tiebreaker", values::address);
+            .admit(value, "the tiebreaker", addresses::address);
         let has_takeover = setting("takeover").is_some();
         match takeover::why_no_tiebreaker(has_takeover, entries.len(), vips.len()) {
             Some(fault) => value.reject(fault),
@@ -113,6 +104,7 @@ pub(super) fn parse(root: &Table) -> Option<Cluster> {
         vips,
         etcd,
         reboot,
+        names_spread: setting("spread").is_some(),
     };
     if cluster.followed_keys().len() > MAX_FOLLOWED_KEYS {
         root.get("vip")?.reject::<()>(Fault::new(
@@ -120,7 +112,11 @@ pub(super) fn parse(root: &Table) -> Option<Cluster> {
             "split the VIPs between clusters",
         ));
     }
-    let services: BTreeSet<_> = cluster.vips.iter().flat_map(|vip| &vip.services).collect();
+    let services: BTreeSet<_> = cluster
+        .vips
+        .iter()
+        .flat_map(|vip| vip.services.iter().chain(vip.units()))
+        .collect();
     if services.len() > MAX_VIP_SERVICES {
         root.get("vip")?.reject::<()>(Fault::new(
             format!("the VIPs have more than {MAX_VIP_SERVICES} services in all"),
@@ -175,7 +171,7 @@ impl<'a> Declared<'a> {
             });
         let address = table
             .require("address", "its own address, as in address = \"192.0.2.11\"")
-            .and_then(|value| self.addresses.admit(value, role, values::address));
+            .and_then(|value| self.addresses.admit(value, role, addresses::address));
         (name, address)
     }
 
@@ -192,167 +188,6 @@ impl<'a> Declared<'a> {
         );
         etcd::parse(table.as_ref(), members)
     }
-
-    /// Returns `None` for a faulty VIP, and also for a valid one with `managed = false`.
-    fn vip(&mut self, value: Value<'a>, etcd_unit: &str, has_takeover: bool) -> Option<Vip> {
-        let known = [
-            "name",
-            "addresses",
-            "interface",
-            "candidates",
-            "failback",
-            "failback_after",
-            "services",
-            "on_restart",
-            "managed",
-            "check",
-            "hook",
-            "wireguard",
-        ];
-        let table = value.table("[[vip]]", &known)?;
-        let managed = table.flag("managed", true);
-        let name = table.require("name", "name = \"web\"").and_then(|value| {
-            self.vips
-                .admit(value, "the name of a VIP", values::vip_name)
-        });
-        let addresses = self.vip_addresses(&table);
-        if managed {
-            table.require("interface", "interface = \"eth0\"");
-        }
-        let interface = table
-            .get("interface")
-            .and_then(|value| value.text(values::interface));
-        let turn = self
-            .spread
-            .as_mut()
-            .filter(|_| managed && table.get("candidates").is_none());
-        let turn = turn.map(|count| std::mem::replace(count, *count + 1));
-        let candidates = match table
-            .get("candidates")
-            .and_then(|value| value.list_of(1..=MAX_NODES))
-        {
-            Some(items) => distinct(items, |text| self.candidate(text)),
-            None => in_turn(&self.node_names, turn.unwrap_or(0)),
-        };
-        if managed && has_takeover && candidates.len() > MAX_TAKEOVER_CANDIDATES {
-            let culprit = table.get("candidates").unwrap_or(value);
-            culprit.reject::<()>(Fault::new(
-                format!(
-                    "this VIP has {} candidates, and `takeover` allows {MAX_TAKEOVER_CANDIDATES}",
-                    candidates.len()
-                ),
-                format!(
-                    "list at most {MAX_TAKEOVER_CANDIDATES} nodes in `candidates`, or remove `takeover` from [cluster]"
-                ),
-            ));
-        }
-        let failback = failback(&table, turn.is_some());
-        let listed = table.list("services", MAX_VIP_SERVICES);
-        let on_restart = table
-            .get("on_restart")
-            .and_then(|value| value.keyword(|text| on_restart(text, !listed.is_empty())));
-        let vip = Vip {
-            services: distinct(listed, |text| service(text, etcd_unit)),
-            checks: check::checks(&table, &self.node_names),
-            hooks: check::hooks(&table),
-            wireguard: table.flag("wireguard", false),
-            name: name?,
-            addresses: addresses?,
-            interface: interface?,
-            candidates,
-            failback,
-            on_restart: on_restart.unwrap_or_default(),
-        };
-        managed.then_some(vip)
-    }
-
-    fn vip_addresses(&mut self, table: &Table<'a>) -> Option<Vec<IpAddr>> {
-        let value = table.require("addresses", "addresses = [\"192.0.2.50\"]")?;
-        let items = value.list_of(1..=MAX_VIP_ADDRESSES)?;
-        self.vip_addresses += items.len();
-        if self.vip_addresses > MAX_ADDRESSES {
-            return value.reject(Fault::new(
-                format!("the VIPs have more than {MAX_ADDRESSES} addresses in all"),
-                "split them between clusters",
-            ));
-        }
-        let admit = |item| {
-            self.addresses
-                .admit(item, "an address of a VIP", values::address)
-        };
-        Some(items.into_iter().filter_map(admit).collect())
-    }
-
-    fn candidate(&self, text: &str) -> Result<String, Fault> {
-        let name = values::host_name(text)?;
-        // If there are no nodes at all, that is the only fault worth reporting.
-        if self.node_names.is_empty() || self.node_names.contains(&name) {
-            return Ok(name);
-        }
-        let fix = match nearest(&name, self.node_names.iter().map(String::as_str)) {
-            Some(nearest) => format!(
-                "write {nearest:?}, or another of {}",
-                self.node_names.join(", ")
-            ),
-            None => format!("choose from {}", self.node_names.join(", ")),
-        };
-        Err(Fault::new(
-            format!("the candidate {text:?} is not a [[node]]"),
-            fix,
-        ))
-    }
-}
-
-fn service(text: &str, etcd_unit: &str) -> Result<String, Fault> {
-    if text == etcd_unit {
-        return Err(Fault::new(
-            format!(
-                "{text} cannot be behind a VIP: the VIP depends on it, which makes an ordering cycle"
-            ),
-            "remove it; the gate already guards etcd's restarts",
-        ));
-    }
-    values::service(text)
-}
-
-fn on_restart(text: &str, has_services: bool) -> Result<OnRestart, Fault> {
-    match text {
-        "stay" => Ok(OnRestart::Stay),
-        "move" if has_services => Ok(OnRestart::Move),
-        "move" => Err(Fault::new(
-            "on_restart = \"move\" has no service to watch",
-            "add services = [\"haproxy.service\"], or remove on_restart",
-        )),
-        _ => Err(Fault::new(
-            format!("{text:?} is not a choice for on_restart"),
-            "write \"stay\" or \"move\"",
-        )),
-    }
-}
-
-/// Returns the order of preference for the VIP whose `turn` it is. Each node comes first equally
-/// often, and the VIPs that prefer one node fall back on different ones.
-fn in_turn(nodes: &[String], turn: usize) -> Vec<String> {
-    let mut order = nodes.to_vec();
-    if let count @ 2.. = order.len() {
-        order.rotate_left(turn % count);
-        order[1..].rotate_left(turn / count % (count - 1));
-    }
-    order
-}
-
-fn failback(vip: &Table, is_spread: bool) -> Option<Duration> {
-    let after = vip
-        .get("failback_after")
-        .and_then(|value| match vip.get("failback") {
-            None if !is_spread => value.reject(Fault::new(
-                "failback_after does nothing while failback is off",
-                "add failback = true, or remove it",
-            )),
-            _ => value.duration(Duration::ZERO..=DAY),
-        });
-    vip.flag("failback", is_spread)
-        .then(|| after.unwrap_or(Duration::from_secs(30)))
 }
 
 fn timing(value: Value) -> Option<Timing> {

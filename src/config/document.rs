@@ -5,11 +5,13 @@ use std::net::IpAddr;
 
 use toml::de::DeTable;
 
+use super::addresses;
 use super::error::{Fault, Lines, MAX_FOUND, Problem};
 use super::limits::{MAX_ADDRESSES, MAX_VIP_SERVICES};
+use super::model::{Config, Mode};
 use super::reader::{Report, Table, Value};
 use super::unique::distinct;
-use super::{Canonical, Config, Keepalived, Mode, Package, canonical, cluster, service, values};
+use super::{Canonical, Keepalived, Package, canonical, cluster, service, values};
 
 const CLUSTER_TABLES: [&str; 6] = ["cluster", "node", "etcd", "vip", "reboot", "metrics"];
 
@@ -161,7 +163,7 @@ fn keepalived(value: Value) -> Option<Keepalived> {
     let listed = table
         .get("addresses")
         .and_then(|value| value.list_of(0..=MAX_ADDRESSES));
-    let addresses: Vec<IpAddr> = distinct(listed.unwrap_or_default(), values::address);
+    let addresses: Vec<IpAddr> = distinct(listed.unwrap_or_default(), addresses::address);
     let unit = table
         .get("unit")
         .and_then(|value| value.text(values::service));

@@ -11,6 +11,7 @@ use proptest::prelude::{Strategy, any, prop_oneof};
 use proptest::sample::{Index, select};
 use toml_writer::ToTomlValue;
 
+use super::model::{Cluster, Config, Mode};
 use super::*;
 use crate::package::{STARTER_CONFIG, render};
 use crate::testing::fuzz::{self, Rng, edits, mutated, pick};
@@ -185,14 +186,14 @@ fn an_accepted_address_is_the_one_written_and_is_unicast() {
         "[fd00::1]/128",
     ];
     fuzz::check(2000, mutated(&corpus, HOSTS), |text| {
-        let Ok(address) = values::address(text) else {
+        let Ok(address) = addresses::address(text) else {
             return false;
         };
         let written = text.split(|c: char| !c.is_ascii_hexdigit() && !".:".contains(c));
         let written: Vec<IpAddr> = written.filter_map(|it| it.parse().ok()).collect();
         assert!(matches!(written[..], [one] if one.to_canonical() == address));
         assert!(!address.is_loopback() && !address.is_multicast() && !address.is_unspecified());
-        assert_eq!(values::address(&address.to_string()).unwrap(), address);
+        assert_eq!(addresses::address(&address.to_string()).unwrap(), address);
         true
     });
 }

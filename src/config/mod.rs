@@ -1,5 +1,6 @@
 //! Turns `holdfast.toml` into validated types. No other module sees the raw text.
 
+mod addresses;
 mod canonical;
 mod check;
 mod cluster;
@@ -10,13 +11,17 @@ mod etcd;
 #[cfg(test)]
 mod fuzz;
 pub(crate) mod limits;
-mod model;
+pub(crate) mod model;
+mod part;
 mod reader;
+mod released;
+mod routing;
 mod service;
 mod takeover;
 mod timing;
 mod unique;
 mod values;
+mod vip;
 mod warnings;
 mod window;
 pub(crate) mod writer;
@@ -27,11 +32,11 @@ use std::path::Path;
 
 use sha2::{Digest, Sha256};
 
-pub use check::{Check, Hook, Probe, Transition};
 pub(crate) use endpoint::{host_of, is_loopback};
 pub use error::Error;
 pub use etcd::{Etcd, Login, Member, Tls};
-pub use model::{Cluster, Config, Keepalived, Mode, Node, OnRestart, Package, Vip};
+pub use model::{Keepalived, Node, OnRestart, Package};
+pub use released::{Check, Cluster, Config, Hook, Mode, Probe, Transition, Vip};
 pub use service::{Service, Upgrade};
 pub use timing::{Takeover, Timing, UnsafeTiming};
 pub use window::Window;
@@ -43,7 +48,7 @@ use limits::MAX_BYTES;
 
 /// Packages are rendered from this, which is a config together with the text that they ship.
 pub(crate) struct Canonical {
-    pub config: Config,
+    pub config: model::Config,
     /// This text is the same for every spelling of the file.
     pub text: String,
 }
@@ -51,7 +56,7 @@ pub(crate) struct Canonical {
 /// This leaves room for the comment that a package puts above the config.
 const PREAMBLE_BYTES: usize = 512;
 
-impl Config {
+impl model::Config {
     /// Reads and validates the file at `path`.
     pub fn load(path: &Path) -> Result<Self, Error> {
         Ok(Canonical::read(path)?.config)

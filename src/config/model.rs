@@ -1,10 +1,13 @@
 //! Defines what a valid config says. Every string here has passed validation.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use super::{Check, Etcd, Hook, Probe, Service, Timing, Window};
+pub use super::check::{Check, Hook, Probe, Transition};
+pub use super::part::{Address, Mac, Part, Place};
+pub use super::routing::{Route, Rule};
+use super::{Etcd, Service, Timing, Window};
 
 /// This holds a whole config file.
 #[derive(Clone, Debug, PartialEq)]
@@ -46,13 +49,15 @@ pub struct Cluster {
     /// A holder repeats its gratuitous ARP and unsolicited NA at this interval.
     pub announce_every: Duration,
     pub nodes: Vec<Node>,
-    /// VIPs with `managed = false` are left out.
+    /// VIPs with `managed = false` are left out, and one that follows another is a part of it.
     pub vips: Vec<Vip>,
     pub etcd: Etcd,
     /// The reboot timer acts only in this window. Without a window there is no timer.
     pub reboot: Option<Window>,
     /// The daemon serves Prometheus metrics here, if this is set.
     pub metrics: Option<SocketAddr>,
+    /// This is true if the config has `spread`, which has already shaped each VIP's candidates.
+    pub names_spread: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -64,13 +69,15 @@ pub struct Node {
     pub wireguard_key: Option<String>,
 }
 
-/// A VIP is a set of addresses that move together.
+/// A VIP is a set of addresses that move together. Its addresses, services and checks include
+/// those of the VIPs that follow it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Vip {
     pub name: String,
     /// There is at least one address, and none is in two VIPs.
     pub addresses: Vec<IpAddr>,
-    pub interface: String,
+    /// The VIP's own part comes first, and then each VIP that follows it.
+    pub parts: Vec<Part>,
     /// These nodes may carry the VIP. There is at least one, and the most preferred comes first.
     pub candidates: Vec<String>,
     /// A more preferred node asks for the VIP back once it has been eligible for this long.
@@ -79,10 +86,6 @@ pub struct Vip {
     pub services: Vec<String>,
     pub on_restart: OnRestart,
     pub checks: Vec<Check>,
-    /// The hooks run in this order.
-    pub hooks: Vec<Hook>,
-    /// If this is true, `interface` is a WireGuard mesh, whose AllowedIPs must follow the holder.
-    pub wireguard: bool,
 }
 
 /// This says what a VIP does when one of its services restarts on the holder.
@@ -105,10 +108,7 @@ pub struct Keepalived {
 impl Cluster {
     /// Returns the node whose name is `host`, or else the longest run of its first labels.
     pub fn node(&self, host: &str) -> Option<&Node> {
-        self.nodes
-            .iter()
-            .filter(|node| names_host(&node.name, host))
-            .max_by_key(|node| node.name.len())
+        node_of(&self.nodes, host)
     }
 
     /// Returns each etcd key that a check follows, once.
@@ -121,9 +121,53 @@ impl Cluster {
         keys.collect::<BTreeSet<_>>().into_iter().collect()
     }
 
+    /// Returns the VIP of this name, or the one that it follows.
     pub fn vip(&self, name: &str) -> Option<&Vip> {
-        self.vips.iter().find(|vip| vip.name == name)
+        self.vips.iter().find(|vip| vip.part(name).is_some())
     }
+
+    /// Returns every `[[vip]]` table's own part.
+    pub fn parts(&self) -> impl Iterator<Item = &Part> + Clone {
+        self.vips.iter().flat_map(|vip| &vip.parts)
+    }
+
+    /// Returns where `node` puts each address.
+    pub fn places(&self, node: &str) -> BTreeMap<IpAddr, Place> {
+        self.parts().flat_map(|part| part.places(node)).collect()
+    }
+
+    /// Returns whether the first release would refuse this config.
+    pub fn needs_newer_runtime(&self) -> bool {
+        self.timing.takeover().is_some()
+            || self.names_spread
+            || self.vips.iter().any(|vip| vip.parts.len() > 1)
+            || self.parts().any(Part::needs_newer_runtime)
+    }
+}
+
+impl Vip {
+    pub fn part(&self, name: &str) -> Option<&Part> {
+        self.parts.iter().find(|part| part.name == name)
+    }
+
+    /// Returns the interface on which `node` puts `address`, which must be one of this VIP's.
+    pub fn interface_of(&self, address: IpAddr, node: &str) -> &str {
+        let part = self
+            .parts
+            .iter()
+            .find(|it| it.ips().any(|it| it == address));
+        part.unwrap_or(&self.parts[0]).interface.on(node)
+    }
+
+    /// Returns the units that run on the holder only, in the order in which they start.
+    pub fn units(&self) -> impl DoubleEndedIterator<Item = &String> + Clone {
+        self.parts.iter().flat_map(|part| &part.run)
+    }
+}
+
+pub(super) fn node_of<'a>(nodes: &'a [Node], host: &str) -> Option<&'a Node> {
+    let named = nodes.iter().filter(|node| names_host(&node.name, host));
+    named.max_by_key(|node| node.name.len())
 }
 
 /// Returns true if `host` is `name`, or `name` followed by a domain.

@@ -169,6 +169,13 @@ impl<'a> Value<'a> {
         self.report.lines.number(self.inner.span().start)
     }
 
+    pub fn is_empty_list(self) -> bool {
+        self.inner
+            .get_ref()
+            .as_array()
+            .is_some_and(|it| it.is_empty())
+    }
+
     pub fn is_table(self) -> bool {
         self.inner.get_ref().is_table()
     }
@@ -332,7 +339,7 @@ impl<'a> Value<'a> {
         &self.report.text[self.inner.span()]
     }
 
-    fn checked<T>(self, result: Result<T, Fault>) -> Option<T> {
+    pub fn checked<T>(self, result: Result<T, Fault>) -> Option<T> {
         result.map_or_else(|fault| self.reject(fault), Some)
     }
 

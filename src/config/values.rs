@@ -1,11 +1,12 @@
 //! Validates single values. Names pass only with characters that mean nothing to a shell, to
 //! systemd or to dpkg, so templates can use them without escaping.
 
-use std::net::IpAddr;
-
+use hex::FromHex;
 use jiff::SignedDuration;
 
 use super::error::Fault;
+use super::model::Mac;
+use super::reader::nearest;
 use crate::names::UNIT_PREFIX;
 
 pub(super) fn package_name(text: &str) -> Result<String, Fault> {
@@ -128,8 +129,58 @@ pub(super) fn wireguard_key(text: &str) -> Result<String, Fault> {
     ))
 }
 
+/// Validates the name of one of `nodes`. `role` says what it is there, for the message.
+pub(super) fn node(text: &str, nodes: &[String], role: &str) -> Result<String, Fault> {
+    let name = host_name(text)?;
+    // If there are no nodes at all, that is the only fault worth reporting.
+    if nodes.is_empty() || nodes.contains(&name) {
+        return Ok(name);
+    }
+    let fix = match nearest(&name, nodes.iter().map(String::as_str)) {
+        Some(nearest) => format!("write {nearest:?}, or another of {}", nodes.join(", ")),
+        None => format!("choose from {}", nodes.join(", ")),
+    };
+    Err(Fault::new(
+        format!("{role} {text:?} is not a [[node]]"),
+        fix,
+    ))
+}
+
+/// Validates an interface's name, which may be an alternative one.
 pub(super) fn interface(text: &str) -> Result<String, Fault> {
+    word(text, "interface name", "-._", 127).map(str::to_owned)
+}
+
+pub(super) fn plain_interface(text: &str) -> Result<String, Fault> {
     word(text, "interface name", "-._", 15).map(str::to_owned)
+}
+
+pub(super) fn label(text: &str) -> Result<String, Fault> {
+    word(text, "label", "-._:", 15).map(str::to_owned)
+}
+
+pub(super) fn mac(text: &str) -> Result<Mac, Fault> {
+    let octet = |it: &str| Some(<[u8; 1]>::from_hex(it).ok()?[0]);
+    let octets: Option<Vec<u8>> = text.trim().split([':', '-']).map(octet).collect();
+    match octets.and_then(|it| <[u8; 6]>::try_from(it).ok()) {
+        Some(mac) if mac[0] & 1 == 0 && mac != [0; 6] => Ok(Mac(mac)),
+        _ => Err(Fault::new(
+            format!("{text:?} is not a unicast MAC"),
+            "write six pairs of hex digits with an even first pair, as in \"00:00:5e:00:01:33\"",
+        )),
+    }
+}
+
+pub(super) fn service_behind_vip(text: &str, etcd_unit: &str) -> Result<String, Fault> {
+    if text == etcd_unit {
+        return Err(Fault::new(
+            format!(
+                "{text} cannot be behind a VIP: the VIP depends on it, which makes an ordering cycle"
+            ),
+            "remove it; the gate already guards etcd's restarts",
+        ));
+    }
+    service(text)
 }
 
 /// Validates the name of a service that holdfast's own units can be ordered after.
@@ -188,46 +239,6 @@ pub(super) fn trigger_path(text: &str) -> Result<String, Fault> {
             "write it as `dpkg -L` prints it, in up to 200 letters, digits and / - . _ + @ :",
         )),
     }
-}
-
-/// Validates a unicast address that other machines can reach. IPv4-mapped IPv6 becomes IPv4.
-pub(super) fn address(text: &str) -> Result<IpAddr, Fault> {
-    let bare = text.split(['/', '%']).next().unwrap_or(text);
-    let Ok(address) = bare.trim().trim_matches(['[', ']']).parse::<IpAddr>() else {
-        return Err(Fault::new(
-            format!("{text:?} is not an IP address"),
-            "write one address such as \"192.0.2.50\" or \"2001:db8::50\", with no host name, port or leading zeros",
-        ));
-    };
-    let suffix = &text[bare.len()..];
-    let host_prefix = if address.is_ipv4() { "/32" } else { "/128" };
-    let address = address.to_canonical();
-    let kind = match address {
-        _ if address.is_unspecified() => "the unspecified",
-        _ if address.is_loopback() => "a loopback",
-        _ if address.is_multicast() => "a multicast",
-        IpAddr::V4(v4) if v4.is_broadcast() => "the broadcast",
-        IpAddr::V4(v4) if v4.octets()[0] == 0 => "a reserved",
-        IpAddr::V6(v6) if v6.is_unicast_link_local() => "a link-local",
-        _ if suffix.is_empty() || suffix == host_prefix => return Ok(address),
-        _ => {
-            return Err(Fault::new(
-                format!(
-                    "{text:?} has the {} {suffix:?}, but holdfast deals in single addresses",
-                    if suffix.starts_with('/') {
-                        "prefix length"
-                    } else {
-                        "zone"
-                    }
-                ),
-                format!("write \"{address}\""),
-            ));
-        }
-    };
-    Err(Fault::new(
-        format!("{text:?} is {kind} address"),
-        "use a unicast address that other machines can reach",
-    ))
 }
 
 pub(super) fn seconds(text: &str) -> Option<f64> {

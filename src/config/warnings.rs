@@ -4,7 +4,8 @@ use std::net::IpAddr;
 
 use hyper::Uri;
 
-use super::{Check, Cluster, Member, Probe};
+use super::Member;
+use super::model::{Check, Cluster, Probe};
 
 impl Cluster {
     /// Returns whether a machine of this site runs an etcd member that the others cannot do without.

@@ -115,7 +115,7 @@ mod tests {
     use std::path::Path;
 
     use super::*;
-    use crate::config::{Config, Mode};
+    use crate::config::model::{Config, Mode};
 
     /// Returns the minutes left at `time` on a day of June 2024, whose first is a Saturday.
     fn left(keys: &str, day: u8, time: &str) -> Option<u64> {

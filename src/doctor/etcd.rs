@@ -2,7 +2,7 @@
 
 use super::Finding;
 use crate::cluster::form;
-use crate::config::Cluster;
+use crate::config::model::Cluster;
 use crate::etcd::{self, Etcd, Voter};
 
 struct Facts {

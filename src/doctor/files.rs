@@ -12,7 +12,8 @@ use nix::unistd::User;
 
 use super::Finding;
 use crate::cluster::certs::MEMBER;
-use crate::config::{Cluster, Probe, TLS_FOLDER, Vip};
+use crate::config::TLS_FOLDER;
+use crate::config::model::{Cluster, Probe, Vip};
 use crate::etcd::certificate::Certificate;
 use crate::names::{DAEMON_UNIT, DAEMON_USER, NODE_CONFIG};
 
@@ -92,7 +93,12 @@ fn needs(cluster: &Cluster, vips: &[&Vip], is_member: bool) -> BTreeSet<Need> {
             Probe::Command(words) => Some(words),
             _ => None,
         });
-        for words in checks.chain(vip.hooks.iter().map(|hook| &hook.command)) {
+        for words in checks.chain(
+            vip.parts
+                .iter()
+                .flat_map(|it| &it.hooks)
+                .map(|hook| &hook.command),
+        ) {
             add(Role::Program, Path::new(&words[0]), DAEMON_USER);
         }
     }

@@ -3,7 +3,8 @@
 use anyhow::{Context, Result};
 
 use super::Finding;
-use crate::config::{Cluster, Node, Vip};
+use crate::config::Node;
+use crate::config::model::{Cluster, Part, Vip};
 use crate::sys::netlink;
 use crate::sys::network::Network;
 use crate::vip::resource::wireguard::{self, Peer};
@@ -11,22 +12,24 @@ use crate::vip::resource::wireguard::{self, Peer};
 pub async fn examine(cluster: &Cluster, me: &Node) -> Result<Vec<Finding>> {
     let network = netlink::network();
     let network = network.context("cannot list this node's interfaces")?;
-    let is_used = |vip: &&Vip| vip.wireguard || vip.candidates.contains(&me.name);
     let mut findings = Vec::new();
-    for vip in cluster.vips.iter().filter(is_used) {
-        match link(vip, &network) {
-            None if vip.wireguard => {
-                let peers = wireguard::peers(&vip.interface).await;
-                findings.extend(mesh(cluster, me, vip, peers));
+    for vip in &cluster.vips {
+        let is_used = |it: &&Part| it.wireguard || vip.candidates.contains(&me.name);
+        for part in vip.parts.iter().filter(is_used) {
+            let interface = part.interface.on(&me.name);
+            match link(&part.name, interface, &network) {
+                None if part.wireguard => {
+                    let peers = wireguard::peers(interface).await;
+                    findings.extend(mesh(cluster, me, vip, part, peers));
+                }
+                finding => findings.extend(finding),
             }
-            finding => findings.extend(finding),
         }
     }
     Ok(findings)
 }
 
-fn link(vip: &Vip, network: &Network) -> Option<Finding> {
-    let (name, interface) = (&vip.name, &vip.interface);
+fn link(name: &str, interface: &str, network: &Network) -> Option<Finding> {
     match network.links.get(interface) {
         Some(true) => None,
         Some(false) => Some(Finding::new(
@@ -48,8 +51,14 @@ fn link(vip: &Vip, network: &Network) -> Option<Finding> {
     }
 }
 
-fn mesh(cluster: &Cluster, me: &Node, vip: &Vip, peers: Result<Vec<Peer>>) -> Vec<Finding> {
-    let (name, interface) = (&vip.name, &vip.interface);
+fn mesh(
+    cluster: &Cluster,
+    me: &Node,
+    vip: &Vip,
+    part: &Part,
+    peers: Result<Vec<Peer>>,
+) -> Vec<Finding> {
+    let (name, interface) = (&part.name, part.interface.on(&me.name));
     let peers = match peers {
         Ok(peers) => peers,
         Err(error) => {

@@ -18,7 +18,8 @@ mod vips;
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::config::{Cluster, Keepalived};
+use crate::config::Keepalived;
+use crate::config::model::Cluster;
 use crate::vip::vips_for;
 
 /// This type is the command's JSON, so a release may only add fields.
@@ -52,8 +53,8 @@ pub async fn examine(cluster: &Cluster, host: &str) -> Result<Diagnosis> {
     let mut findings = Vec::new();
     if let Some(node) = node {
         findings.extend(links::examine(cluster, node).await?);
+        findings.extend(networkd::examine(&mine, &node.name)?);
     }
-    findings.extend(networkd::examine(&mine)?);
     findings.extend(rivals::examine(&cluster.vips, host)?);
     findings.extend(files::examine(cluster, &mine, is_member)?);
     let (of_etcd, of_vips, of_takeover) = tokio::join!(

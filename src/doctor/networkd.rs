@@ -6,10 +6,10 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
-use nix::net::if_::if_nametoindex;
 
 use super::Finding;
-use crate::config::Vip;
+use crate::config::model::Vip;
+use crate::sys::links;
 use crate::sys::service::Unit;
 use crate::sys::unit_file;
 
@@ -19,13 +19,14 @@ const FOLDERS: [&str; 4] = ["/usr/lib", "/usr/local/lib", "/run", "/etc"];
 /// address with a lifetime as dynamic.
 const KEEPING: [&str; 8] = ["yes", "y", "true", "t", "on", "1", "dynamic", "dhcp"];
 
-pub fn examine(vips: &[&Vip]) -> Result<Vec<Finding>> {
+pub fn examine(vips: &[&Vip], me: &str) -> Result<Vec<Finding>> {
     if !Unit::show("systemd-networkd.service")?.has_process() {
         return Ok(Vec::new());
     }
-    let interfaces: BTreeSet<_> = vips.iter().map(|vip| vip.interface.as_str()).collect();
+    let parts = vips.iter().flat_map(|vip| &vip.parts);
+    let interfaces: BTreeSet<_> = parts.map(|it| it.interface.on(me)).collect();
     let examine = |interface| {
-        let index = if_nametoindex(interface).ok()?;
+        let index = links::index(interface)?;
         let state = fs::read_to_string(format!("/run/systemd/netif/links/{index}")).ok()?;
         // Only a link that networkd manages has this setting.
         let file = last(&state, "", "NETWORK_FILE")?;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tokio::time::{Instant, sleep};
 
-use crate::config::Cluster;
+use crate::config::model::Cluster;
 use crate::sys::netlink;
 use crate::sys::network::Network;
 use crate::vip::daemon::control::Request;

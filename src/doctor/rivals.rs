@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::Finding;
-use crate::config::Vip;
+use crate::config::model::Vip;
 use crate::import;
 use crate::sys::service::Unit;
 

@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 use super::problems;
 use super::summary::{self, Summary};
 use super::takeover::{self, Arming};
-use crate::config::{Cluster, Vip};
+use crate::config::model::{Cluster, Vip};
 use crate::etcd::certificate::{self, Expiry};
 use crate::etcd::{Lock, Voter, spare_voters};
 use crate::gate::Gate;

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::files::WARNING_DAYS;
 use super::status::{NodeStatus, Status};
-use crate::config::Cluster;
+use crate::config::model::Cluster;
 use crate::vip::daemon::journal::list;
 use crate::vip::election::ProblemKind;
 use crate::vip::follows_a_key;

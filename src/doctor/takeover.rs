@@ -8,7 +8,7 @@ use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
 use super::Finding;
-use crate::config::{Cluster, Vip};
+use crate::config::model::{Cluster, Vip};
 use crate::vip::daemon::journal::list;
 use crate::vip::election::VipReport;
 use crate::vip::store::{Reason, ReasonKind, Snapshot, Store, Unarmed, in_words};

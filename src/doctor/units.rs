@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 
 use super::Finding;
-use crate::config::{Cluster, Keepalived, OnRestart};
+use crate::config::model::Cluster;
+use crate::config::{Keepalived, OnRestart};
 use crate::names::{
     AUDIT_TIMER, DAEMON_UNIT, REBOOT_TIMER, REBOOTED_UNIT, RESIGN_UNIT, WIREGUARD_UNIT, move_unit,
 };
@@ -20,7 +21,7 @@ pub fn examine(cluster: &Cluster, is_node: bool, is_member: bool) -> Result<Vec<
             cluster
                 .vips
                 .iter()
-                .any(|vip| vip.wireguard)
+                .any(|vip| vip.parts.iter().any(|it| it.wireguard))
                 .then_some(WIREGUARD_UNIT),
         );
     }

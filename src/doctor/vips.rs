@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::{Finding, problems};
-use crate::config::Cluster;
+use crate::config::model::Cluster;
 use crate::names::DAEMON_UNIT;
 use crate::vip::election::{Problem, ProblemKind};
 

@@ -225,7 +225,7 @@ mod tests {
     use hyper_util::rt::{TokioExecutor, TokioIo};
     use tokio::net::TcpListener;
 
-    use crate::config::{Config, Mode};
+    use crate::config::model::{Config, Mode};
     use crate::etcd::Etcd;
 
     /// Denies every request, as some releases of etcd deny the member list to all but root.

@@ -30,7 +30,8 @@ pub use lock::{Lock, Purpose};
 pub use members::{Voter, is_assigned_here, spare_voters};
 pub use status::{classify, describe};
 
-use crate::config::{Cluster, Member, host_of, is_loopback};
+use crate::config::model::Cluster;
+use crate::config::{Member, host_of, is_loopback};
 use credentials::Credentials;
 use endpoint::{Access, Answer, Endpoint};
 use identity::Identity;

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::unit::{self, Outcome};
 use super::{Gate, apt};
-use crate::config::Cluster;
+use crate::config::model::Cluster;
 use crate::sys::log;
 use crate::sys::site::Site;
 use crate::vip::maintenance::resign;

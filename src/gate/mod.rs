@@ -19,7 +19,7 @@ pub use overtime::LONGEST_OVERTIME;
 pub use turn::Turn;
 pub use verdict::{Survey, Verdict};
 
-use crate::config::Cluster;
+use crate::config::model::Cluster;
 use crate::etcd::{self, Etcd, Lock};
 use crate::sys;
 use overtime::Activity;

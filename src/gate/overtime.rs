@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use tokio::time::{Instant, sleep};
 
 use super::{Gate, RETRY_EVERY, Survey, Turn};
-use crate::config::Cluster;
+use crate::config::model::Cluster;
 use crate::etcd::{Purpose, is_assigned_here};
 use crate::sys::log;
 

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 
 use super::reboot_intent::RebootIntent;
 use super::{Gate, Turn, Verdict};
-use crate::config::Cluster;
+use crate::config::model::Cluster;
 use crate::etcd::{Lock, Purpose, Stored};
 use crate::names::REBOOTED_UNIT;
 use crate::sys::log::{self, Once};

@@ -7,7 +7,8 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::overtime::Slot;
 use super::{Gate, Turn};
-use crate::config::{Cluster, Etcd};
+use crate::config::Etcd;
+use crate::config::model::Cluster;
 use crate::sys::log::{self, Once};
 use crate::sys::systemd;
 

@@ -126,7 +126,7 @@ fn finish(draft: Draft, notes: Vec<Note>, origin: &str, options: &Options) -> Re
             "{origin} would make a config of more than 1 MiB"
         );
         // Each value has been validated on its own, so only the options or a limit can fail here.
-        crate::config::Config::parse(toml, Path::new("the result"))?;
+        crate::config::model::Config::parse(toml, Path::new("the result"))?;
     }
     Ok(Import {
         toml,

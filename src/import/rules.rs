@@ -4,7 +4,8 @@
 use std::net::IpAddr;
 use std::path::Path;
 
-use crate::config::{Config, writer};
+use crate::config::model::Config;
+use crate::config::writer;
 
 pub fn allows_address(address: IpAddr) -> bool {
     allows(&format!(

@@ -2,7 +2,7 @@ use std::fs;
 use std::time::Duration;
 
 use super::*;
-use crate::config::{Cluster, Config, Mode, Probe, Transition};
+use crate::config::model::{Cluster, Config, Mode, Probe, Transition};
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/import");
 const SAMPLES: [&str; 4] = [
@@ -86,7 +86,7 @@ fn a_sync_group_becomes_one_vip_with_its_checks_and_hooks() {
     };
     assert_eq!(texts(&web.addresses), ["192.0.2.50", "2001:db8::50"]);
     assert_eq!(
-        (&*web.name, &*web.interface, web.failback),
+        (&*web.name, &*web.parts[0].interface.on(""), web.failback),
         ("web", "eth0", Some(Duration::from_secs(10)))
     );
     assert_eq!(
@@ -101,7 +101,7 @@ fn a_sync_group_becomes_one_vip_with_its_checks_and_hooks() {
             "link eth1 1s 3 None"
         ]
     );
-    let hooks: Vec<_> = web
+    let hooks: Vec<_> = web.parts[0]
         .hooks
         .iter()
         .map(|it| (it.on, it.command[1].as_str()))
@@ -111,13 +111,16 @@ fn a_sync_group_becomes_one_vip_with_its_checks_and_hooks() {
         [(Transition::Acquire, "up"), (Transition::Release, "down")]
     );
 
-    assert_eq!((&*mail.interface, mail.failback), ("eth1", None));
+    assert_eq!(
+        (&*mail.parts[0].interface.on(""), mail.failback),
+        ("eth1", None)
+    );
     assert_eq!(
         (&mail.checks[0].probe, mail.checks[0].weight),
         (&Probe::Unit("postfix.service".into()), Some(5))
     );
     assert_eq!(
-        mail.hooks[1].command,
+        mail.parts[0].hooks[1].command,
         ["/usr/local/bin/tell", "INSTANCE", "mail", "BACKUP", "100"]
     );
 }
@@ -252,7 +255,10 @@ fn no_secret_is_copied() {
         )
         .unwrap();
         assert!(!all_text(&import).contains("hunter2"), "{command}");
-        assert!(cluster(&import).vips[0].hooks.is_empty(), "{command}");
+        assert!(
+            cluster(&import).vips[0].parts[0].hooks.is_empty(),
+            "{command}"
+        );
         assert_eq!(
             lines(&import, "input", Verdict::NotCarried),
             [7],
@@ -275,7 +281,10 @@ fn comments_and_quotes_are_read_as_keepalived_reads_them() {
     };
     let vip = &cluster(&import_with(&[("input", &text)], &options).unwrap()).vips[0];
     assert_eq!(vip.failback, None);
-    assert_eq!(vip.hooks[0].command, ["/bin/x", "a b", "c#d", "e!f"]);
+    assert_eq!(
+        vip.parts[0].hooks[0].command,
+        ["/bin/x", "a b", "c#d", "e!f"]
+    );
     let saved = format!("\u{feff}{}", text.replace('\n', " \r\n\t"));
     assert_eq!(
         &cluster(&import_with(&[("input", &saved)], &options).unwrap()).vips[0],
@@ -295,7 +304,10 @@ fn conditions_and_parameters_are_expanded() {
             },
         )
         .unwrap();
-        assert_eq!(cluster(&import).vips[0].interface, interface);
+        assert_eq!(
+            cluster(&import).vips[0].parts[0].interface.on(""),
+            interface
+        );
         assert_eq!(lines(&import, "input", Verdict::NotCarried), [5, 8, 9]);
     }
 }
@@ -306,7 +318,12 @@ fn addresses_on_two_interfaces_become_two_vips_and_the_report_says_so() {
         "virtual_ipaddress_excluded {\n192.0.2.51 dev eth1\n}",
     ));
     assert_eq!(
-        texts(cluster(&import).vips.iter().map(|it| &it.interface)),
+        texts(
+            cluster(&import)
+                .vips
+                .iter()
+                .map(|it| &it.parts[0].interface.on(""))
+        ),
         ["eth0", "eth1"]
     );
     assert_eq!(lines(&import, "input", Verdict::Changed), [1]);

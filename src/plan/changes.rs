@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use serde::Serialize;
 
-use crate::config::{Cluster, Config, Mode, Vip};
+use crate::config::model::{Cluster, Config, Mode, Vip};
 use crate::names::{DAEMON_UNIT, WIREGUARD_UNIT};
 
 /// This has the node that holds each VIP now, by the VIP's name, where that is known.
@@ -31,7 +31,7 @@ pub enum Action {
 }
 
 #[derive(Default)]
-struct Changes(Vec<Change>);
+pub(super) struct Changes(Vec<Change>);
 
 /// Returns what replacing `old` with `new` on every node does. What clients notice comes first.
 pub fn changes(old: &Config, new: &Config, holders: &Holders) -> Vec<Change> {
@@ -93,7 +93,7 @@ pub fn changes(old: &Config, new: &Config, holders: &Holders) -> Vec<Change> {
 }
 
 impl Changes {
-    fn note(&mut self, action: Action, subject: &str, detail: impl Display) {
+    pub(super) fn note(&mut self, action: Action, subject: &str, detail: impl Display) {
         self.0.push(Change {
             action,
             subject: subject.to_owned(),
@@ -107,7 +107,7 @@ impl Changes {
             DAEMON_UNIT,
             "on every node; that alone moves no VIP",
         );
-        if new.vips.iter().any(|it| it.wireguard) {
+        if new.parts().any(|it| it.wireguard) {
             self.note(Action::Restart, WIREGUARD_UNIT, "on every node");
         }
         self.of_machines(old, new);
@@ -228,9 +228,10 @@ impl Changes {
             format_args!(
                 "{} on {}, after a first claim's 17 s",
                 list(&vip.addresses),
-                vip.interface
+                vip.parts[0].interface
             ),
         );
+        vip.parts.iter().for_each(|it| self.of_part(None, it));
     }
 
     fn of_removed(&mut self, vip: &Vip) {
@@ -278,13 +279,7 @@ impl Changes {
                 ),
             }
         }
-        if before.interface != vip.interface {
-            self.note(
-                Action::Move,
-                name,
-                format_args!("from {} to {}", before.interface, vip.interface),
-            );
-        }
+        self.of_parts(before, vip, old);
         self.of_candidates(before, vip, holder);
         for check in vip.checks.iter().filter(|it| !before.checks.contains(it)) {
             let is_new = before.checks.iter().all(|it| it.name != check.name);
@@ -298,22 +293,8 @@ impl Changes {
         {
             self.note(Action::Remove, name, format_args!("check {}", check.name));
         }
-        let rest = [
-            (
-                before.hooks != vip.hooks,
-                "its hooks; none runs until it next moves",
-            ),
-            (
-                (&before.services, before.on_restart) != (&vip.services, vip.on_restart),
-                "its services, which do not restart",
-            ),
-            (
-                before.wireguard != vip.wireguard,
-                "whether WireGuard's peers follow it",
-            ),
-        ];
-        for (_, what) in rest.iter().filter(|(differs, _)| *differs) {
-            self.note(Action::Change, name, what);
+        if (&before.services, before.on_restart) != (&vip.services, vip.on_restart) {
+            self.note(Action::Change, name, "its services, which do not restart");
         }
     }
 

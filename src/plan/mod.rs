@@ -1,6 +1,7 @@
 //! `holdfast plan` says what a changed config would do, and tries its new checks. It changes nothing.
 
 mod changes;
+mod parts;
 pub mod trial;
 
 pub use changes::{Change, Holders, changes};

@@ -7,7 +7,8 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Canonical, Check, Cluster, Config, Mode, Probe};
+use crate::config::Canonical;
+use crate::config::model::{Check, Cluster, Config, Mode, Probe};
 use crate::names::{DAEMON_UNIT, PROGRAM};
 use crate::sys::service::systemctl;
 use crate::sys::{privileges, unit_file};

@@ -11,7 +11,7 @@ use nix::sys::socket::{
     AddressFamily, LinkAddr, MsgFlags, SockFlag, SockType, sendto, setsockopt, socket, sockopt,
 };
 
-use super::netlink::ipv6_setting;
+use super::links;
 
 pub type Mac = [u8; 6];
 
@@ -32,12 +32,11 @@ pub struct Link {
 
 impl Link {
     pub fn find(interface: &str) -> io::Result<Option<Self>> {
+        let index = links::index(interface).unwrap_or(0) as usize;
         let address = getifaddrs()?
-            .filter(|it| {
-                it.interface_name == interface && !it.flags.contains(InterfaceFlags::IFF_NOARP)
-            })
-            .find_map(|it| it.address?.as_link_addr().copied())
-            .filter(|link| link.hatype() == ARPHRD_ETHER);
+            .filter(|it| !it.flags.contains(InterfaceFlags::IFF_NOARP))
+            .filter_map(|it| it.address?.as_link_addr().copied())
+            .find(|link| link.ifindex() == index && link.hatype() == ARPHRD_ETHER);
         Ok(address.and_then(|address| {
             Some(Self {
                 address,
@@ -61,7 +60,8 @@ impl Announcer {
         let Some(Link { address: link, mac }) = Link::find(interface)? else {
             return Ok(());
         };
-        let router = ipv6_setting(interface, "forwarding") == Some(true);
+        let router =
+            links::setting("ipv6", &links::primary_name(interface), "forwarding") == Some(true);
         for &address in addresses {
             let frame = match address {
                 // RFC 5227 section 2.3 defines this announcement.

@@ -8,7 +8,8 @@ use anyhow::Result;
 
 use super::service::Unit;
 use super::systemd;
-use crate::config::{Cluster, Etcd, Member, Timing, Tls, host_of};
+use crate::config::model::Cluster;
+use crate::config::{Etcd, Member, Timing, Tls, host_of};
 
 /// Returns a cluster with no nodes, which knows only the way to the local member. The gate learns
 /// the rest from that member.
@@ -29,6 +30,7 @@ pub fn cluster() -> Result<Cluster> {
         etcd: etcd(&settings),
         reboot: None,
         metrics: None,
+        names_spread: false,
     })
 }
 

@@ -7,6 +7,7 @@ pub mod dpkg;
 pub mod fence;
 pub mod files;
 pub mod kernel;
+pub mod links;
 mod local_etcd;
 pub mod log;
 pub mod moment;

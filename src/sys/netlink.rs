@@ -2,14 +2,14 @@
 //!
 //! The kernel does such work within the call that asks for it, so nothing here is asynchronous.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use ipnet::IpNet;
 use nix::errno::Errno;
-use nix::ifaddrs::getifaddrs;
-use nix::net::if_::{InterfaceFlags, if_indextoname, if_nametoindex};
+use nix::net::if_::if_indextoname;
 use rtnetlink::packet_core::{
     NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REPLACE, NLM_F_REQUEST,
     NetlinkDeserializable, NetlinkMessage, NetlinkPayload,
@@ -20,7 +20,9 @@ use rtnetlink::packet_route::address::{
 use rtnetlink::packet_route::{AddressFamily, RouteNetlinkMessage};
 use rtnetlink::sys::{Socket, SocketAddr, protocols::NETLINK_ROUTE};
 
-use super::network::{Network, Placed, host_prefix};
+use super::links;
+use super::network::{Network, Placed};
+use crate::config::model::Place;
 
 /// This protocol number marks an address as holdfast's. `ip address` shows it as `proto 0x68`.
 pub const MARK: u8 = b'h';
@@ -33,29 +35,23 @@ const MAX_LISTINGS: usize = 20;
 
 type Message = NetlinkMessage<RouteNetlinkMessage>;
 
-pub struct Netlink(Socket);
+pub struct Netlink(pub(super) Socket);
 
 /// An addition adds an address, or resets the lifetime of one that is there.
 pub struct Addition<'a> {
-    pub interface: &'a str,
+    pub place: &'a Place,
     /// If this is set, it stands for the interface, whatever has that name now.
     pub index: Option<u32>,
     pub address: IpAddr,
     pub lifetime: Duration,
+    /// The copy with this prefix length is deleted just before, in the same call to the kernel.
+    pub replaces: Option<u8>,
 }
 
 struct Listing {
     addresses: Vec<(Placed, AddressMessage)>,
     /// This is false if addresses changed during the listing, which can make the kernel skip one.
     is_complete: bool,
-}
-
-/// Returns whether each interface can pass traffic.
-pub fn links() -> io::Result<BTreeMap<String, bool>> {
-    let flags = link_flags()?.into_iter();
-    Ok(flags
-        .map(|(name, flags)| (name, is_usable(flags)))
-        .collect())
 }
 
 /// Lists this node's interfaces and addresses through a new socket.
@@ -83,59 +79,70 @@ impl Netlink {
             addresses: listing.addresses.into_iter().map(|(it, _)| it).collect(),
             ..Network::default()
         };
-        let no_neighbours = InterfaceFlags::IFF_NOARP | InterfaceFlags::IFF_LOOPBACK;
-        for (name, flags) in link_flags()? {
-            if flags.intersects(no_neighbours) {
-                network.without_neighbours.insert(name.clone());
+        for link in self.links()? {
+            let has_ipv6 = links::setting("ipv6", &link.names[0], "disable_ipv6") == Some(false);
+            for name in &link.names {
+                if !link.has_neighbours() {
+                    network.without_neighbours.insert(name.clone());
+                }
+                if !has_ipv6 {
+                    network.without_ipv6.insert(name.clone());
+                }
+                network.links.insert(name.clone(), link.is_usable());
+                network.indexes.insert(name.clone(), link.index);
             }
-            if ipv6_setting(&name, "disable_ipv6") != Some(false) {
-                network.without_ipv6.insert(name.clone());
-            }
-            network.links.insert(name, is_usable(flags));
         }
         Ok(network)
     }
 
-    /// Adds at most [`BATCH`] addresses, each alone in its subnet and never chosen as a source.
-    /// Returns the kernel's answer to each.
+    /// Adds at most [`BATCH`] addresses, and returns the kernel's answer to each. An IPv6 address
+    /// is never preferred as a source, and brings no route.
     pub fn add(&self, additions: &[Addition]) -> io::Result<Vec<io::Result<()>>> {
         let mut indexes = BTreeMap::new();
-        let request = |it: &Addition| {
+        let mut with_subnets = BTreeSet::new();
+        let (mut requests, mut positions) = (Vec::new(), Vec::new());
+        for it in additions {
             // No interface has the index zero, so the kernel refuses it with the right error.
-            let index = indexes.entry(it.interface.to_owned());
-            let find = || it.index.or_else(|| if_nametoindex(it.interface).ok());
+            let find = || it.index.or_else(|| links::index(&it.place.interface));
+            let index = indexes.entry(&it.place.interface);
             let index = *index.or_insert_with(|| find().unwrap_or(0));
-            let mut times = CacheInfo::default();
-            times.ifa_valid = u32::try_from(it.lifetime.as_secs()).map_err(io::Error::other)?;
-            let mut message = host_address(index, it.address);
-            message.attributes.extend([
-                AddressAttribute::CacheInfo(times),
-                AddressAttribute::Protocol(AddressProtocol::Other(MARK)),
-            ]);
-            if it.address.is_ipv6() {
-                let flags = AddressFlags::Nodad | AddressFlags::Noprefixroute;
-                message.attributes.push(AddressAttribute::Flags(flags));
+            let mut prefixes = it.replaces.into_iter().chain([it.place.prefix]);
+            if prefixes.any(|prefix| has_secondaries(it.address, prefix)) {
+                with_subnets.insert(index);
             }
-            Ok(RouteNetlinkMessage::NewAddress(message))
-        };
-        let requests = additions.iter().map(request).collect::<io::Result<_>>()?;
-        self.change(requests, NLM_F_CREATE | NLM_F_REPLACE)
+            let old = it.replaces.map(|prefix| message(index, it.address, prefix));
+            requests.extend(old.map(|it| (RouteNetlinkMessage::DelAddress(it), 0)));
+            positions.push(requests.len());
+            let new = RouteNetlinkMessage::NewAddress(it.message(index)?);
+            requests.push((new, NLM_F_CREATE | NLM_F_REPLACE));
+        }
+        self.protect_secondaries(with_subnets);
+        let answers = self.change(requests)?.into_iter().enumerate();
+        let answers = answers.filter(|(position, _)| positions.contains(position));
+        Ok(answers.map(|(_, answer)| answer).collect())
     }
 
     /// Deletes addresses from where [`Self::add`] puts them. That needs no listing.
     pub fn delete_added<'a>(
         &self,
-        places: impl Iterator<Item = (&'a str, IpAddr)>,
+        places: impl Iterator<Item = (&'a Place, IpAddr)>,
     ) -> io::Result<()> {
         let mut indexes = BTreeMap::new();
-        let message = |(interface, address)| {
-            let index = indexes
-                .entry(interface)
-                .or_insert_with(|| if_nametoindex(interface).ok());
-            Some(host_address((*index)?, address))
+        let message = |(place, address): (&'a Place, _)| {
+            let index = indexes.entry(&place.interface);
+            let index = index.or_insert_with(|| links::index(&place.interface));
+            Some(message((*index)?, address, place.prefix))
         };
         self.delete_each(places.filter_map(message).collect())
             .map(drop)
+    }
+
+    /// A failure must not hold up an addition or a deletion, which reports a missing interface or
+    /// privilege itself.
+    fn protect_secondaries(&self, indexes: BTreeSet<u32>) {
+        for index in indexes {
+            let _ = self.promote_secondaries(index);
+        }
     }
 
     /// Deletes every address that `chosen` picks, and returns them once a listing shows none.
@@ -166,10 +173,15 @@ impl Netlink {
 
     /// Deletes the addresses, and returns whether each was there.
     fn delete_each(&self, messages: Vec<AddressMessage>) -> io::Result<Vec<bool>> {
+        let is_in_subnet = |it: &&AddressMessage| {
+            it.header.family == AddressFamily::Inet && it.header.prefix_len < 32
+        };
+        let in_subnets = messages.iter().filter(is_in_subnet);
+        self.protect_secondaries(in_subnets.map(|it| it.header.index).collect());
         let mut were_there = Vec::new();
         for batch in messages.chunks(BATCH) {
             let requests = batch.iter().cloned().map(RouteNetlinkMessage::DelAddress);
-            for answer in self.change(requests.collect(), 0)? {
+            for answer in self.change(requests.map(|it| (it, 0)).collect())? {
                 match answer {
                     Err(error) if !is_gone(&error) => return Err(error),
                     answer => were_there.push(answer.is_ok()),
@@ -179,18 +191,14 @@ impl Netlink {
         Ok(were_there)
     }
 
-    /// Sends the requests at once. The kernel answers those that fail, and the last in any case.
-    fn change(
-        &self,
-        requests: Vec<RouteNetlinkMessage>,
-        flags: u16,
-    ) -> io::Result<Vec<io::Result<()>>> {
+    /// Sends the requests at once, each with its flags. The kernel answers those that fail, and the last in any case.
+    fn change(&self, requests: Vec<(RouteNetlinkMessage, u16)>) -> io::Result<Vec<io::Result<()>>> {
         let mut answers: Vec<_> = requests.iter().map(|_| Ok(())).collect();
         let Some(last) = requests.len().checked_sub(1) else {
             return Ok(answers);
         };
         let mut bytes = Vec::new();
-        for (number, request) in requests.into_iter().enumerate() {
+        for (number, (request, flags)) in requests.into_iter().enumerate() {
             let acknowledge = if number == last { NLM_F_ACK } else { 0 };
             encode(request, flags | acknowledge, number, &mut bytes);
         }
@@ -208,7 +216,7 @@ impl Netlink {
     }
 
     pub(super) fn change_one(&self, request: RouteNetlinkMessage, flags: u16) -> io::Result<()> {
-        self.change(vec![request], flags)?.into_iter().collect()
+        self.change(vec![(request, flags)])?.into_iter().collect()
     }
 
     fn list(&self) -> io::Result<Listing> {
@@ -288,20 +296,44 @@ impl Netlink {
     }
 }
 
-/// Returns whether one of an interface's IPv6 sysctls is on, or `None` if it has no IPv6 at all.
-pub fn ipv6_setting(interface: &str, name: &str) -> Option<bool> {
-    let text = std::fs::read_to_string(format!("/proc/sys/net/ipv6/conf/{interface}/{name}"));
-    Some(text.ok()?.trim() != "0")
+impl Addition<'_> {
+    fn message(&self, index: u32) -> io::Result<AddressMessage> {
+        let mut times = CacheInfo::default();
+        times.ifa_valid = u32::try_from(self.lifetime.as_secs()).map_err(io::Error::other)?;
+        let mut message = message(index, self.address, self.place.prefix);
+        let attributes = &mut message.attributes;
+        attributes.push(AddressAttribute::CacheInfo(times));
+        attributes.push(AddressAttribute::Protocol(AddressProtocol::Other(MARK)));
+        attributes.extend(self.place.label.clone().map(AddressAttribute::Label));
+        match IpNet::new(self.address, self.place.prefix).map_err(io::Error::other)? {
+            IpNet::V4(net) if net.prefix_len() < 31 => {
+                attributes.push(AddressAttribute::Broadcast(net.broadcast()));
+            }
+            IpNet::V4(_) => {}
+            // The kernel would let the subnet's route expire with this address, even where the
+            // node's own address needs it.
+            IpNet::V6(_) => attributes.push(AddressAttribute::Flags(
+                AddressFlags::Nodad | AddressFlags::Noprefixroute,
+            )),
+        }
+        Ok(message)
+    }
 }
 
-fn link_flags() -> io::Result<BTreeMap<String, InterfaceFlags>> {
-    Ok(getifaddrs()?
-        .map(|it| (it.interface_name, it.flags))
-        .collect())
+/// Reads a string attribute.
+pub(super) fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes.strip_suffix(&[0]).unwrap_or(bytes)).into_owned()
 }
 
-fn is_usable(flags: InterfaceFlags) -> bool {
-    flags.contains(InterfaceFlags::IFF_UP | InterfaceFlags::IFF_RUNNING)
+pub(super) fn family(address: IpAddr) -> AddressFamily {
+    match address {
+        IpAddr::V4(_) => AddressFamily::Inet,
+        IpAddr::V6(_) => AddressFamily::Inet6,
+    }
+}
+
+fn has_secondaries(address: IpAddr, prefix: u8) -> bool {
+    address.is_ipv4() && prefix < 32
 }
 
 fn encode(request: RouteNetlinkMessage, flags: u16, number: usize, bytes: &mut Vec<u8>) {
@@ -314,14 +346,11 @@ fn encode(request: RouteNetlinkMessage, flags: u16, number: usize, bytes: &mut V
     message.serialize(&mut bytes[start..]);
 }
 
-fn host_address(index: u32, address: IpAddr) -> AddressMessage {
+fn message(index: u32, address: IpAddr, prefix: u8) -> AddressMessage {
     let mut message = AddressMessage::default();
-    message.header.family = match address {
-        IpAddr::V4(_) => AddressFamily::Inet,
-        IpAddr::V6(_) => AddressFamily::Inet6,
-    };
+    message.header.family = family(address);
     message.header.index = index;
-    message.header.prefix_len = host_prefix(address);
+    message.header.prefix_len = prefix;
     message.attributes = vec![
         AddressAttribute::Address(address),
         AddressAttribute::Local(address),
@@ -331,8 +360,10 @@ fn host_address(index: u32, address: IpAddr) -> AddressMessage {
 
 fn placed(message: &AddressMessage, interface: String) -> Option<Placed> {
     let (mut local, mut peer, mut valid_s, mut marked) = (None, None, u32::MAX, false);
+    let mut label = None;
     for attribute in &message.attributes {
         match attribute {
+            AddressAttribute::Label(it) if *it != interface => label = Some(it.clone()),
             AddressAttribute::Local(address) => local = Some(*address),
             AddressAttribute::Address(address) => peer = Some(*address),
             AddressAttribute::CacheInfo(times) => valid_s = times.ifa_valid,
@@ -346,6 +377,7 @@ fn placed(message: &AddressMessage, interface: String) -> Option<Placed> {
         address: local.or(peer)?,
         prefix: message.header.prefix_len,
         interface,
+        label,
         valid_s,
         marked,
     })

@@ -8,8 +8,11 @@ use serde::{Deserialize, Serialize};
 /// A network is one listing of the kernel's interfaces and addresses.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Network {
-    /// This says whether each interface can pass traffic.
+    /// This says whether each interface can pass traffic. Here and below, an interface is listed
+    /// under each of its names.
     pub links: BTreeMap<String, bool>,
+    pub indexes: BTreeMap<String, u32>,
+    /// The IPv4 addresses of an interface are in the order in which the kernel picks a source.
     pub addresses: Vec<Placed>,
     /// IPv6 is disabled on these interfaces.
     pub without_ipv6: BTreeSet<String>,
@@ -24,6 +27,7 @@ pub struct Placed {
     pub address: IpAddr,
     pub prefix: u8,
     pub interface: String,
+    pub label: Option<String>,
     /// The kernel removes the address after this many seconds.
     pub valid_s: u32,
     /// This is true if the address bears the protocol number with which holdfast marks its own.
@@ -31,6 +35,12 @@ pub struct Placed {
 }
 
 impl Network {
+    /// Returns whether two names are those of one interface.
+    pub fn is_same(&self, one: &str, other: &str) -> bool {
+        let index = |name| self.indexes.get(name);
+        one == other || index(one).is_some_and(|it| Some(it) == index(other))
+    }
+
     pub fn lacks_family(&self, interface: &str, address: IpAddr) -> bool {
         address.is_ipv6() && self.without_ipv6.contains(interface)
     }
@@ -50,6 +60,11 @@ impl Placed {
         };
         common_bits >= self.prefix.into()
     }
+}
+
+/// Returns whether `address` means something on one link only, so that another link may have it too.
+pub fn is_link_local(address: IpAddr) -> bool {
+    matches!(address, IpAddr::V6(it) if it.is_unicast_link_local())
 }
 
 /// Returns the prefix length that covers `address` alone.

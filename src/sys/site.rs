@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::{local_etcd, log};
-use crate::config::{self, Canonical, Cluster, Config, Mode, Node};
+use crate::config::model::{Cluster, Config, Mode};
+use crate::config::{self, Canonical, Node};
 use crate::names::{GATE_CONFIG, NODE_CONFIG, PACKAGED_CONFIG};
 
 /// Every copy of the VIP overlay's config begins with these words.

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::config::{Cluster, Config, Mode, Vip};
+use crate::config::model::{Cluster, Config, Mode, Vip};
 use crate::etcd::Stored;
 use crate::vip::store::{Claim, Fitness, Offer, Presence, Snapshot};
 

@@ -15,7 +15,7 @@ pub mod store;
 pub use lease::LONGEST_WAIT;
 pub use placement::follows_a_key;
 
-use crate::config::{Cluster, Vip};
+use crate::config::model::{Cluster, Vip};
 
 /// Returns the VIPs for which `node` is a candidate.
 pub fn vips_for<'a>(cluster: &'a Cluster, node: &str) -> impl Iterator<Item = &'a Vip> {

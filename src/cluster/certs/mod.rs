@@ -12,7 +12,8 @@ use anyhow::{Context, Result, bail, ensure};
 use askama::Template;
 use tempfile::TempDir;
 
-use crate::config::{Cluster, Member};
+use crate::config::Member;
+use crate::config::model::Cluster;
 use crate::etcd::certificate::Certificate;
 use crate::names::{
     CA_CERTIFICATE, CLIENT_CERTIFICATE, CLIENT_KEY, MEMBER_CERTIFICATE, TLS_FOLDER,

@@ -9,7 +9,8 @@ use askama::Template;
 
 use super::existing::DEBIAN_COMMAND;
 use crate::cluster::local;
-use crate::config::{Cluster, Timing};
+use crate::config::Timing;
+use crate::config::model::Cluster;
 use crate::names;
 use crate::sys::service::Unit;
 

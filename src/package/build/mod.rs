@@ -12,7 +12,8 @@ use anyhow::{Context, ensure};
 
 use super::staging::{Staging, permissions};
 use super::{Source, render};
-use crate::config::{Canonical, Mode};
+use crate::config::Canonical;
+use crate::config::model::Mode;
 
 /// The build runs each of these programs, which the Debian package beside it provides.
 const TOOLS: [(&str, &str); 5] = [

@@ -8,7 +8,8 @@ use askama::Template;
 
 use super::overlay::{Overlay, Role, Start, Unit, drop_in};
 use super::vip::serving_units;
-use crate::config::{Cluster, Etcd, Package};
+use crate::config::model::Cluster;
+use crate::config::{Etcd, Package};
 use crate::gate::LONGEST_OVERTIME;
 use crate::names::{
     APT_HOOK_CONFIG, DAEMON_UNIT, GATE_CONFIG, NODE_CONFIG, REBOOT_TIMER, REBOOT_UNIT,

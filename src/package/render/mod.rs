@@ -17,7 +17,8 @@ use askama::Template;
 pub use plan::Plan;
 
 use super::source::{Source, sha256};
-use crate::config::{Canonical, Mode, Package};
+use crate::config::model::Mode;
+use crate::config::{Canonical, Package};
 
 /// Loads the config at `path`. One in a `debian` folder takes its `[package]` from the changelog.
 pub fn load_config(path: &Path) -> anyhow::Result<Canonical> {

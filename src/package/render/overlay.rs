@@ -103,14 +103,10 @@ impl Overlay<'_> {
         source
     }
 
-    /// Returns the dependency on holdfast. The first release would refuse a config that has
-    /// `takeover` or `spread`, so dpkg must keep the two apart.
+    /// Returns the dependency on holdfast. dpkg must keep a config apart from a release that would
+    /// refuse it.
     fn runtime(&self) -> String {
-        let is_spread = self
-            .files
-            .iter()
-            .any(|(_, text)| text.contains("\nspread = "));
-        match self.has_takeover || is_spread {
+        match self.needs_newer_runtime {
             true => format!("holdfast (>= {RUNTIME_VERSION}), holdfast-takeover"),
             false => format!("holdfast (>= {RUNTIME_VERSION})"),
         }

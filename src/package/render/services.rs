@@ -4,7 +4,8 @@ use askama::Template;
 
 use super::fill;
 use super::overlay::{Overlay, Role, Triggers, spellings};
-use crate::config::{Config, Service, Upgrade};
+use crate::config::model::Config;
+use crate::config::{Service, Upgrade};
 use crate::package::Source;
 
 struct Managed<'a> {

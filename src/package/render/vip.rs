@@ -7,7 +7,8 @@ use askama::Template;
 
 use super::fill;
 use super::overlay::{Overlay, Role, Start, Unit, drop_in};
-use crate::config::{Cluster, Config, Keepalived, Mode, OnRestart, Package, Transition, Vip};
+use crate::config::model::{Cluster, Config, Mode, Part, Transition, Vip};
+use crate::config::{Keepalived, OnRestart, Package};
 use crate::names::{
     AUDIT_TIMER, AUDIT_UNIT, DAEMON_UNIT, NODE_CONFIG, PACKAGED_CONFIG, RESIGN_UNIT, UNIT_FOLDER,
     WIREGUARD_UNIT, in_package, move_unit,
@@ -154,14 +155,14 @@ fn add_cluster(overlay: &mut Overlay, cluster: &Cluster) {
         .iter()
         .map(|node| node.name.as_str())
         .collect();
-    let release_hooks = cluster.vips.iter().map(release_seconds).max().unwrap_or(0);
+    let release_hooks = cluster.parts().map(release_seconds).max().unwrap_or(0);
     let has_takeover = cluster.timing.takeover().is_some();
     overlay.files.extend(has_takeover.then(slice_drop_in));
     // The daemon ships even with no VIP: it is what drops an address that the config has lost.
     overlay
         .units
         .extend(daemon_units(hosts, release_hooks, has_takeover));
-    if cluster.vips.iter().any(|vip| vip.wireguard) {
+    if cluster.parts().any(|it| it.wireguard) {
         overlay.units.push(Unit::new(
             WIREGUARD_UNIT,
             Start::OnInstall,
@@ -208,12 +209,10 @@ fn tunnel_units(cluster: &Cluster) -> BTreeSet<String> {
         it.chars()
             .all(|it| it.is_ascii_alphanumeric() || "_.-".contains(it))
     };
-    let is_tunnel = |vip: &&Vip| vip.wireguard || vip.interface.starts_with("wg");
-    let interfaces = cluster
-        .vips
-        .iter()
-        .filter(is_tunnel)
-        .map(|vip| &vip.interface);
+    let interfaces = cluster.parts().flat_map(|part| {
+        let names = part.interface.names().into_iter();
+        names.filter(|it| part.wireguard || it.starts_with("wg"))
+    });
     interfaces
         .filter(fits_a_unit)
         .map(|it| format!("wg-quick@{it}.service"))
@@ -241,8 +240,8 @@ fn add_keepalived(overlay: &mut Overlay, keepalived: &Keepalived) {
 
 /// Returns the longest that the VIP's release hooks can take. Those of different VIPs run side by
 /// side.
-fn release_seconds(vip: &Vip) -> u128 {
-    let hooks = vip
+fn release_seconds(part: &Part) -> u128 {
+    let hooks = part
         .hooks
         .iter()
         .filter(|hook| hook.on == Transition::Release);

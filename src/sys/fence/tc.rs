@@ -17,7 +17,7 @@ use rtnetlink::packet_route::tc::{
 };
 
 use super::Program;
-use crate::sys::netlink::Netlink;
+use crate::sys::netlink::{Netlink, text};
 
 /// A filter with this name is holdfast's, whichever process attached it.
 const NAME: &str = "holdfast-fence";
@@ -208,8 +208,4 @@ impl Record {
         }
         Ok(())
     }
-}
-
-fn text(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes.strip_suffix(&[0]).unwrap_or(bytes)).into_owned()
 }

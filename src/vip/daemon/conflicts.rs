@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use crate::config::Cluster;
+use crate::config::model::Cluster;
 use crate::sys::announce::Mac;
 use crate::sys::moment::Moment;
 use crate::vip::election::{Problem, ProblemKind};
@@ -122,7 +122,7 @@ impl Conflicts {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::{Config, Mode};
+    use crate::config::model::{Config, Mode};
 
     #[test]
     fn a_conflict_lasts_until_the_rival_is_silent_or_a_peer_holds_the_address() {

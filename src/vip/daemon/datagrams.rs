@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::wire::{self, Rejection};
-use crate::config::Cluster;
+use crate::config::model::Cluster;
 use crate::sys::moment::Moment;
 use crate::sys::udp::Socket;
 use crate::sys::{clock, log};

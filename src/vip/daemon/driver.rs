@@ -20,7 +20,8 @@ use super::lock;
 use super::orders::{Order, Outcome};
 use super::requests::Requests;
 use super::storage::Storage;
-use crate::config::{Cluster, OnRestart};
+use crate::config::OnRestart;
+use crate::config::model::Cluster;
 use crate::etcd;
 use crate::sys::clock::{self, Alarm};
 use crate::sys::moment::Moment;
@@ -83,7 +84,7 @@ impl Driver {
         let (classifier, maps) = loaded.unzip();
         privileges::keep_only_network()?;
         let lock = lock::acquire().await?;
-        let helper = Helper::spawn(cluster, &lock, classifier).await?;
+        let helper = Helper::spawn(cluster, me, &lock, classifier).await?;
         let port = takeover.map(|it| Port::open(cluster, me, it.port));
         privileges::drop_all()?;
         log::spool()?;
@@ -120,7 +121,7 @@ impl Driver {
                 .context("cannot follow the kernel's addresses")?,
             fence: Fence::new(maps),
             port,
-            list_at: clock::now() + LIST_EVERY,
+            list_at: Moment::default(),
             alarm: Alarm::new()?,
             _lock: lock,
         };

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{sleep, timeout};
 
-use crate::config::Cluster;
+use crate::config::model::Cluster;
 use crate::sys::log::{self, Once};
 use crate::vip::state::runtime_file;
 use crate::vip::store::history::{self, Entry, History};

@@ -12,7 +12,8 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use crate::config::{Cluster, Config, Member, Mode, Vip};
+use crate::config::Member;
+use crate::config::model::{Cluster, Config, Mode, Vip};
 use crate::etcd::{self, Etcd};
 use crate::names::GATE_CONFIG;
 use crate::sys::log::{self, Once};

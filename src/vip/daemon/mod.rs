@@ -29,7 +29,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::config::Cluster;
+use crate::config::model::Cluster;
 use crate::sys::moment::Moment;
 use crate::sys::site::Site;
 use crate::sys::{clock, log, privileges};

@@ -12,7 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
 use super::control::{Follower, Request};
-use crate::config::{Cluster, Mode, Vip};
+use crate::config::model::{Cluster, Mode, Vip};
 use crate::sys::log;
 use crate::sys::site::Site;
 use crate::vip::election::Report;
@@ -32,7 +32,7 @@ pub async fn run(site: &Site) -> Result<()> {
     }
     // An upgrade that drops the last WireGuard VIP drops this unit too, so no successor cleans up.
     match site.config().map(|config| config.mode) {
-        Ok(Mode::Cluster(now)) if now.node(&site.host).is_some() => sweep(Some(&now)).await,
+        Ok(Mode::Cluster(now)) => sweep(now.node(&site.host).map(|it| (&now, &*it.name))).await,
         Ok(_) => sweep(None).await,
         // A config that cannot be read may still have the addresses, so they stay.
         Err(_) => Ok(()),
@@ -41,22 +41,24 @@ pub async fn run(site: &Site) -> Result<()> {
 
 /// Acts on each change of holder, and repairs what others change.
 async fn follow(cluster: &Cluster, me: &str) -> Result<Infallible> {
-    remember(cluster)?;
+    remember(cluster, me)?;
     let mut failures = Failures::default();
     let mut follower = None;
     let mut swept = false;
     loop {
         if !swept {
-            let outcome = sweep(Some(cluster)).await;
+            let outcome = sweep(Some((cluster, me))).await;
             swept = outcome.is_ok();
             failures.note("former VIPs", outcome);
         }
         // The report is asked for afresh, so that nothing follows the last report of a frozen
         // daemon.
         let report = Request::Report.send().await.report().unwrap_or_default();
-        for vip in cluster.vips.iter().filter(|vip| vip.wireguard) {
-            if let Some(holder) = holder(&report, vip) {
-                failures.note(&vip.name, steer(cluster, me, vip, holder).await);
+        for vip in &cluster.vips {
+            for part in vip.parts.iter().filter(|it| it.wireguard) {
+                if let Some(holder) = holder(&report, vip) {
+                    failures.note(&part.name, steer(cluster, me, part, holder).await);
+                }
             }
         }
         let _ = timeout(REPAIR_EVERY, next_report(&mut follower)).await;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, watch};
 
 use super::{historian, leader, metrics};
-use crate::config::Cluster;
+use crate::config::model::Cluster;
 use crate::sys::moment::Moment;
 use crate::sys::{log, thread};
 use crate::vip::election::{Problem, Report};

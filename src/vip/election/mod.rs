@@ -17,6 +17,7 @@ mod terms;
 mod writes;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem::take;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -27,7 +28,7 @@ pub use interface::{Action, Event};
 pub use problems::{Problem, ProblemKind, cluster_problems, off_subnet};
 pub use report::{CheckReport, Handover, Report, VipReport};
 
-use crate::config::{Cluster, Vip};
+use crate::config::model::{Cluster, Place, Vip};
 use crate::etcd::Lease;
 use crate::sys::moment::Moment;
 use crate::sys::network::{Network, Placed};
@@ -67,6 +68,7 @@ pub struct Election {
     cluster: Arc<Cluster>,
     /// Each address has the index of its VIP in the config.
     owners: BTreeMap<IpAddr, usize>,
+    places: BTreeMap<IpAddr, Place>,
     me: String,
     role: Role,
     leases: Leases,
@@ -164,6 +166,7 @@ impl Election {
         };
         Self {
             owners,
+            places: cluster.places(me),
             presence: Presence {
                 renew_every_ms: millis(cluster.timing.renew_every()),
                 offers: cluster.vips.iter().map(offer).collect(),
@@ -409,14 +412,13 @@ impl Election {
         }
     }
 
-    /// Returns the VIP that lists `address`.
-    fn owner(&self, address: IpAddr) -> Option<&Vip> {
-        Some(&self.cluster.vips[*self.owners.get(&address)?])
-    }
-
     /// Takes in the kernel's listing, and returns whether it says anything new.
-    fn apply_listing(&mut self, network: Network, now: Moment) -> bool {
-        let sound = |placed: &&Placed| placed.offence(self.owner(placed.address)).is_none();
+    fn apply_listing(&mut self, mut network: Network, now: Moment) -> bool {
+        let place = |it: &Placed| self.places.get(&it.address);
+        let mut addresses = take(&mut network.addresses);
+        addresses.retain(|it| !it.is_namesake(place(it), &network));
+        network.addresses = addresses;
+        let sound = |it: &&Placed| it.offence(place(it), &network).is_none();
         let intact: BTreeSet<_> = network
             .addresses
             .iter()
@@ -428,8 +430,8 @@ impl Election {
             .held
             .forget_missing(|address| intact.contains(&address), now);
         for &address in &missed {
-            let vip = self.owner(address);
-            if !vip.is_some_and(|vip| network.lacks_family(&vip.interface, address)) {
+            let place = self.places.get(&address);
+            if !place.is_some_and(|it| network.lacks_family(&it.interface, address)) {
                 self.log_lines.push(format!(
                     "putting {address} back: something else removed or changed it"
                 ));
@@ -437,11 +439,11 @@ impl Election {
         }
         let links_differ = (&network.links, &network.without_ipv6)
             != (&self.network.links, &self.network.without_ipv6);
-        let own_link = |vip: &Vip, it: &Network| it.links.get(&vip.interface).copied();
-        for vip in self.cluster.vips.iter().filter(|_| links_differ) {
+        let own_link = |place: &Place, it: &Network| it.links.get(&place.interface).copied();
+        for (&address, place) in self.places.iter().filter(|_| links_differ) {
             // What the kernel refused on a link that has come or gone since, it may accept now.
-            if own_link(vip, &network) != own_link(vip, &self.network) {
-                vip.addresses.iter().for_each(|&it| self.refusals.clear(it));
+            if own_link(place, &network) != own_link(place, &self.network) {
+                self.refusals.clear(address);
             }
         }
         let off_subnet = off_subnet(&self.cluster, &self.me, &network);

@@ -6,7 +6,8 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use super::{Action, Election, Problem, ProblemKind, Role, update};
-use crate::config::{Takeover, Vip};
+use crate::config::Takeover;
+use crate::config::model::Vip;
 use crate::sys::moment::Moment;
 use crate::vip::lease::{LAPSE_MARGIN, Override, Probes, reliable};
 use crate::vip::placement::View;

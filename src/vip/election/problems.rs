@@ -1,13 +1,12 @@
 //! Finds what leaves a VIP unserved or at risk, for the log, `status`, `doctor` and the metrics.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Cluster, Vip};
-use crate::sys::network::{Network, Placed, host_prefix};
+use crate::config::model::{Address, Cluster, Part, Vip};
+use crate::sys::network::{Network, Placed, host_prefix, is_link_local};
 use crate::vip::lease::LONGEST_WAIT;
 use crate::vip::store::{Claim, Snapshot};
 
@@ -185,35 +184,39 @@ fn why_no_holder(seen: &Snapshot, index: usize, vip: &Vip) -> String {
 
 /// Finds the VIPs of node `me` that its neighbours would not ask for, unless a route told them to.
 pub fn off_subnet(cluster: &Cluster, me: &str, network: &Network) -> Vec<Problem> {
-    let mut subnets: BTreeMap<&str, Vec<&Placed>> = BTreeMap::new();
-    for own in &network.addresses {
-        let is_link_local = matches!(own.address, IpAddr::V6(it) if it.is_unicast_link_local());
-        if own.prefix < host_prefix(own.address) && !is_link_local {
-            subnets.entry(&own.interface).or_default().push(own);
-        }
-    }
-    let is_on_a_lan = |vip: &&Vip| {
-        network.links.get(&vip.interface) == Some(&true)
-            && !vip.wireguard
-            && !network.without_neighbours.contains(&vip.interface)
-            && vip.candidates.iter().any(|node| node == me)
-    };
-    let stray = |vip: &Vip| {
-        let interface = vip.interface.as_str();
+    let is_subnet =
+        |it: &&Placed| it.prefix < host_prefix(it.address) && !is_link_local(it.address);
+    let subnets = Vec::from_iter(
+        network
+            .addresses
+            .iter()
+            .filter(|it| !it.marked)
+            .filter(is_subnet),
+    );
+    let stray = |vip: &Vip, part: &Part| {
+        let interface = part.interface.on(me);
+        let is_on_a_lan = network.links.get(interface) == Some(&true)
+            && !part.wireguard
+            && !network.without_neighbours.contains(interface);
+        let own = subnets
+            .iter()
+            .filter(|it| network.is_same(&it.interface, interface));
         // An interface with no subnet at all is not set up yet, or is meant for routed addresses.
-        let own = subnets.get(interface)?;
-        let address = vip.addresses.iter().find(|&&address| {
-            !network.lacks_family(interface, address) && !own.iter().any(|it| it.covers(address))
-        })?;
+        own.clone().next().filter(|_| is_on_a_lan)?;
+        let is_covered = |address| {
+            let brings_it = |it: &Address| !it.is_alone() && it.net.contains(&address);
+            own.clone().any(|it| it.covers(address)) || part.addresses.iter().any(brings_it)
+        };
+        let mut addresses = part.ips();
+        let address =
+            addresses.find(|&it| !network.lacks_family(interface, it) && !is_covered(it))?;
         let cause =
             format!("{address} is in no subnet of {interface}, so only a route can reach it");
         Some(Problem::of_vip(ProblemKind::OffSubnet, &vip.name, cause))
     };
-    cluster
-        .vips
-        .iter()
-        .filter(is_on_a_lan)
-        .filter_map(stray)
+    let vips = cluster.vips.iter();
+    vips.filter(|vip| vip.candidates.iter().any(|node| node == me))
+        .filter_map(|vip| vip.parts.iter().find_map(|part| stray(vip, part)))
         .collect()
 }
 

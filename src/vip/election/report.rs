@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use super::{Election, Problem, ProblemKind, cluster_problems};
-use crate::config::{Check, Vip};
+use crate::config::model::{Check, Vip};
 use crate::sys::moment::Moment;
 use crate::vip::lease::{LONGEST_WAIT, Override, Stage};
 use crate::vip::placement::{View, check_id};

@@ -319,15 +319,15 @@ impl Election {
         let undecided = self.leases.observed.received.is_none() && !self.intent.resigned;
         for placed in take(&mut self.network.addresses) {
             let address = placed.address;
-            let vip = self.owner(address);
-            let replaced =
-                vip.is_some_and(|vip| placed.fits(vip)) && self.leases.held.may_carry(address, now);
+            let place = self.places.get(&address);
+            let replaced = place.is_some_and(|it| placed.fits(it, &self.network))
+                && self.leases.held.may_carry(address, now);
             if replaced || self.leases.drops.contains(&address) {
                 continue;
             }
-            let unclaimed = vip.is_some() && !undecided && !self.leases.persisted.holds(address);
+            let unclaimed = place.is_some() && !undecided && !self.leases.persisted.holds(address);
             if let Some(why) = placed
-                .offence(vip)
+                .offence(place, &self.network)
                 .or(unclaimed.then_some("this node has no claim to it"))
             {
                 self.log_lines.push(format!(

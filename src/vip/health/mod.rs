@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::time::{MissedTickBehavior, interval};
 
-use crate::config::{Check, Cluster, Probe};
+use crate::config::model::{Check, Cluster, Probe};
 use crate::sys::{clock, dpkg, log, systemd};
 use crate::vip::placement::{Verdicts, check_id};
 use crate::vip::vips_for;

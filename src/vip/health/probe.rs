@@ -11,10 +11,10 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use crate::config::Probe;
+use crate::config::model::Probe;
 use crate::sys::command::{Failure, Tail};
 use crate::sys::systemd::{self, Processes};
-use crate::sys::{command, netlink};
+use crate::sys::{command, links};
 
 /// Takes a sample within `limit`, and returns the end of any output.
 pub async fn sample(probe: &Probe, limit: Duration) -> Result<String, Failure> {
@@ -24,7 +24,7 @@ pub async fn sample(probe: &Probe, limit: Duration) -> Result<String, Failure> {
             Probe::Unit(unit) => unit_is_active(unit).await,
             Probe::Tcp(address) => Ok(TcpStream::connect(address).await.map(drop)?),
             Probe::Http { url, status } => page_answers(url, *status, &mut body).await,
-            Probe::Link(interface) => match netlink::links()?.get(interface) {
+            Probe::Link(interface) => match links::usable()?.get(interface) {
                 Some(true) => Ok(()),
                 Some(false) => bail!("it is down"),
                 None => bail!("there is no such interface"),

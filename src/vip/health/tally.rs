@@ -1,6 +1,6 @@
 //! A tally turns a check's samples into a verdict. It is pure.
 
-use crate::config::Check;
+use crate::config::model::Check;
 use crate::sys::moment::Moment;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -66,7 +66,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::config::Probe;
+    use crate::config::model::Probe;
 
     /// Feeds in one sample a second, and returns the verdict after each. Rise is 2, fall is 3 and
     /// the grace is 5 s.

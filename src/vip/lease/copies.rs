@@ -1,7 +1,8 @@
 //! Decides which copies of an address must leave the kernel, whoever has its claim.
 
-use crate::config::{Timing, Vip};
-use crate::sys::network::{Placed, host_prefix};
+use crate::config::Timing;
+use crate::config::model::Place;
+use crate::sys::network::{Network, Placed, is_link_local};
 
 impl Placed {
     /// Returns whether the kernel will remove this copy on time without anyone's help.
@@ -9,17 +10,35 @@ impl Placed {
         u64::from(self.valid_s) <= Timing::LONGEST_LIFETIME.as_secs()
     }
 
-    /// Returns whether this copy has the interface and the prefix that holdfast gives to `vip`.
-    pub fn fits(&self, vip: &Vip) -> bool {
-        self.interface == vip.interface && self.prefix == host_prefix(self.address)
+    /// Returns whether this is another link's address, which only has a VIP's spelling.
+    pub fn is_namesake(&self, place: Option<&Place>, network: &Network) -> bool {
+        is_link_local(self.address)
+            && !self.marked
+            && !place.is_some_and(|it| self.is_on(it, network))
     }
 
-    /// Returns why this copy must go, if it must. `vip` is the VIP that lists the address, if any.
-    pub fn offence(&self, vip: Option<&Vip>) -> Option<&'static str> {
-        match vip {
+    /// Returns whether a renewal at `place` sets this copy's lifetime.
+    pub fn fits(&self, place: &Place, network: &Network) -> bool {
+        self.is_on(place, network) && self.prefix == place.prefix
+    }
+
+    /// Returns why this copy must go, if it must. `place` is where the config puts the address, if
+    /// it has it.
+    ///
+    /// holdfast's own copy with an earlier config's prefix length stays until a renewal replaces it.
+    pub fn offence(&self, place: Option<&Place>, network: &Network) -> Option<&'static str> {
+        match place {
             None => self.marked.then_some("the config no longer has it"),
+            Some(_) if self.is_namesake(place, network) => None,
             Some(_) if !self.is_bounded() => Some("it has no deadline, which breaks single holder"),
-            Some(vip) => (!self.fits(vip)).then_some("it is not where the config puts it"),
+            Some(place) if self.marked && self.is_on(place, network) => None,
+            Some(place) => {
+                (!self.fits(place, network)).then_some("it is not where the config puts it")
+            }
         }
+    }
+
+    fn is_on(&self, place: &Place, network: &Network) -> bool {
+        network.is_same(&self.interface, &place.interface)
     }
 }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use tokio::time::Instant;
 
 use super::{ask_daemon, await_report, remote_drain};
-use crate::config::Cluster;
+use crate::config::model::Cluster;
 use crate::etcd::Etcd;
 use crate::sys::log;
 use crate::vip::daemon::control::Request;

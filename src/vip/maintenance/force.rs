@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use tokio::time::sleep;
 
 use super::{ask_daemon, await_report};
-use crate::config::{Cluster, Vip};
+use crate::config::model::{Cluster, Mac, Vip};
 use crate::names::DAEMON_UNIT;
 use crate::sys::neighbours::Prober;
 use crate::vip::daemon::control::Request;
@@ -45,7 +45,7 @@ pub async fn force(cluster: &Cluster, me: &str, vip: &Vip) -> Result<()> {
             "{peer} says that it carries {name}\n  fix: if it should not, switch it off or stop {DAEMON_UNIT} there"
         );
     }
-    require_unanswered(vip).await?;
+    require_unanswered(vip, me).await?;
 
     Flag::forced(name).set(true)?;
     let is_carried = |report: &Report| {
@@ -81,14 +81,16 @@ fn of<'a>(report: &'a Report, vip: &Vip) -> Option<&'a VipReport> {
     report.vips.iter().find(|it| it.name == vip.name)
 }
 
-async fn require_unanswered(vip: &Vip) -> Result<()> {
+async fn require_unanswered(vip: &Vip, me: &str) -> Result<()> {
     let prober = Prober::open().context("cannot open a packet socket")?;
     for _ in 0..PROBES {
-        prober.ask(&vip.interface, &vip.addresses)?;
+        for part in &vip.parts {
+            prober.ask(part.interface.on(me), &Vec::from_iter(part.ips()))?;
+        }
         sleep(ANSWER_WITHIN).await;
         let answers = prober.answers()?;
         if let Some((address, mac)) = answers.iter().find(|(it, _)| vip.addresses.contains(it)) {
-            let mac = mac.map(|it| format!("{it:02x}")).join(":");
+            let mac = Mac(*mac);
             bail!(
                 "another machine, {mac}, answers for {address}\n  fix: switch it off, or take the address off it"
             );

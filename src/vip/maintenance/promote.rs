@@ -10,7 +10,8 @@ use anyhow::{Result, bail, ensure};
 use tokio::time::{Instant, sleep};
 
 use super::ask_daemon;
-use crate::config::{Cluster, Timing, Vip};
+use crate::config::Timing;
+use crate::config::model::{Cluster, Vip};
 use crate::sys::privileges::require_root;
 use crate::vip::daemon::control::Request;
 use crate::vip::store::{Change, Edit, Key, Move, Snapshot, Store};

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use tokio::time::{Instant, sleep};
 
 use super::drain::HANDOVER_TIMEOUT;
-use crate::config::{Cluster, Vip};
+use crate::config::model::{Cluster, Vip};
 use crate::vip::store::{Change, Drain, DrainStage, Edit, Fitness, Key, Snapshot, Store};
 
 const POLL: Duration = Duration::from_millis(50);

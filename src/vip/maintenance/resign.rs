@@ -5,7 +5,8 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::{ask_daemon, await_report, keepalived, kill_daemon, sweep};
-use crate::config::{Cluster, Keepalived, Mode};
+use crate::config::Keepalived;
+use crate::config::model::{Cluster, Mode};
 use crate::sys::netlink::Netlink;
 use crate::sys::privileges::require_root;
 use crate::sys::site::Site;

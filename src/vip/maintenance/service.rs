@@ -5,7 +5,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::{ask_daemon, await_report};
-use crate::config::{Cluster, OnRestart};
+use crate::config::OnRestart;
+use crate::config::model::Cluster;
 use crate::vip::daemon::control::Request;
 use crate::vip::election::{Report, VipReport};
 use crate::vip::state::Flag;

@@ -3,21 +3,21 @@
 
 use anyhow::{Context, Result};
 
-use crate::config::Cluster;
+use crate::config::model::Cluster;
 use crate::sys::log;
 use crate::sys::netlink::{self, Netlink};
 use crate::sys::network::Placed;
 use crate::vip::daemon::control::Request;
 use crate::vip::daemon::fence::filters;
-use crate::vip::election::owners;
 
 /// Removes the addresses that a daemon would, unless a daemon answers. This is `holdfast audit`.
-pub async fn audit(cluster: &Cluster) -> Result<()> {
+pub async fn audit(cluster: &Cluster, me: &str) -> Result<()> {
     if Request::Report.send().await.report().is_some() {
         return Ok(());
     }
-    let owners = owners(cluster);
-    remove(|placed| placed.offence(owners.get(&placed.address).map(|&it| &cluster.vips[it])))
+    let places = cluster.places(me);
+    let network = netlink::network().context("cannot list the addresses")?;
+    remove(|placed| placed.offence(places.get(&placed.address), &network))
 }
 
 pub fn remove_marked() -> Result<()> {

@@ -5,7 +5,8 @@ use std::net::IpAddr;
 
 use super::contact::Contact;
 use super::view::View;
-use crate::config::{Check, Probe, Takeover, Vip};
+use crate::config::Takeover;
+use crate::config::model::{Check, Probe, Vip};
 use crate::vip::store::ReasonKind::{
     LeadsEtcd, LongPromise, NoTakeover, NotEligible, NotRunning, Other, OtherConfig, Silent,
 };

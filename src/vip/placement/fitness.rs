@@ -7,7 +7,8 @@ use sha2::{Digest, Sha256};
 
 use super::Intent;
 use super::backoff::Refusals;
-use crate::config::{Check, OnRestart, Probe, Vip};
+use crate::config::OnRestart;
+use crate::config::model::{Check, Part, Probe, Vip};
 use crate::sys::moment::Moment;
 use crate::sys::network::Network;
 use crate::vip::store::{Drain, DrainStage, Fitness, Snapshot};
@@ -94,7 +95,9 @@ impl Evidence<'_> {
 
     /// Returns whether the kernel is known to refuse `address` now.
     pub fn bars(&self, vip: &Vip, address: IpAddr) -> bool {
-        self.network.lacks_family(&vip.interface, address) || self.refusals.bars(address, self.now)
+        self.network
+            .lacks_family(vip.interface_of(address, self.me), address)
+            || self.refusals.bars(address, self.now)
     }
 
     /// Returns each penalty with its reason, or else why the node may not carry `vip` at all.
@@ -118,7 +121,7 @@ impl Evidence<'_> {
     }
 
     fn why_missing(&self, vip: &Vip, address: IpAddr, holding: bool) -> Option<String> {
-        let interface = &vip.interface;
+        let interface = vip.interface_of(address, self.me);
         if self.network.lacks_family(interface, address) {
             return Some(format!(
                 "cannot add {address} to {interface}: IPv6 is disabled there"
@@ -204,12 +207,22 @@ impl Evidence<'_> {
         if !vip.candidates.iter().any(|candidate| candidate == self.me) {
             return Some("not a candidate".to_owned());
         }
-        match self.network.links.get(&vip.interface) {
-            _ if self.is_drained() && !may_be_lifted => Some(DRAINED.to_owned()),
-            _ if self.intent.resigned => Some("stopping".to_owned()),
-            None => Some(format!("no interface {}", vip.interface)),
-            Some(false) => Some(format!("{} is down", vip.interface)),
-            Some(true) => self.storage_fault.map(str::to_owned),
+        if self.is_drained() && !may_be_lifted {
+            return Some(DRAINED.to_owned());
+        }
+        if self.intent.resigned {
+            return Some("stopping".to_owned());
+        }
+        let link_fault = vip.parts.iter().find_map(|it| self.link_fault(it));
+        link_fault.or(self.storage_fault.map(str::to_owned))
+    }
+
+    fn link_fault(&self, part: &Part) -> Option<String> {
+        let interface = part.interface.on(self.me);
+        match self.network.links.get(interface) {
+            None => Some(format!("no interface {interface}")),
+            Some(false) => Some(format!("{interface} is down")),
+            Some(true) => None,
         }
     }
 }

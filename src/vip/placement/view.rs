@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use super::liveness::Liveness;
 use super::standing::Standing;
-use crate::config::{Timing, Vip};
+use crate::config::Timing;
+use crate::config::model::Vip;
 use crate::etcd::Stored;
 use crate::sys::moment::Moment;
 use crate::vip::lease::{Observed, PersistedState, Promises, Stage};

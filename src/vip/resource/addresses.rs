@@ -13,24 +13,29 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::Resource;
+use crate::config::model::Place;
 use crate::sys::clock::{self, KillTimer};
+use crate::sys::links;
 use crate::sys::moment::Moment;
 use crate::sys::netlink::{Addition, Netlink};
-use crate::sys::network::Placed;
+use crate::sys::network::{Network, Placed, is_link_local};
 use crate::vip::lease::{Carry, lifetime, send_by};
 
-/// This map gives the interface of each configured address.
-pub type Interfaces = BTreeMap<IpAddr, String>;
+/// This map says where each configured address goes.
+pub type Places = BTreeMap<IpAddr, Place>;
 /// This map gives the reason for each address that the kernel would not add.
 pub type Refusals = BTreeMap<IpAddr, String>;
 
 /// This resource adds only the configured addresses, and removes only those or ones that bear
 /// holdfast's mark.
 pub struct Addresses<T = Netlink> {
-    pub configured: Interfaces,
+    pub configured: Places,
     /// An interface that is in this map gets addresses only while it has this index, which is where
     /// the fence is.
     pub indexes: BTreeMap<String, u32>,
+    /// The copy of each of these addresses, which has this prefix length, is replaced when the
+    /// address is next added.
+    pub misfits: BTreeMap<IpAddr, u8>,
     pub table: T,
 }
 
@@ -58,7 +63,8 @@ pub enum Repair {
 /// the contracts.
 pub trait AddressTable {
     fn add(&self, additions: &[Addition]) -> io::Result<Vec<io::Result<()>>>;
-    fn delete_added<'a>(&self, places: impl Iterator<Item = (&'a str, IpAddr)>) -> io::Result<()>;
+    fn delete_added<'a>(&self, places: impl Iterator<Item = (&'a Place, IpAddr)>)
+    -> io::Result<()>;
     fn delete(&self, chosen: impl Fn(&Placed) -> bool) -> io::Result<Vec<Placed>>;
 }
 
@@ -101,24 +107,25 @@ impl<T: AddressTable> Resource for Addresses<T> {
 }
 
 impl<T: AddressTable> Addresses<T> {
-    /// Returns those of `addresses` that are configured, each with its interface.
+    /// Returns those of `addresses` that are configured, each with its place.
     pub fn places(
         &self,
         addresses: impl Iterator<Item = IpAddr>,
-    ) -> impl Iterator<Item = (&str, IpAddr)> {
-        addresses.filter_map(|it| Some((self.configured.get(&it)?.as_str(), it)))
+    ) -> impl Iterator<Item = (&Place, IpAddr)> {
+        addresses.filter_map(|it| Some((self.configured.get(&it)?, it)))
     }
 
     fn add(&self, lifetimes: &[(IpAddr, Duration)], send_by: Moment) -> Result<Refusals> {
         let mut additions = Vec::new();
         for &(address, lifetime) in lifetimes {
-            let interface = self.configured.get(&address);
-            let interface = interface.with_context(|| format!("{address} is not a VIP"))?;
+            let place = self.configured.get(&address);
+            let place = place.with_context(|| format!("{address} is not a VIP"))?;
             additions.push(Addition {
-                interface,
-                index: self.indexes.get(interface).copied(),
+                place,
+                index: self.indexes.get(&place.interface).copied(),
                 address,
                 lifetime,
+                replaces: self.misfits.get(&address).copied(),
             });
         }
         // A process that froze between the plan and the send would wake and overshoot a deadline.
@@ -126,17 +133,61 @@ impl<T: AddressTable> Addresses<T> {
         let answers = self.table.add(&additions)?;
         let refusals = additions.iter().zip(answers).filter_map(|(it, answer)| {
             let error = answer.err()?;
-            let reason = format!("cannot add {} to {}: {error}", it.address, it.interface);
+            let reason = format!(
+                "cannot add {} to {}: {error}",
+                it.address, it.place.interface
+            );
             Some((it.address, reason))
         });
         Ok(refusals.collect())
     }
 
     fn delete(&self, chosen: impl Fn(&Placed) -> bool) -> io::Result<()> {
-        let is_permitted = |it: &Placed| it.marked || self.configured.contains_key(&it.address);
+        let is_configured = |it: &Placed| {
+            let is_its_link = |place: &Place| links::primary_name(&place.interface) == it.interface;
+            let place = self.configured.get(&it.address);
+            place.is_some_and(|place| !is_link_local(it.address) || is_its_link(place))
+        };
+        let is_permitted = |it: &Placed| it.marked || is_configured(it);
         let deleted = self.table.delete(|it| is_permitted(it) && chosen(it));
         deleted.map(drop)
     }
+}
+
+/// Returns the copies that a renewal cannot put right, each with its prefix length.
+pub fn misfits(network: &Network, places: &Places) -> BTreeMap<IpAddr, u8> {
+    let is_misfit = |(position, copy): &(usize, &Placed)| {
+        let Some(place) = places.get(&copy.address).filter(|_| copy.marked) else {
+            return false;
+        };
+        // The kernel gives an address with no label the name of its interface.
+        let label = place.label.as_ref().filter(|it| **it != copy.interface);
+        network.is_same(&copy.interface, &place.interface)
+            && (copy.prefix != place.prefix
+                || copy.label.as_ref() != label
+                || hides_own_address(&network.addresses, *position, places))
+    };
+    let misfits = network.addresses.iter().enumerate().filter(is_misfit);
+    misfits.map(|(_, it)| (it.address, it.prefix)).collect()
+}
+
+/// Returns whether IPv4 would pick the VIP at `position` as a source in place of the node's own
+/// address. That happens when the own address is added again, as by a DHCP client.
+fn hides_own_address(listed: &[Placed], position: usize, places: &Places) -> bool {
+    let (before, vip, after) = (
+        &listed[..position],
+        &listed[position],
+        &listed[position + 1..],
+    );
+    let is_beside = |it: &&Placed| {
+        matches!(it.address, IpAddr::V4(it) if !it.is_link_local()) && it.interface == vip.interface
+    };
+    let is_own = |it: &Placed| !it.marked && !places.contains_key(&it.address);
+    let shares_subnet = |it: &Placed| it.prefix == vip.prefix && vip.covers(it.address);
+    let mut later_own = after.iter().filter(|it| is_own(it)).filter(is_beside);
+    let is_first = |among: &dyn Fn(&Placed) -> bool| !before.iter().filter(is_beside).any(among);
+    vip.address.is_ipv4()
+        && later_own.any(|own| is_first(&is_own) || shares_subnet(own) && is_first(&shares_subnet))
 }
 
 /// Leaves out each order whose time has passed, and returns `None` if none remains.
@@ -156,7 +207,10 @@ impl AddressTable for Netlink {
         Self::add(self, additions)
     }
 
-    fn delete_added<'a>(&self, places: impl Iterator<Item = (&'a str, IpAddr)>) -> io::Result<()> {
+    fn delete_added<'a>(
+        &self,
+        places: impl Iterator<Item = (&'a Place, IpAddr)>,
+    ) -> io::Result<()> {
         Self::delete_added(self, places)
     }
 
@@ -185,7 +239,7 @@ mod tests {
             Ok(additions.iter().map(|_| Ok(())).collect())
         }
 
-        fn delete_added<'a>(&self, _: impl Iterator<Item = (&'a str, IpAddr)>) -> io::Result<()> {
+        fn delete_added<'a>(&self, _: impl Iterator<Item = (&'a Place, IpAddr)>) -> io::Result<()> {
             Ok(())
         }
 
@@ -207,10 +261,56 @@ mod tests {
         }
     }
 
+    fn place(prefix: u8) -> Place {
+        Place {
+            interface: "eth0".to_owned(),
+            prefix,
+            label: None,
+        }
+    }
+
+    /// Returns the hosts that are misfits. Those from 50 up are VIPs, which belong at `prefix`.
+    fn misfits_among(listed: &[(u8, u8)], prefix: u8) -> Vec<u8> {
+        let placed = |&(host, prefix)| Placed {
+            address: ip(host),
+            prefix,
+            interface: "eth0".to_owned(),
+            label: None,
+            valid_s: 4,
+            marked: host >= 50,
+        };
+        let network = Network {
+            addresses: listed.iter().map(placed).collect(),
+            ..Network::default()
+        };
+        let found = misfits(&network, &[50, 51].map(|it| (ip(it), place(prefix))).into());
+        (0..=255)
+            .filter(|&it| found.contains_key(&ip(it)))
+            .collect()
+    }
+
+    #[test]
+    fn a_vip_is_added_anew_if_its_prefix_differs_or_it_comes_before_the_nodes_own_address() {
+        assert_eq!(misfits_among(&[(11, 24), (50, 32), (51, 24)], 24), [50]);
+        assert_eq!(misfits_among(&[(50, 32), (51, 32), (11, 24)], 32), [50, 51]);
+        assert_eq!(
+            misfits_among(&[(10, 32), (50, 24), (51, 24), (11, 24)], 24),
+            [50]
+        );
+    }
+
+    #[test]
+    fn a_vip_that_is_alone_or_comes_after_an_own_address_stays() {
+        assert_eq!(misfits_among(&[(50, 24), (51, 24)], 24), [0; 0]);
+        assert_eq!(misfits_among(&[(11, 24), (50, 32), (12, 24)], 32), [0; 0]);
+        assert_eq!(misfits_among(&[(11, 24), (50, 24), (12, 24)], 24), [0; 0]);
+    }
+
     fn addresses(on_add: fn()) -> Addresses<FakeTable> {
         Addresses {
-            configured: [(ip(50), "eth0".to_owned())].into(),
+            configured: [(ip(50), place(32))].into(),
             indexes: BTreeMap::new(),
+            misfits: BTreeMap::new(),
             table: FakeTable {
                 on_add,
                 present: RefCell::default(),
@@ -274,6 +374,7 @@ mod tests {
             address: ip(host),
             prefix: 32,
             interface: "eth0".to_owned(),
+            label: None,
             valid_s: 4,
             marked,
         };

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::{Resource, reconcile};
-use crate::config::{Cluster, Hook, Transition, Vip};
+use crate::config::model::{Cluster, Hook, Part, Transition};
 use crate::sys::{command, log, privileges};
 use crate::vip::election::{Problem, ProblemKind, Report, VipReport};
 use crate::vip::state::runtime_file;
@@ -61,7 +61,7 @@ struct Hooks<'a> {
 /// The hooks of one VIP are in step while a release is pending exactly when the VIP is here.
 struct VipHooks<'a> {
     hooks: &'a Hooks<'a>,
-    vip: &'a Vip,
+    vip: &'a Part,
     me: &'a str,
 }
 
@@ -82,9 +82,9 @@ pub async fn follow(
         pending_releases,
         mut failures,
     } = runtime_file::load(FILE);
-    let (orphans, pending_releases) = adopt(pending_releases, &cluster.vips);
+    let (orphans, pending_releases) = adopt(pending_releases, &Vec::from_iter(cluster.parts()));
     let can_recur = |it: &Failure| {
-        let vip = cluster.vip(&it.vip);
+        let vip = cluster.parts().find(|part| part.name == it.vip);
         vip.is_some_and(|vip| vip.hooks.iter().any(|hook| hook.on == it.event))
     };
     failures.retain(can_recur);
@@ -103,6 +103,7 @@ pub async fn follow(
     // These releases come first, as a new VIP may have the name of one that is gone.
     join_all(orphans.into_iter().map(|pending| hooks.release(pending))).await;
     let vips = cluster.vips.iter().enumerate();
+    let vips = vips.flat_map(|(slot, vip)| vip.parts.iter().map(move |part| (slot, part)));
     let hooked = vips.filter(|(_, vip)| !vip.hooks.is_empty());
     join_all(hooked.map(|(slot, vip)| hooks.track(slot, vip, me, reports.clone()))).await;
 }
@@ -162,7 +163,7 @@ impl Hooks<'_> {
     async fn track(
         &self,
         slot: usize,
-        vip: &Vip,
+        vip: &Part,
         me: &str,
         mut reports: watch::Receiver<Arc<Report>>,
     ) {
@@ -233,12 +234,12 @@ impl Hooks<'_> {
 }
 
 impl PendingRelease {
-    fn new(vip: &Vip, me: &str, epoch: u64) -> Self {
+    fn new(vip: &Part, me: &str, epoch: u64) -> Self {
         Self {
             vip: vip.name.clone(),
             node: me.to_owned(),
-            addresses: vip.addresses.clone(),
-            interface: vip.interface.clone(),
+            addresses: vip.ips().collect(),
+            interface: vip.interface.on(me).to_owned(),
             hooks: vip.hooks.clone(),
             epoch,
             acquired: false,
@@ -294,29 +295,28 @@ fn due(pending: Option<&PendingRelease>, now: &VipReport) -> Option<Repair> {
 /// result is those whose addresses have left their VIP, and then the rest.
 fn adopt(
     pending_releases: Vec<PendingRelease>,
-    vips: &[Vip],
+    vips: &[&Part],
 ) -> (Vec<PendingRelease>, Vec<PendingRelease>) {
     let (mut orphans, mut adopted) = (Vec::new(), Vec::<PendingRelease>::new());
     for pending in pending_releases {
-        let successors = vips.iter().filter(|vip| {
-            vip.addresses
-                .iter()
-                .any(|it| pending.addresses.contains(it))
-        });
+        let successors = vips
+            .iter()
+            .filter(|vip| vip.ips().any(|it| pending.addresses.contains(&it)));
         let Some(vip) = successors.min_by_key(|vip| vip.name != pending.vip) else {
             orphans.push(pending);
             continue;
         };
         let mut removed = pending.clone();
-        removed.addresses.retain(|it| !vip.addresses.contains(it));
+        removed
+            .addresses
+            .retain(|it| vip.ips().all(|own| own != *it));
         if !removed.addresses.is_empty() {
             orphans.push(removed);
         }
         if !vip.hooks.is_empty() && adopted.iter().all(|other| other.vip != vip.name) {
             let grown = vip
-                .addresses
-                .iter()
-                .any(|address| !pending.addresses.contains(address));
+                .ips()
+                .any(|address| !pending.addresses.contains(&address));
             adopted.push(PendingRelease {
                 acquired: pending.acquired && !grown,
                 ..PendingRelease::new(vip, &pending.node, pending.epoch)
@@ -329,9 +329,9 @@ fn adopt(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::{Config, Mode};
+    use crate::config::model::{Config, Mode};
 
-    fn vip(name: &str, address: &str) -> Vip {
+    fn vip(name: &str, address: &str) -> Part {
         let text = format!(
             "package = {{ name = 'a1', version = '1', maintainer = 'A <a@example.org>' }}
              node = [{{ name = 'n1', address = '192.0.2.11' }}]
@@ -340,7 +340,7 @@ mod tests {
         let Mode::Cluster(mut cluster) = Config::parse(&text, "test".as_ref()).unwrap().mode else {
             panic!()
         };
-        cluster.vips.remove(0)
+        cluster.vips.remove(0).parts.remove(0)
     }
 
     fn acquired(epoch: u64) -> PendingRelease {
@@ -394,7 +394,7 @@ mod tests {
         let removed: IpAddr = "192.0.2.51".parse().unwrap();
         let mut pending = acquired(3);
         pending.addresses.push(removed);
-        let (orphans, adopted) = adopt(vec![pending], &[vip("web", "192.0.2.50")]);
+        let (orphans, adopted) = adopt(vec![pending], &[&vip("web", "192.0.2.50")]);
         assert_eq!(
             (orphans.len(), &orphans[0].addresses[..]),
             (1, &[removed][..])
@@ -404,13 +404,13 @@ mod tests {
 
     #[test]
     fn a_renamed_vip_keeps_its_pending_release_and_a_removed_one_is_released() {
-        let (orphans, adopted) = adopt(vec![acquired(3)], &[vip("www", "192.0.2.50")]);
+        let (orphans, adopted) = adopt(vec![acquired(3)], &[&vip("www", "192.0.2.50")]);
         assert_eq!(
             (orphans.len(), &*adopted[0].vip, adopted[0].acquired),
             (0, "www", true)
         );
         assert_eq!(
-            adopt(vec![acquired(3)], &[vip("db", "192.0.2.51")]),
+            adopt(vec![acquired(3)], &[&vip("db", "192.0.2.51")]),
             (vec![acquired(3)], vec![])
         );
     }

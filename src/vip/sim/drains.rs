@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::world::World;
 use super::{SIZES, WEB, address, cluster, cluster_of, ms};
-use crate::config::Cluster;
+use crate::config::model::Cluster;
 use crate::testing::seeds::for_each_seed;
 use crate::vip::election::Handover;
 

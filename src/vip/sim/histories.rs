@@ -10,7 +10,7 @@ use super::node::InterfaceFault;
 use super::requests::MemberFault;
 use super::world::World;
 use super::{SIZES, Temporary, address, cluster_of, ms, web_timed, web_with};
-use crate::config::Cluster;
+use crate::config::model::Cluster;
 use crate::testing::seeds::for_each_seed;
 use crate::vip::election::{Event, Role, owners};
 use crate::vip::placement::Intent;

@@ -28,7 +28,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::config::{Cluster, Config, Mode};
+use crate::config::model::{Cluster, Config, Mode};
 
 const WEB: &str =
     "vip = [{ name = 'web', addresses = ['192.0.2.50', '192.0.2.51'], interface = 'eth0' }]";

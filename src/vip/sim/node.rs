@@ -11,7 +11,7 @@ use super::process::Process;
 use super::requests::MemberFault;
 use super::world::{Task, World};
 use super::{Temporary, ms};
-use crate::config::Cluster;
+use crate::config::model::Cluster;
 use crate::sys::moment::Moment;
 use crate::sys::network::{Network, Placed};
 use crate::vip::election::Role;
@@ -104,6 +104,7 @@ impl Node {
             prefix: 32,
             interface: "eth0".into(),
             valid_s: 1,
+            label: None,
             marked: true,
         };
         let exists = fault != Some(InterfaceFault::Deleted);

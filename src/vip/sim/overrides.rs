@@ -7,7 +7,7 @@ use super::histories::by_size;
 use super::links::{Link, LinkFault};
 use super::world::World;
 use super::{WEB, address, cluster_of, ms, web_timed};
-use crate::config::Cluster;
+use crate::config::model::Cluster;
 use crate::testing::seeds::for_each_seed;
 use crate::vip::election::Role;
 use crate::vip::store::history::Kind;

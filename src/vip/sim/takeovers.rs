@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::histories::{Configs, by_size};
 use super::world::World;
 use super::{WEB, address, cluster_of, ms, web_timed};
-use crate::config::Cluster;
+use crate::config::model::Cluster;
 use crate::testing::seeds::for_each_seed;
 use crate::vip::election::{Role, VipReport};
 

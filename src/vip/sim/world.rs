@@ -14,7 +14,7 @@ use super::links::{Link, LinkFault};
 use super::node::Node;
 use super::requests::Message;
 use super::{Temporary, address, ms};
-use crate::config::Cluster;
+use crate::config::model::Cluster;
 use crate::etcd::Lease;
 use crate::testing::trace::Trace;
 use crate::vip::election::{Event, Role};

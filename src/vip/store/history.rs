@@ -6,7 +6,7 @@ use etcd_client::{Client, GetOptions, KeyValue, SortOrder, SortTarget, Txn, TxnO
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::config::Cluster;
+use crate::config::model::Cluster;
 use crate::etcd::kv::{kv, put};
 use crate::etcd::{Etcd, Result};
 

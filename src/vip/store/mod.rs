@@ -22,7 +22,7 @@ pub use records::{
 };
 pub use unarmed::{Reason, ReasonKind, Unarmed, in_words};
 
-use crate::config::Cluster;
+use crate::config::model::Cluster;
 use crate::etcd::kv::{kv, put, reads, stored, unchanged};
 use crate::etcd::{Error, Etcd, Result};
 use crate::sys::clock;

@@ -12,7 +12,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Unarmed;
-use crate::config::{Timing, Vip};
+use crate::config::Timing;
+use crate::config::model::Vip;
 use crate::etcd::Stored;
 
 /// A release that knows no terms makes no promises, so a claim with peers tells it to wait a century.

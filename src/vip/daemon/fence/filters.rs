@@ -7,11 +7,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
-use nix::net::if_::if_nametoindex;
 use serde::{Deserialize, Serialize};
 
 use crate::sys::fence::tc::{CLSACT, FIRST_PRIORITY, Filter, Hook};
 use crate::sys::fence::{Program, Programs};
+use crate::sys::links;
 use crate::sys::netlink::Netlink;
 use crate::vip::state::runtime_file;
 
@@ -85,7 +85,7 @@ impl Filters {
     /// Returns whether the interface has appeared or been made anew since the last attempt.
     pub fn is_new(&self, interface: &str) -> bool {
         let attempt = self.attempts.get(interface);
-        attempt.is_some_and(|it| if_nametoindex(interface).is_ok_and(|index| index != it.index))
+        attempt.is_some_and(|it| links::index(interface).is_some_and(|index| index != it.index))
     }
 
     pub fn has_failed_on(&self, interface: &str) -> bool {
@@ -105,7 +105,7 @@ impl Filters {
         let is_first = self.attempts.is_empty();
         for name in &self.interfaces {
             let attempt = self.attempts.entry(name.clone()).or_default();
-            attempt.index = if_nametoindex(name.as_str()).unwrap_or(0);
+            attempt.index = links::index(name).unwrap_or(0);
             attempt.has_failed = false;
             if attempt.index == 0 || is_attached(netlink, attempt.index, programs) {
                 attempt.has_ever_succeeded |= attempt.index != 0;

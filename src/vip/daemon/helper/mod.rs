@@ -23,12 +23,11 @@ use tokio::process::{Child, ChildStdout, Command};
 pub use process::main;
 
 use super::orders::{Order, Outcome, Queue};
-use crate::config::Cluster;
+use crate::config::model::Cluster;
 use crate::sys::clock;
 use crate::sys::fence::{Classifier, Programs};
 use crate::sys::moment::Moment;
-use crate::vip::election::owners;
-use crate::vip::resource::addresses::Interfaces;
+use crate::vip::resource::addresses::Places;
 
 /// The daemon starts the helper with this as its only argument.
 pub const COMMAND: &str = "helper";
@@ -42,7 +41,7 @@ const SLICE: Duration = Duration::from_millis(100);
 /// This fixes which addresses the helper may touch, and which programs it may attach.
 #[derive(Serialize, Deserialize)]
 struct Setup {
-    configured: Interfaces,
+    configured: Places,
     programs: Option<Programs>,
     tiebreaker: Option<IpAddr>,
 }
@@ -67,6 +66,7 @@ impl Helper {
     /// act.
     pub async fn spawn(
         cluster: &Cluster,
+        me: &str,
         lock: &File,
         classifier: Option<Classifier>,
     ) -> Result<Self> {
@@ -87,11 +87,8 @@ impl Helper {
         let pipes = process.stdin.take().zip(process.stdout.take());
         let (input, replies) = pipes.context("the helper has no pipes")?;
         let mut input = Sender::from_owned_fd(input.into_owned_fd()?)?;
-        let owners = owners(cluster).into_iter();
         let setup = Setup {
-            configured: owners
-                .map(|(address, vip)| (address, cluster.vips[vip].interface.clone()))
-                .collect(),
+            configured: cluster.places(me),
             programs: classifier.map(|it| it.programs),
             tiebreaker: cluster.timing.tiebreaker(),
         };

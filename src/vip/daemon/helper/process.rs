@@ -17,7 +17,7 @@ use crate::sys::netlink::{BATCH, Netlink};
 use crate::vip::daemon::fence::filters::{self, Filters};
 use crate::vip::daemon::orders::{Order, Outcome};
 use crate::vip::lease::{Carry, lifetime};
-use crate::vip::resource::addresses::{Addresses, Refusals, Wanted};
+use crate::vip::resource::addresses::{self, Addresses, Places, Refusals, Wanted};
 use crate::vip::resource::reconcile;
 
 /// Runs `holdfast helper` until its input ends. It fails if an address cannot be removed.
@@ -30,10 +30,11 @@ pub fn main() -> Result<()> {
     };
     let setup: Setup = serde_json::from_str(&first?)?;
     let mut kernel = Kernel {
-        filters: Filters::new(setup.programs, setup.configured.values().cloned().collect()),
+        filters: Filters::new(setup.programs, interfaces(&setup.configured)),
         addresses: Addresses {
             configured: setup.configured,
             indexes: BTreeMap::new(),
+            misfits: BTreeMap::new(),
             table: Netlink::open().context("cannot open a netlink socket")?,
         },
         announcer: Announcer::open().context("cannot open a packet socket")?,
@@ -79,6 +80,14 @@ impl Kernel {
                 for batch in orders.chunks(BATCH) {
                     self.reconcile(Wanted::Present(batch), &mut outcome)?;
                 }
+                for order in &orders {
+                    if self.addresses.misfits.remove(&order.address).is_some() {
+                        outcome.warnings.push(format!(
+                            "added {} anew: its prefix length or label was wrong, or it came before this node's own address",
+                            order.address
+                        ));
+                    }
+                }
                 self.announce(&orders, &mut outcome);
             }
             Order::Drop(addresses) => self.reconcile(Wanted::Absent(addresses), &mut outcome)?,
@@ -86,7 +95,9 @@ impl Kernel {
             Order::Fence(wanted) => self.fence(wanted, &mut outcome),
             Order::List => {
                 let network = self.addresses.table.network();
-                outcome.network = Some(network.context("cannot list the addresses")?);
+                let network = network.context("cannot list the addresses")?;
+                self.addresses.misfits = addresses::misfits(&network, &self.addresses.configured);
+                outcome.network = Some(network);
             }
             Order::Probe(addresses) => {
                 self.collect_answers()?;
@@ -101,7 +112,7 @@ impl Kernel {
                 self.collect_answers()?;
                 outcome.answers = take(&mut self.unasked);
                 if let Some(tiebreaker) = self.tiebreaker {
-                    for interface in BTreeSet::from_iter(self.addresses.configured.values()) {
+                    for interface in &interfaces(&self.addresses.configured) {
                         self.prober.ask(interface, &[tiebreaker])?;
                     }
                 }
@@ -136,7 +147,7 @@ impl Kernel {
     /// An order to carry can be ahead of the daemon's news that its interface has been made anew.
     fn fence_new_interfaces(&mut self, orders: &[Carry], outcome: &mut Outcome) {
         let places = self.addresses.places(orders.iter().map(|it| it.address));
-        let interfaces: BTreeSet<_> = places.map(|(interface, _)| interface).collect();
+        let interfaces: BTreeSet<_> = places.map(|(place, _)| &place.interface).collect();
         if interfaces.iter().any(|it| self.filters.is_new(it)) {
             self.fence(filters::Wanted::Attached, outcome);
         }
@@ -144,7 +155,7 @@ impl Kernel {
 
     fn unfenced(&self, orders: &[Carry]) -> BTreeSet<IpAddr> {
         let places = self.addresses.places(orders.iter().map(|it| it.address));
-        let unfenced = places.filter(|(interface, _)| self.filters.has_failed_on(interface));
+        let unfenced = places.filter(|(place, _)| self.filters.has_failed_on(&place.interface));
         unfenced.map(|(_, address)| address).collect()
     }
 
@@ -175,9 +186,16 @@ impl Kernel {
 
     fn by_interface(&self, addresses: impl Iterator<Item = IpAddr>) -> BTreeMap<&str, Vec<IpAddr>> {
         let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for (interface, address) in self.addresses.places(addresses) {
-            groups.entry(interface).or_default().push(address);
+        for (place, address) in self.addresses.places(addresses) {
+            groups
+                .entry(place.interface.as_str())
+                .or_default()
+                .push(address);
         }
         groups
     }
+}
+
+fn interfaces(places: &Places) -> BTreeSet<String> {
+    places.values().map(|it| it.interface.clone()).collect()
 }

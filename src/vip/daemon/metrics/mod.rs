@@ -19,7 +19,7 @@ use tokio::time::{sleep, timeout};
 
 use super::connections::Connections;
 use super::datagrams::IGNORED;
-use crate::config::Cluster;
+use crate::config::model::Cluster;
 use crate::etcd::Etcd;
 use crate::etcd::certificate;
 use crate::sys::clock;

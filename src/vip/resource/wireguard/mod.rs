@@ -14,7 +14,8 @@ pub use device::peers;
 pub use plan::{Peer, peer_of};
 
 use super::{Resource, reconcile};
-use crate::config::{Cluster, Node, Vip};
+use crate::config::Node;
+use crate::config::model::{Cluster, Part};
 use crate::sys::log;
 use plan::{Edit, Key};
 use record::Entries;
@@ -68,13 +69,17 @@ impl Resource for AllowedIps<'_> {
 
 /// Records the config's addresses before any is given to a peer, so that [`sweep`] can find them
 /// after the config has changed.
-pub fn remember(cluster: &Cluster) -> Result<()> {
-    record::save(&record::load() | &entries(Some(cluster)))
+pub fn remember(cluster: &Cluster, me: &str) -> Result<()> {
+    record::save(&record::load() | &entries(cluster, me))
 }
 
 /// Takes from the peers every address that holdfast steered and `cluster` no longer has.
-pub async fn sweep(cluster: Option<&Cluster>) -> Result<()> {
-    let (recorded, wanted) = (record::load(), entries(cluster));
+pub async fn sweep(site: Option<(&Cluster, &str)>) -> Result<()> {
+    let (recorded, wanted) = (
+        record::load(),
+        site.map(|(cluster, me)| entries(cluster, me))
+            .unwrap_or_default(),
+    );
     for (interface, address) in &recorded - &wanted {
         if device::exists(&interface) {
             let wanted = Wanted {
@@ -99,22 +104,25 @@ pub async fn sweep(cluster: Option<&Cluster>) -> Result<()> {
     record::save(&recorded & &wanted)
 }
 
-fn entries(cluster: Option<&Cluster>) -> Entries {
-    let vips = cluster.into_iter().flat_map(|cluster| &cluster.vips);
-    vips.filter(|vip| vip.wireguard)
-        .flat_map(|vip| vip.addresses.iter().map(|&it| (vip.interface.clone(), it)))
+fn entries(cluster: &Cluster, me: &str) -> Entries {
+    let places = cluster
+        .parts()
+        .filter(|it| it.wireguard)
+        .flat_map(|it| it.places(me));
+    places
+        .map(|(address, place)| (place.interface, address))
         .collect()
 }
 
-/// Leaves the addresses of `vip` with the peer of `holder`, or with no peer if that is this node.
-pub async fn steer(cluster: &Cluster, me: &str, vip: &Vip, holder: &str) -> Result<()> {
-    let (name, interface) = (&vip.name, &vip.interface);
+/// Leaves the addresses of `part` with the peer of `holder`, or with no peer if that is this node.
+pub async fn steer(cluster: &Cluster, me: &str, part: &Part, holder: &str) -> Result<()> {
+    let (name, interface) = (&part.name, part.interface.on(me));
     let node = cluster.nodes.iter().find(|node| node.name == holder);
     let node =
         node.with_context(|| format!("its holder, {holder}, is not in this node's config"))?;
     let node = (holder != me).then_some(node);
     let wanted = Wanted {
-        addresses: &vip.addresses,
+        addresses: &Vec::from_iter(part.ips()),
         node,
     };
     let log_move = |Move { address, to, .. }| {

@@ -1,0 +1,297 @@
+//! Reads the `[[vip]]` tables, and joins each one that has `follows` to the VIP that it names.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+use super::error::Fault;
+use super::limits::{
+    MAX_ADDRESSES, MAX_NODES, MAX_ROUTES, MAX_TAKEOVER_CANDIDATES, MAX_VIP_ADDRESSES,
+    MAX_VIP_SERVICES,
+};
+use super::model::{OnRestart, Vip};
+use super::part::{self, Context, Taken};
+use super::reader::{Table, Value, nearest};
+use super::unique::{Unique, distinct};
+use super::{addresses, check, values};
+
+/// The VIPs need these facts from the rest of the config.
+pub(super) struct Site<'a> {
+    /// These are in file order, and include nodes whose other keys are faulty.
+    pub nodes: &'a [String],
+    pub etcd_unit: &'a str,
+    pub has_takeover: bool,
+    pub is_spread: bool,
+}
+
+struct Reader<'a, 'b> {
+    site: Site<'b>,
+    /// The nodes' own addresses are in here too.
+    addresses: &'b mut Unique<'a, IpAddr>,
+    address_count: usize,
+    taken: Taken<'a>,
+    /// With `spread`, this many VIPs have been given a node to prefer.
+    turns: usize,
+}
+
+/// This `[[vip]]` table has been read as far as its name and addresses.
+struct Entry<'a> {
+    value: Value<'a>,
+    table: Table<'a>,
+    name: Option<String>,
+    nets: Option<Vec<IpNet>>,
+    is_managed: bool,
+}
+
+/// These keys say where a VIP goes, so a follower cannot have them.
+const PLACEMENT_KEYS: [&str; 4] = ["candidates", "failback", "failback_after", "on_restart"];
+const DAY: Duration = Duration::from_secs(24 * 3600);
+
+/// Leaves out each faulty VIP, and each one with `managed = false`.
+pub(super) fn parse<'a>(
+    root: &Table<'a>,
+    site: Site,
+    addresses: &mut Unique<'a, IpAddr>,
+) -> Vec<Vip> {
+    let mut reader = Reader {
+        site,
+        addresses,
+        address_count: 0,
+        taken: Taken::new(),
+        turns: 0,
+    };
+    let mut names = Unique::new();
+    let listed = root.list("vip", MAX_ADDRESSES).into_iter();
+    let entries = Vec::from_iter(listed.filter_map(|it| reader.entry(it, &mut names)));
+    let (followers, leaders): (Vec<_>, Vec<_>) = entries
+        .iter()
+        .partition(|it| it.table.get("follows").is_some());
+    let mut vips = Vec::from_iter(leaders.iter().filter_map(|it| reader.leader(it)));
+    for entry in followers {
+        let name = entry.table.get("follows");
+        let name = name.and_then(|it| it.text(|text| followed(text, entry, &entries)));
+        let leader = vips.iter_mut().find(|it| Some(&it.name) == name.as_ref());
+        reader.follower(entry, leader);
+    }
+    let parts = vips.iter().flat_map(|vip| &vip.parts);
+    let routes: usize = parts.map(|it| it.routes.len() + it.rules.len()).sum();
+    if let Some(value) = root.get("vip").filter(|_| routes > MAX_ROUTES) {
+        value.reject::<()>(Fault::new(
+            format!("the VIPs have more than {MAX_ROUTES} routes and rules in all"),
+            "split them between clusters",
+        ));
+    }
+    vips
+}
+
+impl<'a> Reader<'a, '_> {
+    fn entry(&mut self, value: Value<'a>, names: &mut Unique<'a, String>) -> Option<Entry<'a>> {
+        let rest = ["follows", "services", "check", "managed"];
+        let known = [&part::KEYS[..], &PLACEMENT_KEYS, &rest].concat();
+        let table = value.table("[[vip]]", &known)?;
+        let is_managed = table.flag("managed", true);
+        let name = table.require("name", "name = \"web\"");
+        let name = name.and_then(|it| names.admit(it, "the name of a VIP", values::vip_name));
+        let nets = self.nets(&table);
+        if is_managed {
+            table.require("interface", "interface = \"eth0\"");
+        }
+        Some(Entry {
+            value,
+            table,
+            name,
+            nets,
+            is_managed,
+        })
+    }
+
+    fn nets(&mut self, table: &Table<'a>) -> Option<Vec<IpNet>> {
+        let value = table.require("addresses", "addresses = [\"192.0.2.50\"]")?;
+        let items = value.list_of(1..=MAX_VIP_ADDRESSES)?;
+        self.address_count += items.len();
+        if self.address_count > MAX_ADDRESSES {
+            return value.reject(Fault::new(
+                format!("the VIPs have more than {MAX_ADDRESSES} addresses in all"),
+                "split them between clusters",
+            ));
+        }
+        let admit = |item: Value<'a>| {
+            let net = item.keyword(addresses::vip_address)?;
+            item.respell(addresses::spell(net));
+            let role = "an address of a VIP";
+            self.addresses.record(item, role, net.addr()).and(Some(net))
+        };
+        Some(items.into_iter().filter_map(admit).collect())
+    }
+
+    fn leader(&mut self, entry: &Entry<'a>) -> Option<Vip> {
+        let table = &entry.table;
+        let is_spread =
+            self.site.is_spread && entry.is_managed && table.get("candidates").is_none();
+        let nodes = self.site.nodes;
+        let candidates = match table
+            .get("candidates")
+            .and_then(|it| it.list_of(1..=MAX_NODES))
+        {
+            Some(items) => distinct(items, |text| values::node(text, nodes, "the candidate")),
+            None => in_turn(nodes, if is_spread { self.turns } else { 0 }),
+        };
+        self.turns += usize::from(is_spread);
+        if entry.is_managed && self.site.has_takeover && candidates.len() > MAX_TAKEOVER_CANDIDATES
+        {
+            let culprit = table.get("candidates").unwrap_or(entry.value);
+            culprit.reject::<()>(Fault::new(
+                format!(
+                    "this VIP has {} candidates, and `takeover` allows {MAX_TAKEOVER_CANDIDATES}",
+                    candidates.len()
+                ),
+                format!(
+                    "list at most {MAX_TAKEOVER_CANDIDATES} nodes in `candidates`, or remove `takeover` from [cluster]"
+                ),
+            ));
+        }
+        let failback = failback(table, is_spread);
+        let has_services = table.get("services").is_some_and(|it| !it.is_empty_list());
+        let on_restart = table.get("on_restart");
+        let on_restart =
+            on_restart.and_then(|it| it.keyword(|it| self::on_restart(it, has_services)));
+        Some(Vip {
+            failback,
+            on_restart: on_restart.unwrap_or_default(),
+            ..self.alone(entry, candidates)?
+        })
+    }
+
+    /// `leader` is `None` if a fault has been reported in it, or in `follows`.
+    fn follower(&mut self, entry: &Entry<'a>, leader: Option<&mut Vip>) {
+        entry
+            .table
+            .only_if(false, &PLACEMENT_KEYS, "a VIP that follows no other");
+        let candidates = leader.as_ref().map(|it| it.candidates.clone());
+        let follower = self.alone(entry, candidates.unwrap_or_default());
+        let Some((leader, follower)) = leader.zip(follower) else {
+            return;
+        };
+        if leader.addresses.len() + follower.addresses.len() > MAX_VIP_ADDRESSES {
+            entry.value.reject::<()>(Fault::new(
+                format!(
+                    "{} and the VIPs that follow it have more than {MAX_VIP_ADDRESSES} addresses",
+                    leader.name
+                ),
+                "let fewer addresses move together",
+            ));
+        }
+        for mut check in follower.checks {
+            if leader.checks.contains(&check) {
+                continue;
+            }
+            if leader.checks.iter().any(|it| it.name == check.name) {
+                check.name = format!("{} of {}", check.name, follower.name);
+            }
+            leader.checks.push(check);
+        }
+        for service in follower.services {
+            if !leader.services.contains(&service) {
+                leader.services.push(service);
+            }
+        }
+        leader.addresses.extend(follower.addresses);
+        leader.parts.extend(follower.parts);
+    }
+
+    /// Reads the keys that a leader and a follower both have.
+    fn alone(&mut self, entry: &Entry<'a>, candidates: Vec<String>) -> Option<Vip> {
+        let (table, site) = (&entry.table, &self.site);
+        let services = distinct(table.list("services", MAX_VIP_SERVICES), |text| {
+            values::service_behind_vip(text, site.etcd_unit)
+        });
+        let checks = check::checks(table, site.nodes);
+        let context = Context {
+            nodes: site.nodes,
+            candidates: &candidates,
+            etcd_unit: site.etcd_unit,
+            has_takeover: site.has_takeover,
+        };
+        let part = self
+            .taken
+            .part(table, entry.name.clone(), entry.nets.clone(), &context)?;
+        entry.is_managed.then(|| Vip {
+            name: part.name.clone(),
+            addresses: part.ips().collect(),
+            parts: vec![part],
+            candidates,
+            failback: None,
+            services,
+            on_restart: OnRestart::default(),
+            checks,
+        })
+    }
+}
+
+/// Validates the value of `follows`.
+fn followed(text: &str, follower: &Entry, entries: &[Entry]) -> Result<String, Fault> {
+    let (what, fix) = match entries.iter().find(|it| it.name.as_deref() == Some(text)) {
+        None => {
+            let names = entries.iter().filter_map(|it| it.name.as_deref());
+            let fix = nearest(text, names).map(|it| format!("write {it:?}"));
+            (
+                "is not the name of a VIP",
+                fix.unwrap_or("name another [[vip]]".into()),
+            )
+        }
+        Some(leader) if leader.name == follower.name => {
+            ("is this VIP itself", "remove `follows`".into())
+        }
+        Some(leader) if leader.table.get("follows").is_some() => (
+            "follows a VIP itself",
+            "name the VIP that it follows; one VIP can have several followers".into(),
+        ),
+        Some(leader) if follower.is_managed && !leader.is_managed => (
+            "has managed = false, so it has no holder to share",
+            "remove `follows`, or set managed = false here too".into(),
+        ),
+        Some(_) => return Ok(text.to_owned()),
+    };
+    Err(Fault::new(format!("{text:?} {what}"), fix))
+}
+
+fn on_restart(text: &str, has_services: bool) -> Result<OnRestart, Fault> {
+    match text {
+        "stay" => Ok(OnRestart::Stay),
+        "move" if has_services => Ok(OnRestart::Move),
+        "move" => Err(Fault::new(
+            "on_restart = \"move\" has no service to watch",
+            "add services = [\"haproxy.service\"], or remove on_restart",
+        )),
+        _ => Err(Fault::new(
+            format!("{text:?} is not a choice for on_restart"),
+            "write \"stay\" or \"move\"",
+        )),
+    }
+}
+
+/// Returns the order of preference for the VIP whose `turn` it is. Each node comes first equally
+/// often, and the VIPs that prefer one node fall back on different ones.
+fn in_turn(nodes: &[String], turn: usize) -> Vec<String> {
+    let mut order = nodes.to_vec();
+    if let count @ 2.. = order.len() {
+        order.rotate_left(turn % count);
+        order[1..].rotate_left(turn / count % (count - 1));
+    }
+    order
+}
+
+fn failback(vip: &Table, is_spread: bool) -> Option<Duration> {
+    let after = vip
+        .get("failback_after")
+        .and_then(|value| match vip.get("failback") {
+            None if !is_spread => value.reject(Fault::new(
+                "failback_after does nothing while failback is off",
+                "add failback = true, or remove it",
+            )),
+            _ => value.duration(Duration::ZERO..=DAY),
+        });
+    vip.flag("failback", is_spread)
+        .then(|| after.unwrap_or(Duration::from_secs(30)))
+}

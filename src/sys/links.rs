@@ -1,0 +1,133 @@
+//! This module lists the kernel's interfaces, under their alternative names too.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use nix::libc::{IFLA_ALT_IFNAME, IFLA_IFNAME, IFLA_PROP_LIST};
+use nix::net::if_::{if_indextoname, if_nametoindex};
+use rtnetlink::packet_core::{
+    DecodeError, DefaultNla, Emitable, NetlinkDeserializable, NetlinkHeader, NlasIterator,
+};
+use rtnetlink::packet_route::RouteNetlinkMessage;
+use rtnetlink::packet_route::link::{
+    AfSpecInet, AfSpecUnspec, LinkAttribute, LinkFlags, LinkHeader, LinkMessage,
+};
+
+use super::netlink::{Netlink, text};
+
+/// This has the few fields of a listed interface that matter here. A parser of every field could
+/// fail on a newer kernel's.
+#[derive(Default)]
+pub struct Link {
+    pub index: u32,
+    /// The first is the interface's name, and the rest are its alternative names.
+    pub names: Vec<String>,
+    flags: LinkFlags,
+}
+
+const HEADER_LENGTH: usize = 16;
+const IFLA_INET_CONF: u16 = 1;
+const IPV4_DEVCONF_PROMOTE_SECONDARIES: u16 = 20;
+
+/// Returns the index of the interface that has this name or alternative name.
+pub fn index(name: &str) -> Option<u32> {
+    // That call cuts a longer name short, and could then find another interface.
+    if name.len() < nix::libc::IFNAMSIZ {
+        return if_nametoindex(name).ok();
+    }
+    let mut links = Netlink::open().ok()?.links().ok()?.into_iter();
+    Some(
+        links
+            .find(|link| link.names.iter().any(|it| it == name))?
+            .index,
+    )
+}
+
+/// Returns the name by which sysctls and other programs know the interface.
+pub fn primary_name(name: &str) -> String {
+    let primary = index(name).and_then(|it| if_indextoname(it).ok());
+    primary.map_or(name.to_owned(), |it| it.to_string_lossy().into_owned())
+}
+
+/// Returns, under each of its names, whether each interface can pass traffic.
+pub fn usable() -> io::Result<BTreeMap<String, bool>> {
+    let mut usable = BTreeMap::new();
+    for link in Netlink::open()?.links()? {
+        usable.extend(link.names.iter().map(|it| (it.clone(), link.is_usable())));
+    }
+    Ok(usable)
+}
+
+/// Returns whether one of an interface's sysctls is on, or `None` if it lacks the `family`, which is
+/// `ipv4` or `ipv6`.
+pub fn setting(family: &str, interface: &str, name: &str) -> Option<bool> {
+    let text = std::fs::read_to_string(format!("/proc/sys/net/{family}/conf/{interface}/{name}"));
+    Some(text.ok()?.trim() != "0")
+}
+
+impl Netlink {
+    pub fn links(&self) -> io::Result<Vec<Link>> {
+        self.dump(RouteNetlinkMessage::GetLink(LinkMessage::default()))
+    }
+
+    /// Turns `promote_secondaries` on. Without it, the first IPv4 address of a subnet takes all the
+    /// others with it when it is deleted or expires.
+    pub(super) fn promote_secondaries(&self, index: u32) -> io::Result<()> {
+        let is_on = |name: &str| setting("ipv4", name, "promote_secondaries") == Some(true);
+        if is_on("all") || is_on(&if_indextoname(index)?.to_string_lossy()) {
+            return Ok(());
+        }
+        // The sandbox cannot write to /proc/sys. The kernel takes each setting as an attribute.
+        let on = DefaultNla::new(IPV4_DEVCONF_PROMOTE_SECONDARIES, 1u32.to_ne_bytes().into());
+        let mut settings = vec![0; on.buffer_len()];
+        on.emit(&mut settings);
+        let inet = AfSpecInet::Other(DefaultNla::new(IFLA_INET_CONF, settings));
+        let mut message = LinkMessage::default();
+        message.header.index = index;
+        message.attributes = vec![LinkAttribute::AfSpecUnspec(vec![AfSpecUnspec::Inet(vec![
+            inet,
+        ])])];
+        self.change_one(RouteNetlinkMessage::SetLink(message), 0)
+    }
+}
+
+impl Link {
+    pub fn is_usable(&self) -> bool {
+        self.flags.contains(LinkFlags::Up | LinkFlags::Running)
+    }
+
+    pub fn has_neighbours(&self) -> bool {
+        !self
+            .flags
+            .intersects(LinkFlags::Noarp | LinkFlags::Loopback)
+    }
+}
+
+impl NetlinkDeserializable for Link {
+    type Error = DecodeError;
+
+    fn deserialize(_: &NetlinkHeader, payload: &[u8]) -> Result<Self, DecodeError> {
+        let header = LinkHeader::parse(payload)?;
+        let mut link = Self {
+            index: header.index,
+            flags: header.flags,
+            names: Vec::new(),
+        };
+        for attribute in NlasIterator::new(&payload[HEADER_LENGTH..]) {
+            let attribute = attribute?;
+            match attribute.kind() {
+                IFLA_IFNAME => link.names.insert(0, text(attribute.value())),
+                IFLA_PROP_LIST => {
+                    for property in NlasIterator::new(attribute.value()) {
+                        let property = property?;
+                        if property.kind() == IFLA_ALT_IFNAME {
+                            link.names.push(text(property.value()));
+                        }
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(link)
+    }
+}
