@@ -136,7 +136,7 @@ impl Cluster {
         self.parts().flat_map(|part| part.places(node)).collect()
     }
 
-    /// Returns whether the first release would refuse this config.
+    /// Returns whether the first release would refuse this config. Every later key must count here.
     pub fn needs_newer_runtime(&self) -> bool {
         self.timing.takeover().is_some()
             || self.names_spread

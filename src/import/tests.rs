@@ -322,7 +322,7 @@ fn addresses_on_two_interfaces_become_two_vips_and_the_report_says_so() {
             cluster(&import)
                 .vips
                 .iter()
-                .map(|it| &it.parts[0].interface.on(""))
+                .map(|it| &it.parts[0].interface)
         ),
         ["eth0", "eth1"]
     );

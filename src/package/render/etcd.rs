@@ -78,6 +78,7 @@ pub(super) fn overlay<'a>(package: &'a Package, cluster: &Cluster, text: &str) -
         files: gate_files(text, &cluster.etcd.unit, cluster.etcd.wait),
         forms: cluster.etcd.form,
         has_takeover: cluster.timing.takeover().is_some(),
+        needs_newer_runtime: cluster.needs_newer_runtime(),
     }
 }
 
@@ -94,6 +95,7 @@ pub(super) fn generic(package: &Package) -> Overlay<'_> {
         files: gate_files(&text, Etcd::DEFAULT_UNIT, Etcd::DEFAULT_WAIT),
         forms: false,
         has_takeover: true,
+        needs_newer_runtime: true,
     }
 }
 

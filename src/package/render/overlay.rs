@@ -22,6 +22,8 @@ pub(super) struct Overlay<'a> {
     pub forms: bool,
     /// If this is true, the config that the overlay ships has `takeover`.
     pub has_takeover: bool,
+    /// If this is true, the first release would refuse that config.
+    pub needs_newer_runtime: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -43,6 +43,7 @@ pub(super) fn source(config: &Config, ships: &dyn Fn(&str) -> bool) -> Source {
         files: Vec::new(),
         forms: false,
         has_takeover: false,
+        needs_newer_runtime: false,
     };
     let managed = config.services.iter().map(|service| Managed {
         service,

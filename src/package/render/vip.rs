@@ -83,6 +83,7 @@ pub(super) fn overlay<'a>(config: &'a Config, text: &str) -> Overlay<'a> {
         files: vec![(in_package(PACKAGED_CONFIG), text.to_owned())],
         forms: false,
         has_takeover: matches!(&config.mode, Mode::Cluster(it) if it.timing.takeover().is_some()),
+        needs_newer_runtime: matches!(&config.mode, Mode::Cluster(it) if it.needs_newer_runtime()),
     };
     match &config.mode {
         Mode::Cluster(cluster) => add_cluster(&mut overlay, cluster),
@@ -117,6 +118,7 @@ pub(super) fn generic(package: &Package) -> Overlay<'_> {
         ],
         forms: false,
         has_takeover: true,
+        needs_newer_runtime: true,
     }
 }
 
