@@ -5,6 +5,8 @@ pub const AUDIT_UNIT: &str = "holdfast-audit.service";
 pub const AUDIT_TIMER: &str = "holdfast-audit.timer";
 pub const RESIGN_UNIT: &str = "holdfast-resign.service";
 pub const WIREGUARD_UNIT: &str = "holdfast-wireguard.service";
+pub const RUNNER_SOCKET_UNIT: &str = "holdfast-runner.socket";
+pub const RUNNER_UNIT: &str = "holdfast-runner@.service";
 pub const REBOOT_UNIT: &str = "holdfast-reboot.service";
 pub const REBOOT_TIMER: &str = "holdfast-reboot.timer";
 pub const REBOOTED_UNIT: &str = "holdfast-rebooted.service";
@@ -24,6 +26,10 @@ pub const GATE_CONFIG: &str = "/usr/share/holdfast/gate.toml";
 pub const RUNTIME_FOLDER: &str = "/run/holdfast";
 pub const DAEMON_LOCK: &str = "/run/holdfast/lock";
 pub const CONTROL_SOCKET: &str = "/run/holdfast/control";
+/// Only root can write in this folder.
+pub const RUNNER_FOLDER: &str = "/run/holdfast-runner";
+pub const RUNNER_SOCKET: &str = "/run/holdfast-runner/socket";
+pub const RUNNER_CONFIG: &str = "/run/holdfast-runner/config.json";
 pub const WIREGUARD_FOLDER: &str = "/run/holdfast-wireguard";
 pub const WIREGUARD_ENTRIES: &str = "/run/holdfast-wireguard/entries.json";
 /// This folder outlasts a reboot.

@@ -39,11 +39,21 @@ pub async fn run(Arguments { json, ignore }: Arguments, site: &Site) -> Result<E
     })
 }
 
-fn words(Diagnosis { node, findings, .. }: &Diagnosis) -> String {
+fn words(
+    Diagnosis {
+        node,
+        findings,
+        suggestions,
+        ..
+    }: &Diagnosis,
+) -> String {
     let entry = |Finding { kind, problem, fix }: &_| format!("{kind}: {problem}\n  fix: {fix}\n");
-    let entries: String = findings.iter().map(entry).collect();
+    let suggested = suggestions
+        .iter()
+        .map(|it| format!("suggestion {}", entry(it)));
+    let entries: String = suggested.chain(findings.iter().map(entry)).collect();
     match findings.len() {
-        0 => format!("found no mistake on {node}"),
+        0 => format!("{entries}found no mistake on {node}"),
         1 => format!("{entries}found 1 mistake on {node}"),
         count => format!("{entries}found {count} mistakes on {node}"),
     }

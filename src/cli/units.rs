@@ -10,8 +10,8 @@ use crate::cluster::form;
 use crate::gate::{self, Step, reboot};
 use crate::plan::trial;
 use crate::sys::site::Site;
-use crate::vip::daemon;
 use crate::vip::maintenance::{reload, resign, service, stopped, sweep};
+use crate::vip::{daemon, runner};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -21,6 +21,8 @@ pub enum Command {
     Stopped,
     /// For units: apply a changed config, unless it is invalid
     Reload,
+    /// For units: run the checks and hooks that have a user, as the daemon asks
+    Runner,
     /// For `holdfast plan`: run one check of the config on standard input
     #[command(hide = true)]
     Sample { vip: String, check: String },
@@ -69,7 +71,10 @@ pub async fn run(command: Command, site: &Site) -> Result<ExitCode> {
         Command::Run => daemon::run(site).await?,
         Command::Stopped => stopped::stopped(site).await?,
         Command::Reload => reload::reload(site)?,
-        Command::Sample { vip, check } => super::say(trial::sample(&vip, &check).await?),
+        Command::Runner => runner::serve(site).await?,
+        Command::Sample { vip, check } => {
+            super::say(trial::sample(&site.host, &vip, &check).await?)
+        }
         Command::Audit { clear: true } => sweep::clear().await?,
         Command::Audit { .. } => {
             let (cluster, me) = site.cluster_and_name()?;

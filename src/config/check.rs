@@ -1,17 +1,18 @@
-//! Reads `[[vip.check]]` and `[[vip.hook]]`.
+//! Reads `[[vip.check]]`.
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::error::Fault;
+use super::hook::{self, Account};
 use super::limits::MAX_ENTRIES;
+use super::model::{Cluster, Interface, Part};
 use super::reader::{Table, Value};
 use super::unique::Unique;
-use super::{endpoint, values};
+use super::{Tls, addresses, endpoint, values};
 
 /// A node must pass each of a VIP's hard checks to carry it, and is less preferred while a soft one
 /// fails.
@@ -30,6 +31,10 @@ pub struct Check {
     pub restart_grace: Duration,
     /// A soft check's failure counts this much against the node. A hard check has `None`.
     pub weight: Option<u32>,
+    /// Only a command can have this.
+    pub account: Option<Account>,
+    /// Every check of an `https` URL has this, and no other does.
+    pub tls: Option<Tls>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -43,6 +48,11 @@ pub enum Probe {
     /// The first word is the program's absolute path, and the rest are its arguments.
     Command(Vec<String>),
     Link(String),
+    /// The neighbour must answer on the interface of the `[[vip]]` table that has the check.
+    Neighbour {
+        address: IpAddr,
+        interface: Interface,
+    },
     /// The key must hold this node's name, or its entry in `values`.
     EtcdKey {
         key: String,
@@ -50,46 +60,76 @@ pub enum Probe {
     },
 }
 
-/// A hook runs a command when a node gains or loses a VIP.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Hook {
-    pub on: Transition,
-    /// The first word is the program's absolute path, and the rest are its arguments.
-    pub command: Vec<String>,
-    pub timeout: Duration,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Transition {
-    Acquire,
-    Release,
-}
-
-const KINDS: [&str; 6] = ["unit", "tcp", "http", "command", "link", "etcd_key"];
+const KINDS: [&str; 7] = [
+    "unit",
+    "tcp",
+    "http",
+    "command",
+    "link",
+    "neighbour",
+    "etcd_key",
+];
 const POLLING: [&str; 5] = ["interval", "timeout", "rise", "fall", "restart_grace"];
-const SHORTEST_DURATION: Duration = Duration::from_millis(50);
-const HOUR: Duration = Duration::from_secs(3600);
+const ACCOUNT: [&str; 2] = ["user", "group"];
+const TLS: [&str; 3] = ["ca", "cert", "key"];
+pub(super) const SHORTEST_DURATION: Duration = Duration::from_millis(50);
+pub(super) const HOUR: Duration = Duration::from_secs(3600);
 
-pub(super) fn checks(vip: &Table, nodes: &[String]) -> Vec<Check> {
+impl Check {
+    /// Returns the settings that the first release lacks, as a part of the check's id. The text is
+    /// empty for a check that has none.
+    pub fn newer_settings(&self) -> String {
+        let mut settings = Vec::new();
+        if let Some(Account { user, group }) = &self.account {
+            settings.push(format!(" as {user}:{}", group.as_deref().unwrap_or("")));
+        }
+        if let Some(Tls { ca_file, identity }) = &self.tls {
+            settings.push(format!(" with {ca_file:?} {identity:?}"));
+        }
+        if let Probe::Neighbour { interface, .. } = &self.probe {
+            settings.push(format!(" on {interface}"));
+        }
+        settings.concat()
+    }
+}
+
+impl Cluster {
+    /// Returns whether any check or hook has a `user`.
+    pub fn has_accounts(&self) -> bool {
+        let mut checks = self.vips.iter().flat_map(|vip| &vip.checks);
+        let mut hooks = self.parts().flat_map(|part| &part.hooks);
+        checks.any(|it| it.account.is_some()) || hooks.any(|it| it.account.is_some())
+    }
+
+    /// Returns whether the first release would refuse one of the checks or hooks.
+    pub(super) fn has_newer_checks_or_hooks(&self) -> bool {
+        let mut checks = self.vips.iter().flat_map(|vip| &vip.checks);
+        let mut hooks = self.parts().flat_map(|part| &part.hooks);
+        checks.any(|it| !it.newer_settings().is_empty())
+            || hooks.any(|it| it.account.is_some() || it.on.is_idle())
+    }
+}
+
+/// `part` is what the same table puts on the holder, unless that has a fault.
+pub(super) fn checks(vip: &Table, nodes: &[String], part: Option<&Part>) -> Vec<Check> {
     let mut names = Unique::new();
-    entries(vip, "check")
-        .filter_map(|value| check(value, nodes, &mut names))
+    let entries = vip.list("check", MAX_ENTRIES).into_iter();
+    entries
+        .filter_map(|value| check(value, nodes, part, &mut names))
         .collect()
 }
 
-pub(super) fn hooks(vip: &Table) -> Vec<Hook> {
-    entries(vip, "hook").filter_map(hook).collect()
-}
-
-fn entries<'a>(vip: &Table<'a>, key: &'static str) -> impl Iterator<Item = Value<'a>> + use<'a> {
-    vip.list(key, MAX_ENTRIES).into_iter()
-}
-
-fn check<'a>(value: Value<'a>, nodes: &[String], names: &mut Unique<'a, String>) -> Option<Check> {
+fn check<'a>(
+    value: Value<'a>,
+    nodes: &[String],
+    part: Option<&Part>,
+    names: &mut Unique<'a, String>,
+) -> Option<Check> {
     let known = [
         &KINDS[..],
         &POLLING,
+        &ACCOUNT,
+        &TLS,
         &["name", "soft", "weight", "status", "values"],
     ]
     .concat();
@@ -110,6 +150,7 @@ fn check<'a>(value: Value<'a>, nodes: &[String], names: &mut Unique<'a, String>)
     }
     let soft = table.flag("soft", false);
     table.only_if(kind == "http", &["status"], "an `http` check");
+    table.only_if(kind == "command", &ACCOUNT, "a `command` check");
     table.only_if(kind == "etcd_key", &["values"], "an `etcd_key` check");
     table.only_if(
         kind != "etcd_key",
@@ -134,7 +175,9 @@ fn check<'a>(value: Value<'a>, nodes: &[String], names: &mut Unique<'a, String>)
     let timeout = duration("timeout", SHORTEST_DURATION, Duration::from_secs(2));
     let restart_grace = duration("restart_grace", Duration::ZERO, Duration::from_secs(30));
     let (rise, fall, weight) = (count("rise", 2), count("fall", 3), count("weight", 1));
-    let probe = probe(kind, subject, &table, nodes)?;
+    let account = (kind == "command").then(|| hook::account(&table));
+    let probe = probe(kind, subject, &table, nodes, part)?;
+    let tls = tls(&table, &probe);
     let role = "the name of a check of this VIP";
     let name = match table.get("name") {
         Some(name) => names.admit(name, role, values::check_name)?,
@@ -149,10 +192,18 @@ fn check<'a>(value: Value<'a>, nodes: &[String], names: &mut Unique<'a, String>)
         fall,
         restart_grace,
         weight: soft.then_some(weight),
+        account: account.flatten(),
+        tls,
     })
 }
 
-fn probe<'a>(kind: &str, subject: Value, table: &Table<'a>, nodes: &[String]) -> Option<Probe> {
+fn probe<'a>(
+    kind: &str,
+    subject: Value,
+    table: &Table<'a>,
+    nodes: &[String],
+    part: Option<&Part>,
+) -> Option<Probe> {
     Some(match kind {
         "unit" => Probe::Unit(subject.text(values::service)?),
         "tcp" => Probe::Tcp(subject.text(endpoint::socket)?),
@@ -163,8 +214,12 @@ fn probe<'a>(kind: &str, subject: Value, table: &Table<'a>, nodes: &[String]) ->
                 status,
             }
         }
-        "command" => Probe::Command(command(subject)?),
+        "command" => Probe::Command(hook::command(subject)?),
         "link" => Probe::Link(subject.text(values::interface)?),
+        "neighbour" => Probe::Neighbour {
+            address: subject.text(|text| neighbour(text, part))?,
+            interface: part?.interface.clone(),
+        },
         _ => {
             let pairs = table
                 .get("values")
@@ -189,51 +244,36 @@ fn probe<'a>(kind: &str, subject: Value, table: &Table<'a>, nodes: &[String]) ->
     })
 }
 
-fn hook(value: Value) -> Option<Hook> {
-    let table = value.table("[[vip.hook]]", &["on", "command", "timeout"])?;
-    let on = table
-        .require("on", "on = \"acquire\" or on = \"release\"")
-        .and_then(|value| {
-            value.text(|text| match text {
-                "acquire" => Ok(Transition::Acquire),
-                "release" => Ok(Transition::Release),
-                _ => Err(Fault::new(
-                    format!("{text:?} is not an event"),
-                    "write \"acquire\" or \"release\"",
-                )),
-            })
-        });
-    let command = table
-        .require("command", "command = [\"/usr/local/bin/move-ip\"]")
-        .and_then(command);
-    let timeout = table
-        .get("timeout")
-        .and_then(|value| value.duration(SHORTEST_DURATION..=HOUR));
-    Some(Hook {
-        on: on?,
-        command: command?,
-        timeout: timeout.unwrap_or(Duration::from_secs(30)),
-    })
+fn neighbour(text: &str, part: Option<&Part>) -> Result<IpAddr, Fault> {
+    // A gateway is often known by its link-local address.
+    let link_local = text.parse().ok().filter(Ipv6Addr::is_unicast_link_local);
+    let address = link_local.map_or_else(|| addresses::address(text), |it| Ok(it.into()))?;
+    match part {
+        Some(part) if part.wireguard => Err(Fault::new(
+            "a WireGuard link has no ARP or neighbour discovery",
+            "use a `tcp` check of a peer",
+        )),
+        Some(part) if part.ips().any(|it| it == address) => Err(Fault::new(
+            format!("{address} is the VIP's own address, and not a neighbour"),
+            "name another machine on the link that is always on, such as the gateway",
+        )),
+        _ => Ok(address),
+    }
 }
 
-/// Reads a command. No shell interprets it, so an argument may be any text.
-fn command(value: Value) -> Option<Vec<String>> {
-    let word = |(index, item): (usize, Value)| {
-        item.text(|text| match text {
-            _ if text.contains('\0') => Err(Fault::new("an argument cannot contain NUL", "remove it")),
-            _ if index == 0 && (!text.starts_with('/') || text.contains(char::is_control)) => Err(Fault::new(
-                format!("{text:?} is not the absolute path of a program"),
-                "write it as in [\"/usr/bin/test\", \"-e\", \"/run/ok\"], or use [\"/bin/sh\", \"-c\", \"...\"]",
-            )),
-            _ => Ok(text.to_owned()),
-        })
-    };
-    value
-        .list_of(1..=256)?
-        .into_iter()
-        .enumerate()
-        .map(word)
-        .collect()
+/// Returns `None` unless the check is of an `https` URL.
+fn tls(table: &Table, probe: &Probe) -> Option<Tls> {
+    let is_https = matches!(probe, Probe::Http { url, .. } if url.starts_with("https:"));
+    table.only_if(is_https, &TLS, "an `http` check of an https:// URL");
+    is_https.then(|| {
+        table.together("cert", "key");
+        let [ca_file, certificate, key] =
+            TLS.map(|key| table.get(key)?.text(values::file).map(PathBuf::from));
+        Tls {
+            ca_file,
+            identity: certificate.zip(key),
+        }
+    })
 }
 
 impl fmt::Display for Probe {
@@ -248,17 +288,8 @@ impl fmt::Display for Probe {
                 words.join(" ").replace(char::is_control, " ")
             ),
             Self::Link(interface) => write!(out, "link {interface}"),
+            Self::Neighbour { address, .. } => write!(out, "neighbour {address}"),
             Self::EtcdKey { key, .. } => write!(out, "etcd key {key}"),
         }
-    }
-}
-
-impl fmt::Display for Transition {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(if *self == Self::Acquire {
-            "acquire"
-        } else {
-            "release"
-        })
     }
 }

@@ -25,14 +25,13 @@ pub(super) fn socket(text: &str) -> Result<SocketAddr, Fault> {
 
 /// Validates the URL that an HTTP check fetches.
 pub(super) fn page(text: &str) -> Result<String, Fault> {
-    let fix = match url(text) {
-        Some(url) if url.scheme_str() == Some("http") => return Ok(url.to_string()),
-        Some(url) if url.scheme_str() == Some("https") => {
-            "for HTTPS, use a `command` check that runs curl"
-        }
-        _ => "write it as in \"http://127.0.0.1:8080/health\", with no password",
-    };
-    Err(Fault::new(format!("{text:?} is not a plain HTTP URL"), fix))
+    let url = url(text).filter(|it| matches!(it.scheme_str(), Some("http" | "https")));
+    url.map(|it| it.to_string()).ok_or_else(|| {
+        Fault::new(
+            format!("{text:?} is not a plain HTTP URL"),
+            "write it as in \"http://127.0.0.1:8080/health\" or \"https://localhost/\", with no password",
+        )
+    })
 }
 
 /// Validates an etcd client URL, and returns it as `scheme://host:port`.

@@ -10,6 +10,7 @@ mod error;
 mod etcd;
 #[cfg(test)]
 mod fuzz;
+mod hook;
 pub(crate) mod limits;
 pub(crate) mod model;
 mod part;

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-pub use super::check::{Check, Hook, Probe, Transition};
-pub use super::part::{Address, Mac, Part, Place};
+pub use super::check::{Check, Probe};
+pub use super::hook::{Account, Hook, Transition};
+pub use super::part::{Address, Interface, Mac, Part, Place};
 pub use super::routing::{Route, Rule};
 use super::{Etcd, Service, Timing, Window};
 
@@ -140,6 +141,7 @@ impl Cluster {
     pub fn needs_newer_runtime(&self) -> bool {
         self.timing.takeover().is_some()
             || self.names_spread
+            || self.has_newer_checks_or_hooks()
             || self.vips.iter().any(|vip| vip.parts.len() > 1)
             || self.parts().any(Part::needs_newer_runtime)
     }

@@ -14,7 +14,7 @@ use super::limits::MAX_ENTRIES;
 use super::model::{Hook, Route, Rule};
 use super::reader::{Table, Value};
 use super::unique::Unique;
-use super::{check, routing, values};
+use super::{hook, routing, values};
 
 /// A part is what one `[[vip]]` table puts on the holder.
 #[derive(Clone, Debug, PartialEq)]
@@ -187,7 +187,7 @@ impl<'a> Taken<'a> {
             run: run.collect(),
             routes: routing::routes(table, context, &mut self.routing),
             rules: routing::rules(table, &mut self.routing),
-            hooks: check::hooks(table),
+            hooks: hook::hooks(table),
             name: name?,
             addresses: addresses?,
             interface: interface?,

@@ -175,13 +175,16 @@ fn vips(vip: &model::Vip) -> impl Iterator<Item = Vip> {
     })
 }
 
+/// A command that has a user is left out, as it would seem to be one for the sandbox.
 fn check(check: &model::Check) -> Option<Check> {
     let probe = match check.probe.clone() {
         model::Probe::Unit(unit) => Probe::Unit(unit),
         model::Probe::Tcp(address) => Probe::Tcp(address),
         model::Probe::Http { url, status, .. } => Probe::Http { url, status },
+        model::Probe::Command(_) if check.account.is_some() => return None,
         model::Probe::Command(words) => Probe::Command(words),
         model::Probe::Link(interface) => Probe::Link(interface),
+        model::Probe::Neighbour { .. } => return None,
         model::Probe::EtcdKey { key, values } => Probe::EtcdKey { key, values },
     };
     Some(Check {
@@ -199,8 +202,10 @@ fn check(check: &model::Check) -> Option<Check> {
 fn hook(hook: &model::Hook) -> Option<Hook> {
     Some(Hook {
         on: match hook.on {
+            _ if hook.account.is_some() => return None,
             model::Transition::Acquire => Transition::Acquire,
             model::Transition::Release => Transition::Release,
+            model::Transition::Standby | model::Transition::Fault => return None,
         },
         command: hook.command.clone(),
         timeout: hook.timeout,

@@ -206,7 +206,6 @@ impl<'a> Reader<'a, '_> {
         let services = distinct(table.list("services", MAX_VIP_SERVICES), |text| {
             values::service_behind_vip(text, site.etcd_unit)
         });
-        let checks = check::checks(table, site.nodes);
         let context = Context {
             nodes: site.nodes,
             candidates: &candidates,
@@ -215,7 +214,9 @@ impl<'a> Reader<'a, '_> {
         };
         let part = self
             .taken
-            .part(table, entry.name.clone(), entry.nets.clone(), &context)?;
+            .part(table, entry.name.clone(), entry.nets.clone(), &context);
+        let checks = check::checks(table, site.nodes, part.as_ref());
+        let part = part?;
         entry.is_managed.then(|| Vip {
             name: part.name.clone(),
             addresses: part.ips().collect(),

@@ -72,6 +72,7 @@ fn is_aimed_at(probe: &Probe, address: IpAddr) -> bool {
         Probe::Http { url, .. } => is_it(url),
         // A program that is given the address may only look for it, so only a URL counts.
         Probe::Command(words) => words.iter().any(|it| is_it(it)),
+        Probe::Neighbour { address: it, .. } => *it == address,
         Probe::Unit(_) | Probe::Link(_) | Probe::EtcdKey { .. } => false,
     }
 }

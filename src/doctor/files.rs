@@ -4,9 +4,8 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use jiff::Timestamp;
 use nix::unistd::User;
 
@@ -16,6 +15,7 @@ use crate::config::TLS_FOLDER;
 use crate::config::model::{Cluster, Probe, Vip};
 use crate::etcd::certificate::Certificate;
 use crate::names::{DAEMON_UNIT, DAEMON_USER, NODE_CONFIG};
+use crate::sys::account;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Role {
@@ -51,7 +51,8 @@ pub fn examine(cluster: &Cluster, vips: &[&Vip], is_member: bool) -> Result<Vec<
     let mut findings = Vec::new();
     for need in needs(cluster, vips, is_member) {
         let state = need.state()?;
-        findings.extend(need.judge(&state, cluster.etcd.form, Timestamp::now()));
+        let is_formed = cluster.etcd.form && need.path.starts_with(TLS_FOLDER);
+        findings.extend(need.judge(&state, is_formed, Timestamp::now()));
     }
     if Path::new(&format!("{NODE_CONFIG}.dpkg-dist")).exists() {
         findings.push(Finding::new(
@@ -73,12 +74,15 @@ fn needs(cluster: &Cluster, vips: &[&Vip], is_member: bool) -> BTreeSet<Need> {
         let path = path.to_owned();
         needs.insert(Need { role, path, user });
     };
-    if let Some(ca) = etcd.tls.as_ref().and_then(|tls| tls.ca_file.as_ref()) {
-        add(Role::Authority, ca, DAEMON_USER);
-    }
-    if let Some((certificate, key)) = etcd.tls.as_ref().and_then(|tls| tls.identity.as_ref()) {
-        add(Role::Certificate, certificate, DAEMON_USER);
-        add(Role::Secret, key, DAEMON_USER);
+    let checks = vips.iter().flat_map(|vip| &vip.checks);
+    for tls in etcd.tls.iter().chain(checks.flat_map(|it| &it.tls)) {
+        if let Some(ca) = &tls.ca_file {
+            add(Role::Authority, ca, DAEMON_USER);
+        }
+        if let Some((certificate, key)) = &tls.identity {
+            add(Role::Certificate, certificate, DAEMON_USER);
+            add(Role::Secret, key, DAEMON_USER);
+        }
     }
     if let Some(login) = &etcd.login {
         add(Role::Secret, &login.password_file, DAEMON_USER);
@@ -90,15 +94,12 @@ fn needs(cluster: &Cluster, vips: &[&Vip], is_member: bool) -> BTreeSet<Need> {
     }
     for vip in vips {
         let checks = vip.checks.iter().filter_map(|check| match &check.probe {
-            Probe::Command(words) => Some(words),
+            Probe::Command(words) if check.account.is_none() => Some(words),
             _ => None,
         });
-        for words in checks.chain(
-            vip.parts
-                .iter()
-                .flat_map(|it| &it.hooks)
-                .map(|hook| &hook.command),
-        ) {
+        let hooks = vip.parts.iter().flat_map(|it| &it.hooks);
+        let sandboxed = hooks.filter(|it| it.account.is_none());
+        for words in checks.chain(sandboxed.map(|it| &it.command)) {
             add(Role::Program, Path::new(&words[0]), DAEMON_USER);
         }
     }
@@ -135,13 +136,7 @@ impl Need {
         } else {
             "-r"
         };
-        let status = Command::new("setpriv")
-            .arg(format!("--reuid={}", user.uid))
-            .arg(format!("--regid={}", user.gid))
-            .args(["--init-groups", "/usr/bin/test", test])
-            .arg(&self.path)
-            .status();
-        Ok(status.context("cannot run setpriv")?.success())
+        account::can_access(&user, user.gid, test, &self.path)
     }
 
     fn judge(&self, state: &State, formed: bool, now: Timestamp) -> Option<Finding> {
@@ -150,10 +145,10 @@ impl Need {
         let kind = if is_program { "program" } else { "credentials" };
         let supply = match self.role {
             Role::Program => "install it, or correct the `command` of its check or hook",
-            _ if formed && self.path.starts_with(TLS_FOLDER) => {
+            _ if formed => {
                 "run `holdfast certs`, copy this node's folder here, and run its `install`"
             }
-            _ => "put the right file there, or correct the path under [etcd]",
+            _ => "put the right file there, or correct its path in the config",
         };
         let (problem, fix) = match state {
             State::Missing => (format!("there is no file {path}"), supply.to_owned()),
@@ -191,7 +186,7 @@ impl Need {
                 "run `holdfast certs --renew`, copy this node's folder here, and run its `install`"
             }
             (_, true) => {
-                "add a successor to this file and to etcd's, then reissue the certificates"
+                "add a successor to this file and to the server's, then reissue the certificates"
             }
             (false, false) => "replace it and its key; holdfast needs no restart",
         };

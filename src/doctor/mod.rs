@@ -3,9 +3,11 @@
 //!
 //! Each module gathers the facts of one subject, and judges them in a pure function.
 
+mod commands;
 mod etcd;
 mod files;
 mod links;
+mod neighbours;
 mod networkd;
 mod problems;
 mod rivals;
@@ -29,6 +31,8 @@ pub struct Diagnosis {
     pub node: String,
     pub healthy: bool,
     pub findings: Vec<Finding>,
+    /// A suggestion is no mistake, so it leaves the node healthy.
+    pub suggestions: Vec<Finding>,
 }
 
 #[derive(Debug, Serialize)]
@@ -50,13 +54,15 @@ pub async fn examine(cluster: &Cluster, host: &str) -> Result<Diagnosis> {
     let mine = node.iter().flat_map(|node| vips_for(cluster, &node.name));
     let mine: Vec<_> = mine.collect();
 
-    let mut findings = Vec::new();
+    let (mut findings, mut suggestions) = (Vec::new(), Vec::new());
     if let Some(node) = node {
+        suggestions = neighbours::suggest(cluster, &node.name, &mine).await?;
         findings.extend(links::examine(cluster, node).await?);
         findings.extend(networkd::examine(&mine, &node.name)?);
     }
     findings.extend(rivals::examine(&cluster.vips, host)?);
     findings.extend(files::examine(cluster, &mine, is_member)?);
+    findings.extend(commands::examine(&mine)?);
     let (of_etcd, of_vips, of_takeover) = tokio::join!(
         etcd::examine(cluster, host, is_member),
         vips::examine(cluster, host),
@@ -66,7 +72,10 @@ pub async fn examine(cluster: &Cluster, host: &str) -> Result<Diagnosis> {
     findings.extend(units::examine(cluster, node.is_some(), is_member)?);
     findings.extend(of_vips?);
     findings.extend(of_takeover);
-    Ok(Diagnosis::new(host, findings))
+    Ok(Diagnosis {
+        suggestions,
+        ..Diagnosis::new(host, findings)
+    })
 }
 
 pub fn examine_keepalived(keepalived: &Keepalived, host: &str) -> Result<Diagnosis> {
@@ -87,9 +96,11 @@ fn unknown_host(cluster: &Cluster, host: &str) -> Finding {
 
 impl Diagnosis {
     pub fn without(mut self, kinds: &[String]) -> Self {
-        self.findings
-            .retain(|it| !kinds.iter().any(|kind| kind == it.kind));
-        Self::new(&self.node, self.findings)
+        let is_wanted = |it: &Finding| !kinds.iter().any(|kind| kind == it.kind);
+        self.findings.retain(is_wanted);
+        self.suggestions.retain(is_wanted);
+        self.healthy = self.findings.is_empty();
+        self
     }
 
     fn new(host: &str, findings: Vec<Finding>) -> Self {
@@ -98,6 +109,7 @@ impl Diagnosis {
             node: host.to_owned(),
             healthy: findings.is_empty(),
             findings,
+            suggestions: Vec::new(),
         }
     }
 }

@@ -41,6 +41,7 @@ fn fix(kind: ProblemKind) -> String {
         ProblemKind::CheckNeverPassed => {
             format!("{journal} says why it fails; correct it, and try the result with `holdfast plan`")
         }
+        ProblemKind::CheckCannotRun => "remove that cause; the check then runs with no restart".into(),
         ProblemKind::WithoutQuorum => "bring etcd's other members back; this then ends by itself".into(),
         ProblemKind::TiebreakerSilent => {
             "make `tiebreaker` a neighbour on the VIP's link that is always on, such as the gateway".into()

@@ -1,18 +1,20 @@
-//! Runs a check once, as the daemon would: under a passing unit that has the settings of its own.
+//! Runs a check once, as the daemon would: under a passing unit that has the settings of the
+//! daemon's, or of the runner's if the check has a `user`.
 
 use std::io::{Seek, Write};
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::config::Canonical;
 use crate::config::model::{Check, Cluster, Config, Mode, Probe};
-use crate::names::{DAEMON_UNIT, PROGRAM};
+use crate::names::{DAEMON_UNIT, PROGRAM, RUNNER_UNIT};
 use crate::sys::service::systemctl;
 use crate::sys::{privileges, unit_file};
-use crate::vip::health;
+use crate::vip::health::{NeighbourSockets, Sampler};
+use crate::vip::runner::{self, Client};
 use crate::vip::vips_for;
 
 /// The settings that begin with these run the daemon, and are no part of its checks' sandbox.
@@ -75,9 +77,13 @@ pub fn run(config: &Canonical, vip: &str, check: &Check) -> Result<Trial> {
     let mut input = tempfile::tempfile().context("cannot make a temporary file")?;
     input.write_all(config.text.as_bytes())?;
     input.rewind()?;
+    let unit = check.account.as_ref().map_or(DAEMON_UNIT, |_| RUNNER_UNIT);
+    // The trial opens its packet socket and then drops this, as the daemon does.
+    let is_neighbour = matches!(check.probe, Probe::Neighbour { .. });
     let output = Command::new("systemd-run")
         .args(["--quiet", "--wait", "--pipe", "--collect"])
-        .args(properties(&systemctl(&["cat", "--", DAEMON_UNIT])?))
+        .args(properties(&systemctl(&["cat", "--", unit])?))
+        .args(is_neighbour.then_some("--property=AmbientCapabilities=CAP_NET_RAW"))
         .args([
             "--",
             PROGRAM,
@@ -91,7 +97,7 @@ pub fn run(config: &Canonical, vip: &str, check: &Check) -> Result<Trial> {
         .context("cannot run systemd-run")?;
     ensure!(
         output.status.success(),
-        "cannot try check {} in the sandbox of {DAEMON_UNIT}: {}",
+        "cannot try check {} with the settings of {unit}: {}",
         check.name,
         String::from_utf8_lossy(&output.stderr).trim()
     );
@@ -111,20 +117,28 @@ fn properties(unit: &str) -> Vec<String> {
 
 /// This is the other end of [`run`], and returns the JSON of a [`Trial`]. The check's name is in
 /// hexadecimal, as systemd would expand a `$` in it.
-pub async fn sample(vip: &str, check: &str) -> Result<String> {
-    privileges::drop_all()?;
+pub async fn sample(host: &str, vip: &str, check: &str) -> Result<String> {
     let config = Config::parse(
         &std::io::read_to_string(std::io::stdin())?,
         Path::new("standard input"),
     )?;
-    let found = match &config.mode {
-        Mode::Cluster(cluster) => cluster
-            .vip(vip)
-            .and_then(|it| it.checks.iter().find(|it| hex::encode(&it.name) == check)),
-        _ => None,
+    let Mode::Cluster(cluster) = &config.mode else {
+        bail!("the config has no checks");
     };
-    let check = found.context("the config has no such check")?;
-    let (cause, output) = match health::sample(&check.probe, check.timeout).await {
+    let mut checks = cluster.vip(vip).into_iter().flat_map(|it| &it.checks);
+    let check = checks.find(|it| hex::encode(&it.name) == check);
+    let check = check.context("the config has no such check")?;
+    let outcome = if check.account.is_some() {
+        privileges::require_root("try a check that has a user")?;
+        runner::sample(check).await
+    } else {
+        let me = cluster.node(host).map_or(host, |it| &it.name);
+        let sockets = NeighbourSockets::open(cluster, me);
+        privileges::drop_all()?;
+        let sampler = Sampler::new(cluster, me, sockets);
+        sampler.sample(check, &mut Client::default()).await
+    };
+    let (cause, output) = match outcome {
         Ok(output) => (None, output),
         Err(failure) => (Some(failure.cause), failure.output),
     };

@@ -116,7 +116,7 @@ fn neighbour_advertisement(mac: Mac, address: Ipv6Addr, router: bool) -> Vec<u8>
 }
 
 /// Returns the Internet checksum of an even number of bytes.
-fn checksum(bytes: &[u8]) -> u16 {
+pub(super) fn checksum(bytes: &[u8]) -> u16 {
     let words = bytes
         .as_chunks()
         .0

@@ -1,14 +1,16 @@
-//! A user's command runs with no shell and with a time limit, and leaves nothing running.
+//! A user's command runs with no shell and with a time limit.
 
 use std::fmt;
-use std::process::Stdio;
+use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
-use tokio::process::Command;
+use tokio::process::{Child, Command};
+use tokio::time::error::Elapsed;
 use tokio::time::timeout;
 
 use super::{log, priority};
@@ -17,23 +19,26 @@ use super::{log, priority};
 struct Group(Pid);
 
 /// This says why a command failed.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Failure {
     pub cause: String,
     /// This is the end of what the command printed. It may hold a secret, so only the log shows it.
     pub output: String,
+    /// This is true if the test could not even begin, so that the cause is in the set-up.
+    pub is_unable: bool,
 }
 
 /// This keeps the last bytes of some output.
 #[derive(Default)]
 pub struct Tail(Vec<u8>);
 
+pub const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const TAIL_BYTES: usize = 400;
 /// A pipe holds no more than this unless a program enlarges it.
 const PIPE_BYTES: usize = 64 << 10;
 
-/// Runs a command, and returns the end of its output. Unless it is `quiet`, all of its output also
-/// goes to the log.
+/// Runs a command, kills what it leaves running, and returns the end of its output. Unless it is
+/// `quiet`, all of its output also goes to the log.
 pub async fn run(
     words: &[String],
     environment: &[(&str, String)],
@@ -51,8 +56,27 @@ pub async fn run(
     let output = tail.to_string();
     match outcome {
         Ok(()) => Ok(output),
-        Err(cause) => Err(Failure { cause, output }),
+        Err(cause) => Err(Failure {
+            output,
+            ..cause.into()
+        }),
     }
+}
+
+/// Runs a command whose output goes straight to this process's log. If it ends in time, a daemon
+/// that it has started goes on, and can still write there.
+pub async fn run_and_leave(
+    words: &[String],
+    environment: &[(&str, String)],
+    limit: Duration,
+) -> Result<(), String> {
+    let output = [std::io::stderr().into(), std::io::stderr().into()];
+    let (mut child, group) = spawn(words, environment, output)?;
+    let outcome = timeout(limit, child.wait()).await;
+    if outcome.is_ok() {
+        std::mem::forget(group);
+    }
+    judge(outcome, limit)
 }
 
 async fn supervise(
@@ -61,28 +85,11 @@ async fn supervise(
     limit: Duration,
     mut heard: impl FnMut(&[u8]),
 ) -> Result<(), String> {
-    let (program, arguments) = words.split_first().ok_or("the command is empty")?;
-    let cannot_run = |error| format!("cannot run {program}: {error}");
-    let (reader, writer) = std::io::pipe().map_err(cannot_run)?;
-    let mut output = Receiver::from_owned_fd(reader.into()).map_err(cannot_run)?;
-    let mut child = Command::new(program)
-        .args(arguments)
-        .env_clear()
-        .env(
-            "PATH",
-            "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
-        )
-        .envs(environment.iter().map(|(name, value)| (name, value)))
-        .stdin(Stdio::null())
-        .stdout(writer.try_clone().map_err(cannot_run)?)
-        .stderr(writer)
-        .process_group(0)
-        .spawn()
-        .map_err(cannot_run)?;
-    let id = child.id().map(|id| Pid::from_raw(id.cast_signed()));
-    let _group = id
-        .inspect(|&it| priority::expose_to_oom_killer(it))
-        .map(Group);
+    let no_pipe = |error| format!("cannot make a pipe: {error}");
+    let (reader, writer) = std::io::pipe().map_err(no_pipe)?;
+    let mut output = Receiver::from_owned_fd(reader.into()).map_err(no_pipe)?;
+    let ends = [writer.try_clone().map_err(no_pipe)?.into(), writer.into()];
+    let (mut child, _group) = spawn(words, environment, ends)?;
     let mut buffer = vec![0; PIPE_BYTES];
     let exit = async {
         loop {
@@ -98,6 +105,36 @@ async fn supervise(
     if let Ok(length) = nix::unistd::read(&output, &mut buffer) {
         heard(&buffer[..length]);
     }
+    judge(outcome, limit)
+}
+
+/// `output` is the command's standard output and its standard error.
+fn spawn(
+    words: &[String],
+    environment: &[(&str, String)],
+    [stdout, stderr]: [Stdio; 2],
+) -> Result<(Child, Option<Group>), String> {
+    let (program, arguments) = words.split_first().ok_or("the command is empty")?;
+    let child = Command::new(program)
+        .args(arguments)
+        .env_clear()
+        .env("PATH", PATH)
+        .envs(environment.iter().map(|(name, value)| (name, value)))
+        .stdin(Stdio::null())
+        .stdout(stdout)
+        .stderr(stderr)
+        .process_group(0)
+        .spawn()
+        .map_err(|error| format!("cannot run {program}: {error}"))?;
+    let id = child.id().map(|id| Pid::from_raw(id.cast_signed()));
+    let id = id.inspect(|&it| priority::expose_to_oom_killer(it));
+    Ok((child, id.map(Group)))
+}
+
+fn judge(
+    outcome: Result<std::io::Result<ExitStatus>, Elapsed>,
+    limit: Duration,
+) -> Result<(), String> {
     match outcome {
         Ok(Ok(status)) if status.success() => Ok(()),
         Ok(Ok(status)) => Err(status.to_string()),
@@ -127,11 +164,21 @@ impl fmt::Display for Tail {
     }
 }
 
+impl Failure {
+    pub fn unable(error: anyhow::Error) -> Self {
+        Self {
+            is_unable: true,
+            ..format!("{error:#}").into()
+        }
+    }
+}
+
 impl From<String> for Failure {
     fn from(cause: String) -> Self {
         Self {
             cause,
             output: String::new(),
+            is_unable: false,
         }
     }
 }

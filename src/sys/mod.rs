@@ -1,5 +1,6 @@
 //! These modules talk to this machine: its clock, addresses, privileges, files, systemd and dpkg.
 
+pub mod account;
 pub mod announce;
 pub mod clock;
 pub mod command;
@@ -17,10 +18,13 @@ pub mod netlink;
 pub mod network;
 pub mod priority;
 pub mod privileges;
+pub mod reachability;
+mod scripts;
 pub mod service;
 pub mod site;
 pub mod systemd;
 pub mod thread;
+pub mod trust;
 pub mod udp;
 pub mod unit_file;
 

@@ -16,7 +16,7 @@ use socket2::{Domain, Protocol, Socket, Type};
 use super::announce::{Link, Mac, arp_request};
 
 /// A socket's buffer holds fewer frames than this, so reading ends even during a flood.
-const MAX_FRAMES: usize = 1024;
+pub(super) const MAX_FRAMES: usize = 1024;
 
 pub struct Prober {
     arp: Socket,
@@ -90,7 +90,7 @@ fn drain(mut socket: &Socket, parse: fn(&[u8]) -> Option<(IpAddr, Mac)>) -> Vec<
     frames.take(MAX_FRAMES).flatten().collect()
 }
 
-fn field<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {
+pub(super) fn field<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {
     bytes.get(at..)?.first_chunk().copied()
 }
 
@@ -108,7 +108,7 @@ fn solicited_advertisement(message: &[u8]) -> Option<(IpAddr, Mac)> {
 }
 
 /// Builds the message of RFC 4861 section 4.3. The kernel adds the checksum.
-fn solicitation(mac: Mac, address: Ipv6Addr) -> Vec<u8> {
+pub(super) fn solicitation(mac: Mac, address: Ipv6Addr) -> Vec<u8> {
     [
         &[135, 0, 0, 0, 0, 0, 0, 0][..],
         &address.octets(),
@@ -118,7 +118,7 @@ fn solicitation(mac: Mac, address: Ipv6Addr) -> Vec<u8> {
     .concat()
 }
 
-fn solicited_node(address: Ipv6Addr) -> Ipv6Addr {
+pub(super) fn solicited_node(address: Ipv6Addr) -> Ipv6Addr {
     let prefix = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 1, 0xff00, 0);
     Ipv6Addr::from_bits(prefix.to_bits() | address.to_bits() & 0xff_ffff)
 }

@@ -7,6 +7,7 @@ mod lease;
 pub mod maintenance;
 mod placement;
 pub mod resource;
+pub mod runner;
 #[cfg(test)]
 mod sim;
 pub mod state;

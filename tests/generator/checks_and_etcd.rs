@@ -77,7 +77,20 @@ fn a_check_that_cannot_work_is_refused() {
         ),
         ("tcp = 'db:5432'", "an address and a port"),
         ("tcp = '127.0.0.1:0'", "an address and a port"),
-        ("http = 'https://a/'", "runs curl"),
+        ("http = 'ftp://a/'", "not a plain HTTP URL"),
+        ("http = 'http://a/', ca = '/ca'", "an https:// URL"),
+        ("http = 'https://a/', cert = '/crt'", "needs `key`"),
+        ("http = 'https://a/', ca = 'ca.crt'", "absolute path"),
+        ("link = 'eth1', user = 'root'", "only for a `command` check"),
+        ("command = ['/a'], group = 'adm'", "needs `user`"),
+        ("command = ['/a'], user = '0'", "not a number"),
+        (
+            "command = ['/a'], user = '--help'",
+            "not the name of a user",
+        ),
+        ("neighbour = 'gateway'", "not an IP address"),
+        ("neighbour = '224.0.0.1'", "multicast"),
+        ("neighbour = '192.0.2.50'", "the VIP's own address"),
         ("http = 'http://me:pw@a/'", "no password"),
         ("http = 'http://a:99999/'", "not a plain HTTP URL"),
         ("http = 'http://a/', status = 99", "100 to 599"),
@@ -122,9 +135,46 @@ fn hooks_keep_their_order_and_need_an_event_and_a_program() {
     );
     refused_with("hook = [{ on = 'acquire' }]", "add command");
     refused_with(
+        "hook = [{ on = 'fault', command = ['/a'], user = 'a', group = 'b c' }]",
+        "not the name of a group",
+    );
+    refused_with(
         "hook = [{ on = 'acquire', command = ['/a', \"\\u0000\"] }]",
         "NUL",
     );
+}
+
+#[test]
+fn only_a_user_starts_the_runner_and_every_newer_key_needs_a_newer_runtime() {
+    let drop_in = "overlay-vip/usr/lib/systemd/system/holdfast-vip.service.d/holdfast-runner.conf";
+    for (keys, has_runner, is_newer) in [
+        ("check = [{ command = ['/a'] }]", false, false),
+        ("check = [{ command = ['/a'], user = 'root' }]", true, true),
+        ("check = [{ http = 'https://localhost/' }]", false, true),
+        ("check = [{ neighbour = 'fe80::1' }]", false, true),
+        ("hook = [{ on = 'standby', command = ['/a'] }]", false, true),
+        (
+            "hook = [{ on = 'release', command = ['/a'], user = 'a' }]",
+            true,
+            true,
+        ),
+    ] {
+        let site = Site::new(cluster(keys));
+        site.holdfast("render").exits(0);
+        let files = site.read("overlay-vip/debian/install");
+        assert_eq!(files.contains("runner"), has_runner, "{keys}");
+        if has_runner {
+            assert!(site.read(drop_in).contains("Wants=holdfast-runner.socket"));
+        }
+        let control = site.read("overlay-vip/debian/control");
+        assert_eq!(control.contains("holdfast-takeover"), is_newer, "{keys}");
+    }
+}
+
+#[test]
+fn a_neighbour_check_is_refused_on_wireguard() {
+    let keys = "wireguard = true\ncheck = [{ neighbour = '192.0.2.1' }]";
+    refused_with(keys, "no ARP");
 }
 
 #[test]

@@ -24,6 +24,8 @@ const FILES: &[(&str, &str)] = embed!(
     "debian/dh-holdfast.install",
     "debian/dh/dh_holdfast",
     "debian/dh/holdfast.pm",
+    "debian/holdfast-runner.socket",
+    "debian/holdfast-runner@.service",
     "debian/holdfast.dirs",
     "debian/holdfast.install",
     "debian/holdfast.lintian-overrides",

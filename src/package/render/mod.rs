@@ -7,6 +7,7 @@ mod etcd;
 mod manifest;
 mod overlay;
 mod plan;
+mod runner;
 mod services;
 mod vip;
 

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 
 use askama::Template;
 
-use super::fill;
 use super::overlay::{Overlay, Role, Start, Unit, drop_in};
+use super::{fill, runner};
 use crate::config::model::{Cluster, Config, Mode, Part, Transition, Vip};
 use crate::config::{Keepalived, OnRestart, Package};
 use crate::names::{
@@ -112,6 +112,7 @@ pub(super) fn generic(package: &Package) -> Overlay<'_> {
         units,
         files: vec![
             slice_drop_in(),
+            runner::drop_in(),
             generic(DAEMON_UNIT),
             generic(AUDIT_TIMER),
             generic(RESIGN_UNIT),
@@ -160,6 +161,9 @@ fn add_cluster(overlay: &mut Overlay, cluster: &Cluster) {
     let release_hooks = cluster.parts().map(release_seconds).max().unwrap_or(0);
     let has_takeover = cluster.timing.takeover().is_some();
     overlay.files.extend(has_takeover.then(slice_drop_in));
+    overlay
+        .files
+        .extend(cluster.has_accounts().then(runner::drop_in));
     // The daemon ships even with no VIP: it is what drops an address that the config has lost.
     overlay
         .units

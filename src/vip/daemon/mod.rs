@@ -34,6 +34,7 @@ use crate::sys::moment::Moment;
 use crate::sys::site::Site;
 use crate::sys::{clock, log, privileges};
 use crate::vip::election::{Event, Problem, Role};
+use crate::vip::health::NeighbourSockets;
 use crate::vip::state::{Flag, running_config};
 use crate::vip::store::{News, Versions};
 use control::Request;
@@ -66,6 +67,7 @@ pub async fn run(site: &Site) -> Result<()> {
         package: canonical.config.package.version,
     };
     let mut terminate = signal(SignalKind::terminate())?;
+    let sockets = NeighbourSockets::open(&cluster, &me);
     let mut driver = tokio::select! {
         biased;
         _ = terminate.recv() => return Ok(()),
@@ -75,7 +77,7 @@ pub async fn run(site: &Site) -> Result<()> {
     running_config::save(canonical.text)
         .unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
     let parting = Notify::new();
-    let mut serving = pin!(serve(driver, &cluster, &me, &parting));
+    let mut serving = pin!(serve(driver, &cluster, &me, sockets, &parting));
     tokio::select! {
         biased;
         _ = terminate.recv() => {}
@@ -94,7 +96,13 @@ pub async fn run(site: &Site) -> Result<()> {
 }
 
 /// Serves until the election has finished, which it can do only after `parting`.
-async fn serve(mut driver: Driver, cluster: &Cluster, me: &str, parting: &Notify) -> Result<()> {
+async fn serve(
+    mut driver: Driver,
+    cluster: &Cluster,
+    me: &str,
+    sockets: NeighbourSockets,
+    parting: &Notify,
+) -> Result<()> {
     let (sender, mut calls) = mpsc::unbounded_channel();
     let mut publisher = Publisher::default();
     let (reports, renewals) = (
@@ -103,8 +111,16 @@ async fn serve(mut driver: Driver, cluster: &Cluster, me: &str, parting: &Notify
     );
     let terms = driver.store.etcd.terms();
     let (history, moves) = mpsc::unbounded_channel();
-    let mut findings = worker::start(cluster, me, reports.clone(), renewals, terms, moves)?;
-    let mut failed_hooks = forward_findings(&findings, &mut driver);
+    let mut findings = worker::start(
+        cluster,
+        me,
+        sockets,
+        reports.clone(),
+        renewals,
+        terms,
+        moves,
+    )?;
+    let mut of_worker = forward_findings(&findings, &mut driver);
     control::listen(sender, reports)?;
     let mut journal = Journal::ready()?;
 
@@ -129,7 +145,7 @@ async fn serve(mut driver: Driver, cluster: &Cluster, me: &str, parting: &Notify
         driver.look_for_conflicts()?;
         // Hooks and commands rely on an address being gone once a report says so.
         if !driver.is_removing() {
-            let problems = driver.conflicts.problems().chain(failed_hooks.clone());
+            let problems = driver.conflicts.problems().chain(of_worker.clone());
             let report = publisher.publish(&driver.election, problems.collect());
             driver.etcd_error.take_if(|_| report.in_touch);
             journal.record(&report, driver.etcd_error.as_ref());
@@ -144,7 +160,7 @@ async fn serve(mut driver: Driver, cluster: &Cluster, me: &str, parting: &Notify
                 driver.observe_at = Moment::default();
                 driver.handle(Event::Changed(unread.take()));
             }
-            Ok(()) = findings.changed() => failed_hooks = forward_findings(&findings, &mut driver),
+            Ok(()) = findings.changed() => of_worker = forward_findings(&findings, &mut driver),
             1.. = calls.recv_many(&mut callers, usize::MAX) => {
                 callers.iter().for_each(|&(request, _)| handle_request(request, &mut driver));
             }
@@ -157,13 +173,14 @@ async fn serve(mut driver: Driver, cluster: &Cluster, me: &str, parting: &Notify
     }
 }
 
-/// Tells the election what the checks have found, and returns the hooks that have failed.
+/// Tells the election what the checks have found, and returns the problems of checks and hooks.
 fn forward_findings(findings: &watch::Receiver<Findings>, driver: &mut Driver) -> Vec<Problem> {
     let findings = findings.borrow().clone();
+    let problems = findings.problems();
     driver.handle(Event::Verdicts(findings.verdicts));
     driver.handle(Event::Excuses(findings.excuses));
     driver.handle(Event::LeadsEtcd(findings.leads_etcd));
-    findings.failed_hooks
+    problems
 }
 
 fn handle_request(request: Request, driver: &mut Driver) {

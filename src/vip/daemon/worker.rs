@@ -12,8 +12,8 @@ use super::{historian, leader, metrics};
 use crate::config::model::Cluster;
 use crate::sys::moment::Moment;
 use crate::sys::{log, thread};
-use crate::vip::election::{Problem, Report};
-use crate::vip::health::{self, Change};
+use crate::vip::election::{Problem, ProblemKind, Report};
+use crate::vip::health::{self, Change, NeighbourSockets};
 use crate::vip::placement::{Verdicts, check_id};
 use crate::vip::resource::hooks;
 use crate::vip::state::runtime_file;
@@ -27,9 +27,18 @@ pub struct Findings {
     pub verdicts: Verdicts,
     /// This says, by [`check_id`], why a check's failing samples do not count yet.
     pub excuses: BTreeMap<String, String>,
-    pub failed_hooks: Vec<Problem>,
+    failed_hooks: Vec<Problem>,
+    /// This says, by [`check_id`], why a check cannot be run at all.
+    obstacles: BTreeMap<String, Vec<Problem>>,
     /// This is true while this machine runs etcd's leader. Without `takeover` it stays false.
     pub leads_etcd: bool,
+}
+
+impl Findings {
+    pub fn problems(&self) -> Vec<Problem> {
+        let of_checks = self.obstacles.values().flatten();
+        of_checks.chain(&self.failed_hooks).cloned().collect()
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -41,6 +50,7 @@ struct Health {
 pub fn start(
     cluster: &Cluster,
     me: &str,
+    sockets: NeighbourSockets,
     reports: watch::Receiver<Arc<Report>>,
     renewals: watch::Receiver<Vec<Option<Moment>>>,
     terms: watch::Receiver<u64>,
@@ -60,8 +70,8 @@ pub fn start(
     });
     let (cluster, me) = (cluster.clone(), me.to_owned());
     thread::spawn_async("holdfast-worker", async move || {
-        let checks = health::watch(&cluster, &me, &inherited, |id, change| {
-            record(&findings, id, change)
+        let checks = health::watch(&cluster, &me, sockets, &inherited, |id, change| {
+            record(&findings, &cluster, id, change)
         });
         let hooks = hooks::follow(&cluster, &me, reports.clone(), |failed| {
             findings.send_modify(|it| it.failed_hooks = failed);
@@ -91,8 +101,21 @@ pub fn forget_verdicts() {
     runtime_file::remove(HEALTH).unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
 }
 
-fn record(findings: &watch::Sender<Findings>, id: &str, change: Change) {
+fn record(findings: &watch::Sender<Findings>, cluster: &Cluster, id: &str, change: Change) {
     match change {
+        Change::Obstacle(None) => findings.send_modify(|it| drop(it.obstacles.remove(id))),
+        Change::Obstacle(Some(why)) => {
+            let problems = cluster.vips.iter().filter_map(|vip| {
+                let check = vip.checks.iter().find(|it| check_id(it) == id)?;
+                let cause = format!("check {} cannot run: {why}", check.name);
+                Some(Problem::of_vip(
+                    ProblemKind::CheckCannotRun,
+                    &vip.name,
+                    cause,
+                ))
+            });
+            findings.send_modify(|it| it.obstacles.extend([(id.to_owned(), problems.collect())]));
+        }
         Change::Excuse(None) => findings.send_modify(|it| drop(it.excuses.remove(id))),
         Change::Excuse(Some(why)) => {
             findings.send_modify(|it| it.excuses.extend([(id.to_owned(), why)]))

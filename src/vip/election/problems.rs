@@ -34,6 +34,7 @@ pub enum ProblemKind {
     StateNotSaved,
     HookFailed,
     CheckNeverPassed,
+    CheckCannotRun,
     WithoutQuorum,
     TiebreakerSilent,
     /// A newer daemon has reported a kind that this release does not know.
@@ -42,7 +43,7 @@ pub enum ProblemKind {
 }
 
 impl ProblemKind {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::NoHolder,
         Self::AddressMissing,
         Self::DuplicateName,
@@ -51,6 +52,7 @@ impl ProblemKind {
         Self::StateNotSaved,
         Self::HookFailed,
         Self::CheckNeverPassed,
+        Self::CheckCannotRun,
         Self::WithoutQuorum,
         Self::TiebreakerSilent,
     ];
@@ -66,6 +68,7 @@ impl ProblemKind {
             Self::StateNotSaved => "state-not-saved",
             Self::HookFailed => "hook-failed",
             Self::CheckNeverPassed => "check-never-passed",
+            Self::CheckCannotRun => "check-cannot-run",
             Self::WithoutQuorum => "without-quorum",
             Self::TiebreakerSilent => "tiebreaker-silent",
             Self::Unknown => "unknown",

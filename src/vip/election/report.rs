@@ -45,6 +45,12 @@ pub struct VipReport {
     /// This is true when the kernel has any of the VIP's addresses.
     pub carried: bool,
     pub eligible: bool,
+    /// This is true when the node is eligible, and is not being drained.
+    #[serde(default)]
+    pub willing: bool,
+    /// This is true when a failing check or a link that is down makes the node ineligible.
+    #[serde(default)]
+    pub faulty: bool,
     /// The epoch is zero if the VIP was never claimed, and `None` until etcd has answered.
     pub epoch: Option<u64>,
     pub checks: Vec<CheckReport>,
@@ -150,6 +156,8 @@ impl Election {
                 .addresses()
                 .any(|it| self.leases.held.carries(it) || self.listed.contains(&it)),
             eligible: !view.fitness.is_unfit(),
+            willing: evidence.is_willing(view.fitness),
+            faulty: evidence.is_faulty(view.vip, view.fitness),
             epoch: evidence.seen.map(|seen| {
                 seen.lead(&view.vip.addresses)
                     .map_or(0, |(_, claim)| claim.epoch)

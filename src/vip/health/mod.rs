@@ -1,7 +1,9 @@
 //! This module runs the checks that poll. A check that follows an etcd key is part of the election.
 
+mod http;
 mod probe;
 mod tally;
+mod tls;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -12,21 +14,25 @@ use tokio::time::{MissedTickBehavior, interval};
 use crate::config::model::{Check, Cluster, Probe};
 use crate::sys::{clock, dpkg, log, systemd};
 use crate::vip::placement::{Verdicts, check_id};
+use crate::vip::runner::Client;
 use crate::vip::vips_for;
-pub use probe::sample;
+pub use probe::{NeighbourSockets, Sampler};
 use tally::{Sample, Tally};
 
 pub enum Change {
     Verdict(bool),
     /// This says why the check's failing samples do not count, or with `None` that they do again.
     Excuse(Option<String>),
+    /// This says why no sample can be taken, or with `None` that one can again.
+    Obstacle(Option<String>),
 }
 
-/// Calls `changed` with a check's id whenever its verdict or its excuse changes. It returns only if
-/// this node has no checks.
+/// Calls `changed` with a check's id whenever something about it changes. It returns only if this
+/// node has no checks.
 pub async fn watch(
     cluster: &Cluster,
     me: &str,
+    sockets: NeighbourSockets,
     inherited: &Verdicts,
     changed: impl Fn(&str, Change),
 ) {
@@ -47,9 +53,10 @@ pub async fn watch(
             }
         }
     }
-    let changed = &changed;
+    let (changed, sampler) = (&changed, &Sampler::new(cluster, me, sockets));
     let each = distinct.iter().map(|(id, (check, services))| {
         poll(
+            sampler,
             check,
             services,
             Tally::new(inherited.get(id).copied()),
@@ -60,6 +67,7 @@ pub async fn watch(
 }
 
 async fn poll(
+    sampler: &Sampler<'_>,
     check: &Check,
     services: &BTreeSet<&str>,
     mut tally: Tally,
@@ -68,12 +76,15 @@ async fn poll(
     let mut ticks = interval(check.interval);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut passed_at = clock::uptime();
-    let mut shown = None;
+    let (mut shown, mut obstacle) = (None, None);
+    let mut runner = Client::default();
     loop {
         ticks.tick().await;
         let began = clock::uptime();
-        let outcome = sample(&check.probe, check.timeout).await;
-        let is_link = matches!(check.probe, Probe::Link(_));
+        let outcome = sampler.sample(check, &mut runner).await;
+        let unable = outcome.as_ref().err().filter(|it| it.is_unable);
+        let unable = unable.map(|it| it.cause.clone());
+        let is_link = matches!(check.probe, Probe::Link(_) | Probe::Neighbour { .. });
         let mut excuse = None;
         if outcome.is_ok() {
             passed_at = began;
@@ -92,6 +103,12 @@ async fn poll(
                 Err(why) => log::warn(format_args!("check {} fails: {why}", check.name)),
             }
             changed(Change::Verdict(sample == Sample::Pass));
+        }
+        // A file that is missing for a moment, as during its package's upgrade, is no problem.
+        let unable = unable.filter(|_| tally.healthy == Some(false));
+        if unable != obstacle {
+            obstacle.clone_from(&unable);
+            changed(Change::Obstacle(unable));
         }
         excuse.take_if(|_| !tally.is_in_grace(check, now));
         if excuse != shown {

@@ -1,50 +1,107 @@
 //! A probe takes one sample of a check.
 
-use std::time::Duration;
+use std::collections::BTreeSet;
+use std::net::IpAddr;
 
-use anyhow::{Context, Result, bail, ensure};
-use http_body_util::{BodyExt, Empty};
-use hyper::body::Bytes;
-use hyper::client::conn::http1;
-use hyper::{Request, Uri, header};
-use hyper_util::rt::TokioIo;
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use crate::config::model::Probe;
-use crate::sys::command::{Failure, Tail};
+use super::{http, tls};
+use crate::config::model::{Check, Cluster, Probe};
+use crate::sys::command::{self, Failure, Tail};
+use crate::sys::links;
+use crate::sys::reachability::{Asker, Sockets};
 use crate::sys::systemd::{self, Processes};
-use crate::sys::{command, links};
+use crate::vip::runner::{self, Client, Request};
+use crate::vip::vips_for;
 
-/// Takes a sample within `limit`, and returns the end of any output.
-pub async fn sample(probe: &Probe, limit: Duration) -> Result<String, Failure> {
-    let mut body = Tail::default();
-    let test = async {
-        match probe {
-            Probe::Unit(unit) => unit_is_active(unit).await,
-            Probe::Tcp(address) => Ok(TcpStream::connect(address).await.map(drop)?),
-            Probe::Http { url, status } => page_answers(url, *status, &mut body).await,
-            Probe::Link(interface) => match links::usable()?.get(interface) {
-                Some(true) => Ok(()),
-                Some(false) => bail!("it is down"),
-                None => bail!("there is no such interface"),
-            },
-            Probe::Command(_) | Probe::EtcdKey { .. } => {
-                bail!("the election follows this key itself")
-            }
+/// A neighbour is asked this many times within a check's timeout, so one lost frame fails nothing.
+const QUESTIONS: u32 = 4;
+
+/// A sampler has what this node's checks share.
+pub struct Sampler<'a> {
+    me: &'a str,
+    vip_addresses: BTreeSet<IpAddr>,
+    neighbours: Result<Asker>,
+}
+
+/// These are the sockets of a node's `neighbour` checks, or the reason why it has none.
+pub struct NeighbourSockets(Result<Sockets>);
+
+impl NeighbourSockets {
+    /// The process must not have given up its capabilities yet.
+    pub fn open(cluster: &Cluster, me: &str) -> Self {
+        let checks = vips_for(cluster, me).flat_map(|vip| &vip.checks);
+        let neighbours = checks.filter_map(|check| match check.probe {
+            Probe::Neighbour { address, .. } => Some(address),
+            _ => None,
+        });
+        Self(Sockets::open(&Vec::from_iter(neighbours)).context("cannot open a packet socket"))
+    }
+}
+
+impl<'a> Sampler<'a> {
+    pub fn new(cluster: &Cluster, me: &'a str, sockets: NeighbourSockets) -> Self {
+        let addresses = cluster.vips.iter().flat_map(|vip| &vip.addresses);
+        Self {
+            me,
+            vip_addresses: addresses.copied().collect(),
+            neighbours: sockets.0.and_then(|it| Ok(it.register()?)),
         }
-    };
-    let outcome = match probe {
-        Probe::Command(words) => return command::run(words, &[], limit, true).await,
-        _ => timeout(limit, test).await,
-    };
-    let output = body.to_string();
-    match outcome.unwrap_or_else(|_| bail!("timed out after {limit:?}")) {
-        Ok(()) => Ok(output),
-        Err(error) => Err(Failure {
-            cause: format!("{error:#}"),
-            output,
-        }),
+    }
+
+    /// Takes a sample within the check's timeout, and returns the end of any output. `runner` serves
+    /// this check alone.
+    pub async fn sample(&self, check: &Check, runner: &mut Client) -> Result<String, Failure> {
+        let limit = check.timeout;
+        if let Some(digest) = runner::check_digest(check) {
+            return runner.ask(&Request::Check { digest }, limit).await;
+        }
+        let mut body = Tail::default();
+        let outcome = match &check.probe {
+            Probe::Command(words) => return command::run(words, &[], limit, true).await,
+            Probe::Unit(unit) => timeout(limit, unit_is_active(unit)).await,
+            Probe::Tcp(address) => {
+                let connect = async { Ok(TcpStream::connect(address).await.map(drop)?) };
+                timeout(limit, connect).await
+            }
+            Probe::Http { url, status } => {
+                let connector = check.tls.as_ref().map(tls::connector).transpose();
+                let connector = connector.map_err(Failure::unable)?;
+                timeout(
+                    limit,
+                    http::page_answers(url, connector, *status, &mut body),
+                )
+                .await
+            }
+            Probe::Link(interface) => Ok(link_is_up(interface)),
+            Probe::Neighbour { address, interface } => {
+                let asker = self.neighbours.as_ref();
+                let asker = asker.map_err(|it| Failure::unable(anyhow!("{it:#}")))?;
+                let interface = interface.on(self.me);
+                let asked = asker.ask(interface, *address, &self.vip_addresses, limit / QUESTIONS);
+                let silence = |_| bail!("no answer on {interface} within {limit:?}");
+                Ok(timeout(limit, asked).await.unwrap_or_else(silence))
+            }
+            Probe::EtcdKey { .. } => Ok(Err(anyhow!("the election follows this key itself"))),
+        };
+        let output = body.to_string();
+        match outcome.unwrap_or_else(|_| bail!("timed out after {limit:?}")) {
+            Ok(()) => Ok(output),
+            Err(error) => Err(Failure {
+                output,
+                ..format!("{error:#}").into()
+            }),
+        }
+    }
+}
+
+fn link_is_up(interface: &str) -> Result<()> {
+    match links::usable()?.get(interface) {
+        Some(true) => Ok(()),
+        Some(false) => bail!("it is down"),
+        None => bail!("there is no such interface"),
     }
 }
 
@@ -57,35 +114,5 @@ async fn unit_is_active(unit: &str) -> Result<()> {
             "it has no process"
         ),
     }
-    Ok(())
-}
-
-async fn page_answers(url: &str, expected: Option<u16>, body: &mut Tail) -> Result<()> {
-    let url: Uri = url.parse()?;
-    let authority = url.authority().context("the URL has no host")?;
-    let host = authority.host().trim_matches(['[', ']']);
-    let stream = TcpStream::connect((host, authority.port_u16().unwrap_or(80))).await?;
-    let (mut sender, connection) = http1::Builder::new()
-        .title_case_headers(true)
-        .handshake(TokioIo::new(stream))
-        .await?;
-    let request = Request::get(url.path_and_query().map_or("/", |path| path.as_str()))
-        .header(header::HOST, authority.as_str())
-        .header(header::USER_AGENT, "holdfast")
-        .header(header::CONNECTION, "close")
-        .body(Empty::<Bytes>::new())?;
-    // The body is read to its end, as servers log a connection that is cut short.
-    let exchange = async move {
-        let mut response = sender.send_request(request).await?;
-        while let Some(Ok(frame)) = response.body_mut().frame().await {
-            body.push(frame.data_ref().map_or(&[], |it| it));
-        }
-        anyhow::Ok(response.status())
-    };
-    let status = tokio::join!(exchange, connection).0?;
-    ensure!(
-        expected.map_or(status.is_success(), |expected| status == expected),
-        "it answers {status}"
-    );
     Ok(())
 }

@@ -81,6 +81,8 @@ mod tests {
             fall: 3,
             restart_grace: second * 5,
             weight: None,
+            account: None,
+            tls: None,
         };
         let mut tally = Tally::new(inherited);
         let verdict = |(sample, at)| {

@@ -66,7 +66,8 @@ pub fn check_id(check: &Check) -> String {
         _ => String::new(),
     };
     let millis = [interval, timeout, restart_grace].map(|it| it.as_millis());
-    format!("{probe}{detail} {rise}/{fall} {millis:?}")
+    let newer = check.newer_settings();
+    format!("{probe}{detail}{newer} {rise}/{fall} {millis:?}")
 }
 
 /// Returns a short form of a check's id. The id can hold a secret, and nodes publish this.
@@ -190,7 +191,7 @@ impl Evidence<'_> {
         Some(&self.seen?.drains.get(self.me)?.value)
     }
 
-    fn drain_stage(&self) -> Option<DrainStage> {
+    pub(super) fn drain_stage(&self) -> Option<DrainStage> {
         self.drain().map(|it| it.stage)
     }
 
@@ -217,7 +218,7 @@ impl Evidence<'_> {
         link_fault.or(self.storage_fault.map(str::to_owned))
     }
 
-    fn link_fault(&self, part: &Part) -> Option<String> {
+    pub(super) fn link_fault(&self, part: &Part) -> Option<String> {
         let interface = part.interface.on(self.me);
         match self.network.links.get(interface) {
             None => Some(format!("no interface {interface}")),

@@ -4,6 +4,7 @@
 
 mod arming;
 mod backoff;
+mod condition;
 mod contact;
 mod fitness;
 mod intent;

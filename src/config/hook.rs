@@ -1,0 +1,141 @@
+//! Reads `[[vip.hook]]`, and the keys of a command, which a check has too.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::check::{HOUR, SHORTEST_DURATION};
+use super::error::Fault;
+use super::limits::MAX_ENTRIES;
+use super::reader::{Table, Value};
+
+/// A hook runs a command when a node's part in a VIP changes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hook {
+    pub on: Transition,
+    /// The first word is the program's absolute path, and the rest are its arguments.
+    pub command: Vec<String>,
+    pub timeout: Duration,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub account: Option<Account>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Transition {
+    Acquire,
+    Release,
+    /// The node is eligible, and does not carry the VIP.
+    Standby,
+    /// A check or a link keeps the node from carrying the VIP.
+    Fault,
+}
+
+/// A command that has an account runs as its user, outside the daemon's sandbox.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Account {
+    pub user: String,
+    /// This takes the place of the user's primary group.
+    pub group: Option<String>,
+}
+
+impl Transition {
+    const ALL: [Self; 4] = [Self::Acquire, Self::Release, Self::Standby, Self::Fault];
+
+    /// Returns whether the event names a state of a node that does not carry the VIP.
+    pub fn is_idle(self) -> bool {
+        matches!(self, Self::Standby | Self::Fault)
+    }
+}
+
+pub(super) fn hooks(vip: &Table) -> Vec<Hook> {
+    let entries = vip.list("hook", MAX_ENTRIES).into_iter();
+    entries.filter_map(hook).collect()
+}
+
+fn hook(value: Value) -> Option<Hook> {
+    let known = ["on", "command", "timeout", "user", "group"];
+    let table = value.table("[[vip.hook]]", &known)?;
+    let on = table
+        .require("on", "on = \"acquire\" or on = \"release\"")
+        .and_then(|value| value.text(event));
+    let command = table
+        .require("command", "command = [\"/usr/local/bin/move-ip\"]")
+        .and_then(command);
+    let timeout = table
+        .get("timeout")
+        .and_then(|value| value.duration(SHORTEST_DURATION..=HOUR));
+    Some(Hook {
+        account: account(&table),
+        on: on?,
+        command: command?,
+        timeout: timeout.unwrap_or(Duration::from_secs(30)),
+    })
+}
+
+fn event(text: &str) -> Result<Transition, Fault> {
+    let mut events = Transition::ALL.into_iter();
+    events.find(|it| it.to_string() == text).ok_or_else(|| {
+        Fault::new(
+            format!("{text:?} is not an event"),
+            "write \"acquire\" or \"release\"; or, for a node without the VIP, \"standby\" or \"fault\"",
+        )
+    })
+}
+
+/// Reads a command. No shell interprets it, so an argument may be any text.
+pub(super) fn command(value: Value) -> Option<Vec<String>> {
+    let word = |(index, item): (usize, Value)| {
+        item.text(|text| match text {
+            _ if text.contains('\0') => Err(Fault::new("an argument cannot contain NUL", "remove it")),
+            _ if index == 0 && (!text.starts_with('/') || text.contains(char::is_control)) => Err(Fault::new(
+                format!("{text:?} is not the absolute path of a program"),
+                "write it as in [\"/usr/bin/test\", \"-e\", \"/run/ok\"], or use [\"/bin/sh\", \"-c\", \"...\"]",
+            )),
+            _ => Ok(text.to_owned()),
+        })
+    };
+    value
+        .list_of(1..=256)?
+        .into_iter()
+        .enumerate()
+        .map(word)
+        .collect()
+}
+
+pub(super) fn account(table: &Table) -> Option<Account> {
+    let name = |key| table.get(key)?.text(|text| account_name(key, text));
+    if let (Some(group), None) = (table.get("group"), table.get("user")) {
+        let fix = "add `user`, or remove `group`";
+        return group.reject(Fault::new("`group` needs `user`", fix));
+    }
+    Some(Account {
+        group: name("group"),
+        user: name("user")?,
+    })
+}
+
+/// An id can differ from node to node, so only a name will do.
+fn account_name(kind: &str, text: &str) -> Result<String, Fault> {
+    let is_allowed = |it: char| it.is_ascii_alphanumeric() || "_-.@".contains(it);
+    let starts_well = text.starts_with(|it: char| it.is_ascii_alphabetic() || it == '_');
+    if starts_well && text.len() <= 64 && text.chars().all(is_allowed) {
+        return Ok(text.to_owned());
+    }
+    Err(Fault::new(
+        format!("{text:?} is not the name of a {kind}"),
+        format!("write one name and not a number, as in {kind} = \"root\""),
+    ))
+}
+
+impl fmt::Display for Transition {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(match self {
+            Self::Acquire => "acquire",
+            Self::Release => "release",
+            Self::Standby => "standby",
+            Self::Fault => "fault",
+        })
+    }
+}

@@ -1,0 +1,255 @@
+//! Asks whether one neighbour answers ARP or neighbour solicitations on an interface.
+//!
+//! The frames are made here, so the interface needs no address in the neighbour's subnet, and no
+//! cache can answer in its place.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use nix::ifaddrs::getifaddrs;
+use nix::libc;
+use nix::sys::socket::{LinkAddr, MsgFlags, SockaddrStorage, recvfrom, sendto};
+use socket2::{Domain, Protocol, SockFilter, Socket, Type};
+use tokio::io::Interest;
+use tokio::net::UnixDatagram;
+use tokio::sync::broadcast;
+use tokio::time::interval;
+
+use super::announce::{Link, Mac, arp_request, checksum};
+use super::neighbours::{MAX_FRAMES, field, solicitation, solicited_node};
+
+const ICMPV6: u8 = 58;
+const ARP_REPLY: u8 = 2;
+const ADVERTISEMENT: u8 = 136;
+/// The filters pass this many bytes of a frame, which is all that is parsed.
+const FRAME_BYTES: usize = 96;
+
+/// Opening these needs `CAP_NET_RAW`, and using them needs nothing. No command inherits them.
+#[derive(Default)]
+pub struct Sockets {
+    arp: Option<Socket>,
+    ipv6: Option<Socket>,
+}
+
+/// Any number of questions can share one of these.
+pub struct Asker {
+    arp: Option<UnixDatagram>,
+    ipv6: Option<UnixDatagram>,
+    /// Whoever reads an answer passes it to all, with the index of its interface.
+    answers: broadcast::Sender<(usize, IpAddr)>,
+}
+
+impl Sockets {
+    /// Opens only what asking for these `neighbours` takes.
+    pub fn open(neighbours: &[IpAddr]) -> io::Result<Self> {
+        let arp = || open(libc::ETH_P_ARP, &[(21, ARP_REPLY)]);
+        let ipv6 = || open(libc::ETH_P_IPV6, &[(20, ICMPV6), (54, ADVERTISEMENT)]);
+        let has = |family: fn(&IpAddr) -> bool| neighbours.iter().any(family);
+        Ok(Self {
+            arp: has(IpAddr::is_ipv4).then(arp).transpose()?,
+            ipv6: has(IpAddr::is_ipv6).then(ipv6).transpose()?,
+        })
+    }
+
+    /// The result belongs to the calling thread's runtime.
+    pub fn register(self) -> io::Result<Asker> {
+        // Only the readiness of these is used, so the kind of socket does not matter.
+        let register = |it: Socket| UnixDatagram::from_std(OwnedFd::from(it).into());
+        Ok(Asker {
+            arp: self.arp.map(register).transpose()?,
+            ipv6: self.ipv6.map(register).transpose()?,
+            answers: broadcast::Sender::new(MAX_FRAMES),
+        })
+    }
+}
+
+impl Asker {
+    /// Asks at every `period`, and returns when `neighbour` answers. No question comes from one of
+    /// the `shared` addresses, since that would draw its traffic here.
+    pub async fn ask(
+        &self,
+        interface: &str,
+        neighbour: IpAddr,
+        shared: &BTreeSet<IpAddr>,
+        period: Duration,
+    ) -> Result<()> {
+        let socket = match neighbour {
+            IpAddr::V4(_) => &self.arp,
+            IpAddr::V6(_) => &self.ipv6,
+        };
+        let socket = socket.as_ref().context("no socket is open for it")?;
+        let Link { address: link, mac } = Link::find(interface)?
+            .with_context(|| format!("{interface} is missing, or is no Ethernet link with ARP"))?;
+        let mut own = own_addresses(link.ifindex())?;
+        own.retain(|(address, _)| !shared.contains(address));
+        let frame = question(mac, &own, neighbour);
+        // What is waiting answers an earlier question.
+        let _ = (0..MAX_FRAMES).try_for_each(|_| self.pass_on(socket));
+        let mut answers = self.answers.subscribe();
+        let mut ticks = interval(period);
+        loop {
+            tokio::select! {
+                answer = answers.recv() => if answer == Ok((link.ifindex(), neighbour)) {
+                    return Ok(());
+                },
+                read = socket.async_io(Interest::READABLE, || self.pass_on(socket)) => read?,
+                _ = ticks.tick() => {
+                    sendto(socket.as_raw_fd(), &frame, &link, MsgFlags::empty())
+                        .with_context(|| format!("cannot send on {interface}"))?;
+                }
+            }
+        }
+    }
+
+    /// Reads one frame.
+    fn pass_on(&self, socket: &UnixDatagram) -> io::Result<()> {
+        let mut buffer = [0; FRAME_BYTES];
+        let (length, from) = recvfrom::<LinkAddr>(socket.as_raw_fd(), &mut buffer)?;
+        let from = from.filter(|it| it.pkttype() != libc::PACKET_OTHERHOST);
+        if let Some(answer) = from.map(|it| it.ifindex()).zip(answerer(&buffer[..length])) {
+            let _ = self.answers.send(answer);
+        }
+        Ok(())
+    }
+}
+
+/// Opens a socket for the frames of `protocol` that have each of the `bytes` at its offset.
+fn open(protocol: i32, bytes: &[(u32, u8)]) -> io::Result<Socket> {
+    use libc::{BPF_ABS, BPF_B, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET};
+    let step = |code: u32, skip, operand| SockFilter::new(code as u16, skip, 0, operand);
+    let test = |&(offset, value): &(u32, u8)| {
+        [
+            step(BPF_LD | BPF_B | BPF_ABS, 0, offset),
+            step(BPF_JMP | BPF_JEQ, 1, value.into()),
+            step(BPF_RET, 0, 0),
+        ]
+    };
+    let accept = step(BPF_RET, 0, FRAME_BYTES as u32);
+    let protocol = Protocol::from(i32::from((protocol as u16).to_be()));
+    let socket = Socket::new(Domain::PACKET, Type::RAW.nonblocking(), Some(protocol))?;
+    socket.attach_filter(&Vec::from_iter(bytes.iter().flat_map(test).chain([accept])))?;
+    Ok(socket)
+}
+
+/// Returns each address of an interface, with its netmask.
+fn own_addresses(index: usize) -> io::Result<Vec<(IpAddr, IpAddr)>> {
+    let ip = |it: SockaddrStorage| {
+        let v4 = it.as_sockaddr_in().map(|it| IpAddr::V4(it.ip()));
+        v4.or(it.as_sockaddr_in6().map(|it| IpAddr::V6(it.ip())))
+    };
+    let all = Vec::from_iter(getifaddrs()?);
+    let link = all.iter().find(|it| {
+        let link = it.address.as_ref().and_then(|it| it.as_link_addr());
+        link.is_some_and(|it| it.ifindex() == index)
+    });
+    let own = all
+        .iter()
+        .filter(|it| link.is_some_and(|link| link.interface_name == it.interface_name));
+    Ok(own
+        .filter_map(|it| Some((ip(it.address?)?, ip(it.netmask?)?)))
+        .collect())
+}
+
+fn question(mac: Mac, own: &[(IpAddr, IpAddr)], neighbour: IpAddr) -> Vec<u8> {
+    match neighbour {
+        IpAddr::V4(neighbour) => {
+            let source = own.iter().find_map(|it| match *it {
+                (IpAddr::V4(own), IpAddr::V4(mask)) if own & mask == neighbour & mask => Some(own),
+                _ => None,
+            });
+            // With no source this is the probe of RFC 5227, which every host must answer.
+            arp_request(mac, source.unwrap_or(Ipv4Addr::UNSPECIFIED), neighbour)
+        }
+        IpAddr::V6(neighbour) => {
+            let source = own.iter().find_map(|it| match it.0 {
+                IpAddr::V6(own) if own.is_unicast_link_local() => Some(own),
+                _ => None,
+            });
+            solicitation_frame(mac, source.unwrap_or(link_local(mac)), neighbour)
+        }
+    }
+}
+
+/// Returns the address that RFC 4291 derives from a MAC, which no other machine has.
+fn link_local([a, b, c, d, e, f]: Mac) -> Ipv6Addr {
+    let id = u64::from_be_bytes([a ^ 2, b, c, 0xff, 0xfe, d, e, f]);
+    Ipv6Addr::from_bits(0xfe80 << 112 | u128::from(id))
+}
+
+fn solicitation_frame(mac: Mac, source: Ipv6Addr, target: Ipv6Addr) -> Vec<u8> {
+    let group = solicited_node(target).octets();
+    let mut message = solicitation(mac, target);
+    let (ends, length) = ([source.octets(), group].concat(), message.len() as u8);
+    let sum = checksum(&[&ends[..], &[0, length, 0, ICMPV6], &message].concat());
+    message[2..4].copy_from_slice(&sum.to_be_bytes());
+    let ethernet = [&[0x33, 0x33][..], &group[12..], &mac, &[0x86, 0xdd]].concat();
+    let header = [0x60, 0, 0, 0, 0, length, ICMPV6, 255];
+    [&ethernet[..], &header, &ends, &message].concat()
+}
+
+/// Returns the address that a frame answers for. An unsolicited advertisement is no answer, as it
+/// does not show that the link works in both directions.
+fn answerer(frame: &[u8]) -> Option<IpAddr> {
+    const SOLICITED: u8 = 0x40;
+    if field(frame, 12)? == [0x08, 0x06, 0, 1, 0x08, 0, 6, 4, 0, ARP_REPLY] {
+        let (sender, target) = (field::<4>(frame, 28)?, field(frame, 38)?);
+        return (sender != target).then_some(sender.into());
+    }
+    let [kind, _, _, _, flags] = field(frame, 54)?;
+    let is_icmp = field(frame, 12)? == [0x86, 0xdd] && field(frame, 20)? == [ICMPV6, 255];
+    (is_icmp && kind == ADVERTISEMENT && flags & SOLICITED != 0)
+        .then_some(field::<16>(frame, 62)?.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MAC: Mac = [2, 0, 0, 0, 0, 9];
+
+    fn ip(text: &str) -> IpAddr {
+        text.parse().unwrap()
+    }
+
+    #[test]
+    fn a_question_comes_from_an_address_in_the_subnet_or_from_none() {
+        let own = [(ip("192.0.2.11"), ip("255.255.255.0"))];
+        let source = |neighbour| field::<4>(&question(MAC, &own, ip(neighbour)), 28).unwrap();
+        assert_eq!(source("192.0.2.1"), [192, 0, 2, 11]);
+        assert_eq!(source("198.51.100.1"), [0; 4]);
+        let frame = question(MAC, &own, ip("2001:db8::1"));
+        assert_eq!(
+            IpAddr::from(field::<16>(&frame, 22).unwrap()),
+            ip("fe80::ff:fe00:9")
+        );
+    }
+
+    #[test]
+    fn only_a_whole_answer_counts_and_an_announcement_is_none() {
+        let gateway = Ipv4Addr::new(192, 0, 2, 1);
+        let reply = |target| {
+            let mut frame = arp_request(MAC, gateway, target);
+            frame[21] = ARP_REPLY;
+            frame
+        };
+        assert_eq!(answerer(&reply(gateway)), None);
+
+        let mut advertisement = question(MAC, &[], ip("2001:db8::1"));
+        advertisement[54] = ADVERTISEMENT;
+        assert_eq!(answerer(&advertisement), None);
+        advertisement[58] = 0x40;
+
+        let answers = [
+            (&reply(Ipv4Addr::UNSPECIFIED)[..], "192.0.2.1"),
+            (&advertisement[..78], "2001:db8::1"),
+        ];
+        for (frame, address) in answers {
+            assert_eq!(answerer(frame), Some(ip(address)));
+            assert!((0..frame.len()).all(|length| answerer(&frame[..length]).is_none()));
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! A VIP's hooks run when this node gains it, loses it, stands by for it, or cannot carry it.
+//!
+//! A file under /run records which hooks have run, and the hooks follow the difference between that
+//! record and the election's report. So a hitless restart runs none, and loses none.
+
+mod record;
+mod run;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures_util::future::join_all;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
+
+use super::{Resource, reconcile};
+use crate::config::model::{Cluster, Part};
+use crate::sys::privileges;
+use crate::vip::election::{Problem, Report, VipReport};
+use crate::vip::runner;
+use record::{Due, Entry, has_idle_hooks};
+use run::Hooks;
+
+/// Until etcd answers, a node cannot know that it has been drained from elsewhere. Standby and
+/// fault hooks wait this long for that answer.
+const FIRST_ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// These are the hooks of one `[[vip]]` table. Those of a follower run beside its leader's.
+struct PartHooks<'a> {
+    hooks: &'a Hooks<'a>,
+    part: &'a Part,
+    me: &'a str,
+}
+
+/// Follows `reports` for as long as the daemon runs.
+pub async fn follow(
+    cluster: &Cluster,
+    me: &str,
+    mut reports: watch::Receiver<Arc<Report>>,
+    failed: impl Fn(Vec<Problem>),
+) {
+    let hooks = &Hooks::load(&failed);
+    let orphans = hooks.adopt(&Vec::from_iter(cluster.parts()), me);
+    // The election's first step has removed the addresses that the config no longer has.
+    if reports.changed().await.is_err() {
+        return;
+    }
+    // These releases come first, as a new VIP may have the name of one that is gone.
+    join_all(orphans.into_iter().map(|pending| hooks.release(pending))).await;
+    runner::adopt_config(cluster).await;
+    let slots = cluster.vips.iter().enumerate();
+    let parts = slots.flat_map(|(slot, vip)| vip.parts.iter().map(move |part| (slot, part)));
+    let hooked = parts.filter(|(_, part)| !part.hooks.is_empty());
+    join_all(hooked.map(|(slot, part)| PartHooks { hooks, part, me }.track(slot, reports.clone())))
+        .await;
+}
+
+/// Runs every pending release hook, for a stop after which no daemon will do it.
+pub async fn release_all() -> Result<()> {
+    // The daemon's user can write the record of these commands, so root must not run them.
+    privileges::drop_all()?;
+    Hooks::load(&drop).stop().await;
+    Ok(())
+}
+
+impl PartHooks<'_> {
+    /// Keeps the hooks in step with the reports. `slot` is the VIP's index in the config, and so in
+    /// a report.
+    async fn track(self, slot: usize, mut reports: watch::Receiver<Arc<Report>>) {
+        let unsure_until = Instant::now() + FIRST_ANSWER_TIMEOUT;
+        let has_idle_hooks = has_idle_hooks(self.part);
+        loop {
+            let Some(report) = reports.borrow_and_update().vips.get(slot).cloned() else {
+                return;
+            };
+            let is_sure = report.epoch.is_some() || unsure_until <= Instant::now();
+            let mut has_run = false;
+            let wanted = (&report, has_idle_hooks && is_sure);
+            let Ok(_) = reconcile(&self, wanted, |()| has_run = true).await;
+            // The VIP may have moved again while its hooks ran, so a run is followed by a new look.
+            if has_run {
+                continue;
+            }
+            tokio::select! {
+                changed = reports.changed() => if changed.is_err() {
+                    return;
+                },
+                () = sleep_until(unsure_until), if !is_sure => {}
+            }
+        }
+    }
+}
+
+impl Resource for PartHooks<'_> {
+    /// The flag says whether standby and fault hooks may run.
+    type Wanted<'a> = (&'a VipReport, bool);
+    type Observed = Entry;
+    type Repair = Due;
+    type Outcome = ();
+    /// A hook that fails is reported as a problem, and is not run again.
+    type Error = Infallible;
+
+    async fn observe(&self) -> Result<Entry, Infallible> {
+        Ok(self.hooks.entry(&self.part.name))
+    }
+
+    fn plan((report, tells_idle): (&VipReport, bool), entry: &Entry) -> Vec<Due> {
+        Vec::from_iter(entry.due(report, tells_idle))
+    }
+
+    async fn repair(&self, due: Due) -> Result<(), Infallible> {
+        let Self { hooks, part, me } = *self;
+        match due {
+            Due::Acquire { epoch } => hooks.acquire(part, me, epoch).await,
+            Due::Release(pending) => hooks.release(pending).await,
+            Due::Notice { event, epoch } => hooks.notify(part, me, event, epoch).await,
+        }
+        Ok(())
+    }
+}
