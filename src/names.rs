@@ -7,6 +7,7 @@ pub const RESIGN_UNIT: &str = "holdfast-resign.service";
 pub const WIREGUARD_UNIT: &str = "holdfast-wireguard.service";
 pub const RUNNER_SOCKET_UNIT: &str = "holdfast-runner.socket";
 pub const RUNNER_UNIT: &str = "holdfast-runner@.service";
+pub const RUN_UNIT: &str = "holdfast-run.service";
 pub const REBOOT_UNIT: &str = "holdfast-reboot.service";
 pub const REBOOT_TIMER: &str = "holdfast-reboot.timer";
 pub const REBOOTED_UNIT: &str = "holdfast-rebooted.service";
@@ -32,6 +33,10 @@ pub const RUNNER_SOCKET: &str = "/run/holdfast-runner/socket";
 pub const RUNNER_CONFIG: &str = "/run/holdfast-runner/config.json";
 pub const WIREGUARD_FOLDER: &str = "/run/holdfast-wireguard";
 pub const WIREGUARD_ENTRIES: &str = "/run/holdfast-wireguard/entries.json";
+/// The supervisor tells the daemon in this file how the units in `run` are.
+pub const RUN_REPORT: &str = "/run/holdfast-run/report.json";
+/// A unit in `run` can start only while a file of its name is in this folder.
+pub const RUN_PERMITS: &str = "/run/holdfast-run/permits";
 /// This folder outlasts a reboot.
 pub const STATE_FOLDER: &str = "/var/lib/holdfast";
 

@@ -21,7 +21,7 @@ quietly() {
     said=$("$@" 2>&1) || fail "$said"
 }
 
-addresses_of() { sed -n 's/^addresses = \(\[.*\]\).*/\1/p' "$(config_of "$1")" | jq -r '.[]'; }
+addresses_of() { sed -n 's/^addresses = \(\[.*\]\).*/\1/p' "$(config_of "$1")" | jq -r '.[] | split("/")[0]'; }
 
 # released_claims CONFIG PREFIX
 # Prints a transaction that leaves etcd as an earlier install would, which saves a first claim's 17 s.

@@ -135,7 +135,11 @@ pub async fn run(command: Command, site: &Site) -> Result<ExitCode> {
         }
         Command::Promote { vip, to } => promote_to(site, &cluster, &vip, to.as_deref()).await?,
         Command::History { vip, json } => {
-            return history::run(&cluster, &site.host, vip.as_deref(), json).await;
+            // A follower's moves are its leader's, and the config may no longer have the VIP at all.
+            let vip = vip
+                .as_deref()
+                .map(|name| cluster.vip(name).map_or(name, |it| &it.name));
+            return history::run(&cluster, &site.host, vip, json).await;
         }
         Command::Drain { node, force } => {
             drain_node(site, &cluster, node.as_deref(), force).await?
@@ -183,7 +187,7 @@ pub async fn run(command: Command, site: &Site) -> Result<ExitCode> {
 
 fn find_vip<'a>(cluster: &'a Cluster, name: &str) -> Result<&'a Vip, Usage> {
     cluster.vip(name).ok_or_else(|| {
-        let known = names(cluster.vips.iter().map(|it| &it.name));
+        let known = names(cluster.parts().map(|it| &it.name));
         Usage(format!(
             "there is no VIP named {name:?}; the VIPs are: {known}"
         ))
@@ -272,7 +276,8 @@ async fn promote_to(site: &Site, cluster: &Cluster, vip: &str, to: Option<&str>)
     let vip = find_vip(cluster, vip)?;
     let target = &find_node(site, cluster, to)?.name;
     let epoch = promote::promote(cluster, &site.host, vip, target).await?;
-    say(format_args!("{target} carries {}, epoch {epoch}", vip.name));
+    let moved = names(vip.parts.iter().map(|it| &it.name));
+    say(format_args!("{target} carries {moved}, epoch {epoch}"));
     if let Some(after) = vip
         .failback
         .filter(|_| vip.candidates.first() != Some(target))

@@ -63,11 +63,16 @@ pub fn status(status: &Status) -> String {
 }
 
 fn details(vip: &VipStatus, status: &Status) -> Vec<String> {
-    let addresses: Vec<_> = vip.addresses.iter().map(ToString::to_string).collect();
-    let mut lines = vec![
-        format!("{} ({})", vip.name, addresses.join(", ")),
-        row("  holder", &holder(vip)),
-    ];
+    let mut lines = vec![format!("{} ({})", vip.name, vip.networks.join(", "))];
+    lines.extend(vip.follows.iter().map(|it| row("  follows", it)));
+    lines.push(row("  holder", &holder(vip)));
+    lines.extend(vip.mac.iter().map(|it| row("  MAC", it)));
+    lines.extend(vip.routes.iter().map(|it| row("  route", it)));
+    lines.extend(vip.rules.iter().map(|it| row("  rule", it)));
+    lines.extend(vip.run.iter().map(|it| row("  runs", it)));
+    if vip.follows.is_some() {
+        return lines;
+    }
     lines.extend((!status.witness).then(|| row("  here", &vip.reason)));
     if vip.without_quorum.is_none() {
         lines.extend(arming(vip, status.takeover_ms.is_some()));
@@ -108,7 +113,8 @@ fn brief(vip: &VipStatus) -> [String; 6] {
                 .outage
                 .as_ref()
                 .map(|it| format!("needs etcd: {it}"))
-        });
+        })
+        .or_else(|| vip.follows.as_ref().map(|it| format!("follows {it}")));
     let or_dash = |name: &Option<String>| name.clone().unwrap_or("-".to_owned());
     [
         vip.name.clone(),
@@ -259,6 +265,13 @@ mod tests {
             epoch: 0,
             since: None,
             state,
+            follows: None,
+            interface: "eth0".to_owned(),
+            networks: vec!["192.0.2.50".to_owned()],
+            mac: None,
+            routes: Vec::new(),
+            rules: Vec::new(),
+            run: Vec::new(),
             carried_here: arming.on_promises_alone,
             reason: String::new(),
             checks: Vec::new(),

@@ -17,6 +17,10 @@ use crate::vip::{daemon, runner};
 pub enum Command {
     /// For units: the daemon
     Run,
+    /// For units: start and stop the units that run on a VIP's holder only
+    Supervise,
+    /// For units: stop those units and give up the VIPs, if the daemon is stopping for good
+    Stopping,
     /// For units: renew, keep or release the VIPs after the daemon has ended
     Stopped,
     /// For units: apply a changed config, unless it is invalid
@@ -69,6 +73,8 @@ pub enum ServiceCommand {
 pub async fn run(command: Command, site: &Site) -> Result<ExitCode> {
     match command {
         Command::Run => daemon::run(site).await?,
+        Command::Supervise => daemon::supervisor::run(site).await?,
+        Command::Stopping => resign::before_daemon_stops(site).await?,
         Command::Stopped => stopped::stopped(site).await?,
         Command::Reload => reload::reload(site)?,
         Command::Runner => runner::serve(site).await?,

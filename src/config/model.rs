@@ -7,7 +7,7 @@ use std::time::Duration;
 pub use super::check::{Check, Probe};
 pub use super::hook::{Account, Hook, Transition};
 pub use super::part::{Address, Interface, Mac, Part, Place};
-pub use super::routing::{Route, Rule};
+pub use super::routing::{MAIN_TABLE, Route, Rule};
 use super::{Etcd, Service, Timing, Window};
 
 /// This holds a whole config file.

@@ -70,6 +70,8 @@ pub(super) struct Context<'a> {
     pub candidates: &'a [String],
     pub etcd_unit: &'a str,
     pub has_takeover: bool,
+    /// The VIPs that move with this one have these MACs, which it may share.
+    pub shared_macs: Vec<Mac>,
 }
 
 /// The parts read so far have these, which no later one may repeat.
@@ -175,7 +177,7 @@ impl<'a> Taken<'a> {
         let interface = table.get("interface").and_then(|it| interface(it, context));
         let addresses = nets.map(|nets| labelled(nets, table.get("labels")));
         let mac = table.get("mac");
-        let mac = mac.and_then(|it| self.mac(it, context.has_takeover, wireguard));
+        let mac = mac.and_then(|it| self.mac(it, context, wireguard));
         let debounce = table.get("debounce");
         let debounce = debounce.and_then(|it| it.duration(Duration::ZERO..=LONGEST_DEBOUNCE));
         let unit = |value| {
@@ -197,12 +199,15 @@ impl<'a> Taken<'a> {
         })
     }
 
-    fn mac(&mut self, value: Value<'a>, has_takeover: bool, wireguard: bool) -> Option<Mac> {
-        let mac = self.macs.admit(value, "the MAC of a VIP", values::mac)?;
+    fn mac(&mut self, value: Value<'a>, context: &Context, wireguard: bool) -> Option<Mac> {
+        let mac = value.text(values::mac)?;
+        if !context.shared_macs.contains(&mac) {
+            self.macs.record(value, "the MAC of a VIP", mac)?;
+        }
         if wireguard {
             return value.reject(Fault::new("a WireGuard link has no MACs", "remove `mac`"));
         }
-        if !has_takeover {
+        if !context.has_takeover {
             return value.reject(Fault::new(
                 "`mac` needs `takeover`, whose fence keeps a frozen holder from using it",
                 "add takeover = \"0.75s\" under [cluster]",

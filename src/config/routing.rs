@@ -157,6 +157,21 @@ fn everything<const N: usize>(entry: Value, addresses: [Option<IpAddr>; N]) -> O
     Some(IpNet::new_assert(unspecified, 0))
 }
 
+impl<I> Route<I> {
+    /// Returns the same route by another interface, or by the same under another kind of name.
+    pub fn by<J>(&self, interface: Option<J>) -> Route<J> {
+        Route {
+            to: self.to,
+            via: self.via,
+            source: self.source,
+            metric: self.metric,
+            table: self.table,
+            interface,
+            blackhole: self.blackhole,
+        }
+    }
+}
+
 /// A route is shown in the words of `ip route`.
 impl<I: fmt::Display> fmt::Display for Route<I> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {

@@ -10,7 +10,7 @@ use super::limits::{
     MAX_ADDRESSES, MAX_NODES, MAX_ROUTES, MAX_TAKEOVER_CANDIDATES, MAX_VIP_ADDRESSES,
     MAX_VIP_SERVICES,
 };
-use super::model::{OnRestart, Vip};
+use super::model::{Mac, OnRestart, Vip};
 use super::part::{self, Context, Taken};
 use super::reader::{Table, Value, nearest};
 use super::unique::{Unique, distinct};
@@ -159,7 +159,7 @@ impl<'a> Reader<'a, '_> {
         Some(Vip {
             failback,
             on_restart: on_restart.unwrap_or_default(),
-            ..self.alone(entry, candidates)?
+            ..self.alone(entry, candidates, Vec::new())?
         })
     }
 
@@ -169,7 +169,9 @@ impl<'a> Reader<'a, '_> {
             .table
             .only_if(false, &PLACEMENT_KEYS, "a VIP that follows no other");
         let candidates = leader.as_ref().map(|it| it.candidates.clone());
-        let follower = self.alone(entry, candidates.unwrap_or_default());
+        let parts = leader.iter().flat_map(|it| &it.parts);
+        let macs = parts.filter_map(|it| it.mac).collect();
+        let follower = self.alone(entry, candidates.unwrap_or_default(), macs);
         let Some((leader, follower)) = leader.zip(follower) else {
             return;
         };
@@ -201,7 +203,12 @@ impl<'a> Reader<'a, '_> {
     }
 
     /// Reads the keys that a leader and a follower both have.
-    fn alone(&mut self, entry: &Entry<'a>, candidates: Vec<String>) -> Option<Vip> {
+    fn alone(
+        &mut self,
+        entry: &Entry<'a>,
+        candidates: Vec<String>,
+        shared_macs: Vec<Mac>,
+    ) -> Option<Vip> {
         let (table, site) = (&entry.table, &self.site);
         let services = distinct(table.list("services", MAX_VIP_SERVICES), |text| {
             values::service_behind_vip(text, site.etcd_unit)
@@ -211,6 +218,7 @@ impl<'a> Reader<'a, '_> {
             candidates: &candidates,
             etcd_unit: site.etcd_unit,
             has_takeover: site.has_takeover,
+            shared_macs,
         };
         let part = self
             .taken

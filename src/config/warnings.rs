@@ -36,6 +36,15 @@ impl Cluster {
                 ))
             };
             warnings.extend(vip.checks.iter().filter_map(aimed));
+            for check in &vip.checks {
+                if matches!(&check.probe, Probe::Unit(unit) if vip.units().any(|it| it == unit)) {
+                    warnings.push(format!(
+                        "check {} of {} needs a unit that runs on the holder only, so no standby can \
+                         pass it\n  fix: remove the check; a unit in `run` that fails moves the VIP anyway",
+                        check.name, vip.name
+                    ));
+                }
+            }
         }
         warnings
     }

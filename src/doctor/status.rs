@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 use super::problems;
 use super::summary::{self, Summary};
 use super::takeover::{self, Arming};
-use crate::config::model::{Cluster, Vip};
+use crate::config::model::{Address, Cluster, Part, Route, Vip};
 use crate::etcd::certificate::{self, Expiry};
 use crate::etcd::{Lock, Voter, spare_voters};
 use crate::gate::Gate;
@@ -75,6 +75,16 @@ pub struct LockStatus {
 pub struct VipStatus {
     pub name: String,
     pub addresses: Vec<IpAddr>,
+    /// This names the VIP whose holder this one shares.
+    pub follows: Option<String>,
+    /// This and the next five fields say what the config gives this node when it is the holder.
+    pub interface: String,
+    /// Each address is here again, with any prefix length and label.
+    pub networks: Vec<String>,
+    pub mac: Option<String>,
+    pub routes: Vec<String>,
+    pub rules: Vec<String>,
+    pub run: Vec<String>,
     pub holder: Option<String>,
     pub epoch: u64,
     pub since: Option<Timestamp>,
@@ -187,10 +197,26 @@ async fn gather(
         Reply::Report(report) => Some(report),
         Reply::Absent | Reply::Silent(_) => None,
     };
-    let vip = |(index, vip): (usize, &Vip)| {
+    let me = node.map_or(host, |node| &node.name);
+    let mut vips = Vec::new();
+    for (index, vip) in cluster.vips.iter().enumerate() {
         let daemon = report.and_then(|it| it.vips.iter().find(|it| it.name == vip.name));
-        VipStatus::new(index, vip, seen.as_deref(), &network, reason(vip), daemon)
-    };
+        for part in &vip.parts {
+            let subject = Subject {
+                index,
+                vip,
+                part,
+                me,
+            };
+            vips.push(VipStatus::new(
+                subject,
+                seen.as_deref(),
+                &network,
+                reason(vip),
+                daemon,
+            ));
+        }
+    }
     let nodes: Vec<_> = seen.iter().flat_map(|seen| nodes(cluster, seen)).collect();
     let mut status = Status {
         summary: Summary::default(),
@@ -202,7 +228,7 @@ async fn gather(
         differences: summary::differences(&nodes),
         problems: problems::gather(cluster, host, &network, seen.as_deref(), report),
         version: FORMAT,
-        node: node.map_or(host, |node| &node.name).to_owned(),
+        node: me.to_owned(),
         daemon: report.is_some(),
         drained: report
             .and_then(|it| it.drained)
@@ -212,7 +238,7 @@ async fn gather(
             .ok()
             .flatten()
             .map(|stored| LockStatus::new(stored.value)),
-        vips: cluster.vips.iter().enumerate().map(vip).collect(),
+        vips,
         nodes,
         etcd: EtcdStatus {
             reachable: seen.is_some(),
@@ -312,7 +338,7 @@ pub async fn upgrade_check(cluster: &Cluster, host: &str) -> Result<UpgradeCheck
             .vips
             .iter()
             .filter(|vip| is_here(vip, &network))
-            .map(|vip| vip.name.clone())
+            .flat_map(|vip| vip.parts.iter().map(|it| it.name.clone()))
             .collect(),
     })
 }
@@ -344,10 +370,22 @@ impl LockStatus {
     }
 }
 
+/// This is one `[[vip]]` table on one node. `index` is that of `vip` in the config.
+struct Subject<'a> {
+    index: usize,
+    vip: &'a Vip,
+    part: &'a Part,
+    me: &'a str,
+}
+
 impl VipStatus {
     fn new(
-        index: usize,
-        vip: &Vip,
+        Subject {
+            index,
+            vip,
+            part,
+            me,
+        }: Subject,
         seen: Option<&Snapshot>,
         network: &Network,
         reason: String,
@@ -364,9 +402,21 @@ impl VipStatus {
             _ => ClaimState::Held,
         };
         let claim = lead.map(|(_, claim)| claim);
+        let labelled = |it: &Address| match &it.label {
+            Some(label) => format!("{it} {label}"),
+            None => it.to_string(),
+        };
+        let local = |it: &Route| it.by(it.interface.as_ref().map(|it| it.on(me))).to_string();
         Self {
-            name: vip.name.clone(),
-            addresses: vip.addresses.clone(),
+            name: part.name.clone(),
+            addresses: part.ips().collect(),
+            follows: (part.name != vip.name).then(|| vip.name.clone()),
+            interface: part.interface.on(me).to_owned(),
+            networks: part.addresses.iter().map(labelled).collect(),
+            mac: part.mac.map(|it| it.to_string()),
+            routes: part.routes.iter().map(local).collect(),
+            rules: part.rules.iter().map(ToString::to_string).collect(),
+            run: part.run.clone(),
             holder: claim
                 .filter(|claim| !claim.released)
                 .map(|claim| claim.holder.clone()),

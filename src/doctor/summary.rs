@@ -96,7 +96,11 @@ fn risks(status: &Status, cluster: &Cluster) -> Vec<String> {
         .iter()
         .filter(|it| !it.healthy && status.etcd.reachable);
     risks.extend(unhealthy.map(|it| format!("etcd voter {} is not healthy", it.name)));
-    for (vip, state) in cluster.vips.iter().zip(&status.vips) {
+    for (vip, state) in cluster
+        .vips
+        .iter()
+        .zip(status.vips.iter().filter(|it| it.follows.is_none()))
+    {
         let is_standby = |it: &NodeStatus| {
             Some(&it.name) != state.holder.as_ref() && it.ready_for.contains(&vip.name)
         };

@@ -8,7 +8,8 @@ use super::Finding;
 use crate::config::model::Cluster;
 use crate::config::{Keepalived, OnRestart};
 use crate::names::{
-    AUDIT_TIMER, DAEMON_UNIT, REBOOT_TIMER, REBOOTED_UNIT, RESIGN_UNIT, WIREGUARD_UNIT, move_unit,
+    AUDIT_TIMER, DAEMON_UNIT, REBOOT_TIMER, REBOOTED_UNIT, RESIGN_UNIT, RUN_UNIT, WIREGUARD_UNIT,
+    move_unit,
 };
 use crate::sys::service::Unit;
 
@@ -24,6 +25,12 @@ pub fn examine(cluster: &Cluster, is_node: bool, is_member: bool) -> Result<Vec<
                 .any(|vip| vip.parts.iter().any(|it| it.wireguard))
                 .then_some(WIREGUARD_UNIT),
         );
+        running.extend(
+            cluster
+                .parts()
+                .any(|it| !it.run.is_empty())
+                .then_some(RUN_UNIT),
+        );
     }
     let moving = cluster
         .vips
@@ -32,6 +39,21 @@ pub fn examine(cluster: &Cluster, is_node: bool, is_member: bool) -> Result<Vec<
     for name in BTreeSet::from_iter(moving.flat_map(|it| &it.services).map(|it| move_unit(it))) {
         let unit = Unit::show(&name)?;
         findings.extend(judge(&name, &unit, false).filter(|_| !unit.exists()));
+    }
+    for part in cluster.parts().filter(|_| is_node) {
+        for name in &part.run {
+            findings.extend((!Unit::show(name)?.exists()).then(|| {
+                let problem = format!(
+                    "{} runs {name} on its holder, and this node has no such unit",
+                    part.name
+                );
+                Finding::new(
+                    "no-such-unit",
+                    problem,
+                    "install the package that has it, or correct `run`",
+                )
+            }));
+        }
     }
     if is_member {
         findings.extend(gate(&cluster.etcd.unit, &Unit::show(&cluster.etcd.unit)?));

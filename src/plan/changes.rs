@@ -5,8 +5,8 @@ use std::fmt::Display;
 
 use serde::Serialize;
 
-use crate::config::model::{Cluster, Config, Mode, Vip};
-use crate::names::{DAEMON_UNIT, WIREGUARD_UNIT};
+use crate::config::model::{Cluster, Config, Mode, Part, Vip};
+use crate::names::{DAEMON_UNIT, RUN_UNIT, WIREGUARD_UNIT};
 
 /// This has the node that holds each VIP now, by the VIP's name, where that is known.
 pub type Holders = BTreeMap<String, String>;
@@ -110,6 +110,13 @@ impl Changes {
         if new.parts().any(|it| it.wireguard) {
             self.note(Action::Restart, WIREGUARD_UNIT, "on every node");
         }
+        if new.parts().any(|it| !it.run.is_empty()) {
+            self.note(
+                Action::Restart,
+                RUN_UNIT,
+                "on every node; the units in `run` do not restart",
+            );
+        }
         self.of_machines(old, new);
         let settings = [
             (
@@ -143,6 +150,11 @@ impl Changes {
             if !gone.addresses.is_empty() {
                 self.of_removed(&gone);
             }
+            let is_gone = |part: &&Part| part.ips().all(|it| gone.addresses.contains(&it));
+            vip.parts
+                .iter()
+                .filter(is_gone)
+                .for_each(|it| self.of_removed_part(it));
         }
     }
 

@@ -76,6 +76,16 @@ impl Changes {
         }
     }
 
+    pub(super) fn of_removed_part(&mut self, part: &Part) {
+        let bare = Part {
+            routes: Vec::new(),
+            rules: Vec::new(),
+            run: Vec::new(),
+            ..part.clone()
+        };
+        self.of_part(Some(part), &bare);
+    }
+
     /// `effects` say what comes of an item that is added, and of one that is removed.
     fn of_list<T: Display + PartialEq>(
         &mut self,

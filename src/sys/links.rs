@@ -1,4 +1,5 @@
-//! This module lists the kernel's interfaces, under their alternative names too.
+//! This module lists the kernel's interfaces, under their alternative names too, and changes the two
+//! settings of theirs that a VIP can need.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -6,14 +7,20 @@ use std::io;
 use nix::libc::{IFLA_ALT_IFNAME, IFLA_IFNAME, IFLA_PROP_LIST};
 use nix::net::if_::{if_indextoname, if_nametoindex};
 use rtnetlink::packet_core::{
-    DecodeError, DefaultNla, Emitable, NetlinkDeserializable, NetlinkHeader, NlasIterator,
+    DecodeError, DefaultNla, Emitable, NLM_F_CREATE, NetlinkDeserializable, NetlinkHeader,
+    NlasIterator,
 };
-use rtnetlink::packet_route::RouteNetlinkMessage;
 use rtnetlink::packet_route::link::{
     AfSpecInet, AfSpecUnspec, LinkAttribute, LinkFlags, LinkHeader, LinkMessage,
 };
+use rtnetlink::packet_route::neighbour::{
+    NeighbourAttribute, NeighbourFlags, NeighbourMessage, NeighbourState,
+};
+use rtnetlink::packet_route::{AddressFamily, RouteNetlinkMessage};
 
 use super::netlink::{Netlink, text};
+use super::routes::unless_gone;
+use crate::config::model::Mac;
 
 /// This has the few fields of a listed interface that matter here. A parser of every field could
 /// fail on a newer kernel's.
@@ -68,6 +75,23 @@ pub fn setting(family: &str, interface: &str, name: &str) -> Option<bool> {
 impl Netlink {
     pub fn links(&self) -> io::Result<Vec<Link>> {
         self.dump(RouteNetlinkMessage::GetLink(LinkMessage::default()))
+    }
+
+    /// Has an interface's hardware pass or no longer pass frames for another MAC than its own, as
+    /// `bridge fdb add MAC dev NAME self` does.
+    pub fn listen_to(&self, index: u32, mac: Mac, is_wanted: bool) -> io::Result<()> {
+        let mut message = NeighbourMessage::default();
+        let header = &mut message.header;
+        (header.family, header.ifindex) = (AddressFamily::Bridge, index);
+        (header.state, header.flags) = (NeighbourState::Permanent, NeighbourFlags::Own);
+        message.attributes = vec![NeighbourAttribute::LinkLayerAddress(mac.0.into())];
+        if !is_wanted {
+            return unless_gone(self.change_one(RouteNetlinkMessage::DelNeighbour(message), 0));
+        }
+        match self.change_one(RouteNetlinkMessage::NewNeighbour(message), NLM_F_CREATE) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+            added => added,
+        }
     }
 
     /// Turns `promote_secondaries` on. Without it, the first IPv4 address of a subnet takes all the

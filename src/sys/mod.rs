@@ -19,6 +19,7 @@ pub mod network;
 pub mod priority;
 pub mod privileges;
 pub mod reachability;
+pub mod routes;
 mod scripts;
 pub mod service;
 pub mod site;

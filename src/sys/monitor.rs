@@ -1,13 +1,15 @@
-//! The monitor tells when a link, an address or a tc filter has changed, other than by holdfast's own
-//! renewals.
+//! The monitor tells when a link, an address, one of holdfast's routes or a tc filter has changed,
+//! other than by holdfast's own renewals.
 
+use std::collections::BTreeSet;
 use std::io;
 
 use futures_util::FutureExt;
 use nix::libc::{
     BPF_ABS, BPF_B, BPF_H, BPF_IMM, BPF_IND, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_LD, BPF_LDX, BPF_MISC,
-    BPF_RET, BPF_W, ENOBUFS, IFA_CACHEINFO, RTM_NEWADDR, RTMGRP_IPV4_IFADDR, RTMGRP_IPV6_IFADDR,
-    RTMGRP_LINK, RTMGRP_TC, SKF_AD_NLATTR, SKF_AD_OFF,
+    BPF_RET, BPF_W, ENOBUFS, IFA_CACHEINFO, IFF_RUNNING, RTM_DELROUTE, RTM_NEWADDR, RTM_NEWLINK,
+    RTM_NEWROUTE, RTMGRP_IPV4_IFADDR, RTMGRP_IPV4_ROUTE, RTMGRP_IPV4_RULE, RTMGRP_IPV6_IFADDR,
+    RTMGRP_IPV6_ROUTE, RTMGRP_LINK, RTMGRP_TC, RTNLGRP_IPV6_RULE, SKF_AD_NLATTR, SKF_AD_OFF,
 };
 use rtnetlink::sys::protocols::NETLINK_ROUTE;
 use rtnetlink::sys::{AsyncSocket, AsyncSocketExt, SocketAddr, TokioSocket};
@@ -20,37 +22,69 @@ const IFA_PROTO: u16 = 11;
 /// The netlink header and the `ifaddrmsg` come before an address's attributes.
 const FIRST_ATTRIBUTE: u32 = 24;
 
+const ROUTE_GROUPS: i32 =
+    RTMGRP_IPV4_ROUTE | RTMGRP_IPV6_ROUTE | RTMGRP_IPV4_RULE | 1 << (RTNLGRP_IPV6_RULE - 1);
+/// A route's protocol is at this offset in its message.
+const ROUTE_PROTOCOL: u32 = 21;
+
 pub struct Monitor(TokioSocket);
 
 impl Monitor {
-    /// Qdiscs and filters are followed only `with_tc`.
-    pub fn open(with_tc: bool) -> io::Result<Self> {
+    /// Qdiscs and filters are followed only `with_tc`, and routes and rules only `with_routes`.
+    pub fn open(with_tc: bool, with_routes: bool) -> io::Result<Self> {
         let mut socket = TokioSocket::new(NETLINK_ROUTE)?;
-        SockRef::from(socket.socket_ref()).attach_filter(&all_but_renewals())?;
+        SockRef::from(socket.socket_ref()).attach_filter(&Vec::from_iter(
+            of_routes().into_iter().chain(all_but_renewals()),
+        ))?;
         let tc = if with_tc { RTMGRP_TC } else { 0 };
-        let groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR | tc;
+        let routes = if with_routes { ROUTE_GROUPS } else { 0 };
+        let groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR | tc | routes;
         socket
             .socket_mut()
             .bind(&SocketAddr::new(0, groups.cast_unsigned()))?;
         Ok(Self(socket))
     }
 
-    /// Returns once for any number of changes.
-    pub async fn changed(&self) -> io::Result<()> {
-        self.next().await?;
+    /// Returns once for any number of changes, with the index of each link that has changed and
+    /// can pass traffic.
+    pub async fn changed(&self) -> io::Result<BTreeSet<u32>> {
+        let mut links = BTreeSet::from_iter(self.next().await?);
         while let Some(event) = self.next().now_or_never() {
-            event?;
+            links.extend(event?);
         }
-        Ok(())
+        Ok(links)
     }
 
-    async fn next(&self) -> io::Result<()> {
-        match self.0.recv(&mut &mut [0; 1][..]).await {
-            // The kernel had no room for some events, which says as much as they would.
-            Err(error) if error.raw_os_error() == Some(ENOBUFS) => Ok(()),
-            received => received,
+    async fn next(&self) -> io::Result<Option<u32>> {
+        let mut start = [0; 28];
+        match self.0.recv(&mut &mut start[..]).await {
+            // The kernel had no room for some events, which says nearly as much as they would.
+            Err(error) if error.raw_os_error() == Some(ENOBUFS) => return Ok(None),
+            received => received?,
         }
+        let word = |at: usize| u32::from_ne_bytes(start.as_chunks().0[at / 4]);
+        let (is_link, index, flags) =
+            (start[4..6] == RTM_NEWLINK.to_ne_bytes(), word(20), word(24));
+        Ok((is_link && flags & IFF_RUNNING.cast_unsigned() != 0).then_some(index))
     }
+}
+
+/// Builds the start of a socket filter. Of all the events about routes, it keeps only the deletion of
+/// one with holdfast's mark. Any other kind of event goes on to the next instruction.
+fn of_routes() -> Vec<SockFilter> {
+    let op = |code: u32, operand: u32| SockFilter::new(code as u16, 0, 0, operand);
+    let skip = |if_equal, otherwise, operand| {
+        SockFilter::new((BPF_JMP | BPF_JEQ) as u16, if_equal, otherwise, operand)
+    };
+    vec![
+        op(BPF_LD | BPF_H | BPF_ABS, 4),
+        skip(3, 0, RTM_NEWROUTE.to_be().into()),
+        skip(0, 4, RTM_DELROUTE.to_be().into()),
+        op(BPF_LD | BPF_B | BPF_ABS, ROUTE_PROTOCOL),
+        skip(1, 0, MARK.into()),
+        op(BPF_RET, 0),
+        op(BPF_RET, u32::MAX),
+    ]
 }
 
 /// Builds a socket filter that drops the events of an address with holdfast's mark and a short

@@ -39,6 +39,16 @@ impl State {
         matches!(self.active.as_str(), "active" | "reloading" | "refreshing")
     }
 
+    /// Returns whether systemd is starting or stopping the unit. The pause after a crash is neither.
+    pub fn is_busy(&self) -> bool {
+        let is_changing = matches!(self.active.as_str(), "activating" | "deactivating");
+        (self.has_job || is_changing) && !self.sub.starts_with("auto-restart")
+    }
+
+    pub fn is_down(&self) -> bool {
+        !self.has_job && matches!(self.active.as_str(), "inactive" | "failed")
+    }
+
     pub fn has_crashed(&self) -> bool {
         self.active == "failed" || self.sub.starts_with("auto-restart")
     }

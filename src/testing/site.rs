@@ -47,6 +47,7 @@ pub fn records(cluster: &Cluster, holders: &[&str], drained: &[&str]) -> Snapsho
     }
     for node in NODES {
         let offer = |vip: &Vip| Offer {
+            runs_units: false,
             addresses: vip.addresses.clone(),
             fitness: match drained.contains(&node) {
                 true => Fitness::Unfit("drained".to_owned()),

@@ -14,7 +14,7 @@ pub mod state;
 pub mod store;
 
 pub use lease::LONGEST_WAIT;
-pub use placement::follows_a_key;
+pub use placement::{STOP_TIMEOUT, follows_a_key};
 
 use crate::config::model::{Cluster, Vip};
 

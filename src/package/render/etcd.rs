@@ -77,7 +77,6 @@ pub(super) fn overlay<'a>(package: &'a Package, cluster: &Cluster, text: &str) -
         units,
         files: gate_files(text, &cluster.etcd.unit, cluster.etcd.wait),
         forms: cluster.etcd.form,
-        has_takeover: cluster.timing.takeover().is_some(),
         needs_newer_runtime: cluster.needs_newer_runtime(),
     }
 }
@@ -94,7 +93,6 @@ pub(super) fn generic(package: &Package) -> Overlay<'_> {
         units: vec![Unit::new(REBOOTED_UNIT, Start::OnBoot, Rebooted { after })],
         files: gate_files(&text, Etcd::DEFAULT_UNIT, Etcd::DEFAULT_WAIT),
         forms: false,
-        has_takeover: true,
         needs_newer_runtime: true,
     }
 }

@@ -7,6 +7,7 @@ mod etcd;
 mod manifest;
 mod overlay;
 mod plan;
+mod run;
 mod runner;
 mod services;
 mod vip;

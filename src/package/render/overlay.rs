@@ -7,8 +7,8 @@ use askama::Template;
 use super::fill;
 use crate::config::Package;
 use crate::names::{
-    self, AUDIT_TIMER, DAEMON_UNIT, PROGRAM, REBOOT_TIMER, REBOOTED_UNIT, RESIGN_UNIT, UNIT_FOLDER,
-    WIREGUARD_UNIT, in_package,
+    self, AUDIT_TIMER, DAEMON_UNIT, PROGRAM, REBOOT_TIMER, REBOOTED_UNIT, RESIGN_UNIT, RUN_UNIT,
+    UNIT_FOLDER, WIREGUARD_UNIT, in_package,
 };
 use crate::package::{RUNTIME_VERSION, Source};
 
@@ -20,9 +20,7 @@ pub(super) struct Overlay<'a> {
     pub files: Vec<(String, String)>,
     /// If this is true, the overlay forms the etcd cluster.
     pub forms: bool,
-    /// If this is true, the config that the overlay ships has `takeover`.
-    pub has_takeover: bool,
-    /// If this is true, the first release would refuse that config.
+    /// If this is true, the first release would refuse the config that the overlay ships.
     pub needs_newer_runtime: bool,
 }
 
@@ -157,7 +155,7 @@ impl Overlay<'_> {
     /// Returns the long-running units, which are the only ones that an upgrade restarts.
     fn daemons(&self) -> Option<String> {
         let mut names = self.unit_names();
-        names.retain(|name| [DAEMON_UNIT, WIREGUARD_UNIT].contains(name));
+        names.retain(|name| [DAEMON_UNIT, RUN_UNIT, WIREGUARD_UNIT].contains(name));
         (!names.is_empty()).then(|| names.join(" "))
     }
 

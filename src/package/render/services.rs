@@ -42,7 +42,6 @@ pub(super) fn source(config: &Config, ships: &dyn Fn(&str) -> bool) -> Source {
         units: Vec::new(),
         files: Vec::new(),
         forms: false,
-        has_takeover: false,
         needs_newer_runtime: false,
     };
     let managed = config.services.iter().map(|service| Managed {

@@ -6,12 +6,13 @@ use std::collections::BTreeSet;
 use askama::Template;
 
 use super::overlay::{Overlay, Role, Start, Unit, drop_in};
+use super::run;
 use super::{fill, runner};
 use crate::config::model::{Cluster, Config, Mode, Part, Transition, Vip};
 use crate::config::{Keepalived, OnRestart, Package};
 use crate::names::{
-    AUDIT_TIMER, AUDIT_UNIT, DAEMON_UNIT, NODE_CONFIG, PACKAGED_CONFIG, RESIGN_UNIT, UNIT_FOLDER,
-    WIREGUARD_UNIT, in_package, move_unit,
+    AUDIT_TIMER, AUDIT_UNIT, DAEMON_UNIT, NODE_CONFIG, PACKAGED_CONFIG, RESIGN_UNIT, RUN_UNIT,
+    UNIT_FOLDER, WIREGUARD_UNIT, in_package, move_unit,
 };
 
 #[derive(Template)]
@@ -82,7 +83,6 @@ pub(super) fn overlay<'a>(config: &'a Config, text: &str) -> Overlay<'a> {
         units: Vec::new(),
         files: vec![(in_package(PACKAGED_CONFIG), text.to_owned())],
         forms: false,
-        has_takeover: matches!(&config.mode, Mode::Cluster(it) if it.timing.takeover().is_some()),
         needs_newer_runtime: matches!(&config.mode, Mode::Cluster(it) if it.needs_newer_runtime()),
     };
     match &config.mode {
@@ -106,7 +106,7 @@ pub(super) fn generic(package: &Package) -> Overlay<'_> {
     let mut units = Vec::from(daemon_units(hosts, release_hooks, true));
     units.push(Unit::new(RESIGN_UNIT, Start::OnInstall, resign));
     let generic = |unit| drop_in(unit, GenericDropIn { unit });
-    Overlay {
+    let mut overlay = Overlay {
         role: Role::Vip,
         package,
         units,
@@ -116,11 +116,13 @@ pub(super) fn generic(package: &Package) -> Overlay<'_> {
             generic(DAEMON_UNIT),
             generic(AUDIT_TIMER),
             generic(RESIGN_UNIT),
+            generic(RUN_UNIT),
         ],
         forms: false,
-        has_takeover: true,
         needs_newer_runtime: true,
-    }
+    };
+    run::add(&mut overlay, hosts, release_hooks, [].iter());
+    overlay
 }
 
 fn daemon_units(hosts: &[&str], release_hooks: u128, has_takeover: bool) -> [Unit; 3] {
@@ -174,6 +176,10 @@ fn add_cluster(overlay: &mut Overlay, cluster: &Cluster) {
             Start::OnInstall,
             Wireguard { hosts },
         ));
+    }
+    let mut to_run = cluster.vips.iter().flat_map(Vip::units).peekable();
+    if to_run.peek().is_some() {
+        run::add(overlay, hosts, release_hooks, to_run);
     }
     let mut after = serving_units(cluster);
     after.extend(tunnel_units(cluster));

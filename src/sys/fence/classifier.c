@@ -1,4 +1,5 @@
-// This tc classifier silences an address once its deadline has passed.
+// This tc classifier silences an address once its deadline has passed. Until then it answers for
+// the address with its virtual MAC, if it has one.
 //
 // It includes no header, so clang alone builds it. Its loader lacks CAP_PERFMON, which makes the
 // verifier of Linux 6.1 strict: packets are read only through helpers, and `struct scratch` says how
@@ -22,14 +23,19 @@ typedef unsigned long long u64;
 
 // These numbers and the start of `struct __sk_buff` are the kernel's stable interface.
 enum { TC_ACT_UNSPEC = -1, TC_ACT_SHOT = 2 };
-enum { BPF_MAP_TYPE_HASH = 1, BPF_MAP_TYPE_ARRAY = 2 };
+enum { BPF_MAP_TYPE_HASH = 1, BPF_MAP_TYPE_ARRAY = 2, BPF_F_NO_PREALLOC = 1 };
 enum { BPF_HDR_START_NET = 1 };
+enum { PACKET_HOST = 0, PACKET_OTHERHOST = 3 };
 
 struct __sk_buff {
 	u32 len, pkt_type, mark, queue_mapping, protocol, vlan_present, vlan_tci;
 };
 
 static void *(*const map_lookup_elem)(void *map, const void *key) = (void *)1;
+static long (*const skb_store_bytes)(void *skb, u32 offset, const void *from, u32 length,
+				     u64 flags) = (void *)9;
+static long (*const l4_csum_replace)(void *skb, u32 offset, u64 from, u64 to, u64 size) = (void *)11;
+static long (*const skb_change_type)(void *skb, u32 type) = (void *)32;
 static long (*const skb_load_bytes)(const void *skb, u32 offset, void *to, u32 length) = (void *)26;
 static long (*const skb_pull_data)(void *skb, u32 length) = (void *)39;
 static long (*const skb_load_bytes_relative)(const void *skb, u32 offset, void *to, u32 length,
@@ -37,11 +43,14 @@ static long (*const skb_load_bytes_relative)(const void *skb, u32 offset, void *
 static u64 (*const ktime_get_boot_ns)(void) = (void *)125;
 
 enum { ETH_HLEN = 14, ETH_P_IP = 0x0800, ETH_P_ARP = 0x0806, ETH_P_IPV6 = 0x86dd };
-enum { VLAN_VID_MASK = 0x0fff, IPPROTO_ICMPV6 = 58, NEIGHBOUR_ADVERTISEMENT = 136 };
+enum { ETH_ALEN = 6, ETH_SOURCE = 6, VLAN_VID_MASK = 0x0fff, IPPROTO_ICMPV6 = 58 };
+enum { NEIGHBOUR_SOLICITATION = 135, NEIGHBOUR_ADVERTISEMENT = 136 };
+enum { SOURCE_MAC_OPTION = 1, TARGET_MAC_OPTION = 2 };
 
 // These are offsets from the start of the network header.
-enum { ARP_SENDER = 14, IPV4_SOURCE = 12, IPV4_DESTINATION = 16 };
-enum { IPV6_DESTINATION = 24, ICMPV6_TYPE = 40, ADVERTISED_TARGET = 48 };
+enum { ARP_SENDER_MAC = 8, ARP_SENDER = 14, IPV4_SOURCE = 12, IPV4_DESTINATION = 16 };
+enum { IPV6_SOURCE = 8, IPV6_DESTINATION = 24, ICMPV6_TYPE = 40, ICMPV6_CHECKSUM = 42 };
+enum { ADVERTISED_TARGET = 48, FIRST_OPTION = 64 };
 
 // Every field that is read lies within this many bytes of the start of a frame.
 enum { HEADERS_LENGTH = 128 };
@@ -56,6 +65,22 @@ struct ipv6_start {
 	struct address source;
 };
 
+// The MAC is in the first three words, and the last is zero.
+struct mac {
+	u16 words[4];
+};
+
+struct mac_option {
+	u8 type, length;
+	u16 words[3];
+};
+
+// Frames for a virtual MAC are this node's until the deadline, unless the address is closed first.
+struct tenure {
+	struct address address;
+	u64 deadline;
+};
+
 // Linux 6.1 lets nothing change a part of eight bytes in which the program has stored anything but
 // zero, and recent kernels let nothing read bytes to which it has not stored. So all of this starts
 // as zero. Then the program stores only to `mapped`, in whole halves, and helpers write to the rest.
@@ -63,6 +88,8 @@ struct scratch {
 	volatile struct address mapped;
 	struct address ipv6;
 	struct ipv6_start header;
+	struct mac destination;
+	struct mac_option option;
 	u32 ipv4;
 	u8 type;
 };
@@ -90,6 +117,23 @@ struct map deadlines SECTION("maps") = {
 	.key_size = sizeof(u32),
 	.value_size = sizeof(u64),
 	.max_entries = 257,
+};
+
+// This gives the virtual MAC of each address that has one.
+struct map macs SECTION("maps") = {
+	.type = BPF_MAP_TYPE_HASH,
+	.key_size = sizeof(struct address),
+	.value_size = sizeof(struct mac),
+	.max_entries = 1024,
+	.flags = BPF_F_NO_PREALLOC,
+};
+
+struct map tenures SECTION("maps") = {
+	.type = BPF_MAP_TYPE_HASH,
+	.key_size = sizeof(struct mac),
+	.value_size = sizeof(struct tenure),
+	.max_entries = 1024,
+	.flags = BPF_F_NO_PREALLOC,
 };
 
 char license_name[] SECTION("license") = "Apache-2.0";
@@ -155,6 +199,52 @@ INLINE int is_ipv6_sender_closed(struct __sk_buff *skb, struct scratch *at)
 	       at->type == NEIGHBOUR_ADVERTISEMENT && is_ipv6_closed(skb, ADVERTISED_TARGET, at);
 }
 
+// The kernel would discard a frame for a MAC that is not the interface's own.
+INLINE void accept_virtual_mac(struct __sk_buff *skb, struct scratch *at)
+{
+	if (skb_load_bytes(skb, 0, &at->destination, ETH_ALEN) != 0)
+		return;
+	const struct tenure *tenure = map_lookup_elem(&tenures, &at->destination);
+	if (tenure && ktime_get_boot_ns() < tenure->deadline && !is_closed(&tenure->address))
+		skb_change_type(skb, PACKET_HOST);
+}
+
+// `is_arp_sender_closed` has loaded the sender's address.
+INLINE void put_virtual_mac_in_arp(struct __sk_buff *skb, struct scratch *at)
+{
+	const struct mac *mac = map_lookup_elem(&macs, (const void *)&at->mapped);
+	if (!mac)
+		return;
+	skb_store_bytes(skb, ETH_SOURCE, mac, ETH_ALEN, 0);
+	skb_store_bytes(skb, ETH_HLEN + ARP_SENDER_MAC, mac, ETH_ALEN, 0);
+}
+
+// `is_ipv6_sender_closed` has loaded the header. A solicitation teaches its source's MAC, and an
+// advertisement its target's.
+INLINE void put_virtual_mac_in_discovery(struct __sk_buff *skb, struct scratch *at)
+{
+	if (at->header.next_header != IPPROTO_ICMPV6 || !load_framed(skb, ICMPV6_TYPE, &at->type, 1))
+		return;
+	if (at->type != NEIGHBOUR_SOLICITATION && at->type != NEIGHBOUR_ADVERTISEMENT)
+		return;
+	u32 subject = at->type == NEIGHBOUR_SOLICITATION ? IPV6_SOURCE : ADVERTISED_TARGET;
+	if (!load_framed(skb, subject, &at->ipv6, sizeof at->ipv6))
+		return;
+	const struct mac *mac = map_lookup_elem(&macs, &at->ipv6);
+	if (!mac)
+		return;
+	skb_store_bytes(skb, ETH_SOURCE, mac, ETH_ALEN, 0);
+	if (!load_framed(skb, FIRST_OPTION, &at->option, sizeof at->option))
+		return;
+	if (at->option.type != SOURCE_MAC_OPTION && at->option.type != TARGET_MAC_OPTION)
+		return;
+	const u32 checksum = ETH_HLEN + ICMPV6_CHECKSUM;
+	l4_csum_replace(skb, checksum, at->option.words[0], mac->words[0], sizeof(u16));
+	l4_csum_replace(skb, checksum, at->option.words[1], mac->words[1], sizeof(u16));
+	l4_csum_replace(skb, checksum, at->option.words[2], mac->words[2], sizeof(u16));
+	skb_store_bytes(skb, ETH_HLEN + FIRST_OPTION + 2, mac, ETH_ALEN, 0);
+}
+
 // A tagged frame is only passing through on its way to or from a VLAN, which is another link. The
 // VLAN id zero carries nothing but a priority.
 INLINE int is_on_another_link(const struct __sk_buff *skb)
@@ -173,6 +263,8 @@ SECTION("classifier/ingress") int holdfast_in(struct __sk_buff *skb)
 	struct scratch scratch = {};
 	if (is_on_another_link(skb))
 		return TC_ACT_UNSPEC;
+	if (skb->pkt_type == PACKET_OTHERHOST)
+		accept_virtual_mac(skb, &scratch);
 	switch (skb->protocol) {
 	case BIG_ENDIAN_16(ETH_P_IP):
 		return verdict(is_ipv4_closed(skb, IPV4_DESTINATION, &scratch));
@@ -192,9 +284,15 @@ SECTION("classifier/egress") int holdfast_out(struct __sk_buff *skb)
 	case BIG_ENDIAN_16(ETH_P_IP):
 		return verdict(is_ipv4_closed(skb, IPV4_SOURCE, &scratch));
 	case BIG_ENDIAN_16(ETH_P_IPV6):
-		return verdict(is_ipv6_sender_closed(skb, &scratch));
+		if (is_ipv6_sender_closed(skb, &scratch))
+			return TC_ACT_SHOT;
+		put_virtual_mac_in_discovery(skb, &scratch);
+		return TC_ACT_UNSPEC;
 	case BIG_ENDIAN_16(ETH_P_ARP):
-		return verdict(is_arp_sender_closed(skb, &scratch));
+		if (is_arp_sender_closed(skb, &scratch))
+			return TC_ACT_SHOT;
+		put_virtual_mac_in_arp(skb, &scratch);
+		return TC_ACT_UNSPEC;
 	default:
 		return TC_ACT_UNSPEC;
 	}

@@ -13,6 +13,7 @@ use caps::{CapSet, Capability};
 use serde::{Deserialize, Serialize};
 
 use super::moment::Moment;
+use crate::config::model::Mac;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/classifier.o"));
 
@@ -21,6 +22,8 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/cl
 pub struct Maps {
     members: HashMap<MapData, [u8; 16], u32>,
     deadlines: Array<MapData, u64>,
+    macs: HashMap<MapData, [u8; 16], [u8; 8]>,
+    tenures: HashMap<MapData, [u8; 8], [u8; 24]>,
 }
 
 /// The classifier has one program for each direction, and both read the same [`Maps`].
@@ -66,6 +69,8 @@ pub fn load() -> Result<(Classifier, Maps)> {
     let maps = Maps {
         members: map("members")?.try_into()?,
         deadlines: map("deadlines")?.try_into()?,
+        macs: map("macs")?.try_into()?,
+        tenures: map("tenures")?.try_into()?,
     };
     Ok((classifier, maps))
 }
@@ -74,23 +79,48 @@ const REFUSED: &str = "the kernel refuses BPF, as it does in an unprivileged con
 
 impl Maps {
     pub fn set_deadline(&mut self, slot: u32, deadline: Moment) -> Result<()> {
-        let nanoseconds = u64::try_from(deadline.0.as_nanos()).unwrap_or(u64::MAX);
-        let written = self.deadlines.set(slot, nanoseconds, 0);
+        let written = self.deadlines.set(slot, nanoseconds(deadline), 0);
         written.context("cannot write a deadline to the fence")
     }
 
     /// Puts the address in a slot, or else takes its entry out.
     pub fn set_slot(&mut self, address: IpAddr, slot: Option<u32>) -> Result<()> {
-        let key = match address {
-            IpAddr::V4(address) => address.to_ipv6_mapped().octets(),
-            IpAddr::V6(address) => address.octets(),
-        };
+        let key = key(address);
         let written = match slot {
             Some(slot) => self.members.insert(key, slot, 0),
             None => self.members.remove(&key),
         };
         written.with_context(|| format!("cannot change the fence's entry for {address}"))
     }
+
+    pub fn set_mac(&mut self, address: IpAddr, mac: Mac) -> Result<()> {
+        let written = self.macs.insert(key(address), padded(mac), 0);
+        written.with_context(|| format!("cannot give {address} its MAC in the fence"))
+    }
+
+    /// Accepts frames for `mac` until `deadline`, while `address` is not closed.
+    pub fn set_tenure(&mut self, mac: Mac, address: IpAddr, deadline: Moment) -> Result<()> {
+        let mut tenure = [0; 24];
+        tenure[..16].copy_from_slice(&key(address));
+        tenure[16..].copy_from_slice(&nanoseconds(deadline).to_ne_bytes());
+        let written = self.tenures.insert(padded(mac), tenure, 0);
+        written.with_context(|| format!("cannot change the fence's entry for {mac}"))
+    }
+}
+
+fn key(address: IpAddr) -> [u8; 16] {
+    match address {
+        IpAddr::V4(address) => address.to_ipv6_mapped().octets(),
+        IpAddr::V6(address) => address.octets(),
+    }
+}
+
+fn padded(Mac([a, b, c, d, e, f]): Mac) -> [u8; 8] {
+    [a, b, c, d, e, f, 0, 0]
+}
+
+fn nanoseconds(deadline: Moment) -> u64 {
+    u64::try_from(deadline.0.as_nanos()).unwrap_or(u64::MAX)
 }
 
 fn load_program(object: &mut Ebpf, name: &str) -> Result<(Program, OwnedFd)> {

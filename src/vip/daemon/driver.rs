@@ -20,6 +20,7 @@ use super::lock;
 use super::orders::{Order, Outcome};
 use super::requests::Requests;
 use super::storage::Storage;
+use super::supervisor;
 use crate::config::OnRestart;
 use crate::config::model::Cluster;
 use crate::etcd;
@@ -30,6 +31,7 @@ use crate::sys::{fence, log, netlink, privileges};
 use crate::vip::election::{Action, Election, Event, Role, Seed};
 use crate::vip::lease::{Carry, Identity, lifetime};
 use crate::vip::placement::Intent;
+use crate::vip::resource::routing;
 use crate::vip::state::{Flag, folders};
 use crate::vip::store::{Secret, Store};
 
@@ -93,6 +95,11 @@ impl Driver {
         let addresses = cluster.vips.iter().map(|vip| vip.addresses.len());
         let (storage, persisted) = Storage::open(addresses.sum());
         let store = Rc::new(Store::new(&cluster, me));
+        let has_routes = !routing::paths(&cluster, me).is_empty();
+        let monitor = Monitor::open(maps.is_some(), has_routes);
+        let monitor = monitor.context("cannot follow the kernel's addresses")?;
+        let network = netlink::network().context("cannot list the addresses")?;
+        let fence = Fence::new(maps, &cluster, &network, clock::now())?;
         let mut driver = Self {
             election: Election::new(
                 cluster.clone(),
@@ -117,15 +124,13 @@ impl Driver {
             helper,
             removals_ordered: 0,
             removals_done: 0,
-            monitor: Monitor::open(maps.is_some())
-                .context("cannot follow the kernel's addresses")?,
-            fence: Fence::new(maps),
+            monitor,
+            fence,
             port,
             list_at: Moment::default(),
             alarm: Alarm::new()?,
             _lock: lock,
         };
-        let network = netlink::network().context("cannot list the addresses")?;
         driver.handle(Event::Network(network));
         if let Some(fault) = load_fault {
             // The causes can include pages from the kernel's verifier, which only the log can take.
@@ -202,7 +207,10 @@ impl Driver {
                 self.conclude(order, outcome)?;
             }
             changed = self.monitor.changed() => {
-                changed?;
+                let links = changed?;
+                if !links.is_empty() {
+                    self.handle(Event::LinksChanged(links));
+                }
                 self.list_at = Moment::default();
             }
             reply = self.requests.reply() => self.receive(reply),
@@ -255,10 +263,15 @@ impl Driver {
                 self.removals_ordered += 1;
                 self.helper.order(Order::Evict(placed))?;
             }
-            Action::Carry(orders) => self.helper.order(Order::Carry {
-                orders,
-                needs_fence: self.fence.is_relied_on(),
-            })?,
+            Action::Carry(orders) => {
+                self.fence
+                    .extend_macs(orders.iter().map(|it| (it.address, it.deadline)))?;
+                let needs_fence = self.fence.is_relied_on();
+                self.helper.order(Order::Carry {
+                    orders,
+                    needs_fence,
+                })?;
+            }
             Action::Write(changes) => self.requests.hold_write(changes, self.removals_ordered),
             Action::Ask(addresses) => self.helper.order(Order::Ask(addresses))?,
             Action::Unforce(vip) => {
@@ -284,6 +297,12 @@ impl Driver {
         if let Some(coverage) = outcome.coverage.take() {
             let events = self.fence.record(coverage, now);
             events.into_iter().for_each(|it| self.handle(it));
+        }
+        if outcome.needs_listing {
+            self.list_at = Moment::default();
+        }
+        if let Some(faults) = outcome.faults.take() {
+            self.handle(Event::Routing(faults));
         }
         if let Some(network) = outcome.network.take() {
             // The election would take an address that is on its way for one that has been removed.
@@ -355,6 +374,9 @@ impl Driver {
             }));
             let fault = self.storage.fault(now)?;
             self.handle(Event::Storage(fault));
+            if self.role == Role::Serve && self.cluster.parts().any(|it| !it.run.is_empty()) {
+                self.handle(Event::Units(supervisor::last_word()));
+            }
         }
         Ok(())
     }

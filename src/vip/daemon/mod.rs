@@ -16,6 +16,7 @@ mod orders;
 mod publisher;
 mod requests;
 mod storage;
+pub mod supervisor;
 mod wire;
 pub mod wireguard;
 mod worker;

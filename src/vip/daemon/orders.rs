@@ -10,6 +10,7 @@ use crate::sys::announce::Mac;
 use crate::sys::network::{Network, Placed};
 use crate::vip::lease::Carry;
 use crate::vip::resource::addresses::Refusals;
+use crate::vip::resource::routing::Faults;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Order {
@@ -21,7 +22,8 @@ pub enum Order {
     Drop(Vec<IpAddr>),
     Evict(Placed),
     Fence(Wanted),
-    /// The helper lists the interfaces and addresses, which can mean a wait for the kernel.
+    /// The helper lists the interfaces and addresses, which can mean a wait for the kernel, and
+    /// repairs the routes.
     List,
     /// The helper asks the link who has these addresses.
     Probe(Vec<IpAddr>),
@@ -40,6 +42,10 @@ pub struct Outcome {
     /// This is set if the helper has looked at the fence's filters.
     pub coverage: Option<Coverage>,
     pub network: Option<Network>,
+    /// This comes with a listing.
+    pub faults: Option<Faults>,
+    /// This is true if a route was refused. A listing tries it again, and says why.
+    pub needs_listing: bool,
     /// These other machines answer for a VIP's address.
     pub answers: BTreeMap<IpAddr, Mac>,
     /// The daemon logs these, as the helper must never wait for the journal.

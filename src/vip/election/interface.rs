@@ -9,7 +9,7 @@ use crate::sys::moment::Moment;
 use crate::sys::network::{Network, Placed};
 use crate::vip::lease::datagram::Datagram;
 use crate::vip::lease::{Carry, FenceOrder, PersistedState};
-use crate::vip::placement::{Intent, Verdicts};
+use crate::vip::placement::{Intent, UnitsReport, Verdicts};
 use crate::vip::store::{Change, News, Snapshot, Versions};
 
 #[derive(Clone, Debug)]
@@ -35,6 +35,12 @@ pub enum Event {
         granted_s: i64,
     },
     Network(Network),
+    /// The links with these indexes have changed, and can pass traffic.
+    LinksChanged(BTreeSet<u32>),
+    /// This says, by the VIP's name, why the kernel lacks one of its routes or rules.
+    Routing(BTreeMap<String, String>),
+    /// This is the last that the supervisor has said of the units in `run`.
+    Units(UnitsReport),
     Intent(Intent),
     Verdicts(Verdicts),
     /// This says, by the check's id, why each check that is failing still counts as passing.

@@ -9,15 +9,16 @@ mod beats;
 mod challenges;
 mod collection;
 mod interface;
+mod links;
 mod overrides;
 mod problems;
 mod report;
 mod step;
 mod terms;
+mod units;
 mod writes;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::mem::take;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -31,11 +32,11 @@ pub use report::{CheckReport, Handover, Report, VipReport};
 use crate::config::model::{Cluster, Place, Vip};
 use crate::etcd::Lease;
 use crate::sys::moment::Moment;
-use crate::sys::network::{Network, Placed};
+use crate::sys::network::Network;
 use crate::vip::lease::datagram::AddressIndex;
 use crate::vip::lease::{Identity, Leases, PersistedState, Promises, Reading, Stage};
 use crate::vip::placement::{
-    Evidence, Intent, Liveness, Refusals, Standing, Verdicts, View, check_digest,
+    Evidence, Intent, Liveness, Refusals, Standing, Units, Verdicts, View, check_digest,
 };
 use crate::vip::store::history::Entry;
 use crate::vip::store::{Fitness, News, Offer, Presence, Secret, Snapshot, Unarmed, millis};
@@ -75,6 +76,10 @@ pub struct Election {
     /// This is the state as it was last saved.
     saved: PersistedState,
     network: Network,
+    /// Each of the VIPs' interfaces that is down has been since this time.
+    down_since: BTreeMap<String, Moment>,
+    route_faults: BTreeMap<String, String>,
+    units: Units,
     intent: Intent,
     verdicts: Verdicts,
     excuses: BTreeMap<String, String>,
@@ -163,6 +168,7 @@ impl Election {
             addresses: vip.addresses.clone(),
             fitness: Fitness::Ready,
             unarmed: Unarmed::default(),
+            runs_units: vip.units().next().is_some(),
         };
         Self {
             owners,
@@ -190,6 +196,9 @@ impl Election {
             role,
             saved,
             network: Network::default(),
+            down_since: BTreeMap::new(),
+            route_faults: BTreeMap::new(),
+            units: Units::new(now),
             intent: Intent::default(),
             verdicts: Verdicts::new(),
             excuses: BTreeMap::new(),
@@ -238,6 +247,12 @@ impl Election {
                     .record_ttl(seen, lease, remaining_s, granted_s, now)
             }
             Event::Network(network) => self.apply_listing(network, now),
+            Event::LinksChanged(links) => {
+                self.announce_on(&links);
+                false
+            }
+            Event::Routing(faults) => update(&mut self.route_faults, faults),
+            Event::Units(report) => self.units.hear(report, now),
             Event::Intent(intent) => {
                 if intent.forced != self.intent.forced {
                     self.link.forced_at = now;
@@ -412,52 +427,12 @@ impl Election {
         }
     }
 
-    /// Takes in the kernel's listing, and returns whether it says anything new.
-    fn apply_listing(&mut self, mut network: Network, now: Moment) -> bool {
-        let place = |it: &Placed| self.places.get(&it.address);
-        let mut addresses = take(&mut network.addresses);
-        addresses.retain(|it| !it.is_namesake(place(it), &network));
-        network.addresses = addresses;
-        let sound = |it: &&Placed| it.offence(place(it), &network).is_none();
-        let intact: BTreeSet<_> = network
-            .addresses
-            .iter()
-            .filter(sound)
-            .map(|it| it.address)
-            .collect();
-        let missed = self
-            .leases
-            .held
-            .forget_missing(|address| intact.contains(&address), now);
-        for &address in &missed {
-            let place = self.places.get(&address);
-            if !place.is_some_and(|it| network.lacks_family(&it.interface, address)) {
-                self.log_lines.push(format!(
-                    "putting {address} back: something else removed or changed it"
-                ));
-            }
-        }
-        let links_differ = (&network.links, &network.without_ipv6)
-            != (&self.network.links, &self.network.without_ipv6);
-        let own_link = |place: &Place, it: &Network| it.links.get(&place.interface).copied();
-        for (&address, place) in self.places.iter().filter(|_| links_differ) {
-            // What the kernel refused on a link that has come or gone since, it may accept now.
-            if own_link(place, &network) != own_link(place, &self.network) {
-                self.refusals.clear(address);
-            }
-        }
-        let off_subnet = off_subnet(&self.cluster, &self.me, &network);
-        self.network = network;
-        update(&mut self.listed, intact)
-            | update(&mut self.off_subnet, off_subnet)
-            | links_differ
-            | !missed.is_empty()
-    }
-
     fn evidence(&self, now: Moment) -> Evidence<'_> {
         Evidence {
             me: &self.me,
             network: &self.network,
+            down_since: &self.down_since,
+            units: &self.units,
             intent: &self.intent,
             verdicts: &self.verdicts,
             passed: &self.presence.passed,

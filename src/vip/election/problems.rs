@@ -37,13 +37,16 @@ pub enum ProblemKind {
     CheckCannotRun,
     WithoutQuorum,
     TiebreakerSilent,
+    RouteMissing,
+    UnitFailed,
+    MacUnused,
     /// A newer daemon has reported a kind that this release does not know.
     #[serde(other)]
     Unknown,
 }
 
 impl ProblemKind {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 14] = [
         Self::NoHolder,
         Self::AddressMissing,
         Self::DuplicateName,
@@ -55,6 +58,9 @@ impl ProblemKind {
         Self::CheckCannotRun,
         Self::WithoutQuorum,
         Self::TiebreakerSilent,
+        Self::RouteMissing,
+        Self::UnitFailed,
+        Self::MacUnused,
     ];
 
     /// Returns the word that the JSON has for this kind.
@@ -71,6 +77,9 @@ impl ProblemKind {
             Self::CheckCannotRun => "check-cannot-run",
             Self::WithoutQuorum => "without-quorum",
             Self::TiebreakerSilent => "tiebreaker-silent",
+            Self::RouteMissing => "route-missing",
+            Self::UnitFailed => "unit-failed",
+            Self::MacUnused => "mac-unused",
             Self::Unknown => "unknown",
         }
     }

@@ -95,6 +95,12 @@ pub struct VipReport {
     /// This is what the holder says, whichever node that is.
     #[serde(default)]
     pub unarmed: Unarmed,
+    /// The VIP's units must stop, for the planned release that began at this time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stopping: Option<Moment>,
+    /// These VIPs follow this one, and so are in the same state.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub followers: Vec<String>,
     /// The text has no time in it, so it changes only when the state does.
     pub reason: String,
 }
@@ -170,6 +176,11 @@ impl Election {
             outranks_holder: view.outranks_holder(),
             healthier_peer: view.healthier_peer().is_some(),
             best_peer: view.best_peer().map(|it| it.fitness.clone()),
+            stopping: view.standing.stopping_since,
+            followers: view.vip.parts[1..]
+                .iter()
+                .map(|it| it.name.clone())
+                .collect(),
             reason: self.reason(&view),
             ..self.report_of_terms(&view)
         };
@@ -264,12 +275,39 @@ impl Election {
         let storage = self.storage_fault.clone();
         problems.extend(storage.map(|cause| Problem::of_node(ProblemKind::StateNotSaved, cause)));
         problems.extend(self.off_subnet.iter().cloned());
+        for (vip, cause) in &self.route_faults {
+            problems.push(Problem::of_vip(
+                ProblemKind::RouteMissing,
+                vip,
+                cause.clone(),
+            ));
+        }
+        for view in self.views(now).filter(View::is_candidate) {
+            let of_vip = |kind, cause| Problem::of_vip(kind, &view.vip.name, cause);
+            problems.extend(
+                self.units
+                    .failure(view.vip)
+                    .map(|it| of_vip(ProblemKind::UnitFailed, it)),
+            );
+            problems.extend(
+                self.why_no_mac(view.vip)
+                    .map(|it| of_vip(ProblemKind::MacUnused, it)),
+            );
+        }
         problems.extend(self.problems_of_overrides());
         problems.extend(
             self.views(now)
                 .filter_map(|it| self.check_that_never_passed(&it)),
         );
         problems
+    }
+
+    fn why_no_mac(&self, vip: &Vip) -> Option<String> {
+        let mac = vip.parts.iter().find_map(|it| it.mac)?;
+        let fault = self.leases.fence.status.as_ref()?.as_ref().err()?;
+        Some(format!(
+            "this node answers with its own MAC in place of {mac}: {fault}"
+        ))
     }
 
     /// A VIP that nobody holds has a problem of its own, and the first release does not say which
@@ -312,6 +350,9 @@ impl Election {
         }
         if !carried.is_empty() {
             return match lacking.first() {
+                _ if view.standing.stopping_since.is_some() => {
+                    format!("carrying it, epoch {epoch}, until its units have stopped")
+                }
                 None => format!("carrying it, epoch {epoch}"),
                 Some(address) if self.barred.contains(address) => format!(
                     "carrying it, epoch {epoch}, but without {address}: {}",

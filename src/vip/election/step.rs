@@ -197,6 +197,9 @@ impl Election {
         });
         // A write that is lost while etcd elects a leader must not cost an heir a whole renewal.
         let takes = takes.chain(self.takeover().map(|_| self.pacing.write.until));
+        let takes = takes
+            .chain(self.debounce_ends())
+            .chain(self.stop_timeouts());
         self.pacing.take = takes.filter(|&moment| moment > now).min();
         self.probed_leases = self.leases_to_probe(now);
         self.pacing.review = if self.is_at_rest(now) {
@@ -284,11 +287,12 @@ impl Election {
             .iter()
             .map(|address| format!("giving up {address}: the config no longer has it"))
             .collect();
+        let can_write = self.role == Role::Serve && self.in_touch(now) && self.is_published();
+        self.stop_units(can_write, now);
         if !self.leases.persisted.own_claims.is_empty() {
-            let can_write = self.role == Role::Serve && self.in_touch(now) && self.is_published();
             for view in self
                 .views(now)
-                .filter(|it| self.override_of(it.vip).is_none())
+                .filter(|it| self.override_of(it.vip).is_none() && !self.awaits_units(it))
             {
                 let held = view
                     .addresses()

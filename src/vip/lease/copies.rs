@@ -1,12 +1,15 @@
 //! Decides which copies of an address must leave the kernel, whoever has its claim.
 
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
 use crate::config::Timing;
 use crate::config::model::Place;
 use crate::sys::network::{Network, Placed, is_link_local};
 
 impl Placed {
     /// Returns whether the kernel will remove this copy on time without anyone's help.
-    fn is_bounded(&self) -> bool {
+    pub fn is_bounded(&self) -> bool {
         u64::from(self.valid_s) <= Timing::LONGEST_LIFETIME.as_secs()
     }
 
@@ -40,5 +43,13 @@ impl Placed {
 
     fn is_on(&self, place: &Place, network: &Network) -> bool {
         network.is_same(&self.interface, &place.interface)
+    }
+}
+
+impl Network {
+    /// Returns the addresses that have a lifetime as short as a VIP's.
+    pub fn bounded(&self) -> BTreeSet<IpAddr> {
+        let bounded = self.addresses.iter().filter(|it| it.is_bounded());
+        bounded.map(|it| it.address).collect()
     }
 }

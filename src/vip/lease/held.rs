@@ -38,6 +38,8 @@ struct HeldAddress {
     acknowledged: bool,
     announcements: u32,
     announce_at: Moment,
+    /// This is true if an order must be sent even if it gains no time.
+    is_due: bool,
 }
 
 impl HeldAddresses {
@@ -66,10 +68,10 @@ impl HeldAddresses {
             .unwrap_or_default()
     }
 
-    /// Makes the next orders announce `address`, as another machine may have drawn its clients.
+    /// Makes the next orders announce `address`, starting at once, as its clients may have lost it.
     pub fn announce_again(&mut self, address: IpAddr) {
         if let Some(held) = self.addresses.get_mut(&address) {
-            held.announcements = 0;
+            (held.announcements, held.is_due) = (0, true);
         }
     }
 
@@ -142,13 +144,14 @@ impl HeldAddresses {
         let order = |(&address, held): (&IpAddr, &mut HeldAddress)| {
             let expires = now + lifetime(held.deadline, now)?;
             // Rounding down can make a later renewal end sooner, so send only what gains time.
-            if held.expires.is_some_and(|before| expires < before + step) {
+            if !held.is_due && held.expires.is_some_and(|before| expires < before + step) {
                 return None;
             }
             if !is_allowed(address) {
                 return None;
             }
             held.expires = Some(expires);
+            held.is_due = false;
             let announce = held.announce(announce_every, now);
             Some(Carry {
                 address,

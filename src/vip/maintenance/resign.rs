@@ -7,10 +7,13 @@ use anyhow::Result;
 use super::{ask_daemon, await_report, keepalived, kill_daemon, sweep};
 use crate::config::Keepalived;
 use crate::config::model::{Cluster, Mode};
+use crate::names::DAEMON_UNIT;
+use crate::sys::log;
 use crate::sys::netlink::Netlink;
 use crate::sys::privileges::require_root;
 use crate::sys::site::Site;
-use crate::sys::{log, systemd};
+use crate::sys::systemd::{self, Job};
+use crate::vip::STOP_TIMEOUT;
 use crate::vip::daemon;
 use crate::vip::daemon::control::{Reply, Request};
 use crate::vip::election::Report;
@@ -37,10 +40,8 @@ async fn resign_claims(cluster: &Cluster, me: &str) -> Result<()> {
     }
     match Request::Resign.send().await {
         Reply::Report(report) if has_released(&report) => Ok(()),
-        // The addresses are gone by the time of its first answer. What follows spares peers a wait.
-        Reply::Report(_) => await_report(Request::Resign, RELEASE_TIMEOUT, has_released)
-            .await
-            .map(drop),
+        // Unless units must stop first, the addresses are gone by the time of its first answer.
+        Reply::Report(report) => await_release(&report).await,
         Reply::Silent(pid) => {
             kill_daemon(pid);
             daemon::leave(cluster, me).await
@@ -73,10 +74,36 @@ async fn resign_without_config() -> Result<()> {
 
 /// Has the daemon, if one runs, give up its VIPs and take no more.
 pub async fn hand_over() -> Result<()> {
-    if ask_daemon(Request::Resign).await.is_some() {
-        await_report(Request::Resign, RELEASE_TIMEOUT, has_released).await?;
+    match ask_daemon(Request::Resign).await {
+        Some(report) => await_release(&report).await,
+        None => Ok(()),
+    }
+}
+
+/// Hands over while the daemon still runs, if it is about to stop for good and has units to stop
+/// first. It is the daemon's `ExecStop`.
+pub async fn before_daemon_stops(site: &Site) -> Result<()> {
+    let runs_units = site.cluster()?.parts().any(|it| !it.run.is_empty());
+    if runs_units
+        && systemd::job(DAEMON_UNIT).await == Some(Job::Stop)
+        && let Some(report) = Request::Resign.send().await.report()
+    {
+        await_release(&report).await?;
     }
     Ok(())
+}
+
+async fn await_release(first: &Report) -> Result<()> {
+    let stops_units = first.vips.iter().any(|it| it.stopping.is_some());
+    let limit = RELEASE_TIMEOUT
+        + if stops_units {
+            STOP_TIMEOUT
+        } else {
+            Duration::ZERO
+        };
+    await_report(Request::Resign, limit, has_released)
+        .await
+        .map(drop)
 }
 
 /// Lets a handover finish before this node's etcd member, which may be the leader, goes away.

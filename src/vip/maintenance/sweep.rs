@@ -7,29 +7,35 @@ use crate::config::model::Cluster;
 use crate::sys::log;
 use crate::sys::netlink::{self, Netlink};
 use crate::sys::network::Placed;
+use crate::sys::routes::Tables;
 use crate::vip::daemon::control::Request;
 use crate::vip::daemon::fence::filters;
+use crate::vip::resource::reconcile;
+use crate::vip::resource::routing::{self, Outcome, Routing, Wanted};
 
-/// Removes the addresses that a daemon would, unless a daemon answers. This is `holdfast audit`.
+/// Removes the addresses and routes that a daemon would, unless a daemon answers. This is `holdfast audit`.
 pub async fn audit(cluster: &Cluster, me: &str) -> Result<()> {
     if Request::Report.send().await.report().is_some() {
         return Ok(());
     }
     let places = cluster.places(me);
     let network = netlink::network().context("cannot list the addresses")?;
-    remove(|placed| placed.offence(places.get(&placed.address), &network))
+    remove(|placed| placed.offence(places.get(&placed.address), &network))?;
+    let network = netlink::network().context("cannot list the addresses")?;
+    keep_routes(&routing::wanted(&routing::paths(cluster, me), &network)).await
 }
 
 pub fn remove_marked() -> Result<()> {
     remove(|placed| placed.marked.then_some("holdfast is stopping"))
 }
 
-/// Removes holdfast's addresses and then its fence, unless a daemon is in charge of them.
+/// Removes holdfast's addresses, its routes and then its fence, unless a daemon is in charge of them.
 pub async fn clear() -> Result<()> {
     if Request::Report.send().await.report().is_some() {
         return Ok(());
     }
     remove_marked()?;
+    keep_routes(&[]).await?;
     filters::clear(&Netlink::open()?)
 }
 
@@ -41,6 +47,17 @@ pub fn carried() -> Result<Vec<Placed>> {
         .into_iter()
         .filter(|placed| placed.marked)
         .collect())
+}
+
+/// Removes each route and rule of holdfast's that is not `wanted`.
+async fn keep_routes(wanted: &[Wanted]) -> Result<()> {
+    let log_removal = |outcome| {
+        if let Outcome::Deleted = outcome {
+            log::warn("removed a route or rule of a VIP that is not here");
+        }
+    };
+    let kept = reconcile(&Routing(Tables::open()?), wanted, log_removal).await;
+    kept.map(drop).context("cannot remove a route")
 }
 
 fn remove(reason: impl Fn(&Placed) -> Option<&'static str>) -> Result<()> {

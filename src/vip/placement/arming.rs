@@ -76,7 +76,12 @@ impl<'a> Arming<'a> {
     /// Returns the target of the planned move, if it can take the claim while this node carries.
     pub fn target(&self) -> Option<Heir> {
         let is_whole = self.held().count() == self.view.vip.addresses.len();
-        self.as_heir(self.view.move_target().filter(|_| is_whole)?)
+        let runs_units = self.view.vip.units().next().is_some();
+        self.as_heir(
+            self.view
+                .move_target()
+                .filter(|_| is_whole && !runs_units)?,
+        )
     }
 
     /// Returns the best peer that could take over in time, or else `current` while it will do.

@@ -17,7 +17,10 @@ impl Evidence<'_> {
         fitness.is_unfit()
             && vip.candidates.iter().any(|it| it == self.me)
             && !self.is_withdrawn()
-            && (vip.parts.iter().any(|it| self.link_fault(it).is_some())
+            && (vip
+                .parts
+                .iter()
+                .any(|it| self.link_fault(it, false).is_some())
                 || hard.any(|it| self.verdict(it) == Some(false)))
     }
 

@@ -5,8 +5,8 @@ use std::net::IpAddr;
 
 use sha2::{Digest, Sha256};
 
-use super::Intent;
 use super::backoff::Refusals;
+use super::{Intent, Units};
 use crate::config::OnRestart;
 use crate::config::model::{Check, Part, Probe, Vip};
 use crate::sys::moment::Moment;
@@ -34,6 +34,8 @@ const DRAINED: &str = "drained";
 pub struct Evidence<'a> {
     pub me: &'a str,
     pub network: &'a Network,
+    pub down_since: &'a BTreeMap<String, Moment>,
+    pub units: &'a Units,
     pub intent: &'a Intent,
     pub verdicts: &'a Verdicts,
     /// The checks with these values of [`check_digest`] have passed on some node.
@@ -151,6 +153,7 @@ impl Evidence<'_> {
                 None => return Err(reason),
             }
         }
+        penalties.extend(self.units.failure(vip).map(|it| (STOPPED_SERVICE, it)));
         if vip.on_restart == OnRestart::Move {
             let stopped = vip
                 .services
@@ -214,13 +217,15 @@ impl Evidence<'_> {
         if self.intent.resigned {
             return Some("stopping".to_owned());
         }
-        let link_fault = vip.parts.iter().find_map(|it| self.link_fault(it));
+        let link_fault = vip.parts.iter().find_map(|it| self.link_fault(it, holding));
         link_fault.or(self.storage_fault.map(str::to_owned))
     }
 
-    pub(super) fn link_fault(&self, part: &Part) -> Option<String> {
+    pub(super) fn link_fault(&self, part: &Part, holding: bool) -> Option<String> {
         let interface = part.interface.on(self.me);
+        let is_brief = |&since: &Moment| self.now < since + part.debounce;
         match self.network.links.get(interface) {
+            Some(false) if holding && self.down_since.get(interface).is_some_and(is_brief) => None,
             None => Some(format!("no interface {interface}")),
             Some(false) => Some(format!("{interface} is down")),
             Some(true) => None,

@@ -11,13 +11,16 @@ mod intent;
 mod liveness;
 pub mod moves;
 mod standing;
+mod units;
 mod view;
 
 pub use arming::{Arming, follows_a_key, proves_primary};
+pub use backoff::Backoff;
 pub use backoff::Refusals;
 pub use contact::Contact;
 pub use fitness::{Evidence, Verdicts, check_digest, check_id};
 pub use intent::Intent;
 pub use liveness::Liveness;
 pub use standing::Standing;
+pub use units::{STOP_TIMEOUT, Units, UnitsReport};
 pub use view::View;

@@ -14,6 +14,8 @@ pub struct Standing {
     pub handed_to: Option<String>,
     /// The target of a planned move has been able to take the claim as heir since this time.
     pub preparing_since: Option<Moment>,
+    /// A planned release has been waiting for the VIP's units to stop since this time.
+    pub stopping_since: Option<Moment>,
     /// These successors said that they were ready, and then did not carry the VIP.
     failed_successors: BTreeMap<String, Backoff>,
 }

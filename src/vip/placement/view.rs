@@ -336,8 +336,11 @@ impl<'a> View<'a> {
         claim
             .heir()
             .filter(|it| it.node == self.me && it.token == token)?;
+        let runs_units = self
+            .offer(&claim.holder, address)
+            .is_some_and(|it| it.runs_units);
         let silent_from = match self.promises.alive_until(&claim.holder, address) {
-            _ if self.move_target() == Some(self.me) => Moment::default(),
+            _ if self.move_target() == Some(self.me) && !runs_units => Moment::default(),
             Some(until) if self.may_be_cut_off(until) => return None,
             Some(until) => until,
             // The holder may be restarting under a long promise that the last process gave it.

@@ -1,11 +1,13 @@
-//! A resource is something that moves with a VIP: its addresses, its hooks, or its entries in
-//! WireGuard's peers.
+//! A resource is something that moves with a VIP: its addresses, routes, units and hooks, and its
+//! entries in WireGuard's peers.
 //!
 //! Each kind implements [`Resource`], and [`reconcile`] drives them all. A resource does not know
 //! why something is wanted: that comes from the election, by way of the daemon.
 
 pub mod addresses;
 pub mod hooks;
+pub mod routing;
+pub mod units;
 pub mod wireguard;
 
 /// A resource is a part of this machine that must follow a wanted state.

@@ -186,6 +186,10 @@ pub struct Offer {
     pub fitness: Fitness,
     #[serde(default, skip_serializing_if = "Unarmed::is_empty")]
     pub unarmed: Unarmed,
+    /// This is true if the node must stop units before a planned move, and so cannot let an heir take
+    /// the claim from under it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub runs_units: bool,
 }
 
 /// This says whether a node should carry a VIP, and if not, why.

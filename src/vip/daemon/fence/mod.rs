@@ -2,6 +2,7 @@
 //! see to the filters.
 
 pub mod filters;
+pub mod macs;
 mod table;
 
 use std::net::IpAddr;
@@ -9,12 +10,15 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
+use crate::config::model::Cluster;
 use crate::sys::fence::Maps;
 use crate::sys::log;
 use crate::sys::moment::Moment;
+use crate::sys::network::{Network, Placed};
 use crate::vip::election::Event;
 use crate::vip::lease::{CLOSED, FenceOrder};
 use filters::{Coverage, Wanted};
+use macs::Tenures;
 use table::{Edit, Table};
 
 /// After a failure the filters are tried this often, whatever the kernel reports meanwhile. A failed
@@ -25,6 +29,7 @@ pub struct Fence {
     /// This is `None` in a process that has no classifier.
     maps: Option<Maps>,
     table: Table,
+    tenures: Tenures,
     state: State,
 }
 
@@ -43,12 +48,42 @@ enum State {
 }
 
 impl Fence {
-    pub fn new(maps: Option<Maps>) -> Self {
-        Self {
+    /// The addresses in `network` keep their virtual MACs through the change of process.
+    pub fn new(
+        mut maps: Option<Maps>,
+        cluster: &Cluster,
+        network: &Network,
+        now: Moment,
+    ) -> Result<Self> {
+        let tenures = Tenures::new(cluster);
+        if let Some(maps) = &mut maps {
+            for (&address, &mac) in &tenures.macs {
+                maps.set_mac(address, mac)?;
+            }
+        }
+        let mut fence = Self {
             maps,
             table: Table::default(),
+            tenures,
             state: State::Inherited,
-        }
+        };
+        // The kernel rounds what is left of a lifetime down.
+        let left = |it: &Placed| Duration::from_secs(u64::from(it.valid_s) + 1);
+        let inherited = network
+            .addresses
+            .iter()
+            .filter(|it| it.marked && it.is_bounded());
+        fence.extend_macs(inherited.map(|it| (it.address, now + left(it))))?;
+        Ok(fence)
+    }
+
+    /// Accepts frames for the virtual MACs of these addresses until their deadlines.
+    pub fn extend_macs(&mut self, deadlines: impl Iterator<Item = (IpAddr, Moment)>) -> Result<()> {
+        let Some(maps) = &mut self.maps else {
+            return Ok(());
+        };
+        let mut tenures = self.tenures.record(deadlines).into_iter();
+        tenures.try_for_each(|(mac, address, deadline)| maps.set_tenure(mac, address, deadline))
     }
 
     /// Performs the order, and returns whether the helper must see to the filters next.
@@ -80,7 +115,8 @@ impl Fence {
     /// Silences the addresses until [`Self::dropped`] is called with this number.
     pub fn close(&mut self, addresses: &[IpAddr], drop: u64) -> Result<()> {
         let edits = self.table.close(addresses, drop);
-        self.write(edits)
+        self.write(edits)?;
+        self.extend_macs(addresses.iter().map(|&it| (it, Moment::default())))
     }
 
     pub fn dropped(&mut self, drop: u64) -> Result<()> {

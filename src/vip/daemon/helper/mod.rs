@@ -4,6 +4,7 @@
 //! Its first line of input is a [`Setup`], which is sent before the daemon has spoken to anyone. Each
 //! later line is an [`Order`], answered by one line.
 
+mod dependents;
 mod process;
 
 use std::fs::File;
@@ -22,12 +23,14 @@ use tokio::process::{Child, ChildStdout, Command};
 
 pub use process::main;
 
+use super::fence::macs::VirtualMac;
 use super::orders::{Order, Outcome, Queue};
 use crate::config::model::Cluster;
 use crate::sys::clock;
 use crate::sys::fence::{Classifier, Programs};
 use crate::sys::moment::Moment;
 use crate::vip::resource::addresses::Places;
+use crate::vip::resource::routing::{self, Paths};
 
 /// The daemon starts the helper with this as its only argument.
 pub const COMMAND: &str = "helper";
@@ -38,10 +41,12 @@ pub const HELPER_TIMEOUT: Duration = Duration::from_secs(2);
 /// That time is counted in slices, so that a stall of the daemon itself costs the helper only one.
 const SLICE: Duration = Duration::from_millis(100);
 
-/// This fixes which addresses the helper may touch, and which programs it may attach.
+/// This fixes which addresses and routes the helper may touch, and which programs it may attach.
 #[derive(Serialize, Deserialize)]
 struct Setup {
     configured: Places,
+    paths: Vec<Paths>,
+    macs: Vec<VirtualMac>,
     programs: Option<Programs>,
     tiebreaker: Option<IpAddr>,
 }
@@ -89,6 +94,8 @@ impl Helper {
         let mut input = Sender::from_owned_fd(input.into_owned_fd()?)?;
         let setup = Setup {
             configured: cluster.places(me),
+            paths: routing::paths(cluster, me),
+            macs: VirtualMac::all(cluster, me),
             programs: classifier.map(|it| it.programs),
             tiebreaker: cluster.timing.tiebreaker(),
         };

@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use futures_util::FutureExt;
 use nix::sys::{prctl, signal::Signal};
 
+use super::dependents::Dependents;
 use super::{Setup, line};
 use crate::sys::announce::{Announcer, Mac};
 use crate::sys::clock;
@@ -37,6 +38,8 @@ pub fn main() -> Result<()> {
             misfits: BTreeMap::new(),
             table: Netlink::open().context("cannot open a netlink socket")?,
         },
+        dependents: Dependents::new(setup.paths, setup.macs)
+            .context("cannot open a netlink socket")?,
         announcer: Announcer::open().context("cannot open a packet socket")?,
         prober: Prober::open().context("cannot open a packet socket")?,
         tiebreaker: setup.tiebreaker,
@@ -53,6 +56,7 @@ pub fn main() -> Result<()> {
 /// The helper holds these privileged sockets.
 struct Kernel {
     addresses: Addresses,
+    dependents: Dependents,
     filters: Filters,
     announcer: Announcer,
     prober: Prober,
@@ -80,23 +84,25 @@ impl Kernel {
                 for batch in orders.chunks(BATCH) {
                     self.reconcile(Wanted::Present(batch), &mut outcome)?;
                 }
-                for order in &orders {
-                    if self.addresses.misfits.remove(&order.address).is_some() {
-                        outcome.warnings.push(format!(
-                            "added {} anew: its prefix length or label was wrong, or it came before this node's own address",
-                            order.address
-                        ));
-                    }
-                }
+                self.add_dependents(&orders, &mut outcome);
                 self.announce(&orders, &mut outcome);
             }
-            Order::Drop(addresses) => self.reconcile(Wanted::Absent(addresses), &mut outcome)?,
+            Order::Drop(addresses) => {
+                let dropped = addresses.iter().copied().collect();
+                self.reconcile(Wanted::Absent(addresses), &mut outcome)?;
+                self.addresses
+                    .misfits
+                    .retain(|it, _| !BTreeSet::contains(&dropped, it));
+                self.dependents.remove(&self.addresses.table, &dropped);
+            }
             Order::Evict(copy) => self.reconcile(Wanted::Evicted(copy), &mut outcome)?,
             Order::Fence(wanted) => self.fence(wanted, &mut outcome),
             Order::List => {
                 let network = self.addresses.table.network();
                 let network = network.context("cannot list the addresses")?;
                 self.addresses.misfits = addresses::misfits(&network, &self.addresses.configured);
+                let (netlink, warnings) = (&self.addresses.table, &mut outcome.warnings);
+                outcome.faults = Some(self.dependents.repair(netlink, &network, warnings));
                 outcome.network = Some(network);
             }
             Order::Probe(addresses) => {
@@ -120,6 +126,26 @@ impl Kernel {
             }
         }
         Ok(outcome)
+    }
+
+    fn add_dependents(&mut self, orders: &[Carry], outcome: &mut Outcome) {
+        let now = clock::now();
+        let timely = orders
+            .iter()
+            .filter(|it| lifetime(it.deadline, now).is_some());
+        let mut added = BTreeSet::from_iter(timely.map(|it| it.address));
+        added.retain(|it| !outcome.refusals.contains_key(it));
+        for (address, _) in self
+            .addresses
+            .misfits
+            .extract_if(.., |it, _| added.contains(it))
+        {
+            self.dependents.forget(address);
+            outcome.warnings.push(format!(
+                "added {address} anew: its prefix length or label was wrong, or it came before this node's own address"
+            ));
+        }
+        outcome.needs_listing = !self.dependents.add(&self.addresses.table, added);
     }
 
     fn probe(&self, addresses: Vec<IpAddr>) -> Result<()> {

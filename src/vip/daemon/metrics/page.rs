@@ -30,12 +30,7 @@ struct Page(String);
 
 impl Scrape {
     pub fn render(&self) -> String {
-        let vips = || {
-            self.report
-                .vips
-                .iter()
-                .map(|vip| (label("vip", &vip.name), vip))
-        };
+        let vips = || self.report.vips.iter().flat_map(labelled);
         let checks = vips().flat_map(|(labels, vip)| {
             let verdicts = vip
                 .checks
@@ -50,6 +45,9 @@ impl Scrape {
             .lock
             .as_ref()
             .map(|lock| lock.as_ref().map_or(0, Lock::age_s));
+        let renewals = self.report.vips.iter().zip(&self.renewals);
+        let renewals =
+            renewals.flat_map(|(vip, &sent)| labelled(vip).map(move |(it, _)| (it, sent)));
         let plain = |value| (String::new(), value);
 
         let mut page = Page(String::new());
@@ -76,9 +74,7 @@ impl Scrape {
         page.add(
             "vip_renewal_age_seconds",
             "Time since the holder sent its last confirmed renewal.",
-            vips()
-                .zip(&self.renewals)
-                .filter_map(|((it, _), &sent)| Some((it, self.now.since(sent?).as_secs_f64()))),
+            renewals.filter_map(|(it, sent)| Some((it, self.now.since(sent?).as_secs_f64()))),
         );
         page.add(
             "check_healthy",
@@ -141,13 +137,13 @@ impl Scrape {
     }
 
     fn add_takeover(&self, page: &mut Page, ignored: &[(&str, u64)]) {
-        let vips = || self.report.vips.iter();
-        let flags = |of: fn(&VipReport) -> bool| {
-            vips().map(move |vip| (label("vip", &vip.name), flag(of(vip))))
-        };
-        let heir = |vip: &VipReport| {
-            let labels = [label("vip", &vip.name), label("node", vip.heir.as_ref()?)];
-            Some((labels.join(","), 1.0))
+        let vips = || self.report.vips.iter().flat_map(labelled);
+        let flags = |of: fn(&VipReport) -> bool| vips().map(move |(it, vip)| (it, flag(of(vip))));
+        let heir = |(labels, vip): (String, &VipReport)| {
+            Some((
+                format!("{labels},{}", label("node", vip.heir.as_ref()?)),
+                1.0,
+            ))
         };
         page.add(
             "vip_heir",
@@ -225,6 +221,12 @@ impl Page {
             let _ = writeln!(self.0, "holdfast_{name}{labels} {value}");
         }
     }
+}
+
+/// Returns the report under its own label, and under that of each VIP that follows it.
+fn labelled(vip: &VipReport) -> impl Iterator<Item = (String, &VipReport)> {
+    let names = [&vip.name].into_iter().chain(&vip.followers);
+    names.map(move |name| (label("vip", name), vip))
 }
 
 fn flag(value: bool) -> f64 {
