@@ -219,6 +219,51 @@ fn import_writes_a_valid_config_and_never_overwrites_one() {
 }
 
 #[test]
+fn import_writes_the_load_balancing_beside_the_config_or_writes_neither() {
+    let folder = tempfile::tempdir().unwrap();
+    let server = "virtual_server 10.0.0.1 80 {\n}\n";
+    let text = include_str!("fixtures/import/gateway.conf").to_owned() + server;
+    fs::write(folder.path().join("n1.conf"), text.replace("150", "90")).unwrap();
+    fs::write(folder.path().join("n2.conf"), text).unwrap();
+    let import = || {
+        let nodes = ["--node=n1=192.0.2.11", "--node=n2=192.0.2.12"];
+        holdfast(
+            folder.path(),
+            &[&["import", "n2.conf", "n1.conf"], &nodes[..]].concat(),
+        )
+    };
+    let [config, earlier, balancer] = [
+        "holdfast.toml",
+        "keepalived-lvs.conf",
+        "keepalived-lvs.2.conf",
+    ]
+    .map(|it| folder.path().join(it));
+    fs::write(&config, "mine").unwrap();
+    let (status, _, errors) = import();
+    assert!(status == 1 && errors.contains("already exists"), "{errors}");
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 3);
+
+    fs::rename(&config, &earlier).unwrap();
+    let (status, said, errors) = import();
+    assert_eq!(status, 0, "{errors}");
+    assert_eq!(fs::read_to_string(earlier).unwrap(), "mine");
+    assert!(
+        said.starts_with("n2.conf is read as the config of n2") && said.contains("\nverdict: "),
+        "{said}"
+    );
+    assert!(
+        fs::read_to_string(&config)
+            .unwrap()
+            .contains(r#"candidates = ["n2", "n1"]"#)
+    );
+    assert!(fs::read_to_string(&balancer).unwrap().ends_with(server));
+    assert_eq!(
+        balancer.metadata().unwrap().permissions().mode() & 0o777,
+        0o600
+    );
+}
+
+#[test]
 fn options_leave_no_placeholder() {
     let folder = tempfile::tempdir().unwrap();
     let file = format!("{FIXTURES}/vip-manager.default");

@@ -1,6 +1,6 @@
 //! Defines the arguments and output of `holdfast import`.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -8,22 +8,23 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail};
 
 use super::{Usage, say};
-use crate::import::{self, Format, Import, Options, TODO, Verdict};
+use crate::import::{self, Effect, Format, Import, Note, Options, Outcome, SCRIPT_USER, TODO};
 use crate::package;
+use crate::sys::files::{self, Durability};
 use crate::sys::log;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A keepalived.conf, a vip-manager.yml, or a file of VIP_* settings
+    /// Each node's keepalived.conf, vip-manager.yml, or file of VIP_* settings
     #[arg(required_unless_present = "env")]
-    file: Option<PathBuf>,
+    file: Vec<PathBuf>,
     /// Read vip-manager's VIP_* settings from the environment
     #[arg(long, conflicts_with_all = ["file", "format"])]
     env: bool,
     /// What FILE is [default: told from its content]
     #[arg(long)]
     format: Option<Format>,
-    /// A node's host name and own address; give each, most preferred first
+    /// A node's host name and own address; give each, most preferred first or in the order of the files
     #[arg(long, value_name = "NAME=ADDRESS", value_parser = node)]
     node: Vec<(String, IpAddr)>,
     /// The name of the packages
@@ -32,7 +33,7 @@ pub struct Arguments {
     /// Their maintainer, as "Name <email>"
     #[arg(long)]
     maintainer: Option<String>,
-    /// The node to read keepalived's @ conditions as [default: the first that they name]
+    /// The node to read keepalived's @ conditions as [default: each that they name]
     #[arg(long)]
     id: Option<String>,
     /// Copy the arguments of scripts unless they look like secrets
@@ -62,25 +63,23 @@ pub fn run(arguments: Arguments, config: &Path) -> Result<ExitCode> {
         nodes,
         id,
         keep_arguments,
+        has_script_user: matches!(nix::unistd::User::from_name(SCRIPT_USER), Ok(Some(_))),
     };
     let lossy = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
-    let Import {
-        toml,
-        notes,
-        takeover_advice,
-    } = match &file {
-        Some(file) => import::from_file(file, &options),
-        None => import::from_environment(
+    let mut import = match &file[..] {
+        [] => import::from_environment(
             std::env::vars_os().map(|(name, value)| (lossy(name), lossy(value))),
             &options,
         ),
+        files => import::from_files(files, &options),
     }
     .map_err(|error| Usage(format!("{error:#}")))?;
 
-    notes
-        .iter()
-        .for_each(|note| log::info(format_args!("{note}")));
-    let Some(toml) = toml else {
+    for note in &import.notes {
+        log::info(format_args!("{note}"));
+    }
+    let Some(toml) = import.toml.take() else {
+        log::info(format_args!("verdict: cannot be used"));
         bail!(
             "found no virtual address to import, and wrote nothing\n  \
              fix: name a file with a vrrp_instance and its virtual_ipaddress, or with vip-manager's `ip` or VIP_IP"
@@ -88,27 +87,87 @@ pub fn run(arguments: Arguments, config: &Path) -> Result<ExitCode> {
     };
     if stdout {
         say(toml.trim_end());
+        if let Some(balancer) = import.balancers.first() {
+            let text = "this keeps the load balancing, and is written only without --stdout";
+            let file = balancer.file_name.as_str().into();
+            import.notes.push(Note::about(&file, Effect::Assumes, text));
+        }
+        for line in import
+            .identities
+            .iter()
+            .chain([&import::verdict(&import.notes)])
+        {
+            log::info(format_args!("{line}"));
+        }
         return Ok(ExitCode::SUCCESS);
     }
-    match package::create_new(config, &toml) {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-            bail!(
-                "{} already exists\n  fix: name a new file with --config, or print with --stdout",
-                config.display()
-            )
-        }
-        other => other.with_context(|| format!("cannot write {}", config.display()))?,
-    }
-    let count = |verdict| notes.iter().filter(|note| note.verdict == verdict).count();
+    let balancers = write(config, &toml, &import)?;
+    import.identities.iter().for_each(say);
+    let count = |outcome| {
+        import
+            .notes
+            .iter()
+            .filter(|it| it.outcome == outcome)
+            .count()
+    };
     say(format!(
         "wrote {}: {} not carried over, {} changed, {} marked {TODO}",
         config.display(),
-        count(Verdict::NotCarried),
-        count(Verdict::Changed),
+        count(Outcome::NotCarried),
+        count(Outcome::Changed),
         toml.matches(&format!("# {TODO}")).count(),
     ));
-    say(takeover_advice);
+    for path in balancers {
+        say(format!(
+            "wrote {}: it keeps the load balancing, and replaces keepalived.conf at the cutover",
+            path.display()
+        ));
+    }
+    say(import.takeover_advice);
+    say(import::verdict(&import.notes));
     Ok(ExitCode::SUCCESS)
+}
+
+/// Writes the config and keepalived's beside it, or none of them. Returns the paths of the latter.
+fn write(config: &Path, toml: &str, import: &Import) -> Result<Vec<PathBuf>> {
+    let mut written = Vec::new();
+    let mut write_all = || {
+        for balancer in &import.balancers {
+            let path = config.with_file_name(&balancer.file_name);
+            let created = create_private(&path, &balancer.text);
+            written.push(created.with_context(|| format!("cannot write {}", path.display()))?);
+        }
+        match package::create_new(config, toml) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => bail!(
+                "{} already exists\n  fix: name a new file with --config, or print with --stdout",
+                config.display()
+            ),
+            other => other.with_context(|| format!("cannot write {}", config.display())),
+        }
+    };
+    if let Err(error) = write_all() {
+        written
+            .iter()
+            .for_each(|path| drop(std::fs::remove_file(path)));
+        return Err(error);
+    }
+    Ok(written)
+}
+
+/// Creates the file at `path`, or with a number in its name if that is taken, and returns its path.
+/// Only its owner may read it, because keepalived's checkers can have passwords.
+fn create_private(path: &Path, text: &str) -> io::Result<PathBuf> {
+    let mut staged = files::write_beside(path, text.as_bytes(), 0o600, Durability::PowerCut)?;
+    let (mut free, mut number) = (path.to_owned(), 1);
+    loop {
+        match staged.persist_noclobber(&free) {
+            Ok(()) => return Ok(free),
+            Err(failed) if failed.error.kind() == ErrorKind::AlreadyExists => staged = failed.path,
+            Err(failed) => return Err(failed.error),
+        }
+        number += 1;
+        free = path.with_extension(format!("{number}.conf"));
+    }
 }
 
 fn node(text: &str) -> Result<(String, IpAddr), &'static str> {

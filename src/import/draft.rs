@@ -1,34 +1,43 @@
 //! Holds the config that an import makes, and writes it as commented TOML.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use super::Options;
+use ipnet::IpNet;
+
+use super::roster::Roster;
+use super::{Balancer, Note, Options, network};
 use crate::config::limits::MAX_TAKEOVER_CANDIDATES;
 use crate::config::{Takeover, writer};
 
-#[derive(Default)]
 pub struct Draft {
-    pub nodes: Vec<Node>,
+    pub roster: Roster,
     /// These lines go under `[etcd]`.
     pub etcd: Vec<String>,
     pub vips: Vec<Vip>,
+    pub balancers: Vec<Balancer>,
+    pub notes: Vec<Note>,
 }
 
-pub struct Node {
-    pub name: Option<String>,
-    pub address: Option<IpAddr>,
-}
-
+#[derive(Default)]
 pub struct Vip {
     pub name: String,
     pub comments: Vec<String>,
-    pub addresses: Vec<IpAddr>,
-    pub interface: Option<String>,
+    pub addresses: Vec<IpNet>,
+    pub interface: Interfaces,
+    /// This names the VIP that this one follows.
+    pub follows: Option<String>,
     /// These further lines go under `[[vip]]`.
     pub settings: Vec<String>,
+    pub routes: Vec<Table>,
+    pub rules: Vec<Table>,
     pub checks: Vec<Table>,
     pub hooks: Vec<Table>,
 }
+
+/// This has the name of each candidate with that of its interface, where the input gives one.
+#[derive(Clone, Default, PartialEq)]
+pub struct Interfaces(pub Vec<(String, Option<String>)>);
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Table {
@@ -43,35 +52,25 @@ pub const TODO: &str = "TODO";
 pub const PLACEHOLDER: &str = "change-me";
 
 impl Draft {
-    /// Takes the nodes from the command line, or else puts them at `addresses`, or else makes three
-    /// placeholders.
-    pub fn set_nodes(&mut self, options: &Options, addresses: &[Option<IpAddr>]) {
-        let given = |(name, address): &(String, IpAddr)| Node {
-            name: Some(name.clone()),
-            address: Some(*address),
-        };
-        let addresses = if addresses.is_empty() {
-            &[None; 3]
-        } else {
-            addresses
-        };
-        self.nodes = match &options.nodes[..] {
-            [] => addresses
-                .iter()
-                .map(|&address| Node {
-                    name: None,
-                    address,
-                })
-                .collect(),
-            nodes => nodes.iter().map(given).collect(),
-        };
+    pub fn new(roster: Roster) -> Self {
+        Self {
+            roster,
+            etcd: Vec::new(),
+            vips: Vec::new(),
+            balancers: Vec::new(),
+            notes: Vec::new(),
+        }
     }
 
-    pub fn node_name(&self, index: usize) -> String {
-        self.nodes[index]
-            .name
-            .clone()
-            .unwrap_or_else(|| format!("{PLACEHOLDER}-{}", index + 1))
+    /// Returns true if etcd would run on too few nodes to outlast one.
+    pub fn lacks_quorum(&self) -> bool {
+        self.roster.nodes.len() < 3 && !self.etcd.iter().any(|it| it.starts_with("endpoints"))
+    }
+
+    /// Returns the `candidates` line, unless the order of the nodes says the same.
+    pub fn candidates(&self, nodes: &[usize]) -> Option<String> {
+        let is_usual = nodes.iter().copied().eq(0..self.roster.nodes.len());
+        (!is_usual).then(|| writer::strings("candidates", &self.roster.names(nodes)))
     }
 
     pub fn render(&self, origin: &str, options: &Options) -> String {
@@ -99,11 +98,11 @@ impl Draft {
         ];
         lines.extend(self.cluster_lines());
         lines.push(comment(
-            "Most preferred first. Each runs an etcd member, unless [etcd] lists endpoints.",
+            "Most preferred first, unless a VIP has `candidates`. Each runs an etcd member, unless [etcd] lists endpoints.",
         ));
-        if self.nodes.len() < 3 && !self.etcd.iter().any(|line| line.starts_with("endpoints")) {
+        if self.lacks_quorum() {
             lines.push(todo(
-                "etcd needs three members to outlive one; add a [[node]] or an [[etcd.witness]].",
+                "etcd needs three members to outlive one; add a [[node]] or an [[etcd.witness]], or set `tiebreaker`.",
             ));
         }
         lines.extend(self.node_lines());
@@ -128,9 +127,9 @@ impl Draft {
         }
     }
 
-    /// Every node is a candidate for every imported VIP.
-    fn allows_takeover(&self) -> bool {
-        self.nodes.len() <= MAX_TAKEOVER_CANDIDATES
+    /// Any node could be a candidate for an imported VIP.
+    pub fn allows_takeover(&self) -> bool {
+        self.roster.nodes.len() <= MAX_TAKEOVER_CANDIDATES
     }
 
     fn cluster_lines(&self) -> Vec<String> {
@@ -145,8 +144,8 @@ impl Draft {
 
     fn node_lines(&self) -> Vec<String> {
         let is_free = |address: &IpAddr| {
-            self.nodes.iter().all(|node| node.address != Some(*address))
-                && self.vips.iter().all(|vip| !vip.addresses.contains(address))
+            let mut carried = self.vips.iter().flat_map(|vip| &vip.addresses);
+            !self.roster.has_address(*address) && carried.all(|it| it.addr() != *address)
         };
         let documentation = (11..=254).map(|host| IpAddr::from([198, 51, 100, host]));
         let more = (1..).map(|host| IpAddr::from([0x2001, 0xdb8, 0, 0, 0, 0, 0, host]));
@@ -155,15 +154,20 @@ impl Draft {
             .filter(is_free)
             .map(|it| it.to_string());
         let mut lines = Vec::new();
-        for (index, node) in self.nodes.iter().enumerate() {
+        for node in &self.roster.nodes {
             let address = node.address.map(|it| it.to_string());
+            lines.extend(
+                node.file
+                    .iter()
+                    .map(|it| comment(&format!("The node of {it}."))),
+            );
             lines.extend([
                 "[[node]]".into(),
                 setting(
                     "name",
-                    node.name.as_deref(),
-                    &self.node_name(index),
-                    "its host name",
+                    node.is_named.then_some(&*node.name),
+                    &node.name,
+                    "its host name, here and wherever else this name stands",
                 ),
                 setting(
                     "address",
@@ -184,20 +188,23 @@ impl Vip {
         lines.extend([
             "[[vip]]".into(),
             writer::string("name", &self.name),
-            writer::strings("addresses", &self.addresses),
-            setting(
-                "interface",
-                self.interface.as_deref(),
-                PLACEHOLDER,
-                "the interface to carry them on",
+            writer::strings(
+                "addresses",
+                &Vec::from_iter(self.addresses.iter().copied().map(network::spell)),
             ),
+            self.interface.line(),
         ]);
+        lines.extend(self.follows.iter().map(|it| writer::string("follows", it)));
         lines.extend(self.settings.iter().cloned());
-        lines.push(comment(
-            "services = [\"NAME.service\"]  # these stop only after the VIP has left",
-        ));
+        if self.follows.is_none() {
+            lines.push(comment(
+                "services = [\"NAME.service\"]  # these stop only after the VIP has left",
+            ));
+        }
         lines.push(String::new());
         for (header, tables) in [
+            ("[[vip.route]]", &self.routes),
+            ("[[vip.rule]]", &self.rules),
             ("[[vip.check]]", &self.checks),
             ("[[vip.hook]]", &self.hooks),
         ] {
@@ -218,6 +225,32 @@ impl Vip {
         }
         lines
     }
+}
+
+impl Interfaces {
+    /// Returns the `interface` line, which has one name if every candidate has the same.
+    pub fn line(&self) -> String {
+        let name = |it: &Option<String>| it.clone().unwrap_or(PLACEHOLDER.into());
+        let line = match &self.0[..] {
+            [(_, first), rest @ ..] if rest.iter().all(|it| it.1 == *first) => {
+                writer::string("interface", name(first))
+            }
+            all => table(
+                "interface",
+                all.iter().map(|it| (it.0.clone(), name(&it.1))),
+            ),
+        };
+        match self.0.iter().all(|it| it.1.is_some()) {
+            true => line,
+            false => format!("{line}  {}", todo("the interface to carry them on")),
+        }
+    }
+}
+
+/// Returns the line `key = { name = "value" }`, with any number of entries.
+pub fn table(key: &str, entries: impl IntoIterator<Item = (String, String)>) -> String {
+    let quoted = |(name, value)| (name, writer::Quoted(value));
+    writer::pair(key, BTreeMap::from_iter(entries.into_iter().map(quoted)))
 }
 
 pub fn comment(text: &str) -> String {

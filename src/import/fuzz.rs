@@ -3,7 +3,7 @@
 use proptest::prelude::{Strategy, any, prop_oneof};
 use proptest::sample::{Index, select};
 
-use super::tests::{all_text, import_with, lines, sample};
+use super::tests::{all_text, import_with, lines, sample, site};
 use super::*;
 use crate::testing::fuzz::{self, mutated, token};
 
@@ -75,10 +75,10 @@ impl Input {
         let said = all_text(&import);
         assert!(!said.contains(SECRET), "a secret is copied:\n{said}");
         assert!(!said.contains(['\u{1b}', '\r']), "{said:?}");
-        for verdict in [Verdict::Changed, Verdict::NotCarried] {
+        for outcome in [Outcome::Changed, Outcome::NotCarried] {
             let exists = |line: &usize| (1..=self.text.lines().count()).contains(line);
             assert!(
-                lines(&import, "input", verdict).iter().all(exists),
+                lines(&import, "input", outcome).iter().all(exists),
                 "{said}"
             );
         }
@@ -87,7 +87,7 @@ impl Input {
 
     fn is_accounted_for(&self, format: Format) -> bool {
         self.import(format).is_some_and(|import| {
-            let reported = lines(&import, "input", Verdict::NotCarried);
+            let reported = lines(&import, "input", Outcome::NotCarried);
             assert!(
                 reported.contains(&self.unknown_line),
                 "a line is dropped in silence"
@@ -127,11 +127,30 @@ fn keepalived_gives_a_valid_config_with_no_secret_and_no_line_lost() {
     ];
     let whole =
         sample("keepalived.conf").replace("include conf.d/*.conf\n", &sample("conf.d/checks.conf"));
-    let damaged = mutated(&[&whole], KEEPALIVED).prop_map(|text| confined(&text));
+    let damaged =
+        mutated(&[&whole, &sample("gateway.conf")], KEEPALIVED).prop_map(|text| confined(&text));
     let secrets = select(&SECRETS).prop_map(str::to_owned);
-    fuzz::check(60, inputs(damaged, secrets, "frobnicate 1"), |input| {
+    fuzz::check(60, inputs(damaged, secrets, "frobnicate it"), |input| {
         input.is_accounted_for(Format::Keepalived)
     });
+}
+
+#[test]
+fn two_nodes_files_give_a_valid_config() {
+    let whole = sample("gateway.conf");
+    let other = whole.replace("eth1", "ens4").replace("150", "90");
+    let damaged = |text| mutated(&[text], KEEPALIVED).prop_map(|text| confined(&text));
+    fuzz::check(
+        60,
+        (damaged(&whole), damaged(&other)),
+        |(one, two)| match site(&[("a", one), ("b", two)], "") {
+            Ok(import) => import.toml.is_some(),
+            Err(error) => {
+                assert!(!error.is::<crate::config::Error>(), "{error:#}");
+                false
+            }
+        },
+    );
 }
 
 #[test]

@@ -1,11 +1,12 @@
 //! Turns the config of keepalived or vip-manager into a `holdfast.toml`.
-//!
-//! A note names a line and never repeats its values, so no secret can reach the report.
 
 mod draft;
 #[cfg(test)]
 mod fuzz;
 mod keepalived;
+mod network;
+mod report;
+mod roster;
 mod rules;
 mod secrets;
 mod source;
@@ -13,25 +14,29 @@ mod source;
 mod tests;
 mod vip_manager;
 
-use std::fmt;
 use std::net::IpAddr;
-use std::path::Path;
-use std::rc::Rc;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use crate::config::limits::MAX_BYTES;
+use crate::config::limits::{MAX_BYTES, MAX_NODES};
 use draft::Draft;
-use source::Reader;
+use source::Source;
 use vip_manager::settings;
 
 pub use draft::TODO;
+pub use keepalived::{Balancer, SCRIPT_USER};
+pub use report::{Effect, Note, Outcome, Place, verdict};
 
 pub struct Import {
     /// This is `None` when the input has no address that holdfast can carry.
     pub toml: Option<String>,
+    /// These configs keep keepalived's load balancing, if it has any.
+    pub balancers: Vec<Balancer>,
     /// The notes are in the order of the input.
     pub notes: Vec<Note>,
+    /// Each sentence says which node an input is.
+    pub identities: Vec<String>,
     /// This sentence says what the operator must do about `takeover`.
     pub takeover_advice: String,
 }
@@ -42,12 +47,14 @@ pub struct Options {
     pub format: Option<Format>,
     pub name: Option<String>,
     pub maintainer: Option<String>,
-    /// The most preferred node comes first.
+    /// The most preferred node comes first, unless several files say which that is.
     pub nodes: Vec<(String, IpAddr)>,
     /// keepalived's `@` conditions are tested against this name.
     pub id: Option<String>,
     /// If this is true, every argument of a script is copied unless it looks like a secret.
     pub keep_arguments: bool,
+    /// If this is true, the nodes have the user as which keepalived runs scripts by default.
+    pub has_script_user: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -60,45 +67,55 @@ pub enum Format {
     Settings,
 }
 
-/// A note reports a line that was not carried over as it stood.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Note {
-    pub place: Place,
-    pub verdict: Verdict,
-    pub text: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Verdict {
-    Changed,
-    NotCarried,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Place {
-    pub file: Rc<str>,
-    /// Lines count from 1. A variable of the environment has no line.
-    pub line: Option<usize>,
-}
-
-pub fn from_file(path: &Path, options: &Options) -> Result<Import> {
-    let mut reader = Reader::default();
-    let text = reader.read(path)?;
-    let file = source::name_of(path);
-    let (draft, notes) = match options.format.unwrap_or_else(|| recognise(path, &text)) {
-        Format::Keepalived => keepalived::convert(path, &text, reader, options)?,
-        Format::Yaml => vip_manager::convert(settings::from_yaml(&file, &text)?, options),
-        Format::Settings => vip_manager::convert(settings::from_lines(&file, &text), options),
+/// Imports the files of one site, each of which is the config of one node.
+pub fn from_files(paths: &[PathBuf], options: &Options) -> Result<Import> {
+    ensure!(
+        (1..=MAX_NODES).contains(&paths.len()),
+        "give from 1 to {MAX_NODES} files, one for each node"
+    );
+    let mut sources: Vec<Source> = Vec::new();
+    for path in paths {
+        let source = Source::read(path)?;
+        ensure!(
+            sources.iter().all(|it| it.name != source.name),
+            "{} is given twice\n  fix: give each node's file once",
+            source.name
+        );
+        sources.push(source);
+    }
+    let format = |source: &Source| options.format.unwrap_or_else(|| recognise(source));
+    let is_keepalived = format(&sources[0]) == Format::Keepalived;
+    for source in &sources {
+        ensure!(
+            (format(source) == Format::Keepalived) == is_keepalived,
+            "{} and {} are not configs of the same program\n  fix: import them one at a time",
+            sources[0].name,
+            source.name
+        );
+    }
+    let origin = Vec::from_iter(sources.iter().map(|it| &*it.name)).join(", ");
+    let draft = if is_keepalived {
+        keepalived::convert(&sources, options)?
+    } else {
+        let read = |source: &Source| {
+            let settings = match format(source) {
+                Format::Yaml => settings::from_yaml(&source.name, &source.text)?,
+                _ => settings::from_lines(&source.name, &source.text),
+            };
+            Ok((source.name.clone(), settings))
+        };
+        vip_manager::convert(sources.iter().map(read).collect::<Result<_>>()?, options)?
     };
-    finish(draft, notes, &file, options)
+    finish(draft, &origin, options)
 }
 
 pub fn from_environment(
     variables: impl Iterator<Item = (String, String)>,
     options: &Options,
 ) -> Result<Import> {
-    let (draft, notes) = vip_manager::convert(settings::from_environment(variables), options);
-    finish(draft, notes, "the environment", options)
+    const ORIGIN: &str = "the environment";
+    let input = (ORIGIN.into(), settings::from_environment(variables));
+    finish(vip_manager::convert(vec![input], options)?, ORIGIN, options)
 }
 
 /// Returns a keepalived.conf as the node `id` sees it, with includes and parameters expanded and
@@ -109,8 +126,8 @@ pub fn keepalived_text(path: &Path, id: &str) -> String {
 
 /// Returns the `ip` of a vip-manager.yml.
 pub fn vip_manager_address(path: &Path) -> Option<String> {
-    let text = Reader::default().read(path).ok()?;
-    let settings = settings::from_yaml(&source::name_of(path), &text).ok()?;
+    let source = Source::read(path).ok()?;
+    let settings = settings::from_yaml(&source.name, &source.text).ok()?;
     settings
         .into_iter()
         .rfind(|it| it.key == "ip")?
@@ -118,7 +135,7 @@ pub fn vip_manager_address(path: &Path) -> Option<String> {
         .pop()
 }
 
-fn finish(draft: Draft, notes: Vec<Note>, origin: &str, options: &Options) -> Result<Import> {
+fn finish(mut draft: Draft, origin: &str, options: &Options) -> Result<Import> {
     let toml = (!draft.vips.is_empty()).then(|| draft.render(origin, options));
     if let Some(toml) = &toml {
         ensure!(
@@ -128,20 +145,23 @@ fn finish(draft: Draft, notes: Vec<Note>, origin: &str, options: &Options) -> Re
         // Each value has been validated on its own, so only the options or a limit can fail here.
         crate::config::model::Config::parse(toml, Path::new("the result"))?;
     }
+    if toml.is_some() && draft.lacks_quorum() {
+        let text = "you give etcd a third member, or two nodes a `tiebreaker`; without that no VIP outlasts a node";
+        draft
+            .notes
+            .push(Note::about(&"etcd".into(), Effect::Assumes, text));
+    }
+    draft.notes.append(&mut draft.roster.notes);
     Ok(Import {
         toml,
-        notes,
         takeover_advice: draft.takeover_advice(),
+        balancers: draft.balancers,
+        notes: draft.notes,
+        identities: draft.roster.identities,
     })
 }
 
-fn recognise(path: &Path, text: &str) -> Format {
-    if path
-        .extension()
-        .is_some_and(|it| it == "yml" || it == "yaml")
-    {
-        return Format::Yaml;
-    }
+fn recognise(source: &Source) -> Format {
     let clue = |line: &str| {
         let line = line.trim_start().trim_start_matches("export ");
         let word = line
@@ -149,33 +169,16 @@ fn recognise(path: &Path, text: &str) -> Format {
             .next()
             .filter(|it| !it.starts_with(['#', '!', '$', '@']))?;
         match word {
-            _ if word.starts_with("VIP_") => Some(Format::Settings),
+            _ if word.starts_with("VIP_") && !word.ends_with(':') => Some(Format::Settings),
             _ if word.ends_with(':') || word == "---" || word == "{" => Some(Format::Yaml),
             _ if line.contains('=') => None,
             _ => Some(Format::Keepalived),
         }
     };
-    text.lines().find_map(clue).unwrap_or(Format::Keepalived)
-}
-
-impl fmt::Display for Place {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(&self.file)?;
-        self.line.map_or(Ok(()), |line| write!(out, ":{line}"))
-    }
-}
-
-impl fmt::Display for Note {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let verdict = match self.verdict {
-            Verdict::Changed => "changed",
-            Verdict::NotCarried => "not carried over",
-        };
-        write!(
-            out,
-            "{}: {verdict}: {}",
-            self.place,
-            self.text.replace(char::is_control, " ")
-        )
+    let is_yaml = |it: &std::ffi::OsStr| it == "yml" || it == "yaml";
+    match source.text.lines().find_map(clue) {
+        Some(Format::Settings) => Format::Settings,
+        _ if source.path.extension().is_some_and(is_yaml) => Format::Yaml,
+        format => format.unwrap_or(Format::Keepalived),
     }
 }

@@ -79,8 +79,9 @@ impl Redactor {
             && !words.iter().any(|it| it.contains(['&', '|', ';', '=']));
         let is_shell = matches!(program, "sh" | "bash" | "dash");
         let judge = |(index, &word): (usize, &&str)| {
-            let previous = index.checked_sub(1).map_or("", |it| words[it]);
-            if self.reveals(word) || word.contains('\u{fffd}') {
+            // The program's own name is no option, whatever it says.
+            let previous = if index > 1 { words[index - 1] } else { "" };
+            if self.reveals(word, index == 0 || is_open) || word.contains('\u{fffd}') {
                 false
             } else if index == 0 {
                 word.chars()
@@ -96,11 +97,16 @@ impl Redactor {
         words.iter().enumerate().map(judge).collect()
     }
 
-    fn reveals(&self, word: &str) -> bool {
+    /// Tells whether `word` has one of the input's passwords in it. Sites often choose one such as
+    /// "keepalived", which gives nothing away as part of a path or as the name of a program.
+    pub fn reveals(&self, word: &str, is_program: bool) -> bool {
+        let is_name = is_program || is_path(word);
+        let is_word = |secret: &str| secret.chars().all(|c| c.is_ascii_alphabetic());
         // A very short password is part of many innocent words.
+        let is_in = |secret: &str| word == secret || (secret.len() >= 4 && word.contains(secret));
         self.secrets
             .iter()
-            .any(|it| word == it || (it.len() >= 4 && word.contains(it.as_str())))
+            .any(|it| is_in(it) && !(is_name && is_word(it)))
     }
 
     fn is_plain(&self, word: &str) -> bool {
@@ -142,14 +148,10 @@ impl Redactor {
                 && letters.chars().all(|c| c.is_ascii_alphanumeric());
         }
         let bare = word.split('/').next().unwrap_or(word);
-        let is_path = [
-            "/etc/", "/run/", "/var/", "/usr/", "/dev/", "/opt/", "/srv/", "/tmp/", "/bin/",
-            "/sbin/",
-        ];
         word.parse::<u16>().is_ok()
             || word.parse::<SocketAddr>().is_ok()
             || (bare.parse::<IpAddr>().is_ok() && word.len() <= bare.len() + 4)
-            || (is_path.iter().any(|it| word.starts_with(it)) && !word.contains([' ', '=', '?']))
+            || is_path(word)
             || self.names.contains(word)
             || COMMON_WORDS
                 .split(' ')
@@ -158,11 +160,19 @@ impl Redactor {
     }
 }
 
+fn is_path(word: &str) -> bool {
+    const FOLDERS: [&str; 10] = [
+        "/etc/", "/run/", "/var/", "/usr/", "/dev/", "/opt/", "/srv/", "/tmp/", "/bin/", "/sbin/",
+    ];
+    FOLDERS.iter().any(|it| word.starts_with(it)) && !word.contains([' ', '=', '?'])
+}
+
 /// Returns true if `previous` is an option or a keyword that could take `word` as its secret.
 fn announces_secret(previous: &str, word: &str) -> bool {
     let is_option = word.len() == 2 && word.starts_with('-') || word.starts_with("--");
     let is_place = word.contains("://") || word.starts_with('/') || word.parse::<IpAddr>().is_ok();
     match previous.strip_prefix('-') {
+        _ if is_path(word) && previous.ends_with("file") => false,
         _ if (is_option || is_place) && !names_a_secret(previous) => false,
         Some(letters) if !letters.starts_with('-') && letters.len() <= 4 => {
             letters.ends_with(|c| SECRET_LETTERS.contains(c)) || names_a_secret(letters)

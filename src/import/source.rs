@@ -2,13 +2,22 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 
-/// A reader counts the bytes and files that one import has read.
-#[derive(Default)]
+/// A source is one node's config, as the command line names it.
+pub struct Source {
+    pub path: PathBuf,
+    pub name: Rc<str>,
+    pub text: String,
+    /// This goes on counting for the files that the text includes.
+    pub reader: Reader,
+}
+
+/// A reader counts the bytes and files that have been read for one node.
+#[derive(Clone, Default)]
 pub struct Reader {
     bytes: usize,
     files: usize,
@@ -16,6 +25,18 @@ pub struct Reader {
 
 const MAX_BYTES: usize = 4 << 20;
 pub const MAX_FILES: usize = 1024;
+
+impl Source {
+    pub fn read(path: &Path) -> Result<Self> {
+        let mut reader = Reader::default();
+        Ok(Self {
+            text: reader.read(path)?,
+            path: path.to_owned(),
+            name: name_of(path),
+            reader,
+        })
+    }
+}
 
 impl Reader {
     /// Returns the file's text, with no byte order mark and with Unix line ends.

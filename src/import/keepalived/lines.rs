@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::config::limits::MAX_NODES;
 use crate::import::secrets::names_a_secret;
-use crate::import::source::{MAX_FILES, Reader, name_of};
-use crate::import::{Note, Place, Verdict};
+use crate::import::source::{MAX_FILES, Reader, Source, name_of};
+use crate::import::{Effect, Note, Outcome, Place};
 
 pub struct Line {
     pub place: Place,
@@ -22,8 +23,13 @@ pub struct Lines {
     pub notes: Vec<(usize, Note)>,
     /// These are the values of the parameters that are named like secrets.
     pub secrets: BTreeSet<String>,
+    /// The `@` conditions name these nodes, in this order.
+    pub named: Vec<String>,
+    /// The conditions are tested against this name, which by default is the first that they have.
+    pub id: Option<String>,
+    /// These are the places of the lines that a condition left out.
+    pub skipped: Vec<(usize, Place)>,
     reader: Reader,
-    id: Option<String>,
     parameters: BTreeMap<String, String>,
     /// These files are being read, and the outermost comes first.
     open: Vec<PathBuf>,
@@ -41,13 +47,13 @@ const INCLUDES: [&str; 6] = [
 ];
 
 impl Lines {
-    pub fn read(path: &Path, text: &str, reader: Reader, id: Option<String>) -> Result<Self> {
+    pub fn read(source: &Source, id: Option<String>) -> Result<Self> {
         let mut lines = Self {
-            reader,
+            reader: source.reader.clone(),
             id,
             ..Self::default()
         };
-        lines.file(path, text)?;
+        lines.file(&source.path, &source.text)?;
         Ok(lines)
     }
 
@@ -110,7 +116,7 @@ impl Lines {
                 "{place}: the parameters expand without end, or to more than 16 MiB"
             );
             ensure!(
-                self.lines.len() + self.notes.len() < MAX_LINES,
+                self.lines.len() + self.notes.len() + self.skipped.len() < MAX_LINES,
                 "{place}: the input has more than {MAX_LINES} lines"
             );
             let (first, rest) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
@@ -126,7 +132,7 @@ impl Lines {
             } else if first.starts_with('~') {
                 self.note(
                     place,
-                    Verdict::NotCarried,
+                    Effect::Unusable,
                     "~SEQ and ~LST are not expanded; write the lines out",
                 );
             } else if INCLUDES.contains(&first) {
@@ -145,21 +151,12 @@ impl Lines {
         let (name, negated) = condition
             .strip_prefix('^')
             .map_or((condition, false), |it| (it, true));
-        if self.id.is_none() {
-            self.id = Some(name.to_owned());
-            self.note(
-                place,
-                Verdict::Changed,
-                "the file is read as on the node that this @ condition names; --id chooses another",
-            );
+        if self.named.len() <= MAX_NODES && !self.named.iter().any(|it| it == name) {
+            self.named.push(name.to_owned());
         }
-        let applies = (self.id.as_deref() == Some(name)) != negated;
+        let applies = (self.id.get_or_insert_with(|| name.to_owned()) == name) != negated;
         if !applies {
-            self.note(
-                place,
-                Verdict::NotCarried,
-                "its @ condition is for another node, and holdfast has one config for all",
-            );
+            self.skipped.push((self.lines.len(), place.clone()));
         }
         applies
     }
@@ -202,15 +199,15 @@ impl Lines {
         if paths.is_empty() {
             self.note(
                 place,
-                Verdict::NotCarried,
-                "include: no file matches it on this machine",
+                Effect::Differs,
+                "include: no file matches it on this machine, so whatever it adds on the node is missing",
             );
         }
         for path in paths {
             if path.canonicalize().is_ok_and(|it| self.open.contains(&it)) {
                 self.note(
                     place,
-                    Verdict::NotCarried,
+                    Effect::Same,
                     &format!(
                         "include: {} is already being read, which makes a cycle",
                         name_of(&path)
@@ -274,12 +271,13 @@ impl Lines {
         Ok(paths)
     }
 
-    fn note(&mut self, place: &Place, verdict: Verdict, text: &str) {
+    fn note(&mut self, place: &Place, effect: Effect, text: &str) {
         self.notes.push((
             self.lines.len(),
             Note {
                 place: place.clone(),
-                verdict,
+                outcome: Outcome::NotCarried,
+                effect,
                 text: text.to_owned(),
             },
         ));

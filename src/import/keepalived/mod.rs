@@ -1,113 +1,209 @@
-//! Converts keepalived.conf. Each sync group becomes a VIP, and so does each instance outside a
-//! group.
+//! Converts the keepalived.conf of each node of a site.
+//!
+//! Each file is first read by itself into groups, which are what keepalived moves as one. Then the
+//! groups that the files have in common are merged into VIPs.
 
+mod addresses;
+mod balancer;
+mod election;
+mod globals;
+mod group;
 mod lines;
+mod merge;
+mod notify;
+mod peers;
+mod probes;
 mod reasons;
+mod routes;
 mod scripts;
 mod tracking;
 mod tree;
+mod weights;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 
-use super::draft::{Draft, Vip, comment, todo};
+use super::draft::Draft;
+use super::roster::Roster;
 use super::secrets::Redactor;
-use super::source::{Reader, name_of};
-use super::{Note, Options, Place, rules};
-use crate::config::limits::{MAX_ADDRESSES, MAX_ENTRIES, MAX_NODES, MAX_VIP_ADDRESSES};
-use crate::config::writer;
+use super::source::Source;
+use super::{Effect, Note, Options, Outcome, Place};
+use crate::config::limits::{MAX_ADDRESSES, MAX_NODES};
+pub use balancer::Balancer;
+use globals::Globals;
 pub use lines::Lines;
-use tracking::Tracker;
+pub use scripts::SCRIPT_USER;
 use tree::Statement;
 
-struct Converter<'a> {
-    draft: Draft,
-    redactor: &'a Redactor,
-    tracker: Tracker<'a>,
-    /// The nodes and VIPs so far have these addresses.
-    taken: BTreeSet<IpAddr>,
+/// A file is a keepalived.conf as one node sees it.
+struct File {
+    name: Rc<str>,
+    /// The `@` conditions were tested against this name.
+    id: Option<String>,
+    root: Statement,
+    redactor: Redactor,
+    /// Each note comes with the number of lines before it.
+    notes: Vec<(usize, Note)>,
 }
 
-pub const NO_PREFIX: &str =
-    "holdfast carries a single address and adds no route to its subnet, so the node needs its own";
 const MAX_INSTANCES: usize = 1024;
+/// The files of all the nodes have at most this many lines together.
+const MAX_SITE_LINES: usize = 400_000;
 
-pub fn convert(
-    path: &Path,
-    text: &str,
-    reader: Reader,
-    options: &Options,
-) -> Result<(Draft, Vec<Note>)> {
-    let Lines {
-        lines,
-        mut notes,
-        secrets,
-        ..
-    } = Lines::read(path, text, reader, options.id.clone())?;
-    let file = name_of(path);
-    let root = tree::parse(
-        &lines,
-        Place {
-            file: file.clone(),
-            line: None,
-        },
-    )?;
-    let redactor = redactor(&root, secrets, options);
-    ensure!(
-        redactor.secrets.len() <= MAX_INSTANCES,
-        "{file} has more than {MAX_INSTANCES} passwords"
-    );
-    let blocks = root.all(&["vrrp_instance", "vrrp_sync_group"]).count();
-    ensure!(
-        blocks <= 2 * MAX_INSTANCES,
-        "{file} has more than {} instances and sync groups",
-        2 * MAX_INSTANCES
-    );
-
-    let mut converter = Converter {
-        draft: Draft::default(),
-        redactor: &redactor,
-        tracker: Tracker::new(&root, &redactor),
-        taken: BTreeSet::new(),
-    };
-    converter.nodes(&root, options);
-    for owners in groups(&root) {
-        converter.vips(&owners);
-        let addresses: usize = converter
-            .draft
-            .vips
-            .iter()
-            .map(|vip| vip.addresses.len())
-            .sum();
-        ensure!(
-            addresses <= MAX_ADDRESSES,
-            "{file} has more than {MAX_ADDRESSES} virtual addresses"
-        );
+pub fn convert(sources: &[Source], options: &Options) -> Result<Draft> {
+    let files = files(sources, options)?;
+    let mut nodes = Vec::new();
+    for file in &files {
+        let globals = Globals::read(file, options);
+        nodes.push(group::read(file, &globals)?);
     }
-    root.report(None, &mut notes);
-    notes.sort_by_key(|(order, _)| *order);
-    Ok((
-        converter.draft,
-        notes.into_iter().map(|(_, note)| note).collect(),
-    ))
+    let clues = files.iter().zip(&nodes);
+    let clues: Vec<_> = clues.map(|(file, it)| peers::clues(file, it)).collect();
+    let mut draft = Draft::new(Roster::new(&clues, options)?);
+    merge::vips(&nodes, &mut draft);
+    let addresses: usize = draft.vips.iter().map(|vip| vip.addresses.len()).sum();
+    ensure!(
+        addresses <= MAX_ADDRESSES,
+        "{} and the other files have more than {MAX_ADDRESSES} virtual addresses",
+        files[0].name
+    );
+    if !draft.vips.is_empty() {
+        draft.balancers = balancer::configs(&files, &draft.roster);
+    }
+    let mut said = BTreeSet::new();
+    for file in &files {
+        peers::settle(&file.root, &draft.roster);
+        let mut notes = file.notes.clone();
+        file.root.report(None, &mut notes);
+        notes.sort_by_key(|(order, _)| *order);
+        // Nodes that share a file have notes in common.
+        let notes = notes.into_iter().map(|(_, note)| note);
+        draft
+            .notes
+            .extend(notes.filter(|it| said.insert(it.to_string())));
+    }
+    Ok(draft)
+}
+
+/// Reads each source. A lone file with `@` conditions is read once for each node, unless the
+/// command line chooses one, or it gives several of them the same address and so is one node's.
+fn files(sources: &[Source], options: &Options) -> Result<Vec<File>> {
+    if let ([source], None) = (sources, &options.id) {
+        let ids = ids(Lines::read(source, None)?.named, options);
+        ensure!(
+            ids.len() <= MAX_NODES,
+            "{}: the @ conditions name more than {MAX_NODES} nodes",
+            source.name
+        );
+        let files = read(ids.into_iter().map(|id| (source, Some(id))), true, options)?;
+        let mut seen = BTreeSet::new();
+        let mut addresses = files.iter().filter_map(|it| peers::clues(it, &[]).address);
+        if files.len() > 1 && addresses.all(|it| seen.insert(it)) {
+            return Ok(files);
+        }
+    }
+    read(
+        sources.iter().map(|it| (it, options.id.clone())),
+        false,
+        options,
+    )
+}
+
+/// Reads each source as the node with the id beside it.
+fn read<'a>(
+    readings: impl Iterator<Item = (&'a Source, Option<String>)>,
+    is_shared: bool,
+    options: &Options,
+) -> Result<Vec<File>> {
+    let (mut files, mut total) = (Vec::new(), 0);
+    for (source, id) in readings {
+        let lines = Lines::read(source, id)?;
+        total += lines.lines.len() + lines.skipped.len();
+        ensure!(
+            total <= MAX_SITE_LINES,
+            "{}: the nodes' configs have more than {MAX_SITE_LINES} lines together",
+            source.name
+        );
+        files.push(File::parse(source, lines, is_shared, options)?);
+    }
+    Ok(files)
+}
+
+/// Returns the nodes as which a file is read whose conditions have `named` these. An empty name
+/// stands for any other node.
+fn ids(mut named: Vec<String>, options: &Options) -> Vec<String> {
+    let given = || options.nodes.iter().map(|(name, _)| name);
+    let short = |name: &String| name.split('.').next().unwrap_or(name).to_owned();
+    if given().any(|name| named.contains(&short(name))) {
+        return given().map(short).collect();
+    }
+    if named.len() == 1 {
+        named.push(String::new());
+    }
+    if (1..named.len()).contains(&options.nodes.len()) {
+        named.clear();
+    }
+    named
+}
+
+impl File {
+    fn parse(source: &Source, lines: Lines, is_shared: bool, options: &Options) -> Result<Self> {
+        let file = source.name.clone();
+        let place = Place { file, line: None };
+        let root = tree::parse(&lines.lines, place)?;
+        let redactor = redactor(&root, lines.secrets, options);
+        let name = &source.name;
+        ensure!(
+            redactor.secrets.len() <= MAX_INSTANCES,
+            "{name} has more than {MAX_INSTANCES} passwords"
+        );
+        ensure!(
+            root.all(&["vrrp_instance", "vrrp_sync_group"]).count() <= 2 * MAX_INSTANCES,
+            "{name} has more than {} instances and sync groups",
+            2 * MAX_INSTANCES
+        );
+        for stray in root.block.iter().filter(|it| reasons::is_stray(it)) {
+            stray.ignore("keepalived has no such setting outside a block, and ignores it too");
+        }
+        let mut notes = lines.notes;
+        for (order, place) in lines.skipped.into_iter().filter(|_| !is_shared) {
+            let note = Note {
+                place,
+                outcome: Outcome::NotCarried,
+                effect: Effect::Differs,
+                text: "its @ condition is for another node, and holdfast has one config for all"
+                    .into(),
+            };
+            notes.push((order, note));
+        }
+        let id = lines.id.filter(|it| !redactor.reveals(it, false));
+        Ok(Self {
+            name: match id.as_deref().filter(|_| is_shared) {
+                Some("") => format!("{name} on any other node").into(),
+                Some(id) => format!("{name} at @{}", id.replace(char::is_control, " ")).into(),
+                None => name.clone(),
+            },
+            id,
+            root,
+            redactor,
+            notes,
+        })
+    }
 }
 
 fn redactor(root: &Statement, mut secrets: BTreeSet<String>, options: &Options) -> Redactor {
     let mut names = BTreeSet::new();
-    for pair in root
-        .descendants()
-        .into_iter()
-        .flat_map(|it| it.words.windows(2))
-    {
-        match pair[0].as_str() {
-            "auth_pass" | "password" => secrets.extend([pair[1].clone()]),
-            "vrrp_instance" | "vrrp_sync_group" | "interface" | "dev" => {
-                names.extend([pair[1].clone()])
+    for statement in root.descendants() {
+        for pair in statement.words.windows(2) {
+            match pair[0].as_str() {
+                "auth_pass" | "password" => secrets.extend([pair[1].clone()]),
+                "vrrp_instance" | "vrrp_sync_group" | "interface" | "dev" => {
+                    names.extend([pair[1].clone()])
+                }
+                _ => {}
             }
-            _ => {}
         }
     }
     Redactor {
@@ -115,252 +211,4 @@ fn redactor(root: &Statement, mut secrets: BTreeSet<String>, options: &Options) 
         names,
         keep_arguments: options.keep_arguments,
     }
-}
-
-/// Returns the statements that move together: a sync group followed by its instances, or one
-/// instance.
-fn groups(root: &Statement) -> Vec<Vec<&Statement>> {
-    let named = |keyword| root.all(keyword).filter(|it| it.words.len() == 2);
-    let mut free = BTreeMap::new();
-    for instance in named(&["vrrp_instance"]) {
-        if !std::ptr::eq(
-            *free.entry(&instance.words[1]).or_insert(instance),
-            instance,
-        ) {
-            instance.refuse("an earlier instance has this name");
-        }
-    }
-    let mut groups = Vec::new();
-    for group in named(&["vrrp_sync_group"]) {
-        let mut owners = vec![group];
-        for entry in group.entries(&["group"]) {
-            entry.carry();
-            for name in &entry.words {
-                match free.remove(name) {
-                    Some(instance) => owners.push(instance),
-                    None => entry.refuse(
-                        "it names an instance that is not defined, or that is in another group",
-                    ),
-                }
-            }
-        }
-        groups.push(owners);
-    }
-    let is_free = |it: &&Statement| {
-        free.get(&it.words[1])
-            .is_some_and(|first| std::ptr::eq(*first, *it))
-    };
-    groups.extend(
-        named(&["vrrp_instance"])
-            .filter(is_free)
-            .map(|instance| vec![instance]),
-    );
-    groups
-}
-
-impl<'a> Converter<'a> {
-    /// Takes the nodes' addresses from the first instance that has unicast peers.
-    fn nodes(&mut self, root: &Statement, options: &Options) {
-        let address = |text: &str| text.parse::<IpAddr>().ok().map(|it| it.to_canonical());
-        let source = |instance: &Statement| address(instance.get("unicast_src_ip")?.words.get(1)?);
-        let mut found = Vec::new();
-        if let Some(first) = root
-            .all(&["vrrp_instance"])
-            .find(|it| it.entries(&["unicast_peer"]).next().is_some())
-        {
-            found.push(source(first).filter(|&it| rules::allows_address(it)));
-            for peer in first
-                .entries(&["unicast_peer"])
-                .map(|it| address(it.keyword()))
-            {
-                if found.len() < MAX_NODES
-                    && !found.contains(&peer)
-                    && peer.is_some_and(rules::allows_address)
-                {
-                    found.push(peer);
-                }
-            }
-        }
-        self.draft.set_nodes(options, &found);
-        self.taken
-            .extend(self.draft.nodes.iter().filter_map(|node| node.address));
-        for instance in root.all(&["vrrp_instance"]) {
-            let peers: Vec<_> = instance
-                .entries(&["unicast_peer"])
-                .map(|it| (it, 0))
-                .collect();
-            if let Some(list) = instance
-                .all(&["unicast_peer"])
-                .next()
-                .filter(|_| peers.len() + 1 < self.draft.nodes.len())
-            {
-                list.change("every node is a candidate; narrow that with `candidates`");
-            }
-            for (statement, at) in peers
-                .into_iter()
-                .chain(instance.get("unicast_src_ip").map(|it| (it, 1)))
-            {
-                match statement.words.get(at).and_then(|it| address(it)) {
-                    Some(it) if self.taken.contains(&it) && statement.words.len() == at + 1 => {
-                        statement.carry()
-                    }
-                    Some(it) if self.taken.contains(&it) => {
-                        statement.change("the options after the address are left out")
-                    }
-                    _ => statement
-                        .refuse("no [[node]] has this address; add one if it is another machine"),
-                }
-            }
-        }
-    }
-
-    fn vips(&mut self, owners: &[&'a Statement]) {
-        let head = owners[0];
-        let instances: Vec<_> = owners
-            .iter()
-            .copied()
-            .filter(|it| it.keyword() == "vrrp_instance")
-            .collect();
-        let mut parts = Vec::new();
-        instances
-            .iter()
-            .for_each(|instance| self.addresses(instance, &mut parts));
-        if parts.is_empty() {
-            return owners
-                .iter()
-                .for_each(|it| it.refuse("it has no address that holdfast can carry"));
-        }
-        owners.iter().for_each(|it| it.carry());
-        let mut comments = vec![comment(&format!("{}, {}", head.keyword(), head.place))];
-        if parts.len() > 1 {
-            let text = format!(
-                "a VIP has one interface and at most 32 addresses, so this is {} VIPs, which can be on different nodes",
-                parts.len()
-            );
-            head.change(&text);
-            comments.push(todo(&text));
-        }
-        let settings = preference(&instances);
-        let checks = self.tracker.checks(owners);
-        let mut hooks = Vec::new();
-        for owner in owners {
-            hooks.extend(scripts::hooks(
-                owner,
-                MAX_ENTRIES - hooks.len(),
-                self.redactor,
-            ));
-        }
-        for (interface, addresses) in parts {
-            let name = rules::name(&head.words[1], |name| {
-                self.draft.vips.iter().any(|vip| vip.name == name)
-            });
-            let (comments, settings, checks) = (comments.clone(), settings.clone(), checks.clone());
-            self.draft.vips.push(Vip {
-                name,
-                comments,
-                addresses,
-                interface,
-                settings,
-                checks,
-                hooks: std::mem::take(&mut hooks),
-            });
-        }
-    }
-
-    /// Adds the instance's addresses to `parts`, which are lists for one interface each.
-    fn addresses(&mut self, instance: &Statement, parts: &mut Vec<(Option<String>, Vec<IpAddr>)>) {
-        let usual = instance.take("interface", |name| {
-            rules::allows_interface(name).then(|| name.to_owned())
-        });
-        for entry in instance.entries(&["virtual_ipaddress", "virtual_ipaddress_excluded"]) {
-            // The caller refuses the whole input, so the rest need not be looked at.
-            if self.taken.len() > MAX_ADDRESSES + self.draft.nodes.len() {
-                return;
-            }
-            let (text, prefix) = entry
-                .keyword()
-                .split_once('/')
-                .unwrap_or((entry.keyword(), ""));
-            let address = text.parse::<IpAddr>().ok().map(|it| it.to_canonical());
-            let Some(address) = address.filter(|&it| rules::allows_address(it)) else {
-                entry.refuse("this is not a unicast address that holdfast can carry");
-                continue;
-            };
-            if !self.taken.insert(address) {
-                entry.refuse("a node or an earlier line already has this address");
-                continue;
-            }
-            entry.carry();
-            if !["", if address.is_ipv4() { "32" } else { "128" }].contains(&prefix) {
-                entry.change(NO_PREFIX);
-            }
-            let options = entry.arguments();
-            let device = options
-                .windows(2)
-                .find(|pair| pair[0] == "dev")
-                .map(|pair| pair[1]);
-            if options.len() > 2 * usize::from(device.is_some()) {
-                entry.change("all after the address but `dev` is left out, such as a label, a scope or a second address");
-            }
-            let interface = match device {
-                Some(name) if rules::allows_interface(name) => Some(name.to_owned()),
-                Some(_) => {
-                    entry.change("holdfast cannot use the name after `dev`");
-                    None
-                }
-                None => usual.clone(),
-            };
-            match parts
-                .iter_mut()
-                .find(|(it, all)| *it == interface && all.len() < MAX_VIP_ADDRESSES)
-            {
-                Some((_, addresses)) => addresses.push(address),
-                None => parts.push((interface, vec![address])),
-            }
-        }
-    }
-}
-
-/// Returns the failback settings. keepalived preempts unless it has `nopreempt`, and ignores that
-/// on an instance that starts as MASTER.
-fn preference(instances: &[&Statement]) -> Vec<String> {
-    let (mut preempts, mut delay) = (true, 0.0_f64);
-    for instance in instances {
-        if let Some(priority) = instance.get("priority") {
-            priority.change(
-                "holdfast prefers nodes in the order of [[node]], or of the VIP's `candidates`",
-            );
-        }
-        let is_master = instance
-            .get("state")
-            .is_some_and(|it| it.arguments() == ["MASTER"]);
-        let choices: Vec<_> = instance
-            .all(&["preempt", "nopreempt"])
-            .filter(|it| it.words.len() == 1)
-            .collect();
-        choices.iter().for_each(|it| it.carry());
-        match choices.last().filter(|it| it.keyword() == "nopreempt") {
-            Some(choice) if is_master => {
-                choice.refuse("keepalived ignores it with `state MASTER`, so failback is on")
-            }
-            Some(_) => preempts = false,
-            None => {}
-        }
-    }
-    if !preempts {
-        let delays = instances.iter().filter_map(|it| it.get("preempt_delay"));
-        delays.for_each(|it| it.refuse("it has no effect with nopreempt"));
-        return Vec::new();
-    }
-    for instance in instances {
-        let seconds = instance.take("preempt_delay", |text| {
-            text.parse().ok().filter(|it| (0.0..=1000.0).contains(it))
-        });
-        delay = delay.max(seconds.unwrap_or(0.0));
-    }
-    vec![
-        comment("keepalived preempts here. Without these two lines, the VIP stays where it is."),
-        writer::pair("failback", true),
-        writer::string("failback_after", format_args!("{}s", delay.abs().ceil())),
-    ]
 }

@@ -1,129 +1,194 @@
-//! Converts the commands that keepalived runs, and turns its notify scripts into hooks.
+//! Converts the commands that keepalived runs, and the accounts that it runs them as.
+
+use std::path::Path;
 
 use super::tree::Statement;
 use crate::config::writer;
-use crate::import::draft::{PLACEHOLDER, Table, comment, todo};
+use crate::import::draft::{PLACEHOLDER, Table, todo};
 use crate::import::rules;
 use crate::import::secrets::Redactor;
+use crate::import::source::Reader;
 
-const UNPRIVILEGED: &str =
-    "it runs as the user holdfast, in a sandbox with no capabilities; check that it can";
+/// keepalived runs scripts as this user by default, if it exists, and as root otherwise.
+pub const SCRIPT_USER: &str = "keepalived_script";
 
-/// Returns the program and its arguments. keepalived splits the line, then splits its second word.
-pub fn command_of(statement: &Statement) -> Option<Vec<String>> {
+pub struct Scripts<'a> {
+    pub redactor: &'a Redactor,
+    /// A script that names no user runs as this.
+    pub account: Account,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Account {
+    pub user: String,
+    group: Option<String>,
+}
+
+/// This is a command that the config allows, with a placeholder for whatever could be a secret.
+#[derive(Clone, PartialEq)]
+pub struct Command {
+    pub words: Vec<String>,
+    pub account: Account,
+    pub has_placeholder: bool,
+}
+
+impl Account {
+    pub fn of(user: &str) -> Self {
+        Self {
+            user: user.to_owned(),
+            group: None,
+        }
+    }
+
+    /// Reads a user and an optional group from `words`, which `statement` has.
+    pub fn read(statement: &Statement, words: &[&str], redactor: &Redactor) -> Option<Self> {
+        let account = words.first().map(|user| Self {
+            group: words.get(1).map(|&it| it.to_owned()),
+            ..Self::of(user)
+        });
+        let account = account.filter(|it| {
+            !words.iter().any(|word| redactor.reveals(word, true))
+                && rules::allows_check(&format!("command = ['/a']\n{}", it.lines().join("\n")))
+        });
+        match account {
+            Some(_) => statement.carry(),
+            None => statement.refuse("holdfast cannot use this user or group"),
+        }
+        account
+    }
+
+    fn lines(&self) -> Vec<String> {
+        let group = self.group.iter().map(|it| writer::string("group", it));
+        [writer::string("user", &self.user)]
+            .into_iter()
+            .chain(group)
+            .collect()
+    }
+}
+
+/// Returns the program with its arguments, and then the further words of the line. keepalived
+/// splits the line, and then splits its second word.
+pub fn split(statement: &Statement) -> Option<(Vec<String>, Vec<String>)> {
     // Comments are already gone, and shlex would take any other `#` for the start of one.
     const HASH: &str = "\u{e000}";
-    let outer = shlex::split(&statement.text.replace('#', HASH));
+    let outer = shlex::split(&statement.text.replace('#', HASH)).unwrap_or_default();
     let inner = outer
-        .as_ref()
-        .and_then(|words| shlex::split(words.get(1)?))
-        .filter(|it| !it.is_empty());
-    match (&outer, &inner) {
-        (Some(outer), Some(_)) if outer.len() > 2 => {
-            statement.change("the words after the command are left out; keepalived takes them as a user and group, or ignores them");
+        .get(1)
+        .and_then(|it| shlex::split(it))
+        .unwrap_or_default();
+    match inner.first() {
+        None => statement.refuse("it has no command, or its quotes do not match"),
+        Some(program) if program.starts_with(['“', '”', '‘', '’']) => {
+            statement.ignore("keepalived cannot run it either, because its quotes are typographic")
         }
-        (_, None) => statement.refuse("it has no command, or its quotes do not match"),
-        _ => {}
+        Some(_) => {
+            let words = inner.iter().map(|word| word.replace(HASH, "#"));
+            return Some((words.collect(), outer[2..].to_vec()));
+        }
     }
-    Some(inner?.iter().map(|word| word.replace(HASH, "#")).collect())
+    None
 }
 
-/// Returns a table that runs `command` with `more` arguments, which are known to hold no secret.
-pub fn table(
-    statement: &Statement,
-    command: &[String],
-    more: &[&str],
-    redactor: &Redactor,
-) -> Option<Table> {
-    let mut words = redactor.redact(command);
-    let unfinished = words != command;
-    if !words[0].starts_with('/') {
-        words.insert(0, "/usr/bin/env".into());
+impl Scripts<'_> {
+    /// Converts the `written` command of `statement`, which runs as `account`.
+    pub fn command(
+        &self,
+        statement: &Statement,
+        written: &[String],
+        account: Account,
+    ) -> Option<Command> {
+        let mut words = self.redactor.redact(written);
+        let has_placeholder = words != written;
+        if !words[0].starts_with('/') {
+            words.insert(0, "/usr/bin/env".into());
+        } else if text_of(&words[0]).is_some_and(|it| !it.starts_with("#!")) {
+            statement.restate("the script has no #! line, so /bin/sh runs it");
+            words.insert(0, "/bin/sh".into());
+        }
+        // A notify script is given four more arguments.
+        let longest = [&words[..], &vec![String::new(); 4]].concat();
+        if !rules::allows_check(&writer::strings("command", &longest)) {
+            statement.refuse("holdfast cannot run this command");
+            return None;
+        }
+        statement.carry();
+        if has_placeholder {
+            statement.defer("an argument could be a secret, so it is left out and the table is commented out; see --keep-arguments");
+        }
+        if written
+            .iter()
+            .any(|it| ["&&", "||", "|", ";", ">"].contains(&it.as_str()))
+        {
+            statement.assume("no shell is meant to read the command; as in keepalived 2, its operators are plain arguments");
+        }
+        if account.user == "root"
+            && ["/home/", "/tmp/", "/var/tmp/"]
+                .iter()
+                .any(|it| written[0].starts_with(it))
+        {
+            statement.change("a node refuses to run this as root if another user can replace it; move it to /usr/local/sbin");
+        }
+        if stops_keepalived(written) {
+            statement.change("the script stops keepalived, which no longer moves the VIP; have a check fail instead");
+        }
+        Some(Command {
+            words,
+            account,
+            has_placeholder,
+        })
     }
-    words.extend(more.iter().map(|&it| it.to_owned()));
-    let line = writer::strings("command", &words);
-    if !rules::allows_check(&line) {
-        statement.refuse("holdfast cannot run this command");
-        return None;
-    }
-    let mut comments = vec![todo(UNPRIVILEGED)];
-    if unfinished {
-        statement.refuse("an argument could be a secret, so it is left out and the table is commented out; see --keep-arguments");
-        comments.push(todo(&format!("replace each {PLACEHOLDER} and uncomment this. The config is public: let the script read secrets from a file.")));
-    } else {
-        statement.change(UNPRIVILEGED);
-    }
-    if command
-        .iter()
-        .any(|word| ["&&", "||", "|", ";", ">"].contains(&word.as_str()))
-    {
-        statement.change("no shell reads the command, here or in keepalived, so its operators are plain arguments");
-    }
-    Some(Table {
-        comments,
-        lines: vec![line],
-        unfinished,
-    })
 }
 
-/// Returns up to `room` hooks for an instance or a sync group.
-pub fn hooks(owner: &Statement, room: usize, redactor: &Redactor) -> Vec<Table> {
-    let mut hooks = Vec::new();
-    let mut add = |statement: &Statement, command: &[String], on: &str, more: &[&str]| {
-        if hooks.len() == room {
-            statement.refuse("a VIP has at most 32 hooks");
-        } else if let Some(mut hook) = table(statement, command, more, redactor) {
-            hook.comments.insert(
-                0,
-                comment(&format!("{}, {}", statement.keyword(), statement.place)),
-            );
-            hook.lines.insert(0, writer::string("on", on));
-            hooks.push(hook);
+impl Command {
+    /// Returns the command between two pieces of a shell's text. It is spelled out in that text, so
+    /// that a node can still see which file root is to run.
+    pub fn in_shell(self, before: &str, after: &str) -> Self {
+        let text = shlex::try_join(self.words.iter().map(String::as_str)).unwrap_or_default();
+        let script = format!("{before}exec {text}{after}");
+        Self {
+            words: vec!["/bin/sh".into(), "-c".into(), script],
+            ..self
         }
+    }
+
+    pub fn table(&self) -> Table {
+        let advice = format!(
+            "replace each {PLACEHOLDER} and uncomment this. The config is public: let the script read secrets from a file."
+        );
+        Table {
+            comments: Vec::from_iter(self.has_placeholder.then(|| todo(&advice))),
+            lines: [
+                vec![writer::strings("command", &self.words)],
+                self.account.lines(),
+            ]
+            .concat(),
+            unfinished: self.has_placeholder,
+        }
+    }
+}
+
+/// Returns the text of a script, if it is on this machine. An executable has none.
+fn text_of(path: &str) -> Option<String> {
+    let path = Some(Path::new(path)).filter(|it| it.is_absolute() && it.is_file())?;
+    Reader::default().read(path).ok()
+}
+
+/// Many scripts force a failover by ending keepalived. This finds that in the command, or in its
+/// file if that is on this machine.
+pub fn stops_keepalived(command: &[String]) -> bool {
+    let texts = command.iter().take(2).filter_map(|it| text_of(it));
+    let stops = |line: &str| {
+        let words: Vec<_> = line
+            .split(|c: char| c.is_whitespace() || ";&|`'\"()".contains(c))
+            .take_while(|it| !it.starts_with('#'))
+            .map(|it| it.rsplit('/').next().unwrap_or(it))
+            .collect();
+        let has = |names: &[&str]| words.iter().any(|it| names.contains(it));
+        has(&["keepalived", "keepalived.service", "keepalived.pid"])
+            && has(&["stop", "restart", "kill", "killall", "pkill"])
+            && !has(&["-0"])
     };
-    let script = |keyword| {
-        owner
-            .get(keyword)
-            .and_then(|it| Some((it, command_of(it)?)))
-    };
-    if let Some((statement, command)) = script("notify_master") {
-        add(statement, &command, "acquire", &[]);
-    }
-    let mut leaving = ["notify_backup", "notify_fault", "notify_stop"]
-        .into_iter()
-        .filter_map(script);
-    if let Some((statement, command)) = leaving.next() {
-        statement.change("it runs whenever this node gives the VIP up, for any reason, and not when it starts without it");
-        add(statement, &command, "release", &[]);
-        for (other, its_command) in leaving {
-            if its_command == command {
-                other.carry();
-            } else {
-                other.refuse("holdfast has one event for giving a VIP up, and another script is already run for it");
-            }
-        }
-    }
-    if let Some((statement, command)) = script("notify") {
-        let is_instance = owner.keyword() == "vrrp_instance";
-        let priority = owner
-            .get("priority")
-            .and_then(|it| it.words.get(1)?.parse().ok());
-        let priority = if is_instance {
-            priority.unwrap_or(100_u8)
-        } else {
-            0
-        }
-        .to_string();
-        let kind = if is_instance { "INSTANCE" } else { "GROUP" };
-        statement.change("it is told MASTER and BACKUP, and never FAULT or STOP");
-        for (on, state) in [("acquire", "MASTER"), ("release", "BACKUP")] {
-            add(
-                statement,
-                &command,
-                on,
-                &[kind, &owner.words[1], state, &priority],
-            );
-        }
-    }
-    hooks
+    texts
+        .chain([command.join(" ")])
+        .any(|text| text.lines().any(stops))
 }

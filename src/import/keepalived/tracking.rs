@@ -1,22 +1,33 @@
-//! Turns `track_script`, `track_interface`, `track_process` and `track_file` into checks.
+//! Reads what a group tracks, with the weights that keepalived ends up giving.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, SocketAddr};
 
-use super::scripts;
+use super::addresses::{Address, Link};
+use super::election::OWNER;
+use super::globals::Globals;
+use super::probes::Probe;
 use super::tree::Statement;
 use crate::config::limits::MAX_ENTRIES;
 use crate::config::writer;
-use crate::import::draft::{Table, comment, todo};
-use crate::import::rules;
-use crate::import::secrets::Redactor;
+use crate::import::draft::comment;
+use crate::import::{network, rules};
 
-pub struct Tracker<'a> {
+pub struct Track<'a> {
+    pub entry: &'a Statement,
+    /// This names the check.
+    pub name: String,
+    pub probe: Probe,
+    /// A failure makes a fault if this is 0. Otherwise it costs the node this much priority, which
+    /// a positive weight has added while the test passed.
+    pub weight: i32,
+}
+
+pub struct Tracker<'a, 'g> {
     /// Each key is the keyword that tracks the definition, and the definition's name.
     definitions: BTreeMap<(&'static str, &'a str), &'a Statement>,
-    /// This caches the check of each definition, so that each is converted once.
-    probes: BTreeMap<(&'static str, &'a str), Option<(Table, Weight)>>,
-    redactor: &'a Redactor,
+    /// This caches the probe of each definition, so that each is converted once.
+    probes: BTreeMap<(&'static str, &'a str), Option<Probe>>,
+    globals: &'g Globals<'a>,
 }
 
 #[derive(Clone, Copy)]
@@ -31,11 +42,9 @@ const KINDS: [(&str, &[&str]); 4] = [
     ("track_file", &["vrrp_track_file", "track_file"]),
     ("track_interface", &[]),
 ];
-const SOFT: &str =
-    "a soft check moves the VIP whenever a healthier node exists, whatever the priorities";
 
-impl<'a> Tracker<'a> {
-    pub fn new(root: &'a Statement, redactor: &'a Redactor) -> Self {
+impl<'a, 'g> Tracker<'a, 'g> {
+    pub fn new(root: &'a Statement, globals: &'g Globals<'a>) -> Self {
         let mut definitions = BTreeMap::new();
         for (kind, keywords) in KINDS {
             for definition in root.all(keywords).filter(|it| it.words.len() == 2) {
@@ -47,96 +56,196 @@ impl<'a> Tracker<'a> {
         Self {
             definitions,
             probes: BTreeMap::new(),
-            redactor,
+            globals,
         }
     }
 
-    /// Returns the checks of the instances and the sync group that make up one VIP.
-    pub fn checks(&mut self, owners: &[&'a Statement]) -> Vec<Table> {
-        let mut checks: Vec<(String, Table)> = Vec::new();
-        for (owner, (kind, _)) in owners
-            .iter()
-            .flat_map(|&owner| KINDS.iter().map(move |kind| (owner, kind)))
-        {
-            for entry in owner.entries(std::slice::from_ref(kind)) {
-                let Some(check) = self.check(kind, entry) else {
-                    continue;
-                };
-                if checks.iter().any(|(_, other)| {
-                    other.lines == check.lines && (!check.unfinished || *other == check)
-                }) {
-                    continue;
-                }
-                if checks.len() == MAX_ENTRIES {
-                    entry.refuse("a VIP has at most 32 checks");
-                    continue;
-                }
-                checks.push((
-                    rules::name(entry.keyword(), |name| checks.iter().any(|it| it.0 == name)),
-                    check,
-                ));
+    /// Returns what the group `head` tracks, whose instances have these `links`.
+    pub fn tracks(
+        &mut self,
+        head: &'a Statement,
+        links: &[Link<'a>],
+        addresses: &[Address],
+        priority: u8,
+    ) -> Vec<Track<'a>> {
+        let is_carrier = |name: &str| {
+            addresses
+                .iter()
+                .any(|it| it.interface.as_deref() == Some(name))
+        };
+        let is_synced = head.keyword() == "vrrp_sync_group";
+        let allows_weights =
+            !is_synced || head.flag("sync_group_tracking_weight") | head.flag("global_tracking");
+        let mut tracks = Vec::new();
+        for link in links {
+            // keepalived tracks the interface that it speaks VRRP on, even if no address is there.
+            if let Some(name) = link.interface.as_deref()
+                && !is_carrier(name)
+                && link.instance.get("dont_track_primary").is_none()
+            {
+                add(
+                    &mut tracks,
+                    link.instance,
+                    name,
+                    self.link(name, link.instance),
+                    0,
+                );
             }
         }
-        let named = |(name, mut check): (String, Table)| {
-            check.lines.insert(0, writer::string("name", name));
-            check
-        };
-        checks.into_iter().map(named).collect()
+        let instances = links.iter().map(|it| (it.instance, true));
+        for (owner, is_instance) in instances.chain(is_synced.then_some((head, false))) {
+            for (kind, _) in &KINDS {
+                for entry in owner.entries(std::slice::from_ref(kind)) {
+                    let name = entry.keyword();
+                    if *kind == "track_interface" && is_carrier(name) {
+                        entry.restate("holdfast always watches the interfaces of a VIP");
+                        continue;
+                    }
+                    let Some(mut weight) = self.weight(kind, entry) else {
+                        continue;
+                    };
+                    if weight != 0 && (priority == OWNER || (is_instance && !allows_weights)) {
+                        let stays = match *kind {
+                            _ if !is_instance => true,
+                            "track_interface" => !allows_weights,
+                            "track_file" => weight == 1,
+                            _ => false,
+                        };
+                        if stays {
+                            entry.restate("in a sync group or at priority 255, keepalived ignores this weight");
+                            weight = 0;
+                        } else if *kind != "track_process" {
+                            entry.ignore("in a sync group or at priority 255, keepalived ignores what is tracked with a weight");
+                            continue;
+                        }
+                    }
+                    if *kind == "track_file" && weight > 0 {
+                        entry.refuse(
+                            "the number in the file raises the priority, which no check can do",
+                        );
+                        continue;
+                    }
+                    let Some(mut probe) = self.probe(kind, entry) else {
+                        entry.refuse("what it tracks is not carried over");
+                        continue;
+                    };
+                    if *kind == "track_file" && weight != 0 {
+                        entry.assume("the file only ever holds 0 or 1; its number does not multiply the weight");
+                    }
+                    if let Some(ip) = probe
+                        .pings
+                        .filter(|&it| network::is_neighbour(addresses[0].net, it))
+                    {
+                        entry.restate("the ping of a neighbour becomes a `neighbour` check, which asks by ARP or NS");
+                        probe.test.lines = vec![writer::string("neighbour", ip)];
+                    }
+                    // A weight of -254 makes a fault.
+                    add(&mut tracks, entry, name, probe, weight % 254);
+                }
+            }
+        }
+        tracks
     }
 
-    fn check(&mut self, kind: &'static str, entry: &'a Statement) -> Option<Table> {
-        let key = (kind, entry.keyword());
-        let probe = match self.definitions.get(&key) {
-            Some(definition) => self
-                .probes
-                .entry(key)
-                .or_insert_with(|| probe(kind, definition, self.redactor))
-                .clone(),
-            None if kind == "track_interface" && rules::allows_interface(entry.keyword()) => {
-                let lines = vec![writer::string("link", entry.keyword())];
-                let comments = vec![comment(&format!("track_interface, {}", entry.place))];
-                Some((
-                    Table {
-                        comments,
-                        lines,
-                        unfinished: false,
-                    },
-                    Weight {
-                        amount: 0,
-                        reversed: false,
-                    },
-                ))
+    fn weight(&self, kind: &'static str, entry: &Statement) -> Option<i32> {
+        let mut usual = Weight {
+            amount: i32::from(kind == "track_file"),
+            reversed: false,
+        };
+        match self.definitions.get(&(kind, entry.keyword())) {
+            Some(definition) => {
+                if let Some(statement) = definition.get("weight") {
+                    match weight(&statement.arguments(), false) {
+                        Some(weight) => {
+                            usual = weight;
+                            statement.carry();
+                        }
+                        None => statement.refuse("holdfast cannot use this value"),
+                    }
+                }
             }
-            None => None,
-        };
-        let Some((mut check, usual)) = probe else {
-            entry.refuse("what it tracks is not defined, or is not carried over");
-            return None;
-        };
+            None if kind == "track_interface" => {}
+            None => {
+                entry.ignore("what it tracks is not defined, so keepalived ignores it too");
+                return None;
+            }
+        }
         let weight = match entry.arguments()[..] {
             [] => Some(usual),
             ["weight", ref rest @ ..] => weight(rest, usual.reversed),
             _ => None,
         };
-        // A file's number is multiplied by its weight, so a positive weight raises the priority,
-        // which no check can do.
-        let usable = |it: &Weight| !it.reversed && (kind != "track_file" || it.amount <= 0);
-        let Some(Weight { amount, .. }) = weight.filter(usable) else {
-            entry.refuse(
-                "a check can only count against a node when it fails, which this weight does not",
-            );
-            return None;
-        };
-        entry.carry();
-        if amount != 0 && amount != -254 {
-            entry.change(SOFT);
-            check.lines.extend([
-                writer::pair("soft", true),
-                writer::pair("weight", amount.abs()),
-            ]);
+        match weight {
+            Some(weight) if !weight.reversed => return Some(weight.amount),
+            Some(_) => entry.refuse(
+                "a check counts against a node only when it fails, which `reverse` turns round",
+            ),
+            None => entry.refuse("holdfast cannot use the words after the name"),
         }
-        Some(check)
+        None
     }
+
+    fn probe(&mut self, kind: &'static str, entry: &'a Statement) -> Option<Probe> {
+        let key = (kind, entry.keyword());
+        let Some(definition) = self.definitions.get(&key) else {
+            return rules::allows_interface(key.1).then(|| self.link(key.1, entry));
+        };
+        let convert = || {
+            let mut probe = match kind {
+                "track_script" => Probe::script(definition, &self.globals.scripts),
+                "track_process" => Probe::process(definition),
+                _ => Probe::file(definition),
+            }?;
+            definition.carry();
+            let origin = format!("{}, {}", definition.keyword(), definition.place);
+            probe.test.comments.insert(0, comment(&origin));
+            Some(probe)
+        };
+        self.probes.entry(key).or_insert_with(convert).clone()
+    }
+
+    fn link(&self, name: &str, origin: &Statement) -> Probe {
+        let debounce = self.globals.debounces.get(name).copied();
+        let mut probe = Probe::link(name, debounce.unwrap_or(0.0));
+        let origin = format!("A tracked interface, {}", origin.place);
+        probe.test.comments.push(comment(&origin));
+        probe
+    }
+}
+
+impl Track<'_> {
+    /// Tells whether the two test the same thing. With a placeholder, only the names can say.
+    pub fn tests_as(&self, other: &Track) -> bool {
+        let (own, theirs) = (&self.probe.test, &other.probe.test);
+        own.lines == theirs.lines && (!own.unfinished || self.name == other.name)
+    }
+}
+
+fn add<'a>(
+    tracks: &mut Vec<Track<'a>>,
+    entry: &'a Statement,
+    name: &str,
+    probe: Probe,
+    weight: i32,
+) {
+    entry.carry();
+    let track = Track {
+        entry,
+        name: name.to_owned(),
+        probe,
+        weight,
+    };
+    // Instances of one group often track the same thing.
+    if tracks
+        .iter()
+        .any(|it| it.tests_as(&track) && it.weight == weight)
+    {
+        return;
+    }
+    if tracks.len() == MAX_ENTRIES {
+        return entry.refuse("a VIP has at most 32 checks");
+    }
+    tracks.push(track);
 }
 
 fn weight(words: &[&str], reversed: bool) -> Option<Weight> {
@@ -148,142 +257,4 @@ fn weight(words: &[&str], reversed: bool) -> Option<Weight> {
     };
     let amount = amount.parse().ok().filter(|it| (-254..=254).contains(it))?;
     Some(Weight { amount, reversed })
-}
-
-fn probe(kind: &str, definition: &Statement, redactor: &Redactor) -> Option<(Table, Weight)> {
-    let mut check = match kind {
-        "track_script" => script(definition, redactor)?,
-        "track_process" => {
-            let named = definition.get("process");
-            let check = process(
-                named.unwrap_or(definition),
-                named.unwrap_or(definition).words.get(1)?,
-            )?;
-            named
-                .filter(|it| it.words.len() > 2)
-                .inspect(|it| it.change("the process's arguments are not tested"));
-            check
-        }
-        _ => {
-            let path = definition.take("file", |path| {
-                path.starts_with('/').then(|| path.to_owned())
-            })?;
-            definition.change("the check fails while the file holds any number but 0, and the number is not a weight");
-            let command = ["/bin/sh", "-c", "! grep -qs '[1-9]' \"$0\"", &path];
-            Table {
-                lines: vec![writer::strings("command", &command)],
-                ..Table::default()
-            }
-        }
-    };
-    definition.carry();
-    check.comments.insert(
-        0,
-        comment(&format!("{}, {}", definition.keyword(), definition.place)),
-    );
-    let mut usual = Weight {
-        amount: i32::from(kind == "track_file"),
-        reversed: false,
-    };
-    if let Some(statement) = definition.get("weight") {
-        match weight(&statement.arguments(), false) {
-            Some(weight) => {
-                usual = weight;
-                statement.carry();
-            }
-            None => statement.refuse("holdfast cannot use this value"),
-        }
-    }
-    Some((check, usual))
-}
-
-fn script(definition: &Statement, redactor: &Redactor) -> Option<Table> {
-    let statement = definition.get("script")?;
-    let command = scripts::command_of(statement)?;
-    let mut check = native(statement, &command)
-        .or_else(|| scripts::table(statement, &command, &[], redactor))?;
-    let seconds = |text: &str| {
-        text.parse()
-            .ok()
-            .filter(|it: &f64| (0.05..=3600.0).contains(it))
-    };
-    let count = |text: &str| text.parse().ok().filter(|it: &u32| (1..=1000).contains(it));
-    // These defaults are keepalived's, which differ from holdfast's.
-    let interval = definition.take("interval", seconds).unwrap_or(1.0);
-    let timeout = definition.take("timeout", seconds).unwrap_or(interval);
-    for (key, seconds) in [("interval", interval), ("timeout", timeout)] {
-        let duration = format!("{seconds:.3}s").replace(".000s", "s");
-        check.lines.push(writer::string(key, duration));
-    }
-    for key in ["rise", "fall"] {
-        let count = definition.take(key, count).unwrap_or(1);
-        check.lines.push(writer::pair(key, count));
-    }
-    Some(check)
-}
-
-/// Converts a common one-line script to the check that holdfast has for the same purpose.
-fn native(statement: &Statement, command: &[String]) -> Option<Table> {
-    let program = command[0].rsplit('/').next()?;
-    let arguments: Vec<_> = command[1..]
-        .iter()
-        .map(String::as_str)
-        .filter(|it| !["-q", "--quiet"].contains(it))
-        .collect();
-    let line = match (program, &arguments[..]) {
-        ("killall" | "pkill", ["-0", name]) | ("pidof" | "pgrep", [name] | ["-x", name]) => {
-            return process(statement, name);
-        }
-        ("systemctl", ["is-active" | "status", unit]) if unit.contains('.') => {
-            writer::string("unit", unit)
-        }
-        ("systemctl", ["is-active" | "status", unit]) => {
-            writer::string("unit", format_args!("{unit}.service"))
-        }
-        ("bash" | "sh", ["-c", text]) => tcp(text)?,
-        (_, []) => tcp(&command[0])?,
-        _ => return None,
-    };
-    rules::allows_check(&line).then(|| {
-        statement.carry();
-        Table {
-            lines: vec![line],
-            ..Table::default()
-        }
-    })
-}
-
-fn tcp(text: &str) -> Option<String> {
-    let (host, port) = text
-        .strip_prefix('<')?
-        .trim()
-        .strip_prefix("/dev/tcp/")?
-        .split_once('/')?;
-    let host: IpAddr = if host == "localhost" {
-        "127.0.0.1"
-    } else {
-        host
-    }
-    .parse()
-    .ok()?;
-    Some(writer::string(
-        "tcp",
-        SocketAddr::new(host, port.parse().ok()?),
-    ))
-}
-
-/// Converts a test for a process to a unit check, since an unprivileged check cannot signal another
-/// user's process.
-fn process(statement: &Statement, name: &str) -> Option<Table> {
-    let name = name.rsplit('/').next()?;
-    let unit = if name == "sshd" { "ssh" } else { name };
-    let line = writer::string("unit", format_args!("{unit}.service"));
-    rules::allows_check(&line).then(|| {
-        statement.change("the check tests the unit of that name, in place of the process");
-        Table {
-            comments: vec![todo("check that this is the unit which runs the process.")],
-            lines: vec![line],
-            unfinished: false,
-        }
-    })
 }

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 use super::lines::Line;
 use super::reasons;
-use crate::import::{Note, Place, Verdict};
+use crate::import::{Effect, Note, Outcome, Place};
 
 pub struct Statement {
     pub place: Place,
@@ -16,10 +16,10 @@ pub struct Statement {
     /// This is the text as written, for the statements that keepalived splits as a shell would.
     pub text: String,
     pub block: Vec<Statement>,
+    pub has_block: bool,
     order: usize,
-    has_block: bool,
     settled: Cell<bool>,
-    remarks: RefCell<Vec<(Verdict, String)>>,
+    remarks: RefCell<Vec<(Outcome, Effect, String)>>,
 }
 
 const MAX_DEPTH: usize = 32;
@@ -71,10 +71,11 @@ pub fn parse(lines: &[Line], place: Place) -> Result<Statement> {
     while open.len() > 1 {
         // This avoids `change`, which would count the block as carried over.
         let text = "its closing brace is missing, so the block runs to the end of the input";
-        open[open.len() - 1]
-            .remarks
-            .borrow_mut()
-            .push((Verdict::Changed, text.to_owned()));
+        open[open.len() - 1].remarks.borrow_mut().push((
+            Outcome::Changed,
+            Effect::Differs,
+            text.to_owned(),
+        ));
         close(&mut open);
     }
     Ok(open.remove(0))
@@ -149,18 +150,20 @@ impl Statement {
     pub fn get(&self, keyword: &str) -> Option<&Self> {
         let mut found = self.block.iter().rev().filter(|it| it.keyword() == keyword);
         let last = found.next();
-        found.for_each(|earlier| earlier.refuse("a later line overrides it"));
+        found.for_each(|earlier| earlier.ignore("a later line overrides it"));
         last
     }
 
+    /// Tells whether the block has `keyword`, which then counts as carried over.
+    pub fn flag(&self, keyword: &str) -> bool {
+        self.get(keyword).inspect(|it| it.carry()).is_some()
+    }
+
     /// Reads a setting with one value, which counts as carried over if `read` accepts it.
+    /// keepalived ignores any words after the value.
     pub fn take<T>(&self, keyword: &str, read: impl FnOnce(&str) -> Option<T>) -> Option<T> {
         let statement = self.get(keyword)?;
-        let value = if let [text] = statement.arguments()[..] {
-            read(text)
-        } else {
-            None
-        };
+        let value = statement.words.get(1).and_then(|text| read(text));
         match value {
             Some(_) => statement.carry(),
             None => statement.refuse("holdfast cannot use this value"),
@@ -181,12 +184,34 @@ impl Statement {
         self.settled.set(true);
     }
 
-    pub fn change(&self, text: &str) {
-        self.remark(Verdict::Changed, text);
+    /// Notes a change that the operator would not notice.
+    pub fn restate(&self, text: &str) {
+        self.remark(Outcome::Changed, Effect::Same, text);
     }
 
+    /// Notes a condition on which the behaviour stays the same.
+    pub fn assume(&self, text: &str) {
+        self.remark(Outcome::Changed, Effect::Assumes, text);
+    }
+
+    /// Notes a change in behaviour.
+    pub fn change(&self, text: &str) {
+        self.remark(Outcome::Changed, Effect::Differs, text);
+    }
+
+    /// Leaves the statement out, which the operator would not notice.
+    pub fn ignore(&self, text: &str) {
+        self.remark(Outcome::NotCarried, Effect::Same, text);
+    }
+
+    /// Leaves the statement out, and its behaviour with it.
     pub fn refuse(&self, text: &str) {
-        self.remark(Verdict::NotCarried, text);
+        self.remark(Outcome::NotCarried, Effect::Differs, text);
+    }
+
+    /// Notes that the operator must complete the config here.
+    pub fn defer(&self, text: &str) {
+        self.remark(Outcome::Changed, Effect::Unusable, text);
     }
 
     /// Returns this statement and all those within it.
@@ -197,44 +222,45 @@ impl Statement {
             .collect()
     }
 
-    /// Reports every statement in the block that was not carried over as it stood.
+    /// Reports every statement in the block that was not carried over as it stood. `inherited` is
+    /// the reason for which the block itself was left out, if it was.
     pub fn report(&self, inherited: Option<&str>, notes: &mut Vec<(usize, Note)>) {
         for statement in &self.block {
             let own = reasons::for_keyword(statement.keyword());
             let label = reasons::label(statement.keyword(), self.keyword());
             let mut remarks = statement.remarks.borrow().clone();
-            let reason = own.or(inherited).unwrap_or(reasons::OTHERWISE);
-            let is_orphan =
-                inherited.is_some() && remarks.iter().all(|it| it.0 != Verdict::NotCarried);
-            if !statement.settled.get() || is_orphan {
-                remarks.push((Verdict::NotCarried, reason.to_owned()));
+            let is_refused = remarks.iter().any(|it| it.0 == Outcome::NotCarried);
+            let is_lost = is_refused || !statement.settled.get() || inherited.is_some();
+            if is_lost && !is_refused {
+                // The note on a block that is left out speaks for all that is in it.
+                let (effect, reason) = match inherited {
+                    Some(reason) => (Effect::Same, own.map_or(reason, |it| it.1)),
+                    None => own.unwrap_or((Effect::Differs, reasons::OTHERWISE)),
+                };
+                remarks.push((Outcome::NotCarried, effect, reason.to_owned()));
             }
-            for (verdict, text) in remarks {
+            for (outcome, effect, text) in remarks {
                 let note = Note {
                     place: statement.place.clone(),
-                    verdict,
+                    outcome,
+                    effect,
                     text: format!("{label}{text}"),
                 };
                 notes.push((statement.order, note));
             }
-            let is_lost = !statement.settled.get()
-                || statement
-                    .remarks
-                    .borrow()
-                    .iter()
-                    .any(|it| it.0 == Verdict::NotCarried);
+            let reason = own.map(|it| it.1).or(inherited);
             statement.report(
-                is_lost.then(|| own.or(inherited).unwrap_or(reasons::WITH_ITS_BLOCK)),
+                is_lost.then(|| reason.unwrap_or(reasons::WITH_ITS_BLOCK)),
                 notes,
             );
         }
     }
 
-    fn remark(&self, verdict: Verdict, text: &str) {
+    fn remark(&self, outcome: Outcome, effect: Effect, text: &str) {
         self.carry();
         let mut remarks = self.remarks.borrow_mut();
-        if !remarks.iter().any(|(_, said)| said == text) {
-            remarks.push((verdict, text.to_owned()));
+        if !remarks.iter().any(|(_, _, said)| said == text) {
+            remarks.push((outcome, effect, text.to_owned()));
         }
     }
 }

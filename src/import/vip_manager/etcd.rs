@@ -4,28 +4,11 @@ use super::resolved::Resolved;
 use crate::config::limits::MAX_ENDPOINTS;
 use crate::config::{host_of, is_loopback, writer};
 use crate::import::draft::{comment, todo};
-use crate::import::{Verdict, rules};
+use crate::import::{Effect, rules};
 use crate::names::ETCD_PASSWORD_FILE;
 
 pub fn table(resolved: &mut Resolved) -> Vec<String> {
-    let is_file = |text: &str| rules::allows_etcd(&writer::string("ca_file", text));
-    let mut files = vec![("etcd-ca-file", "ca_file")];
-    let identity = [
-        ("etcd-cert-file", "cert_file"),
-        ("etcd-key-file", "key_file"),
-    ];
-    if identity
-        .iter()
-        .all(|(name, _)| resolved.text(name).is_some_and(|text| is_file(&text)))
-    {
-        files.extend(identity);
-    }
-    let line = |(name, key)| {
-        resolved.take(name, |text| {
-            is_file(text).then(|| writer::string(key, text))
-        })
-    };
-    let mut lines: Vec<_> = files.into_iter().filter_map(line).collect();
+    let mut lines = tls_files(resolved, ["ca_file", "cert_file", "key_file"]);
     let has_tls = !lines.is_empty();
     if has_tls {
         lines.insert(
@@ -47,11 +30,42 @@ pub fn table(resolved: &mut Resolved) -> Vec<String> {
             "put the password in this file on each node, and let the user write under /holdfast/.",
         ));
         lines.push(login);
+        let text = format!(
+            "its password is in {ETCD_PASSWORD_FILE} on each node, and it may write under /holdfast/"
+        );
+        resolved.change("etcd-user", Effect::Assumes, &text);
     }
     endpoints(resolved, has_tls)
         .into_iter()
         .chain(lines)
         .collect()
+}
+
+/// Returns the lines for the CA, the certificate and its key, under these `keys`.
+pub fn tls_files(resolved: &mut Resolved, keys: [&str; 3]) -> Vec<String> {
+    const NAMES: [&str; 3] = ["etcd-ca-file", "etcd-cert-file", "etcd-key-file"];
+    let is_file = |text: &str| rules::allows_etcd(&writer::string("ca_file", text));
+    let has_identity = NAMES[1..]
+        .iter()
+        .all(|name| resolved.text(name).is_some_and(|text| is_file(text.trim())));
+    let line = |(name, key)| {
+        let line = resolved.take(name, |text| {
+            is_file(text).then(|| writer::string(key, text))
+        })?;
+        if name == NAMES[2] {
+            resolved.change(
+                name,
+                Effect::Assumes,
+                "the group holdfast can read this file",
+            );
+        }
+        Some(line)
+    };
+    let files = NAMES
+        .into_iter()
+        .zip(keys)
+        .take(if has_identity { 3 } else { 1 });
+    files.filter_map(line).collect()
 }
 
 fn endpoints(resolved: &mut Resolved, has_tls: bool) -> Option<String> {
@@ -95,28 +109,24 @@ fn endpoints(resolved: &mut Resolved, has_tls: bool) -> Option<String> {
             _ => "",
         };
         if !problem.is_empty() {
-            resolved.remark(
-                NAME,
-                Verdict::NotCarried,
-                &format!("endpoint {} {problem}", index + 1),
-            );
+            resolved.refuse(NAME, &format!("endpoint {} {problem}", index + 1));
         } else if !urls.contains(&url) {
             urls.push(url);
         }
     }
     if has_login {
-        resolved.remark(
+        resolved.change(
             NAME,
-            Verdict::Changed,
+            Effect::Differs,
             "the login in a URL is left out; set `user` and `password_file` in [etcd]",
         );
     }
     match &urls[..] {
         [] => None,
         [url] if is_loopback(host_of(url)) && secure == has_tls => {
-            resolved.remark(
+            resolved.change(
                 NAME,
-                Verdict::Changed,
+                Effect::Same,
                 "holdfast uses the member on every node, so that it outlives the local one",
             );
             url.rsplit(':')

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use super::settings::Setting;
-use crate::import::{Note, Verdict};
+use crate::import::{Effect, Note, Outcome};
 use crate::names::ETCD_PASSWORD_FILE;
 
 pub struct Resolved {
@@ -12,11 +12,11 @@ pub struct Resolved {
     /// This maps each present name to the index of the setting in force.
     chosen: BTreeMap<&'static str, usize>,
     /// A setting with no entry here is reported as not carried over.
-    remarks: BTreeMap<usize, Vec<(Verdict, String)>>,
+    remarks: BTreeMap<usize, Vec<(Outcome, Effect, String)>>,
 }
 
 /// Each list has a setting's present name, and then its older ones.
-const NAMES: [&[&str]; 19] = [
+const NAMES: [&[&str]; 20] = [
     &["ip"],
     &["netmask", "mask"],
     &["interface", "iface"],
@@ -35,6 +35,7 @@ const NAMES: [&[&str]; 19] = [
     &["retry-after"],
     &["retry-num"],
     &["verbose"],
+    &["log-file"],
     &["config"],
 ];
 
@@ -67,16 +68,47 @@ impl Resolved {
         let value = read(self.text(name)?.trim());
         self.remarks.entry(self.chosen[name]).or_default();
         if value.is_none() {
-            self.remark(name, Verdict::NotCarried, "holdfast cannot use this value");
+            self.refuse(name, "holdfast cannot use this value");
         }
         value
     }
 
-    pub fn remark(&mut self, name: &str, verdict: Verdict, text: &str) {
-        self.remarks
-            .entry(self.chosen[name])
-            .or_default()
-            .push((verdict, format!("{name}: {text}")));
+    /// Notes a setting that is carried over in another form.
+    pub fn change(&mut self, name: &str, effect: Effect, text: &str) {
+        self.remark(name, Outcome::Changed, effect, text);
+    }
+
+    /// Leaves a setting out, and its behaviour with it.
+    pub fn refuse(&mut self, name: &str, text: &str) {
+        self.remark(name, Outcome::NotCarried, Effect::Differs, text);
+    }
+
+    /// Counts as carried over each setting that `first`, another node's, has dealt with.
+    pub fn follow(&mut self, first: &Self) {
+        for (name, index) in self.chosen.clone() {
+            let is_used = first
+                .chosen
+                .get(name)
+                .is_some_and(|it| first.remarks.contains_key(it));
+            if self.remarks.contains_key(&index) || (!is_used && first.chosen.contains_key(name)) {
+                continue;
+            }
+            self.remarks.entry(index).or_default();
+            if self.text(name) != first.text(name) {
+                self.refuse(
+                    name,
+                    "the first file has another value, which now holds for every node",
+                );
+            }
+        }
+    }
+
+    fn remark(&mut self, name: &str, outcome: Outcome, effect: Effect, text: &str) {
+        self.remarks.entry(self.chosen[name]).or_default().push((
+            outcome,
+            effect,
+            format!("{name}: {text}"),
+        ));
     }
 
     pub fn notes(&self) -> Vec<Note> {
@@ -93,28 +125,40 @@ impl Resolved {
                     && self.settings[it].values == setting.values
                     && self.remarks.contains_key(&it)
             });
-            let why = match name {
-                None => "this is not a setting of vip-manager's".to_owned(),
-                Some(name) if setting.values.is_none() => {
-                    format!("{name}: its value is not plain text")
+            let (effect, why) = match name {
+                None => (
+                    Effect::Same,
+                    "this is not a setting of vip-manager's".to_owned(),
+                ),
+                Some(name) if setting.values.is_none() => (
+                    Effect::Differs,
+                    format!("{name}: its value is not plain text"),
+                ),
+                Some(name) if chosen.is_none() => (Effect::Same, format!("{name}: it is empty")),
+                Some(name) if chosen != Some(index) => {
+                    (Effect::Same, format!("{name}: another line overrides it"))
                 }
-                Some(name) if chosen.is_none() => format!("{name}: it is empty"),
-                Some(name) if chosen != Some(index) => format!("{name}: another line overrides it"),
-                Some(name) => format!("{name}: {}", reason(name)),
+                Some(name) => (effect(name), format!("{name}: {}", reason(name))),
             };
-            let unused = if repeats {
-                Vec::new()
-            } else {
-                vec![(Verdict::NotCarried, why)]
-            };
+            let unused = Vec::from_iter((!repeats).then_some((Outcome::NotCarried, effect, why)));
             let remarks = self.remarks.get(&index).cloned().unwrap_or(unused);
-            notes.extend(remarks.into_iter().map(|(verdict, text)| Note {
+            notes.extend(remarks.into_iter().map(|(outcome, effect, text)| Note {
                 place: setting.place.clone(),
-                verdict,
+                outcome,
+                effect,
                 text,
             }));
         }
         notes
+    }
+}
+
+/// Returns what comes of leaving a setting out.
+fn effect(name: &str) -> Effect {
+    match name {
+        "config" => Effect::Unusable,
+        "log-file" | "etcd-cert-file" | "etcd-key-file" => Effect::Differs,
+        _ => Effect::Same,
     }
 }
 
@@ -125,8 +169,9 @@ fn reason(name: &str) -> String {
         "interval" => "holdfast watches the key, and does not poll",
         "retry-after" | "retry-num" => "holdfast retries by itself",
         "verbose" => "holdfast has one level of logging",
+        "log-file" => "holdfast logs to the journal",
         "config" => "import the file that it names",
-        "etcd-cert-file" | "etcd-key-file" => "holdfast needs the absolute paths of both a certificate and its key, and etcd as the store",
+        "etcd-cert-file" | "etcd-key-file" => "holdfast needs the absolute paths of both a certificate and its key, and a connection with TLS",
         _ => "it has no use without a usable `ip`, or with this dcs-type",
     }
     .to_owned()

@@ -59,7 +59,7 @@ pub fn from_yaml(file: &Rc<str>, text: &str) -> Result<Vec<Setting>> {
             (Event::Scalar(key, ..), 1, _) if !in_value => {
                 settings.push(Setting {
                     place,
-                    key: normal(&key),
+                    key: normal(key.strip_prefix("VIP_").unwrap_or(&key)),
                     values: Some(Vec::new()),
                 });
                 in_value = true;

@@ -1,0 +1,166 @@
+//! Reads priorities and preemption, and turns them into `candidates` and `failback`.
+
+use super::globals::{Globals, is_on};
+use super::group::Group;
+use super::tree::Statement;
+use crate::config::writer;
+use crate::import::draft::comment;
+
+/// This is one node's part in the election of a group, with keepalived's defaults applied.
+pub struct Election<'a> {
+    /// Notes about the node's rank go on this line.
+    pub statement: &'a Statement,
+    pub priority: u8,
+    pub starts_as_master: bool,
+    pub preempts: bool,
+    /// The node waits for this many seconds before it preempts.
+    pub delay: f64,
+}
+
+/// A node with this priority owns the address. It always preempts, and no weight applies to it.
+pub const OWNER: u8 = 255;
+const USUAL: u8 = 100;
+/// keepalived takes over after three adverts, so this interval matches the `takeover` of an import.
+const QUICKEST_ADVERT: f64 = 0.25;
+
+impl<'a> Election<'a> {
+    /// Reads the instances of one group, of which there is at least one.
+    pub fn read(instances: &[&'a Statement], globals: &Globals) -> Self {
+        let mut each: Vec<_> = instances.iter().map(|it| Self::of(it, globals)).collect();
+        // A group becomes master only when every one of its instances may.
+        let preempts = each.iter().all(|it| it.preempts);
+        let delay = each.iter().map(|it| it.delay).fold(0.0, f64::max);
+        Self {
+            preempts,
+            delay,
+            ..each.remove(0)
+        }
+    }
+
+    fn of(instance: &'a Statement, globals: &Globals) -> Self {
+        let priority = priority(instance);
+        let is_owner = priority == OWNER;
+        let strict = instance
+            .get("strict_mode")
+            .or(globals.strict)
+            .filter(|it| is_on(it));
+        let starts_as_master = match instance.all(&["state"]).next().filter(|_| strict.is_none()) {
+            Some(_) => says_master(instance),
+            None => is_owner,
+        };
+        instance.all(&["state"]).for_each(Statement::carry);
+        let refusal = match instance.all(&["accept", "no_accept"]).next_back() {
+            Some(choice) => Some(choice)
+                .filter(|it| it.keyword() == "no_accept")
+                .or(strict.filter(|_| !is_v3(instance))),
+            None => strict,
+        };
+        if let Some(statement) = refusal.filter(|_| !is_owner) {
+            statement.refuse("keepalived drops packets that are sent to the VIP itself, and holdfast accepts them");
+        }
+        if let Some(advert) = instance.get("advert_int")
+            && matches!(
+                advert.words.get(1).map(|it| it.parse()),
+                Some(Ok(..QUICKEST_ADVERT))
+            )
+        {
+            advert.refuse("keepalived takes over sooner than 0.75 s; lower `takeover` to match");
+        }
+        let choices: Vec<_> = instance.all(&["preempt", "nopreempt"]).collect();
+        choices.iter().for_each(|it| it.carry());
+        let preempts = match choices.last().filter(|it| it.keyword() == "nopreempt") {
+            Some(choice) if starts_as_master || is_owner => {
+                choice.ignore("keepalived ignores it with `state MASTER` or priority 255");
+                true
+            }
+            choice => choice.is_none(),
+        };
+        let delay = match instance.get("preempt_delay") {
+            Some(delay) if !preempts || starts_as_master || strict.is_some() => {
+                delay.ignore("keepalived ignores it with nopreempt, `state MASTER` or strict mode");
+                None
+            }
+            _ => instance.take("preempt_delay", |text| {
+                text.parse().ok().filter(|it| (0.0..=1000.0).contains(it))
+            }),
+        };
+        Self {
+            statement: instance.get("priority").unwrap_or(instance),
+            priority,
+            starts_as_master,
+            preempts,
+            delay: delay.map_or(0.0, f64::abs),
+        }
+    }
+}
+
+/// Returns an instance's priority, before any weight.
+pub fn priority(instance: &Statement) -> u8 {
+    let given = instance.take("priority", |text| text.parse().ok().filter(|it| *it > 0));
+    match instance.get("priority") {
+        None if says_master(instance) => OWNER,
+        _ => given.unwrap_or(USUAL),
+    }
+}
+
+/// keepalived takes any other word for BACKUP, and lets no later line undo MASTER.
+fn says_master(instance: &Statement) -> bool {
+    instance
+        .all(&["state"])
+        .any(|it| it.arguments().first() == Some(&"MASTER"))
+}
+
+fn is_v3(instance: &Statement) -> bool {
+    instance
+        .get("version")
+        .is_some_and(|it| it.arguments() == ["3"])
+}
+
+/// Guesses, for each group of a file that is taken alone, whether it prefers that file's node.
+pub fn leads(groups: &[Group]) -> Vec<bool> {
+    let each = || groups.iter().map(|it| &it.election);
+    let has_master = each().any(|it| it.starts_as_master);
+    let highest = each().map(|it| it.priority).max();
+    let is_level = each().all(|it| Some(it.priority) == highest);
+    let leads = |it: &Election| match (has_master, is_level) {
+        (true, _) => it.starts_as_master,
+        (false, false) => Some(it.priority) == highest,
+        // With nopreempt every node starts as BACKUP, so that says nothing about its rank.
+        (false, true) => it.priority > USUAL || (it.priority == USUAL && !it.preempts),
+    };
+    each().map(leads).collect()
+}
+
+/// Returns the failback settings for nodes with these parts, of which the most preferred is first.
+pub fn failback(ranked: &[&Election]) -> Vec<String> {
+    // Only a higher priority preempts, so it does not matter what the lowest would do.
+    let lowest = ranked[ranked.len() - 1].priority;
+    let rivals: Vec<_> = match ranked {
+        [only] => vec![only],
+        _ => ranked.iter().filter(|it| it.priority > lowest).collect(),
+    };
+    let Some(first) = rivals.first() else {
+        return Vec::new();
+    };
+    for other in &rivals {
+        if (other.preempts, other.delay) != (first.preempts, first.delay) {
+            other.statement.change("the nodes differ in nopreempt or preempt_delay, and now all do as the most preferred one");
+        }
+    }
+    if !first.preempts {
+        return Vec::new();
+    }
+    for pair in ranked
+        .windows(2)
+        .filter(|it| it[0].priority == it[1].priority)
+    {
+        pair[1]
+            .statement
+            .change("another node has the same priority, and now takes the VIP back from this one");
+    }
+    vec![
+        comment("keepalived preempts here. Without these two lines, the VIP stays where it is."),
+        writer::pair("failback", true),
+        writer::string("failback_after", format_args!("{}s", first.delay.ceil())),
+    ]
+}
