@@ -10,7 +10,7 @@ TESTS ?= $(wildcard bats/*.bats)
 # These need the processors to themselves: they load them, or must act within an address's last second.
 HEAVY_TESTS := bats/restart.bats bats/large.bats bats/takeover.bats
 # These take longest, so they start first and no lab is left to finish alone.
-LONG_TESTS := $(foreach name,upgrade runbook two-machines debhelper wireguard secured-etcd reconfigure archive patroni forming,bats/$(name).bats)
+LONG_TESTS := $(foreach name,upgrade runbook two-machines gateway debhelper wireguard secured-etcd reconfigure archive patroni forming,bats/$(name).bats)
 # This many test files run side by side, each in a lab of its own.
 LABS ?= 3
 
@@ -27,7 +27,7 @@ SHELL_FILES = $(shell find .ci bats debian overlay-* -type f -exec \
 OPTIMIZED_TEST := cargo test --locked --lib $(foreach crate,holdfast tokio,\
 	--config profile.dev.package.$(crate).opt-level=3 --config profile.dev.package.$(crate).debug-assertions=false)
 
-.PHONY: demo test bench soak vm released simulate fuzz lint lint-source lint-rendered unit nodes release images setup
+.PHONY: demo test bench soak vm peers released simulate fuzz lint lint-source lint-rendered unit nodes release images setup
 .NOTPARALLEL:
 
 demo: release
@@ -54,6 +54,9 @@ soak: release
 
 vm: release
 	$(AS_ROOT) ONLY='$(ONLY)' bats/vm/run
+
+peers: release
+	$(AS_ROOT) bats --timing --print-output-on-failure bats/peers
 
 released: release $(RELEASED)
 	$(AS_ROOT) RELEASED=$(RELEASED) bats --timing --print-output-on-failure bats/released

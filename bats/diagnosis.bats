@@ -99,12 +99,13 @@ is_well() { eventually status_holds "$1" '.problems == []'; }
     on n1 systemctl stop idlers
 }
 
+# A member that stalls has its requests cancelled, and rightly counts those. So the test waits for a span
+# with no stall, which would never come if healthy renewals counted.
 @test "an idle cluster causes none of the errors that etcd counts" {
     failures() { etcd_counter '^grpc_server_handled_total.grpc_code="([^O]|Out).*grpc_method="[^W]'; }
-    before=$(failures)
+    renews_with_no_failure() { before=$(failures) && await_renewals 4 && prints "$before" failures; }
     watch_web
-    await_renewals 4
-    prints "$before" failures
+    eventually renews_with_no_failure
 }
 
 @test "the successor of a holder that is cut off names that holder" {

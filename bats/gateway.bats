@@ -39,7 +39,7 @@ pin_virtual_mac() {
     is_bare n2
 
     pin_virtual_mac
-    watch_web "${OUTSIDE[@]}"
+    watch_web "${OUTSIDE[0]}"
     eventually is_ready n2 web
     prints "n2 carries web, outside, epoch $((EPOCH + 1))" on n2 holdfast promote outside
     eventually serves n2
@@ -47,7 +47,8 @@ pin_virtual_mac() {
     answers 203.0.113.1 n2
     eventually answers 2001:db8:2::1 n2
     finish_watching
-    seen '.overlaps == 0 and .answering_overlaps == 0'
+    single_holder
+    web_answered_by n1 n2
     carried_by "${OUTSIDE[0]}" n1 n2
     prints 'stop with 1' lease_said n1 "$SINCE"
     prints 'start with 1' lease_said n2 "$SINCE"
@@ -129,6 +130,7 @@ pin_virtual_mac() {
     on n1 systemctl kill --signal CONT holdfast-vip
     finish_watching
     single_holder
+    web_answered_by n1 "$HEIR"
     pin_virtual_mac stale
     eventually serves "$HEIR"
 }
@@ -139,7 +141,7 @@ pin_virtual_mac() {
     supervisor=$(main_pid n1 holdfast-run)
     offer_bumped 1 "$(packages gateway)"/acme-overlay-vip*.deb
     pin_virtual_mac
-    watch_web "${OUTSIDE[@]}"
+    watch_web "${OUTSIDE[0]}"
     full_upgrade
     web_never_left
     no_ping_lost

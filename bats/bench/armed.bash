@@ -117,6 +117,35 @@ takeover_pair() {
 
 crash_other() { lab crash "$(peer_of "$HOLDER")" && sleep "$QUIET_FOR" && revive "$(peer_of "$HOLDER")"; }
 
+# "bare" is on the same cluster, and the two take turns so that both meet the same load.
+takeover_gateway() {
+    start_armed 0.75
+    TABLE='A gateway'
+    wire_provider
+    claims_as_released /holdfast 192.0.2.51 "${OUTSIDE[0]}" | on n1 etcdctl txn >/dev/null
+    add_to_config <"$FIXTURES/routed.toml"
+    repeat measure_both_moves
+}
+
+measure_both_moves() {
+    COLUMN='A bare VIP' measure_move_of bare 192.0.2.51
+    COLUMN='Two routes and a follower' measure_move_of web "$WEB4" "${OUTSIDE[0]}"
+}
+
+# measure_move_of VIP ADDRESS...: the gap is the longest of any address.
+measure_move_of() {
+    local heir
+    eventually status_holds n1 "all(.vips[]; $ARMED)"
+    heir=$(vip_field n1 "$1" heir)
+    lab watch "${@:2}" --ping 1
+    sleep "0.$((RANDOM % 700 + 300))"
+    quietly on "$heir" holdfast promote "$1"
+    sleep 0.1
+    finish_watching
+    carries "$heir" "${@:2}"
+    record 'Planned move, pings every 1 ms: gap, ms' "$SEEN | [.addresses[].longest_gap_ms] | max"
+}
+
 takeover_many() {
     TABLE='250 VIPs' COLUMN='holdfast, 0.75 s'
     MANY=("${MANY[@]:0:250}")

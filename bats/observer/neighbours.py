@@ -19,6 +19,7 @@ from .recorder import Recorder
 
 # lab/network.sh keeps the answers, which go to addresses with this prefix, from the other nodes.
 _PREFIX = b"\x06\x00"
+_VIRTUAL = bytes.fromhex("00005e")
 _OWN_MAC = bytes.fromhex("020000000101")
 _OWN_IPV6 = ipaddress.ip_address("fe80::101").packed
 _ARP, _IPV6 = b"\x08\x06", b"\x86\xdd"
@@ -104,15 +105,19 @@ def _solicitation(asker: bytes, target: bytes) -> bytes:
 
 
 def _answers(wire: socket.socket) -> Iterator[tuple[int, bytes, str]]:
-    """Yields a question's number, an address and a node. The MACs of node nI end in 1I."""
+    """Yields a question's number, an address and a node.
+
+    The MACs of node nI end in 1I. A virtual MAC is any node's, so there the bridge's port tells.
+    """
     while True:
         try:
-            frame = wire.recv(128)
+            frame, (port, *_) = wire.recvfrom(128)
         except BlockingIOError:
             return
         if frame[:2] != _PREFIX:  # it came before the filter did
             continue
-        number, node = int.from_bytes(frame[2:6]), f"n{frame[11] - 0x10}"
+        number = int.from_bytes(frame[2:6])
+        node = port if frame[6:9] == _VIRTUAL else f"n{frame[11] - 0x10}"
         if frame[12:14] == _ARP and frame[20:22] == b"\x00\x02":
             yield number, frame[28:32], node
         elif frame[12:14] == _IPV6 and frame[54:55] == bytes([_ADVERTISEMENT]):

@@ -31,6 +31,20 @@ has_failed_over() { differ "$1" "$(active_slave)"; }
     set_carrier true "$slave"
 }
 
+# The bond announces only its first IPv4 address itself, and the daemon's next announcement is an hour away.
+@test "a bond's change of slaves is announced at once" {
+    on "$HOLDER" sh -ec "sed -i '/^\\[cluster\\]/a announce_every = \"1h\"' /etc/holdfast/holdfast.toml; systemctl restart holdfast-vip"
+    watch_web --ping 0
+    await_renewals 6
+    finish_watching
+    on client ip neighbour replace "$WEB4" lladdr 02:00:00:00:09:09 dev bonds nud stale
+    slave=$(active_slave)
+    set_carrier false "$slave"
+    eventually mentions "lladdr $(on "$HOLDER" cat /sys/class/net/bond0/address)" on client ip neighbour show "$WEB4"
+    set_carrier true "$slave"
+    on "$HOLDER" sh -ec "sed -i '/^announce_every/d' /etc/holdfast/holdfast.toml; systemctl restart holdfast-vip"
+}
+
 @test "self-repair: the peer takes over when the holder's bond loses every slave" {
     watch_web
     set_carrier false eth1 eth2

@@ -11,7 +11,7 @@ UNIT=/run/systemd/system/holdfast-vip.service
 teardown_file() {
     local node
     [[ ! -d $LAB ]] || for node in "${VM_OF[@]}"; do
-        on "$node" sh -ec "rm -f $UNIT; systemctl daemon-reload"
+        on "$node" sh -ec "rm -f $UNIT; sed -i '/^mac = /d' /etc/holdfast/holdfast.toml; systemctl daemon-reload"
         set_takeover "$node"
     done
 }
@@ -84,4 +84,24 @@ last_answered() {
     done
     on n1 systemctl start holdfast-vip
     eventually steers_web_to "$PEER"
+}
+
+@test "a virtual MAC moves with its VIP on a plain link, a VLAN and a bond" {
+    local -A links=([web]=lan [vlan]=vlan7 [bond]=bonds) macs=([web]=00:00:5e:00:01:01 [vlan]=00:00:5e:00:01:02 [bond]=00:00:5e:00:01:03)
+    use_armed_vip web
+    for node in "${VM_OF[@]}"; do
+        for vip in "${!macs[@]}"; do
+            on "$node" sed -i "/^name = \"$vip\"/a mac = \"${macs[$vip]}\"" /etc/holdfast/holdfast.toml
+        done
+        on "$node" systemctl restart holdfast-vip
+    done
+    for vip in "${!macs[@]}"; do
+        use_vip "$vip"
+        for node in "$HOLDER" "$PEER"; do
+            move_to "$node"
+            on client ip neighbour flush dev "${links[$vip]}"
+            eventually is_answered
+            for address in "${WEB[@]}"; do mentions "lladdr ${macs[$vip]}" on client ip neighbour show "$address"; done
+        done
+    done
 }

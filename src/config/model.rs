@@ -142,7 +142,6 @@ impl Cluster {
         self.timing.takeover().is_some()
             || self.names_spread
             || self.has_newer_checks_or_hooks()
-            || self.vips.iter().any(|vip| vip.parts.len() > 1)
             || self.parts().any(Part::needs_newer_runtime)
     }
 }

@@ -35,6 +35,8 @@ pub struct Part {
     pub hooks: Vec<Hook>,
     /// If this is true, `interface` is a WireGuard mesh, whose AllowedIPs must follow the holder.
     pub wireguard: bool,
+    /// This is true if the table has any of [`LATER_KEYS`], even with a value that changes nothing.
+    pub has_later_keys: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -95,6 +97,10 @@ pub(super) const KEYS: [&str; 11] = [
     "wireguard",
 ];
 
+/// The first release refuses these keys.
+const LATER_KEYS: [&str; 7] = [
+    "follows", "labels", "mac", "debounce", "route", "rule", "run",
+];
 const LONGEST_DEBOUNCE: Duration = Duration::from_secs(60);
 /// The kernel's own names are at most this long. Alternative names can be longer.
 const LONGEST_PLAIN_NAME: usize = 15;
@@ -116,15 +122,9 @@ impl Part {
     }
 
     pub(super) fn needs_newer_runtime(&self) -> bool {
-        let is_plain = |it: &Address| it.is_alone() && it.label.is_none();
         let has_plain_name =
             matches!(&self.interface, Interface::Everywhere(it) if it.len() <= LONGEST_PLAIN_NAME);
-        !(has_plain_name
-            && self.addresses.iter().all(is_plain)
-            && self.debounce.is_zero()
-            && self.routes.is_empty()
-            && self.rules.is_empty()
-            && self.run.is_empty())
+        self.has_later_keys || !has_plain_name || !self.addresses.iter().all(Address::is_alone)
     }
 }
 
@@ -196,6 +196,7 @@ impl<'a> Taken<'a> {
             mac,
             debounce: debounce.unwrap_or_default(),
             wireguard,
+            has_later_keys: LATER_KEYS.iter().any(|key| table.get(key).is_some()),
         })
     }
 

@@ -82,18 +82,22 @@ fn an_address_must_be_one_usable_address() {
         ("192.0.2.256", "not an IP address"),
         ("192.0.2.050", "leading zeros"),
         ("www.example.org", "not an IP address"),
-        ("192.0.2.50/24", "prefix length \"/24\""),
-        ("2001:db8::51/32", "write \"2001:db8::51\""),
+        ("192.0.2.50/33", "no valid prefix length"),
+        ("192.0.2.50/255.255.255.0", "as in \"192.0.2.50/24\""),
+        ("2001:db8::51/0", "no valid prefix length"),
+        ("192.0.2.255/24", "the last address of its subnet"),
         ("0.0.0.0", "unspecified"),
         ("127.0.0.2", "loopback"),
         ("::ffff:127.0.0.1", "loopback"),
         ("224.0.0.18", "multicast"),
         ("ff02::1", "multicast"),
         ("255.255.255.255", "broadcast"),
-        ("fe80::1%eth0", "link-local"),
+        ("fe80::1%eth0", "write \"fe80::1\""),
     ] {
         refused_instead_of("192.0.2.50", address, words);
     }
+    refused_instead_of("192.0.2.11", "192.0.2.11/24", "write \"192.0.2.11\"");
+    refused_instead_of("192.0.2.11", "fe80::11", "link-local");
 }
 
 #[test]
@@ -164,7 +168,7 @@ fn no_text_can_carry_a_newline_or_shell_or_systemd_syntax() {
 #[test]
 fn names_follow_the_rules_of_what_they_name() {
     refused_instead_of("\"acme\"", "\"Acme\"", "write \"acme\"");
-    refused_instead_of("eth0", "sixteen-letters0", "too long");
+    refused_instead_of("eth0", &"e".repeat(128), "too long");
     refused_instead_of("web", "-web", "does not start with");
     refused_instead_of(
         "Acme Ops <ops@example.org>",

@@ -10,6 +10,7 @@ mod inert;
 mod planning;
 mod render;
 mod render_safety;
+mod resources;
 mod schema;
 mod site;
 mod source;

@@ -19,6 +19,8 @@ pub struct Policy {
     missing_since: Option<Moment>,
     /// The units were started, and are on trial until this time.
     trial_ends: Option<Moment>,
+    /// A unit has stopped cleanly in this trial. Once may be an operator's doing.
+    has_stopped: bool,
     retry_at: Moment,
     pub failure: Option<String>,
     backoff: Backoff,
@@ -47,7 +49,7 @@ impl Policy {
             false => has_address && report.is_some_and(|it| it.carried && has_right(it)),
         };
         if !self.is_holder {
-            (self.trial_ends, self.retry_at) = (None, Moment::default());
+            (self.trial_ends, self.retry_at, self.has_stopped) = (None, Moment::default(), false);
             // A standby can prove itself only by taking the VIP, so it is trusted again in time.
             self.failure.take_if(|_| !self.backoff.is_running(now));
             Wanted::Stopped
@@ -65,12 +67,15 @@ impl Policy {
         let are_active = units.iter().all(|it| it.state == State::Active);
         match (self.trial_ends, units.iter().find(has_ended)) {
             _ if !self.is_holder => {}
+            (Some(_), Some(unit)) if unit.state == State::Inactive && !self.has_stopped => {
+                (self.trial_ends, self.has_stopped) = (None, true);
+            }
             (Some(_), Some(unit)) => self.fail(
                 format!("{} did not start, or ended at once", unit.name),
                 now,
             ),
             (Some(ends), None) if are_active && ends <= now => {
-                (self.trial_ends, self.failure) = (None, None)
+                (self.trial_ends, self.failure, self.has_stopped) = (None, None, false)
             }
             (Some(_), None) if are_active => {}
             (Some(_), None) => self.started(now),
@@ -156,6 +161,17 @@ mod tests {
         };
         assert!(failure(4_000).is_some());
         assert_eq!(failure(6_000), None);
+    }
+
+    #[test]
+    fn a_clean_stop_soon_after_a_start_is_a_failure_only_the_second_time() {
+        let mut policy = Policy::new(true);
+        let mut has_failed = |millis| {
+            policy.started(at(millis));
+            policy.judge(&unit(State::Inactive), at(millis + 100));
+            policy.failure.is_some()
+        };
+        assert_eq!([has_failed(0), has_failed(200)], [false, true]);
     }
 
     #[test]
