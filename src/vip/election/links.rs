@@ -70,7 +70,7 @@ impl Election {
                 .get(&place.interface)
                 .is_some_and(|it| links.contains(it))
             {
-                self.leases.held.announce_again(address);
+                self.leases.held.announce_now(address);
             }
         }
     }

@@ -68,8 +68,15 @@ impl HeldAddresses {
             .unwrap_or_default()
     }
 
-    /// Makes the next orders announce `address`, starting at once, as its clients may have lost it.
+    /// Makes the next orders announce `address`, as another machine may have drawn its clients.
     pub fn announce_again(&mut self, address: IpAddr) {
+        if let Some(held) = self.addresses.get_mut(&address) {
+            held.announcements = 0;
+        }
+    }
+
+    /// Does the same, and does not wait for a renewal to send the first.
+    pub fn announce_now(&mut self, address: IpAddr) {
         if let Some(held) = self.addresses.get_mut(&address) {
             (held.announcements, held.is_due) = (0, true);
         }
