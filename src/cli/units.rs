@@ -10,8 +10,9 @@ use crate::cluster::form;
 use crate::gate::{self, Step, reboot};
 use crate::plan::trial;
 use crate::sys::site::Site;
+use crate::vip::daemon;
 use crate::vip::maintenance::{reload, resign, service, stopped, sweep};
-use crate::vip::{daemon, runner};
+use crate::vip::runner;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
