@@ -31,9 +31,10 @@ has_failed_over() { differ "$1" "$(active_slave)"; }
     set_carrier true "$slave"
 }
 
-# The bond announces only its first IPv4 address itself, and the daemon's next announcement is an hour away.
+# The bond is told to announce nothing itself, and the daemon's next announcement is an hour away.
 @test "a bond's change of slaves is announced at once" {
     on "$HOLDER" sh -ec "sed -i '/^\\[cluster\\]/a announce_every = \"1h\"' /etc/holdfast/holdfast.toml; systemctl restart holdfast-vip"
+    on "$HOLDER" ip link set bond0 type bond num_grat_arp 0
     watch_web --ping 0
     await_renewals 6
     finish_watching
@@ -42,6 +43,7 @@ has_failed_over() { differ "$1" "$(active_slave)"; }
     set_carrier false "$slave"
     eventually mentions "lladdr $(on "$HOLDER" cat /sys/class/net/bond0/address)" on client ip neighbour show "$WEB4"
     set_carrier true "$slave"
+    on "$HOLDER" ip link set bond0 type bond num_grat_arp 1
     on "$HOLDER" sh -ec "sed -i '/^announce_every/d' /etc/holdfast/holdfast.toml; systemctl restart holdfast-vip"
 }
 

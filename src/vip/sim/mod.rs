@@ -19,6 +19,7 @@ mod promises;
 mod races;
 mod released;
 mod requests;
+mod resources;
 mod scenarios;
 mod takeovers;
 mod world;

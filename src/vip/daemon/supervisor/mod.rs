@@ -92,8 +92,8 @@ async fn supervise<T>(
     }
 }
 
-/// Returns the daemon's next report, and whether it is a new daemon's first. Nothing is lost if the
-/// call is cancelled, unless it is in the moment between a connection and its first report.
+/// Returns the daemon's next report, and whether it is the first on a new connection. The call may be
+/// cancelled, as a connection starts with the current report.
 async fn next_report(follower: &mut Option<Follower>) -> (Report, bool) {
     if let Some(connected) = follower
         && let Some(report) = connected.next().await
@@ -114,6 +114,9 @@ async fn next_report(follower: &mut Option<Follower>) -> (Report, bool) {
 
 /// Repairs every VIP's units. Returns the word for the daemon, and whether all have settled.
 async fn look(charges: &mut [Charge<'_>], report: &Report) -> Result<(UnitsReport, bool)> {
+    if charges.is_empty() {
+        return Ok((UnitsReport::default(), true));
+    }
     let present = netlink::network()
         .context("cannot list the addresses")?
         .bounded();
