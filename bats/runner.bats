@@ -66,9 +66,12 @@ all_pass() { prints '[true,true,true,true,true]' verdicts "$1"; }
 
 runners() { on "$1" systemctl list-units --plain --no-legend 'holdfast-runner@*' | cut -d ' ' -f 1; }
 
+has_two_runners() { equal "$(runners "$1" | wc -l)" 2; }
+
 @test "checks pass as their users, through runners that stay, on a socket that others cannot open" {
     eventually all_pass n1
     eventually all_pass n2
+    eventually has_two_runners n1
     before=$(runners n1)
     watch_web
     web_never_left
@@ -92,8 +95,10 @@ runners() { on "$1" systemctl list-units --plain --no-legend 'holdfast-runner@*'
     eventually prints acquire events n2
     eventually prints 'release standby' events n1
     since=$(now)
+    daemon=$(main_pid n2 holdfast-vip)
     lab each systemctl daemon-reexec
     quietly lab each apt-get -qqy --reinstall install holdfast acme-overlay-vip
+    has_restarted n2 holdfast-vip "$daemon"
     on n2 rm /run/stall-acquire
     eventually mentions 'acquire hook /etc/rooted/hook ran' messages n2 holdfast-vip --since "$since"
     eventually mentions $'serving\nserving\nserving' lab journal n2 --output cat --identifier holdfast-runner

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, watch};
 
 use super::{historian, leader, metrics};
-use crate::config::model::Cluster;
+use crate::config::model::{Cluster, Vip};
 use crate::sys::moment::Moment;
 use crate::sys::{log, thread};
 use crate::vip::election::{Problem, ProblemKind, Report};
@@ -18,6 +18,7 @@ use crate::vip::placement::{Verdicts, check_id};
 use crate::vip::resource::hooks;
 use crate::vip::state::runtime_file;
 use crate::vip::store::history::Entry;
+use crate::vip::vips_for;
 
 const HEALTH: &str = "health.json";
 
@@ -70,8 +71,9 @@ pub fn start(
     });
     let (cluster, me) = (cluster.clone(), me.to_owned());
     thread::spawn_async("holdfast-worker", async move || {
+        let mine = Vec::from_iter(vips_for(&cluster, &me));
         let checks = health::watch(&cluster, &me, sockets, &inherited, |id, change| {
-            record(&findings, &cluster, id, change)
+            record(&findings, &mine, id, change)
         });
         let hooks = hooks::follow(&cluster, &me, reports.clone(), |failed| {
             findings.send_modify(|it| it.failed_hooks = failed);
@@ -101,11 +103,11 @@ pub fn forget_verdicts() {
     runtime_file::remove(HEALTH).unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
 }
 
-fn record(findings: &watch::Sender<Findings>, cluster: &Cluster, id: &str, change: Change) {
+fn record(findings: &watch::Sender<Findings>, mine: &[&Vip], id: &str, change: Change) {
     match change {
         Change::Obstacle(None) => findings.send_modify(|it| drop(it.obstacles.remove(id))),
         Change::Obstacle(Some(why)) => {
-            let problems = cluster.vips.iter().filter_map(|vip| {
+            let problems = mine.iter().filter_map(|vip| {
                 let check = vip.checks.iter().find(|it| check_id(it) == id)?;
                 let cause = format!("check {} cannot run: {why}", check.name);
                 Some(Problem::of_vip(
