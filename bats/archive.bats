@@ -114,21 +114,52 @@ build_variant() {
     web_never_left
 }
 
-@test "apt upgrades from the flat repository, and its services overlay restarts another package's unit" {
-    build_variant s/1.0.0/1.1/ $'[[service]]\nunit = "haproxy.service"\nrestart_on = ["/usr/bin/holdfast"]' --repository
-    tar -c dist | on "$HOLDER" tar -C /srv -x
-    echo 'deb [trusted=yes] file:/srv/dist ./' | on "$HOLDER" tee /etc/apt/sources.list.d/dist.list
-    lab offer "$NEWER"/holdfast_*.deb
-    run -0 on "$HOLDER" apt-get -q --error-on=any update
-    lacks "$output" W:
-    on "$HOLDER" systemctl enable haproxy
+# release VERSION [OPTION...]: builds and signs it into the folder that the client serves.
+release() {
+    build_variant "s/1.0.0/$1/" $'[[service]]\nunit = "haproxy.service"\nrestart_on = ["/usr/bin/holdfast"]' \
+        --sign ops@example.org "${@:2}"
+    gpgconf --kill gpg-agent
+    omits W: on "$HOLDER" sh -c 'apt-get -q --error-on=any update 2>&1'
+}
 
-    unattended install acme-overlay-vip acme-overlay-services
+@test "hitless upgrade: unattended-upgrades installs three releases from a signed repository over HTTP" {
+    lab offer "$(debian_packages trixie unattended-upgrades)"/*.deb
+    unattended install unattended-upgrades
+    on "$HOLDER" sh -ec 'rm /etc/apt/sources.list.d/lab.list; systemctl enable haproxy'
+    sed -n "s/^ *echo '\(Unattended-Upgrade::.*\)' .*/\1/p" "$CHECKOUT/docs/releasing.md" |
+        on "$HOLDER" tee /etc/apt/apt.conf.d/51acme
+    cd "$BATS_TEST_TMPDIR"
+    export GNUPGHOME=$PWD/keys
+    mkdir -m 700 keys
+    mkdir dist
+    gpg --batch --passphrase '' --quick-generate-key ops@example.org ed25519 3>&-
+    serve dist 8080
+    release 1.1 --url http://192.0.2.100:8080
+    eventually on client curl --silent --fail --noproxy '*' --output acme.sources http://192.0.2.100:8080/acme.sources
+    on "$HOLDER" tee /etc/apt/sources.list.d/acme.sources <acme.sources
+    on "$HOLDER" apt-get -q --error-on=any update
+    unattended install acme-overlay-services
+    PING_EVERY=5 watch_web
+
+    on "$HOLDER" unattended-upgrade --verbose
     follows_the_package 1.1
+
+    release 1.2
+    on "$HOLDER" unattended-upgrade --verbose
+    follows_the_package 1.2
+
+    # The third release has only a newer runtime, so the overlays must build to the same bytes.
+    daemon=$(main_pid "$HOLDER" holdfast-vip)
     haproxy=$(main_pid "$HOLDER" haproxy)
-    unattended install holdfast
+    cp "$NEWER"/holdfast_*.deb dist/newer.deb
+    release 1.2
+    on "$HOLDER" unattended-upgrade --verbose
+    prints "$(dpkg-deb --field dist/newer.deb Version)" version_of "$HOLDER" holdfast
+    has_restarted "$HOLDER" holdfast-vip "$daemon"
     has_restarted "$HOLDER" haproxy "$haproxy"
 
+    web_never_left
+    grep '/by-hash/SHA256/.* 200 ' "$LAB/served.log"
     unattended purge acme-overlay-services
     prints active property "$HOLDER" haproxy ActiveState
     prints enabled property "$HOLDER" haproxy UnitFileState

@@ -73,3 +73,10 @@ install_everywhere() {
     lab offer "$@"
     lab each apt-get -qqy install "${names[@]}"
 }
+
+# serve DIRECTORY PORT: the client serves it over HTTP until the lab goes down, and logs in $LAB/served.log.
+serve() (
+    # shellcheck source=bats/lab/process.sh
+    source "$CHECKOUT/bats/lab/process.sh"
+    spawn served "$LAB/served.log" lab on client python3 -m http.server --bind 192.0.2.100 --directory "$1" "$2"
+)

@@ -13,8 +13,6 @@ load ../helpers/released
 
     # Only the record can tell the new version that the dropped address was holdfast's.
     build_site 1.1.0 "s/, \"$WEB4\"//"
-    runtime=$(echo "$LAB"/site-1.1.0/holdfast_*.deb)
-    repack "$runtime" "$runtime" +lab1
     roll_out 1.1.0 >/dev/null
 
     runs n4 "$LAB/site-1.1.0" holdfast-wireguard

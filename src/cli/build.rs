@@ -8,8 +8,10 @@ use anyhow::{Context, bail};
 
 use super::{manual, say};
 use crate::config::model::{Config, Mode};
+use crate::package::build::{self, Executable, Wanted};
 use crate::package::render::{Plan, debhelper, load_config, overlays};
-use crate::package::{self, build, repository};
+use crate::package::repository::{Destination, Key, parse_url};
+use crate::package::{self, Changelog, Source};
 use crate::sys::log;
 
 #[derive(clap::Subcommand)]
@@ -26,22 +28,12 @@ pub enum Command {
         /// Write nothing; print a diff and exit 1 if they differ from the config
         #[arg(long)]
         check: bool,
+        /// The site's Debian changelog [default: holdfast.changelog beside the config, if it exists]
+        #[arg(long, value_name = "FILE")]
+        changelog: Option<PathBuf>,
     },
     /// Build every .deb that a node needs
-    Build {
-        /// The folder to leave them in
-        #[arg(long, value_name = "DIR", default_value = "dist")]
-        out: PathBuf,
-        /// Also write Packages and Release, which make the folder a flat apt repository
-        #[arg(long)]
-        repository: bool,
-        /// Build holdfast and its debhelper add-on instead; needs no config
-        #[arg(long)]
-        add_on: bool,
-        /// Build packages that suit any site and ship no config, for Ansible or the like
-        #[arg(long, conflicts_with = "add_on")]
-        generic: bool,
-    },
+    Build(Build),
     /// Print the JSON Schema of the config, for editors
     Schema,
     /// Print a shell's completions
@@ -57,31 +49,53 @@ pub enum Command {
     Debhelper { package: String, tree: PathBuf },
 }
 
+#[derive(clap::Args)]
+pub struct Build {
+    /// The folder to leave them in
+    #[arg(long, value_name = "DIR", default_value = "dist")]
+    out: PathBuf,
+    /// Also write Packages and Release, which make the folder a flat apt repository
+    #[arg(long)]
+    repository: bool,
+    /// Sign the repository with this gpg key, and write the key and a .sources file; implies --repository and --strict
+    #[arg(long, value_name = "KEY")]
+    sign: Option<String>,
+    /// Where the nodes find the folder, for the .sources file [default: as before, or else its own path]
+    #[arg(long, requires = "sign", value_parser = parse_url)]
+    url: Option<String>,
+    /// Refuse to give different bytes a version that the folder already has
+    #[arg(long)]
+    strict: bool,
+    /// The site's Debian changelog [default: holdfast.changelog beside the config, if it exists]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["add_on", "generic"])]
+    changelog: Option<PathBuf>,
+    /// Pack this holdfast executable, which may be for another architecture
+    #[arg(long, value_name = "FILE")]
+    runtime: Option<PathBuf>,
+    /// Build holdfast and its debhelper add-on instead; needs no config
+    #[arg(long)]
+    add_on: bool,
+    /// Build packages that suit any site and ship no config, for Ansible or the like
+    #[arg(long, conflicts_with = "add_on")]
+    generic: bool,
+}
+
 pub fn run(command: Command, config: &Path) -> anyhow::Result<ExitCode> {
     match command {
         Command::Init => init(config)?,
         Command::Validate => validate(config)?,
-        Command::Render { out, check: true } => return check(config, &out),
-        Command::Render { out, check: false } => render(config, &out)?,
-        Command::Build {
+        Command::Render {
             out,
-            repository,
-            add_on,
-            generic,
+            check: only_check,
+            changelog,
         } => {
-            let progress = |step: &str| log::info(format_args!("{step}"));
-            let packages = match (add_on, generic) {
-                (true, _) => build::add_on_packages(&out, &progress)?,
-                (_, true) => build::generic_packages(&out, &progress)?,
-                _ => build::site_packages(&load_config(config)?, &out, &progress)?,
-            };
-            packages.iter().for_each(|path| say(path.display()));
-            if repository {
-                repository::index(&out)?
-                    .iter()
-                    .for_each(|path| say(path.display()));
+            let sources = sources(config, changelog.as_deref())?;
+            if only_check {
+                return check(config, &sources, &out);
             }
+            render(&sources, &out)?;
         }
+        Command::Build(arguments) => build(&arguments, config)?,
         Command::Schema => say(package::SCHEMA.trim_end()),
         Command::Completions { shell } => say(manual::completions(shell).trim_end()),
         Command::Manual { out } => manual::write_pages(&out)?,
@@ -110,17 +124,61 @@ fn init(path: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn render(config: &Path, out: &Path) -> anyhow::Result<()> {
-    let sources = overlays(&load_config(config)?);
-    Plan::new(out, &sources)?.apply()?;
+fn build(arguments: &Build, config: &Path) -> anyhow::Result<()> {
+    let site;
+    let (wanted, name) = match (arguments.add_on, arguments.generic) {
+        (true, _) => (Wanted::AddOn, "holdfast"),
+        (_, true) => (Wanted::Generic, "holdfast"),
+        _ => {
+            site = load_config(config)?;
+            let package = &site.config.package;
+            let changelog =
+                Changelog::find(config, arguments.changelog.as_deref(), &package.version)?;
+            (Wanted::Site(&site, changelog), package.name.as_str())
+        }
+    };
+    let destination = Destination {
+        folder: &arguments.out,
+        site: name,
+        repository: arguments.repository,
+        strict: arguments.strict,
+        key: arguments.sign.as_deref().map(Key::find).transpose()?,
+        url: arguments.url.as_deref(),
+    };
+    destination.check()?;
+    let executable = arguments
+        .runtime
+        .as_deref()
+        .map(Executable::load)
+        .transpose()?;
+    let built = build::packages(wanted, executable, &|step| {
+        log::info(format_args!("{step}"))
+    })?;
+    for path in destination.publish(&built)? {
+        say(path.display());
+    }
+    Ok(())
+}
+
+fn sources(config: &Path, changelog: Option<&Path>) -> anyhow::Result<[Source; 3]> {
+    let site = load_config(config)?;
+    let mut sources = overlays(&site);
+    if let Some(changelog) = Changelog::find(config, changelog, &site.config.package.version)? {
+        sources.iter_mut().for_each(|it| changelog.apply(it));
+    }
+    Ok(sources)
+}
+
+fn render(sources: &[Source], out: &Path) -> anyhow::Result<()> {
+    Plan::new(out, sources)?.apply()?;
     for source in sources.iter().filter(|source| source.is_wanted()) {
         say(out.join(source.folder).display());
     }
     Ok(())
 }
 
-fn check(config: &Path, out: &Path) -> anyhow::Result<ExitCode> {
-    let plan = Plan::new(out, &overlays(&load_config(config)?))?;
+fn check(config: &Path, sources: &[Source], out: &Path) -> anyhow::Result<ExitCode> {
+    let plan = Plan::new(out, sources)?;
     let drift = plan.drift();
     if drift.is_empty() {
         say(format!("the source packages match {}", config.display()));

@@ -26,6 +26,7 @@ use serde::Serialize;
 
 use crate::config;
 use crate::names::{GATE_CONFIG, NODE_CONFIG};
+use crate::package;
 use crate::sys::site::{Mismatch, Site, has_generic_gate};
 use crate::sys::{log, thread};
 use crate::vip::daemon::helper;
@@ -37,7 +38,7 @@ const WAIT_RAN_OUT: u8 = 16;
 /// Virtual IPs and etcd quorum that survive apt full-upgrade
 #[derive(Parser)]
 #[command(
-    version,
+    version = package::version::VERSION,
     after_help = "Exit status: 0 done, 1 the answer is no, 2 bad usage or config, 16 a wait ran out."
 )]
 struct Arguments {
@@ -90,7 +91,10 @@ pub fn main() -> ExitCode {
     let status = outcome.unwrap_or_else(|error| {
         log::info(format_args!("holdfast: {error:#}"));
         let bad_input = error.chain().any(|cause| {
-            cause.is::<config::Error>() || cause.is::<Usage>() || cause.is::<Mismatch>()
+            cause.is::<config::Error>()
+                || cause.is::<Usage>()
+                || cause.is::<Mismatch>()
+                || cause.is::<package::BadInput>()
         });
         ExitCode::from(if bad_input { BAD_INPUT } else { NO })
     });

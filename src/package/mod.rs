@@ -1,12 +1,16 @@
 //! Turns a config into Debian packages, and reads the packages of others.
 
 pub mod build;
+mod changelog;
 pub mod inspect;
 pub mod render;
 pub mod repository;
 mod source;
 mod staging;
+mod tool;
+pub mod version;
 
+pub use changelog::Changelog;
 pub use source::Source;
 pub use staging::create_new;
 
@@ -16,5 +20,7 @@ pub const STARTER_CONFIG: &str = include_str!("../../templates/holdfast.toml");
 /// Editors check a config against this JSON Schema.
 pub const SCHEMA: &str = include_str!("../../holdfast.schema.json");
 
-/// The runtime package has this version, and the overlays depend on it.
-const RUNTIME_VERSION: &str = env!("CARGO_PKG_VERSION");
+/// A file or key that the command line names cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BadInput(String);

@@ -9,7 +9,9 @@ pub struct Source {
     pub folder: &'static str,
     /// Each key is a path relative to `folder`.
     pub(super) files: BTreeMap<String, File>,
-    pub(super) build_profiles: &'static [&'static str],
+    pub(super) build_profiles: Vec<&'static str>,
+    /// This is the architecture to build for, if it is not dpkg's own.
+    pub(super) foreign: Option<&'static str>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -23,7 +25,8 @@ impl Source {
         Self {
             folder,
             files: BTreeMap::new(),
-            build_profiles: &[],
+            build_profiles: Vec::new(),
+            foreign: None,
         }
     }
 
@@ -43,7 +46,7 @@ impl Source {
         let file = File {
             content: content.into(),
             // debhelper sets the modes of everything that it installs.
-            executable: path == "debian/rules",
+            executable: matches!(path.as_str(), "debian/rules" | "holdfast"),
         };
         self.files.insert(path, file);
     }

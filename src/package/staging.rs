@@ -52,7 +52,7 @@ impl Staging {
         Ok(())
     }
 
-    fn make_folder(&mut self, folder: &Path) -> io::Result<()> {
+    pub fn make_folder(&mut self, folder: &Path) -> io::Result<()> {
         if !folder.exists() {
             self.make_folder(parent(folder))?;
             fs::create_dir_all(folder)?;

@@ -167,7 +167,7 @@ fn only_a_user_starts_the_runner_and_every_newer_key_needs_a_newer_runtime() {
             assert!(site.read(drop_in).contains("Wants=holdfast-runner.socket"));
         }
         let control = site.read("overlay-vip/debian/control");
-        assert_eq!(control.contains("holdfast-takeover"), is_newer, "{keys}");
+        assert_eq!(control.contains("holdfast (>= 0.2.0)"), is_newer, "{keys}");
     }
 }
 

@@ -85,8 +85,8 @@ fn takeover_ships_in_one_spelling_and_only_with_a_runtime_that_knows_it() {
     let shipped = with.read(SHIPPED);
     assert!(shipped.contains("port = 8192\ntakeover = \"7.5s\"\n"));
     for control in ["overlay-vip/debian/control", "overlay-etcd/debian/control"] {
-        assert!(with.read(control).contains("), holdfast-takeover"));
-        assert!(!without.read(control).contains("takeover"));
+        assert!(with.read(control).contains("holdfast (>= 0.2.0)"));
+        assert!(without.read(control).contains("holdfast (>= 0.1.0)"));
     }
 }
 

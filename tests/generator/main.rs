@@ -8,6 +8,7 @@ mod docs;
 mod good_config;
 mod inert;
 mod planning;
+mod releases;
 mod render;
 mod render_safety;
 mod resources;

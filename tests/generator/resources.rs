@@ -110,7 +110,7 @@ fn each_of_these_keys_keeps_the_overlay_from_a_runtime_that_would_refuse_it() {
         let site = Site::new(&cluster(more));
         site.holdfast("render").exits(0);
         site.read("overlay-vip/debian/control")
-            .contains("holdfast-takeover")
+            .contains("holdfast (>= 0.2.0)")
     };
     assert!(!needs_newer(""));
     for more in [

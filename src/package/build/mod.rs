@@ -1,5 +1,6 @@
 //! Runs `dpkg-buildpackage` in a scratch folder and collects the `.deb` files.
 
+mod executable;
 mod runtime;
 
 use std::collections::BTreeSet;
@@ -10,10 +11,36 @@ use std::{env, fs, io, thread};
 
 use anyhow::{Context, ensure};
 
-use super::staging::{Staging, permissions};
-use super::{Source, render};
+use tempfile::TempDir;
+
+pub use executable::Executable;
+
+use super::staging::permissions;
+use super::{Changelog, Source, changelog, render};
 use crate::config::Canonical;
 use crate::config::model::Mode;
+
+/// This says which packages to build.
+pub enum Wanted<'a> {
+    /// These are all that the nodes of a site need.
+    Site(&'a Canonical, Option<Changelog>),
+    /// These are the runtime and the overlays that suit any site.
+    Generic,
+    /// These are the runtime and its debhelper add-on.
+    AddOn,
+}
+
+/// Built packages wait in a scratch folder, which goes when this is dropped.
+pub struct Built {
+    scratch: TempDir,
+    pub(super) packages: Vec<PathBuf>,
+}
+
+impl Built {
+    pub(super) fn folder(&self) -> &Path {
+        self.scratch.path()
+    }
+}
 
 /// The build runs each of these programs, which the Debian package beside it provides.
 const TOOLS: [(&str, &str); 5] = [
@@ -24,48 +51,39 @@ const TOOLS: [(&str, &str); 5] = [
     ("strip", "binutils"),
 ];
 
-/// Builds every package that the nodes of `site` need, and returns their paths in `out`.
-pub fn site_packages(
-    site: &Canonical,
-    out: &Path,
+/// Builds the `wanted` packages side by side. The runtime holds `executable`, or else the running
+/// one. `progress` is called at the start, and as each source is finished.
+pub fn packages(
+    wanted: Wanted,
+    executable: Option<Executable>,
     progress: &(dyn Fn(&str) + Sync),
-) -> anyhow::Result<Vec<PathBuf>> {
-    let mut sources = Vec::new();
-    // The services overlay is only shell, and never runs holdfast.
-    if site.config.mode != Mode::Services {
-        sources.push(runtime::source(false)?);
-    }
-    sources.extend(render::overlays(site));
-    build(&sources, out, progress)
-}
-
-/// Builds the runtime and the generic overlays, and returns their paths in `out`.
-pub fn generic_packages(
-    out: &Path,
-    progress: &(dyn Fn(&str) + Sync),
-) -> anyhow::Result<Vec<PathBuf>> {
-    let mut sources = vec![runtime::source(false)?];
-    sources.extend(render::generic_overlays());
-    build(&sources, out, progress)
-}
-
-/// Builds the runtime and its debhelper add-on, and returns their paths in `out`.
-pub fn add_on_packages(
-    out: &Path,
-    progress: &(dyn Fn(&str) + Sync),
-) -> anyhow::Result<Vec<PathBuf>> {
-    build(&[runtime::source(true)?], out, progress)
-}
-
-/// Builds the wanted `sources` side by side, and puts either all their packages in `out` or none.
-/// `progress` is called at the start, and as each source is finished.
-fn build(
-    sources: &[Source],
-    out: &Path,
-    progress: &(dyn Fn(&str) + Sync),
-) -> anyhow::Result<Vec<PathBuf>> {
+) -> anyhow::Result<Built> {
     check_tools()?;
-    check_architecture()?;
+    let mut sources = Vec::new();
+    match wanted {
+        Wanted::Site(site, changelog) => {
+            // The services overlay is only shell, and never runs holdfast.
+            if site.config.mode != Mode::Services {
+                sources.push(runtime::source(false, executable)?);
+            }
+            for mut overlay in render::overlays(site) {
+                changelog.iter().for_each(|it| it.apply(&mut overlay));
+                sources.push(overlay);
+            }
+        }
+        Wanted::Generic => {
+            sources.push(runtime::source(false, executable)?);
+            for mut overlay in render::generic_overlays() {
+                changelog::stamp(&mut overlay, "");
+                sources.push(overlay);
+            }
+        }
+        Wanted::AddOn => sources.push(runtime::source(true, executable)?),
+    }
+    build(&sources, progress)
+}
+
+fn build(sources: &[Source], progress: &(dyn Fn(&str) + Sync)) -> anyhow::Result<Built> {
     let scratch = tempfile::Builder::new()
         .prefix("holdfast-build-")
         .tempdir()
@@ -94,28 +112,15 @@ fn build(
             .try_for_each(|build| build.join().expect("a build thread panicked"))
     })?;
 
-    let mut staging = Staging::default();
     let mut packages = Vec::new();
     for entry in fs::read_dir(scratch.path())? {
-        let entry = entry?;
-        if entry
-            .path()
-            .extension()
-            .is_some_and(|extension| extension == "deb")
-        {
-            let path = out.join(entry.file_name());
-            ensure!(
-                !path.is_dir(),
-                "{} is a folder; move it away",
-                path.display()
-            );
-            staging.add(&path, &fs::read(entry.path())?, false)?;
+        let path = entry?.path();
+        if path.extension().is_some_and(|extension| extension == "deb") {
             packages.push(path);
         }
     }
-    staging.commit()?;
     packages.sort();
-    Ok(packages)
+    Ok(Built { scratch, packages })
 }
 
 fn build_one(source: &Source, scratch: &Path) -> anyhow::Result<()> {
@@ -136,6 +141,7 @@ fn build_one(source: &Source, scratch: &Path) -> anyhow::Result<()> {
             "--build-profiles={}",
             source.build_profiles.join(",")
         ))
+        .args(source.foreign.map(|it| format!("--host-arch={it}")))
         .current_dir(&folder)
         .env_clear()
         .envs(kept)
@@ -180,38 +186,6 @@ fn check_tools() -> anyhow::Result<()> {
         "cannot build without {}\n  fix: sudo apt install {}",
         tools.join(", "),
         Vec::from_iter(packages).join(" ")
-    );
-    Ok(())
-}
-
-/// Fails unless this executable has dpkg's architecture. dpkg labels the package with that,
-/// whatever is inside it.
-fn check_architecture() -> anyhow::Result<()> {
-    let ours = match env::consts::ARCH {
-        "x86_64" => "amd64",
-        "x86" => "i386",
-        "aarch64" => "arm64",
-        "arm" if cfg!(target_abi = "eabihf") => "armhf",
-        "arm" => "armel",
-        "powerpc64" if cfg!(target_endian = "little") => "ppc64el",
-        "loongarch64" => "loong64",
-        same => same,
-    };
-    let output = Command::new("dpkg")
-        .arg("--print-architecture")
-        .output()
-        .context("cannot run dpkg")?;
-    ensure!(
-        output.status.success(),
-        "dpkg cannot tell its architecture ({}): {}",
-        output.status,
-        String::from_utf8_lossy(&output.stderr).trim_end()
-    );
-    let system = String::from_utf8_lossy(&output.stdout);
-    ensure!(
-        system.trim() == ours,
-        "this holdfast is for {ours}, but dpkg builds for {}\n  fix: build on a Debian system for {ours}",
-        system.trim()
     );
     Ok(())
 }

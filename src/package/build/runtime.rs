@@ -1,15 +1,16 @@
-//! Makes the source of the `holdfast` package from the project's own `debian/` folder and the
-//! running executable.
+//! Makes the source of the `holdfast` package from the project's own `debian/` folder and an
+//! executable.
 
-use std::fs;
+use std::process::Command;
 
-use anyhow::Context;
-
-use crate::package::Source;
+use super::Executable;
+use crate::package::{Source, changelog, tool};
 
 /// This build profile tells `debian/rules` to install `./holdfast` instead of compiling it.
 const PREBUILT: &str = "pkg.holdfast.prebuilt";
 const NO_ADD_ON: &str = "pkg.holdfast.noaddon";
+/// This one tells it to run no tool that must understand the executable.
+const FOREIGN: &str = "pkg.holdfast.foreign";
 
 macro_rules! embed {
     ($($path:literal),*) => {
@@ -18,7 +19,6 @@ macro_rules! embed {
 }
 
 const FILES: &[(&str, &str)] = embed!(
-    "debian/changelog",
     "debian/control",
     "debian/copyright",
     "debian/dh-holdfast.install",
@@ -36,20 +36,29 @@ const FILES: &[(&str, &str)] = embed!(
     "monitoring/alerts.yml"
 );
 
-/// Returns the source package. With `add_on` it also builds `dh-holdfast`, which is for build
-/// machines.
-pub(super) fn source(add_on: bool) -> anyhow::Result<Source> {
+/// Returns the source package, which packs `other` or else the running executable. With `add_on` it
+/// also builds `dh-holdfast`, which is for build machines.
+pub(super) fn source(add_on: bool, other: Option<Executable>) -> anyhow::Result<Source> {
     let mut source = Source::new("holdfast");
-    source.build_profiles = if add_on {
-        &[PREBUILT]
-    } else {
-        &[PREBUILT, NO_ADD_ON]
-    };
+    source.build_profiles.push(PREBUILT);
+    source.build_profiles.extend((!add_on).then_some(NO_ADD_ON));
     for &(path, text) in FILES {
         source.add(path, text);
     }
-    // Unlike its path, this is the running code even if the file has been replaced since.
-    let program = fs::read("/proc/self/exe").context("cannot read holdfast's own executable")?;
-    source.add("holdfast", program);
+    changelog::stamp(&mut source, include_str!("../../../debian/changelog"));
+
+    let running = Executable::running()?;
+    let packed = other.as_ref().unwrap_or(&running);
+    let native = tool::output(Command::new("dpkg").arg("--print-architecture"))?;
+    if packed.architecture != native.trim() {
+        source.foreign = Some(packed.architecture);
+        source.build_profiles.push(FOREIGN);
+        let variables = format!("shlibs:Depends={}\n", packed.dependencies()?);
+        source.add("debian/foreign.substvars", variables);
+    }
+    source.add("holdfast", running.content);
+    if let Some(other) = other {
+        source.add("runtime", other.content);
+    }
     Ok(source)
 }

@@ -40,7 +40,7 @@ pub fn generic_overlays() -> [Source; 2] {
         .find_map(|it| it.strip_prefix("Maintainer: "));
     let package = Package {
         name: "holdfast".to_owned(),
-        version: super::RUNTIME_VERSION.to_owned(),
+        version: super::version::VERSION.to_owned(),
         maintainer: maintainer
             .expect("a source package has a maintainer")
             .to_owned(),

@@ -10,7 +10,8 @@ use crate::names::{
     self, AUDIT_TIMER, DAEMON_UNIT, PROGRAM, REBOOT_TIMER, REBOOTED_UNIT, RESIGN_UNIT, RUN_UNIT,
     UNIT_FOLDER, WIREGUARD_UNIT, in_package,
 };
-use crate::package::{RUNTIME_VERSION, Source};
+use crate::package::Source;
+use crate::package::version::{FIRST_RELEASE, NEWEST_CONFIG};
 
 pub(super) struct Overlay<'a> {
     pub role: Role,
@@ -104,11 +105,12 @@ impl Overlay<'_> {
     }
 
     /// Returns the dependency on holdfast. dpkg must keep a config apart from a release that would
-    /// refuse it.
+    /// refuse it. The oldest release that will do is named, so the text does not change with every
+    /// commit.
     fn runtime(&self) -> String {
         match self.needs_newer_runtime {
-            true => format!("holdfast (>= {RUNTIME_VERSION}), holdfast-takeover"),
-            false => format!("holdfast (>= {RUNTIME_VERSION})"),
+            true => format!("holdfast (>= {NEWEST_CONFIG})"),
+            false => format!("holdfast (>= {FIRST_RELEASE})"),
         }
     }
 

@@ -63,7 +63,7 @@ pub async fn run(site: &Site) -> Result<()> {
     }
     let (canonical, cluster, me) = found?;
     let versions = Versions {
-        holdfast: env!("CARGO_PKG_VERSION").to_owned(),
+        holdfast: env!("HOLDFAST_BUILD_VERSION").to_owned(),
         config: canonical.digest(),
         package: canonical.config.package.version,
     };

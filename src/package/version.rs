@@ -1,0 +1,93 @@
+//! Knows this executable's version, and which version of the runtime an overlay needs.
+
+use jiff::Timestamp;
+
+/// The runtime package has this version, which rises with every commit.
+pub const VERSION: &str = env!("HOLDFAST_BUILD_VERSION");
+
+/// Every runtime reads a config that has only the keys of this release.
+pub(super) const FIRST_RELEASE: &str = "0.1.0";
+
+/// This release added the newest key of the config.
+pub(super) const NEWEST_CONFIG: &str = "0.2.0";
+
+/// `--runtime` finds this in an executable that it cannot run.
+const STAMP: &str = concat!("holdfast-version-v1=", env!("HOLDFAST_BUILD_VERSION"), ";");
+
+/// Returns when the source of this executable was last changed.
+pub fn date() -> Timestamp {
+    let seconds = env!("HOLDFAST_BUILD_DATE").parse().ok();
+    seconds
+        .and_then(|it| Timestamp::from_second(it).ok())
+        .expect("the build script gives a date")
+}
+
+/// Returns the version of the holdfast in `executable`, which the first release does not state.
+pub(super) fn of_executable(executable: &[u8]) -> Option<&str> {
+    // An optimiser that could see the text would keep only the part that is used.
+    let (name, _) = std::hint::black_box(STAMP).split_once('=')?;
+    let mut starts = executable.windows(name.len() + 1).enumerate();
+    starts.find_map(|(at, window)| {
+        if window[name.len()] != b'=' || !window.starts_with(name.as_bytes()) {
+            return None;
+        }
+        let rest = &executable[at + window.len()..];
+        let end = rest.iter().take(100).position(|byte| *byte == b';')?;
+        str::from_utf8(&rest[..end]).ok()
+    })
+}
+
+/// Returns the version after `version`, in which its last number is one higher.
+pub(super) fn next(version: &str) -> String {
+    let stem = version.trim_end_matches(|it: char| it.is_ascii_digit());
+    let digits = &version[stem.len()..];
+    match digits.parse::<u64>().ok().and_then(|it| it.checked_add(1)) {
+        Some(number) => format!("{stem}{number:0width$}", width = digits.len()),
+        None => format!("{version}.1"),
+    }
+}
+
+/// Returns the version for another build of the same source, which stays below the next commit's.
+pub(super) fn rebuilt(version: &str) -> String {
+    match version.contains("+b") {
+        true => next(version),
+        false => format!("{version}+b1"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::*;
+
+    fn dpkg_agrees(left: &str, relation: &str, right: &str) -> bool {
+        let mut dpkg = Command::new("dpkg");
+        dpkg.args(["--compare-versions", left, relation, right]);
+        dpkg.status().unwrap().success()
+    }
+
+    #[test]
+    fn the_next_version_is_higher_for_dpkg() {
+        for (version, wanted) in [
+            ("1.0.9", "1.0.10"),
+            ("2:1.0~rc1-3", "2:1.0~rc1-4"),
+            ("2026.01", "2026.02"),
+            ("1.0a", "1.0a.1"),
+            ("99999999999999999999", "99999999999999999999.1"),
+        ] {
+            assert_eq!(next(version), wanted);
+            assert!(dpkg_agrees(wanted, "gt", version));
+        }
+        let once = rebuilt("0.2.0+20260101.120000");
+        assert!(dpkg_agrees(&once, "gt", "0.2.0+20260101.120000"));
+        assert!(dpkg_agrees(&rebuilt(&once), "gt", &once));
+        assert!(dpkg_agrees(&rebuilt(&once), "lt", "0.2.0+20260101.120001"));
+    }
+
+    #[test]
+    fn this_runtime_satisfies_every_overlay_and_the_first_release_does_not() {
+        assert!(dpkg_agrees(VERSION, "ge", NEWEST_CONFIG));
+        assert!(dpkg_agrees(FIRST_RELEASE, "lt", NEWEST_CONFIG));
+    }
+}
