@@ -15,7 +15,7 @@ LONG_TESTS := $(foreach name,upgrade runbook two-machines gateway debhelper wire
 LABS ?= 3
 
 # sudo clears the environment, so the lab's settings go on its command line.
-LAB_SETTINGS := $(foreach name,HOLDFAST LAB_CACHE REPEATS JOURNAL_LINES FAULTS SEED SPAN SUITE SUITES ACCEL ETCD_FROM,$(if $($(name)),$(name)='$($(name))'))
+LAB_SETTINGS := $(foreach name,HOLDFAST LAB_CACHE REPEATS JOURNAL_LINES FAULTS SEED SPAN SUITE SUITES ACCEL ETCD_FROM UBUNTU_MIRROR,$(if $($(name)),$(name)='$($(name))'))
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo) env $(LAB_SETTINGS)
 
 # This finds every file that its first line shows to be shell, whatever it is called.
@@ -27,7 +27,7 @@ SHELL_FILES = $(shell find .ci bats debian overlay-* -type f -exec \
 OPTIMIZED_TEST := cargo test --locked --lib $(foreach crate,holdfast tokio,\
 	--config profile.dev.package.$(crate).opt-level=3 --config profile.dev.package.$(crate).debug-assertions=false)
 
-.PHONY: demo test bench soak vm peers released simulate fuzz lint lint-source lint-rendered unit nodes release images setup
+.PHONY: demo test bench soak vm peers released installs simulate fuzz lint lint-source lint-rendered unit nodes release images setup
 .NOTPARALLEL:
 
 demo: release
@@ -60,6 +60,12 @@ peers: release
 
 released: release $(RELEASED)
 	$(AS_ROOT) RELEASED=$(RELEASED) bats --timing --print-output-on-failure bats/released
+
+# Each of these compiles holdfast again, in a folder under target/.
+installs: release
+	bats/setup gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
+	bats --timing --print-output-on-failure bats/installs/compiled.bats
+	$(AS_ROOT) bats --timing --print-output-on-failure bats/installs/packaged.bats $(if $(UBUNTU_MIRROR),bats/installs/ubuntu.bats)
 
 $(RELEASED): | setup
 	mkdir -p $(TARGET)/released-$(RELEASED_COMMIT)

@@ -33,7 +33,7 @@ machine_mirror() {
 build_image() {
     local suite=$1 image=$2 draft=$2.draft mirror package
     [[ ! -d $image ]] || return 0
-    mirror=$(machine_mirror)
+    mirror=${LAB_MIRROR:-$(machine_mirror)}
     rm -rf --one-file-system "$draft"
     mkdir -p "$draft/newer"
     # Its own mount namespace keeps an interrupted build from leaving mounts behind.
