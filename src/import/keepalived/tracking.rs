@@ -135,6 +135,7 @@ impl<'a, 'g> Tracker<'a, 'g> {
                     if let Some(ip) = probe
                         .pings
                         .filter(|&it| network::is_neighbour(addresses[0].net, it))
+                        .filter(|&ip| addresses.iter().all(|it| it.net.addr() != ip))
                     {
                         entry.restate("the ping of a neighbour becomes a `neighbour` check, which asks by ARP or NS");
                         probe.test.lines = vec![writer::string("neighbour", ip)];

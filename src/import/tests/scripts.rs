@@ -115,6 +115,7 @@ fn one_line_scripts_become_the_checks_for_the_same_test() {
         ("</dev/tcp/localhost/80", "tcp = \"127.0.0.1:80\""),
         ("ping -c1 -W 1 192.0.2.1", "neighbour = \"192.0.2.1\""),
         ("ping -c1 198.51.100.1", "command = "),
+        ("ping -c1 192.0.2.50", "command = "),
     ] {
         let import = import(&tracking(&format!("script \"{script}\"")).replace(".50", ".50/24"));
         assert!(table(&import, "[[vip.check]]").contains(line), "{script}");
