@@ -150,12 +150,17 @@ has_two_runners() { equal "$(runners "$1" | wc -l)" 2; }
     eventually carries n1 $OUTSIDE
     on n2 systemctl start holdfast-vip
     eventually prints 'acquire release standby' events n2
+    on n2 systemctl restart holdfast-vip
+    on n2 systemctl stop holdfast-vip
+    prints 'acquire release standby stop' events n2
+    on n2 systemctl start holdfast-vip
+    eventually prints 'acquire release standby stop standby' events n2
 }
 
 @test "the release hook runs at shutdown, and after an upgrade to a config with no such VIP and no user" {
     disposable
     lab poweroff n1
-    prints release cat "$LAB/n1/disk/etc/rooted/events"
+    prints $'release\nstop' cat "$LAB/n1/disk/etc/rooted/events"
     eventually prints acquire events n2
     lab offer "$(packages plain)"/*.deb
     quietly on n2 apt-get -qqy --allow-downgrades install acme-overlay-vip=1.0.0

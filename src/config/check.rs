@@ -106,7 +106,7 @@ impl Cluster {
         let mut checks = self.vips.iter().flat_map(|vip| &vip.checks);
         let mut hooks = self.parts().flat_map(|part| &part.hooks);
         checks.any(|it| !it.newer_settings().is_empty())
-            || hooks.any(|it| it.account.is_some() || it.on.is_idle())
+            || hooks.any(|it| it.account.is_some() || it.on.is_newer())
     }
 }
 

@@ -30,6 +30,8 @@ pub enum Transition {
     Standby,
     /// A check or a link keeps the node from carrying the VIP.
     Fault,
+    /// holdfast has stopped on the node, and no restart follows.
+    Stop,
 }
 
 /// A command that has an account runs as its user, outside the daemon's sandbox.
@@ -41,11 +43,22 @@ pub struct Account {
 }
 
 impl Transition {
-    const ALL: [Self; 4] = [Self::Acquire, Self::Release, Self::Standby, Self::Fault];
+    const ALL: [Self; 5] = [
+        Self::Acquire,
+        Self::Release,
+        Self::Standby,
+        Self::Fault,
+        Self::Stop,
+    ];
 
     /// Returns whether the event names a state of a node that does not carry the VIP.
     pub fn is_idle(self) -> bool {
         matches!(self, Self::Standby | Self::Fault)
+    }
+
+    /// Returns whether the first release would refuse this event, in a config or in a record.
+    pub fn is_newer(self) -> bool {
+        !matches!(self, Self::Acquire | Self::Release)
     }
 }
 
@@ -79,7 +92,7 @@ fn event(text: &str) -> Result<Transition, Fault> {
     events.find(|it| it.to_string() == text).ok_or_else(|| {
         Fault::new(
             format!("{text:?} is not an event"),
-            "write \"acquire\" or \"release\"; or, for a node without the VIP, \"standby\" or \"fault\"",
+            "write \"acquire\" or \"release\"; or, for a node without the VIP, \"standby\", \"fault\" or \"stop\"",
         )
     })
 }
@@ -136,6 +149,7 @@ impl fmt::Display for Transition {
             Self::Release => "release",
             Self::Standby => "standby",
             Self::Fault => "fault",
+            Self::Stop => "stop",
         })
     }
 }

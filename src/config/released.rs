@@ -205,7 +205,7 @@ fn hook(hook: &model::Hook) -> Option<Hook> {
             _ if hook.account.is_some() => return None,
             model::Transition::Acquire => Transition::Acquire,
             model::Transition::Release => Transition::Release,
-            model::Transition::Standby | model::Transition::Fault => return None,
+            _ => return None,
         },
         command: hook.command.clone(),
         timeout: hook.timeout,

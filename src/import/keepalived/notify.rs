@@ -54,13 +54,9 @@ static STATES: [State; 4] = [
     State {
         name: "STOP",
         keyword: "notify_stop",
-        event: "release",
+        event: "stop",
     },
 ];
-
-/// A release has many causes, and keepalived says STOP only when it ends.
-const IF_STOPPING: &str =
-    "systemctl -q is-active holdfast-vip && [ \"$(systemctl is-system-running)\" != stopping ] || ";
 
 impl<'a> Notifications<'a> {
     /// Reads the scripts of a group's instances, and of its sync group.
@@ -100,10 +96,6 @@ impl<'a> Notifications<'a> {
                     });
                 }
             }
-        }
-        for call in all.calls.iter().filter(|it| it.state.name == "STOP") {
-            call.statement
-                .change("when holdfast stops, only a node that carries the VIP runs this for STOP");
         }
         all
     }
@@ -183,13 +175,10 @@ fn command(call: &Call, twins: &[(&str, Option<Option<u8>>)]) -> Command {
         Some(priority) if has_priorities => cases += &format!("*) priority={priority};; "),
         priority => command.words.extend(priority.map(|it| it.to_string())),
     }
-    let mut before = match cases.is_empty() {
+    let before = match cases.is_empty() {
         true => String::new(),
         false => format!("case $HOLDFAST_NODE in {cases}esac; "),
     };
-    if call.state.name == "STOP" {
-        before += IF_STOPPING;
-    }
     match (before.is_empty(), has_priorities) {
         (true, _) => command,
         (false, true) => command.in_shell(&before, " $priority"),

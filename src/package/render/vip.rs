@@ -250,13 +250,13 @@ fn add_keepalived(overlay: &mut Overlay, keepalived: &Keepalived) {
     }
 }
 
-/// Returns the longest that the VIP's release hooks can take. Those of different VIPs run side by
+/// Returns the longest that the VIP's release and stop hooks can take. Those of different VIPs run side by
 /// side.
 fn release_seconds(part: &Part) -> u128 {
     let hooks = part
         .hooks
         .iter()
-        .filter(|hook| hook.on == Transition::Release);
+        .filter(|hook| matches!(hook.on, Transition::Release | Transition::Stop));
     hooks
         .map(|hook| hook.timeout.as_millis())
         .sum::<u128>()

@@ -10,6 +10,7 @@ use crate::sys::systemd::{self, Job};
 use crate::sys::{log, priority};
 use crate::vip::daemon;
 use crate::vip::resource::hooks;
+use crate::vip::vips_for;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Ending {
@@ -49,7 +50,8 @@ pub async fn stopped(site: &Site) -> Result<()> {
     outcome.unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
     if ending == Ending::Stop {
         priority::give_up();
-        hooks::release_all().await?;
+        let own = cluster.iter().flat_map(|it| vips_for(it, me));
+        hooks::stop(&Vec::from_iter(own.flat_map(|it| &it.parts)), me).await?;
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! A VIP's hooks run when this node gains it, loses it, stands by for it, or cannot carry it.
+//! A VIP's hooks run when this node gains it, loses it, stands by for it, cannot carry it, or stops.
 //!
 //! A file under /run records which hooks have run, and the hooks follow the difference between that
 //! record and the election's report. So a hitless restart runs none, and loses none.
@@ -57,11 +57,12 @@ pub async fn follow(
         .await;
 }
 
-/// Runs every pending release hook, for a stop after which no daemon will do it.
-pub async fn release_all() -> Result<()> {
+/// Runs every pending release hook, for a stop after which no daemon will do it, and then the stop
+/// hooks of `parts`.
+pub async fn stop(parts: &[&Part], me: &str) -> Result<()> {
     // The daemon's user can write the record of these commands, so root must not run them.
     privileges::drop_all()?;
-    Hooks::load(&drop).stop().await;
+    Hooks::load(&drop).stop(parts, me).await;
     Ok(())
 }
 

@@ -18,7 +18,7 @@ pub struct Record {
     /// A failure is kept until the same VIP's hooks for the same event have all succeeded.
     #[serde(default)]
     failures: Vec<Failure>,
-    /// These are the failures of standby and fault hooks.
+    /// These are the failures of standby, fault and stop hooks.
     #[serde(default)]
     idle_failures: Vec<Failure>,
     #[serde(default)]
@@ -117,7 +117,7 @@ impl Record {
     }
 
     pub fn set_failure(&mut self, vip: &str, event: Transition, cause: Option<String>) {
-        let failures = match event.is_idle() {
+        let failures = match event.is_newer() {
             true => &mut self.idle_failures,
             false => &mut self.failures,
         };

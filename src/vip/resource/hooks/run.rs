@@ -62,10 +62,18 @@ impl<'a> Hooks<'a> {
         self.save(|it| it.set_notice(&facts, Some(event)));
     }
 
-    /// Runs every pending release, and leaves the record as a first start would find it.
-    pub async fn stop(&self) {
+    /// Runs every pending release and then the stop hooks of `parts`, and leaves the record as a first
+    /// start would find it.
+    pub async fn stop(&self, parts: &[&Part], me: &str) {
         let pending = self.record.borrow().pending_releases.clone();
         join_all(pending.into_iter().map(|it| self.release(it))).await;
+        let tell = async |part: &&Part| {
+            self.run(&facts(part, me, 0), Transition::Stop, &part.hooks)
+                .await;
+            self.save(|_| {});
+        };
+        let has_hooks = |part: &&&Part| part.hooks.iter().any(|it| it.on == Transition::Stop);
+        join_all(parts.iter().filter(has_hooks).map(tell)).await;
         let unfinished = self.record.borrow().runs.clone();
         join_all(unfinished.iter().map(abandon)).await;
         if !(unfinished.is_empty() && self.record.borrow().notices.is_empty()) {
