@@ -64,7 +64,7 @@ impl Changes {
             (before.debounce != part.debounce, "its debounce"),
             (
                 before.hooks != part.hooks,
-                "its hooks; none runs until it next moves",
+                "its hooks; none runs now, unless the VIP had none for this kind of event",
             ),
             (
                 before.wireguard != part.wireguard,
