@@ -84,6 +84,11 @@ database() {
     carries n2 "$WEB4"
     same_kernels n1 n2
 
+    stop n1
+    calls n1 "$told STOP 100"
+    on n1 systemctl start "${PROGRAM/holdfast/holdfast-vip}"
+    calls n1 "$told BACKUP 100"
+
     stop n2
     calls n2 "$told STOP 90"
     calls n1 "$told MASTER 100"

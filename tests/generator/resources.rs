@@ -7,7 +7,7 @@ const FOLLOWER: &str = "[[vip]]\nname = 'in'\naddresses = ['10.0.0.1/24']\ninter
 const ROUTE: &str = "[[vip.route]]\nto = 'default'\nvia = '192.0.2.1'\n";
 
 fn shipped(more: &str) -> String {
-    let site = Site::new(&cluster(more));
+    let site = Site::new(cluster(more));
     site.holdfast("render").exits(0);
     site.read(SHIPPED)
 }
@@ -35,7 +35,7 @@ fn a_vip_and_its_followers_share_the_limit_on_addresses() {
     let site = |count| {
         let addresses = Vec::from_iter((1..=count).map(|it| format!("10.0.0.{it}")));
         let follower = FOLLOWER.replace("['10.0.0.1/24']", &format!("{addresses:?}"));
-        Site::new(&cluster(&format!("{follower}follows = 'web'")))
+        Site::new(cluster(&format!("{follower}follows = 'web'")))
     };
     site(30).holdfast("validate").exits(0);
     site(31)
@@ -107,7 +107,7 @@ fn every_spelling_of_these_keys_ships_alike() {
 #[test]
 fn each_of_these_keys_keeps_the_overlay_from_a_runtime_that_would_refuse_it() {
     let needs_newer = |more: &str| {
-        let site = Site::new(&cluster(more));
+        let site = Site::new(cluster(more));
         site.holdfast("render").exits(0);
         site.read("overlay-vip/debian/control")
             .contains("holdfast (>= 0.2.0)")
@@ -141,10 +141,10 @@ fn the_library_lists_a_follower_as_a_vip_with_its_leaders_candidates() {
 
 #[test]
 fn plan_names_each_route_unit_and_follower_that_comes_or_goes() {
-    let site = Site::new(&cluster(&format!(
+    let site = Site::new(cluster(&format!(
         "run = ['a.service']\n{FOLLOWER}follows = 'web'"
     )));
-    site.write("old.toml", &cluster(&format!("{ROUTE}{FOLLOWER}")));
+    site.write("old.toml", cluster(&format!("{ROUTE}{FOLLOWER}")));
     site.holdfast("plan --from old.toml")
         .exits(0)
         .says("route default via 192.0.2.1")
@@ -155,7 +155,7 @@ fn plan_names_each_route_unit_and_follower_that_comes_or_goes() {
 
 #[test]
 fn a_check_of_a_unit_that_only_the_holder_runs_is_warned_of() {
-    let site = Site::new(&cluster(
+    let site = Site::new(cluster(
         "run = ['a.service']\ncheck = [{ unit = 'a.service' }]",
     ));
     site.holdfast("validate")
