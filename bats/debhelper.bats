@@ -127,6 +127,15 @@ carries_a_whole_cluster() {
     equal "$RELOADED" "$(named 'reload.*none')"
 }
 
+@test "dpkg-reconfigure counts as an upgrade, though the version stays" {
+    use_builder trixie
+    install sample_1
+
+    after on n1 dpkg-reconfigure sample
+
+    equal "$RESTARTED" "$(named restart)"
+}
+
 @test "triggers in quick succession do not run a unit into its start limit" {
     use_builder trixie
     install sample-lib_1 sample_1

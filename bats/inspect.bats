@@ -117,5 +117,14 @@ agree_on_a_whole_life() {
     done
     on n1 systemctl enable "${UNITS[@]}"
     offer "$(packages own-services)"/*-overlay-services_*.deb
-    agree_on_a_whole_life
+    agree .install_if_stopped --unpack "${DEBS[@]}"
+    # These scripts tell an upgrade from a reinstall.
+    repack "$(packages own-services)"/*-overlay-services_*.deb newer.deb +lab1
+    offer newer.deb
+    agree .upgrade --unpack "${DEBS[@]}"
+    on n1 systemctl stop "${UNITS[@]}"
+    offer "$(packages own-services)"/*-overlay-services_*.deb
+    agree .upgrade_if_stopped --unpack "${DEBS[@]}"
+    on n1 systemctl start "${UNITS[@]}"
+    agree .remove --remove "${NAMES[@]}"
 }

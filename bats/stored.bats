@@ -56,6 +56,8 @@ claim_token() { on n1 etcdctl get --print-value-only "/holdfast/v1/vip/claim/$WE
 @test "render knows the files that the release rendered, and tells an edited one" {
     cp -r "$SAMPLES/rendered/." "$BATS_TEST_TMPDIR"
     cd "$BATS_TEST_TMPDIR"
+    run -1 "$HOLDFAST" render --check
+    contains "$output" 'postinst is out of date' 'fix: run the same command without --check'
     sed -i 's/1\.0\.0/1.0.1/' holdfast.toml
     changelog=overlay-services/debian/changelog
     cp "$changelog" changelog.released
@@ -67,4 +69,5 @@ claim_token() { on n1 etcdctl get --print-value-only "/holdfast/v1/vip/claim/$WE
     cp changelog.released "$changelog"
     "$HOLDFAST" render
     mentions 1.0.1 cat "$changelog"
+    "$HOLDFAST" render --check
 }

@@ -151,7 +151,9 @@ fn no_mutation_of_a_package_panics_or_hangs() {
 fn holdfasts_own_packages_are_understood() {
     let folder = tempfile::tempdir().unwrap();
     let more = "[[vip]]\nname = 'mesh'\naddresses = ['fd00::1']\ninterface = 'wg0'\nwireguard = true\n\
-                [[service]]\nunit = 'api.service'\nrestart_on = ['/usr/lib/api']\n";
+                [[service]]\nunit = 'api.service'\nrestart_on = ['/usr/lib/api']\n\
+                [[service]]\nunit = 'web.socket'\n[[service]]\nunit = 'job.timer'\n\
+                [[service]]\nunit = 'worker@.service'\n";
     let config = format!("{}\n{more}", include_str!("../bats/fixtures/site.toml"));
     fs::write(folder.path().join("holdfast.toml"), config).unwrap();
     assert_eq!(holdfast(folder.path(), &["build", "--out", "."]).0, 0);
@@ -192,6 +194,10 @@ fn holdfasts_own_packages_are_understood() {
         effects("api.service"),
         ["untouched", "restarted", "untouched", "untouched"]
     );
+    assert_eq!(effects("web.socket")[1], "untouched");
+    for unit in ["web.service", "job.timer", "worker@.service"] {
+        assert_eq!(effects(unit)[1], "restarted", "{unit}");
+    }
 }
 
 #[test]

@@ -146,6 +146,16 @@ impl Cluster {
     }
 }
 
+impl Config {
+    /// Returns whether the first release would refuse this config, for its cluster or its units.
+    pub fn needs_newer_runtime(&self) -> bool {
+        let is_newer =
+            |it: &Service| !it.unit.ends_with(".service") || it.unit.ends_with("@.service");
+        self.services.iter().any(is_newer)
+            || matches!(&self.mode, Mode::Cluster(it) if it.needs_newer_runtime())
+    }
+}
+
 impl Vip {
     pub fn part(&self, name: &str) -> Option<&Part> {
         self.parts.iter().find(|part| part.name == name)

@@ -268,7 +268,7 @@ pub(super) fn time_of_day(text: &str) -> Result<u16, Fault> {
     }
 }
 
-fn word<'a>(
+pub(super) fn word<'a>(
     text: &'a str,
     what: &str,
     punctuation: &str,

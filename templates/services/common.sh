@@ -2,7 +2,6 @@
 set -e
 
 # This file lists the units last configured. It is absent before an install and after a removal.
-# Its modification time says when their trigger paths were last looked at.
 record="${DPKG_ROOT:-}/var/lib/holdfast-services/{{ overlay.package.name }}.units-v1"
 
 systemd_runs() {

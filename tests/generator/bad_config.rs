@@ -371,7 +371,8 @@ fn a_service_cannot_ask_for_a_stop() {
         "[[service]]\nunit = 'a.service'\n[[service]]\nunit = 'a.service'",
         "already a [[service]]",
     );
-    refused_with("[[service]]\nunit = 'a.socket'", "is not a service");
+    refused_with("[[service]]\nunit = 'a.mount'", "is not a service, socket");
+    refused_with("[[service]]\nunit = 'a@b@c.socket'", "more than one @");
     refused_with(
         "[[service]]\nunit = 'a.service'\nrestart_on = ['lib']",
         "absolute path",

@@ -62,7 +62,7 @@ on_restart = "move"
 check = [{ etcd_key = "/<key>", name = "c<check>" }, { http = "http://a/<url>" }]
 hook = [{ on = "release", command = ["/a", "<argument>"] }]
 [[service]]
-unit = "m<service>.service"
+unit = "m@i<service>.service"
 restart_on = ["/opt/b<service path>b"]
 "#;
 

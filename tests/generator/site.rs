@@ -62,6 +62,8 @@ restart_on = ["/usr/lib/api"]
 [[service]]
 unit = "worker@1.service"
 start = false
+[[service]]
+unit = "web@.socket"
 "#;
 
 pub fn parse(text: &str) -> Config {

@@ -28,6 +28,9 @@ pub enum Origin {
     OtherPackage,
 }
 
+/// In place of a template's `@.`, this names an instance that stands for all of them.
+pub const ANY_INSTANCE: &str = "@INSTANCE.";
+
 const KINDS: [&str; 10] = [
     "service",
     "socket",
@@ -85,7 +88,7 @@ impl Catalog {
     /// Returns the unit that `systemctl` takes `name` to mean.
     pub fn resolve(&self, name: &str) -> String {
         let full = if is_unit(name) {
-            name.to_owned()
+            name.replace(ANY_INSTANCE, "@.")
         } else {
             format!("{name}.service")
         };

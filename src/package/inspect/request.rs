@@ -31,6 +31,9 @@ impl<'a> Request<'a> {
             (_, [verb, names @ ..]) => ((*verb)?, names.iter().copied().collect()),
             (_, []) => ("", None),
         };
+        // The node is taken to have no preset that disables a unit.
+        let enables = verb == "preset" && options.contains(&"--preset-mode=enable-only");
+        let verb = if enables { "enable" } else { verb };
         Some(Self {
             tool,
             verb,

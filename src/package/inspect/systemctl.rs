@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use super::catalog::{Origin, is_template};
+use super::catalog::{ANY_INSTANCE, Origin, is_template};
 use super::request::Request;
 use super::shell::{Shell, TOO_LONG};
 use super::state::{End, Field, Outcome, State, UnitState};
@@ -29,8 +29,10 @@ const PASSIVE_VERBS: [&str; 17] = [
     "debian-installed",
     "",
 ];
-const PLAIN_OPTIONS: [&str; 20] = [
+const PLAIN_OPTIONS: [&str; 22] = [
     "--system",
+    "--root=/",
+    "--preset-mode=enable-only",
     "--quiet",
     "-q",
     "--no-block",
@@ -141,7 +143,7 @@ impl Shell<'_> {
         }
         if catalog.units.contains_key(&full) {
             // systemd refuses a job for a template itself.
-            return if is_template(&full) {
+            return if is_template(&full) && !name.contains(ANY_INSTANCE) {
                 Vec::new()
             } else {
                 vec![full]

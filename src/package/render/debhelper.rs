@@ -1,13 +1,16 @@
 //! Makes the overlays parts of someone else's package, for `dh_holdfast`.
 
-use std::path::Path;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, ensure};
 use serde::Serialize;
 
 use super::overlays_for_package;
-use crate::config::{Canonical, Package};
+use super::units::{Name, Origin, UnitFiles};
+use crate::config::{Canonical, Package, Service};
 use crate::package::Source;
 use crate::package::staging::Staging;
 
@@ -15,6 +18,7 @@ use crate::package::staging::Staging;
 #[derive(Serialize)]
 pub struct Additions {
     version: u32,
+    preinst: String,
     postinst: String,
     prerm: String,
     postrm: String,
@@ -23,7 +27,24 @@ pub struct Additions {
     pre_depends: Vec<String>,
     /// `dh_installsystemd` must leave these units alone.
     services: Vec<String>,
+    /// `dh_installsystemd` may enable and start these units, but neither stop nor restart them.
+    companions: BTreeSet<String>,
+    /// A stop of each key would stop its value, which is one of the units above.
+    required_by: BTreeMap<String, String>,
+    missing: Vec<Missing>,
 }
+
+/// This unit has a table, and no package of the source has its file.
+#[derive(Serialize)]
+struct Missing {
+    unit: String,
+    /// This is the file and line of the table.
+    place: String,
+    /// If the package seems meant to ship the unit, this says how to put that right.
+    fix: Option<String>,
+}
+
+const UNIT_FOLDERS: [&str; 2] = ["lib/systemd/system", "usr/lib/systemd/system"];
 
 /// Reads the package that a config in a `debian` folder belongs to from the changelog beside it.
 /// `name` replaces the source package's name. Returns `None` for a config anywhere else.
@@ -60,12 +81,9 @@ pub(super) fn owner(config: &Path, name: Option<&str>) -> anyhow::Result<Option<
 /// Installs the overlays' files into `tree`, which is the future root of `package`.
 pub fn extend_package(config: &Path, package: &str, tree: &Path) -> anyhow::Result<Additions> {
     let site = &Canonical::load(config, owner(config, Some(package))?)?;
-    let ships = |unit: &str| {
-        ["lib", "usr/lib"]
-            .iter()
-            .any(|lib| tree.join(lib).join("systemd/system").join(unit).is_file())
-    };
-    let mut sources = Vec::from(overlays_for_package(site, &ships));
+    let tables = &site.config.services;
+    let files = unit_files(tree)?;
+    let mut sources = Vec::from(overlays_for_package(site, &files));
     sources.retain(Source::is_wanted);
     let mut staging = Staging::unsynced();
     for (path, file) in sources.iter().flat_map(|source| &source.files) {
@@ -84,8 +102,24 @@ pub fn extend_package(config: &Path, package: &str, tree: &Path) -> anyhow::Resu
             .map(str::to_owned)
             .collect()
     };
+    let services: Vec<_> = tables.iter().map(|table| table.unit.clone()).collect();
+    let companions = files.companions(tables);
+    let required_by = services
+        .iter()
+        .chain(&companions)
+        .flat_map(|unit| {
+            files
+                .requirements(unit)
+                .into_iter()
+                .map(|it| (it, unit.clone()))
+        })
+        .collect();
     Ok(Additions {
-        version: 1,
+        version: 2,
+        preinst: texts("debian/preinst")
+            .filter(|it| !it.is_empty())
+            .map(snippet)
+            .collect(),
         postinst: texts("debian/postinst").map(snippet).collect(),
         prerm: texts("debian/prerm").rev().map(snippet).collect(),
         postrm: texts("debian/postrm").rev().map(snippet).collect(),
@@ -95,13 +129,87 @@ pub fn extend_package(config: &Path, package: &str, tree: &Path) -> anyhow::Resu
             .collect(),
         depends: relations("Depends"),
         pre_depends: relations("Pre-Depends"),
-        services: site
-            .config
-            .services
-            .iter()
-            .map(|service| service.unit.clone())
-            .collect(),
+        missing: missing(config, package, tree, tables, &files),
+        services,
+        companions,
+        required_by,
     })
+}
+
+/// Reads the units in `tree`, each with its drop-ins.
+fn unit_files(tree: &Path) -> anyhow::Result<UnitFiles> {
+    let mut files = UnitFiles::default();
+    for path in UNIT_FOLDERS.iter().flat_map(|it| entries(&tree.join(it))) {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        if !path.is_file() {
+            continue;
+        }
+        let mut drop_ins = entries(&path.with_file_name(format!("{name}.d")));
+        drop_ins.retain(|it| it.is_file() && it.extension() == Some("conf".as_ref()));
+        for part in [&path].into_iter().chain(&drop_ins) {
+            let text = fs::read(part).with_context(|| format!("cannot read {}", part.display()))?;
+            files.add(&name, &String::from_utf8_lossy(&text));
+        }
+    }
+    Ok(files)
+}
+
+/// Returns what is in `folder`, in order. A package need not have the folder.
+fn entries(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    Vec::from_iter(BTreeSet::from_iter(entries.map(|entry| entry.path())))
+}
+
+/// Returns the listed units of which neither `tree` nor a tree beside it shows any sign.
+fn missing(
+    config: &Path,
+    package: &str,
+    tree: &Path,
+    tables: &[Service],
+    files: &UnitFiles,
+) -> Vec<Missing> {
+    let mut trees = entries(tree.parent().unwrap_or(tree));
+    // debian/tmp has what upstream installs, whether or not a package takes it.
+    trees.retain(|it| it == tree || !it.ends_with("tmp"));
+    let is_known = |unit: &str| {
+        let name = Name::of(unit);
+        let folders = UNIT_FOLDERS.iter().chain(&["etc/systemd/system"]);
+        let names = [unit.to_owned(), format!("{unit}.d"), name.file()];
+        let mut paths: Vec<_> = folders
+            .flat_map(|folder| names.iter().map(move |it| format!("{folder}/{it}")))
+            .collect();
+        paths.extend(
+            unit.strip_suffix(".service")
+                .map(|it| format!("etc/init.d/{it}")),
+        );
+        let has = |tree: &PathBuf| {
+            paths
+                .iter()
+                .any(|it| tree.join(it).symlink_metadata().is_ok())
+        };
+        files.origin(unit) != Origin::OtherPackage || trees.iter().any(has)
+    };
+    let text = fs::read_to_string(config).unwrap_or_default();
+    let describe = |unit: &String| {
+        let names_it = |line: &str| {
+            let code = line.split('#').next().unwrap_or_default();
+            code.contains("unit") && code.split(['"', '\'']).any(|it| it == unit)
+        };
+        let line = text.lines().position(names_it);
+        let line = line.map(|at| format!(":{}", at + 1)).unwrap_or_default();
+        let prefix = Name::of(unit).prefix;
+        let is_namesake = prefix == package || prefix.starts_with(&format!("{package}-"));
+        Missing {
+            unit: unit.clone(),
+            place: format!("{}{line}", config.display()),
+            fix: match files.nearest(unit, tables) {
+                Some(nearest) => Some(format!("write {nearest:?}")),
+                None => is_namesake.then(|| "correct the name, or install the unit's file".into()),
+            },
+        }
+    };
+    let units = tables.iter().map(|table| &table.unit);
+    units.filter(|it| !is_known(it)).map(describe).collect()
 }
 
 /// Wraps a script in a subshell, so that its names cannot clash with the maintainer's.

@@ -10,6 +10,7 @@ mod plan;
 mod run;
 mod runner;
 mod services;
+mod units;
 mod vip;
 
 use std::path::Path;
@@ -17,6 +18,7 @@ use std::path::Path;
 use askama::Template;
 
 pub use plan::Plan;
+use units::UnitFiles;
 
 use super::source::{Source, sha256};
 use crate::config::model::Mode;
@@ -29,7 +31,7 @@ pub fn load_config(path: &Path) -> anyhow::Result<Canonical> {
 
 /// Renders every overlay. One that the config does not need has no files.
 pub fn overlays(site: &Canonical) -> [Source; 3] {
-    overlays_for_package(site, &|_| false)
+    overlays_for_package(site, &UnitFiles::default())
 }
 
 /// Renders the two overlays that suit any site, for nodes whose config comes by other means.
@@ -51,18 +53,22 @@ pub fn generic_overlays() -> [Source; 2] {
     [vip, etcd::generic(&package).source()]
 }
 
-/// Renders the overlays as parts of another package. `ships` tells which units that package has.
-fn overlays_for_package(site: &Canonical, ships: &dyn Fn(&str) -> bool) -> [Source; 3] {
+/// Renders the overlays as parts of another package. `files` are the units that it ships.
+fn overlays_for_package(site: &Canonical, files: &UnitFiles) -> [Source; 3] {
     let Canonical { config, text } = site;
     let vip = match &config.mode {
         Mode::Services => Source::new(overlay::Role::Vip.folder()),
         _ => vip::overlay(config, &with_checksum(text)).source(),
     };
     let etcd = match &config.mode {
-        Mode::Cluster(cluster) => etcd::overlay(&config.package, cluster, text).source(),
+        Mode::Cluster(cluster) => {
+            let mut overlay = etcd::overlay(&config.package, cluster, text);
+            overlay.needs_newer_runtime |= config.needs_newer_runtime();
+            overlay.source()
+        }
         _ => Source::new(overlay::Role::Etcd.folder()),
     };
-    [vip, etcd, services::source(config, ships)]
+    [vip, etcd, services::source(config, files)]
 }
 
 /// Puts a checksum on the first line, so that postinst can tell whether the config was edited.

@@ -1,17 +1,25 @@
 //! Renders `NAME-overlay-services`, whose scripts and triggers carry out `[[service]]`.
 
+use std::collections::BTreeSet;
+
 use askama::Template;
 
 use super::fill;
 use super::overlay::{Overlay, Role, Triggers, spellings};
+use super::units::{Name, Origin, UnitFiles};
 use crate::config::model::Config;
 use crate::config::{Service, Upgrade};
 use crate::package::Source;
 
-struct Managed<'a> {
-    service: &'a Service,
+/// The scripts look after this unit, because it has a table or is the companion of one that has.
+struct Managed {
+    unit: String,
+    is_listed: bool,
     /// Only a unit of the package itself is enabled, or stopped on removal.
-    shipped: bool,
+    origin: Origin,
+    start: bool,
+    enable: bool,
+    upgrade: Upgrade,
     paths: Vec<String>,
 }
 
@@ -21,18 +29,26 @@ macro_rules! scripts {
         #[template(path = $path, escape = "none")]
         struct $name<'a> {
             overlay: &'a Overlay<'a>,
-            services: &'a [Managed<'a>],
+            services: &'a [Managed],
         }
     )*};
 }
 
 scripts!(
-    Postinst = "services/postinst",
+    Preinst = "services/preinst",
     Prerm = "services/prerm",
     Postrm = "services/postrm"
 );
 
-pub(super) fn source(config: &Config, ships: &dyn Fn(&str) -> bool) -> Source {
+#[derive(Template)]
+#[template(path = "services/postinst", escape = "none")]
+struct Postinst<'a> {
+    overlay: &'a Overlay<'a>,
+    services: &'a [Managed],
+    paths: &'a BTreeSet<String>,
+}
+
+pub(super) fn source(config: &Config, files: &UnitFiles) -> Source {
     if config.services.is_empty() {
         return Source::new(Role::Services.folder());
     }
@@ -44,41 +60,104 @@ pub(super) fn source(config: &Config, ships: &dyn Fn(&str) -> bool) -> Source {
         forms: false,
         needs_newer_runtime: false,
     };
-    let managed = config.services.iter().map(|service| Managed {
-        service,
-        shipped: ships(&service.unit),
-        paths: service
-            .restart_on
-            .iter()
-            .flat_map(|path| spellings(path))
-            .collect(),
-    });
-    let services = &Vec::from_iter(managed);
+    let services = &managed(&config.services, files);
+    let paths = services.iter().flat_map(|it| it.paths.clone()).collect();
+    let postinst = Postinst {
+        overlay,
+        services,
+        paths: &paths,
+    };
     let mut source = overlay.skeleton();
-    source.add("debian/postinst", fill(Postinst { overlay, services }));
+    source.add("debian/postinst", fill(postinst));
     source.add("debian/prerm", fill(Prerm { overlay, services }));
     source.add("debian/postrm", fill(Postrm { overlay, services }));
     source.add(
         "debian/lintian-overrides",
         include_str!("../../../templates/services/lintian-overrides"),
     );
-    if Managed::any_trigger(services) {
-        let paths = services
-            .iter()
-            .flat_map(|managed| managed.paths.clone())
-            .collect();
+    if Managed::any_socket(services) {
+        source.add("debian/preinst", fill(Preinst { overlay, services }));
+    }
+    if !paths.is_empty() {
         source.add("debian/triggers", fill(Triggers { paths }));
     }
     source
 }
 
-impl Managed<'_> {
-    fn any_trigger(services: &[Self]) -> bool {
-        services.iter().any(|managed| !managed.paths.is_empty())
+/// Returns the units in the order of the tables, but with sockets first and services last.
+fn managed(tables: &[Service], files: &UnitFiles) -> Vec<Managed> {
+    let listed = tables.iter().map(|table| Managed {
+        unit: table.unit.clone(),
+        is_listed: true,
+        origin: files.origin(&table.unit),
+        start: table.start && !Name::of(&table.unit).is_template(),
+        enable: table.enable,
+        upgrade: table.upgrade,
+        paths: Vec::from_iter(table.restart_on.iter().flat_map(|path| spellings(path))),
+    });
+    // A socket cannot start once its service runs, so it has to start whenever the service does.
+    let precedes_start: BTreeSet<_> = tables
+        .iter()
+        .filter(|table| table.start && !Name::of(&table.unit).is_template())
+        .flat_map(|table| files.activators_of(&table.unit))
+        .filter(|unit| Name::of(unit).kind == "socket")
+        .collect();
+    let companions = files.companions(tables).into_iter().map(|unit| Managed {
+        is_listed: false,
+        origin: files.origin(&unit),
+        start: precedes_start.contains(&unit),
+        enable: false,
+        upgrade: Upgrade::Leave,
+        paths: Vec::new(),
+        unit,
+    });
+    let mut units: Vec<_> = listed.chain(companions).collect();
+    units.sort_by_key(|it| (!it.is_socket(), it.name().kind == "service"));
+    units
+}
+
+impl Managed {
+    fn any_socket(services: &[Self]) -> bool {
+        services.iter().any(Self::is_socket)
     }
 
-    fn upgrade(&self) -> &'static str {
-        match self.service.upgrade {
+    fn any_instance(services: &[Self]) -> bool {
+        services.iter().any(Self::is_instance_of_own_template)
+    }
+
+    fn name(&self) -> Name<'_> {
+        Name::of(&self.unit)
+    }
+
+    fn is_socket(&self) -> bool {
+        self.name().kind == "socket"
+    }
+
+    fn is_shipped(&self) -> bool {
+        self.origin != Origin::OtherPackage
+    }
+
+    /// Returns true if the scripts enable and purge the unit with deb-systemd-helper. For a
+    /// companion, `dh_installsystemd` does.
+    fn has_own_file(&self) -> bool {
+        self.is_listed && self.origin == Origin::OwnFile && !self.name().is_template()
+    }
+
+    fn is_instance_of_own_template(&self) -> bool {
+        self.is_listed && self.origin == Origin::OwnTemplate
+    }
+
+    /// Returns true if the unit is disabled unless the operator enables it.
+    fn is_never_enabled(&self) -> bool {
+        match self.origin {
+            Origin::OtherPackage => self.name().is_instance(),
+            _ if self.is_listed => !self.enable,
+            _ => self.name().is_instance(),
+        }
+    }
+
+    fn policy(&self) -> &'static str {
+        match self.upgrade {
             Upgrade::Restart => "restart",
             Upgrade::Reload => "reload",
             Upgrade::Leave => "leave",

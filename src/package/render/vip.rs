@@ -83,7 +83,7 @@ pub(super) fn overlay<'a>(config: &'a Config, text: &str) -> Overlay<'a> {
         units: Vec::new(),
         files: vec![(in_package(PACKAGED_CONFIG), text.to_owned())],
         forms: false,
-        needs_newer_runtime: matches!(&config.mode, Mode::Cluster(it) if it.needs_newer_runtime()),
+        needs_newer_runtime: config.needs_newer_runtime(),
     };
     match &config.mode {
         Mode::Cluster(cluster) => add_cluster(&mut overlay, cluster),

@@ -6,6 +6,7 @@ mod flow;
 mod functions;
 mod parser;
 mod programs;
+mod services;
 mod simple;
 mod syntax;
 mod test;

@@ -105,7 +105,7 @@ fn is_harmless(name: &str, arguments: &[Field]) -> bool {
             .copied()
             .flatten()
             .is_some_and(|it| DPKG_QUERIES.contains(&it)),
-        "holdfast" => words.first() == Some(&Some("wireguard")),
+        "holdfast" => matches!(words.first(), Some(Some("audit" | "wireguard"))),
         "printf" => words.first() != Some(&Some("-v")),
         "systemd-cat" => words
             .chunks(2)

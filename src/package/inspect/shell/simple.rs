@@ -122,7 +122,10 @@ impl Shell<'_> {
                 .certain()
                 .map(|index| index.and_then(|it| it.parse().ok()))
             {
-                Some(Some(index)) => self.call(index, &fields[1..], state),
+                Some(Some(index)) => match self.services_question(&fields, &state) {
+                    Some(answer) => answer,
+                    None => self.call(index, &fields[1..], state),
+                },
                 Some(None) => self.builtin(&fields, state),
                 None => self.unknown_outcome("calls a function that has many definitions", state),
             },

@@ -17,7 +17,9 @@ pub(super) const POLICY: &str = "/usr/sbin/policy-rc.d";
 /// Returns true if only the package's scripts write the file, so that it is certainly absent before
 /// an install. That is known only of the records that holdfast's own packages keep.
 pub(super) fn is_tracked(path: &str) -> bool {
-    path.starts_with(STATE_FOLDER) && path.trim_end_matches(".new").ends_with(".units-v1")
+    let name = path.trim_end_matches(".new");
+    path.starts_with(STATE_FOLDER)
+        && (name.ends_with(".units-v1") || name.ends_with(".instances-v1"))
 }
 
 pub(super) fn contents(path: &str, state: &State) -> Value {

@@ -1,0 +1,63 @@
+# has_word LIST WORD
+has_word() {
+	case " $1 " in
+	*" $2 "*) return 0 ;;
+	*) return 1 ;;
+	esac
+}
+
+is_running() {
+	has_word "active activating reloading refreshing" "$(query ActiveState "$1")"
+}
+
+invoke() {
+	deb-systemd-invoke "$1" "$2" >/dev/null || echo "$1 failed for $2; see 'systemctl status $2'" >&2
+}
+
+# Restarts count toward the start limit, and one too many would leave the unit stopped.
+reset_start_limit() {
+	deb-systemd-invoke reset-failed "$1" >/dev/null 2>&1 || true
+}
+
+restart() {
+	is_running "$1" || return 0
+	reset_start_limit "$1"
+	invoke try-restart "$1"
+}
+
+reload() {
+	if [ "$(query CanReload "$1")" = no ]; then
+		restart "$1"
+	elif is_running "$1"; then
+		invoke reload "$1"
+	fi
+}
+
+# apply POLICY UNIT
+apply() {
+	case "$1" in
+	restart) restart "$2" ;;
+	reload) reload "$2" ;;
+	esac
+}
+
+# Succeeds unless the unit is missing, or the operator has masked or disabled it.
+may_start() {
+	case "$(systemctl is-enabled "$1" 2>/dev/null)" in
+	masked*) return 1 ;;
+	not-found | "")
+		echo "$1 was not started: there is no such unit; check its name in holdfast.toml" >&2
+		return 1
+		;;
+	disabled) has_word "$never_enabled" "$1" ;;
+	esac
+}
+
+# deb-systemd-invoke refuses to "start" a unit that is not enabled. On an inactive one,
+# reload-or-restart means the same.
+start() {
+	case "$(systemctl is-enabled "$1" 2>/dev/null)" in
+	enabled*) invoke start "$1" ;;
+	*) invoke reload-or-restart "$1" ;;
+	esac
+}
