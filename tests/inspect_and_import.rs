@@ -90,7 +90,7 @@ fn a_stop_with_no_start_exits_1_in_every_compression_and_nothing_is_run() {
 }
 
 #[test]
-fn unknown_exits_0_and_names_the_line() {
+fn an_unknown_program_exits_0_and_is_named() {
     let folder = package("'/usr/lib/a/\u{1b}[2Jhelper'");
     let (status, text, _) = holdfast(folder.path(), &["inspect", "a.deb"]);
     assert_eq!(status, 0);
@@ -99,6 +99,64 @@ fn unknown_exits_0_and_names_the_line() {
         "{text}"
     );
     assert!(!text.contains('\u{1b}'));
+}
+
+/// Runs `inspect a.deb` with `options`, which are separated by spaces.
+fn inspect(folder: &tempfile::TempDir, options: &str) -> (i32, String, String) {
+    let words = ["inspect", "a.deb"]
+        .into_iter()
+        .chain(options.split_whitespace());
+    holdfast(folder.path(), &Vec::from_iter(words))
+}
+
+#[test]
+fn a_stop_beside_an_unknown_program_exits_1_until_every_unit_is_accepted() {
+    let folder = package("deb-systemd-invoke stop a.service\na-setup");
+    let (status, text, _) = inspect(&folder, "");
+    assert_eq!(status, 1);
+    assert!(text.contains("preinst:3: runs a-setup\n"), "{text}");
+    assert_eq!(inspect(&folder, "--accept a.service").0, 1);
+
+    let both = format!("--accept a.service --accept {}.service", "long".repeat(30));
+    let (status, text, errors) = inspect(&folder, &both);
+    assert_eq!(status, 0);
+    assert!(
+        text.contains("a.service (accepted)") && text.contains("STOPPED"),
+        "{text}"
+    );
+    assert!(
+        errors.contains("accepted: an upgrade of aa stops a.service"),
+        "{errors}"
+    );
+    let json: Value = serde_json::from_str(&inspect(&folder, &format!("--json {both}")).1).unwrap();
+    assert_eq!(json["packages"][0]["units"][0]["left_stopped"], true);
+    assert_eq!(json["packages"][0]["objections"][0]["accepted"], true);
+}
+
+#[test]
+fn strict_fails_on_each_unknown_that_is_not_accepted() {
+    let folder = package("a-setup\n$HOOK\n[ -e /etc/b ] || systemctl start b");
+    assert_eq!(inspect(&folder, "").0, 0);
+    let names = ["a-setup", "preinst:3", "b.service"];
+    let all = names.map(|name| format!("--accept {name}")).join(" ");
+    for name in names {
+        let others = all.replace(&format!("--accept {name}"), "--strict");
+        let (status, _, errors) = inspect(&folder, &others);
+        assert_eq!(status, 1, "{name}");
+        let mut failures = errors.lines().filter(|line| !line.contains("accepted:"));
+        assert!(
+            failures.next().unwrap().contains(name) && failures.next().is_none(),
+            "{errors}"
+        );
+    }
+    let (status, text, errors) = inspect(&folder, &format!("--strict {all} --accept a.service"));
+    assert_eq!(status, 0);
+    assert!(text.contains("runs a-setup (accepted)"), "{text}");
+    assert_eq!(errors.matches("matches no finding").count(), 1);
+    assert!(
+        errors.contains("--accept a.service matches no finding"),
+        "{errors}"
+    );
 }
 
 #[test]

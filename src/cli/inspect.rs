@@ -1,5 +1,6 @@
 //! Defines the arguments and output of `holdfast inspect`.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -8,7 +9,7 @@ use serde::Serialize;
 
 use super::{BAD_INPUT, NO, Usage, say};
 use crate::package::inspect::{
-    Effect, Finding, Package, Report, Step, UnitReport, inspect, is_template,
+    Effect, Finding, Objection, Package, Report, Step, UnitReport, inspect, is_template,
 };
 use crate::sys::log;
 
@@ -20,6 +21,12 @@ pub struct Arguments {
     /// Upgrade from this package, whose prerm and postrm then run [default: one with the same scripts]
     #[arg(long, value_name = "OLD.deb")]
     from: Option<PathBuf>,
+    /// Also exit 1 for an unknown effect, and for a program or a line that was not followed
+    #[arg(long)]
+    strict: bool,
+    /// Do not exit 1 for this unit, program or SCRIPT:LINE; may be repeated
+    #[arg(long, value_name = "NAME")]
+    accept: Vec<String>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -30,9 +37,18 @@ struct Inspected {
     file: String,
     #[serde(flatten)]
     report: Report,
+    objections: Vec<Objection>,
 }
 
-pub fn run(Arguments { files, from, json }: Arguments) -> Result<ExitCode> {
+pub fn run(
+    Arguments {
+        files,
+        from,
+        strict,
+        accept,
+        json,
+    }: Arguments,
+) -> Result<ExitCode> {
     let read_old = |path| Package::read(path).map_err(|error| unreadable(path, &error));
     let old = from.as_deref().map(read_old).transpose()?;
     let (mut packages, mut errors) = (Vec::new(), Vec::new());
@@ -40,6 +56,7 @@ pub fn run(Arguments { files, from, json }: Arguments) -> Result<ExitCode> {
         match Package::read(path).and_then(|package| inspect(&package, old.as_ref())) {
             Ok(report) => packages.push(Inspected {
                 file: path.display().to_string(),
+                objections: report.objections(strict, &accept),
                 report,
             }),
             Err(error) => errors.push(unreadable(path, &error).0),
@@ -51,22 +68,30 @@ pub fn run(Arguments { files, from, json }: Arguments) -> Result<ExitCode> {
     } else {
         packages
             .iter()
-            .flat_map(describe)
+            .flat_map(|package| describe(package, &accept))
             .for_each(|line| say(printable(&line)));
     }
     let mut status = 0;
-    for Inspected { report, .. } in &packages {
-        for unit in report.units.iter().filter(|unit| unit.left_stopped) {
-            let text = format!(
-                "an upgrade of {} stops {} and never starts it",
-                report.package, unit.name
-            );
-            log::info(format_args!("holdfast: {}", printable(&text)));
+    let note = |text: &str| log::info(format_args!("holdfast: {}", printable(text)));
+    for objection in packages.iter().flat_map(|it| &it.objections) {
+        if objection.accepted {
+            note(&format!("accepted: {}", objection.text));
+        } else {
+            note(&objection.text);
             status = NO;
         }
     }
+    let all = packages
+        .iter()
+        .flat_map(|it| it.report.objections(true, &[]));
+    let found: BTreeSet<_> = all.map(|it| it.name).collect();
+    for name in accept.iter().filter(|it| !found.contains(*it)) {
+        note(&format!(
+            "--accept {name} matches no finding; correct it or remove it"
+        ));
+    }
     for error in &errors {
-        log::info(format_args!("holdfast: {error}"));
+        note(error);
         status = BAD_INPUT;
     }
     Ok(ExitCode::from(status))
@@ -79,46 +104,44 @@ fn unreadable(path: &Path, error: &anyhow::Error) -> Usage {
     )))
 }
 
-fn describe(Inspected { file, report }: &Inspected) -> Vec<String> {
+fn describe(
+    Inspected {
+        file,
+        report,
+        objections,
+    }: &Inspected,
+    accept: &[String],
+) -> Vec<String> {
+    let mark = |is_accepted| if is_accepted { " (accepted)" } else { "" };
     let mut lines = vec![format!("{} {} ({file})", report.package, report.version)];
-    lines.extend(report.units.iter().flat_map(describe_unit));
+    for unit in &report.units {
+        let is_accepted = objections
+            .iter()
+            .any(|it| it.accepted && it.name == unit.name);
+        lines.extend(describe_unit(unit, mark(is_accepted)));
+    }
     if !report.hidden.is_empty() {
-        lines.push("  unknown: these lines could act on any unit".into());
-        lines.extend(
-            report
-                .hidden
-                .iter()
-                .map(|step| format!("    {}", place(step))),
-        );
+        lines.push("  caveat: what these lines do to units is unknown".into());
+        for step in &report.hidden {
+            lines.push(format!(
+                "    {}{}",
+                place(step),
+                mark(accept.contains(&step.name()))
+            ));
+        }
     } else if report.units.is_empty() {
         lines.push("  ships no unit and acts on none".into());
     }
     lines
 }
 
-fn describe_unit(unit: &UnitReport) -> Vec<String> {
+fn describe_unit(unit: &UnitReport, mark: &str) -> Vec<String> {
     let remark = match (unit.shipped, is_template(&unit.name)) {
         (false, _) => " (another package's)",
         (true, true) => " (any instance)",
         (true, false) => "",
     };
-    let mut rows = vec![("install".to_owned(), &unit.install)];
-    rows.extend(
-        unit.install_if_stopped
-            .iter()
-            .map(|it| ("install if stopped".to_owned(), it)),
-    );
-    let first_upgrade = rows.len();
-    rows.push(("upgrade".to_owned(), &unit.upgrade));
-    rows.push(("upgrade if stopped".to_owned(), &unit.upgrade_if_stopped));
-    for case in &unit.upgrade_exceptions {
-        rows.push((format!("upgrade {}", case.when), &case.finding));
-    }
-    let upgrades = first_upgrade..rows.len();
-    for case in &unit.triggers {
-        rows.push((format!("trigger {}", case.when), &case.finding));
-    }
-    rows.push(("remove".to_owned(), &unit.remove));
+    let rows = unit.rows();
     let width = rows
         .iter()
         .map(|(label, _)| label.chars().count())
@@ -126,16 +149,16 @@ fn describe_unit(unit: &UnitReport) -> Vec<String> {
         .unwrap_or(0)
         .min(60);
 
-    let mut lines = vec![format!("  {}{remark}", unit.name)];
-    for (row, (label, finding)) in rows.into_iter().enumerate() {
+    let mut lines = vec![format!("  {}{remark}{mark}", unit.name)];
+    for (label, finding) in rows {
         let is_fault =
-            unit.left_stopped && upgrades.contains(&row) && finding.effect == Effect::Stopped;
+            unit.left_stopped && label.starts_with("upgrade") && finding.effect == Effect::Stopped;
         lines.push(format!(
             "    {label:width$}  {}",
             verdict(finding, is_fault)
         ));
         let is_open = finding.effect == Effect::Unknown
-            && (row == first_upgrade || !finding.possible.is_empty());
+            && (label == "upgrade" || !finding.possible.is_empty());
         if is_fault || is_open {
             lines.extend(
                 finding

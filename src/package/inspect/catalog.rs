@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::archive::{Entry, Package, UNIT_FOLDERS};
+use super::is_listed;
 use crate::sys::unit_file::{self, Setting};
 
 #[derive(Debug, Default)]
@@ -10,6 +11,10 @@ pub struct Catalog {
     pub units: BTreeMap<String, Unit>,
     /// This maps an alias to the unit's own name.
     aliases: BTreeMap<String, String>,
+    /// The package ships a generator, which may make a unit want instances.
+    pub has_generator: bool,
+    /// D-Bus starts the owners of these names on demand.
+    bus_names: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -31,18 +36,11 @@ pub enum Origin {
 /// In place of a template's `@.`, this names an instance that stands for all of them.
 pub const ANY_INSTANCE: &str = "@INSTANCE.";
 
-const KINDS: [&str; 10] = [
-    "service",
-    "socket",
-    "timer",
-    "path",
-    "target",
-    "mount",
-    "automount",
-    "swap",
-    "slice",
-    "scope",
-];
+/// A oneshot that these want only makes the boot wait for something.
+const WAITING_TARGETS: &str = "network-online.target time-sync.target";
+const GENERATORS: &str = "/usr/lib/systemd/system-generators/";
+const BUS_SERVICES: &str = "/usr/share/dbus-1/system-services/";
+const KINDS: &str = "service socket timer path target mount automount swap slice scope";
 
 impl Catalog {
     /// Lists the units of `packages`. Where two of them ship a unit, the later one describes it.
@@ -55,6 +53,9 @@ impl Catalog {
             for (name, entry) in under(package, &UNIT_FOLDERS) {
                 catalog.add_extension(name, entry);
             }
+            catalog.has_generator |= under(package, &[GENERATORS]).next().is_some();
+            let names = under(package, &[BUS_SERVICES]).map(|it| it.0.trim_end_matches(".service"));
+            catalog.bus_names.extend(names.map(str::to_owned));
         }
         for (name, unit) in &catalog.units {
             let aliases = unit
@@ -119,6 +120,31 @@ impl Catalog {
         pairs
             .filter(|(a, b)| a != b && self.units.contains_key(b))
             .collect()
+    }
+
+    /// Returns true if nothing is lost while the unit is stopped. What stops with it is judged apart.
+    pub fn may_stay_stopped(&self, name: &str) -> bool {
+        let unit = &self.units[name];
+        let lacks = |keys: &str| keys.split(' ').all(|key| unit.last(key).is_none());
+        let stem = name.trim_end_matches(".service");
+        let is_on_demand = unit
+            .last("BusName")
+            .is_some_and(|it| self.bus_names.contains(it))
+            || ["socket", "timer", "path"]
+                .iter()
+                .any(|kind| self.units.contains_key(&format!("{stem}.{kind}")));
+        let only_waits = unit.last("Type") == Some("oneshot")
+            && lacks("ExecStop ExecStopPost RequiredBy")
+            && unit
+                .words("WantedBy")
+                .all(|it| is_listed(WAITING_TARGETS, it));
+        match unit.origin {
+            Origin::UnitFile if lacks("WantedBy RequiredBy UpheldBy") => {
+                is_on_demand || name.ends_with(".target")
+            }
+            Origin::UnitFile => only_waits,
+            _ => false,
+        }
     }
 
     fn add_file(&mut self, name: &str, entry: &Entry) {
@@ -236,7 +262,7 @@ pub fn is_template(name: &str) -> bool {
 
 fn is_unit(name: &str) -> bool {
     name.rsplit_once('.')
-        .is_some_and(|(_, kind)| KINDS.contains(&kind))
+        .is_some_and(|(_, kind)| is_listed(KINDS, kind))
 }
 
 fn under<'a>(

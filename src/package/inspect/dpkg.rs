@@ -13,14 +13,14 @@ pub struct Release<'a> {
     scripts: BTreeMap<&'static str, Script>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Action<'a> {
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Action {
     /// This installs the version that an upgrade starts from.
     InstallOld,
     Install,
     /// This upgrades from the version with this number.
-    Upgrade(&'a str),
-    Trigger(&'a str),
+    Upgrade(String),
+    Trigger(String),
     Remove,
 }
 
@@ -45,7 +45,7 @@ impl<'a> Release<'a> {
 }
 
 impl Dpkg<'_> {
-    pub fn run(&mut self, action: Action, mut state: State) -> (State, Trace) {
+    pub fn run(&mut self, action: &Action, mut state: State) -> (State, Trace) {
         use Unpacked::{Conffiles, NotYet, Wholly};
         let (old, new) = (&self.old, &self.new);
         let version = new.package.version.as_str();
@@ -53,7 +53,7 @@ impl Dpkg<'_> {
         // files are on the disk and how much of it is.
         let calls = match action {
             Action::InstallOld | Action::Install => {
-                let it = if action == Action::Install { new } else { old };
+                let it = if *action == Action::Install { new } else { old };
                 vec![
                     (it, "preinst", vec!["install"], it, NotYet),
                     (it, "postinst", vec!["configure", ""], it, Wholly),

@@ -1,13 +1,15 @@
 //! Finds out what installing, upgrading and removing a package does to systemd's units.
 //!
-//! The maintainer scripts are interpreted against a model of a node. Where a value is not known,
-//! every path is followed, and an effect is reported only if all the paths agree on it.
+//! The maintainer scripts are interpreted against a model of a node, in which only their own calls
+//! of a service manager act on units. Where a value is not known, every path is followed, and an
+//! effect is reported only if all the paths agree on it.
 
 mod archive;
 mod catalog;
 mod dpkg;
 #[cfg(test)]
 mod fuzz;
+mod gate;
 mod report;
 mod request;
 mod scenarios;
@@ -19,24 +21,26 @@ mod systemd;
 mod tests;
 
 use std::cmp::Ordering;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
 
 pub use archive::Package;
 pub use catalog::is_template;
+pub use gate::Objection;
 pub use report::{Effect, Finding, Report, UnitReport};
 pub use shell::Step;
 
 use catalog::Catalog;
 use dpkg::{Dpkg, Release};
 use scenarios::Scenarios;
+use shell::{MAX_HIDDEN, Trace};
 use systemd::Systemd;
 
 const MAX_UNITS: usize = 512;
 const MAX_PROPAGATIONS: usize = 16_384;
-/// This much fuel lasts for a few seconds.
-const FUEL: usize = 60_000_000;
+/// This much fuel lasts for some seconds.
+const FUEL: usize = 200_000_000;
 
 /// Reports on `package`. An upgrade starts from `old`, or else from a version with the same
 /// scripts.
@@ -79,25 +83,32 @@ fn inspect_with(package: &Package, old: Option<&Package>, mut fuel: usize) -> Re
         );
         let mut scenarios = Scenarios {
             dpkg,
-            hidden: Vec::new(),
-            unknown_units: unknown_units.clone(),
-            versions: BTreeSet::new(),
+            seen: Trace::default(),
+            first_runs: BTreeMap::new(),
         };
         let units = scenarios.units(any_older)?;
-        if scenarios.unknown_units == unknown_units {
+        let mut seen = scenarios.seen;
+        ensure!(
+            seen.hidden.len() <= MAX_HIDDEN,
+            "its scripts have more than {MAX_HIDDEN} commands that cannot be followed"
+        );
+        if seen.unknown_units.is_subset(&unknown_units) {
             return Ok(Report {
                 package: package.name.clone(),
                 version: package.version.clone(),
                 upgraded_from: old.version.clone(),
                 units,
-                hidden: scenarios.hidden,
+                hidden: seen.hidden.into_iter().collect(),
             });
         }
-        (unknown_units, fuel) = (
-            scenarios.unknown_units,
-            scenarios.dpkg.fuel.saturating_sub(fuel / 8),
-        );
+        unknown_units.append(&mut seen.unknown_units);
+        fuel = scenarios.dpkg.fuel.saturating_sub(fuel / 32);
     }
+}
+
+/// Returns true if `word` is one of the words of `list`.
+fn is_listed(list: &str, word: &str) -> bool {
+    list.split(' ').any(|listed| listed == word)
 }
 
 fn compare_versions(a: &str, b: &str) -> Option<Ordering> {

@@ -15,7 +15,7 @@ pub struct Report {
     /// An upgrade was taken to run the prerm and postrm of this version.
     pub upgraded_from: String,
     pub units: Vec<UnitReport>,
-    /// These lines could do anything to any unit, even to one that is not listed.
+    /// These lines were not followed, and could act on any unit, even on one that is not listed.
     pub hidden: Vec<Step>,
 }
 
@@ -24,7 +24,7 @@ pub struct UnitReport {
     pub name: String,
     /// This is false for another package's unit that this one acts on or extends.
     pub shipped: bool,
-    /// This is true if an upgrade stops the unit and never starts it.
+    /// This is true if an upgrade stops the unit and never starts it, and that does harm.
     pub left_stopped: bool,
     pub install: Finding,
     /// This is set only for another package's unit, which may or may not be running before the
@@ -68,6 +68,29 @@ pub enum Effect {
     StartedThenStopped,
     Stopped,
     Unknown,
+}
+
+impl UnitReport {
+    /// Returns every finding with the name of its situation, in the order of a package's life.
+    pub fn rows(&self) -> Vec<(String, &Finding)> {
+        let mut rows = vec![("install".into(), &self.install)];
+        let if_stopped = self.install_if_stopped.iter();
+        rows.extend(if_stopped.map(|it| ("install if stopped".into(), it)));
+        rows.push(("upgrade".into(), &self.upgrade));
+        rows.push(("upgrade if stopped".into(), &self.upgrade_if_stopped));
+        for (action, cases) in [
+            ("upgrade", &self.upgrade_exceptions),
+            ("trigger", &self.triggers),
+        ] {
+            rows.extend(
+                cases
+                    .iter()
+                    .map(|it| (format!("{action} {}", it.when), &it.finding)),
+            );
+        }
+        rows.push(("remove".into(), &self.remove));
+        rows
+    }
 }
 
 impl Finding {

@@ -1,161 +1,178 @@
 //! Runs the scripts in each scenario that the report has for a unit.
 
 use std::cmp::Ordering;
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 
-use super::catalog::{Origin, is_template};
+use super::catalog::{Origin, Unit, is_template};
 use super::compare_versions;
 use super::dpkg::{Action, Dpkg};
 use super::report::{Case, Effect, Finding, UnitReport};
-use super::shell::{Step, Trace};
+use super::shell::Trace;
 use super::state::{History, State, UnitState};
 use super::systemd::{self, Job};
 
 /// This collects what the scenarios show for one set of known units.
 pub struct Scenarios<'a> {
     pub dpkg: Dpkg<'a>,
-    pub hidden: Vec<Step>,
-    pub unknown_units: BTreeSet<String>,
-    pub versions: BTreeSet<String>,
+    /// This has the hidden lines, unknown units and compared versions of all the runs.
+    pub seen: Trace,
+    /// Most units share the state from which an action is first run, and so its result.
+    pub first_runs: BTreeMap<Action, (State, Rc<(State, Trace)>)>,
 }
 
-const MAX_CASES: usize = 64;
+/// These are the nodes from which the scenarios start.
+struct Nodes {
+    bare: State,
+    with_old: State,
+    with_new: State,
+}
+
+const MAX_VERSIONS: usize = 64;
 
 impl Scenarios<'_> {
     pub fn units(&mut self, any_older: bool) -> Result<Vec<UnitReport>> {
-        let (new, old) = (self.dpkg.new.package, self.dpkg.old.package);
         let units = self.dpkg.systemd.catalog.units.clone();
+        let before = |(name, unit): (&String, _)| (name.clone(), systemd::before_install(unit));
         let mut bare = State::default();
-        bare.units = Rc::new(
-            units
-                .iter()
-                .map(|(name, unit)| (name.clone(), systemd::before_install(unit)))
-                .collect(),
-        );
-        let installed_old = self.run(Action::InstallOld, bare.clone()).0;
-        let installed = self.run(Action::Install, bare.clone()).0;
-        // These runs find the hidden lines, unknown units and compared versions even in a package
-        // with no unit.
-        self.run(Action::Upgrade(&old.version), installed_old.clone());
-        self.run(Action::Remove, installed.clone());
-        for trigger in new.interests() {
-            self.run(Action::Trigger(trigger), installed.clone());
+        bare.units = Rc::new(units.iter().map(before).collect());
+        let nodes = Nodes {
+            with_old: at_rest(self.run(&Action::InstallOld, &bare).0.clone()),
+            with_new: at_rest(self.run(&Action::Install, &bare).0.clone()),
+            bare,
+        };
+        // These runs fill `seen` even for a package with no unit.
+        self.run(&self.upgrade(), &nodes.with_old);
+        self.run(&Action::Remove, &nodes.with_new);
+        for trigger in self.dpkg.new.package.interests() {
+            self.run(&Action::Trigger(trigger.into()), &nodes.with_new);
         }
-        let older = if any_older && self.dpkg.fuel > 0 {
+        let older = if any_older {
             self.older_versions()?
         } else {
             Vec::new()
         };
-
-        let mut reports = Vec::new();
-        for (name, unit) in &units {
-            // With no fuel left, each further case would only say "unknown" again.
-            let (older, interests) = if self.dpkg.fuel > 0 {
-                (&older[..], new.interests())
-            } else {
-                (&[][..], Vec::new())
-            };
-            let runs = !unit.exits_when_done();
-            let shipped = unit.origin != Origin::OtherPackage;
-            let was_enabled = installed_old.units[name]
-                .iter()
-                .any(|unit_state| unit_state.enabled);
-            // Instances and other packages' units are there because someone enabled them.
-            let presumed = (!shipped || is_template(name)).then_some(true);
-            let before = |scenarios: &Self, from: &State, running, enabled| {
-                scenarios.prepare(name, from, running, enabled)
-            };
-            let (live, live_old) = (
-                before(self, &installed, runs, presumed),
-                before(self, &installed_old, runs, presumed),
-            );
-
-            let upgrade = Action::Upgrade(&old.version);
-            let usual = self.find(name, upgrade, live_old.clone());
-            let mut left_stopped = usual.effect == Effect::Stopped;
-            let mut exceptions = Vec::new();
-            if shipped && (unit.is_installable() || unit.origin == Origin::InitScript) {
-                let enabled = !presumed.unwrap_or(was_enabled);
-                let finding = self.find(
-                    name,
-                    upgrade,
-                    before(self, &installed_old, runs, Some(enabled)),
-                );
-                if finding.differs(&usual) {
-                    exceptions.push(Case {
-                        when: format!("if {}", if enabled { "enabled" } else { "disabled" }),
-                        finding,
-                    });
-                }
-            }
-            let mut newer = usual.clone();
-            for (when, version) in older {
-                let finding = self.find(name, Action::Upgrade(version), live_old.clone());
-                left_stopped |= finding.effect == Effect::Stopped;
-                if finding.differs(&newer) {
-                    newer = finding.clone();
-                    exceptions.push(Case {
-                        when: when.clone(),
-                        finding,
-                    });
-                }
-            }
-            let triggers = interests.into_iter().map(|trigger| Case {
-                when: trigger.to_owned(),
-                finding: self.find(name, Action::Trigger(trigger), live.clone()),
-            });
-            let triggers = triggers
-                .filter(|case| case.finding.effect != Effect::Untouched)
-                .collect();
-            let fresh = if shipped {
-                bare.clone()
-            } else {
-                before(self, &bare, true, presumed)
-            };
-            // A static target runs nothing, and what stops with it has a report of its own.
-            let is_empty = name.ends_with(".target") && shipped && !unit.is_installable();
-            reports.push(UnitReport {
-                name: name.clone(),
-                shipped,
-                left_stopped: left_stopped && !is_empty,
-                install: self.find(name, Action::Install, fresh),
-                install_if_stopped: (!shipped).then(|| {
-                    self.find(name, Action::Install, before(self, &bare, false, presumed))
-                }),
-                upgrade: usual,
-                upgrade_if_stopped: self.find(
-                    name,
-                    upgrade,
-                    before(self, &installed_old, false, presumed),
-                ),
-                upgrade_exceptions: exceptions,
-                triggers,
-                remove: self.find(name, Action::Remove, live),
-                conditions: unit.conditions(),
-            });
-        }
-        Ok(reports)
+        let report = |(name, unit): (&String, _)| self.unit(name, unit, &nodes, &older);
+        Ok(units.iter().map(report).collect())
     }
 
-    /// Returns a label and a version on each side of every version that the scripts compare
+    fn unit(
+        &mut self,
+        name: &str,
+        unit: &Unit,
+        nodes: &Nodes,
+        older: &[(String, Action)],
+    ) -> UnitReport {
+        let upgrade = self.upgrade();
+        let shipped = unit.origin != Origin::OtherPackage;
+        // Instances and other packages' units are there because someone enabled them.
+        let presumed = (!shipped || is_template(name)).then_some(true);
+        let runs = !unit.exits_when_done();
+        // A unit that is part of another is taken to run with it.
+        let catalog = &self.dpkg.systemd.catalog;
+        let wholes = unit.words("PartOf").map(|it| catalog.resolve(it));
+        let is_idle = |whole: &String| {
+            let unit_states = nodes.with_old.units.get(whole);
+            runs && unit_states
+                .is_some_and(|all| !all.is_empty() && all.iter().all(|it| !it.running))
+        };
+        let idle: Vec<_> = wholes.filter(is_idle).collect();
+        let with_wholes = |from: &State| {
+            let start = |state, whole: &String| self.prepare(whole, &state, true, None);
+            idle.iter().fold(from.clone(), start)
+        };
+        let (with_old, with_new) = (with_wholes(&nodes.with_old), with_wholes(&nodes.with_new));
+        let live_old = self.prepare(name, &with_old, runs, presumed);
+        let live = self.prepare(name, &with_new, runs, presumed);
+
+        let usual = self.find(name, &upgrade, &live_old);
+        let mut variants = Vec::new();
+        if shipped && (unit.is_installable() || unit.origin == Origin::InitScript) {
+            let enabled = !live_old.units[name].iter().any(|it| it.enabled);
+            let when = if enabled { "if enabled" } else { "if disabled" };
+            variants.push((
+                when.into(),
+                self.prepare(name, &with_old, runs, Some(enabled)),
+            ));
+        }
+        if !idle.is_empty() {
+            let alone = self.prepare(name, &nodes.with_old, runs, presumed);
+            variants.push((format!("without {}", idle.join(" ")), alone));
+        }
+        let mut exceptions = Vec::new();
+        for (when, state) in variants {
+            let finding = self.find(name, &upgrade, &state);
+            exceptions.extend(finding.differs(&usual).then_some(Case { when, finding }));
+        }
+        // With no fuel left, each further case would only say "unknown" again.
+        let has_fuel = self.dpkg.fuel > 0;
+        let (mut newer, mut stopped) = (usual.clone(), usual.effect == Effect::Stopped);
+        for (when, action) in older.iter().filter(|_| has_fuel) {
+            let finding = self.find(name, action, &live_old);
+            stopped |= finding.effect == Effect::Stopped;
+            if finding.differs(&newer) {
+                newer = finding.clone();
+                let when = when.clone();
+                exceptions.push(Case { when, finding });
+            }
+        }
+        let interests = self.dpkg.new.package.interests();
+        let triggers = interests.into_iter().filter(|_| has_fuel).map(|it| Case {
+            when: it.to_owned(),
+            finding: self.find(name, &Action::Trigger(it.into()), &live),
+        });
+        let triggers = triggers
+            .filter(|it| it.finding.effect != Effect::Untouched)
+            .collect();
+        let mut install = |running| {
+            let foreign = (!shipped).then(|| self.prepare(name, &nodes.bare, running, presumed));
+            self.find(
+                name,
+                &Action::Install,
+                foreign.as_ref().unwrap_or(&nodes.bare),
+            )
+        };
+        let (install, install_if_stopped) = (install(true), (!shipped).then(|| install(false)));
+        let halted = self.prepare(name, &nodes.with_old, false, presumed);
+        UnitReport {
+            name: name.to_owned(),
+            shipped,
+            left_stopped: stopped && !self.dpkg.systemd.catalog.may_stay_stopped(name),
+            install,
+            install_if_stopped,
+            upgrade: usual,
+            upgrade_if_stopped: self.find(name, &upgrade, &halted),
+            upgrade_exceptions: exceptions,
+            triggers,
+            remove: self.find(name, &Action::Remove, &live),
+            conditions: unit.conditions(),
+        }
+    }
+
+    fn upgrade(&self) -> Action {
+        Action::Upgrade(self.dpkg.old.package.version.clone())
+    }
+
+    /// Returns a label and an upgrade from each side of every version that the scripts compare
     /// against, newest first.
-    fn older_versions(&mut self) -> Result<Vec<(String, String)>> {
+    fn older_versions(&self) -> Result<Vec<(String, Action)>> {
         let present = &self.dpkg.new.package.version;
-        let is_past =
-            |version: &&String| compare_versions(version, present).is_some_and(Ordering::is_le);
-        let mut marks: Vec<_> = self.versions.iter().filter(is_past).cloned().collect();
+        let is_past = |it: &&String| compare_versions(it, present).is_some_and(Ordering::is_le);
+        let mut marks: Vec<_> = self.seen.versions.iter().filter(is_past).collect();
         ensure!(
-            marks.len() <= MAX_CASES,
-            "its scripts compare more than {MAX_CASES} versions"
+            marks.len() <= MAX_VERSIONS,
+            "its scripts compare more than {MAX_VERSIONS} versions"
         );
         marks.sort_by(|a, b| compare_versions(b, a).unwrap_or(Ordering::Equal));
-        let sides = |mark: String| {
+        let sides = |mark: &String| {
             [
-                (format!("from {mark}"), mark.clone()),
-                (format!("from before {mark}"), format!("{mark}~")),
+                (format!("from {mark}"), Action::Upgrade(mark.clone())),
+                (
+                    format!("from before {mark}"),
+                    Action::Upgrade(format!("{mark}~")),
+                ),
             ]
         };
         Ok(marks.into_iter().flat_map(sides).collect())
@@ -165,67 +182,53 @@ impl Scenarios<'_> {
     /// disabled it.
     fn prepare(&self, name: &str, from: &State, running: bool, enabled: Option<bool>) -> State {
         let mut state = from.clone();
-        let unit_states = Rc::make_mut(&mut state.units)
-            .entry(name.to_owned())
-            .or_default();
-        if unit_states.is_empty() {
-            // The effect of the install is unknown, but that of the other actions may still be
-            // known.
-            let unit_state = |enabled| UnitState {
-                enabled,
-                recorded: true,
-                ..UnitState::default()
-            };
-            unit_states.extend([unit_state(false), unit_state(true)]);
+        if state.units[name].is_empty() {
+            // The effect of the install is unknown, but that of the other actions may still be known.
+            let any = systemd::before_install(&Unit::default());
+            Rc::make_mut(&mut state.units).insert(name.to_owned(), any);
         }
-        let set = |unit_state: &UnitState| UnitState {
-            masked: false,
-            masked_by_hand: false,
-            enabled: enabled.unwrap_or(unit_state.enabled),
-            linked: unit_state.linked.map(|linked| enabled.unwrap_or(linked)),
-            ..*unit_state
-        };
-        *unit_states = unit_states.iter().map(set).collect();
+        state.change_unit(name, |it| {
+            (it.masked, it.masked_by_hand) = (false, false);
+            it.enabled = enabled.unwrap_or(it.enabled);
+            it.linked = it.linked.map(|linked| enabled.unwrap_or(linked));
+        });
         let job = if running { Job::Start } else { Job::Stop };
-        self.dpkg
-            .systemd
-            .submit(name, &[], &|_| vec![Some(job)], &mut state);
-        for (unit, unit_states) in Rc::make_mut(&mut state.units) {
-            let settle = |unit_state: &UnitState| UnitState {
-                running: if unit == name {
-                    running
-                } else {
-                    unit_state.running
-                },
-                was: History::default(),
-                ..*unit_state
-            };
-            *unit_states = unit_states.iter().map(settle).collect();
-        }
-        state
+        let systemd = &self.dpkg.systemd;
+        systemd.submit(name, &[], &|_| vec![Some(job)], &mut state);
+        state.change_unit(name, |it| it.running = running);
+        at_rest(state)
     }
 
-    fn find(&mut self, name: &str, action: Action, before: State) -> Finding {
-        let was_running = before.units[name]
-            .iter()
-            .any(|unit_state| unit_state.running);
-        let (after, mut trace) = self.run(action, before);
-        let mut steps = trace.steps.remove(name).unwrap_or_default();
+    fn find(&mut self, name: &str, action: &Action, before: &State) -> Finding {
+        let was_running = before.units[name].iter().any(|it| it.running);
+        let (after, trace) = &*self.run(action, before);
+        let mut steps = trace.steps.get(name).cloned().unwrap_or_default();
         if after.units[name].is_empty() {
-            steps.extend(trace.hidden);
+            steps.extend_from_slice(&trace.blinding);
         }
         Finding::new(was_running, &after.units[name], steps)
     }
 
-    fn run(&mut self, action: Action, state: State) -> (State, Trace) {
-        let (after, mut trace) = self.dpkg.run(action, state);
-        for step in &trace.hidden {
-            if self.hidden.len() < MAX_CASES && !self.hidden.contains(step) {
-                self.hidden.push(step.clone());
-            }
+    fn run(&mut self, action: &Action, before: &State) -> Rc<(State, Trace)> {
+        if let Some((_, result)) = self.first_runs.get(action).filter(|it| it.0 == *before) {
+            return result.clone();
         }
-        self.unknown_units.append(&mut trace.unknown_units);
-        self.versions.append(&mut trace.versions);
-        (after, trace)
+        let (after, mut trace) = self.dpkg.run(action, before.clone());
+        self.seen.hidden.append(&mut trace.hidden);
+        self.seen.unknown_units.append(&mut trace.unknown_units);
+        self.seen.versions.append(&mut trace.versions);
+        let result = Rc::new((after, trace));
+        let first = self.first_runs.entry(action.clone());
+        first.or_insert_with(|| (before.clone(), result.clone()));
+        result
     }
+}
+
+/// Forgets what has happened to the units so far.
+fn at_rest(mut state: State) -> State {
+    let was = History::default();
+    for all in Rc::make_mut(&mut state.units).values_mut() {
+        *all = all.iter().map(|it| UnitState { was, ..*it }).collect();
+    }
+    state
 }

@@ -8,7 +8,7 @@ use std::rc::Rc;
 pub struct State {
     /// This holds the shell's variables. Under names that no variable can have, it also holds
     /// functions, options, streams and the files that the scripts have changed.
-    values: Rc<BTreeMap<String, Value>>,
+    values: Rc<BTreeMap<Rc<str>, Value>>,
     /// The positional parameters become `None` once they differ between paths.
     pub arguments: Option<Rc<[Field]>>,
     pub units: Rc<BTreeMap<String, UnitStates>>,
@@ -75,6 +75,7 @@ pub const INPUT: &str = "<input>";
 pub const OUTPUT: &str = "<output>";
 pub const ERREXIT: &str = "<errexit>";
 pub const TRAP: &str = "<trap>";
+const BLANKS: &str = " \t\n";
 const MAX_CHOICES: usize = 8;
 const LONGEST_TEXT: usize = 1 << 15;
 
@@ -125,9 +126,8 @@ impl Field {
 impl State {
     pub fn get(&self, name: &str) -> Value {
         let default = || match name.chars().next() {
-            _ if name == "IFS" || name == "DPKG_ROOT" || name == TRAP || name == ERREXIT => {
-                Value::exactly(None)
-            }
+            _ if name == "IFS" => Value::text(BLANKS),
+            _ if name == "DPKG_ROOT" || name == TRAP || name == ERREXIT => Value::exactly(None),
             // By custom, only names in capitals come from the environment.
             Some('a'..='z' | '_') if !self.has_sourced => Value::exactly(None),
             Some('(') => Value::exactly(None),
@@ -136,12 +136,18 @@ impl State {
         self.values.get(name).cloned().unwrap_or_else(default)
     }
 
+    pub fn splits_at_blanks(&self) -> bool {
+        matches!(self.get("IFS").certain(), Some(None | Some(BLANKS)))
+    }
+
     pub fn has(&self, name: &str) -> bool {
         self.values.contains_key(name)
     }
 
     pub fn set(&mut self, name: &str, value: Value) {
-        Rc::make_mut(&mut self.values).insert(name.to_owned(), value);
+        if self.values.get(name) != Some(&value) {
+            Rc::make_mut(&mut self.values).insert(name.into(), value);
+        }
     }
 
     pub fn with(mut self, name: &str, value: Value) -> Self {
@@ -151,6 +157,14 @@ impl State {
 
     pub fn keep(&mut self, wanted: impl Fn(&str) -> bool) {
         Rc::make_mut(&mut self.values).retain(|name, _| wanted(name));
+    }
+
+    pub fn change_unit(&mut self, name: &str, change: impl Fn(&mut UnitState)) {
+        if let Some(all) = Rc::make_mut(&mut self.units).get_mut(name) {
+            let mut changed = Vec::from_iter(all.iter().copied());
+            changed.iter_mut().for_each(change);
+            *all = changed.into_iter().collect();
+        }
     }
 
     /// Appends to the standard output. `None` makes the whole output unknown.

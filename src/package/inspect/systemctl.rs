@@ -4,55 +4,21 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::catalog::{ANY_INSTANCE, Origin, is_template};
+use super::is_listed;
 use super::request::Request;
 use super::shell::{Shell, TOO_LONG};
 use super::state::{End, Field, Outcome, State, UnitState};
 use super::systemd::Job;
 
 /// These verbs start, stop and enable nothing.
-const PASSIVE_VERBS: [&str; 17] = [
-    "daemon-reload",
-    "daemon-reexec",
-    "reset-failed",
-    "status",
-    "show",
-    "cat",
-    "list-units",
-    "list-unit-files",
-    "list-jobs",
-    "is-failed",
-    "is-system-running",
-    "get-default",
-    "is-active",
-    "is-enabled",
-    "was-enabled",
-    "debian-installed",
-    "",
-];
-const PLAIN_OPTIONS: [&str; 22] = [
-    "--system",
-    "--root=/",
-    "--preset-mode=enable-only",
-    "--quiet",
-    "-q",
-    "--no-block",
-    "--no-ask-password",
-    "--no-pager",
-    "--no-reload",
-    "--no-warn",
-    "--now",
-    "--runtime",
-    "--force",
-    "-f",
-    "--all",
-    "--full",
-    "--skip-systemd-native",
-    "--no-dbus",
-    "--no-fallback",
-    "--disclose-deny",
-    "--try-anyway",
-    "--",
-];
+const PASSIVE_VERBS: &str = "daemon-reload daemon-reexec reset-failed status show cat list-units \
+    list-unit-files list-jobs is-failed is-system-running get-default is-active is-enabled \
+    was-enabled debian-installed";
+const PLAIN_OPTIONS: &str = "--system --root=/ --preset-mode=enable-only --quiet -q --no-block \
+    --no-ask-password --no-pager --no-reload --no-warn --now --runtime --force -f --all --full \
+    --skip-systemd-native --no-dbus --no-fallback --disclose-deny --try-anyway --";
+/// invoke-rc.d and service pass any other verb to the init script.
+const SYSTEMD_VERBS: &str = "start stop restart try-restart reload force-reload force-stop";
 const MAX_UNKNOWN_UNITS: usize = 1024;
 
 impl Shell<'_> {
@@ -62,34 +28,32 @@ impl Shell<'_> {
         arguments: &[Field],
         mut state: State,
     ) -> Outcome {
+        let unclear = format!("runs {tool} with arguments that are not known");
         let Some(request) = Request::read(tool, arguments) else {
-            return self.unknown_outcome(
-                &format!("runs {tool} with arguments that are not known"),
-                state,
-            );
+            return self.unknown_outcome(&unclear, state);
         };
         if request.has("--user") || request.has("--global") {
             return Outcome::status(None, state);
         }
-        if PASSIVE_VERBS.contains(&request.verb) {
+        if request.verb.is_empty() || is_listed(PASSIVE_VERBS, request.verb) {
             return self.query(&request, state);
         }
-        let is_plain = |option: &&str| PLAIN_OPTIONS.contains(option);
-        let Some(names) = request
-            .names
-            .as_ref()
-            .filter(|_| request.options.iter().all(is_plain))
-        else {
-            return self.unknown_outcome(
-                &format!(
-                    "runs {tool} {} with arguments that are not known",
-                    request.verb
-                ),
-                state,
-            );
+        let is_plain = request
+            .options
+            .iter()
+            .all(|it| is_listed(PLAIN_OPTIONS, it));
+        let Some(names) = request.names.as_ref().filter(|_| is_plain) else {
+            return self.unknown_outcome(&unclear, state);
         };
+        if is_listed("invoke-rc.d service", tool) && !is_listed(SYSTEMD_VERBS, request.verb) {
+            // Like a start, the init script's own action is taken to succeed.
+            let script = format!("/etc/init.d/{}", names[0]);
+            let why = format!("runs {script} {}", request.verb);
+            let outcome = self.skip(Some(&script), &why, "", state);
+            return outcome.map(|_, state| (End::Status(true), state));
+        }
         // These reach units that they do not name.
-        if names.is_empty() || ["isolate", "set-default", "switch-root"].contains(&request.verb) {
+        if names.is_empty() || is_listed("isolate set-default switch-root", request.verb) {
             return self.unknown_outcome(&format!("runs {tool} {}", request.verb), state);
         }
         let together: Vec<_> = names

@@ -37,13 +37,7 @@ enum When {
 }
 
 /// These settings tie two units together in ways that are not modelled.
-const UNMODELLED_DEPENDENCIES: [&str; 5] = [
-    "Upholds",
-    "UpheldBy",
-    "OnSuccess",
-    "PropagatesStopTo",
-    "StopPropagatedFrom",
-];
+const UNMODELLED: &str = "Upholds UpheldBy OnSuccess PropagatesStopTo StopPropagatedFrom";
 
 impl Systemd {
     pub fn new(catalog: Catalog) -> Self {
@@ -60,46 +54,41 @@ impl Systemd {
                 .or_default()
                 .push(propagation);
         };
-        let links = |keys: &[&str]| -> BTreeSet<_> {
-            keys.iter().flat_map(|key| catalog.links(key)).collect()
+        let links = |keys: &str| -> BTreeSet<_> {
+            keys.split(' ').flat_map(|key| catalog.links(key)).collect()
         };
-        for (a, b) in links(&["Requires", "Requisite", "BindsTo", "PartOf"]) {
+        for (a, b) in links("Requires Requisite BindsTo PartOf") {
             add(&b, Stop, &a, Stop, When::Always);
             add(&b, Unknown, &a, Unknown, When::Always);
             add(&b, Restart, &a, TryRestart, When::Always);
-            if is_template(&a) && !is_template(&b) {
-                // A generator may make the unit want any instance of the template.
+            if catalog.has_generator && a.contains('@') && !is_template(&b) {
                 add(&b, Start, &a, Start, When::Perhaps);
                 add(&b, Restart, &a, Start, When::Perhaps);
             }
         }
         for cause in [Start, Restart] {
-            for (a, b) in links(&["Requires", "BindsTo", "Wants"]) {
+            for (a, b) in links("Requires BindsTo Wants Sockets") {
                 add(&a, cause, &b, Start, When::Always);
             }
-            for (a, b) in links(&["WantedBy", "RequiredBy"]) {
+            for (a, b) in links("WantedBy RequiredBy") {
                 add(&b, cause, &a, Start, When::Enabled);
             }
-            for (a, b) in links(&["Conflicts"]) {
+            for (a, b) in links("Conflicts") {
                 add(&a, cause, &b, Stop, When::Always);
                 add(&b, cause, &a, Stop, When::Always);
             }
-            // A service wants the sockets that it lists.
-            for (a, b) in links(&["Sockets"]) {
-                add(&a, cause, &b, Start, When::Always);
-            }
         }
-        for (a, b) in links(&["RequiredBy"]) {
+        for (a, b) in links("RequiredBy") {
             add(&a, Stop, &b, Stop, When::Perhaps);
             add(&a, Restart, &b, TryRestart, When::Perhaps);
         }
-        for (a, b) in links(&["PropagatesReloadTo"]) {
+        for (a, b) in links("PropagatesReloadTo") {
             add(&a, Reload, &b, Reload, When::Always);
         }
-        for (a, b) in links(&["ReloadPropagatedFrom"]) {
+        for (a, b) in links("ReloadPropagatedFrom") {
             add(&b, Reload, &a, Reload, When::Always);
         }
-        for (a, b) in links(&UNMODELLED_DEPENDENCIES) {
+        for (a, b) in links(UNMODELLED) {
             for cause in [Start, Stop, Restart] {
                 add(&a, cause, &b, Unknown, When::Always);
                 add(&b, cause, &a, Unknown, When::Always);

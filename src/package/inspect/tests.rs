@@ -109,17 +109,13 @@ fn control_flow_agrees_with_the_real_shell() {
 fn what_a_script_hides_is_unknown() {
     for script in [
         "[ ! -e /etc/a/no-restart ] || exit 0; systemctl restart a",
-        "/usr/lib/a/helper",
-        "a-ctl reload",
-        "kill $(cat /run/a.pid)",
-        ". /usr/share/a/functions",
+        "if a-ctl is-ready; then systemctl restart a; fi",
         "verb=restart; . /etc/default/a; systemctl $verb a",
         "systemctl restart $(cat /etc/a/units)",
-        "eval \"$(cat /etc/a/hook)\"",
         "sh -c 'systemctl stop a'",
         "find /etc/a -exec systemctl stop {} +",
         "echo a | xargs systemctl stop",
-        "systemctl stop a &",
+        "timeout 9 service a stop",
         "systemctl kill a",
         "systemctl isolate rescue.target",
         "[ \"$RESTART\" = no ] || systemctl restart a",
@@ -133,10 +129,94 @@ fn what_a_script_hides_is_unknown() {
     ] {
         assert_eq!(upgrade(script), Unknown, "{script}");
     }
-    let mut perl = package(&[], &[]);
-    perl.control
-        .insert("postinst".into(), "#!/usr/bin/perl\n".into());
-    assert_eq!(unit(&perl, "a.service").upgrade.effect, Unknown);
+}
+
+#[test]
+fn what_is_not_followed_is_listed_and_hides_no_plain_stop() {
+    for (script, name) in [
+        ("/usr/lib/a/helper install service", "/usr/lib/a/helper"),
+        ("kill $(cat /run/a.pid)", "kill"),
+        ("a-ctl &", "a-ctl"),
+        (". /usr/share/a/functions", "/usr/share/a/functions"),
+        ("eval \"$(cat /etc/a/hook)\"", "eval"),
+        ("set -o pipefail; ${DEBUG:+echo}", "postinst:3"),
+        ("invoke-rc.d a rotate || service a start", "/etc/init.d/a"),
+        (
+            "list=(a b)\n# Automatically added by dh\nsystemctl daemon-reload",
+            "postinst:3",
+        ),
+    ] {
+        let scripts = [("preinst", "systemctl stop a"), ("postinst", script)];
+        let report = inspect(&package(&scripts, &[]), None).unwrap();
+        assert!(report.units[0].left_stopped, "{script}");
+        assert_eq!(Vec::from_iter(report.hidden.iter().map(Step::name)), [name]);
+    }
+    for (text, effect) in [("print 1;", Untouched), ("`systemctl stop a`;", Unknown)] {
+        let mut perl = package(&[], &[]);
+        perl.control
+            .insert("postinst".into(), format!("#!/usr/bin/perl\n{text}"));
+        assert_eq!(unit(&perl, "a.service").upgrade.effect, effect);
+    }
+}
+
+#[test]
+fn a_unit_that_starts_on_demand_or_only_waits_may_stay_stopped() {
+    for (text, beside, is_fault) in [
+        (
+            "BusName=org.b",
+            "/usr/share/dbus-1/system-services/org.b.service",
+            false,
+        ),
+        ("BusName=org.b", "/usr/share/b", true),
+        ("", "/usr/lib/systemd/system/b.socket", false),
+        (
+            "WantedBy=default.target",
+            "/usr/lib/systemd/system/b.socket",
+            true,
+        ),
+        (
+            "Type=oneshot\nWantedBy=network-online.target",
+            "/usr/share/b",
+            false,
+        ),
+        (
+            "Type=oneshot\nWantedBy=multi-user.target",
+            "/usr/share/b",
+            true,
+        ),
+    ] {
+        let text = format!("RemainAfterExit=yes\n{text}");
+        let mut package = package(&[("preinst", "systemctl stop b")], &[("b.service", &text)]);
+        let (executable, text) = (false, String::new());
+        package
+            .files
+            .insert(beside.into(), Entry::File { executable, text });
+        let found = unit(&package, "b.service");
+        assert_eq!(
+            (found.upgrade.effect, found.left_stopped),
+            (Stopped, is_fault),
+            "{found:?}"
+        );
+    }
+}
+
+#[test]
+fn a_part_is_restarted_with_a_static_target_only_if_that_runs() {
+    let units = [("t.target", ""), ("t@.service", "[Unit]\nPartOf=t.target")];
+    let package = package(
+        &[("postinst", "deb-systemd-invoke restart t.target")],
+        &units,
+    );
+    let found = unit(&package, "t@.service");
+    assert_eq!(
+        (found.install.effect, found.upgrade.effect),
+        (Untouched, Restarted)
+    );
+    let alone = &found.upgrade_exceptions[0];
+    assert_eq!(
+        (&*alone.when, alone.finding.effect),
+        ("without t.target", Untouched)
+    );
 }
 
 #[test]
@@ -145,6 +225,8 @@ fn an_unknown_that_makes_no_difference_hides_nothing() {
         "if [ -e /etc/a ]; then adduser --system a; fi; systemctl restart a",
         "if [ -e /etc/a ]; then v=restart; else v=try-restart; fi; systemctl $v a",
         "while read -r l; do echo $l; done </etc/a; systemctl restart other-name",
+        "a-ctl check; . /usr/share/a/functions; /etc/init.d/a restart",
+        "old=$IFS; IFS=:; IFS=$old; v=restart; systemctl $v a",
         "getent passwd a || exit 1; service a restart",
         "if systemctl --quiet is-active a; then invoke-rc.d a restart; fi",
     ] {

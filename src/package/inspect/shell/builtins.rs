@@ -15,7 +15,7 @@ const LIBRARIES: [&str; 3] = [
 impl Shell<'_> {
     pub(super) fn builtin(&mut self, fields: &[Field], mut state: State) -> Outcome {
         let Some((Field::Known(name), arguments)) = fields.split_first() else {
-            return self.unknown_outcome("runs a command whose name is not known", state);
+            return self.skip(None, "runs a command whose name is not known", "", state);
         };
         let known: Option<Vec<_>> = arguments.iter().map(Field::known).collect();
         match (name.as_str(), known.as_deref()) {
@@ -41,7 +41,7 @@ impl Shell<'_> {
             ("break", Some([] | ["1"])) => Outcome::of(End::Break, state),
             ("continue", Some([] | ["1"])) => Outcome::of(End::Continue, state),
             ("shift", words) => shift(words, state),
-            ("set", _) => self.set(arguments, state),
+            ("set", _) => set(arguments, state),
             ("local" | "export" | "readonly", Some(words)) => {
                 self.declare(name == "local", words, state)
             }
@@ -65,12 +65,16 @@ impl Shell<'_> {
                 }
                 Outcome::success(state)
             }
-            ("." | "source", Some([path, ..])) => self.source(&canonical(path), state),
+            ("." | "source", Some([path, ..])) => self.source(Some(path), state),
             ("command", Some(["-v" | "-V", program])) | ("which" | "type", Some([program])) => {
                 let (found, text) = self.find_program(program, &state);
                 state.print(text.filter(|_| name != "type").as_deref());
                 Outcome::status(found, state)
             }
+            ("command", _) if arguments.first() == Some(&Field::Known("-v".into())) => {
+                self.program("which", arguments, state)
+            }
+            ("." | "source", _) => self.source(None, state),
             ("exec" | "command" | "env", _) if !arguments.is_empty() => {
                 let is_setting = |field: &&Field| {
                     field
@@ -83,7 +87,7 @@ impl Shell<'_> {
                     .and_then(Field::known)
                     .is_some_and(|it| ["exec", "command", "env"].contains(&it))
                 {
-                    return self.unknown_outcome(&format!("runs {name}"), state);
+                    return self.program(name, arguments, state);
                 }
                 self.builtin(&arguments[skipped..], state)
                     .map(|end, state| match end {
@@ -93,43 +97,6 @@ impl Shell<'_> {
             }
             _ => self.program(name, arguments, state),
         }
-    }
-
-    fn set(&mut self, arguments: &[Field], mut state: State) -> Outcome {
-        let mut rest = arguments;
-        while let Some(option) = rest
-            .first()
-            .and_then(Field::known)
-            .filter(|it| it.starts_with(['-', '+']))
-        {
-            rest = &rest[1..];
-            if option == "--" {
-                state.arguments = Some(rest.into());
-                return Outcome::success(state);
-            }
-            let mut errexit = option.contains('e');
-            if option.ends_with('o') {
-                match rest.first().and_then(Field::known) {
-                    Some("errexit") => errexit = true,
-                    Some("nounset" | "xtrace" | "verbose") => {}
-                    _ => {
-                        return self
-                            .unknown_outcome("sets a shell option that is not followed", state);
-                    }
-                }
-                rest = &rest[1..];
-            }
-            if errexit {
-                state.set(
-                    ERREXIT,
-                    Value::exactly(option.starts_with('-').then(String::new)),
-                );
-            }
-        }
-        if !rest.is_empty() {
-            state.arguments = Some(rest.into());
-        }
-        Outcome::success(state)
     }
 
     /// Declares variables. Each word is `name`, `name=value`, or `name?` for a value that is not
@@ -144,8 +111,7 @@ impl Shell<'_> {
                 _ => (*word, state.get(word)),
             };
             if !is_name(name) {
-                return self
-                    .unknown_outcome("declares a variable in a way that is not followed", state);
+                continue;
             }
             if is_local {
                 self.make_local(name, &mut state);
@@ -155,15 +121,45 @@ impl Shell<'_> {
         Outcome::success(state)
     }
 
-    fn source(&mut self, path: &str, mut state: State) -> Outcome {
-        if path.starts_with("/etc/default/") || path.ends_with("/os-release") {
-            state.keep(|name| !is_name(name) || name.starts_with("DPKG_") || name == "IFS");
-            state.has_sourced = true;
-        } else if !LIBRARIES.contains(&path) {
-            return self.unknown_outcome(&format!("reads commands from {path}"), state);
+    fn source(&mut self, path: Option<&str>, mut state: State) -> Outcome {
+        let file = path.map(canonical).unwrap_or_default();
+        if LIBRARIES.contains(&file.as_str()) {
+            return Outcome::success(state);
         }
-        Outcome::success(state)
+        state.has_sourced = true;
+        // A file of settings is there to override the script's own.
+        if file.starts_with("/etc/") || file.ends_with("/os-release") {
+            state.keep(|name| !is_name(name) || name.starts_with("DPKG_") || name == "IFS");
+        }
+        if file.starts_with("/etc/default/") || file.ends_with("/os-release") {
+            return Outcome::success(state);
+        }
+        let why = format!("reads commands from {}", path.unwrap_or("a file"));
+        self.skip(path, &why, "", state)
     }
+}
+
+fn set(mut rest: &[Field], mut state: State) -> Outcome {
+    while let [Field::Known(option), others @ ..] = rest
+        && option.starts_with(['-', '+'])
+    {
+        rest = others;
+        if option == "--" {
+            state.arguments = Some(rest.into());
+            return Outcome::success(state);
+        }
+        let long = option
+            .ends_with('o')
+            .then(|| rest.split_off_first()?.known());
+        if option.contains('e') || long == Some(Some("errexit")) {
+            let is_on = option.starts_with('-');
+            state.set(ERREXIT, Value::exactly(is_on.then(String::new)));
+        }
+    }
+    if !rest.is_empty() {
+        state.arguments = Some(rest.into());
+    }
+    Outcome::success(state)
 }
 
 fn shift(words: Option<&[&str]>, mut state: State) -> Outcome {
@@ -190,11 +186,10 @@ fn shift(words: Option<&[&str]>, mut state: State) -> Outcome {
 
 fn read(words: &[&str], mut state: State) -> Outcome {
     let input = state.get(INPUT);
-    let usual_blanks = state.get("IFS").certain() == Some(None);
     let text = input
         .certain()
         .flatten()
-        .filter(|text| usual_blanks && !text.contains('\\'));
+        .filter(|text| state.splits_at_blanks() && !text.contains('\\'));
     if let (["-r", name] | [name], Some(text)) = (words, text)
         && is_name(name)
     {

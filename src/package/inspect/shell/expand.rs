@@ -38,7 +38,7 @@ impl Shell<'_> {
         let mut fields = Vec::new();
         for word in words {
             let spans = self.spans(word, state)?;
-            let usual_blanks = state.get("IFS").certain() == Some(None);
+            let usual_blanks = state.splits_at_blanks();
             let uncountable =
                 |span: &Span| span.kind == Quoting::Split && (span.text.is_none() || !usual_blanks);
             if spans.iter().any(uncountable) {

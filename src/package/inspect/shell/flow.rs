@@ -27,19 +27,8 @@ impl Shell<'_> {
                 break;
             }
             if chain.background {
-                // A background job may take effect at any later time, or not before the script
-                // ends.
-                let before = state.clone();
-                let after = self
-                    .subshell(state, |shell, state| shell.chain(chain, state))
-                    .take_either();
-                let acts = after.is_some_and(|after| after.units != before.units);
-                let state = if acts {
-                    self.forget_units("acts in the background", before)
-                } else {
-                    before
-                };
-                outcome.add(End::Status(true), state);
+                let mut job = self.subshell(state, |shell, state| shell.chain(chain, state));
+                outcome.add(End::Status(true), job.take_either());
             } else {
                 outcome.merge(self.chain(chain, state));
             }
@@ -49,10 +38,7 @@ impl Shell<'_> {
 
     pub(super) fn evaluate(&mut self, text: &str, state: State) -> Outcome {
         self.spend_fuel(text.len());
-        match parser::parse(text, self.line) {
-            Ok(list) => self.list(&list, state),
-            Err(_) => self.unknown_outcome("evaluates text that is not plain POSIX shell", state),
-        }
+        self.list(&parser::parse(text, self.line), state)
     }
 
     pub(super) fn subshell(
@@ -138,6 +124,10 @@ impl Shell<'_> {
                 self.in_loop(true, |shell| shell.iterate(variable, &fields, body, state))
             }
             Kind::Case { subject, arms } => self.select(subject, arms, state)?,
+            Kind::Unreadable(text) => {
+                self.spend_fuel(text.len());
+                self.skip(None, "is not plain POSIX shell", text, state)
+            }
             Kind::Function { name, body } => {
                 let index = Value::text(&self.functions.len().to_string());
                 self.functions.push(Rc::clone(body));

@@ -17,23 +17,25 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::archive::Package;
-use super::state::{ERREXIT, End, Field, Outcome, State, TRAP, Value};
+use super::state::{ERREXIT, End, Field, INPUT, Outcome, State, TRAP, Value};
 use super::systemd::Systemd;
-use syntax::{Command, List, Unreadable};
+use syntax::{Command, List};
 
 pub struct Script {
     name: &'static str,
     errexit: bool,
-    /// An error has the line at which the script cannot be followed, and the reason.
-    body: Result<List, (usize, &'static str)>,
+    body: List,
 }
 
 /// A step is a line of a script, and what happens there.
-#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 pub struct Step {
     pub script: &'static str,
     pub line: usize,
     pub text: String,
+    /// This is the program or the sourced file, if that is why the line was not followed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub program: Option<String>,
 }
 
 /// A trace collects what happened on any path.
@@ -41,8 +43,10 @@ pub struct Step {
 pub struct Trace {
     /// These commands could start, stop or reload each unit, in this order.
     pub steps: BTreeMap<String, Vec<Step>>,
-    /// These lines could have done anything to any unit.
-    pub hidden: Vec<Step>,
+    /// These lines were not followed.
+    pub hidden: BTreeSet<Step>,
+    /// These lines made the state of every unit unknown.
+    pub blinding: Vec<Step>,
     /// The scripts named these units, which the catalog lacks.
     pub unknown_units: BTreeSet<String>,
     /// The scripts compare against these versions.
@@ -78,7 +82,16 @@ pub struct Shell<'a> {
 }
 
 pub const TOO_LONG: &str = "is too long or too deep to follow";
+pub const MAX_HIDDEN: usize = 1024;
 const MAX_STEPS: usize = 16;
+
+impl Step {
+    /// Returns the name by which a maintainer accepts a line that was not followed.
+    pub fn name(&self) -> String {
+        let place = || format!("{}:{}", self.script, self.line);
+        self.program.clone().unwrap_or_else(place)
+    }
+}
 
 impl Script {
     pub fn new(name: &'static str, text: &str) -> Self {
@@ -86,9 +99,8 @@ impl Script {
         let words = first.strip_prefix("#!").unwrap_or("sh").split_whitespace();
         let mut words = words.map(file_name).skip_while(|&word| word == "env");
         let body = match words.next() {
-            Some("sh" | "dash" | "bash") if !text.contains(['\0', '\r']) => parser::parse(text, 1)
-                .map_err(|Unreadable(line)| (line, "is not plain POSIX shell")),
-            _ => Err((1, "is not a shell script")),
+            Some("sh" | "dash" | "bash") if !text.contains(['\0', '\r']) => parser::parse(text, 1),
+            _ => parser::unreadable(text, 1),
         };
         let errexit = words.any(|word| word.starts_with('-') && word.contains('e'));
         Self {
@@ -120,13 +132,6 @@ impl<'a> Shell<'a> {
     /// Returns the state after those runs of `script` that succeed.
     pub fn run(&mut self, script: &Script, arguments: &[&str], mut state: State) -> State {
         (self.script, self.line) = (script.name, 1);
-        let list = match &script.body {
-            Ok(list) => list,
-            Err((line, why)) => {
-                self.line = *line;
-                return self.forget_units(why, state);
-            }
-        };
         state.keep(|name| name.starts_with('/'));
         state.has_sourced = false;
         state.arguments = Some(
@@ -139,28 +144,40 @@ impl<'a> Shell<'a> {
         state.set("DPKG_MAINTSCRIPT_NAME", Value::text(script.name));
         state.set("DPKG_MAINTSCRIPT_PACKAGE", Value::text(&self.package.name));
         let ends = [End::Status(true), End::Exit(true), End::Return(true)];
-        let after = self.list(list, state.clone()).take(&ends);
+        let after = self.list(&script.body, state.clone()).take(&ends);
         let trap_ends = [End::Status(true), End::Status(false), End::Exit(true)];
         let after = after.and_then(|after| self.exit_trap(after).take(&trap_ends));
         if !self.spend_fuel(16 * state.size()) {
-            return self.forget_units(TOO_LONG, state);
+            return self.give_up(TOO_LONG, state);
         }
-        after.unwrap_or_else(|| self.forget_units("fails or never ends", state))
+        after.unwrap_or_else(|| self.give_up("fails or never ends", state))
+    }
+
+    /// Passes over a command that cannot be followed, and lists it. It is taken to leave the units
+    /// alone, unless its `text` names a service manager.
+    pub fn skip(
+        &mut self,
+        program: Option<&str>,
+        why: &str,
+        text: &str,
+        mut state: State,
+    ) -> Outcome {
+        let step = Step {
+            program: program.map(shorten),
+            ..self.step(why)
+        };
+        if programs::names_a_manager(text) {
+            self.forget_units(step.clone(), &mut state);
+        }
+        self.list_as_hidden(step);
+        state.print(None);
+        Outcome::status(None, state.with(INPUT, Value::Unknown))
     }
 
     /// Marks every unit's state as unknown, and records `why` for the present line.
-    pub fn forget_units(&mut self, why: &str, mut state: State) -> State {
-        let step = self.step(why);
-        remember(&mut self.trace.hidden, step);
-        if state
-            .units
-            .values()
-            .any(|unit_states| !unit_states.is_empty())
-        {
-            Rc::make_mut(&mut state.units)
-                .values_mut()
-                .for_each(BTreeSet::clear);
-        }
+    pub fn give_up(&mut self, why: &str, mut state: State) -> State {
+        self.forget_units(self.step(why), &mut state);
+        self.list_as_hidden(self.step(why));
         state
     }
 
@@ -177,7 +194,7 @@ impl<'a> Shell<'a> {
 
     /// Returns the outcome of a command that could do anything, and records `why`.
     pub fn unknown_outcome(&mut self, why: &str, state: State) -> Outcome {
-        let mut state = self.forget_units(why, state);
+        let mut state = self.give_up(why, state);
         state.print(None);
         Outcome::status(None, state)
     }
@@ -186,15 +203,29 @@ impl<'a> Shell<'a> {
         Step {
             script: self.script,
             line: self.line,
-            text: text.chars().take(120).collect(),
+            text: shorten(text),
+            program: None,
+        }
+    }
+
+    fn list_as_hidden(&mut self, step: Step) {
+        if self.trace.hidden.len() <= MAX_HIDDEN {
+            self.trace.hidden.insert(step);
+        }
+    }
+
+    fn forget_units(&mut self, cause: Step, state: &mut State) {
+        remember(&mut self.trace.blinding, cause);
+        if state.units.values().any(|it| !it.is_empty()) {
+            Rc::make_mut(&mut state.units)
+                .values_mut()
+                .for_each(BTreeSet::clear);
         }
     }
 
     fn exit_trap(&mut self, state: State) -> Outcome {
         let Value::OneOf(handlers) = state.get(TRAP) else {
-            return Outcome::success(
-                self.forget_units("sets a trap that cannot be followed", state),
-            );
+            return Outcome::success(self.give_up("sets a trap that cannot be followed", state));
         };
         let mut outcome = Outcome::default();
         for handler in handlers.iter() {
@@ -207,6 +238,10 @@ impl<'a> Shell<'a> {
 
 pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
+}
+
+fn shorten(text: &str) -> String {
+    text.chars().take(120).collect()
 }
 
 fn remember(steps: &mut Vec<Step>, step: Step) {

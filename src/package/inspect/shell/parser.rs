@@ -26,11 +26,42 @@ pub(super) type Parsed<T> = Result<T, Unreadable>;
 
 pub(super) const DELIMITERS: &str = " \t\n;&|<>()";
 const MAX_DEPTH: usize = 48;
+const SECTION_MARKS: [&str; 2] = ["# Automatically added by", "# End automatically added"];
 const CLOSERS: [&str; 8] = ["then", "elif", "else", "fi", "do", "done", "esac", "}"];
 const REDIRECTS: [&str; 10] = ["<<<", "<<-", "<<", "<&", "<>", "<", ">>", ">&", ">|", ">"];
 
-pub fn parse(text: &str, line: usize) -> Parsed<List> {
-    Parser::new(text, line, 0).whole()
+/// Parses a script. If that fails, each of debhelper's sections and each part between them is parsed
+/// alone, so that what cannot be read hides nothing else.
+pub fn parse(text: &str, mut line: usize) -> List {
+    Parser::new(text, line, 0).whole().unwrap_or_else(|_| {
+        let is_mark = |&at: &usize| SECTION_MARKS.iter().any(|it| text[at..].starts_with(it));
+        let cuts = text.match_indices('\n').map(|it| it.0 + 1).filter(is_mark);
+        let (mut list, mut start) = (List::new(), 0);
+        for end in cuts.chain([text.len()]) {
+            let part = &text[start..end];
+            let parsed = Parser::new(part, line, 0).whole();
+            list.extend(parsed.unwrap_or_else(|Unreadable(line)| unreadable(part, line)));
+            (start, line) = (end, line + part.matches('\n').count());
+        }
+        list
+    })
+}
+
+pub fn unreadable(text: &str, line: usize) -> List {
+    let commands = vec![Command {
+        line,
+        kind: Kind::Unreadable(text.to_owned()),
+        redirects: Vec::new(),
+    }];
+    let first = Pipeline {
+        negated: false,
+        commands,
+    };
+    vec![Chain {
+        first,
+        rest: Vec::new(),
+        background: false,
+    }]
 }
 
 impl<'a> Parser<'a> {

@@ -1,36 +1,28 @@
-//! Models external programs. One that is not known to leave units alone could do anything to them.
+//! Models external programs. Only a service manager acts on units. Any other program is taken to
+//! leave them alone, and is listed unless it is known to.
 
 use super::{Shell, file_name};
 use crate::package::inspect::archive::{Entry, canonical};
+use crate::package::inspect::is_listed;
 use crate::package::inspect::state::{Field, INPUT, Outcome, State, Value};
 
+const MANAGERS: &str =
+    "systemctl deb-systemd-invoke deb-systemd-helper invoke-rc.d update-rc.d service";
 const FILE_CHANGERS: &str =
     "chmod cp gunzip gzip install ln mkdir mv rm rmdir tee touch truncate unlink";
 const HARMLESS: &str = "\
     a2disconf a2dismod a2dissite a2enconf a2enmod a2ensite a2query aa-enabled aa-status addgroup \
-    adduser apparmor_parser base64 basename cat cd chgrp chown cmp cut date dd delgroup deluser \
-    df diff dirname dpkg-divert dpkg-maintscript-helper dpkg-query dpkg-statoverride \
-    dpkg-trigger du echo egrep expr fgrep findmnt getconf getent gpasswd grep groupadd groupdel \
-    groupmod head hostname id ipcs ischroot journalctl ldconfig locale logger ls lsb_release \
-    make-ssl-cert md5sum mkfifo mknod mktemp mountpoint netstat nproc od openssl pgrep pidof \
-    printf ps pwd py3clean py3compile pypy3clean pypy3compile readlink realpath restorecon \
+    adduser apparmor_parser awk base64 basename cat cd chgrp chown cmp cut date dd delgroup \
+    deluser df diff dirname dpkg dpkg-divert dpkg-maintscript-helper dpkg-query dpkg-statoverride \
+    dpkg-trigger du echo egrep expr false fgrep findmnt getconf getent gpasswd grep groupadd \
+    groupdel groupmod head hostname id ipcs ischroot journalctl ldconfig locale logger ls \
+    lsb_release make-ssl-cert md5sum mkfifo mknod mktemp mountpoint netstat nproc od openssl pgrep \
+    pidof printf ps pwd py3clean py3compile pypy3clean pypy3compile readlink realpath restorecon \
     runit-helper sed selinuxenabled seq setcap setfacl sha1sum sha256sum sha512sum sleep sort ss \
     ssh-keygen stat sync systemd-detect-virt systemd-escape systemd-machine-id-setup \
-    systemd-sysusers systemd-tmpfiles tail tr tty ucf ucfq ucfr uname uniq update-alternatives \
-    update-ca-certificates update-initramfs useradd userdel usermod wait wc which whoami zcat";
-const DEBCONF: &str = "beginblock capb endblock fget fset get go input metaget purge register reset set \
-    settitle stop subst title unregister version";
-const DPKG_QUERIES: [&str; 9] = [
-    "--compare-versions",
-    "--print-architecture",
-    "-L",
-    "--listfiles",
-    "-l",
-    "-s",
-    "--status",
-    "-S",
-    "--search",
-];
+    systemd-sysusers systemd-tmpfiles tail tar tr true tty type ucf ucfq ucfr uname uniq \
+    update-alternatives update-ca-certificates update-initramfs useradd userdel usermod wait wc \
+    which whoami zcat";
 
 impl Shell<'_> {
     pub(super) fn program(&mut self, path: &str, arguments: &[Field], mut state: State) -> Outcome {
@@ -40,7 +32,6 @@ impl Shell<'_> {
                 .iter()
                 .any(|it| canonical(path).starts_with(it));
         let name = if is_system { file_name(path) } else { path };
-        let known: Option<Vec<_>> = arguments.iter().map(Field::known).collect();
         match (name, arguments) {
             ("test", tested) => return Outcome::status(self.test(tested, &state), state),
             ("[", [tested @ .., _]) => return Outcome::status(self.test(tested, &state), state),
@@ -50,88 +41,70 @@ impl Shell<'_> {
                 let simple = tested.len() > 1 && !tested.iter().any(is_pattern);
                 return Outcome::status(self.test(tested, &state).filter(|_| simple), state);
             }
-            (
-                "systemctl" | "deb-systemd-invoke" | "deb-systemd-helper" | "invoke-rc.d"
-                | "update-rc.d" | "service",
-                _,
-            ) => {
-                return self.systemctl(name, arguments, state);
-            }
+            _ if is_listed(MANAGERS, name) => return self.systemctl(name, arguments, state),
             _ => {}
         }
-        if let Some(outcome) = known.and_then(|words| self.tool(name, &words, &state)) {
+        // Debian's init scripts hand their actions to systemd.
+        if let Some(script) = path.strip_prefix("/etc/init.d/") {
+            let arguments = [&[Field::Known(script.into())], arguments].concat();
+            return self.systemctl("service", &arguments, state);
+        }
+        let words: Vec<_> = arguments.iter().filter_map(Field::known).collect();
+        if words.len() == arguments.len()
+            && let Some(outcome) = self.tool(name, &words, &state)
+        {
             return outcome;
         }
-        if !is_harmless(name, arguments) {
-            return self.unknown_outcome(&format!("runs {path}"), state);
+        if !is_harmless(name, &words) {
+            return self.skip(Some(path), &format!("runs {path}"), &words.join(" "), state);
         }
-        if is_listed(FILE_CHANGERS, name) {
-            // A folder that is made or changed keeps what is in it.
-            let keeps = |path: &&str| {
-                let entry = self.package.files.get(&canonical(path));
-                matches!(entry, Some(Entry::Folder)) && !matches!(name, "rm" | "mv" | "rmdir")
-            };
-            let paths: Vec<_> = arguments
-                .iter()
-                .filter_map(Field::known)
-                .filter(|it| !keeps(it))
-                .collect();
-            paths
-                .into_iter()
-                .for_each(|path| self.invalidate(path, &mut state));
+        // A folder that is made or changed keeps what is in it.
+        for path in words.iter().filter(|_| is_listed(FILE_CHANGERS, name)) {
+            let entry = self.package.files.get(&canonical(path));
+            if !matches!(entry, Some(Entry::Folder)) || is_listed("rm mv rmdir", name) {
+                self.invalidate(path, &mut state);
+            }
         }
         if name.starts_with("db_") {
             state.set("RET", Value::Unknown);
         }
         state.print(None);
-        if state.get(INPUT) != Value::Unknown {
-            state.set(INPUT, Value::Unknown);
-        }
-        Outcome::status(
-            matches!(name, "echo" | "printf" | "sleep").then_some(true),
-            state,
-        )
+        let success = is_listed("echo printf sleep true", name).then_some(true);
+        Outcome::status(success, state.with(INPUT, Value::Unknown))
     }
 }
 
-fn is_harmless(name: &str, arguments: &[Field]) -> bool {
-    let words: Vec<_> = arguments.iter().map(Field::known).collect();
-    let inert = |word: Option<&str>| {
-        word.is_some_and(|it| is_listed(HARMLESS, it) || is_listed(FILE_CHANGERS, it))
-    };
+/// Returns true if `text`, which is not followed, has what looks like a command for a unit.
+pub(super) fn names_a_manager(text: &str) -> bool {
+    let words = text.split(|c: char| !c.is_alphanumeric() && !"-_.@".contains(c));
+    let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
+    let acts = |verb| is_listed("start stop restart reload force-reload", verb);
+    words
+        .iter()
+        .any(|word| is_listed("systemctl deb-systemd-invoke invoke-rc.d", word))
+        || words
+            .windows(3)
+            .any(|it| is_listed("service init.d", it[0]) && acts(it[2]))
+}
+
+fn is_harmless(name: &str, words: &[&str]) -> bool {
+    let is_plain = |name: &str| is_listed(HARMLESS, name) || is_listed(FILE_CHANGERS, name);
     match name {
-        "dpkg" => words
-            .first()
-            .copied()
-            .flatten()
-            .is_some_and(|it| DPKG_QUERIES.contains(&it)),
-        "holdfast" => matches!(words.first(), Some(Some("audit" | "wireguard"))),
-        "printf" => words.first() != Some(&Some("-v")),
-        "systemd-cat" => words
-            .chunks(2)
-            .all(|pair| matches!(pair[0], Some("--identifier" | "--priority" | "-t" | "-p"))),
+        "holdfast" => matches!(words, ["audit" | "wireguard", ..]),
         "find" => words
             .windows(2)
-            .all(|pair| !matches!(pair[0], Some("-exec" | "-execdir" | "-ok")) || inert(pair[1])),
+            .all(|pair| !is_listed("-exec -execdir -ok", pair[0]) || is_plain(pair[1])),
         "xargs" => words
             .iter()
-            .find(|word| !word.is_some_and(|it| it.starts_with('-')))
-            .is_none_or(|it| inert(*it)),
-        "awk" => words.iter().all(|word| {
-            word.is_some_and(|it| it != "-f" && !it.contains("system") && !it.contains('|'))
-        }),
-        // With these options, sshd prints or checks its settings and exits.
-        _ if name.starts_with("sshd") => matches!(words[..], [Some("-G" | "-T" | "-t")]),
-        _ if name.starts_with("log_") => name.ends_with("_msg"),
+            .find(|word| !word.starts_with('-'))
+            .is_some_and(|it| is_plain(it)),
+        "systemd-cat" => words.chunks(2).all(|pair| pair[0].starts_with('-')),
+        "awk" => !names_a_manager(&words.join(" ")),
+        // These are the functions of debconf and of LSB.
         _ => {
-            inert(Some(name))
-                || name
-                    .strip_prefix("db_")
-                    .is_some_and(|it| is_listed(DEBCONF, it))
+            is_plain(name)
+                || name.starts_with("db_")
+                || name.starts_with("log_") && name.ends_with("_msg")
         }
     }
-}
-
-fn is_listed(list: &str, name: &str) -> bool {
-    list.split(' ').any(|listed| listed == name)
 }

@@ -7,13 +7,12 @@ use super::expand::{Expanded, Undecided};
 use super::syntax::{Command, Kind, Part, Word};
 use super::tools::{contents, is_tracked};
 use crate::package::inspect::archive::canonical;
+use crate::package::inspect::is_listed;
 use crate::package::inspect::state::{End, Field, INPUT, OUTPUT, Outcome, State, Value};
 
 /// dash keeps an assignment that stands before one of these, and bash does not.
-const SPECIAL: [&str; 14] = [
-    ":", ".", "break", "continue", "eval", "exec", "exit", "export", "readonly", "return", "set",
-    "shift", "trap", "unset",
-];
+const SPECIAL: &str =
+    ": . break continue eval exec exit export readonly return set shift trap unset";
 
 impl Shell<'_> {
     pub(super) fn redirected(&mut self, command: &Command, mut state: State) -> Expanded<Outcome> {
@@ -130,7 +129,7 @@ impl Shell<'_> {
                 None => self.unknown_outcome("calls a function that has many definitions", state),
             },
         };
-        let may_keep = fields[0].known().is_some_and(|it| SPECIAL.contains(&it));
+        let may_keep = fields[0].known().is_some_and(|it| is_listed(SPECIAL, it));
         Ok(outcome.map(|end, mut state| {
             for (name, before) in &outer {
                 let value = if may_keep {

@@ -56,6 +56,8 @@ pub enum Kind {
         name: String,
         body: Rc<Command>,
     },
+    /// This is text in another language, or that is not plain POSIX shell.
+    Unreadable(String),
 }
 
 #[derive(Debug)]

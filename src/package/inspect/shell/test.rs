@@ -3,21 +3,13 @@
 use super::tools::{POLICY, contents, is_tracked};
 use super::{Shell, Unpacked, file_name};
 use crate::package::inspect::archive::{Entry, canonical};
+use crate::package::inspect::is_listed;
 use crate::package::inspect::state::{Field, State};
 
 /// Every Debian system that runs systemd has these programs.
-const PROGRAMS: [&str; 10] = [
-    "/usr/bin/systemctl",
-    "/usr/bin/systemd-tmpfiles",
-    "/usr/bin/systemd-sysusers",
-    "/usr/bin/deb-systemd-helper",
-    "/usr/bin/deb-systemd-invoke",
-    "/usr/bin/dpkg",
-    "/usr/bin/dpkg-maintscript-helper",
-    "/usr/sbin/invoke-rc.d",
-    "/usr/sbin/update-rc.d",
-    "/usr/sbin/service",
-];
+const PROGRAMS: &str = "/usr/bin/systemctl /usr/bin/systemd-tmpfiles /usr/bin/systemd-sysusers \
+    /usr/bin/deb-systemd-helper /usr/bin/deb-systemd-invoke /usr/bin/dpkg /usr/sbin/invoke-rc.d \
+    /usr/bin/dpkg-maintscript-helper /usr/sbin/update-rc.d /usr/sbin/service";
 const LONGEST_TEST: usize = 64;
 
 impl Shell<'_> {
@@ -35,7 +27,7 @@ impl Shell<'_> {
         if state.has(&format!("(){name}")) {
             return (None, None);
         }
-        let path = PROGRAMS.iter().find(|path| file_name(path) == name);
+        let path = PROGRAMS.split(' ').find(|path| file_name(path) == name);
         (path.map(|_| true), path.map(|path| format!("{path}\n")))
     }
 
@@ -95,7 +87,7 @@ impl Shell<'_> {
             }
         } else if ["/run/systemd/system", "/run/systemd"].contains(&path.as_str()) {
             &Entry::Folder
-        } else if PROGRAMS.contains(&path.as_str()) {
+        } else if is_listed(PROGRAMS, &path) {
             &plain(true)
         } else {
             match (self.package.files.get(&path)?, self.unpacked) {

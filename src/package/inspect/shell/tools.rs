@@ -112,7 +112,7 @@ impl Shell<'_> {
             }
         }
         if path == POLICY {
-            *state = self.forget_units("changes policy-rc.d", state.clone());
+            *state = self.give_up("changes policy-rc.d", state.clone());
         }
         if !path.contains("/systemd/system/") {
             return;
