@@ -8,6 +8,8 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::is_listed;
+
 /// This holds the parts of a package that bear on its units.
 #[derive(Debug, Default)]
 pub struct Package {
@@ -32,15 +34,7 @@ pub enum Entry {
 }
 
 pub const UNIT_FOLDERS: [&str; 2] = ["/usr/lib/systemd/system/", "/etc/systemd/system/"];
-const CONTROL_FILES: [&str; 7] = [
-    "control",
-    "conffiles",
-    "triggers",
-    "preinst",
-    "postinst",
-    "prerm",
-    "postrm",
-];
+const CONTROL_FILES: &str = "control conffiles triggers preinst postinst prerm postrm";
 const MIB: u64 = 1 << 20;
 const MAX_UNPACKED: u64 = 4096 * MIB;
 const MAX_TEXT: u64 = MIB;
@@ -64,7 +58,7 @@ impl Package {
     pub(super) fn read_control(&mut self, tar: impl Read) -> Result<()> {
         walk(tar, |name, _, entry| {
             let name = name.trim_start_matches('/');
-            if CONTROL_FILES.contains(&name) {
+            if is_listed(CONTROL_FILES, name) {
                 let plain = entry.header().entry_type().is_file();
                 let text = if plain {
                     text_of(name, entry)?
@@ -96,14 +90,9 @@ impl Package {
 
     /// Returns the triggers that the package takes an interest in.
     pub fn interests(&self) -> Vec<&str> {
-        let lines = self
-            .control
-            .get("triggers")
-            .into_iter()
-            .flat_map(|text| text.lines());
+        let lines = self.lines("triggers").map(str::split_whitespace);
         lines
-            .filter_map(|line| {
-                let mut words = line.split_whitespace();
+            .filter_map(|mut words| {
                 words
                     .next()?
                     .starts_with("interest")
@@ -113,17 +102,17 @@ impl Package {
     }
 
     pub fn is_conffile(&self, path: &str) -> bool {
-        let listed = self.control.get("conffiles");
-        listed.is_some_and(|text| text.lines().any(|line| line == path))
+        self.lines("conffiles").any(|line| line == path)
+    }
+
+    fn lines(&self, file: &str) -> std::str::Lines<'_> {
+        self.control.get(file).map_or("", String::as_str).lines()
     }
 
     pub(super) fn field(&self, name: &str) -> Result<String> {
-        let lines = self
-            .control
-            .get("control")
-            .into_iter()
-            .flat_map(|text| text.lines());
-        let mut fields = lines.filter_map(|line| line.split_once(':'));
+        let mut fields = self
+            .lines("control")
+            .filter_map(|line| line.split_once(':'));
         let found = fields.find(|(key, _)| key.eq_ignore_ascii_case(name));
         let (_, value) = found.with_context(|| format!("its control file has no {name}"))?;
         Ok(value.trim().to_owned())

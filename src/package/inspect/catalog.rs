@@ -69,13 +69,7 @@ impl Catalog {
         for package in packages {
             for (name, entry) in under(package, &["/etc/init.d/"]) {
                 let name = catalog.resolve(name.trim_end_matches(".sh"));
-                if matches!(
-                    entry,
-                    Entry::File {
-                        executable: true,
-                        ..
-                    }
-                ) {
+                if matches!(entry, Entry::File { executable, .. } if *executable) {
                     let unit = catalog.units.entry(name).or_default();
                     if unit.origin == Origin::OtherPackage {
                         unit.origin = Origin::InitScript;
@@ -111,35 +105,37 @@ impl Catalog {
             .or_insert(instance.unwrap_or_default());
     }
 
-    /// Returns the pairs `(a, b)` of known units in which a's `key` names b.
-    pub fn links(&self, key: &str) -> BTreeSet<(String, String)> {
+    /// Returns the pairs `(a, b)` of known units in which one of a's `keys` names b.
+    pub fn links(&self, keys: &str) -> BTreeSet<(String, String)> {
         let pairs = self.units.iter().flat_map(|(name, unit)| {
-            unit.words(key)
-                .map(|other| (name.clone(), self.resolve(&other.replace("%i", ""))))
+            let others = keys.split(' ').flat_map(|key| unit.words(key));
+            others.map(|other| (name.clone(), self.resolve(&other.replace("%i", ""))))
         });
         pairs
             .filter(|(a, b)| a != b && self.units.contains_key(b))
             .collect()
     }
 
+    /// Returns the service to which a socket passes its descriptors, unless each connection has one.
+    pub fn service_of(&self, socket: &str) -> Option<String> {
+        let (stem, unit) = (socket.strip_suffix(".socket")?, self.units.get(socket)?);
+        let default = format!("{stem}.service");
+        (!unit.flag("Accept")).then(|| self.resolve(unit.last("Service").unwrap_or(&default)))
+    }
+
     /// Returns true if nothing is lost while the unit is stopped. What stops with it is judged apart.
     pub fn may_stay_stopped(&self, name: &str) -> bool {
         let unit = &self.units[name];
-        let lacks = |keys: &str| keys.split(' ').all(|key| unit.last(key).is_none());
         let stem = name.trim_end_matches(".service");
-        let is_on_demand = unit
-            .last("BusName")
-            .is_some_and(|it| self.bus_names.contains(it))
-            || ["socket", "timer", "path"]
-                .iter()
-                .any(|kind| self.units.contains_key(&format!("{stem}.{kind}")));
+        let is_activated = |kind| self.units.contains_key(&format!("{stem}.{kind}"));
+        let is_on_demand = ["socket", "timer", "path"].iter().any(is_activated)
+            || unit.words("BusName").any(|it| self.bus_names.contains(it));
+        let mut wanted_by = unit.words("WantedBy");
         let only_waits = unit.last("Type") == Some("oneshot")
-            && lacks("ExecStop ExecStopPost RequiredBy")
-            && unit
-                .words("WantedBy")
-                .all(|it| is_listed(WAITING_TARGETS, it));
+            && !unit.has("ExecStop ExecStopPost RequiredBy")
+            && wanted_by.all(|it| is_listed(WAITING_TARGETS, it));
         match unit.origin {
-            Origin::UnitFile if lacks("WantedBy RequiredBy UpheldBy") => {
+            Origin::UnitFile if !unit.has("WantedBy RequiredBy UpheldBy") => {
                 is_on_demand || name.ends_with(".target")
             }
             Origin::UnitFile => only_waits,
@@ -190,9 +186,7 @@ impl Catalog {
 
 impl Unit {
     pub fn is_installable(&self) -> bool {
-        ["WantedBy", "RequiredBy", "UpheldBy", "Alias"]
-            .iter()
-            .any(|key| self.settings.contains_key(*key))
+        self.has("WantedBy RequiredBy UpheldBy Alias")
     }
 
     /// Returns true for a oneshot that does not remain active after its work.
@@ -202,20 +196,15 @@ impl Unit {
 
     /// Returns `None` when the package does not tell.
     pub fn can_reload(&self) -> Option<bool> {
-        let can = ["ExecReload", "PropagatesReloadTo"]
-            .iter()
-            .any(|key| self.settings.contains_key(*key))
-            || self.last("Type") == Some("notify-reload");
+        let can =
+            self.has("ExecReload PropagatesReloadTo") || self.last("Type") == Some("notify-reload");
         (self.origin == Origin::UnitFile).then_some(can)
     }
 
     /// Returns the conditions that must hold on the node for a start to have any effect.
     pub fn conditions(&self) -> Vec<String> {
-        let tests = |key: &str| {
-            ["Condition", "Assert", "ExecCondition"]
-                .iter()
-                .any(|it| key.starts_with(it))
-        };
+        let kinds = ["Condition", "Assert", "ExecCondition"];
+        let tests = |key: &str| kinds.iter().any(|it| key.starts_with(it));
         let settings = self.settings.iter().filter(|(key, _)| tests(key));
         let mut seen = BTreeSet::new();
         settings
@@ -226,11 +215,8 @@ impl Unit {
     }
 
     pub fn flag(&self, key: &str) -> bool {
-        let value = self.last(key).map(str::to_ascii_lowercase);
-        matches!(
-            value.as_deref(),
-            Some("yes" | "true" | "on" | "1" | "y" | "t")
-        )
+        let value = self.last(key).unwrap_or_default().to_ascii_lowercase();
+        is_listed("yes true on 1 y t", &value)
     }
 
     pub fn last(&self, key: &str) -> Option<&str> {
@@ -238,11 +224,12 @@ impl Unit {
     }
 
     pub fn words(&self, key: &str) -> impl Iterator<Item = &str> + use<'_> {
-        self.settings
-            .get(key)
-            .into_iter()
-            .flatten()
-            .flat_map(|value| value.split_whitespace())
+        let values = self.settings.get(key).into_iter().flatten();
+        values.flat_map(|value| value.split_whitespace())
+    }
+
+    fn has(&self, keys: &str) -> bool {
+        keys.split(' ').any(|key| self.settings.contains_key(key))
     }
 
     fn read(&mut self, text: &str) {

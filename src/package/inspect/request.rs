@@ -12,6 +12,13 @@ pub struct Request<'a> {
     pub names: Option<Vec<&'a str>>,
 }
 
+/// This is the tool when a script calls an init script itself.
+pub const INIT_SCRIPT: &str = "init.d";
+
+pub fn is_like_init(tool: &str) -> bool {
+    matches!(tool, "invoke-rc.d" | "service" | INIT_SCRIPT)
+}
+
 impl<'a> Request<'a> {
     pub fn read(tool: &'a str, arguments: &'a [Field]) -> Option<Self> {
         let (mut options, mut words) = (Vec::new(), Vec::new());
@@ -23,13 +30,14 @@ impl<'a> Request<'a> {
                 word => words.push(word),
             }
         }
-        let (verb, names) = match (tool, &words[..]) {
-            ("invoke-rc.d" | "update-rc.d" | "service", [name, verb, ..]) => {
+        let name_is_first = tool == "update-rc.d" || is_like_init(tool);
+        let (verb, names) = match &words[..] {
+            [name, verb, ..] if name_is_first => {
                 ((*verb)?, name.map(|it| vec![it.trim_end_matches(".sh")]))
             }
-            ("invoke-rc.d" | "update-rc.d" | "service", _) => return None,
-            (_, [verb, names @ ..]) => ((*verb)?, names.iter().copied().collect()),
-            (_, []) => ("", None),
+            _ if name_is_first => return None,
+            [verb, names @ ..] => ((*verb)?, names.iter().copied().collect()),
+            [] => ("", None),
         };
         // The node is taken to have no preset that disables a unit.
         let enables = verb == "preset" && options.contains(&"--preset-mode=enable-only");
@@ -46,51 +54,44 @@ impl<'a> Request<'a> {
         self.options.contains(&option)
     }
 
-    /// Returns the unit's states after a verb such as `enable` or `mask`, or `None` for a verb that
+    /// Returns the unit's state after a verb such as `enable` or `mask`, or `None` for a verb that
     /// sets nothing up.
-    pub fn configure(
-        &self,
-        unit: &Unit,
-        unit_states: impl Iterator<Item = UnitState>,
-    ) -> Option<Vec<UnitState>> {
+    pub fn configure(&self, unit: &Unit, mut unit_state: UnitState) -> Option<UnitState> {
         let installable = unit.origin != Origin::UnitFile || unit.is_installable();
-        let change = |mut unit_state: UnitState| {
-            match (self.tool, self.verb) {
-                ("deb-systemd-helper", "enable") => {
-                    unit_state.enabled |= installable && !unit_state.recorded;
-                    unit_state.recorded = true;
-                }
-                ("deb-systemd-helper", "update-state") => unit_state.recorded = true,
-                ("deb-systemd-helper", "purge" | "disable") => {
-                    (unit_state.enabled, unit_state.recorded) =
-                        (false, unit_state.recorded && self.verb == "disable");
-                }
-                ("update-rc.d", "defaults" | "start" | "stop" | "defaults-disabled") => {
-                    let linked = *unit_state
-                        .linked
-                        .get_or_insert(self.verb != "defaults-disabled");
-                    unit_state.enabled |= linked && unit.origin == Origin::InitScript;
-                }
-                ("update-rc.d", "remove") => {
-                    unit_state.linked = None;
-                    unit_state.enabled &= unit.origin != Origin::InitScript;
-                }
-                (_, "enable" | "reenable" | "disable") => {
-                    unit_state.enabled = installable && self.verb != "disable";
-                    unit_state.linked = unit_state.linked.map(|_| self.verb != "disable");
-                }
-                ("deb-systemd-helper", "mask" | "unmask") => {
-                    unit_state.masked = self.verb == "mask" || unit_state.masked_by_hand
-                }
-                (_, "mask" | "unmask") => {
-                    unit_state.masked = self.verb == "mask";
-                    unit_state.masked_by_hand = unit_state.masked;
-                }
-                _ => return None,
+        match (self.tool, self.verb) {
+            ("deb-systemd-helper", "enable") => {
+                unit_state.enabled |= installable && !unit_state.recorded;
+                unit_state.recorded = true;
             }
-            Some(unit_state)
-        };
-        unit_states.map(change).collect()
+            ("deb-systemd-helper", "update-state") => unit_state.recorded = true,
+            ("deb-systemd-helper", "purge" | "disable") => {
+                (unit_state.enabled, unit_state.recorded) =
+                    (false, unit_state.recorded && self.verb == "disable");
+            }
+            ("update-rc.d", "defaults" | "start" | "stop" | "defaults-disabled") => {
+                let linked = *unit_state
+                    .linked
+                    .get_or_insert(self.verb != "defaults-disabled");
+                unit_state.enabled |= linked && unit.origin == Origin::InitScript;
+            }
+            ("update-rc.d", "remove") => {
+                unit_state.linked = None;
+                unit_state.enabled &= unit.origin != Origin::InitScript;
+            }
+            (_, "enable" | "reenable" | "disable") => {
+                unit_state.enabled = installable && self.verb != "disable";
+                unit_state.linked = unit_state.linked.map(|_| self.verb != "disable");
+            }
+            ("deb-systemd-helper", "mask" | "unmask") => {
+                unit_state.masked = self.verb == "mask" || unit_state.masked_by_hand
+            }
+            (_, "mask" | "unmask") => {
+                unit_state.masked = self.verb == "mask";
+                unit_state.masked_by_hand = unit_state.masked;
+            }
+            _ => return None,
+        }
+        Some(unit_state)
     }
 
     /// Returns the jobs that `verb` may give the unit, where `None` stands for no job.
@@ -120,13 +121,11 @@ impl<'a> Request<'a> {
             "try-restart" | "condrestart" => vec![Job::TryRestart],
             "reload" => vec![Job::Reload],
             "reload-or-restart" => reload_or(Job::Restart),
-            "force-reload" if matches!(self.tool, "invoke-rc.d" | "service") => {
-                match unit.can_reload() {
-                    Some(true) => vec![Job::Reload],
-                    Some(false) => vec![Job::Restart],
-                    None => vec![Job::Reload, Job::Restart],
-                }
-            }
+            "force-reload" if is_like_init(self.tool) => match unit.can_reload() {
+                Some(true) => vec![Job::Reload],
+                Some(false) => vec![Job::Restart],
+                None => vec![Job::Reload, Job::Restart],
+            },
             "try-reload-or-restart" | "reload-or-try-restart" | "force-reload" => {
                 reload_or(Job::TryRestart)
             }
@@ -150,9 +149,13 @@ impl<'a> Request<'a> {
         unit: &Unit,
     ) -> Option<(bool, Option<&'static str>)> {
         let is_own = unit.origin == Origin::UnitFile;
+        let activity = if unit_state.running {
+            "active\n"
+        } else {
+            "inactive\n"
+        };
         Some(match self.verb {
-            "is-active" if unit_state.running => (true, Some("active\n")),
-            "is-active" => (false, Some("inactive\n")),
+            "is-active" => (unit_state.running, Some(activity)),
             "status" => (unit_state.running, None),
             "is-enabled" if unit_state.masked || unit.origin == Origin::InitScript => return None,
             "is-enabled" if unit_state.enabled => (true, Some("enabled\n")),
@@ -164,14 +167,7 @@ impl<'a> Request<'a> {
                 None,
             ),
             "debian-installed" if is_own => (unit_state.recorded, None),
-            "show" if self.options == ["--value", "ActiveState"] => (
-                true,
-                Some(if unit_state.running {
-                    "active\n"
-                } else {
-                    "inactive\n"
-                }),
-            ),
+            "show" if self.options == ["--value", "ActiveState"] => (true, Some(activity)),
             "show" if self.options == ["--value", "CanReload"] => (
                 true,
                 Some(if unit.can_reload()? { "yes\n" } else { "no\n" }),

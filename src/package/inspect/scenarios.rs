@@ -12,7 +12,7 @@ use super::dpkg::{Action, Dpkg};
 use super::report::{Case, Effect, Finding, UnitReport};
 use super::shell::Trace;
 use super::state::{History, State, UnitState};
-use super::systemd::{self, Job};
+use super::systemd::{Job, any_state};
 
 /// This collects what the scenarios show for one set of known units.
 pub struct Scenarios<'a> {
@@ -28,6 +28,8 @@ struct Nodes {
     bare: State,
     with_old: State,
     with_new: State,
+    /// Each of these upgrades starts from an older version, and has a label.
+    older: Vec<(String, Action)>,
 }
 
 const MAX_VERSIONS: usize = 64;
@@ -35,13 +37,17 @@ const MAX_VERSIONS: usize = 64;
 impl Scenarios<'_> {
     pub fn units(&mut self, any_older: bool) -> Result<Vec<UnitReport>> {
         let units = self.dpkg.systemd.catalog.units.clone();
-        let before = |(name, unit): (&String, _)| (name.clone(), systemd::before_install(unit));
+        let before = |(name, unit): (&String, &Unit)| match unit.origin {
+            Origin::OtherPackage => (name.clone(), any_state()),
+            _ => (name.clone(), [UnitState::default()].into()),
+        };
         let mut bare = State::default();
         bare.units = Rc::new(units.iter().map(before).collect());
-        let nodes = Nodes {
+        let mut nodes = Nodes {
             with_old: at_rest(self.run(&Action::InstallOld, &bare).0.clone()),
             with_new: at_rest(self.run(&Action::Install, &bare).0.clone()),
             bare,
+            older: Vec::new(),
         };
         // These runs fill `seen` even for a package with no unit.
         self.run(&self.upgrade(), &nodes.with_old);
@@ -49,22 +55,14 @@ impl Scenarios<'_> {
         for trigger in self.dpkg.new.package.interests() {
             self.run(&Action::Trigger(trigger.into()), &nodes.with_new);
         }
-        let older = if any_older {
-            self.older_versions()?
-        } else {
-            Vec::new()
-        };
-        let report = |(name, unit): (&String, _)| self.unit(name, unit, &nodes, &older);
+        if any_older {
+            nodes.older = self.older_versions()?;
+        }
+        let report = |(name, unit): (&String, _)| self.unit(name, unit, &nodes);
         Ok(units.iter().map(report).collect())
     }
 
-    fn unit(
-        &mut self,
-        name: &str,
-        unit: &Unit,
-        nodes: &Nodes,
-        older: &[(String, Action)],
-    ) -> UnitReport {
+    fn unit(&mut self, name: &str, unit: &Unit, nodes: &Nodes) -> UnitReport {
         let upgrade = self.upgrade();
         let shipped = unit.origin != Origin::OtherPackage;
         // Instances and other packages' units are there because someone enabled them.
@@ -88,28 +86,26 @@ impl Scenarios<'_> {
         let live = self.prepare(name, &with_new, runs, presumed);
 
         let usual = self.find(name, &upgrade, &live_old);
-        let mut variants = Vec::new();
+        let mut stopped = usual.effect == Effect::Stopped;
+        let mut exceptions = Vec::new();
         if shipped && (unit.is_installable() || unit.origin == Origin::InitScript) {
             let enabled = !live_old.units[name].iter().any(|it| it.enabled);
-            let when = if enabled { "if enabled" } else { "if disabled" };
-            variants.push((
-                when.into(),
-                self.prepare(name, &with_old, runs, Some(enabled)),
-            ));
+            let state = self.prepare(name, &with_old, runs, Some(enabled));
+            let when = if enabled { "if enabled" } else { "if disabled" }.into();
+            let finding = self.find(name, &upgrade, &state);
+            exceptions.extend(finding.differs(&usual).then_some(Case { when, finding }));
         }
         if !idle.is_empty() {
-            let alone = self.prepare(name, &nodes.with_old, runs, presumed);
-            variants.push((format!("without {}", idle.join(" ")), alone));
-        }
-        let mut exceptions = Vec::new();
-        for (when, state) in variants {
+            let state = self.prepare(name, &nodes.with_old, runs, presumed);
+            let when = format!("without {}", idle.join(" "));
             let finding = self.find(name, &upgrade, &state);
+            stopped |= finding.effect == Effect::Stopped;
             exceptions.extend(finding.differs(&usual).then_some(Case { when, finding }));
         }
         // With no fuel left, each further case would only say "unknown" again.
         let has_fuel = self.dpkg.fuel > 0;
-        let (mut newer, mut stopped) = (usual.clone(), usual.effect == Effect::Stopped);
-        for (when, action) in older.iter().filter(|_| has_fuel) {
+        let mut newer = usual.clone();
+        for (when, action) in nodes.older.iter().filter(|_| has_fuel) {
             let finding = self.find(name, action, &live_old);
             stopped |= finding.effect == Effect::Stopped;
             if finding.differs(&newer) {
@@ -128,11 +124,8 @@ impl Scenarios<'_> {
             .collect();
         let mut install = |running| {
             let foreign = (!shipped).then(|| self.prepare(name, &nodes.bare, running, presumed));
-            self.find(
-                name,
-                &Action::Install,
-                foreign.as_ref().unwrap_or(&nodes.bare),
-            )
+            let state = foreign.as_ref().unwrap_or(&nodes.bare);
+            self.find(name, &Action::Install, state)
         };
         let (install, install_if_stopped) = (install(true), (!shipped).then(|| install(false)));
         let halted = self.prepare(name, &nodes.with_old, false, presumed);
@@ -167,13 +160,10 @@ impl Scenarios<'_> {
         );
         marks.sort_by(|a, b| compare_versions(b, a).unwrap_or(Ordering::Equal));
         let sides = |mark: &String| {
-            [
-                (format!("from {mark}"), Action::Upgrade(mark.clone())),
-                (
-                    format!("from before {mark}"),
-                    Action::Upgrade(format!("{mark}~")),
-                ),
-            ]
+            [("from", ""), ("from before", "~")].map(|(when, suffix)| {
+                let action = Action::Upgrade(format!("{mark}{suffix}"));
+                (format!("{when} {mark}"), action)
+            })
         };
         Ok(marks.into_iter().flat_map(sides).collect())
     }
@@ -184,8 +174,7 @@ impl Scenarios<'_> {
         let mut state = from.clone();
         if state.units[name].is_empty() {
             // The effect of the install is unknown, but that of the other actions may still be known.
-            let any = systemd::before_install(&Unit::default());
-            Rc::make_mut(&mut state.units).insert(name.to_owned(), any);
+            Rc::make_mut(&mut state.units).insert(name.to_owned(), any_state());
         }
         state.change_unit(name, |it| {
             (it.masked, it.masked_by_hand) = (false, false);

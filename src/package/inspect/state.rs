@@ -136,6 +136,12 @@ impl State {
         self.values.get(name).cloned().unwrap_or_else(default)
     }
 
+    /// Returns the positional parameters, if their number is known.
+    pub fn counted_arguments(&self) -> Option<&[Field]> {
+        let all = self.arguments.as_deref()?;
+        (!all.contains(&Field::Several)).then_some(all)
+    }
+
     pub fn splits_at_blanks(&self) -> bool {
         matches!(self.get("IFS").certain(), Some(None | Some(BLANKS)))
     }

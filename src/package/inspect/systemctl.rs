@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::catalog::{ANY_INSTANCE, Origin, is_template};
 use super::is_listed;
-use super::request::Request;
+use super::request::{Request, is_like_init};
 use super::shell::{Shell, TOO_LONG};
 use super::state::{End, Field, Outcome, State, UnitState};
 use super::systemd::Job;
@@ -17,7 +17,7 @@ const PASSIVE_VERBS: &str = "daemon-reload daemon-reexec reset-failed status sho
 const PLAIN_OPTIONS: &str = "--system --root=/ --preset-mode=enable-only --quiet -q --no-block \
     --no-ask-password --no-pager --no-reload --no-warn --now --runtime --force -f --all --full \
     --skip-systemd-native --no-dbus --no-fallback --disclose-deny --try-anyway --";
-/// invoke-rc.d and service pass any other verb to the init script.
+/// Any other verb is left to the init script.
 const SYSTEMD_VERBS: &str = "start stop restart try-restart reload force-reload force-stop";
 const MAX_UNKNOWN_UNITS: usize = 1024;
 
@@ -45,7 +45,7 @@ impl Shell<'_> {
         let Some(names) = request.names.as_ref().filter(|_| is_plain) else {
             return self.unknown_outcome(&unclear, state);
         };
-        if is_listed("invoke-rc.d service", tool) && !is_listed(SYSTEMD_VERBS, request.verb) {
+        if is_like_init(tool) && !is_listed(SYSTEMD_VERBS, request.verb) {
             // Like a start, the init script's own action is taken to succeed.
             let script = format!("/etc/init.d/{}", names[0]);
             let why = format!("runs {script} {}", request.verb);
@@ -56,19 +56,14 @@ impl Shell<'_> {
         if names.is_empty() || is_listed("isolate set-default switch-root", request.verb) {
             return self.unknown_outcome(&format!("runs {tool} {}", request.verb), state);
         }
-        let together: Vec<_> = names
-            .iter()
-            .map(|name| self.systemd.catalog.resolve(name))
-            .collect();
+        let together = Vec::from_iter(names.iter().map(|it| self.systemd.catalog.resolve(it)));
         let mut statuses = BTreeSet::new();
         for name in names {
             let is_pattern = name.contains(['*', '?', '[']);
-            self.spend_fuel(if is_pattern { 16 * state.size() } else { 1 });
-            let units = if self.fuel > 0 {
-                self.units_named(name)
-            } else {
-                Vec::new()
-            };
+            if !self.spend_fuel(if is_pattern { 16 * state.size() } else { 1 }) {
+                return self.unknown_outcome(TOO_LONG, state);
+            }
+            let units = self.units_named(name);
             if is_pattern || units.is_empty() {
                 statuses.extend([true, false]);
             }
@@ -78,9 +73,6 @@ impl Shell<'_> {
                 }
                 statuses.extend(self.act(&request, &unit, is_pattern, &together, &mut state));
             }
-        }
-        if self.fuel == 0 {
-            return self.unknown_outcome(TOO_LONG, state);
         }
         let success = (statuses.len() == 1).then(|| statuses.contains(&true));
         Outcome::status(success, state)
@@ -132,15 +124,8 @@ impl Shell<'_> {
         let unit = &systemd.catalog.units[name];
         let unit_states = state.units[name].clone();
         let mut verb = request.verb;
-        if let Some(changed) = request.configure(
-            unit,
-            unit_states.iter().copied().chain([UnitState::default()]),
-        ) {
-            let changed = changed[..unit_states.len()].iter().copied().collect();
-            Rc::make_mut(&mut state.units).insert(name.to_owned(), changed);
-            if matches!(verb, "enable" | "reenable" | "disable") {
-                self.configure_also(request, name, state);
-            }
+        if request.configure(unit, UnitState::default()).is_some() {
+            self.configure(request, name, state);
             verb = match verb {
                 "enable" | "reenable" if request.has("--now") => "start",
                 "disable" | "mask" if request.has("--now") => "stop",
@@ -163,11 +148,9 @@ impl Shell<'_> {
             }
             jobs
         };
+        let step = format!("{} {} {name}", request.tool, request.verb);
         for reached in systemd.submit(name, together, &choose, state) {
-            self.note(
-                &reached,
-                &format!("{} {} {name}", request.tool, request.verb),
-            );
+            self.note(&reached, &step);
         }
         if request.tool == "service" && verb == "stop" {
             let socket = name.replace(".service", ".socket");
@@ -186,22 +169,19 @@ impl Shell<'_> {
         unit_states.iter().map(succeeds).collect()
     }
 
-    /// Enabling or disabling a unit does the same to those in its `Also=`, and to theirs.
-    fn configure_also(&self, request: &Request, name: &str, state: &mut State) {
+    /// Sets a unit up. Enabling or disabling it does the same to those in its `Also=`, and to theirs.
+    fn configure(&self, request: &Request, name: &str, state: &mut State) {
         let catalog = &self.systemd.catalog;
-        let (mut pending, mut done) = (vec![name.to_owned()], BTreeSet::from([name.to_owned()]));
+        let (mut pending, mut done) = (vec![name.to_owned()], BTreeSet::new());
         while let Some(name) = pending.pop() {
-            for other in catalog.units[&name]
-                .words("Also")
-                .map(|it| catalog.resolve(it))
+            if let Some(unit) = catalog.units.get(&name)
+                && done.insert(name.clone())
             {
-                if let Some(unit) = catalog.units.get(&other)
-                    && done.insert(other.clone())
-                {
-                    let changed = request.configure(unit, state.units[&other].iter().copied());
-                    Rc::make_mut(&mut state.units)
-                        .insert(other.clone(), changed.into_iter().flatten().collect());
-                    pending.push(other);
+                state.change_unit(&name, |it| {
+                    *it = request.configure(unit, *it).unwrap_or(*it)
+                });
+                if is_listed("enable reenable disable", request.verb) {
+                    pending.extend(unit.words("Also").map(|it| catalog.resolve(it)));
                 }
             }
         }
@@ -215,10 +195,7 @@ impl Shell<'_> {
             _ => String::new(),
         };
         let unit = self.systemd.catalog.units.get(&name);
-        let unit_states = state
-            .units
-            .get(&name)
-            .filter(|unit_states| !unit_states.is_empty());
+        let unit_states = state.units.get(&name).filter(|all| !all.is_empty());
         let answers = unit.zip(unit_states).and_then(|(unit, unit_states)| {
             let answer =
                 |unit_state: &UnitState| Some((*unit_state, request.answer(unit_state, unit)?));

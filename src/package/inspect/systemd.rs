@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use super::catalog::{Catalog, Origin, Unit, is_template};
+use super::catalog::{Catalog, Unit, is_template};
 use super::state::{State, UnitState, UnitStates};
+use Job::{Reload, Restart, Start, Stop, TryRestart, Unknown};
+use When::{Always, Enabled, Perhaps};
 
 pub struct Systemd {
     pub catalog: Catalog,
@@ -36,62 +38,51 @@ enum When {
     Perhaps,
 }
 
-/// These settings tie two units together in ways that are not modelled.
+/// With these settings, a job on the unit leads to a job on the unit that it names.
+const ONWARD: [(&str, &[Job], Job, When); 6] = [
+    (NEEDS, &[Start, Restart], Start, Always),
+    ("Conflicts", &[Start, Restart], Stop, Always),
+    ("RequiredBy", &[Stop], Stop, Perhaps),
+    ("RequiredBy", &[Restart], TryRestart, Perhaps),
+    ("PropagatesReloadTo", &[Reload], Reload, Always),
+    (UNMODELLED, &[Start, Stop, Restart], Unknown, Always),
+];
+/// With these, a job on the unit that is named leads to a job on the unit that names it.
+const BACKWARD: [(&str, &[Job], Job, When); 7] = [
+    (FOLLOWS, &[Stop], Stop, Always),
+    (FOLLOWS, &[Restart], TryRestart, Always),
+    (FOLLOWS, &[Unknown], Unknown, Always),
+    ("WantedBy RequiredBy", &[Start, Restart], Start, Enabled),
+    ("Conflicts", &[Start, Restart], Stop, Always),
+    ("ReloadPropagatedFrom", &[Reload], Reload, Always),
+    (UNMODELLED, &[Start, Stop, Restart], Unknown, Always),
+];
+const NEEDS: &str = "Requires BindsTo Wants Sockets";
+const FOLLOWS: &str = "Requires Requisite BindsTo PartOf";
 const UNMODELLED: &str = "Upholds UpheldBy OnSuccess PropagatesStopTo StopPropagatedFrom";
 
 impl Systemd {
     pub fn new(catalog: Catalog) -> Self {
-        use Job::{Reload, Restart, Start, Stop, TryRestart, Unknown};
         let mut propagations = BTreeMap::<_, Vec<_>>::new();
-        let mut add = |from: &str, cause, unit: &str, job, when| {
-            let propagation = Propagation {
-                unit: unit.to_owned(),
-                job,
-                when,
-            };
-            propagations
-                .entry((from.to_owned(), cause))
-                .or_default()
-                .push(propagation);
+        let mut add = |from: &String, causes: &[Job], unit: &String, job, when| {
+            for &cause in causes {
+                let (unit, all) = (unit.clone(), propagations.entry((from.clone(), cause)));
+                all.or_default().push(Propagation { unit, job, when });
+            }
         };
-        let links = |keys: &str| -> BTreeSet<_> {
-            keys.split(' ').flat_map(|key| catalog.links(key)).collect()
-        };
-        for (a, b) in links("Requires Requisite BindsTo PartOf") {
-            add(&b, Stop, &a, Stop, When::Always);
-            add(&b, Unknown, &a, Unknown, When::Always);
-            add(&b, Restart, &a, TryRestart, When::Always);
-            if catalog.has_generator && a.contains('@') && !is_template(&b) {
-                add(&b, Start, &a, Start, When::Perhaps);
-                add(&b, Restart, &a, Start, When::Perhaps);
+        for (keys, causes, job, when) in BACKWARD {
+            for (a, b) in &catalog.links(keys) {
+                add(b, causes, a, job, when);
             }
         }
-        for cause in [Start, Restart] {
-            for (a, b) in links("Requires BindsTo Wants Sockets") {
-                add(&a, cause, &b, Start, When::Always);
-            }
-            for (a, b) in links("WantedBy RequiredBy") {
-                add(&b, cause, &a, Start, When::Enabled);
-            }
-            for (a, b) in links("Conflicts") {
-                add(&a, cause, &b, Stop, When::Always);
-                add(&b, cause, &a, Stop, When::Always);
+        for (keys, causes, job, when) in ONWARD {
+            for (a, b) in &catalog.links(keys) {
+                add(a, causes, b, job, when);
             }
         }
-        for (a, b) in links("RequiredBy") {
-            add(&a, Stop, &b, Stop, When::Perhaps);
-            add(&a, Restart, &b, TryRestart, When::Perhaps);
-        }
-        for (a, b) in links("PropagatesReloadTo") {
-            add(&a, Reload, &b, Reload, When::Always);
-        }
-        for (a, b) in links("ReloadPropagatedFrom") {
-            add(&b, Reload, &a, Reload, When::Always);
-        }
-        for (a, b) in links(UNMODELLED) {
-            for cause in [Start, Stop, Restart] {
-                add(&a, cause, &b, Unknown, When::Always);
-                add(&b, cause, &a, Unknown, When::Always);
+        for (a, b) in &catalog.links(FOLLOWS) {
+            if catalog.has_generator && a.contains('@') && !is_template(b) {
+                add(b, &[Start, Restart], a, Start, Perhaps);
             }
         }
         Self {
@@ -116,8 +107,17 @@ impl Systemd {
         choose: &dyn Fn(&UnitState) -> Vec<Option<Job>>,
         state: &mut State,
     ) -> BTreeSet<String> {
-        let refusable = self.is_blocked_socket(name, together, state);
-        let mut queue = self.apply(name, choose, refusable, state);
+        let refusals = self.refusals(name, together, state);
+        let allowed = |unit_state: &UnitState| {
+            let allow = |job, is_refused| match job {
+                Some(Start) if is_refused => None,
+                Some(Restart | TryRestart) if is_refused => Some(Stop),
+                _ => job,
+            };
+            let jobs = choose(unit_state).into_iter();
+            Vec::from_iter(jobs.flat_map(|job| refusals.iter().map(move |&it| allow(job, it))))
+        };
+        let mut queue = self.apply(name, &allowed, state);
         let mut done = BTreeSet::new();
         let mut reached = BTreeSet::from([name.to_owned()]);
         while let Some((cause, job, certain)) = queue.pop() {
@@ -126,12 +126,12 @@ impl Systemd {
             }
             for propagation in self.propagations.get(&(cause, job)).into_iter().flatten() {
                 let choose = |unit_state: &UnitState| match propagation.when {
-                    When::Enabled if !unit_state.enabled => vec![None],
-                    When::Always | When::Enabled if certain => vec![Some(propagation.job)],
+                    Enabled if !unit_state.enabled => vec![None],
+                    Always | Enabled if certain => vec![Some(propagation.job)],
                     _ => vec![Some(propagation.job), None],
                 };
                 let before = state.units.get(&propagation.unit).cloned();
-                queue.extend(self.apply(&propagation.unit, &choose, false, state));
+                queue.extend(self.apply(&propagation.unit, &choose, state));
                 if state.units.get(&propagation.unit) != before.as_ref() {
                     reached.insert(propagation.unit.clone());
                 }
@@ -140,33 +140,20 @@ impl Systemd {
         reached
     }
 
-    /// systemd refuses to start a socket whose service is running.
-    fn is_blocked_socket(&self, name: &str, together: &[String], state: &State) -> bool {
-        let Some((stem, socket)) = name
-            .strip_suffix(".socket")
-            .zip(self.catalog.units.get(name))
-        else {
-            return false;
-        };
-        let service = self
-            .catalog
-            .resolve(socket.last("Service").unwrap_or(&format!("{stem}.service")));
-        let follows = |job| {
-            let mut propagations = self
-                .propagations
-                .get(&(name.to_owned(), job))
-                .into_iter()
-                .flatten();
-            propagations
-                .any(|it| it.unit == service && matches!(it.job, Job::Stop | Job::TryRestart))
-        };
-        let may_run = |unit_states: &UnitStates| {
-            unit_states.is_empty() || unit_states.iter().any(|unit_state| unit_state.running)
-        };
-        !socket.flag("Accept")
-            && !together.contains(&service)
-            && !follows(Job::Restart)
-            && state.units.get(&service).is_some_and(may_run)
+    /// Returns whether systemd refuses to start `name`, or both answers if that is open. It refuses
+    /// a socket whose service runs on.
+    fn refusals(&self, name: &str, together: &[String], state: &State) -> BTreeSet<bool> {
+        let service = self.catalog.service_of(name).unwrap_or_default();
+        let followers = self.propagations.get(&(name.to_owned(), Restart));
+        let mut followers = followers.into_iter().flatten();
+        let follows = followers.any(|it| it.unit == service && matches!(it.job, Stop | TryRestart));
+        match state.units.get(&service) {
+            Some(all) if !follows && !together.contains(&service) => match all.len() {
+                0 => [false, true].into(),
+                _ => all.iter().map(|it| it.running).collect(),
+            },
+            _ => [false].into(),
+        }
     }
 
     /// Returns the jobs that ran, each with whether it certainly did.
@@ -174,7 +161,6 @@ impl Systemd {
         &self,
         name: &str,
         choose: &dyn Fn(&UnitState) -> Vec<Option<Job>>,
-        refusable: bool,
         state: &mut State,
     ) -> Vec<(String, Job, bool)> {
         let (Some(unit), Some(before)) = (self.catalog.units.get(name), state.units.get(name))
@@ -182,15 +168,10 @@ impl Systemd {
             return Vec::new();
         };
         let was_known = !before.is_empty();
-        let anything = [false, true].map(|running| UnitState {
-            running,
-            enabled: true,
-            ..UnitState::default()
-        });
         let before = if was_known {
             before.clone()
         } else {
-            anything.into()
+            any_state()
         };
         let (mut after, mut jobs) = (UnitStates::new(), BTreeSet::new());
         for unit_state in before {
@@ -198,22 +179,15 @@ impl Systemd {
                 let job = job.and_then(|job| effective(job, unit_state, unit));
                 jobs.insert(job);
                 after.insert(job.map_or(unit_state, |job| run(job, unit_state, unit)));
-                match job {
-                    Some(Job::Start) if refusable => after.extend([unit_state]),
-                    Some(Job::Restart) if refusable => {
-                        after.extend([run(Job::Stop, unit_state, unit)])
-                    }
-                    _ => {}
-                }
             }
         }
-        if !was_known || jobs.contains(&Some(Job::Unknown)) {
+        if !was_known || jobs.contains(&Some(Unknown)) {
             after.clear();
         }
         if state.units.get(name) != Some(&after) {
             Rc::make_mut(&mut state.units).insert(name.to_owned(), after);
         }
-        let certain = was_known && jobs.len() == 1 && !refusable;
+        let certain = was_known && jobs.len() == 1;
         jobs.into_iter()
             .flatten()
             .map(|job| (name.to_owned(), job, certain))
@@ -221,11 +195,8 @@ impl Systemd {
     }
 }
 
-/// Returns the states in which a unit may be before the package is first installed.
-pub fn before_install(unit: &Unit) -> UnitStates {
-    if unit.origin != Origin::OtherPackage {
-        return [UnitState::default()].into();
-    }
+/// Returns the states in which a unit may be if nothing is known of it.
+pub fn any_state() -> UnitStates {
     let both = [false, true];
     let unit_state = |running, enabled| UnitState {
         running,
@@ -240,20 +211,20 @@ pub fn before_install(unit: &Unit) -> UnitStates {
 
 fn effective(job: Job, unit_state: UnitState, unit: &Unit) -> Option<Job> {
     match job {
-        Job::Unknown | Job::Stop => Some(job),
+        Unknown | Stop => Some(job),
         _ if unit_state.masked => None,
-        Job::TryRestart => unit_state.running.then_some(Job::Restart),
-        Job::Reload => (unit_state.running && unit.can_reload() != Some(false)).then_some(job),
-        Job::Start | Job::Restart => Some(job),
+        TryRestart => unit_state.running.then_some(Restart),
+        Reload => (unit_state.running && unit.can_reload() != Some(false)).then_some(job),
+        Start | Restart => Some(job),
     }
 }
 
 fn run(job: Job, mut unit_state: UnitState, unit: &Unit) -> UnitState {
     match (job, unit_state.running) {
-        (Job::Stop, true) => (unit_state.running, unit_state.was.stopped) = (false, true),
-        (Job::Restart, true) => unit_state.was.restarted = true,
-        (Job::Reload, true) => unit_state.was.reloaded = true,
-        (Job::Start | Job::Restart, false) => {
+        (Stop, true) => (unit_state.running, unit_state.was.stopped) = (false, true),
+        (Restart, true) => unit_state.was.restarted = true,
+        (Reload, true) => unit_state.was.reloaded = true,
+        (Start | Restart, false) => {
             (unit_state.running, unit_state.was.started) = (!unit.exits_when_done(), true)
         }
         _ => {}

@@ -44,7 +44,7 @@ fn upgrade(postinst: &str) -> Effect {
 }
 
 /// Whether each of these scripts runs `systemctl restart a` depends on nothing outside it.
-pub(super) const DECIDED: [&str; 27] = [
+pub(super) const DECIDED: [&str; 32] = [
     "case $1 in abort-*|triggered) ;; conf*) systemctl restart a;; esac",
     "case \"$1\" in 'conf*') systemctl restart a;; esac",
     "if [ \"$1\" = configure -a -n \"$2\" ]; then systemctl restart a; fi",
@@ -72,6 +72,11 @@ pub(super) const DECIDED: [&str; 27] = [
     "(set -e; false; systemctl restart a) || true",
     "dpkg --compare-versions \"$2\" lt-nl 1.0~ && exit; systemctl restart a",
     "set +e; (set -e; false; systemctl restart a); true",
+    "continue; systemctl restart a",
+    "f() { break; }; for x in 1; do f; systemctl restart a; done",
+    "(trap 'systemctl restart a; exit 1' EXIT) || :",
+    "(trap 'exit 1' EXIT) || systemctl restart a",
+    "old=$IFS; IFS=:; IFS=$old; v='restart a'; systemctl $v",
 ];
 
 #[test]
@@ -124,6 +129,8 @@ fn what_a_script_hides_is_unknown() {
         "units=(a b); systemctl stop \"${units[@]}\"",
         "ln -sf /dev/null /etc/systemd/system/a.service; systemctl restart a || true",
         "RET=no; db_get a/restart; [ $RET = no ] || systemctl restart a",
+        "[ -z -o a = b ] || systemctl restart a",
+        "[ -z a b -o a = a ] || systemctl restart a",
         "f() { f; }; f",
         "while true; do :; done",
     ] {
@@ -226,7 +233,6 @@ fn an_unknown_that_makes_no_difference_hides_nothing() {
         "if [ -e /etc/a ]; then v=restart; else v=try-restart; fi; systemctl $v a",
         "while read -r l; do echo $l; done </etc/a; systemctl restart other-name",
         "a-ctl check; . /usr/share/a/functions; /etc/init.d/a restart",
-        "old=$IFS; IFS=:; IFS=$old; v=restart; systemctl $v a",
         "getent passwd a || exit 1; service a restart",
         "if systemctl --quiet is-active a; then invoke-rc.d a restart; fi",
     ] {
@@ -366,6 +372,24 @@ fn a_trigger_is_followed_by_its_name() {
 }
 
 #[test]
+fn forty_services_with_a_trigger_each_share_the_work() {
+    let names = Vec::from_iter((0..40).map(|n| format!("s{n}.service")));
+    let line = |it| format!("case $1:$2 in configure:*|*:{it}) systemctl restart {it}; esac\n");
+    let script = String::from_iter(names.iter().map(line));
+    let units = Vec::from_iter(names.iter().map(|it| (&**it, "")));
+    let mut package = package(&[("postinst", &script)], &units);
+    let interests = names.iter().map(|it| format!("interest {it}\n"));
+    package
+        .control
+        .insert("triggers".into(), interests.collect());
+    // A run of every trigger for every unit would take more fuel than this.
+    let report = inspect_with(&package, None, 1_000_000).unwrap();
+    for unit in &report.units[1..] {
+        assert_eq!((unit.upgrade.effect, unit.triggers.len()), (Restarted, 1));
+    }
+}
+
+#[test]
 fn work_that_explodes_ends_as_unknown() {
     let calls: String = (0..25)
         .map(|n| format!("f{n}() {{ f{0}; f{0}; f{0}; }}\n", n + 1))
@@ -396,28 +420,6 @@ fn a_condition_in_a_drop_in_is_listed_once() {
 }
 
 #[test]
-fn break_and_continue_do_nothing_outside_a_loop() {
-    for script in [
-        "continue; systemctl restart a",
-        "f() { break; }; for x in 1; do f; systemctl restart a; done",
-    ] {
-        assert_eq!(upgrade(script), Restarted, "{script}");
-    }
-}
-
-#[test]
-fn a_subshells_trap_that_exits_has_its_effect_and_its_status() {
-    assert_eq!(
-        upgrade("(trap 'systemctl restart a; exit 1' EXIT) || :"),
-        Restarted
-    );
-    assert_eq!(
-        upgrade("(trap 'exit 1' EXIT) || systemctl restart a"),
-        Restarted
-    );
-}
-
-#[test]
 fn what_dash_and_bash_do_differently_is_unknown() {
     for script in [
         "(shift 3; systemctl restart a) || :",
@@ -425,16 +427,6 @@ fn what_dash_and_bash_do_differently_is_unknown() {
         "x=$(false; systemctl restart a) || :",
     ] {
         assert_eq!(upgrade(script), Unknown, "{script}");
-    }
-}
-
-#[test]
-fn a_test_with_too_few_or_too_many_operands_is_unknown() {
-    for test in ["-z -o a = b", "-z a b -o a = a"] {
-        assert_eq!(
-            upgrade(&format!("[ {test} ] || systemctl restart a")),
-            Unknown
-        );
     }
 }
 

@@ -3,14 +3,12 @@
 use super::Shell;
 use super::syntax::is_name;
 use crate::package::inspect::archive::canonical;
+use crate::package::inspect::is_listed;
 use crate::package::inspect::state::{ERREXIT, End, Field, INPUT, Outcome, State, TRAP, Value};
 
 /// These libraries only define functions, so sourcing them touches no unit.
-const LIBRARIES: [&str; 3] = [
-    "/usr/share/debconf/confmodule",
-    "/usr/lib/lsb/init-functions",
-    "/usr/lib/init/vars.sh",
-];
+const LIBRARIES: &str =
+    "/usr/share/debconf/confmodule /usr/lib/lsb/init-functions /usr/lib/init/vars.sh";
 
 impl Shell<'_> {
     pub(super) fn builtin(&mut self, fields: &[Field], mut state: State) -> Outcome {
@@ -25,17 +23,13 @@ impl Shell<'_> {
                 let success = status
                     .and_then(|it| it.first()?.parse::<u8>().ok())
                     .map(|it| it == 0);
-                Outcome::status(success, state).map(|end, state| {
-                    let success = end == End::Status(true);
-                    (
-                        if name == "exit" {
-                            End::Exit(success)
-                        } else {
-                            End::Return(success)
-                        },
-                        state,
-                    )
-                })
+                let leave = if name == "exit" {
+                    End::Exit
+                } else {
+                    End::Return
+                };
+                Outcome::status(success, state)
+                    .map(|end, state| (leave(end == End::Status(true)), state))
             }
             ("break" | "continue", _) if !self.looping => Outcome::success(state),
             ("break", Some([] | ["1"])) => Outcome::of(End::Break, state),
@@ -54,14 +48,9 @@ impl Shell<'_> {
             ("read", Some(words)) => read(words, state),
             ("eval", Some(words)) => self.evaluate(&words.join(" "), state),
             ("trap", Some([handler, signals @ ..])) => {
-                if signals
-                    .iter()
-                    .any(|it| *it == "0" || it.eq_ignore_ascii_case("EXIT"))
-                {
-                    state.set(
-                        TRAP,
-                        Value::exactly((*handler != "-").then(|| (*handler).to_owned())),
-                    );
+                if signals.iter().any(|it| is_listed("0 EXIT exit", it)) {
+                    let handler = (*handler != "-").then(|| (*handler).to_owned());
+                    state.set(TRAP, Value::exactly(handler));
                 }
                 Outcome::success(state)
             }
@@ -76,24 +65,16 @@ impl Shell<'_> {
             }
             ("." | "source", _) => self.source(None, state),
             ("exec" | "command" | "env", _) if !arguments.is_empty() => {
-                let is_setting = |field: &&Field| {
-                    field
-                        .known()
-                        .is_some_and(|it| name == "env" && it.contains('='))
-                };
-                let skipped = arguments.iter().take_while(is_setting).count();
-                if arguments[skipped..]
-                    .first()
-                    .and_then(Field::known)
-                    .is_some_and(|it| ["exec", "command", "env"].contains(&it))
-                {
+                let words = arguments.iter().map_while(Field::known);
+                let settings = words.take_while(|it| name == "env" && it.contains('='));
+                let rest = &arguments[settings.count()..];
+                if matches!(rest, [Field::Known(it), ..] if is_listed("exec command env", it)) {
                     return self.program(name, arguments, state);
                 }
-                self.builtin(&arguments[skipped..], state)
-                    .map(|end, state| match end {
-                        End::Status(success) if name == "exec" => (End::Exit(success), state),
-                        _ => (end, state),
-                    })
+                self.builtin(rest, state).map(|end, state| match end {
+                    End::Status(success) if name == "exec" => (End::Exit(success), state),
+                    _ => (end, state),
+                })
             }
             _ => self.program(name, arguments, state),
         }
@@ -123,7 +104,7 @@ impl Shell<'_> {
 
     fn source(&mut self, path: Option<&str>, mut state: State) -> Outcome {
         let file = path.map(canonical).unwrap_or_default();
-        if LIBRARIES.contains(&file.as_str()) {
+        if is_listed(LIBRARIES, &file) {
             return Outcome::success(state);
         }
         state.has_sourced = true;
@@ -164,10 +145,7 @@ fn set(mut rest: &[Field], mut state: State) -> Outcome {
 
 fn shift(words: Option<&[&str]>, mut state: State) -> Outcome {
     let count = words.and_then(|it| it.first().unwrap_or(&"1").parse::<usize>().ok());
-    let counted = state
-        .arguments
-        .clone()
-        .filter(|all| !all.contains(&Field::Several));
+    let counted = state.counted_arguments();
     let rest = counted
         .zip(count)
         .map(|(all, count)| all.get(count..).map(Into::into));

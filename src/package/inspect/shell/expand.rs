@@ -86,18 +86,12 @@ impl Shell<'_> {
             let more = match &piece.part {
                 Part::Text(text) => {
                     let kind = if piece.quoted { kind } else { Quoting::Bare };
-                    vec![Span {
-                        text: Some(text.clone()),
-                        kind,
-                    }]
+                    vec![span(Some(text.clone()), kind)]
                 }
-                Part::Output(list) => vec![Span {
-                    text: self.output(list, state),
-                    kind,
-                }],
+                Part::Output(list) => vec![span(self.output(list, state), kind)],
                 Part::Opaque(word) => {
                     self.spans(word, state)?;
-                    vec![Span { text: None, kind }]
+                    vec![span(None, kind)]
                 }
                 Part::Parameter {
                     name, operator: "", ..
@@ -113,10 +107,7 @@ impl Shell<'_> {
                 .map(|span| 1 + span.text.as_ref().map_or(0, String::len))
                 .sum();
             if !self.spend_fuel(1 + length / 4) {
-                return Ok(vec![Span {
-                    text: None,
-                    kind: Quoting::Split,
-                }]);
+                return Ok(vec![span(None, Quoting::Split)]);
             }
             spans.extend(more);
         }
@@ -131,7 +122,7 @@ impl Shell<'_> {
         kind: Quoting,
         state: &mut State,
     ) -> Expanded<Vec<Span>> {
-        let one = |text| Ok(vec![Span { text, kind }]);
+        let one = |text| Ok(vec![span(text, kind)]);
         let Some(value) = lookup(name, state)? else {
             let before = state.clone();
             self.spans(word, state)?;
@@ -148,10 +139,7 @@ impl Shell<'_> {
                 for span in spans.iter_mut().filter(|span| span.kind == Quoting::Bare) {
                     span.kind = Quoting::Split;
                 }
-                spans.push(Span {
-                    text: Some(String::new()),
-                    kind,
-                });
+                spans.push(span(Some(String::new()), kind));
                 Ok(spans)
             }
             ("+", false) => one(Some(String::new())),
@@ -176,19 +164,23 @@ impl Shell<'_> {
 
     fn output(&mut self, list: &List, state: &mut State) -> Option<String> {
         let line = self.line;
-        let mut outcome = self.subshell(
-            state.clone().with(OUTPUT, Value::text("")),
-            |shell, inner| {
-                // dash keeps `set -e` in here, even within a condition, and bash does not.
-                shell.untested(|shell| shell.list(list, inner.with(ERREXIT, Value::Unknown)))
-            },
-        );
+        // dash keeps `set -e` in here, even within a condition, and bash does not.
+        let inner = state.clone().with(OUTPUT, Value::text(""));
+        let mut outcome = self.subshell(inner, |shell, inner| {
+            shell.testing(false, |it| {
+                it.list(list, inner.with(ERREXIT, Value::Unknown))
+            })
+        });
         self.line = line;
         let after = outcome.take_either()?;
         let printed = after.get(OUTPUT);
         *state = after.with(OUTPUT, state.get(OUTPUT));
         Some(printed.certain()??.trim_end_matches('\n').to_owned())
     }
+}
+
+fn span(text: Option<String>, kind: Quoting) -> Span {
+    Span { text, kind }
 }
 
 /// Returns `None` for a pattern that the shell may read differently from the glob crate.
@@ -207,10 +199,7 @@ fn compile(pattern: &str) -> Option<Pattern> {
 
 /// The outer `None` is for a value that is not known, and the inner for one that is unset.
 fn lookup(name: &str, state: &State) -> Expanded<Option<Option<String>>> {
-    let arguments = state
-        .arguments
-        .as_ref()
-        .filter(|all| !all.contains(&Field::Several));
+    let arguments = state.counted_arguments();
     if let Ok(position @ 1..) = name.parse::<usize>() {
         return Ok(arguments.and_then(|all| match all.get(position - 1) {
             Some(field) => field.known().map(|text| Some(text.to_owned())),
@@ -225,28 +214,12 @@ fn lookup(name: &str, state: &State) -> Expanded<Option<Option<String>>> {
 }
 
 fn all_arguments(state: &State, kind: Quoting) -> Vec<Span> {
-    let Some(all) = state
-        .arguments
-        .as_ref()
-        .filter(|all| !all.contains(&Field::Several))
-    else {
-        return vec![Span {
-            text: None,
-            kind: Quoting::Split,
-        }];
+    let Some(all) = state.counted_arguments() else {
+        return vec![span(None, Quoting::Split)];
     };
     let spans = all.iter().flat_map(|field| {
-        let gap = Span {
-            text: Some(" ".into()),
-            kind: Quoting::Gap,
-        };
-        [
-            gap,
-            Span {
-                text: field.known().map(str::to_owned),
-                kind,
-            },
-        ]
+        let gap = span(Some(" ".into()), Quoting::Gap);
+        [gap, span(field.known().map(str::to_owned), kind)]
     });
     spans.skip(1).collect()
 }

@@ -54,11 +54,7 @@ impl Shell<'_> {
                 End::Status(false) | End::Return(false) | End::Exit(false)
             );
             outcome.merge(self.exit_trap(after).map(|end, after| {
-                let success = if let End::Exit(own) = end {
-                    own
-                } else {
-                    success
-                };
+                let success = end == End::Exit(true) || success && end != End::Exit(false);
                 (End::Status(success), after.leave_subshell(&state))
             }));
         }
@@ -88,10 +84,8 @@ impl Shell<'_> {
             return self.unknown_outcome("uses a value that cannot be followed", state);
         }
         for choice in choices.iter() {
-            outcome.merge(self.command(
-                command,
-                state.clone().with(&name, Value::exactly(choice.clone())),
-            ));
+            let chosen = state.clone().with(&name, Value::exactly(choice.clone()));
+            outcome.merge(self.command(command, chosen));
         }
         outcome
     }
@@ -136,26 +130,14 @@ impl Shell<'_> {
         })
     }
 
-    pub(super) fn in_loop(
-        &mut self,
-        looping: bool,
-        run: impl FnOnce(&mut Self) -> Outcome,
-    ) -> Outcome {
+    pub(super) fn in_loop<T>(&mut self, looping: bool, run: impl FnOnce(&mut Self) -> T) -> T {
         let outer = replace(&mut self.looping, looping);
         let outcome = run(self);
         self.looping = outer;
         outcome
     }
 
-    pub(super) fn untested(&mut self, run: impl FnOnce(&mut Self) -> Outcome) -> Outcome {
-        let outer = replace(&mut self.tested, false);
-        let outcome = run(self);
-        self.tested = outer;
-        outcome
-    }
-
-    fn testing(&mut self, tested: bool, run: impl FnOnce(&mut Self) -> Outcome) -> Outcome {
-        let tested = tested || self.tested;
+    pub(super) fn testing<T>(&mut self, tested: bool, run: impl FnOnce(&mut Self) -> T) -> T {
         let outer = replace(&mut self.tested, tested);
         let outcome = run(self);
         self.tested = outer;
@@ -163,12 +145,11 @@ impl Shell<'_> {
     }
 
     fn chain(&mut self, chain: &Chain, state: State) -> Outcome {
-        let mut outcome = self.testing(!chain.rest.is_empty(), |it| {
-            it.pipeline(&chain.first, state)
-        });
+        let tested = self.tested || !chain.rest.is_empty();
+        let mut outcome = self.testing(tested, |it| it.pipeline(&chain.first, state));
         for (index, (and, pipeline)) in chain.rest.iter().enumerate() {
             if let Some(state) = outcome.take_status(*and) {
-                let more = index + 1 < chain.rest.len();
+                let more = self.tested || index + 1 < chain.rest.len();
                 outcome.merge(self.testing(more, |it| it.pipeline(pipeline, state)));
             }
         }
@@ -176,7 +157,8 @@ impl Shell<'_> {
     }
 
     fn pipeline(&mut self, pipeline: &Pipeline, state: State) -> Outcome {
-        let mut outcome = self.testing(pipeline.negated, |shell| match &pipeline.commands[..] {
+        let tested = self.tested || pipeline.negated;
+        let mut outcome = self.testing(tested, |shell| match &pipeline.commands[..] {
             [command] => shell.command(command, state),
             commands => shell.piped(commands, state),
         });
@@ -191,14 +173,10 @@ impl Shell<'_> {
             && let Some(failed) = outcome.take_status(false)
         {
             let errexit = failed.get(ERREXIT).certain().map(|it| it.is_some());
-            outcome.add(
-                End::Exit(false),
-                (errexit != Some(false)).then(|| failed.clone()),
-            );
-            outcome.add(
-                End::Status(false),
-                (errexit != Some(true)).then_some(failed),
-            );
+            let exited = (errexit != Some(false)).then(|| failed.clone());
+            outcome.add(End::Exit(false), exited);
+            let went_on = (errexit != Some(true)).then_some(failed);
+            outcome.add(End::Status(false), went_on);
         }
         outcome
     }
@@ -213,16 +191,11 @@ impl Shell<'_> {
             if index > 0 {
                 input = state.get(OUTPUT);
             }
-            let is_last = index + 1 == commands.len();
             state.set(INPUT, input.clone());
-            state.set(
-                OUTPUT,
-                if is_last {
-                    output.clone()
-                } else {
-                    Value::text("")
-                },
-            );
+            state.set(OUTPUT, Value::text(""));
+            if index + 1 == commands.len() {
+                state.set(OUTPUT, output.clone());
+            }
             outcome = self.subshell(state, |shell, state| shell.command(command, state));
         }
         outcome.map(|end, state| (end, state.with(INPUT, Value::Unknown)))

@@ -230,7 +230,7 @@ impl<'a> Shell<'a> {
         let mut outcome = Outcome::default();
         for handler in handlers.iter() {
             let handler = handler.as_deref().unwrap_or_default();
-            outcome.merge(self.untested(|shell| shell.evaluate(handler, state.clone())));
+            outcome.merge(self.testing(false, |shell| shell.evaluate(handler, state.clone())));
         }
         outcome
     }

@@ -4,6 +4,7 @@
 use super::{Shell, file_name};
 use crate::package::inspect::archive::{Entry, canonical};
 use crate::package::inspect::is_listed;
+use crate::package::inspect::request::INIT_SCRIPT;
 use crate::package::inspect::state::{Field, INPUT, Outcome, State, Value};
 
 const MANAGERS: &str =
@@ -47,7 +48,7 @@ impl Shell<'_> {
         // Debian's init scripts hand their actions to systemd.
         if let Some(script) = path.strip_prefix("/etc/init.d/") {
             let arguments = [&[Field::Known(script.into())], arguments].concat();
-            return self.systemctl("service", &arguments, state);
+            return self.systemctl(INIT_SCRIPT, &arguments, state);
         }
         let words: Vec<_> = arguments.iter().filter_map(Field::known).collect();
         if words.len() == arguments.len()

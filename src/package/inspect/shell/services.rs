@@ -18,20 +18,20 @@ impl Shell<'_> {
         if !is_ours {
             return None;
         }
-        let unit = |name: &str| self.systemd.catalog.units.get(name);
-        let accepts = |socket: &str| unit(socket).is_some_and(|it| it.flag("Accept"));
+        let catalog = &self.systemd.catalog;
+        let accepts = |socket: &str| {
+            catalog
+                .units
+                .get(socket)
+                .is_some_and(|it| it.flag("Accept"))
+        };
         let words: Vec<_> = fields.iter().map(Field::known).collect::<Option<_>>()?;
         let (success, line) = match words[..] {
             ["is_reinstall"] | ["has_new_addresses", _] => (false, None),
             ["has_changed", path] => (is("event", "triggered") && is("detail", path), None),
             ["is_per_connection", name] => (accepts(&name.replace("@.service", ".socket")), None),
             ["instances_of", name] => (true, Some(name.replace("@.", ANY_INSTANCE))),
-            ["service_of", socket] if accepts(socket) => (true, None),
-            ["service_of", socket] => {
-                let named = unit(socket).and_then(|it| it.last("Service"));
-                let default = || socket.replace(".socket", ".service");
-                (true, Some(named.map_or_else(default, str::to_owned)))
-            }
+            ["service_of", socket] => (true, catalog.service_of(socket)),
             _ => return None,
         };
         let mut state = state.clone();

@@ -22,10 +22,8 @@ impl Shell<'_> {
             if let Some(document) = redirect.document.get() {
                 let text = self.text(document, &mut state)?;
                 outer.entry(INPUT).or_insert(state.get(INPUT));
-                state.set(
-                    INPUT,
-                    Value::if_known(text.filter(|_| redirect.descriptor == 0)),
-                );
+                let text = text.filter(|_| redirect.descriptor == 0);
+                state.set(INPUT, Value::if_known(text));
                 continue;
             }
             let target = self.text(&redirect.target, &mut state)?;
@@ -63,11 +61,8 @@ impl Shell<'_> {
             && let [word] = &words[..]
             && literal(word) == Some("exec")
         {
-            return Ok(Outcome::success(
-                state
-                    .with(INPUT, Value::Unknown)
-                    .with(OUTPUT, Value::Unknown),
-            ));
+            state.set(INPUT, Value::Unknown);
+            return Ok(Outcome::success(state.with(OUTPUT, Value::Unknown)));
         }
         let mut outcome = self.kind(&command.kind, state.clone())?;
         outcome.add(End::Status(false), may_fail.then_some(state));
@@ -88,10 +83,8 @@ impl Shell<'_> {
         words: &[Word],
         mut state: State,
     ) -> Expanded<Outcome> {
-        let declares = words
-            .first()
-            .and_then(literal)
-            .is_some_and(|it| matches!(it, "local" | "export" | "readonly"));
+        let first = words.first().and_then(literal);
+        let declares = matches!(first, Some("local" | "export" | "readonly"));
         let fields = if declares {
             self.declarations(words, &mut state)?
         } else {
@@ -106,11 +99,7 @@ impl Shell<'_> {
             state.set(name, value);
         }
         if fields.is_empty() {
-            let mut pieces = assignments
-                .iter()
-                .map(|(_, word)| word)
-                .chain(words)
-                .flatten();
+            let mut pieces = assignments.iter().map(|it| &it.1).chain(words).flatten();
             let ran = pieces.any(|piece| matches!(piece.part, Part::Output(_)));
             return Ok(Outcome::status((!ran).then_some(true), state));
         }

@@ -37,14 +37,10 @@ impl Shell<'_> {
             [word] => Some(!word?.is_empty()),
             [a, Some("=" | "=="), b] => Some(a? == b?),
             [a, Some("!="), b] => Some(a? != b?),
-            [
-                a,
-                Some(operator @ ("-eq" | "-ne" | "-lt" | "-le" | "-gt" | "-ge")),
-                b,
-            ] => holds(
-                a?.parse::<i64>().ok()?.cmp(&b?.parse().ok()?),
-                &operator[1..],
-            ),
+            [a, Some(operator), b] if is_listed("-eq -ne -lt -le -gt -ge", operator) => {
+                let order = a?.parse::<i64>().ok()?.cmp(&b?.parse().ok()?);
+                holds(order, &operator[1..])
+            }
             [Some("-n"), word] => Some(!word?.is_empty()),
             [Some("-z"), word] => Some(word?.is_empty()),
             [Some("!"), ref rest @ ..] if rest.len() <= 3 => {

@@ -34,14 +34,15 @@ impl Parser<'_> {
                     }
                     word.extend(inner);
                 }
-                '`' => word.push(Piece {
-                    quoted,
-                    part: self.nested(|it| it.backquoted(quoted))?,
-                }),
-                '$' => word.push(Piece {
-                    quoted,
-                    part: self.nested(|it| it.expansion(quoted))?,
-                }),
+                '`' | '$' => {
+                    let read = if next == '`' {
+                        Self::backquoted
+                    } else {
+                        Self::expansion
+                    };
+                    let part = self.nested(|it| read(it, quoted))?;
+                    word.push(Piece { quoted, part });
+                }
                 _ => push(&mut word, next.encode_utf8(&mut [0; 4]), quoted),
             }
         }
