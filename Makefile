@@ -58,6 +58,10 @@ vm: release
 peers: release
 	$(AS_ROOT) bats --timing --print-output-on-failure bats/peers
 
+.PHONY: compare
+compare: release
+	$(AS_ROOT) LABS=$(LABS) LISTS='$(LISTS)' bats/compare/run
+
 released: release $(RELEASED)
 	$(AS_ROOT) RELEASED=$(RELEASED) bats --timing --print-output-on-failure bats/released
 
