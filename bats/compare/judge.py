@@ -32,14 +32,15 @@ class Step:
     before: dict[str, str] = field(default_factory=dict)
     after: dict[str, str] = field(default_factory=dict)
     jobs: dict[str, list[str]] = field(default_factory=dict)
-    # D-Bus started these units on demand.
+    # D-Bus started these units on demand, which the report leaves out.
     activated: set[str] = field(default_factory=set)
 
     def effect(self, unit: str) -> str:
         jobs = self.jobs.get(unit, [])
-        if unit in self.activated:
-            # The report leaves out such a start, and the end that follows when the unit is idle.
-            return "stopped" if unit in self.before else "untouched"
+        if unit in self.activated and "stop" in jobs[:1]:
+            return "stopped"
+        if unit in self.activated and unit not in self.before:
+            return "untouched"
         if unit not in self.before:
             if unit not in self.after and not {"start", "restart"} & set(jobs):
                 return "untouched"
@@ -133,6 +134,8 @@ def _judge(life: Life, report: Json) -> Iterator[Count]:
         yield "units", ""
         if name in life.stand_ins:
             yield "units with a stand-in", ""
+        if any(name in step.activated for step in steps):
+            yield "units that D-Bus started", f"{name} was started by D-Bus, which is left out"
         if name in said:
             yield from _judge_unit("units", name, said[name], steps)
         else:

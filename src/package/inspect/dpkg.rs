@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::archive::Package;
+use super::is_listed;
 use super::shell::{Script, Shell, Trace, Unpacked};
-use super::state::State;
+use super::state::{State, TRIGGERS, Value};
 use super::systemd::Systemd;
 
 /// A release is one version of a package, with its scripts parsed.
@@ -74,11 +75,25 @@ impl Dpkg<'_> {
             }
         };
         let mut shell = Shell::new(&self.systemd, new.package, self.fuel);
+        let postinst = calls[calls.len() - 1].0.scripts.get("postinst");
+        state.set(TRIGGERS, Value::text(""));
         for (release, name, arguments, on_disk, unpacked) in calls {
             if let Some(script) = release.scripts.get(name) {
                 (shell.package, shell.unpacked) = (on_disk.package, unpacked);
                 state = shell.run(script, &arguments, state);
             }
+        }
+        // dpkg then runs the triggers that the postinst has set off for its own package.
+        if let (Some(postinst), Value::OneOf(choices)) = (postinst, state.get(TRIGGERS)) {
+            let ends = choices.iter().flatten().map(|names| {
+                let mut own = shell.package.interests();
+                own.retain(|it| is_listed(names, it));
+                match own.join(" ").as_str() {
+                    "" => state.clone(),
+                    own => shell.run(postinst, &["triggered", own], state.clone()),
+                }
+            });
+            state = ends.reduce(|a, b| a.join(&b)).unwrap_or(state);
         }
         self.fuel = shell.fuel;
         (state, shell.trace)

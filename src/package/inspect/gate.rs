@@ -30,10 +30,8 @@ impl Report {
         for unit in &self.units {
             let name = &unit.name;
             if unit.left_stopped {
-                object(
-                    name,
-                    format!("an upgrade of {package} stops {name} and never starts it"),
-                );
+                let text = format!("an upgrade of {package} stops {name} and never starts it");
+                object(name, text);
             } else if strict && unit.rows().iter().any(|it| it.1.effect == Effect::Unknown) {
                 object(name, format!("what {package} does to {name} is not known"));
             }

@@ -114,9 +114,8 @@ fn is_listed(list: &str, word: &str) -> bool {
 fn compare_versions(a: &str, b: &str) -> Option<Ordering> {
     // debversion reads each run of digits as a machine integer.
     let read = |text: &str| {
-        let fits = text
-            .split(|c: char| !c.is_ascii_digit())
-            .all(|digits| digits.len() <= 18);
+        let mut numbers = text.split(|c: char| !c.is_ascii_digit());
+        let fits = numbers.all(|digits| digits.len() <= 18);
         let parsed = text.parse::<debversion::Version>().ok();
         let mut version = parsed.filter(|_| fits && text.is_ascii() && !text.is_empty())?;
         // debversion takes an invalid revision for part of the upstream version.

@@ -78,16 +78,9 @@ impl UnitReport {
         rows.extend(if_stopped.map(|it| ("install if stopped".into(), it)));
         rows.push(("upgrade".into(), &self.upgrade));
         rows.push(("upgrade if stopped".into(), &self.upgrade_if_stopped));
-        for (action, cases) in [
-            ("upgrade", &self.upgrade_exceptions),
-            ("trigger", &self.triggers),
-        ] {
-            rows.extend(
-                cases
-                    .iter()
-                    .map(|it| (format!("{action} {}", it.when), &it.finding)),
-            );
-        }
+        let upgrades = self.upgrade_exceptions.iter().map(|it| ("upgrade", it));
+        let cases = upgrades.chain(self.triggers.iter().map(|it| ("trigger", it)));
+        rows.extend(cases.map(|(action, it)| (format!("{action} {}", it.when), &it.finding)));
         rows.push(("remove".into(), &self.remove));
         rows
     }
@@ -95,17 +88,11 @@ impl UnitReport {
 
 impl Finding {
     pub(super) fn new(was_running: bool, unit_states: &UnitStates, steps: Vec<Step>) -> Self {
-        let mut possible: BTreeSet<_> = unit_states
-            .iter()
-            .map(|unit_state| effect(was_running, unit_state))
-            .collect();
-        let effect = if possible.len() == 1 {
-            possible.pop_first()
-        } else {
-            None
-        };
+        let effects = unit_states.iter().map(|it| effect(was_running, it));
+        let mut possible = BTreeSet::from_iter(effects);
+        let effect = (possible.len() == 1).then(|| possible.pop_first());
         Self {
-            effect: effect.unwrap_or(Effect::Unknown),
+            effect: effect.flatten().unwrap_or(Effect::Unknown),
             possible,
             steps,
         }

@@ -75,6 +75,8 @@ pub const INPUT: &str = "<input>";
 pub const OUTPUT: &str = "<output>";
 pub const ERREXIT: &str = "<errexit>";
 pub const TRAP: &str = "<trap>";
+/// This has the triggers that the postinst has set off. Like a file, it outlasts a subshell.
+pub const TRIGGERS: &str = "/<triggers>";
 const BLANKS: &str = " \t\n";
 const MAX_CHOICES: usize = 8;
 const LONGEST_TEXT: usize = 1 << 15;
@@ -178,10 +180,8 @@ impl State {
         let before = self.get(OUTPUT);
         if before != Value::Unknown {
             let both = before.certain().flatten().zip(text);
-            self.set(
-                OUTPUT,
-                Value::if_known(both.map(|(a, b)| format!("{a}{b}"))),
-            );
+            let both = both.map(|(a, b)| format!("{a}{b}"));
+            self.set(OUTPUT, Value::if_known(both));
         }
     }
 
@@ -241,11 +241,8 @@ impl Outcome {
     /// Ends with `success`, or in both ways if that is `None`.
     pub fn status(success: Option<bool>, state: State) -> Self {
         let possible = [true, false].into_iter().filter(|&it| success != Some(!it));
-        Self(
-            possible
-                .map(|it| (End::Status(it), state.clone()))
-                .collect(),
-        )
+        let ends = possible.map(|it| (End::Status(it), state.clone()));
+        Self(ends.collect())
     }
 
     pub fn add(&mut self, end: End, state: impl Into<Option<State>>) {
@@ -259,10 +256,9 @@ impl Outcome {
     }
 
     pub fn merge(&mut self, other: Self) {
-        other
-            .0
-            .into_iter()
-            .for_each(|(end, state)| self.add(end, state));
+        for (end, state) in other.0 {
+            self.add(end, state);
+        }
     }
 
     /// Removes these ends, and joins their states.

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::catalog::{ANY_INSTANCE, Origin, is_template};
 use super::is_listed;
 use super::request::{Request, is_like_init};
-use super::shell::{Shell, TOO_LONG};
+use super::shell::{Shell, TOO_LONG, Unpacked};
 use super::state::{End, Field, Outcome, State, UnitState};
 use super::systemd::Job;
 
@@ -80,35 +80,30 @@ impl Shell<'_> {
 
     fn units_named(&mut self, name: &str) -> Vec<String> {
         let catalog = &self.systemd.catalog;
-        let full = catalog.resolve(name);
-        if name.contains(['*', '?', '[']) {
+        let (full, found) = if name.contains(['*', '?', '[']) {
             // A template stands for any of its instances.
-            let family = name.split_once('@').map(|(stem, _)| format!("{stem}@."));
+            let stem = name.split_once('@').filter(|_| !name.contains("@*"));
+            let family = stem.map(|(stem, _)| format!("{stem}@."));
             let pattern = glob::Pattern::new(name).ok().filter(|_| name.len() <= 256);
             let fits = |unit: &&String| {
                 pattern.as_ref().is_none_or(|it| it.matches(unit))
-                    || family
-                        .as_ref()
-                        .is_some_and(|it| unit.starts_with(it) && !name.contains("@*"))
+                    || family.as_ref().is_some_and(|it| unit.starts_with(it))
             };
-            let found: Vec<_> = catalog.units.keys().filter(fits).cloned().collect();
-            if found.is_empty() && self.trace.unknown_units.len() < MAX_UNKNOWN_UNITS {
-                self.trace.unknown_units.insert(name.to_owned());
-            }
-            return found;
-        }
-        if catalog.units.contains_key(&full) {
+            let found = catalog.units.keys().filter(fits);
+            (name.to_owned(), Vec::from_iter(found.cloned()))
+        } else {
+            let full = catalog.resolve(name);
+            let found = catalog.units.contains_key(&full).then(|| full.clone());
             // systemd refuses a job for a template itself.
-            return if is_template(&full) && !name.contains(ANY_INSTANCE) {
-                Vec::new()
-            } else {
-                vec![full]
-            };
-        }
-        if self.trace.unknown_units.len() < MAX_UNKNOWN_UNITS {
+            if found.is_some() && is_template(&full) && !name.contains(ANY_INSTANCE) {
+                return Vec::new();
+            }
+            (full, Vec::from_iter(found))
+        };
+        if found.is_empty() && self.trace.unknown_units.len() < MAX_UNKNOWN_UNITS {
             self.trace.unknown_units.insert(full);
         }
-        Vec::new()
+        found
     }
 
     /// Applies the request to one unit, and returns the statuses with which it can end.
@@ -187,10 +182,26 @@ impl Shell<'_> {
         }
     }
 
+    /// systemd ends a timer whose file is gone. Other units run on without theirs.
+    fn reload_systemd(&mut self, mut state: State) -> Outcome {
+        let systemd = self.systemd;
+        let is_removed = self.unpacked == Unpacked::Conffiles;
+        for (name, unit) in systemd.catalog.units.iter().filter(|_| is_removed) {
+            if name.ends_with(".timer")
+                && unit.origin == Origin::UnitFile
+                && self.spend_fuel(systemd.size() + state.size())
+            {
+                systemd.submit(name, &[], &|_| vec![Some(Job::Stop)], &mut state);
+                self.note(name, "reloads systemd without the timer's file");
+            }
+        }
+        Outcome::success(state)
+    }
+
     /// Answers a question about a unit. Each answer keeps only the unit states that would give it.
     fn query(&mut self, request: &Request, mut state: State) -> Outcome {
         let name = match (request.verb, request.names.as_deref()) {
-            ("daemon-reload" | "daemon-reexec", _) => return Outcome::success(state),
+            ("daemon-reload" | "daemon-reexec", _) => return self.reload_systemd(state),
             (_, Some([name])) => self.systemd.catalog.resolve(name),
             _ => String::new(),
         };

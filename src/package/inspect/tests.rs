@@ -3,7 +3,7 @@ use std::process::Command;
 use super::Effect::{
     Reloaded, Restarted, Started, Stopped, StoppedThenStarted, Unknown, Untouched,
 };
-use super::archive::Entry;
+use super::archive::{Entry, UNIT_FOLDERS};
 use super::*;
 
 pub(super) const UNIT: &str = "[Service]\nExecStart=/bin/a\nExecReload=/bin/b\n[Install]\nWantedBy=multi-user.target\nAlias=other-name.service\n";
@@ -11,25 +11,19 @@ pub(super) const UNIT: &str = "[Service]\nExecStart=/bin/a\nExecReload=/bin/b\n[
 pub(super) fn package(scripts: &[(&str, &str)], units: &[(&str, &str)]) -> Package {
     let script =
         |&(name, text): &(&str, &str)| (name.to_owned(), format!("#!/bin/sh\nset -e\n{text}\n"));
-    let file = |&(name, text): &(&str, &str)| {
-        (
-            format!("/usr/lib/systemd/system/{name}"),
-            Entry::File {
-                executable: false,
-                text: text.to_owned(),
-            },
-        )
-    };
+    let file = |&(name, text): &(&str, &str)| (format!("{}{name}", UNIT_FOLDERS[0]), file(text));
+    let units = [("a.service", UNIT)].iter().chain(units);
     Package {
         name: "a".into(),
         version: "2.0".into(),
         control: scripts.iter().map(script).collect(),
-        files: [("a.service", UNIT)]
-            .iter()
-            .chain(units)
-            .map(file)
-            .collect(),
+        files: units.map(file).collect(),
     }
+}
+
+fn file(text: &str) -> Entry {
+    let (executable, text) = (false, text.to_owned());
+    Entry::File { executable, text }
 }
 
 fn unit(package: &Package, name: &str) -> UnitReport {
@@ -38,9 +32,8 @@ fn unit(package: &Package, name: &str) -> UnitReport {
 }
 
 fn upgrade(postinst: &str) -> Effect {
-    unit(&package(&[("postinst", postinst)], &[]), "a.service")
-        .upgrade
-        .effect
+    let package = package(&[("postinst", postinst)], &[]);
+    unit(&package, "a.service").upgrade.effect
 }
 
 /// Whether each of these scripts runs `systemctl restart a` depends on nothing outside it.
@@ -84,11 +77,8 @@ fn control_flow_agrees_with_the_real_shell() {
     use std::os::unix::fs::PermissionsExt;
     let folder = tempfile::tempdir().unwrap();
     let (mock, log) = (folder.path().join("systemctl"), folder.path().join("log"));
-    std::fs::write(
-        &mock,
-        format!("#!/bin/sh\necho \"$*\" >>'{}'\n", log.display()),
-    )
-    .unwrap();
+    let text = format!("#!/bin/sh\necho \"$*\" >>'{}'\n", log.display());
+    std::fs::write(&mock, text).unwrap();
     std::fs::set_permissions(&mock, std::fs::Permissions::from_mode(0o755)).unwrap();
     let mut seen = BTreeSet::new();
     for script in DECIDED {
@@ -97,14 +87,9 @@ fn control_flow_agrees_with_the_real_shell() {
         shell.args(["-ec", script, "postinst", "configure", "2.0"]);
         shell.env("PATH", format!("{}:/usr/bin:/bin", folder.path().display()));
         assert!(shell.output().unwrap().status.success(), "{script}");
-        let restarted = std::fs::read_to_string(&log)
-            .unwrap()
-            .starts_with("restart a");
-        assert_eq!(
-            upgrade(script),
-            if restarted { Restarted } else { Untouched },
-            "{script}"
-        );
+        let restarted = std::fs::read(&log).unwrap().starts_with(b"restart a");
+        let effect = if restarted { Restarted } else { Untouched };
+        assert_eq!(upgrade(script), effect, "{script}");
         seen.insert(restarted);
     }
     assert_eq!(seen.len(), 2);
@@ -131,6 +116,10 @@ fn what_a_script_hides_is_unknown() {
         "RET=no; db_get a/restart; [ $RET = no ] || systemctl restart a",
         "[ -z -o a = b ] || systemctl restart a",
         "[ -z a b -o a = a ] || systemctl restart a",
+        // dash and bash differ on these three.
+        "(shift 3; systemctl restart a) || :",
+        "x=a :; [ -z \"$x\" ] || systemctl restart a",
+        "x=$(false; systemctl restart a) || :",
         "f() { f; }; f",
         "while true; do :; done",
     ] {
@@ -168,42 +157,22 @@ fn what_is_not_followed_is_listed_and_hides_no_plain_stop() {
 
 #[test]
 fn a_unit_that_starts_on_demand_or_only_waits_may_stay_stopped() {
+    let bus = "/usr/share/dbus-1/system-services/org.b.service";
+    let socket = "/usr/lib/systemd/system/b.socket";
     for (text, beside, is_fault) in [
-        (
-            "BusName=org.b",
-            "/usr/share/dbus-1/system-services/org.b.service",
-            false,
-        ),
-        ("BusName=org.b", "/usr/share/b", true),
-        ("", "/usr/lib/systemd/system/b.socket", false),
-        (
-            "WantedBy=default.target",
-            "/usr/lib/systemd/system/b.socket",
-            true,
-        ),
-        (
-            "Type=oneshot\nWantedBy=network-online.target",
-            "/usr/share/b",
-            false,
-        ),
-        (
-            "Type=oneshot\nWantedBy=multi-user.target",
-            "/usr/share/b",
-            true,
-        ),
+        ("BusName=org.b", bus, false),
+        ("BusName=org.c", bus, true),
+        ("", socket, false),
+        ("WantedBy=default.target", socket, true),
+        ("Type=oneshot\nWantedBy=network-online.target", bus, false),
+        ("Type=oneshot\nWantedBy=multi-user.target", bus, true),
     ] {
         let text = format!("RemainAfterExit=yes\n{text}");
         let mut package = package(&[("preinst", "systemctl stop b")], &[("b.service", &text)]);
-        let (executable, text) = (false, String::new());
-        package
-            .files
-            .insert(beside.into(), Entry::File { executable, text });
+        package.files.insert(beside.into(), file(""));
         let found = unit(&package, "b.service");
-        assert_eq!(
-            (found.upgrade.effect, found.left_stopped),
-            (Stopped, is_fault),
-            "{found:?}"
-        );
+        assert_eq!(found.upgrade.effect, Stopped);
+        assert_eq!(found.left_stopped, is_fault, "{text}");
     }
 }
 
@@ -256,14 +225,8 @@ fn an_upgrade_runs_old_prerm_new_preinst_old_postrm_new_postinst() {
                 (*starter, "systemctl start a"),
             ];
             let found = unit(&package(&scripts, &[]), "a.service");
-            assert_eq!(
-                found.upgrade.effect,
-                if stop < start {
-                    StoppedThenStarted
-                } else {
-                    Stopped
-                }
-            );
+            let effect = [Stopped, StoppedThenStarted][usize::from(stop < start)];
+            assert_eq!(found.upgrade.effect, effect);
             assert_eq!(found.left_stopped, start < stop);
         }
     }
@@ -317,10 +280,8 @@ fn jobs_reach_dependent_units_and_instances() {
 #[test]
 fn a_start_heeds_masks_and_what_is_enabled_with_another_unit() {
     let install = |script| {
-        let package = package(
-            &[("postinst", script)],
-            &[("b.service", "[Install]\nAlso=a.service")],
-        );
+        let units = [("b.service", "[Install]\nAlso=a.service")];
+        let package = package(&[("postinst", script)], &units);
         unit(&package, "a.service").install.effect
     };
     assert_eq!(install("deb-systemd-invoke start a"), Untouched);
@@ -340,35 +301,43 @@ fn a_oneshot_that_does_not_remain_cannot_be_left_stopped() {
         ("preinst", "systemctl stop job"),
         ("postinst", "[ -n \"$2\" ] || systemctl start job"),
     ];
-    let found = unit(
-        &package(&scripts, &[("job.service", "[Service]\nType=oneshot")]),
-        "job.service",
-    );
-    assert_eq!(
-        (found.install.effect, found.upgrade.effect),
-        (Started, Untouched)
-    );
+    let units = [("job.service", "[Service]\nType=oneshot")];
+    let found = unit(&package(&scripts, &units), "job.service");
+    assert_eq!(found.install.effect, Started);
+    assert_eq!(found.upgrade.effect, Untouched);
 }
 
 #[test]
-fn a_trigger_is_followed_by_its_name() {
-    let mut package = package(
-        &[(
-            "postinst",
-            "case \"$1 $2\" in 'triggered /usr/lib/b') systemctl reload a; esac",
-        )],
-        &[],
-    );
-    package.control.insert(
-        "triggers".into(),
-        "interest-noawait /usr/lib/b\ninterest /c\nactivate d\n".into(),
-    );
-    let triggers = unit(&package, "a.service").triggers;
-    let found: Vec<_> = triggers
+fn a_trigger_is_followed_by_its_name_and_runs_when_the_postinst_sets_it_off() {
+    let script = "case $1:$2 in triggered:/b) systemctl reload a;; conf*) dpkg-trigger /b;; esac";
+    let mut package = package(&[("postinst", script)], &[]);
+    let triggers = "interest-noawait /b\ninterest /c\nactivate d\n";
+    package.control.insert("triggers".into(), triggers.into());
+    let found = unit(&package, "a.service");
+    let triggers = found
+        .triggers
         .iter()
-        .map(|case| (case.when.as_str(), case.finding.effect))
-        .collect();
-    assert_eq!(found, [("/usr/lib/b", Reloaded)]);
+        .map(|it| (&*it.when, it.finding.effect));
+    assert_eq!(Vec::from_iter(triggers), [("/b", Reloaded)]);
+    assert_eq!(found.upgrade.effect, Reloaded);
+}
+
+#[test]
+fn a_reload_after_a_removal_ends_only_timers() {
+    let package = package(&[("postrm", "systemctl daemon-reload")], &[("a.timer", "")]);
+    let timer = unit(&package, "a.timer");
+    assert_eq!(timer.upgrade.effect, Untouched);
+    assert_eq!(timer.remove.effect, Stopped);
+    assert_eq!(unit(&package, "a.service").remove.effect, Untouched);
+}
+
+#[test]
+fn a_socket_cannot_be_restarted_while_its_service_runs() {
+    for (script, effect) in [("start a", Stopped), ("stop a", Restarted)] {
+        let script = format!("systemctl {script}; systemctl restart a.socket || :");
+        let package = package(&[("postinst", &script)], &[("a.socket", "")]);
+        assert_eq!(unit(&package, "a.socket").upgrade.effect, effect);
+    }
 }
 
 #[test]
@@ -408,26 +377,13 @@ fn a_number_that_is_missing_from_a_version_is_zero() {
 #[test]
 fn recursion_through_nested_words_ends_as_unknown() {
     let word = format!("{}$(f){}", "${x:-".repeat(40), "}".repeat(40));
-    let package = package(&[("postinst", &format!("f() {{ : {word}; }}; f"))], &[]);
-    let report = inspect(&package, None).unwrap();
-    assert_eq!(report.units[0].upgrade.effect, Unknown);
+    assert_eq!(upgrade(&format!("f() {{ : {word}; }}; f")), Unknown);
 }
 
 #[test]
 fn a_condition_in_a_drop_in_is_listed_once() {
     let package = package(&[], &[("b.service.d/a.conf", "[Unit]\nConditionHost=n1")]);
     assert_eq!(unit(&package, "b.service").conditions, ["ConditionHost=n1"]);
-}
-
-#[test]
-fn what_dash_and_bash_do_differently_is_unknown() {
-    for script in [
-        "(shift 3; systemctl restart a) || :",
-        "x=a :; [ -z \"$x\" ] || systemctl restart a",
-        "x=$(false; systemctl restart a) || :",
-    ] {
-        assert_eq!(upgrade(script), Unknown, "{script}");
-    }
 }
 
 #[test]

@@ -8,7 +8,7 @@ use crate::names::STATE_FOLDER;
 use crate::package::inspect::archive::canonical;
 use crate::package::inspect::catalog::Origin;
 use crate::package::inspect::compare_versions;
-use crate::package::inspect::state::{INPUT, Outcome, State, Value};
+use crate::package::inspect::state::{INPUT, Outcome, State, TRIGGERS, Value};
 use crate::package::inspect::systemd::Job;
 
 /// The node is taken to have no policy-rc.d.
@@ -57,9 +57,9 @@ impl Shell<'_> {
                     .is_some_and(|text| text.lines().any(|it| it == *line))
             }
             ("rm", ["-f", paths @ ..]) if paths.iter().all(|path| is_tracked(path)) => {
-                paths
-                    .iter()
-                    .for_each(|path| state.set(path, Value::exactly(None)));
+                for path in paths {
+                    state.set(path, Value::exactly(None));
+                }
                 true
             }
             ("mv", ["-f", from, to]) if is_tracked(from) && is_tracked(to) => {
@@ -73,10 +73,8 @@ impl Shell<'_> {
                 let is_foreign = |path: &&str| {
                     path.starts_with('/') && !self.package.files.contains_key(&canonical(path))
                 };
-                return paths
-                    .iter()
-                    .all(is_foreign)
-                    .then(|| Outcome::status(None, state));
+                let are_foreign = paths.iter().all(is_foreign);
+                return are_foreign.then(|| Outcome::status(None, state));
             }
             ("holdfast", ["form", ..]) => {
                 // `holdfast form` may restart etcd, depending on the node, and touches no other
@@ -90,6 +88,12 @@ impl Shell<'_> {
                 state.print(None);
                 return Some(Outcome::status(None, state));
             }
+            ("dpkg-trigger", [.., name]) if self.script == "postinst" => {
+                let before = state.get(TRIGGERS);
+                let before = before.certain().flatten().unwrap_or_default();
+                state.set(TRIGGERS, Value::text(&format!("{before} {name}")));
+                true
+            }
             ("dpkg", ["--compare-versions", a, relation, b]) => self.compare(a, relation, b)?,
             _ => return None,
         };
@@ -102,10 +106,8 @@ impl Shell<'_> {
             return;
         }
         let path = canonical(path);
-        let within = self
-            .package
-            .files
-            .range(format!("{path}/")..format!("{path}0"));
+        let files = &self.package.files;
+        let within = files.range(format!("{path}/")..format!("{path}0"));
         for file in within.map(|(file, _)| file).chain([&path]) {
             if self.spend_fuel(state.size()) {
                 state.set(file, Value::Unknown);
@@ -124,10 +126,7 @@ impl Shell<'_> {
         };
         for unit in self.systemd.catalog.units.keys().filter(named) {
             self.note(unit, &format!("changes {path}"));
-            Rc::make_mut(&mut state.units)
-                .entry(unit.clone())
-                .or_default()
-                .clear();
+            Rc::make_mut(&mut state.units).insert(unit.clone(), [].into());
         }
     }
 
