@@ -165,6 +165,7 @@ fn what_is_not_a_package_or_is_too_large_exits_2_and_the_rest_is_still_read() {
     shell(
         folder.path(),
         "echo text >text.deb; : >empty.deb; head -c -9000 a.deb >short.deb; truncate -s 5G huge.deb; mkfifo pipe.deb
+        seq -f 'tool%g' 1025 >>a/DEBIAN/preinst; dpkg-deb -Zgzip --build a tools.deb
         head -c 2000000 /dev/zero >>a/DEBIAN/preinst; dpkg-deb -Zgzip --build a script.deb",
     );
     for (file, why) in [
@@ -173,6 +174,7 @@ fn what_is_not_a_package_or_is_too_large_exits_2_and_the_rest_is_still_read() {
         ("short.deb", "not a whole Debian package"),
         ("huge.deb", "larger than 4 GiB"),
         ("script.deb", "larger than 1 MiB"),
+        ("tools.deb", "more than 1024 commands"),
         ("pipe.deb", "not a file"),
         ("missing.deb", "No such file"),
     ] {
