@@ -21,6 +21,8 @@ pub struct Policy {
     trial_ends: Option<Moment>,
     /// A unit has stopped cleanly in this trial. Once may be an operator's doing.
     has_stopped: bool,
+    /// Every look since this time has found a unit waiting for systemd to restart it.
+    crashed_since: Option<Moment>,
     retry_at: Moment,
     pub failure: Option<String>,
     backoff: Backoff,
@@ -65,6 +67,9 @@ impl Policy {
         let has_ended =
             |it: &&Unit| matches!(it.state, State::Inactive | State::Failed | State::Crashed);
         let are_active = units.iter().all(|it| it.state == State::Active);
+        let has_crashed = units.iter().any(|it| it.state == State::Crashed);
+        self.crashed_since = has_crashed.then(|| self.crashed_since.unwrap_or(now));
+        let stays_down = self.crashed_since.is_some_and(|it| it + TRIAL <= now);
         match (self.trial_ends, units.iter().find(has_ended)) {
             _ if !self.is_holder => {}
             (Some(_), Some(unit)) if unit.state == State::Inactive && !self.has_stopped => {
@@ -79,8 +84,10 @@ impl Policy {
             }
             (Some(_), None) if are_active => {}
             (Some(_), None) => self.started(now),
-            // systemd or an operator is starting it again.
-            (None, Some(unit)) if unit.state == State::Crashed => {}
+            (None, Some(unit)) if stays_down && self.failure.is_none() => {
+                self.fail(format!("{} has crashed, and stays down", unit.name), now);
+            }
+            // systemd or an operator has started it again.
             (None, None)
                 if self.failure.is_some() || units.iter().any(|it| it.state == State::Starting) =>
             {
@@ -172,6 +179,18 @@ mod tests {
             policy.failure.is_some()
         };
         assert_eq!([has_failed(0), has_failed(200)], [false, true]);
+    }
+
+    #[test]
+    fn a_unit_that_systemd_restarts_in_vain_has_failed() {
+        let mut policy = Policy::new(true);
+        let mut has_failed = |state, millis| {
+            policy.judge(&unit(state), at(millis));
+            policy.failure.is_some()
+        };
+        assert!(!has_failed(State::Crashed, 0) && !has_failed(State::Active, 2_000));
+        assert!(!has_failed(State::Crashed, 6_000));
+        assert!(has_failed(State::Crashed, 11_000));
     }
 
     #[test]
