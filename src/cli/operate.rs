@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use super::{Usage, WAIT_RAN_OUT, answer, history, say, status as words, text};
 use crate::config::Node;
 use crate::config::model::{Cluster, Vip};
-use crate::doctor::status;
+use crate::doctor::{status, upgrade};
 use crate::gate::{Gate, reboot};
 use crate::sys::privileges::require_root;
 use crate::sys::site::{Site, names};
@@ -130,7 +130,7 @@ pub async fn run(command: Command, site: &Site) -> Result<ExitCode> {
             return answer(&status, json, words::status, status.etcd.reachable);
         }
         Command::UpgradeCheck { json } => {
-            let check = status::upgrade_check(&cluster, &site.host).await?;
+            let check = upgrade::check(&cluster, &site.host).await?;
             return answer(&check, json, words::upgrade_check, check.safe);
         }
         Command::Promote { vip, to } => promote_to(site, &cluster, &vip, to.as_deref()).await?,

@@ -1,8 +1,9 @@
 //! This module formats `status` and `upgrade-check` for people.
 
 use super::text::{row, span, table, when};
-use crate::doctor::status::{ClaimState, LockStatus, Status, UpgradeCheck, VipStatus};
+use crate::doctor::status::{ClaimState, LockStatus, Status, VipStatus};
 use crate::doctor::takeover::Arming;
+use crate::doctor::upgrade::UpgradeCheck;
 
 /// A site with more VIPs than this gets a table, with one line for each.
 const DETAILED_VIPS: usize = 3;

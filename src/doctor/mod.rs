@@ -15,6 +15,7 @@ pub mod status;
 mod summary;
 pub mod takeover;
 mod units;
+pub mod upgrade;
 mod vips;
 
 use anyhow::Result;

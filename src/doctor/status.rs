@@ -1,5 +1,5 @@
-//! This module gathers what `status` and `upgrade-check` report. Its types are their JSON, so a
-//! release may only add fields.
+//! This module gathers what `status` reports. Its types are that command's JSON, so a release may
+//! only add fields.
 
 use std::cell::RefCell;
 use std::net::IpAddr;
@@ -12,20 +12,19 @@ use tokio::time::{sleep, timeout};
 
 use super::problems;
 use super::summary::{self, Summary};
-use super::takeover::{self, Arming};
+use super::takeover::Arming;
 use crate::config::model::{Address, Cluster, Part, Route, Vip};
 use crate::etcd::certificate::{self, Expiry};
 use crate::etcd::{Lock, Voter, spare_voters};
-use crate::gate::Gate;
 use crate::names::DAEMON_UNIT;
 use crate::sys::netlink;
 use crate::sys::network::Network;
 use crate::vip::daemon::control::{Follower, Reply, Request};
-use crate::vip::election::{CheckReport, Override, Problem, ProblemKind, VipReport};
+use crate::vip::election::{CheckReport, Override, Problem, VipReport};
 use crate::vip::state::Flag;
 use crate::vip::store::{Snapshot, Store, Versions, millis};
 
-const FORMAT: u32 = 1;
+pub(super) const FORMAT: u32 = 1;
 /// A voter has at least this long to answer before it is shown as not healthy.
 const SHORTEST_PROBE: Duration = Duration::from_secs(1);
 const WATCH_POLL: Duration = Duration::from_secs(1);
@@ -122,20 +121,6 @@ pub struct NodeStatus {
     pub reason: Option<String>,
     /// This is `None` for a node that is away, or that runs the first release.
     pub versions: Option<Versions>,
-}
-
-#[derive(Serialize)]
-pub struct UpgradeCheck {
-    pub version: u32,
-    pub safe: bool,
-    pub problems: Vec<String>,
-    /// These problems of the VIPs are no reason to put an upgrade off.
-    pub warnings: Vec<String>,
-    pub voters: Vec<VoterStatus>,
-    pub lock: Option<LockStatus>,
-    pub alarms: Vec<String>,
-    /// This node carries these VIPs.
-    pub vips: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -305,44 +290,6 @@ async fn follow(
     }
 }
 
-pub async fn upgrade_check(cluster: &Cluster, host: &str) -> Result<UpgradeCheck> {
-    let mut gate = Gate::new(cluster, host);
-    let store = Store::new(cluster, host);
-    let (survey, found, seen) = tokio::join!(
-        gate.survey(),
-        problems::lasting(cluster, host),
-        store.read()
-    );
-    let unarmed = seen.iter().flat_map(|seen| takeover::judge(cluster, seen));
-    let network = network()?;
-    let is_blocking = |it: &Problem| {
-        matches!(
-            it.kind,
-            ProblemKind::NoHolder | ProblemKind::DuplicateName | ProblemKind::CheckNeverPassed
-        )
-    };
-    let (blocking, minor): (Vec<_>, Vec<_>) = found?.into_iter().partition(is_blocking);
-    let mut problems = survey.objections(cluster.timing.tiebreaker().is_some());
-    problems.extend(blocking.iter().map(Problem::to_string));
-    let warnings = minor.iter().map(Problem::to_string);
-    let warnings = warnings.chain(unarmed.map(|it| it.problem)).collect();
-    Ok(UpgradeCheck {
-        version: FORMAT,
-        safe: problems.is_empty(),
-        problems,
-        warnings,
-        voters: survey.voters.into_iter().map(VoterStatus::from).collect(),
-        lock: survey.lock.map(LockStatus::new),
-        alarms: survey.alarms,
-        vips: cluster
-            .vips
-            .iter()
-            .filter(|vip| is_here(vip, &network))
-            .flat_map(|vip| vip.parts.iter().map(|it| it.name.clone()))
-            .collect(),
-    })
-}
-
 impl From<Voter> for VoterStatus {
     fn from(
         Voter {
@@ -362,7 +309,7 @@ impl From<Voter> for VoterStatus {
 }
 
 impl LockStatus {
-    fn new(lock: Lock) -> Self {
+    pub(super) fn new(lock: Lock) -> Self {
         Self {
             age_s: lock.age_s(),
             lock,
@@ -461,13 +408,13 @@ fn nodes(cluster: &Cluster, seen: &Snapshot) -> Vec<NodeStatus> {
         .collect()
 }
 
-fn is_here(vip: &Vip, network: &Network) -> bool {
+pub(super) fn is_here(vip: &Vip, network: &Network) -> bool {
     network
         .addresses
         .iter()
         .any(|placed| vip.addresses.contains(&placed.address))
 }
 
-fn network() -> Result<Network> {
+pub(super) fn network() -> Result<Network> {
     netlink::network().context("cannot list this node's addresses")
 }
