@@ -19,7 +19,7 @@ LAB_SETTINGS := $(foreach name,HOLDFAST LAB_CACHE REPEATS JOURNAL_LINES FAULTS S
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo) env $(LAB_SETTINGS)
 
 # This finds every file that its first line shows to be shell, whatever it is called.
-SHELL_FILES = $(shell find .ci bats debian overlay-* -type f -exec \
+SHELL_FILES = $(shell find .ci bats debian lab overlay-* -type f -exec \
 	awk 'FNR == 1 && /^.(!.*[\/ ](sh|bash|bats)( |$$)| shellcheck shell=)/ { print FILENAME } { nextfile }' {} +)
 
 # This keeps the overflow checks, and most of the dependencies that `make unit` has built. The gate's
@@ -101,7 +101,7 @@ lint-source: setup $(VENV)/installed
 	shellcheck --external-sources $(SHELL_FILES)
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
-	$(VENV)/bin/mypy --strict --cache-dir $(TARGET)/mypy bats/observer bats/helpers tests/rules
+	$(VENV)/bin/mypy --strict --cache-dir $(TARGET)/mypy lab/observer bats/helpers tests/rules
 	tests/rules/remove.py --check
 
 lint-rendered: release
@@ -109,7 +109,7 @@ lint-rendered: release
 
 unit: setup
 	cargo test --locked
-	python3 -B -m unittest discover --start-directory bats/observer --top-level-directory bats
+	python3 -B -m unittest discover --start-directory lab/observer --top-level-directory lab
 
 HEAVY = $(filter $(HEAVY_TESTS),$(TESTS))
 LIGHT = $(filter $(TESTS),$(LONG_TESTS)) $(filter-out $(HEAVY_TESTS) $(LONG_TESTS),$(TESTS))
@@ -125,7 +125,7 @@ release: setup
 	cargo build --locked --release
 
 images: setup
-	for suite in trixie bookworm; do $(AS_ROOT) bats/lab/lab image $$suite || exit; done
+	for suite in trixie bookworm; do $(AS_ROOT) lab/lab image $$suite || exit; done
 
 setup:
 	@bats/setup

@@ -4,7 +4,7 @@ shopt -s inherit_errexit
 
 CHECKOUT=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
 FIXTURES=$CHECKOUT/bats/fixtures
-export PATH=$CHECKOUT/bats/lab:$PATH
+export PATH=$CHECKOUT/lab:$PATH
 export LAB_CACHE=${LAB_CACHE:-/var/cache/holdfast-lab}
 HOLDFAST=${HOLDFAST:-$CHECKOUT/target/release/holdfast}
 

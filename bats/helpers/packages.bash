@@ -5,7 +5,7 @@
 builds() {
     local key directory
     [[ -x $HOLDFAST ]] || fail "no program at $HOLDFAST: run cargo build --release" || return
-    key=$(cd "$CHECKOUT" && find "$HOLDFAST" holdfast.toml bats/{lab,fixtures} \
+    key=$(cd "$CHECKOUT" && find "$HOLDFAST" holdfast.toml lab bats/fixtures \
         bats/helpers/{packages,cluster}.bash -type f -print0 | sort -z | xargs -0 cat | sha256sum)
     directory=$LAB_CACHE/builds/${key:0:12}
     if [[ ! -d $directory ]]; then
@@ -76,7 +76,7 @@ install_everywhere() {
 
 # serve DIRECTORY PORT: the client serves it over HTTP until the lab goes down, and logs in $LAB/served.log.
 serve() (
-    # shellcheck source=bats/lab/process.sh
-    source "$CHECKOUT/bats/lab/process.sh"
+    # shellcheck source=lab/process.sh
+    source "$CHECKOUT/lab/process.sh"
     spawn served "$LAB/served.log" lab on client python3 -m http.server --bind 192.0.2.100 --directory "$1" "$2"
 )

@@ -14,7 +14,7 @@ make_disk() {
     local home=$LAB/vms/$1 root=$LAB/vms/$1/root generator
     umask 022
     cp -a "$home/image/root" "$root"
-    cp -r --no-preserve=mode "$HERE/../lab/files/." "$root"
+    cp -r --no-preserve=mode "$HERE/../../lab/files/." "$root"
     cp -r "$HERE/files/." "$root"
     echo "$1" >"$root/etc/hostname"
     printf '127.0.0.1 localhost %s\n::1 localhost\n' "$1" >"$root/etc/hosts"

@@ -6,6 +6,10 @@ import contextlib
 import itertools
 import json
 import re
+import ssl
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
 
 from .history import Member, Write
 from .recorder import Recorder
@@ -21,7 +25,26 @@ _WRITE_TIMEOUT = 1.0
 _WRITE_ROUNDS = 3
 
 
-async def follow(recorder: Recorder, node: str, known: asyncio.Event) -> None:
+@dataclass(frozen=True)
+class Endpoint:
+    node: str
+    host: str
+    port: int
+    tls: ssl.SSLContext | None
+
+
+def endpoint(text: str, credentials: Path | None) -> Endpoint:
+    """Reads NODE=URL, or the name alone of a node whose member `lab etcd` has set up."""
+    node, _, given = text.partition("=")
+    url = urlsplit(given or f"http://192.0.2.1{node.removeprefix('n')}")
+    tls = None
+    if url.scheme == "https" and credentials:
+        tls = ssl.create_default_context(cafile=credentials / "ca.crt")
+        tls.load_cert_chain(credentials / "client.crt", credentials / "client.key")
+    return Endpoint(node, str(url.hostname), url.port or 2379, tls)
+
+
+async def follow(recorder: Recorder, member: Endpoint, known: asyncio.Event) -> None:
     """Holds a connection open to the member, so that no restart is too short to be seen.
 
     The member is down from the moment that it closes the connection, which is the first thing it
@@ -34,13 +57,13 @@ async def follow(recorder: Recorder, node: str, known: asyncio.Event) -> None:
         nonlocal state
         if up != state:
             state = up
-            recorder.add(Member(recorder.now(), node, up))
+            recorder.add(Member(recorder.now(), member.node, up))
             known.set()
 
     while not recorder.stopping:
         with contextlib.suppress(*_FAILURES):
             limit = _RECONNECT_TIMEOUT if state is False else _ANSWER_TIMEOUT
-            reader, writer = await asyncio.wait_for(_open(node), limit)
+            reader, writer = await _open(member, limit)
             with contextlib.closing(writer):
                 while True:
                     await asyncio.wait_for(_ask(reader, writer, "GET /version"), _ANSWER_TIMEOUT)
@@ -54,14 +77,14 @@ async def follow(recorder: Recorder, node: str, known: asyncio.Event) -> None:
         await asyncio.sleep(_RETRY_EVERY)
 
 
-async def write(recorder: Recorder, nodes: list[str]) -> None:
+async def write(recorder: Recorder, members: list[Endpoint]) -> None:
     """Writes as a client with a list of endpoints would, moving on from one that fails."""
-    endpoints = itertools.cycle(nodes)
+    endpoints = itertools.cycle(members)
     while not recorder.stopping:
         acknowledged = False
-        for node in itertools.islice(endpoints, _WRITE_ROUNDS * len(nodes)):
+        for member in itertools.islice(endpoints, _WRITE_ROUNDS * len(members)):
             with contextlib.suppress(*_FAILURES):
-                acknowledged = await asyncio.wait_for(_put(node), _WRITE_TIMEOUT)
+                acknowledged = await asyncio.wait_for(_put(member), _WRITE_TIMEOUT)
             if acknowledged:
                 break
             await asyncio.sleep(_WRITE_EVERY)
@@ -69,12 +92,21 @@ async def write(recorder: Recorder, nodes: list[str]) -> None:
         await asyncio.sleep(_WRITE_EVERY)
 
 
-async def _open(node: str) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-    return await asyncio.open_connection(f"192.0.2.1{node.removeprefix('n')}", 2379)
+async def _open(
+    member: Endpoint, limit: float
+) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    """The limit is for TCP alone, since a member that is starting is slow to shake hands."""
+    connecting = asyncio.open_connection(member.host, member.port)
+    reader, writer = await asyncio.wait_for(connecting, limit)
+    if member.tls:
+        await writer.start_tls(
+            member.tls, server_hostname=member.host, ssl_handshake_timeout=_ANSWER_TIMEOUT
+        )
+    return reader, writer
 
 
-async def _put(node: str) -> bool:
-    reader, writer = await _open(node)
+async def _put(member: Endpoint) -> bool:
+    reader, writer = await _open(member, _WRITE_TIMEOUT)
     with contextlib.closing(writer):
         body = json.dumps({"key": base64.b64encode(b"/observer").decode()})
         return await _ask(reader, writer, "POST /v3/kv/put", body)

@@ -73,10 +73,13 @@ def _parser() -> argparse.ArgumentParser:
     record.add_argument("--http", action="store_true", help="connect to each address every 10 ms")
     record.add_argument(
         "--etcd",
-        metavar="N1,N2",
+        metavar="N1,N2=URL",
         type=lambda text: text.split(","),
         default=[],
         help="follow these nodes' etcd members",
+    )
+    record.add_argument(
+        "--tls", metavar="DIR", type=Path, help="ca.crt, client.crt and client.key for an https URL"
     )
     record.add_argument("--write", action="store_true", help="write through those members")
     return parser
@@ -85,14 +88,15 @@ def _parser() -> argparse.ArgumentParser:
 async def _record(recorder: Recorder, options: argparse.Namespace) -> None:
     """A probe that fails ends the recording with no `Ended`, which `report` refuses."""
     addresses: list[str] = options.addresses
+    members = [etcd.endpoint(text, options.tls) for text in options.etcd]
     stop = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
     with kernel.subscribe() as events:
         kernel.record_present(recorder, addresses)
         async with asyncio.TaskGroup() as probes:
-            for node in options.etcd:
+            for member in members:
                 known = asyncio.Event()
-                probes.create_task(etcd.follow(recorder, node, known))
+                probes.create_task(etcd.follow(recorder, member, known))
                 await known.wait()
             recorder.add(Started(recorder.now(), addresses))
             follower = probes.create_task(kernel.follow(recorder, events, addresses))
@@ -111,7 +115,7 @@ async def _record(recorder: Recorder, options: argparse.Namespace) -> None:
                 if options.http:
                     probes.create_task(clients.connect(recorder, address))
             if options.write:
-                probes.create_task(etcd.write(recorder, options.etcd))
+                probes.create_task(etcd.write(recorder, members))
             options.pid_file.write_text(f"{os.getpid()}\n")
             await stop.wait()
             recorder.stopping = True

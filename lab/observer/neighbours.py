@@ -117,7 +117,7 @@ def _answers(wire: socket.socket) -> Iterator[tuple[int, bytes, str]]:
         if frame[:2] != _PREFIX:  # it came before the filter did
             continue
         number = int.from_bytes(frame[2:6])
-        node = port if frame[6:9] == _VIRTUAL else f"n{frame[11] - 0x10}"
+        node = port.partition("-")[0] if frame[6:9] == _VIRTUAL else f"n{frame[11] - 0x10}"
         if frame[12:14] == _ARP and frame[20:22] == b"\x00\x02":
             yield number, frame[28:32], node
         elif frame[12:14] == _IPV6 and frame[54:55] == bytes([_ADVERTISEMENT]):

@@ -29,6 +29,8 @@ async def ping(recorder: Recorder, address: str, every: float, node: str | None)
     loop = asyncio.get_running_loop()
     with _ping_socket(family, protocol, node) as echo:
         echo.setblocking(False)
+        if address.startswith("fe80:") and not node:
+            echo.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lan")
 
         def receive() -> None:
             number = _ECHO.unpack(echo.recv(_ECHO.size))[-1]

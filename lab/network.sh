@@ -48,6 +48,18 @@ plug() {
     if [[ -e $LAB/$1/cut ]]; then lab_cut "$1"; else on_client ip link set "$1" master "$(bridge_of "$1")"; fi
 }
 
+# Only eth0 can be cut or delayed. A name that is too long for the kernel becomes an alternative name.
+lab_link() {
+    local node=$1 name=$2 number
+    require_node "$node"
+    number=$(on_client ip -netns "$node" -oneline link | wc -l)
+    ((${#name} < 16)) || name=link$number
+    on_client ip link add "$node-$number" master lan up type veth \
+        peer name "$name" address "$(printf '02:00:00:00:%02x:1%s' "$number" "${node#n}")" netns "$node"
+    [[ $name == "$2" ]] || on_client ip -netns "$node" link property add dev "$name" altname "$2"
+    on_client ip -netns "$node" link set dev "$name" up
+}
+
 bridge_of() { if [[ -e $LAB/$1/wire ]]; then echo "$1-wire"; else echo lan; fi; }
 
 # Leaves the namespace as a power cut would: no link, address or firewall rule.

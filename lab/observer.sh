@@ -1,9 +1,9 @@
 # shellcheck shell=bash
-# Runs ../observer on the client. One observation goes on at a time, into $LAB/history.
+# Runs observer/ on the client. One observation goes on at a time, into $LAB/history.
 
 # The prefix hides the standard library's own bytecode too. Unless Python may write there, it compiles
 # asyncio at every start.
-OBSERVER=(env --unset PYTHONDONTWRITEBYTECODE "PYTHONPATH=$HERE/.." "PYTHONPYCACHEPREFIX=$LAB_CACHE/python"
+OBSERVER=(env --unset PYTHONDONTWRITEBYTECODE "PYTHONPATH=$HERE" "PYTHONPYCACHEPREFIX=$LAB_CACHE/python"
     /usr/bin/python3 -m observer)
 
 lab_watch() {

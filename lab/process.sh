@@ -27,12 +27,18 @@ for_all() {
     return "$status"
 }
 
-make_root_cgroup() {
-    local mount own group
+# Prints the path of a new cgroup below this process's own.
+make_cgroup() {
+    local mount own
     mount=$(findmnt --first-only --noheadings --types cgroup2 --output TARGET) ||
         die "this machine has no cgroup2 mount"
     own=$(sed -n 's/^0:://p' /proc/self/cgroup)
-    group=$(mktemp -d "$mount${own%/}/holdfast-lab.XXXXXX")
+    mktemp -d "$mount${own%/}/holdfast-lab.XXXXXX"
+}
+
+make_root_cgroup() {
+    local group
+    group=$(make_cgroup)
     ln -s "$group" "$LAB/cgroup"
     echo "${group##*/}" >"$LAB/cgroup-name"
 }

@@ -59,6 +59,23 @@ lab_janitor() {
     done
 }
 
+# lab_keep DIRECTORY
+# Prints a cgroup in which the caller is to run every command. Once standard input ends, as it does
+# however the caller ends, this removes that cgroup, the directory that $LAB is in, and any half-built image.
+lab_keep() {
+    local group
+    trap '' HUP INT TERM PIPE
+    group=$(make_cgroup)
+    echo "$group" || true
+    cat >/dev/null
+    remove_cgroup "$group"
+    if mountpoint --quiet "$LAB"; then umount --lazy "$LAB"; fi
+    rm -rf --one-file-system "${1:?}" "$LAB_CACHE/python$1"
+    [[ ! -d $LAB_CACHE/images ]] ||
+        flock --nonblock --conflict-exit-code 0 "$LAB_CACHE/images/lock" \
+            rm -rf --one-file-system "$LAB_CACHE"/images/*.draft
+}
+
 open_lab() {
     mkdir -p "$(dirname "$LAB")"
     mkdir "$LAB" || die "run 'lab down' first, or set LAB to a new directory"
