@@ -10,7 +10,7 @@ TESTS ?= $(wildcard bats/*.bats)
 # These need the processors to themselves: they load them, or must act within an address's last second.
 HEAVY_TESTS := bats/restart.bats bats/large.bats bats/takeover.bats
 # These take longest, so they start first and no lab is left to finish alone.
-LONG_TESTS := $(foreach name,upgrade runbook two-machines gateway debhelper units wireguard secured-etcd reconfigure archive patroni forming,bats/$(name).bats)
+LONG_TESTS := $(foreach name,upgrade rehearse runbook two-machines gateway debhelper units wireguard secured-etcd reconfigure archive patroni forming,bats/$(name).bats)
 # This many test files run side by side, each in a lab of its own.
 LABS ?= 3
 

@@ -12,6 +12,7 @@ mod import;
 mod names;
 mod package;
 mod plan;
+mod rehearse;
 mod sys;
 #[cfg(test)]
 mod testing;

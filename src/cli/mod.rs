@@ -9,6 +9,7 @@ mod inspect;
 mod manual;
 mod operate;
 mod plan;
+mod rehearse;
 mod repair;
 mod status;
 mod text;
@@ -59,6 +60,8 @@ enum Command {
     Import(import::Arguments),
     /// Say what installing, upgrading and removing a package does to each unit
     Inspect(inspect::Arguments),
+    /// Upgrade a throwaway copy of the site under pings, and say what clients would see
+    Rehearse(rehearse::Arguments),
     /// Say what a changed config would restart, move and remove; on a node, try its new checks
     Plan(plan::Arguments),
     #[command(flatten)]
@@ -122,6 +125,7 @@ fn run(Arguments { config, command }: Arguments) -> Result<ExitCode> {
         Command::Build(command) => build::run(command, &to_build),
         Command::Import(arguments) => import::run(arguments, &to_build),
         Command::Inspect(arguments) => inspect::run(arguments),
+        Command::Rehearse(arguments) => rehearse::run(arguments, &to_build, config.is_some()),
         Command::Operate(command) => {
             on_node(config, async |site| operate::run(command, site).await)
         }

@@ -65,10 +65,7 @@ impl model::Config {
 
     /// Validates `text`. Errors name `path` as the file that it came from.
     pub fn parse(text: &str, path: &Path) -> Result<Self, Error> {
-        if text.len() > MAX_BYTES {
-            return Err(Error::too_large(path));
-        }
-        Ok(Canonical::parse(&normalise(text), path, None)?.config)
+        Ok(Canonical::of_text(text, path)?.config)
     }
 }
 
@@ -76,6 +73,14 @@ impl Canonical {
     /// Does what [`Config::load`] does, and keeps the text.
     pub fn read(path: &Path) -> Result<Self, Error> {
         Self::parse(&read(path)?, path, None)
+    }
+
+    /// Does what [`Config::parse`] does, and keeps the text.
+    pub fn of_text(text: &str, path: &Path) -> Result<Self, Error> {
+        if text.len() > MAX_BYTES {
+            return Err(Error::too_large(path));
+        }
+        Self::parse(&normalise(text), path, None)
     }
 
     /// The name, version and maintainer of an `owner` take the place of the file's own.
@@ -139,6 +144,7 @@ fn read(path: &Path) -> Result<String, Error> {
     Err(Error::invalid(path, &text, vec![(bad_byte, fault)]))
 }
 
-fn normalise(text: &str) -> String {
+/// Removes what an editor on Windows adds.
+pub(crate) fn normalise(text: &str) -> String {
     text.trim_start_matches('\u{feff}').replace("\r\n", "\n")
 }

@@ -2,12 +2,13 @@
 
 pub mod build;
 mod changelog;
+pub mod folder;
 pub mod inspect;
 pub mod render;
 pub mod repository;
 mod source;
 mod staging;
-mod tool;
+pub mod tool;
 pub mod version;
 
 pub use changelog::Changelog;

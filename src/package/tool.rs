@@ -35,7 +35,7 @@ pub(super) fn output(command: &mut Command) -> anyhow::Result<String> {
 }
 
 /// Returns the first line of the field `name`.
-pub(super) fn field<'a>(stanza: &'a str, name: &str) -> Option<&'a str> {
+pub fn field<'a>(stanza: &'a str, name: &str) -> Option<&'a str> {
     stanza
         .lines()
         .find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))

@@ -2,11 +2,10 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use debversion::Version;
 
-use crate::package::tool::{self, field};
+use crate::package::folder::Deb;
 use crate::package::version;
 
 /// Returns what to tell the user, with the version to use, or `None` if nothing would be lost.
@@ -66,8 +65,5 @@ fn versions(name: &str, folder: &Path) -> anyhow::Result<Vec<Version>> {
 }
 
 fn identity(package: &Path) -> Option<(String, Version)> {
-    let mut command = Command::new("dpkg-deb");
-    let control = tool::output(command.args(["--field", "--"]).arg(package)).ok()?;
-    let version = field(&control, "Version")?.parse().ok()?;
-    Some((field(&control, "Package")?.to_owned(), version))
+    Deb::read(package).ok().map(|it| (it.name, it.version))
 }

@@ -1,0 +1,226 @@
+//! Defines the arguments and output of `holdfast rehearse`.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::text::table;
+use super::{Usage, WAIT_RAN_OUT, answer};
+use crate::config;
+use crate::rehearse::{Effect, Lab, Promise, Rehearsal, Report, Upgrade, WaitRanOut};
+use crate::sys::{log, thread};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The folder with the packages that the nodes have now
+    #[arg(long, value_name = "DIR")]
+    from: PathBuf,
+    /// The folder with the packages to upgrade to
+    #[arg(long, value_name = "DIR")]
+    to: PathBuf,
+    /// The Debian release of the nodes
+    #[arg(long, default_value = "trixie", value_parser = ["trixie", "bookworm"])]
+    suite: String,
+    /// Install these packages of Debian's on each node too
+    #[arg(long, value_name = "PACKAGE", value_delimiter = ',', value_parser = package_name)]
+    with: Vec<String>,
+    /// Run this script as root on each node, once the old packages are installed
+    #[arg(long, value_name = "FILE")]
+    setup: Option<PathBuf>,
+    /// Keep the nodes' base image here for the next time
+    #[arg(long, value_name = "DIR", default_value = "/var/cache/holdfast-lab")]
+    cache: PathBuf,
+    /// Take Debian from this mirror [default: the one that this machine's apt uses]
+    #[arg(long, value_name = "URL")]
+    mirror: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+enum End {
+    Finished(Box<Report>),
+    Signalled(SignalKind),
+}
+
+/// Status 1 is for a broken promise alone, so whatever prevents a verdict has another.
+pub fn run(arguments: Arguments, config: &Path, has_named_config: bool) -> Result<ExitCode> {
+    let json = arguments.json;
+    match thread::runtime()?.block_on(rehearse(arguments, config, has_named_config)) {
+        Ok(End::Finished(report)) => answer(&*report, json, words, report.broken.is_empty()),
+        Ok(End::Signalled(kind)) => Ok(ExitCode::from(128 + u8::try_from(kind.as_raw_value())?)),
+        Err(error) if error.is::<WaitRanOut>() => {
+            log::info(format_args!("holdfast: {error:#}"));
+            Ok(WAIT_RAN_OUT.into())
+        }
+        Err(error) => Err(Usage(format!("{error:#}")).into()),
+    }
+}
+
+async fn rehearse(arguments: Arguments, config: &Path, has_named_config: bool) -> Result<End> {
+    let upgrade = Upgrade::read(&arguments.from, &arguments.to, config, has_named_config)?;
+    let setup = arguments.setup.as_deref().map(read_script).transpose()?;
+    let rehearsal = Rehearsal::new(upgrade, arguments.suite, arguments.with, setup)?;
+    let [mut interrupt, mut terminate, mut hangup] = [
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::hangup())?,
+    ];
+    let lab = Lab::open(&arguments.cache, arguments.mirror.as_deref())?;
+    let kind = tokio::select! {
+        report = rehearsal.run(&lab) => return Ok(End::Finished(report?.into())),
+        _ = interrupt.recv() => SignalKind::interrupt(),
+        _ = terminate.recv() => SignalKind::terminate(),
+        _ = hangup.recv() => SignalKind::hangup(),
+    };
+    log::info("holdfast: interrupted; removing the nodes");
+    Ok(End::Signalled(kind))
+}
+
+fn read_script(path: &Path) -> Result<String> {
+    let text = std::fs::read_to_string(path);
+    let text = text.with_context(|| format!("cannot read the script {}", path.display()))?;
+    Ok(config::normalise(&text))
+}
+
+fn package_name(text: &str) -> Result<String, &'static str> {
+    let is_plain = |it: char| it.is_ascii_lowercase() || it.is_ascii_digit();
+    let name = text.trim();
+    let is_name =
+        name.starts_with(is_plain) && name.chars().all(|it| is_plain(it) || "+-.".contains(it));
+    is_name
+        .then(|| name.to_owned())
+        .ok_or("a package's name has lower-case letters, digits and + - .")
+}
+
+fn words(report: &Report) -> String {
+    let mut packages = Vec::new();
+    let mut units = Vec::new();
+    for machine in &report.machines {
+        for package in &machine.packages {
+            let [from, to] =
+                [&package.from, &package.to].map(|it| it.clone().unwrap_or("none".into()));
+            gather(
+                &mut packages,
+                [package.name.clone(), from, to],
+                &machine.name,
+            );
+        }
+        for unit in &machine.units {
+            gather(
+                &mut units,
+                [unit.name.clone(), effect(unit.effect).into()],
+                &machine.name,
+            );
+        }
+    }
+    let mut blocks = vec![
+        match packages.is_empty() {
+            true => vec!["apt changed no package.".to_owned()],
+            false => table(
+                ["PACKAGE", "FROM", "TO", "ON"],
+                packages
+                    .into_iter()
+                    .map(|([name, from, to], on)| [name, from, to, on]),
+            ),
+        },
+        match units.is_empty() {
+            true => vec!["No unit was started, restarted or stopped.".to_owned()],
+            false => table(
+                ["UNIT", "WAS", "ON"],
+                units
+                    .into_iter()
+                    .map(|([name, effect], on)| [name, effect, on]),
+            ),
+        },
+    ];
+    if !report.addresses.is_empty() {
+        let rows = report.addresses.iter().map(|it| {
+            let (lost, gap) = (
+                format!("{} of {}", it.pings_lost, it.pings_sent),
+                format!("{:.0} ms", it.longest_gap_ms),
+            );
+            [
+                it.vip.clone(),
+                it.address.to_string(),
+                it.holders.join(" > "),
+                lost,
+                gap,
+            ]
+        });
+        blocks.push(table(
+            ["VIP", "ADDRESS", "HOLDERS", "PINGS LOST", "LONGEST GAP"],
+            rows,
+        ));
+    }
+    if let Some(down) = report.most_members_down {
+        blocks.push(vec![
+            format!(
+                "pings lost              {} of {}",
+                report.pings_lost, report.pings_sent
+            ),
+            format!("moves                   {}", report.moves),
+            format!("most etcd members down  {down} of {}", report.etcd_members),
+        ]);
+    }
+    blocks.push(
+        report
+            .notes
+            .iter()
+            .map(|it| format!("note: {it}"))
+            .collect(),
+    );
+    let broken = report.broken.iter().flat_map(|it| {
+        let head = format!("BROKEN: {}: {}", promise(it.promise), it.detail);
+        [head]
+            .into_iter()
+            .chain(it.log.iter().map(|line| format!("  {line}")))
+    });
+    blocks.push(
+        broken
+            .chain(
+                report
+                    .broken
+                    .is_empty()
+                    .then(|| "Every promise was kept.".into()),
+            )
+            .collect(),
+    );
+    blocks.retain(|it| !it.is_empty());
+    Vec::from_iter(blocks.iter().map(|it| it.join("\n"))).join("\n\n")
+}
+
+/// Adds `machine` to the row that has these cells, so that each fact stands once.
+fn gather<const N: usize>(
+    rows: &mut Vec<([String; N], String)>,
+    cells: [String; N],
+    machine: &str,
+) {
+    match rows.binary_search_by(|(it, _)| it.cmp(&cells)) {
+        Ok(at) => rows[at].1 += &format!(", {machine}"),
+        Err(at) => rows.insert(at, (cells, machine.to_owned())),
+    }
+}
+
+fn effect(effect: Effect) -> &'static str {
+    match effect {
+        Effect::LeftStopped => "LEFT STOPPED",
+        Effect::Failed => "LEFT FAILED",
+        Effect::Restarted => "restarted",
+        Effect::Started => "started",
+        Effect::Stopped => "stopped, as it is not needed now",
+        Effect::Removed => "removed",
+    }
+}
+
+fn promise(promise: Promise) -> &'static str {
+    match promise {
+        Promise::Upgraded => "upgraded",
+        Promise::SingleHolder => "single holder",
+        Promise::HitlessUpgrade => "hitless upgrade",
+        Promise::QuorumKept => "quorum kept",
+        Promise::UnitsRunning => "units running",
+    }
+}

@@ -1,0 +1,301 @@
+//! `holdfast rehearse` upgrades a throwaway copy of a site under pings, and reports what happened.
+
+mod etcd;
+mod lab;
+mod release;
+mod report;
+mod site;
+mod stage;
+#[cfg(test)]
+mod tests;
+mod units;
+mod verdict;
+mod watch;
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use tokio::time::sleep;
+
+pub use lab::{Lab, WaitRanOut};
+pub use release::Upgrade;
+pub use report::{Promise, Report};
+pub use units::Effect;
+
+use crate::config::model::Cluster;
+use crate::sys::log;
+use report::Broken;
+use site::Site;
+use stage::Stage;
+use units::Span;
+use verdict::State;
+use watch::Watch;
+
+/// A new site's first claim takes up to 17 s, and its checks must then pass.
+const SETTLING: Duration = Duration::from_secs(90);
+const ARMING: Duration = Duration::from_secs(15);
+const TRIAL_PINGS: Duration = Duration::from_secs(1);
+const TRIALS: usize = 10;
+/// A unit must run for this long to count as running, and an address must outlast its lifetime by it.
+const LINGER: Duration = Duration::from_secs(2);
+
+pub struct Rehearsal {
+    upgrade: Upgrade,
+    site: Site,
+    suite: String,
+    /// The nodes get these packages of Debian's too.
+    with: Vec<String>,
+    /// This script runs on each node once the old packages are installed.
+    setup: Option<String>,
+}
+
+impl Rehearsal {
+    /// Fails if the lab cannot stand in for the site.
+    pub fn new(
+        upgrade: Upgrade,
+        suite: String,
+        with: Vec<String>,
+        setup: Option<String>,
+    ) -> Result<Self> {
+        upgrade
+            .clusters()
+            .try_for_each(|it| etcd::check(&it.etcd))?;
+        let site = Site::new(upgrade.old.cluster(), upgrade.new.cluster())?;
+        Ok(Self {
+            upgrade,
+            site,
+            suite,
+            with,
+            setup,
+        })
+    }
+
+    pub async fn run(&self, lab: &Lab) -> Result<Report> {
+        let (old, new) = (self.upgrade.old.cluster(), self.upgrade.new.cluster());
+        let stage = Stage {
+            lab,
+            site: &self.site,
+        };
+        let mut report = Report {
+            version: 1,
+            suite: self.suite.clone(),
+            notes: verdict::caveats(&self.upgrade, &self.site),
+            ..Report::default()
+        };
+        let progress = Progress(Instant::now());
+        let credentials = self.prepare(&stage, &progress).await?;
+        let watch = old.map(|it| Watch::new(lab, &self.site, it, &credentials));
+
+        progress.say(4, "Waiting for the site to come to rest");
+        self.come_to_rest(&stage, &mut report).await?;
+        let first = stage.units(&[]).await?;
+        stage.offer(&self.upgrade.new).await?;
+        match &watch {
+            Some(watch) => try_out(watch).await?,
+            None => sleep(LINGER).await,
+        }
+        let last = stage.units(&first).await?;
+        let before = State {
+            packages: stage.packages().await?,
+            units: spans(first, last.clone()),
+        };
+
+        progress.say(5, "Running apt-get full-upgrade on every machine at once");
+        if let Some(watch) = &watch {
+            watch.start().await?;
+        }
+        let outcomes = stage.full_upgrade().await.context("cannot upgrade")?;
+
+        progress.say(6, "Waiting for the site to come to rest again");
+        let turns = new.map_or(Duration::ZERO, |it| it.etcd.wait);
+        stage.settle(None, turns + SETTLING, |_| true).await?;
+        let is_at_rest = stage.settle(new, SETTLING / 3, |_| true).await?;
+        let first = stage.units(&last).await?;
+        let lifetimes = self.upgrade.clusters().map(|it| it.timing.release_after());
+        sleep(lifetimes.max().unwrap_or_default() + LINGER).await;
+        let last = stage.units(&first).await?;
+        let seen = match &watch {
+            Some(watch) => Some(watch.finish().await?),
+            None => None,
+        };
+        let after = State {
+            packages: stage.packages().await?,
+            units: spans(first, last),
+        };
+
+        for (machine, outcome) in self
+            .site
+            .own()
+            .zip(&outcomes)
+            .filter(|(_, it)| !it.succeeded)
+        {
+            let failed = Broken::new(Promise::Upgraded, format!("apt failed on {}", machine.name));
+            report.broken.push(Broken {
+                log: outcome.end(),
+                ..failed.at(&machine.name, None)
+            });
+        }
+        verdict::judge(&mut report, &self.upgrade, &self.site, &before, &after);
+        if let Some((old, seen)) = old.zip(seen) {
+            report.add_seen(&self.site, old, new, &seen);
+        }
+        if !is_at_rest {
+            let restless = Broken::new(Promise::Upgraded, "the site has not come to rest".into());
+            report.broken.push(Broken {
+                log: complaint(&stage, new).await?,
+                ..restless
+            });
+        }
+        let mut shown = BTreeSet::new();
+        for broken in &mut report.broken {
+            let machine = self
+                .site
+                .own()
+                .find(|it| Some(&it.name) == broken.machine.as_ref());
+            if let Some((machine, unit)) = machine.zip(broken.unit.clone())
+                && shown.insert((&machine.id, unit.clone()))
+            {
+                broken.log = stage.journal(machine, &unit).await?;
+            }
+        }
+        Ok(report)
+    }
+
+    /// Brings the site up on the old release, and returns a folder with an etcd client's files.
+    async fn prepare(&self, stage: &Stage<'_>, progress: &Progress) -> Result<PathBuf> {
+        let Self {
+            upgrade,
+            site,
+            suite,
+            with,
+            ..
+        } = self;
+        progress.say(
+            1,
+            &format!("Preparing Debian {suite}, which takes some minutes the first time"),
+        );
+        let built = stage.lab.run(&["image", suite]).await;
+        built.context("cannot build the image; --mirror names another Debian mirror")?;
+        for (release, which) in [(&upgrade.old, "old"), (&upgrade.new, "new")] {
+            let fetched = stage.download(suite, release, with).await;
+            fetched.with_context(|| {
+                format!("cannot fetch what the {which} packages need from Debian {suite}")
+            })?;
+        }
+        let names = Vec::from_iter(site.machines.iter().map(|it| it.name.as_str()));
+        progress.say(2, &format!("Booting {}", names.join(", ")));
+        stage
+            .boot(suite)
+            .await
+            .context("cannot boot the machines")?;
+
+        progress.say(3, "Installing the old packages");
+        let clusters = Vec::from_iter(upgrade.clusters());
+        let configs = Vec::from_iter(clusters.iter().map(|it| &it.etcd));
+        let credentials = etcd::certify(stage.lab, site, &configs).await?;
+        stage
+            .install(&upgrade.old, clusters.first().copied(), with)
+            .await
+            .context("cannot install the old packages")?;
+        if upgrade.old.cluster().is_some() {
+            etcd::fill(stage.lab, site, &clusters)
+                .await
+                .context("cannot write to etcd")?;
+        }
+        if let Some(script) = &self.setup {
+            stage
+                .set_up(script)
+                .await
+                .context("cannot run the script from --setup")?;
+        }
+        if let Some(cluster) = clusters.first() {
+            stage.start_services(cluster).await?;
+        }
+        Ok(credentials)
+    }
+
+    async fn come_to_rest(&self, stage: &Stage<'_>, report: &mut Report) -> Result<()> {
+        let old = self.upgrade.old.cluster();
+        if !stage.settle(old, SETTLING, |_| true).await? {
+            bail!(WaitRanOut(format!(
+                "the site does not come to rest on the old packages, so nothing was upgraded\n{}\n  \
+                 fix: give the nodes what their checks and units need, with --with and --setup",
+                complaint(stage, old).await?.join("\n")
+            )));
+        }
+        let Some(cluster) = old else { return Ok(()) };
+        stage.fail_back(cluster).await?;
+        let can_arm = cluster.timing.takeover().is_some();
+        let is_armed = |status: &stage::Status| !can_arm || status.vips.iter().all(|it| it.armed);
+        if !stage.settle(old, ARMING, is_armed).await? {
+            let unarmed = stage
+                .status(cluster)
+                .await?
+                .vips
+                .into_iter()
+                .filter(|it| !it.armed);
+            report.notes.extend(unarmed.map(|it| {
+                format!(
+                    "fast takeover was not armed for {} when the upgrade began",
+                    it.name
+                )
+            }));
+        }
+        Ok(())
+    }
+}
+
+fn spans(first: Vec<units::Snapshot>, last: Vec<units::Snapshot>) -> Vec<Span> {
+    first
+        .into_iter()
+        .zip(last)
+        .map(|(first, last)| Span(first, last))
+        .collect()
+}
+
+/// Shows that a quiet site loses no ping, so that the upgrade is not blamed for the lab.
+async fn try_out(watch: &Watch<'_>) -> Result<()> {
+    let mut trouble = String::new();
+    for _ in 0..TRIALS {
+        watch.start().await?;
+        sleep(TRIAL_PINGS).await;
+        let seen = watch.finish().await?;
+        trouble = match seen.addresses.iter().find(|(_, it)| it.pings_lost > 0) {
+            Some((address, _)) => format!("{address} does not answer every ping"),
+            None if seen.most_members_down > Some(0) => "an etcd member is down".to_owned(),
+            None => return Ok(()),
+        };
+    }
+    bail!(WaitRanOut(format!(
+        "{trouble} on the old packages, so nothing was upgraded"
+    )))
+}
+
+/// Returns what the machines say is keeping them busy.
+async fn complaint(stage: &Stage<'_>, cluster: Option<&Cluster>) -> Result<Vec<String>> {
+    let mut lines = stage.jobs().await?;
+    if let Some(cluster) = cluster {
+        let status = stage.ask(cluster, &[]).await?;
+        lines.extend(
+            status
+                .stdout
+                .lines()
+                .chain(status.stderr.lines())
+                .map(str::to_owned),
+        );
+    }
+    Ok(lines)
+}
+
+struct Progress(Instant);
+
+impl Progress {
+    fn say(&self, step: u8, what: &str) {
+        log::info(format_args!(
+            "[{step}/6 {:>3} s] {what}",
+            self.0.elapsed().as_secs()
+        ));
+    }
+}

@@ -1,0 +1,149 @@
+//! Reads the two folders and the config, and says what in them a rehearsal cannot show.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::config::model::{Cluster, Config, Mode};
+use crate::config::{Canonical, Package};
+use crate::names::{DAEMON_UNIT, GATE_CONFIG, PACKAGED_CONFIG, PROGRAM, UNIT_FOLDER};
+use crate::package::folder::{self, Deb};
+
+/// A release is what one folder puts on the site.
+pub struct Release {
+    pub packages: Vec<Deb>,
+    /// A witness installs only these.
+    pub for_witnesses: BTreeSet<String>,
+    pub config: Config,
+    /// The nodes are given this config by hand, if no package has one.
+    pub unpackaged: Option<String>,
+}
+
+pub struct Upgrade {
+    pub old: Release,
+    pub new: Release,
+    pub notes: Vec<String>,
+}
+
+impl Upgrade {
+    /// The packages' own config counts, since that is what nodes get. `config` serves where they have
+    /// none, and need only exist then or if the user `has_named` it.
+    pub fn read(from: &Path, to: &Path, config: &Path, has_named: bool) -> Result<Self> {
+        let mut notes = Vec::new();
+        let old = Release::read(from, config)?.0;
+        let (new, digest) = Release::read(to, config)?;
+        if (has_named || config.exists()) && given(config)?.digest() != digest {
+            notes.push(format!(
+                "{} differs from the config in the new packages, which is the one rehearsed",
+                config.display()
+            ));
+        }
+        let mut is_newer = false;
+        for deb in &new.packages {
+            let (name, version) = (&deb.name, &deb.version);
+            match old.packages.iter().find(|it| it.name == *name) {
+                // It may upgrade one of Debian's packages that the nodes have.
+                None => is_newer = true,
+                Some(was) if was.version < *version => is_newer = true,
+                Some(was) if was.version > *version => notes.push(format!(
+                    "{name} {version} is older than {}, so apt does not install it",
+                    was.version
+                )),
+                Some(was) if fs::read(&was.path)? != fs::read(&deb.path)? => notes.push(format!(
+                    "{name} has changed and is still version {version}, so apt does not install it"
+                )),
+                Some(_) => {}
+            }
+        }
+        ensure!(
+            is_newer,
+            "no package in {} is newer than those in {}, so apt would upgrade nothing\n  \
+             fix: raise `version` under [package] and build again, or swap the folders",
+            to.display(),
+            from.display()
+        );
+        Ok(Self { old, new, notes })
+    }
+
+    pub fn clusters(&self) -> impl Iterator<Item = &Cluster> + Clone {
+        [&self.old, &self.new]
+            .into_iter()
+            .flat_map(Release::cluster)
+    }
+}
+
+impl Release {
+    pub fn cluster(&self) -> Option<&Cluster> {
+        match &self.config.mode {
+            Mode::Cluster(cluster) => Some(cluster),
+            _ => None,
+        }
+    }
+
+    /// Returns the release, and the digest of its config.
+    fn read(folder: &Path, config: &Path) -> Result<(Self, String)> {
+        let mut packages = folder::newest(folder)?;
+        packages.retain(|it| it.name != "dh-holdfast" && !it.name.ends_with("-dbgsym"));
+        ensure!(
+            !packages.is_empty(),
+            "{0} has no package for this machine's architecture\n  fix: run `holdfast build --out {0}`",
+            folder.display()
+        );
+        let daemon = format!("{UNIT_FOLDER}/{DAEMON_UNIT}");
+        let (mut for_witnesses, mut configs) = (BTreeSet::new(), Vec::new());
+        let mut has_daemon = false;
+        for deb in &packages {
+            let mut files = deb.files(&[PROGRAM, GATE_CONFIG, PACKAGED_CONFIG, &daemon])?;
+            has_daemon |= files.contains_key(daemon.as_str());
+            if files.contains_key(PROGRAM)
+                || files.contains_key(GATE_CONFIG)
+                || deb.name.starts_with("etcd-")
+            {
+                for_witnesses.insert(deb.name.clone());
+            }
+            configs.extend(files.remove(PACKAGED_CONFIG).map(|text| (deb, text)));
+        }
+        let (canonical, is_packaged) = match &configs[..] {
+            [] => (given(config)?, false),
+            [(deb, text)] => {
+                let canonical = Canonical::of_text(str::from_utf8(text)?, PACKAGED_CONFIG.as_ref());
+                let blame = || format!("cannot use the config in {}", deb.path.display());
+                (canonical.with_context(blame)?, true)
+            }
+            [(first, _), (second, _), ..] => bail!(
+                "{} and {} in {} are the overlays of two sites\n  fix: keep one site's packages in a folder",
+                first.name,
+                second.name,
+                folder.display()
+            ),
+        };
+        let is_cluster = matches!(canonical.config.mode, Mode::Cluster(_));
+        ensure!(
+            has_daemon || !is_cluster,
+            "{} has nodes, but {} has no VIP overlay\n  fix: put all of a release's packages in its folder",
+            config.display(),
+            folder.display()
+        );
+        let digest = canonical.digest();
+        let release = Self {
+            packages,
+            for_witnesses,
+            config: canonical.config,
+            unpackaged: (is_cluster && !is_packaged).then_some(canonical.text),
+        };
+        Ok((release, digest))
+    }
+}
+
+/// The config of a debhelper package needs no `[package]`, which matters nothing here.
+fn given(path: &Path) -> Result<Canonical> {
+    let owner = Package {
+        name: "rehearsal".into(),
+        version: "1".into(),
+        maintainer: "Rehearsal <root@localhost.invalid>".into(),
+        restart_on: Vec::new(),
+    };
+    Ok(Canonical::load(path, Some(owner))?)
+}

@@ -1,0 +1,356 @@
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use super::report::{Seen, SeenAddress};
+use super::site::Role;
+use super::units::Snapshot;
+use super::*;
+use crate::config::model::{Config, Mode};
+
+const SITE: &str = r#"
+[package]
+name = "acme"
+version = "1"
+maintainer = "Acme <ops@example.org>"
+
+[[node]]
+name = "alpha"
+address = "10.1.0.1"
+
+[[node]]
+name = "beta"
+address = "10.1.0.2"
+
+[[node]]
+name = "gamma"
+address = "10.1.0.3"
+
+[[vip]]
+name = "web"
+addresses = ["10.1.0.50"]
+interface = "ens3"
+services = ["haproxy.service"]
+"#;
+
+fn cluster(text: &str) -> Cluster {
+    match Config::parse(text, "test".as_ref()).unwrap().mode {
+        Mode::Cluster(cluster) => cluster,
+        _ => panic!("no cluster"),
+    }
+}
+
+fn site(text: &str) -> Result<Site> {
+    Site::new(Some(&cluster(text)), None)
+}
+
+/// Each unit is a name and its properties. Those left out are a running unit's.
+fn snapshot(units: &[(&str, &str)]) -> Snapshot {
+    let stanza = |(name, properties): &(&str, &str)| {
+        let properties = properties.replace(' ', "\n");
+        format!("Id={name}\n{properties}\nLoadState=loaded\nActiveState=active\nInvocationID=1\n")
+    };
+    Snapshot::parse(&Vec::from_iter(units.iter().map(stanza)).join("\n"))
+}
+
+#[test]
+fn each_change_of_a_unit_has_its_effect() {
+    use Effect::*;
+    let (runs, again, third) = ("SubState=running", "InvocationID=2", "InvocationID=3");
+    let (off, failed) = ("ActiveState=inactive", "ActiveState=failed");
+    let looping = "ActiveState=activating SubState=auto-restart";
+    let gone = "ActiveState=inactive LoadState=not-found";
+    let waits = "ActiveState=inactive TriggeredBy=open.socket";
+    let deaf = "ActiveState=inactive TriggeredBy=dead.socket";
+    let cases = [
+        ([runs, runs, runs, runs], None),
+        ([runs, runs, again, again], Some(Restarted)),
+        ([runs, runs, off, off], Some(LeftStopped)),
+        ([runs, runs, again, off], Some(LeftStopped)),
+        ([runs, runs, failed, failed], Some(Failed)),
+        ([runs, runs, again, looping], Some(Failed)),
+        ([runs, runs, again, third], Some(Failed)),
+        ([runs, runs, gone, gone], Some(Removed)),
+        ([runs, runs, waits, waits], Some(Stopped)),
+        ([runs, runs, deaf, deaf], Some(LeftStopped)),
+        ([off, off, runs, runs], Some(Started)),
+        ([off, off, failed, failed], Some(Failed)),
+        ([failed, failed, failed, failed], None),
+        ([off, runs, off, off], None),
+        ([off, off, off, runs], None),
+    ];
+    for (states, expected) in cases {
+        let [a, b, c, d] = states.map(|it| {
+            snapshot(&[
+                ("a.service", it),
+                ("open.socket", runs),
+                ("dead.socket", off),
+            ])
+        });
+        let found = units::effects(&Span(a, b), &Span(c, d), |_| false);
+        let expected = Vec::from_iter(expected.map(|it| ("a.service".to_owned(), it)));
+        assert_eq!(found, expected, "{states:?}");
+    }
+}
+
+/// Returns the promises broken by an upgrade from [`SITE`] to `new`, in which HAProxy restarted.
+fn broken(new: &str, seen: SeenAddress, down: usize) -> Vec<Promise> {
+    let mut report = Report::default();
+    report.add_machine(
+        "alpha",
+        Vec::new(),
+        vec![("haproxy.service".into(), Effect::Restarted)],
+    );
+    let seen = Seen {
+        addresses: [("10.1.0.50".parse().unwrap(), seen)].into(),
+        most_members_down: Some(down),
+    };
+    report.add_seen(
+        &site(SITE).unwrap(),
+        &cluster(SITE),
+        Some(&cluster(new)),
+        &seen,
+    );
+    report.broken.iter().map(|it| it.promise).collect()
+}
+
+#[test]
+fn what_the_client_saw_breaks_the_promise_that_it_concerns() {
+    use Promise::*;
+    let stayed = || SeenAddress {
+        carriers: vec!["n1".into()],
+        pings_sent: 1000,
+        ..SeenAddress::default()
+    };
+    let moved = |pings_lost, longest_gap_ms| SeenAddress {
+        carriers: vec!["n1".into(), "n2".into()],
+        removals: 1,
+        pings_lost,
+        longest_gap_ms,
+        ..stayed()
+    };
+    assert_eq!(broken(SITE, stayed(), 1), []);
+    assert_eq!(broken(SITE, stayed(), 2), [QuorumKept]);
+    assert_eq!(
+        broken(
+            SITE,
+            SeenAddress {
+                pings_lost: 1,
+                ..stayed()
+            },
+            0
+        ),
+        [HitlessUpgrade]
+    );
+    assert_eq!(broken(SITE, moved(0, 5.0), 0), [HitlessUpgrade]);
+    assert_eq!(
+        broken(
+            SITE,
+            SeenAddress {
+                overlaps: 1,
+                ..stayed()
+            },
+            0
+        ),
+        [SingleHolder]
+    );
+
+    let fenced = format!("{SITE}[cluster]\ntakeover = \"0.75s\"");
+    assert_eq!(
+        broken(
+            &fenced,
+            SeenAddress {
+                overlaps: 1,
+                ..stayed()
+            },
+            0
+        ),
+        []
+    );
+    assert_eq!(
+        broken(
+            &fenced,
+            SeenAddress {
+                answering_overlaps: 1,
+                ..stayed()
+            },
+            0
+        ),
+        [SingleHolder]
+    );
+
+    for asking in [
+        format!("{SITE}on_restart = \"move\""),
+        format!("{SITE}candidates = [\"beta\", \"gamma\"]"),
+        format!("{SITE}candidates = [\"beta\", \"alpha\"]\nfailback = true"),
+        SITE.replace("ens3", "ens4"),
+    ] {
+        assert_eq!(broken(&asking, moved(3, 20.0), 0), [], "{asking}");
+        assert_eq!(
+            broken(&asking, moved(300, 1500.0), 0),
+            [HitlessUpgrade],
+            "{asking}"
+        );
+    }
+    let reordered = format!("{SITE}candidates = [\"beta\", \"alpha\"]");
+    assert_eq!(broken(&reordered, moved(3, 20.0), 0), [HitlessUpgrade]);
+    assert_eq!(
+        broken(&SITE.replace("0.50", "0.51"), moved(900, 9000.0), 0),
+        []
+    );
+}
+
+#[test]
+fn every_host_of_the_config_gets_a_machine_and_an_address_of_its_own() {
+    let etcd = r#"[etcd]
+        endpoints = ["http://alpha.example.org:2379", "http://w:2379", "http://far.example.org:2379", "http://198.18.0.1:2379"]
+        witness = [{ name = "w", address = "10.1.0.9" }]"#;
+    let site = site(&format!("{SITE}{etcd}")).unwrap();
+    let found = site.machines.iter().map(|it| {
+        (
+            it.name.as_str(),
+            it.address.to_string(),
+            it.role,
+            it.runs_etcd,
+        )
+    });
+    let expected = [
+        ("alpha", "10.1.0.1", Role::Node, true),
+        ("beta", "10.1.0.2", Role::Node, false),
+        ("gamma", "10.1.0.3", Role::Node, false),
+        ("w", "10.1.0.9", Role::Witness, true),
+        ("far.example.org", "198.18.0.3", Role::Outsider, true),
+        ("198.18.0.1", "198.18.0.1", Role::Outsider, true),
+    ];
+    assert!(
+        found.eq(expected.map(|(name, address, role, etcd)| (
+            name,
+            address.to_owned(),
+            role,
+            etcd
+        ))),
+        "{:?}",
+        site.machines
+    );
+    assert!(
+        site.hosts_file()
+            .contains("10.1.0.1 alpha alpha.example.org\n")
+    );
+    assert!(
+        site.network_of_client()
+            .contains("address add 198.18.0.2 dev lan\n")
+    );
+}
+
+#[test]
+fn a_site_of_ten_machines_is_refused() {
+    let with = |last| {
+        let node = |it| format!("[[node]]\nname = \"n{it}\"\naddress = \"10.1.0.{it}\"\n");
+        site(&(SITE.to_owned() + &String::from_iter((4..=last).map(node))))
+    };
+    assert_eq!(with(9).unwrap().machines.len(), 9);
+    assert!(with(10).err().unwrap().to_string().contains("10 nodes"));
+}
+
+fn pack(folder: &Path, name: &str, version: &str, architecture: &str, files: &[(&str, &str)]) {
+    let tree = tempfile::tempdir().unwrap();
+    let control = format!(
+        "Package: {name}\nVersion: {version}\nArchitecture: {architecture}\nMaintainer: A <a@example.org>\nDescription: a\n"
+    );
+    for (path, text) in [("DEBIAN/control", control.as_str())].iter().chain(files) {
+        let path = tree.path().join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
+    }
+    fs::create_dir_all(folder).unwrap();
+    let mut build = Command::new("dpkg-deb");
+    let build = build.args(["--nocheck", "--build"]).arg(tree.path());
+    let built = build
+        .arg(folder.join(format!("{name}_{version}.deb")))
+        .output()
+        .unwrap();
+    assert!(built.status.success(), "{built:?}");
+}
+
+fn overlay(folder: &Path, name: &str, version: &str, config: &str) {
+    let files = [
+        ("usr/share/holdfast/holdfast.toml", config),
+        ("usr/lib/systemd/system/holdfast-vip.service", ""),
+    ];
+    pack(folder, name, version, "all", &files);
+}
+
+#[test]
+fn the_folders_give_what_apt_would_install_and_say_what_it_would_not() {
+    let root = tempfile::tempdir().unwrap();
+    let [old, new, config] = ["old", "new", "holdfast.toml"].map(|it| root.path().join(it));
+    overlay(&old, "acme", "1.9", SITE);
+    overlay(&new, "acme", "1.9", SITE);
+    overlay(&new, "acme", "1.10", &SITE.replace("ens3", "ens4"));
+    pack(&new, "foreign", "1", "m68k", &[]);
+    pack(&new, "dh-holdfast", "1", "all", &[]);
+    for (folder, text, version) in [(&old, "a", "2"), (&new, "b", "1")] {
+        pack(folder, "same", "1", "all", &[("file", text)]);
+        pack(folder, "sinking", version, "all", &[]);
+    }
+    fs::write(new.join("._acme_1.10.deb"), "").unwrap();
+    fs::write(&config, SITE).unwrap();
+
+    let upgrade = Upgrade::read(&old, &new, &config, false).unwrap();
+    let names = upgrade
+        .new
+        .packages
+        .iter()
+        .map(|it| format!("{} {}", it.name, it.version));
+    assert_eq!(Vec::from_iter(names), ["acme 1.10", "same 1", "sinking 1"]);
+    assert_eq!(
+        upgrade.new.cluster().unwrap().vips[0].parts[0]
+            .interface
+            .on("alpha"),
+        "ens4"
+    );
+    let starts = [
+        "differs from the config in the new packages",
+        "same has changed and is still version 1",
+        "sinking 1 is older than 2",
+    ];
+    assert_eq!(upgrade.notes.len(), starts.len());
+    assert!(
+        upgrade
+            .notes
+            .iter()
+            .zip(starts)
+            .all(|(note, part)| note.contains(part)),
+        "{:?}",
+        upgrade.notes
+    );
+}
+
+#[test]
+fn folders_that_allow_no_upgrade_are_refused_with_the_cause() {
+    let root = tempfile::tempdir().unwrap();
+    let at = |name| root.path().join(name);
+    overlay(&at("old"), "acme", "1", SITE);
+    overlay(&at("older"), "acme", "0.9", SITE);
+    overlay(&at("two"), "acme", "2", SITE);
+    overlay(&at("two"), "other", "2", SITE);
+    pack(&at("bare"), "holdfast", "2", "all", &[]);
+    fs::create_dir_all(at("empty")).unwrap();
+    fs::create_dir_all(at("damaged")).unwrap();
+    fs::write(at("damaged/a.deb"), "<html>").unwrap();
+    fs::write(at("holdfast.toml"), SITE).unwrap();
+    for (to, cause) in [
+        ("old", "apt would upgrade nothing"),
+        ("older", "swap the folders"),
+        ("two", "the overlays of two sites"),
+        ("bare", "has no VIP overlay"),
+        ("empty", "has no package"),
+        ("damaged", "damaged/a.deb"),
+        ("missing", "cannot read the folder"),
+    ] {
+        let error = Upgrade::read(&at("old"), &at(to), &at("holdfast.toml"), false)
+            .err()
+            .unwrap();
+        assert!(format!("{error:#}").contains(cause), "{to}: {error:#}");
+    }
+}
