@@ -27,7 +27,7 @@ SHELL_FILES = $(shell find .ci bats debian lab overlay-* -type f -exec \
 OPTIMIZED_TEST := cargo test --locked --lib $(foreach crate,holdfast tokio,\
 	--config profile.dev.package.$(crate).opt-level=3 --config profile.dev.package.$(crate).debug-assertions=false)
 
-.PHONY: demo test bench soak vm peers released installs simulate fuzz lint lint-source lint-rendered unit nodes release images setup
+.PHONY: demo test long bench soak vm peers released installs simulate fuzz lint lint-source lint-rendered unit nodes release images setup
 .NOTPARALLEL:
 
 demo: release
@@ -44,6 +44,10 @@ test: setup $(VENV)/installed
 	wait $$rest || status=1; \
 	cat $(TARGET)/lint-unit.log; \
 	exit $$status
+
+# These tests fetch and install a large part of a Debian release.
+long: release
+	$(AS_ROOT) bats --timing --print-output-on-failure --filter-tags long --jobs 2 --no-parallelize-within-files $(TESTS)
 
 bench: release
 	$(AS_ROOT) bats/bench/run $(PARTS)
@@ -113,7 +117,7 @@ unit: setup
 
 HEAVY = $(filter $(HEAVY_TESTS),$(TESTS))
 LIGHT = $(filter $(TESTS),$(LONG_TESTS)) $(filter-out $(HEAVY_TESTS) $(LONG_TESTS),$(TESTS))
-BATS = $(AS_ROOT) bats --timing --print-output-on-failure $(if $(ONLY),--filter '$(ONLY)')
+BATS = $(AS_ROOT) bats --timing --print-output-on-failure $(if $(ONLY),--filter '$(ONLY)',--filter-tags '!long')
 
 nodes: release
 	status=0; \

@@ -103,6 +103,7 @@ carries_a_whole_cluster() {
     mentions 'holdfast (>= ' on n1 dpkg-deb --field /root/sample-site_2_all.deb Pre-Depends
 }
 
+# bats test_tags=long
 @test "Debian 12's debhelper builds a package that does what its tables say" {
     use_builder bookworm
     installs_and_upgrades_as_each_table_says

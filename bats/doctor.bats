@@ -40,7 +40,8 @@ put() { printf '%s\n' "${@:2}" | on "$PEER" sh -ec 'mkdir -p "${0%/*}"; cat >"$0
     on "$PEER" ip link add eth9 up type veth peer name eth9-peer
     finds link-down eth9
     on "$PEER" ip link set eth9-peer up
-    eventually finds_nothing
+    eventually on "$PEER" holdfast doctor "${OPTIONS[@]}"
+    mentions 'suggestion no-neighbour-check: web is on eth9' on "$PEER" holdfast doctor "${OPTIONS[@]}"
 
     with_config "s/\"$PEER\"/\"n9\"/"
     finds unknown-host "$PEER" n9

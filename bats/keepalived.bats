@@ -48,7 +48,8 @@ resign_took() {
 }
 
 @test "keepalived mode installs and starts the resign unit and nothing else" {
-    prints holdfast-resign.service on n1 sh -c "systemctl list-unit-files --no-legend 'holdfast*' | cut -d' ' -f1"
+    prints holdfast-resign.service on n1 sh -c "dpkg --listfiles acme-overlay-vip | sed -n 's|^/usr/lib/systemd/system/||p'"
+    prints holdfast-resign.service on n1 sh -c "systemctl list-units --plain --no-legend 'holdfast*' | cut -d' ' -f1"
     prints active property n1 holdfast-resign ActiveState
     prints '' property n1 etcd DropInPaths
 }

@@ -46,6 +46,7 @@ use_debian_12() {
     seen '.member_outages == {n1: 1, n2: 1, n3: 1} and .writes_acknowledged > 0'
 }
 
+# bats test_tags=long
 @test "hitless upgrade, quorum kept: from Debian 12 to Debian 13 on all nodes at once" {
     use_debian_12
     release=$(next_release)

@@ -34,6 +34,7 @@ takeover_holdfast() {
     repeat measure_armed_upgrade
 }
 
+# shellcheck disable=SC2153 # `arm` sets it
 promote_heir() { on "$HEIR" holdfast promote web; }
 
 # This is the least gap that a planned move could show.
