@@ -39,6 +39,8 @@ pub const RUN_REPORT: &str = "/run/holdfast-run/report.json";
 pub const RUN_PERMITS: &str = "/run/holdfast-run/permits";
 /// This folder outlasts a reboot.
 pub const STATE_FOLDER: &str = "/var/lib/holdfast";
+/// A build machine keeps the base images for rehearsals here.
+pub const LAB_CACHE: &str = "/var/cache/holdfast-lab";
 
 /// Returns an installed path in the form in which a package lists it.
 pub fn in_package(path: &str) -> String {

@@ -9,6 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::text::table;
 use super::{Usage, WAIT_RAN_OUT, answer};
 use crate::config;
+use crate::names::LAB_CACHE;
 use crate::rehearse::{Effect, Lab, Promise, Rehearsal, Report, Upgrade, WaitRanOut};
 use crate::sys::{log, thread};
 
@@ -30,7 +31,7 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     setup: Option<PathBuf>,
     /// Keep the nodes' base image here for the next time
-    #[arg(long, value_name = "DIR", default_value = "/var/cache/holdfast-lab")]
+    #[arg(long, value_name = "DIR", default_value = LAB_CACHE)]
     cache: PathBuf,
     /// Take Debian from this mirror [default: the one that this machine's apt uses]
     #[arg(long, value_name = "URL")]
