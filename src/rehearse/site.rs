@@ -25,6 +25,8 @@ pub struct Machine {
     /// The config's etcd endpoints also call it by these names.
     pub aliases: Vec<String>,
     pub address: IpAddr,
+    /// This is of the other family, so that the machine can reach every peer.
+    second_address: IpAddr,
     pub role: Role,
     pub runs_etcd: bool,
     /// There is at least one interface, and the first has `address`.
@@ -57,12 +59,17 @@ impl Site {
         neighbours.retain(|it| !own.contains(it));
         // RFC 2544 and RFC 5180 set these networks aside for tests.
         let is_free = |it: &IpAddr| !own.contains(it) && !neighbours.contains(it);
-        let mut spare = (0xc612_0001..)
-            .map(|it| Ipv4Addr::from_bits(it).into())
-            .filter(is_free);
+        let mut spare4 = (0xc612_0001..).map(|it| Ipv4Addr::from_bits(it).into());
         let mut spare6 = (1..).map(|it| Ipv6Addr::new(0x2001, 2, 0, 0, 0, 0, 0, it).into());
-        let mut next = || spare.next().expect("the range is longer than any config");
-        let client = [next(), spare6.find(is_free).expect("so is this one")];
+        let mut spare = |is_ipv6| {
+            let found = if is_ipv6 {
+                spare6.find(is_free)
+            } else {
+                spare4.find(is_free)
+            };
+            found.expect("the range is longer than any config")
+        };
+        let client = [spare(false), spare(true)];
 
         let mut hosts = Vec::new();
         if let Some(first) = old.or(new) {
@@ -109,10 +116,12 @@ impl Site {
                 }
             }
             links.extend(links.is_empty().then(|| FIRST_LINK.to_owned()));
+            let address = host.address.unwrap_or_else(|| spare(false));
             Machine {
                 id: format!("n{}", number + 1),
                 aliases: Vec::from_iter(BTreeSet::from_iter(aliases.map(str::to_owned))),
-                address: host.address.unwrap_or_else(&mut next),
+                address,
+                second_address: spare(address.is_ipv4()),
                 runs_etcd: old
                     .or(new)
                     .is_some_and(|it| it.etcd.members.contains(&host)),
@@ -173,10 +182,11 @@ impl Site {
             .machines
             .iter()
             .filter(|it| *it != machine)
-            .map(|it| it.address);
+            .flat_map(|it| [it.address, it.second_address]);
         let mut lines = vec![
             format!("address flush dev {FIRST_LINK} scope global"),
             add_address(machine.address, home),
+            add_address(machine.second_address, home),
         ];
         let direct = others
             .chain(self.client)

@@ -40,6 +40,7 @@ pub struct Status {
     lock: Option<serde_json::Value>,
     pub vips: Vec<VipStatus>,
     nodes: Vec<NodeStatus>,
+    voters: Vec<VoterStatus>,
 }
 
 #[derive(Default, Deserialize)]
@@ -57,6 +58,11 @@ struct NodeStatus {
     name: String,
     present: bool,
     ready_for: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct VoterStatus {
+    healthy: bool,
 }
 
 impl Stage<'_> {
@@ -227,8 +233,8 @@ impl Stage<'_> {
         .await
     }
 
-    /// Waits until systemd has no job, every node takes part and every VIP is held, and `is_enough`
-    /// agrees. If `limit` passes first, it returns false.
+    /// Waits until systemd has no job, etcd is whole, every node takes part, every VIP is held, and
+    /// `is_enough` agrees. If `limit` passes first, it returns false.
     pub async fn settle(
         &self,
         cluster: Option<&Cluster>,
@@ -275,6 +281,7 @@ impl Stage<'_> {
                 .any(|it| it.name == node.name && it.present)
         };
         status.lock.is_none()
+            && status.voters.iter().all(|it| it.healthy)
             && self.nodes_of(cluster).all(is_present)
             && status.vips.iter().all(|it| it.state == "held")
     }

@@ -243,6 +243,18 @@ fn every_host_of_the_config_gets_a_machine_and_an_address_of_its_own() {
 }
 
 #[test]
+fn a_machine_can_reach_peers_of_the_other_family() {
+    let site = site(&SITE.replace("10.1.0.1", "fd00::1")).unwrap();
+    let [alpha, beta] = [0, 1].map(|it| site.network_of(&site.machines[it]));
+    assert!(
+        alpha.contains("address add 198.18.0.2 dev ens3\n"),
+        "{alpha}"
+    );
+    assert!(beta.contains("route add 198.18.0.2 dev ens3"), "{beta}");
+    assert!(beta.contains("address add 2001:2::2 dev ens3"), "{beta}");
+}
+
+#[test]
 fn a_site_of_ten_machines_is_refused() {
     let with = |last| {
         let node = |it| format!("[[node]]\nname = \"n{it}\"\naddress = \"10.1.0.{it}\"\n");
