@@ -6,6 +6,7 @@ mod release;
 mod report;
 mod site;
 mod stage;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod units;
@@ -228,7 +229,7 @@ impl Rehearsal {
         let Some(cluster) = old else { return Ok(()) };
         stage.fail_back(cluster).await?;
         let can_arm = cluster.timing.takeover().is_some();
-        let is_armed = |status: &stage::Status| !can_arm || status.vips.iter().all(|it| it.armed);
+        let is_armed = |status: &survey::Status| !can_arm || status.vips.iter().all(|it| it.armed);
         if !stage.settle(old, ARMING, is_armed).await? {
             let unarmed = stage
                 .status(cluster)

@@ -366,3 +366,30 @@ fn folders_that_allow_no_upgrade_are_refused_with_the_cause() {
         assert!(format!("{error:#}").contains(cause), "{to}: {error:#}");
     }
 }
+
+#[test]
+fn an_upgrade_that_apt_did_not_make_is_no_success() {
+    let root = tempfile::tempdir().unwrap();
+    let [old, new, config] = ["old", "new", "none.toml"].map(|it| root.path().join(it));
+    overlay(&old, "acme", "1", SITE);
+    overlay(&new, "acme", "2", SITE);
+    let (upgrade, site) = (
+        Upgrade::read(&old, &new, &config, false).unwrap(),
+        site(SITE).unwrap(),
+    );
+    let state = |versions: [&str; 3]| State {
+        packages: Vec::from(versions.map(|it| [("acme".to_owned(), it.to_owned())].into())),
+        units: Vec::from(versions.map(|_| Span(Snapshot::default(), Snapshot::default()))),
+    };
+    let broken = |before, after| {
+        let mut report = Report::default();
+        verdict::judge(&mut report, &upgrade, &site, &state(before), &state(after));
+        Vec::from_iter(report.broken.into_iter().map(|it| it.detail)).join("; ")
+    };
+    assert_eq!(broken(["1"; 3], ["2"; 3]), "");
+    assert_eq!(
+        broken(["1"; 3], ["2", "1", "2"]),
+        "apt kept back acme 2 on beta"
+    );
+    assert!(broken(["3"; 3], ["3"; 3]).contains("nothing to upgrade"));
+}

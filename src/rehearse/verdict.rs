@@ -89,6 +89,10 @@ pub fn judge(report: &mut Report, upgrade: &Upgrade, site: &Site, before: &State
         let units = units::effects(&before.units[index], &after.units[index], may_stop);
         report.add_machine(name, package_changes(had, has), units);
     }
+    if before.packages == after.packages && report.broken.is_empty() {
+        let detail = "apt found nothing to upgrade, so this rehearsal shows nothing".to_owned();
+        report.broken.push(Broken::new(Promise::Upgraded, detail));
+    }
     for name in upgrade.new.packages.iter().map(|it| &it.name) {
         if before
             .packages
