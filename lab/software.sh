@@ -48,7 +48,8 @@ lab_download() {
         -o "Dir::Etc::SourceParts=$state/none" -o "Dir::Etc::PreferencesParts=$state/none"
         -o "Dir::State=$state" -o "Dir::State::status=$root/var/lib/dpkg/status"
         -o "Dir::Cache=$state" -o "Dir::Cache::Archives=$directory")
-    if [[ $1 == "$2" ]] && "${apt[@]}" -o Dir::Etc::SourceList=/dev/null -o Dir::Cache::pkgcache= \
+    # With no source, apt passes over a reinstall and reports success.
+    if [[ $1 == "$2" && " $* " != *' --reinstall '* ]] && "${apt[@]}" -o Dir::Etc::SourceList=/dev/null -o Dir::Cache::pkgcache= \
         -o Dir::Cache::srcpkgcache= --simulate --no-remove "${@:4}" &>/dev/null; then
         return
     fi
