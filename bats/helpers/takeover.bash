@@ -19,19 +19,26 @@ arm() {
     settle
     HOLDER=$(holder)
     [[ -z ${1:-} ]] || lead_etcd "$1"
+    : >"$LAB/looks"
     eventually standby_leads
-    HEIR=$(vip_field "$HOLDER" web heir)
-    STANDBY=$(peers_of "$HOLDER" | grep -vx "$HEIR")
-    export STANDBY
+    read -r HEIR STANDBY <"$LAB/roles"
+    export HEIR STANDBY
 }
 
 # Moves the leadership if it must. holdfast would too, but ever more slowly after repeated faults.
+# The daemons hear of a new leader late, and may then drop the heir. So the roles count only once
+# three looks in a row have found the same ones.
 standby_leads() {
-    local heir standby
+    local heir standby earlier
+    earlier=$(<"$LAB/looks")
+    : >"$LAB/looks"
     heir=$(status_of "$HOLDER" | jq -er ".vips[] | select(.name == \"web\" and $ARMED).heir") ||
         fail "not armed: $(status_of "$HOLDER")" || return
     standby=$(peers_of "$HOLDER" | grep -vx "$heir")
-    prints "$standby" etcd_leader || { lead_etcd "$standby" && false; }
+    prints "$standby" etcd_leader || { lead_etcd "$standby" && false; } || return
+    echo "$earlier $heir" >"$LAB/looks"
+    echo "$heir $standby" >"$LAB/roles"
+    contains "$earlier" "$heir $heir"
 }
 
 # Appends standard input to every node's config, and restarts the daemons.
