@@ -9,16 +9,14 @@ export PING_EVERY=5
 
 setup() { disposable; }
 
-# Two tests share this lab, and the second takes it on to Debian 13.
 use_debian_12() {
-    if [[ ! -d $LAB ]]; then
-        lab up bookworm 3
-        lab etcd 3
-        released_claims plain /holdfast | on n1 etcdctl txn >/dev/null
-        quietly install_everywhere "$(packages plain)"/*.deb
-    fi
+    lab up bookworm 3
+    lab etcd 3
+    released_claims plain /holdfast | on n1 etcdctl txn >/dev/null
+    quietly install_everywhere "$(packages plain)"/*.deb
     mentions 'Version: 3.4' on n1 etcd --version
     settle
+    make_etcd_start_slowly
 }
 
 @test "hitless upgrade, quorum kept: apt full-upgrade on all Debian 13 nodes at once" {
@@ -36,9 +34,7 @@ use_debian_12() {
 }
 
 @test "hitless upgrade, quorum kept: apt full-upgrade on all Debian 12 nodes at once" {
-    unset DISPOSABLE
     use_debian_12
-    make_etcd_start_slowly
     offer_everything_newer plain
     observe_full_upgrade
     hitless_upgrade
