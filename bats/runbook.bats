@@ -52,7 +52,8 @@ has_three_voters() { status_holds n1 '[.voters[] | select(.healthy).name] == ["n
     mentions 'learner: ' on n2 holdfast doctor
     on n3 holdfast form
     eventually has_three_voters
-    on n3 sh -ec "test -s $DATA/member.*/snap/db"
+    # The wiped member may have left data too, in one of its attempts to start.
+    on n3 sh -ec "test -s \$(ls -d $DATA/member.* | tail -n 1)/snap/db"
     prints yes etcdctl_on n3 get --consistency s --print-value-only kept
     web_never_left
 }
