@@ -38,7 +38,7 @@ demo: release
 test: setup $(VENV)/installed
 	cargo fetch --locked
 	chrt --idle 0 $(MAKE) lint-source unit >$(TARGET)/lint-unit.log 2>&1 & rest=$$!; \
-	$(MAKE) images & images=$$!; \
+	nice -n 19 $(MAKE) images & images=$$!; \
 	$(MAKE) lint-rendered; status=$$?; \
 	wait $$images && test $$status = 0 && $(MAKE) nodes || status=1; \
 	wait $$rest || status=1; \
