@@ -60,6 +60,7 @@ vm: release
 	$(AS_ROOT) ONLY='$(ONLY)' bats/vm/run
 
 peers: release
+	bats/setup iputils-ping
 	$(AS_ROOT) bats --timing --print-output-on-failure bats/peers
 
 .PHONY: compare
