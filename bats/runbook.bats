@@ -18,8 +18,12 @@ setup() {
 # runbook NODE NUMBER: runs that block of the page's commands.
 runbook() { on "$1" sh -c "$(PAGE=$CHECKOUT/docs/runbook.md page_block sh "$2")"; }
 
-# wipe NODE: its member loses its data, and systemd starts it again.
-wipe() { on "$1" sh -ec "systemctl kill --signal STOP --kill-whom main etcd; rm -r $DATA/member; systemctl kill --signal KILL --kill-whom main etcd"; }
+# wipe NODE: its member loses its data and dies. systemd starts it again, and etcd refuses a founder.
+# But n3 may have joined later. etcd would let it back in with no data, so it stays down.
+wipe() {
+    [[ $1 != n3 ]] || drop_in n3 etcd Restart=no
+    on "$1" sh -ec "systemctl kill --signal STOP --kill-whom main etcd; rm -r $DATA/member; systemctl kill --signal KILL --kill-whom main etcd"
+}
 
 has_three_voters() { status_holds n1 '[.voters[] | select(.healthy).name] == ["n1", "n2", "n3"] and .spare_voters == 1'; }
 
@@ -52,8 +56,7 @@ has_three_voters() { status_holds n1 '[.voters[] | select(.healthy).name] == ["n
     mentions 'learner: ' on n2 holdfast doctor
     on n3 holdfast form
     eventually has_three_voters
-    # The wiped member may have left data too, in one of its attempts to start.
-    on n3 sh -ec "test -s \$(ls -d $DATA/member.* | tail -n 1)/snap/db"
+    on n3 sh -ec "test -s $DATA/member.*/snap/db"
     prints yes etcdctl_on n3 get --consistency s --print-value-only kept
     web_never_left
 }
@@ -133,9 +136,6 @@ signal_member() {
     etcdctl_on n1 put newer yes
     watch_web
 
-    # etcd refuses a founder that has lost its data. It lets a member that joined later, as n3 may have,
-    # start again with none, and that would bring the quorum back.
-    drop_in n3 etcd Restart=no
     wipe n2
     wipe n3
     run -1 on n3 holdfast member replace n3
