@@ -116,8 +116,10 @@ impl Netlink {
 }
 
 impl Link {
+    /// The kernel updates `Running` up to a second late, while `LowerUp` is the carrier itself.
     pub fn is_usable(&self) -> bool {
-        self.flags.contains(LinkFlags::Up | LinkFlags::Running)
+        self.flags
+            .contains(LinkFlags::Up | LinkFlags::Running | LinkFlags::LowerUp)
     }
 
     pub fn has_neighbours(&self) -> bool {
