@@ -250,10 +250,8 @@ fn holdfasts_own_packages_are_understood() {
         ["started", "untouched", "untouched", "stopped"]
     );
     assert_eq!(effects("etcd.service"), ["untouched"; 4]);
-    assert_eq!(
-        effects("api.service"),
-        ["untouched", "restarted", "untouched", "untouched"]
-    );
+    // It is listed only for its `restart_on`.
+    assert_eq!(effects("api.service"), ["untouched"; 4]);
     assert_eq!(effects("web.socket")[1], "untouched");
     for unit in ["web.service", "job.timer", "worker@.service"] {
         assert_eq!(effects(unit)[1], "restarted", "{unit}");

@@ -37,8 +37,8 @@ pub(crate) use endpoint::{host_of, is_loopback};
 pub use error::Error;
 pub use etcd::{Etcd, Login, Member, Tls};
 pub use model::{Keepalived, Node, OnRestart, Package};
-pub use released::{Check, Cluster, Config, Hook, Mode, Probe, Transition, Vip};
-pub use service::{Service, Upgrade};
+pub use released::{Check, Cluster, Config, Hook, Mode, Probe, Service, Transition, Vip};
+pub use service::Upgrade;
 pub use timing::{Takeover, Timing, UnsafeTiming};
 pub use window::Window;
 

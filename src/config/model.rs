@@ -8,7 +8,8 @@ pub use super::check::{Check, Probe};
 pub use super::hook::{Account, Hook, Transition};
 pub use super::part::{Address, Interface, Mac, Part, Place};
 pub use super::routing::{MAIN_TABLE, Route, Rule};
-use super::{Etcd, Service, Timing, Window};
+pub use super::service::Service;
+use super::{Etcd, Timing, Window};
 
 /// This holds a whole config file.
 #[derive(Clone, Debug, PartialEq)]

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Etcd, Keepalived, Node, OnRestart, Package, Service, Timing, Window, model};
+use super::{Error, Etcd, Keepalived, Node, OnRestart, Package, Timing, Upgrade, Window, model};
 
 /// This holds a whole config file.
 #[derive(Clone, Debug, PartialEq)]
@@ -102,6 +102,20 @@ pub enum Transition {
     Release,
 }
 
+/// The package's maintainer scripts look after this unit. No setting can make an upgrade stop it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Service {
+    /// This names a service, socket, timer or path, which may be a template or an instance.
+    pub unit: String,
+    pub upgrade: Upgrade,
+    /// If this is true, an install starts the unit.
+    pub start: bool,
+    /// If this is true and the package ships the unit, an install enables it.
+    pub enable: bool,
+    /// An upgrade of any of these paths in other packages restarts the unit.
+    pub restart_on: Vec<String>,
+}
+
 impl Config {
     /// Reads and validates the file at `path`.
     pub fn load(path: &Path) -> Result<Self, Error> {
@@ -144,7 +158,17 @@ fn config(config: model::Config) -> Config {
             model::Mode::Keepalived(it) => Mode::Keepalived(it),
             model::Mode::Services => Mode::Services,
         },
-        services: config.services,
+        services: config.services.into_iter().map(service).collect(),
+    }
+}
+
+fn service(service: model::Service) -> Service {
+    Service {
+        unit: service.unit,
+        upgrade: service.upgrade.unwrap_or_default(),
+        start: service.start.unwrap_or(true),
+        enable: service.enable.unwrap_or(true),
+        restart_on: service.restart_on,
     }
 }
 

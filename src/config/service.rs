@@ -8,15 +8,17 @@ use super::values;
 use crate::names::UNIT_PREFIX;
 
 /// The package's maintainer scripts look after this unit. No setting can make an upgrade stop it.
+///
+/// A setting is `None` if the table leaves it out, since its default depends on the unit.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Service {
     /// This names a service, socket, timer or path, which may be a template or an instance.
     pub unit: String,
-    pub upgrade: Upgrade,
+    pub upgrade: Option<Upgrade>,
     /// If this is true, an install starts the unit.
-    pub start: bool,
-    /// If this is true and the package ships the unit, an install enables it.
-    pub enable: bool,
+    pub start: Option<bool>,
+    /// If this is true, an install enables the unit.
+    pub enable: Option<bool>,
     /// An upgrade of any of these paths in other packages restarts the unit.
     pub restart_on: Vec<String>,
 }
@@ -28,6 +30,18 @@ pub enum Upgrade {
     Restart,
     Reload,
     Leave,
+}
+
+impl Service {
+    /// Returns what each new version of the services overlay does to the unit, if it is running.
+    /// An overlay has no file that could concern a unit which is listed only for its `restart_on`.
+    pub fn upgrade_in_overlay(&self) -> Upgrade {
+        match self.upgrade {
+            Some(upgrade) => upgrade,
+            None if self.restart_on.is_empty() => Upgrade::Restart,
+            None => Upgrade::Leave,
+        }
+    }
 }
 
 pub(super) fn services(root: &Table) -> Vec<Service> {
@@ -54,10 +68,11 @@ fn service<'a>(value: Value<'a>, units: &mut Unique<'a, String>) -> Option<Servi
     let upgrade = table
         .get("upgrade")
         .and_then(|value| value.keyword(upgrade));
+    let flag = |key| table.get(key).map(|_| table.flag(key, true));
     Some(Service {
-        upgrade: upgrade.unwrap_or_default(),
-        start: table.flag("start", true),
-        enable: table.flag("enable", true),
+        upgrade,
+        start: flag("start"),
+        enable: flag("enable"),
         restart_on: restart_on(&table),
         unit: unit?,
     })

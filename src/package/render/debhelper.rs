@@ -10,7 +10,8 @@ use serde::Serialize;
 
 use super::overlays_for_package;
 use super::units::{Name, Origin, UnitFiles};
-use crate::config::{Canonical, Package, Service};
+use crate::config::model::Service;
+use crate::config::{Canonical, Package};
 use crate::package::Source;
 use crate::package::staging::Staging;
 

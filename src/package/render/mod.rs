@@ -31,7 +31,7 @@ pub fn load_config(path: &Path) -> anyhow::Result<Canonical> {
 
 /// Renders every overlay. One that the config does not need has no files.
 pub fn overlays(site: &Canonical) -> [Source; 3] {
-    overlays_for_package(site, &UnitFiles::default())
+    overlays_for_package(site, &UnitFiles::of_overlay())
 }
 
 /// Renders the two overlays that suit any site, for nodes whose config comes by other means.

@@ -7,8 +7,8 @@ use askama::Template;
 use super::fill;
 use super::overlay::{Overlay, Role, Triggers, spellings};
 use super::units::{Name, Origin, UnitFiles};
-use crate::config::model::Config;
-use crate::config::{Service, Upgrade};
+use crate::config::Upgrade;
+use crate::config::model::{Config, Service};
 use crate::package::Source;
 
 /// The scripts look after this unit, because it has a table or is the companion of one that has.
@@ -90,15 +90,18 @@ fn managed(tables: &[Service], files: &UnitFiles) -> Vec<Managed> {
         unit: table.unit.clone(),
         is_listed: true,
         origin: files.origin(&table.unit),
-        start: table.start && !Name::of(&table.unit).is_template(),
-        enable: table.enable,
-        upgrade: table.upgrade,
+        start: starts(table),
+        enable: table.enable.unwrap_or(true),
+        upgrade: match files.is_overlay() {
+            true => table.upgrade_in_overlay(),
+            false => table.upgrade.unwrap_or_default(),
+        },
         paths: Vec::from_iter(table.restart_on.iter().flat_map(|path| spellings(path))),
     });
     // A socket cannot start once its service runs, so it has to start whenever the service does.
     let precedes_start: BTreeSet<_> = tables
         .iter()
-        .filter(|table| table.start && !Name::of(&table.unit).is_template())
+        .filter(|table| starts(table))
         .flat_map(|table| files.activators_of(&table.unit))
         .filter(|unit| Name::of(unit).kind == "socket")
         .collect();
@@ -114,6 +117,10 @@ fn managed(tables: &[Service], files: &UnitFiles) -> Vec<Managed> {
     let mut units: Vec<_> = listed.chain(companions).collect();
     units.sort_by_key(|it| (!it.is_socket(), it.name().kind == "service"));
     units
+}
+
+fn starts(table: &Service) -> bool {
+    table.start.unwrap_or(true) && !Name::of(&table.unit).is_template()
 }
 
 impl Managed {

@@ -2,12 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::config::Service;
+use crate::config::model::Service;
 use crate::sys::unit_file::{self, Setting};
 
-/// These are the unit files of a package. An overlay has none.
+/// These are the unit files of a package.
 #[derive(Default)]
-pub(super) struct UnitFiles(BTreeMap<String, Vec<Setting>>);
+pub(super) struct UnitFiles {
+    settings: BTreeMap<String, Vec<Setting>>,
+    is_overlay: bool,
+}
 
 /// This says where the file of a unit comes from.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,16 +40,28 @@ const REQUIREMENTS: [&str; 5] = [
 ];
 
 impl UnitFiles {
+    /// The services overlay ships no file at all.
+    pub fn of_overlay() -> Self {
+        Self {
+            is_overlay: true,
+            ..Self::default()
+        }
+    }
+
+    pub fn is_overlay(&self) -> bool {
+        self.is_overlay
+    }
+
     /// Adds the text of a unit's file, or of a drop-in after it.
     pub fn add(&mut self, name: &str, text: &str) {
-        let settings = self.0.entry(name.to_owned()).or_default();
+        let settings = self.settings.entry(name.to_owned()).or_default();
         settings.extend(unit_file::settings(text));
     }
 
     pub fn origin(&self, unit: &str) -> Origin {
-        if self.0.contains_key(unit) {
+        if self.settings.contains_key(unit) {
             Origin::OwnFile
-        } else if self.0.contains_key(&Name::of(unit).file()) {
+        } else if self.settings.contains_key(&Name::of(unit).file()) {
             Origin::OwnTemplate
         } else {
             Origin::OtherPackage
@@ -75,7 +90,7 @@ impl UnitFiles {
     /// Returns the shipped sockets, timers and paths that activate `service`.
     pub fn activators_of(&self, service: &str) -> Vec<String> {
         let instance = Name::of(service).instance.unwrap_or_default();
-        let units = self.0.keys().map(|file| match Name::of(file) {
+        let units = self.settings.keys().map(|file| match Name::of(file) {
             name if name.is_template() => format!("{}@{instance}.{}", name.prefix, name.kind),
             _ => file.clone(),
         });
@@ -101,7 +116,7 @@ impl UnitFiles {
     pub fn nearest(&self, unit: &str, tables: &[Service]) -> Option<String> {
         let wanted = Name::of(unit);
         let (file, instance) = (wanted.file(), wanted.instance.unwrap_or_default());
-        let choices = self.0.keys().filter_map(|choice| {
+        let choices = self.settings.keys().filter_map(|choice| {
             let name = Name::of(choice);
             let distance = match name.prefix == wanted.prefix {
                 true => usize::from(name.kind != wanted.kind),
@@ -138,7 +153,10 @@ impl UnitFiles {
     /// filled in.
     fn words(&self, unit: &str, keys: &[&str]) -> Vec<String> {
         let name = Name::of(unit);
-        let settings = self.0.get(unit).or_else(|| self.0.get(&name.file()));
+        let settings = self
+            .settings
+            .get(unit)
+            .or_else(|| self.settings.get(&name.file()));
         let values = settings
             .into_iter()
             .flatten()
@@ -196,9 +214,9 @@ mod tests {
     fn tables(units: &[&str]) -> Vec<Service> {
         let table = |unit: &&str| Service {
             unit: unit.to_string(),
-            upgrade: Default::default(),
-            start: true,
-            enable: true,
+            upgrade: None,
+            start: None,
+            enable: None,
             restart_on: Vec::new(),
         };
         units.iter().map(table).collect()
