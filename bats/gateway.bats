@@ -57,7 +57,7 @@ pin_virtual_mac() {
     status_holds n2 '.problems == [] and (.vips[1] | .name == "outside" and .follows == "web" and .holder == "n2"
         and .interface == "uplink-to-the-provider" and .routes[0] == "default via 198.51.100.1")'
     prints 1 metric n2 'vip_holder{vip="outside"}'
-    on n2 holdfast doctor
+    on n2 holdfast doctor --ignore open-etcd
 }
 
 @test "self-repair: a route, a rule, a unit and an address that something else removes all come back" {

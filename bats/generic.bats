@@ -40,7 +40,7 @@ configure() {
 @test "hitless upgrade: a reload applies a written config, and keeps the old one if the new is invalid" {
     configure
     eventually is_armed
-    on n1 holdfast doctor
+    on n1 holdfast doctor --ignore open-etcd
     mentions "$CONFIG is valid" on n1 holdfast validate
     PING_EVERY=10 watch_web
 

@@ -35,7 +35,7 @@ setup() { disposable; }
     prints '' lab each etcdctl get --prefix --keys-only /holdfast
 }
 
-@test "a node with no etcd says so, and one that the config does not name runs nothing" {
+@test "a node with no etcd says so, and one that the config does not name is idle" {
     debs=$(packages plain)
     lab up trixie 4
     install_everywhere "$debs"/*.deb
@@ -46,7 +46,10 @@ setup() { disposable; }
     eventually mentions etcd messages n1 holdfast-vip
     carries '' "${WEB[@]}"
 
-    prints inactive property n4 holdfast-vip ActiveState
+    prints 'idle, as the config does not name this host, n4' property n4 holdfast-vip StatusText
+    on n4 systemctl start holdfast-audit
+    on n4 systemctl restart holdfast-vip holdfast-resign
+    status_holds n4 '.daemon == false'
     prints '' on n4 systemctl --failed --no-legend
     run -2 on n4 holdfast run
     contains "$output" n4

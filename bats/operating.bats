@@ -128,3 +128,41 @@ command = ["/bin/sh", "-c", "touch /etc/probe 2>&1; cat /run/healthy"]'
     equal "$(grep -cE '^(web|v[0-9]+) +192\.0\.2\.[0-9]+( \+1)? +n[1-3] ' <<<"$output")" 21
     ((${#lines[@]} < 35))
 }
+
+@test "history calls a reboot a reboot, and marks the moves that it does not have" {
+    boot=$(boot_id "$HOLDER")
+    eventually is_ready "$PEER" web
+    eventually is_ready "$THIRD" web
+    on "$HOLDER" systemd-run --quiet --no-block holdfast reboot
+    WAIT_LIMIT=120 eventually has_rebooted "$HOLDER" "$boot"
+    settle
+    eventually last_move_is "$HOLDER" "$(holder)" handover 'about to reboot'
+    history_holds "$THIRD" '.[-1].after_missing == false'
+
+    on "$THIRD" etcdctl del --prefix /holdfast/v1/history/
+    place web "$HOLDER"
+    eventually history_holds "$THIRD" 'map(.after_missing) == [true]'
+    mentions 'what came before is not on record' on "$THIRD" holdfast history
+}
+
+@test "without etcd, status leads with that and gives its cause once, however many VIPs there are" {
+    disposable
+    for number in {1..5}; do
+        printf '[[vip]]\nname = "v%s"\naddresses = ["198.51.100.%s"]\ninterface = "eth0"\n' "$number" "$number"
+    done >"$BATS_TEST_TMPDIR/vips"
+    claims_as_released /holdfast 198.51.100.{1..5} | on n1 etcdctl txn >/dev/null
+    for node in "$HOLDER" "$PEER" "$THIRD"; do reload_with "$node" <"$BATS_TEST_TMPDIR/vips"; done
+    for vip in v{1..5}; do eventually place "$vip" "$HOLDER"; done
+    eventually status_holds "$HOLDER" "all(.vips[]; .carried_here and $ARMED)"
+
+    signal_etcd STOP
+
+    eventually status_holds "$HOLDER" 'all(.vips[]; .on_promises_alone)'
+    run -1 on "$HOLDER" holdfast status
+    contains "${lines[0]}" 'DEGRADED: etcd does not answer'
+    equal "$(grep -c 'promises alone' <<<"$output")" 1
+    contains "$output" 'is in no subnet of eth0'
+    run -1 on "$PEER" holdfast status --json
+    # shellcheck disable=SC2016 # it is jq's variable
+    holds "$output" '.etcd.problem as $cause | $cause != null and all(.vips[]; .reason | contains($cause) | not)'
+}

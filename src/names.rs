@@ -26,6 +26,8 @@ pub const GATE_CONFIG: &str = "/usr/share/holdfast/gate.toml";
 /// A reboot erases this folder, and a restart of the daemon does not.
 pub const RUNTIME_FOLDER: &str = "/run/holdfast";
 pub const DAEMON_LOCK: &str = "/run/holdfast/lock";
+/// This file has the name of the node that the daemon has run as since the machine booted.
+pub const NODE_NAME: &str = "/run/holdfast/node-v1";
 pub const CONTROL_SOCKET: &str = "/run/holdfast/control";
 /// Only root can write in this folder.
 pub const RUNNER_FOLDER: &str = "/run/holdfast-runner";

@@ -1,9 +1,12 @@
 //! This module formats `status` and `upgrade-check` for people.
 
+use std::collections::BTreeMap;
+
 use super::text::{row, span, table, when};
-use crate::doctor::status::{ClaimState, LockStatus, Status, VipStatus};
+use crate::doctor::status::{ClaimState, LockStatus, NodeStatus, Status, VipStatus};
 use crate::doctor::takeover::Arming;
 use crate::doctor::upgrade::UpgradeCheck;
+use crate::vip::daemon::journal::list;
 
 /// A site with more VIPs than this gets a table, with one line for each.
 const DETAILED_VIPS: usize = 3;
@@ -12,7 +15,9 @@ pub fn status(status: &Status) -> String {
     let mut lines = vec![status.summary.text.clone(), String::new()];
     if status.vips.len() > DETAILED_VIPS {
         let header = ["VIP", "ADDRESS", "HOLDER", "EPOCH", "HEIR", "NOTE"];
-        lines.extend(table(header, status.vips.iter().map(brief)));
+        let mut rows = Vec::from_iter(status.vips.iter().map(brief));
+        say_notes_once(&mut rows);
+        lines.extend(table(header, rows.into_iter()));
         lines.push(String::new());
     } else {
         lines.extend(status.vips.iter().flat_map(|vip| details(vip, status)));
@@ -23,20 +28,7 @@ pub fn status(status: &Status) -> String {
         _ => "",
     };
     lines.push(row("node", &format!("{}{role}", status.node)));
-    let unready: Vec<_> = status
-        .nodes
-        .iter()
-        .filter_map(|node| node.reason.as_deref())
-        .collect();
-    let ready = status
-        .nodes
-        .iter()
-        .filter(|node| !node.ready_for.is_empty());
-    let ready: Vec<_> = ready.map(|node| node.name.as_str()).collect();
-    if !ready.is_empty() {
-        lines.push(row("ready", &ready.join(", ")));
-    }
-    lines.extend(unready.iter().map(|reason| row("not ready", reason)));
+    lines.extend(readiness(&status.nodes));
     lines.extend(status.differences.iter().map(|it| row("differs", it)));
     lines.push(row(
         "etcd",
@@ -54,13 +46,65 @@ pub fn status(status: &Status) -> String {
     if status.etcd.reachable {
         lines.push(lock(status.lock.as_ref()));
     }
-    lines.extend(
-        status
-            .problems
-            .iter()
-            .map(|it| row("PROBLEM", &it.to_string())),
-    );
+    let causes = status.problems.iter();
+    for (cause, vips) in grouped(causes.map(|it| (&it.cause, it.vip.as_ref()))) {
+        lines.push(match &vips[..] {
+            [] => row("PROBLEM", cause),
+            vips => row("PROBLEM", &format!("{}: {cause}", list(vips))),
+        });
+    }
     lines.join("\n")
+}
+
+/// Returns each text once, in the order given, with the VIPs that it is about.
+fn grouped<'a>(
+    texts: impl Iterator<Item = (&'a String, Option<&'a String>)>,
+) -> Vec<(&'a str, Vec<&'a str>)> {
+    let mut groups: Vec<(&str, Vec<&str>)> = Vec::new();
+    for (text, vip) in texts {
+        let vip = vip.map(String::as_str);
+        match groups.iter_mut().find(|(known, _)| known == text) {
+            Some((_, vips)) => vips.extend(vip),
+            None => groups.push((text, Vec::from_iter(vip))),
+        }
+    }
+    groups
+}
+
+/// Names the VIPs only for a node that is not in one state for all of its own.
+fn readiness(nodes: &[NodeStatus]) -> Vec<String> {
+    let (mut ready, mut unready) = (Vec::new(), Vec::new());
+    for node in nodes {
+        let reasons = grouped(node.not_ready_for.iter().map(|(vip, why)| (why, Some(vip))));
+        let ready_for = Vec::from_iter(node.ready_for.iter().map(String::as_str));
+        match (&ready_for[..], &reasons[..]) {
+            ([], [(why, _)]) => {
+                unready.push(row("not ready", why));
+                continue;
+            }
+            ([], _) => {}
+            (_, []) => ready.push(node.name.clone()),
+            (vips, _) => ready.push(format!("{} (for {})", node.name, list(vips))),
+        }
+        for (why, vips) in &reasons {
+            unready.push(row("not ready", &format!("for {}: {why}", list(vips))));
+        }
+    }
+    let ready = (!ready.is_empty()).then(|| row("ready", &ready.join(", ")));
+    ready.into_iter().chain(unready).collect()
+}
+
+/// Has a note that an earlier line of the table gave refer to that line, if that is shorter.
+fn say_notes_once(rows: &mut [[String; 6]]) {
+    let mut first = BTreeMap::new();
+    for [name, .., note] in rows {
+        let reference = first.get(note).map(|it| format!("the same as {it}"));
+        match reference {
+            Some(reference) if reference.len() < note.len() => *note = reference,
+            Some(_) => {}
+            None => _ = first.insert(note.clone(), name.clone()),
+        }
+    }
 }
 
 fn details(vip: &VipStatus, status: &Status) -> Vec<String> {
@@ -300,6 +344,32 @@ mod tests {
         assert!(during_outage(false).ends_with("NOT possible until etcd answers"));
         let blind = rows(ClaimState::Unknown, Arming::default(), true);
         assert_eq!(blind, "unknown, as etcd cannot be read");
+    }
+
+    #[test]
+    fn a_node_that_is_ready_for_some_vips_says_which() {
+        let node = |name: &str, ready: &[&str], unready: &[(&str, &str)]| NodeStatus {
+            name: name.into(),
+            present: true,
+            ready_for: ready.iter().map(|&it| it.into()).collect(),
+            reason: None,
+            not_ready_for: unready
+                .iter()
+                .map(|it| (it.0.into(), it.1.into()))
+                .collect(),
+            versions: None,
+        };
+        let nodes = [
+            node("n1", &["db", "web"], &[]),
+            node("n2", &["web"], &[("db", "n2 is no leader")]),
+            node("n3", &[], &[("db", "n3 is off"), ("web", "n3 is off")]),
+        ];
+        let expected = [
+            "ready      n1, n2 (for web)",
+            "not ready  for db: n2 is no leader",
+            "not ready  n3 is off",
+        ];
+        assert_eq!(readiness(&nodes), expected);
     }
 
     #[test]

@@ -10,7 +10,7 @@ use crate::cluster::form;
 use crate::gate::{self, Step, reboot};
 use crate::plan::trial;
 use crate::sys::site::Site;
-use crate::vip::daemon;
+use crate::vip::daemon::{self, name};
 use crate::vip::maintenance::{reload, resign, service, stopped, sweep};
 use crate::vip::runner;
 
@@ -73,8 +73,8 @@ pub enum ServiceCommand {
 
 pub async fn run(command: Command, site: &Site) -> Result<ExitCode> {
     match command {
-        Command::Run => daemon::run(site).await?,
-        Command::Supervise => daemon::supervisor::run(site).await?,
+        Command::Run => daemon::run(&name::wait_for(site).await?).await?,
+        Command::Supervise => daemon::supervisor::run(&name::wait_for(site).await?).await?,
         Command::Stopping => resign::before_daemon_stops(site).await?,
         Command::Stopped => stopped::stopped(site).await?,
         Command::Reload => reload::reload(site)?,

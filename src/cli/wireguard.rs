@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::sys::privileges::require_root;
 use crate::sys::site::Site;
-use crate::vip::daemon;
+use crate::vip::daemon::{self, name};
 use crate::vip::resource::wireguard;
 
 #[derive(clap::Args)]
@@ -21,7 +21,7 @@ pub async fn run(Arguments { clear }: Arguments, site: &Site) -> Result<ExitCode
     if clear {
         wireguard::sweep(None).await?;
     } else {
-        daemon::wireguard::run(site).await?;
+        daemon::wireguard::run(&name::wait_for(site).await?).await?;
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -5,6 +5,7 @@
 
 mod commands;
 mod etcd;
+mod exposure;
 mod files;
 mod links;
 mod neighbours;
@@ -64,15 +65,17 @@ pub async fn examine(cluster: &Cluster, host: &str) -> Result<Diagnosis> {
     findings.extend(rivals::examine(&cluster.vips, host)?);
     findings.extend(files::examine(cluster, &mine, is_member)?);
     findings.extend(commands::examine(&mine)?);
-    let (of_etcd, of_vips, of_takeover) = tokio::join!(
+    let (of_etcd, of_vips, of_takeover, of_exposure) = tokio::join!(
         etcd::examine(cluster, host, is_member),
         vips::examine(cluster, host),
-        takeover::examine(cluster, host)
+        takeover::examine(cluster, host),
+        exposure::examine(cluster, host)
     );
     findings.extend(of_etcd);
     findings.extend(units::examine(cluster, node.is_some(), is_member)?);
     findings.extend(of_vips?);
     findings.extend(of_takeover);
+    findings.extend(of_exposure);
     Ok(Diagnosis {
         suggestions,
         ..Diagnosis::new(host, findings)

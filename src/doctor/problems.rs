@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tokio::time::{Instant, sleep};
 
+use super::summary::Severity;
 use crate::config::model::Cluster;
 use crate::sys::netlink;
 use crate::sys::network::Network;
@@ -42,6 +43,7 @@ pub fn gather(
             .filter(is_new)
             .cloned(),
     );
+    problems.sort_by_key(|it| Severity::of(it.kind));
     problems
 }
 
@@ -76,8 +78,7 @@ pub async fn lasting(cluster: &Cluster, host: &str) -> Result<Vec<Problem>> {
             seen.as_deref().ok(),
             daemon.report().as_ref(),
         );
-        let may_pass =
-            |it: &Problem| matches!(it.kind, ProblemKind::NoHolder | ProblemKind::AddressMissing);
+        let may_pass = |it: &Problem| Severity::of(it.kind) == Severity::Outage;
         if started.elapsed() >= SETTLING_TIME || !problems.iter().any(may_pass) {
             return Ok(problems);
         }

@@ -2,6 +2,7 @@
 //! only add fields.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -119,6 +120,8 @@ pub struct NodeStatus {
     pub ready_for: Vec<String>,
     /// This gives the reason for the first VIP that the node is a candidate for and not ready for.
     pub reason: Option<String>,
+    /// This gives the reason for each such VIP.
+    pub not_ready_for: BTreeMap<String, String>,
     /// This is `None` for a node that is away, or that runs the first release.
     pub versions: Option<Versions>,
 }
@@ -165,17 +168,10 @@ async fn gather(
         _ if node.is_none() => format!("the config does not name this host, {host}"),
         Reply::Absent => format!("{DAEMON_UNIT} is not running"),
         Reply::Silent(_) => "the daemon does not answer".to_owned(),
-        Reply::Report(report) => {
-            match (report.vips.iter().find(|it| it.name == vip.name), &problem) {
-                (None, _) => {
-                    format!("the daemon runs an older config; restart {DAEMON_UNIT}")
-                }
-                (Some(it), Some(problem)) if !report.in_touch => {
-                    format!("{} ({problem})", it.reason)
-                }
-                (Some(it), _) => it.reason.clone(),
-            }
-        }
+        Reply::Report(report) => match report.vips.iter().find(|it| it.name == vip.name) {
+            None => format!("the daemon runs an older config; restart {DAEMON_UNIT}"),
+            Some(it) => it.reason.clone(),
+        },
     };
     let seen = seen.ok();
     let report = match &daemon {
@@ -398,7 +394,11 @@ fn nodes(cluster: &Cluster, seen: &Snapshot) -> Vec<NodeStatus> {
                 .get(name)
                 .and_then(|it| it.value.versions.clone()),
             ready_for: ready.into_iter().map(|(vip, _)| vip.name.clone()).collect(),
-            reason: other.into_iter().find_map(|(_, why)| why),
+            reason: other.iter().find_map(|(_, why)| why.clone()),
+            not_ready_for: other
+                .into_iter()
+                .filter_map(|(vip, why)| Some((vip.name.clone(), why?)))
+                .collect(),
         }
     };
     cluster

@@ -29,6 +29,29 @@ pub enum Health {
     Critical,
 }
 
+/// The worst comes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Severity {
+    Outage,
+    /// Two machines may answer for an address.
+    Danger,
+    Fault,
+    /// The site may well be meant to be this way.
+    Note,
+}
+
+impl Severity {
+    pub(super) fn of(kind: ProblemKind) -> Self {
+        use ProblemKind::*;
+        match kind {
+            NoHolder | AddressMissing => Self::Outage,
+            WithoutQuorum | AddressConflict | DuplicateName => Self::Danger,
+            OffSubnet => Self::Note,
+            _ => Self::Fault,
+        }
+    }
+}
+
 pub fn of(status: &Status, cluster: &Cluster) -> Summary {
     let (health, causes) = match (outages(status), risks(status, cluster)) {
         (outages, _) if !outages.is_empty() => (Health::Critical, outages),
@@ -61,8 +84,7 @@ fn all_is_well(status: &Status) -> String {
 
 fn outages(status: &Status) -> Vec<String> {
     let problems = status.problems.iter();
-    let unserved = problems
-        .filter(|it| matches!(it.kind, ProblemKind::NoHolder | ProblemKind::AddressMissing));
+    let unserved = problems.filter(|it| Severity::of(it.kind) == Severity::Outage);
     let mut outages = Vec::from_iter(unserved.map(ToString::to_string));
     let elsewhere = status.vips.iter().filter(|it| !it.carried_here);
     let elsewhere = Vec::from_iter(elsewhere.map(|it| it.name.as_str()));
@@ -76,7 +98,12 @@ fn outages(status: &Status) -> Vec<String> {
 }
 
 fn risks(status: &Status, cluster: &Cluster) -> Vec<String> {
-    let mut risks = Vec::from_iter(status.problems.iter().map(ToString::to_string));
+    let problems = |severity| {
+        let problems = status.problems.iter();
+        let meant = problems.filter(move |it| Severity::of(it.kind) == severity);
+        meant.map(ToString::to_string)
+    };
+    let mut risks = Vec::from_iter(problems(Severity::Danger));
     if !status.etcd.reachable {
         risks.push("etcd does not answer, so no VIP can move".to_owned());
     }
@@ -87,6 +114,7 @@ fn risks(status: &Status, cluster: &Cluster) -> Vec<String> {
             .iter()
             .map(|it| format!("etcd has raised the alarm {it}")),
     );
+    risks.extend(problems(Severity::Fault));
     let away = status.nodes.iter().filter(|it| !it.present);
     risks.extend(
         away.map(|it| format!("{} is not running holdfast, or cannot reach etcd", it.name)),
@@ -121,6 +149,7 @@ fn risks(status: &Status, cluster: &Cluster) -> Vec<String> {
         .filter(|it| it.days_left < WARNING_DAYS);
     risks.extend(expiring.map(|it| format!("{} has {} days left", it.file, it.days_left)));
     risks.extend(status.differences.iter().cloned());
+    risks.extend(problems(Severity::Note));
     risks
 }
 
@@ -174,6 +203,7 @@ mod tests {
             present,
             ready_for: Vec::new(),
             reason: None,
+            not_ready_for: BTreeMap::new(),
             versions: config.map(|it| Versions {
                 holdfast: "2".into(),
                 package: "1".into(),

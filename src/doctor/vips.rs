@@ -49,6 +49,7 @@ fn fix(kind: ProblemKind) -> String {
         ProblemKind::RouteMissing => "correct the entry under [[vip.route]] or [[vip.rule]]; `ip route` and `ip rule` show what is there".into(),
         ProblemKind::UnitFailed => "`systemctl status` of that unit says why; until it starts here, a healthier node is preferred".into(),
         ProblemKind::MacUnused => "let the fence load, which puts the MAC on the frames, or remove `mac`".into(),
+        ProblemKind::Renamed => "give the host its name back, or give its [[node]] the new one and roll that out".into(),
         ProblemKind::Unknown => format!("see {journal}"),
     }
 }

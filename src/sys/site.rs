@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::{local_etcd, log};
 use crate::config::model::{Cluster, Config, Mode};
 use crate::config::{self, Canonical, Node};
-use crate::names::{GATE_CONFIG, NODE_CONFIG, PACKAGED_CONFIG};
+use crate::names::{GATE_CONFIG, NODE_CONFIG, NODE_NAME, PACKAGED_CONFIG};
 
 /// Every copy of the VIP overlay's config begins with these words.
 const PACKAGED_HEADER: &str = "# holdfast-config-v1 ";
@@ -16,6 +16,7 @@ const PACKAGED_HEADER: &str = "# holdfast-config-v1 ";
 pub const GENERIC_GATE_HEADER: &str = "# holdfast-generic-gate-v1";
 
 pub struct Site {
+    /// This is the host name, or the node's former name if only that is in the config.
     pub host: String,
     chosen: Option<PathBuf>,
 }
@@ -27,10 +28,22 @@ pub struct Mismatch(pub String);
 
 impl Site {
     pub fn new(chosen: Option<PathBuf>) -> Result<Self> {
-        Ok(Self {
-            host: super::host_name()?,
-            chosen,
-        })
+        let host = super::host_name()?;
+        let mut site = Self { host, chosen };
+        if let Ok(former) = std::fs::read_to_string(NODE_NAME)
+            && former != site.host
+            && let Ok(cluster) = site.cluster()
+            && cluster.node(&site.host).is_none()
+            && cluster.node(&former).is_some()
+        {
+            site.host = former;
+        }
+        Ok(site)
+    }
+
+    /// Returns the same site, under the name that the host has now.
+    pub fn afresh(&self) -> Result<Self> {
+        Self::new(self.chosen.clone())
     }
 
     pub fn config(&self) -> Result<Config, config::Error> {

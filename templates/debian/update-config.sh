@@ -8,6 +8,10 @@ is_unedited() {
 copy_config() {
 	mkdir -p "${1%/*}"
 	install -m 644 "$packaged" "$1.dpkg-new"
+	if [ -e "$config" ]; then
+		chown --reference "$config" "$1.dpkg-new"
+		chmod --reference "$config" "$1.dpkg-new"
+	fi
 	sync "$1.dpkg-new"
 	mv -f "$1.dpkg-new" "$1"
 }

@@ -47,3 +47,24 @@ fn every_config_example_in_the_manual_is_valid() {
     }
     assert!(checked > 0, "found no examples");
 }
+
+#[test]
+fn the_manual_installs_all_that_the_build_depends_on() {
+    let read = |path| fs::read_to_string(in_checkout(path)).unwrap();
+    let control = read("debian/control");
+    let (_, relations) = control.split_once("Build-Depends:\n").unwrap();
+    let relations = relations.lines().take_while(|it| it.starts_with(' '));
+    let needed = Vec::from_iter(relations.map(|it| {
+        let name = it.split_whitespace().next().unwrap();
+        name.trim_end_matches(',').trim_end_matches("-compat")
+    }));
+    assert!(needed.contains(&"clang"), "{needed:?}");
+    for page in ["README.md", "docs/getting-started.md", "docs/packages.md"] {
+        let text = read(page);
+        let line = text.lines().find(|it| it.contains("build-essential"));
+        let installed = Vec::from_iter(line.expect(page).split_whitespace());
+        for package in &needed {
+            assert!(installed.contains(package), "{page} leaves out {package}");
+        }
+    }
+}

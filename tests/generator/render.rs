@@ -74,14 +74,6 @@ fn keepalived_gets_only_the_resign_unit_whatever_its_addresses() {
         assert_eq!(vip_units(&site), [RESIGN]);
         assert!(enables_resign(&site));
         assert_eq!(resigns_before(&site), ["vrrp.service", "a.service"]);
-        assert!(
-            values(
-                &site,
-                &format!("overlay-vip/{UNITS}/{RESIGN}"),
-                "ConditionHost"
-            )
-            .is_empty()
-        );
     }
 }
 
@@ -216,7 +208,7 @@ fn members_known_only_by_endpoint_reboot_if_they_have_a_host_name() {
     ));
     let mut hosts = values(
         &site,
-        &format!("overlay-etcd/{UNITS}/holdfast-reboot.timer"),
+        &format!("overlay-etcd/{UNITS}/holdfast-reboot.service"),
         "ConditionHost",
     );
     hosts.retain(|host| !host.ends_with('*'));

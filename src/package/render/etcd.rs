@@ -32,12 +32,13 @@ struct Rebooted {
 
 #[derive(Template)]
 #[template(path = "etcd/holdfast-reboot.service", escape = "none")]
-struct Reboot;
+struct Reboot<'a> {
+    hosts: BTreeSet<&'a String>,
+}
 
 #[derive(Template)]
 #[template(path = "etcd/holdfast-reboot.timer", escape = "none")]
-struct RebootTimer<'a> {
-    hosts: BTreeSet<&'a String>,
+struct RebootTimer {
     hour: u16,
     minute: u16,
 }
@@ -60,15 +61,11 @@ pub(super) fn overlay<'a>(package: &'a Package, cluster: &Cluster, text: &str) -
         let named = members.filter(|name| name.parse::<IpAddr>().is_err());
         let hosts = nodes.chain(named).collect();
         let (hour, minute) = window.opens_at();
-        units.push(Unit::new(REBOOT_UNIT, Start::ByTimer, Reboot));
+        units.push(Unit::new(REBOOT_UNIT, Start::ByTimer, Reboot { hosts }));
         units.push(Unit::new(
             REBOOT_TIMER,
             Start::OnInstall,
-            RebootTimer {
-                hosts,
-                hour,
-                minute,
-            },
+            RebootTimer { hour, minute },
         ));
     }
     Overlay {

@@ -9,9 +9,7 @@ use crate::vip::STOP_TIMEOUT;
 
 #[derive(Template)]
 #[template(path = "vip/holdfast-run.service", escape = "none")]
-struct Supervisor<'a> {
-    hosts: &'a [&'a str],
-}
+struct Supervisor;
 
 #[derive(Template)]
 #[template(path = "vip/run.conf", escape = "none")]
@@ -29,14 +27,13 @@ struct Stopping {
 /// The release hooks can take `release_hooks` seconds.
 pub(super) fn add<'a>(
     overlay: &mut Overlay,
-    hosts: &[&str],
     release_hooks: u128,
     units: impl Iterator<Item = &'a String>,
 ) {
     let path = |unit: &str| in_package(&format!("{UNIT_FOLDER}/{unit}.d/holdfast-run.conf"));
     overlay
         .units
-        .push(Unit::new(RUN_UNIT, Start::OnInstall, Supervisor { hosts }));
+        .push(Unit::new(RUN_UNIT, Start::OnInstall, Supervisor));
     overlay.files.push((
         path(DAEMON_UNIT),
         fill(Stopping {

@@ -17,8 +17,7 @@ use crate::names::{
 
 #[derive(Template)]
 #[template(path = "vip/holdfast-vip.service", escape = "none")]
-struct Daemon<'a> {
-    hosts: &'a [&'a str],
+struct Daemon {
     /// The release hooks can take this many seconds.
     release_hooks: u128,
     has_takeover: bool,
@@ -30,19 +29,18 @@ struct SliceDropIn;
 
 #[derive(Template)]
 #[template(path = "vip/holdfast-audit.service", escape = "none")]
-struct Audit;
-
-#[derive(Template)]
-#[template(path = "vip/holdfast-audit.timer", escape = "none")]
-struct AuditTimer<'a> {
+struct Audit<'a> {
+    /// If this is empty, the unit runs on any host.
     hosts: &'a [&'a str],
 }
 
 #[derive(Template)]
+#[template(path = "vip/holdfast-audit.timer", escape = "none")]
+struct AuditTimer;
+
+#[derive(Template)]
 #[template(path = "vip/holdfast-resign.service", escape = "none")]
-struct Resign<'a> {
-    /// If this is empty, the unit runs on any host.
-    hosts: &'a [&'a str],
+struct Resign {
     after: Vec<String>,
     /// The release hooks can take this many seconds.
     release_hooks: u128,
@@ -51,15 +49,12 @@ struct Resign<'a> {
 #[derive(Template)]
 #[template(path = "vip/holdfast-move.service", escape = "none")]
 struct Move<'a> {
-    hosts: &'a [&'a str],
     service: &'a str,
 }
 
 #[derive(Template)]
 #[template(path = "vip/holdfast-wireguard.service", escape = "none")]
-struct Wireguard<'a> {
-    hosts: &'a [&'a str],
-}
+struct Wireguard;
 
 #[derive(Template)]
 #[template(path = "vip/move.conf", escape = "none")]
@@ -97,13 +92,12 @@ pub(super) fn overlay<'a>(config: &'a Config, text: &str) -> Overlay<'a> {
 pub(super) fn generic(package: &Package) -> Overlay<'_> {
     // The services are not known, and all that start at boot come before this target.
     let after = [DAEMON_UNIT, "multi-user.target"].map(str::to_owned).into();
-    let (hosts, release_hooks) = (&[][..], GENERIC_RELEASE_HOOKS);
+    let release_hooks = GENERIC_RELEASE_HOOKS;
     let resign = Resign {
-        hosts,
         after,
         release_hooks,
     };
-    let mut units = Vec::from(daemon_units(hosts, release_hooks, true));
+    let mut units = Vec::from(daemon_units(&[], release_hooks, true));
     units.push(Unit::new(RESIGN_UNIT, Start::OnInstall, resign));
     let generic = |unit| drop_in(unit, GenericDropIn { unit });
     let mut overlay = Overlay {
@@ -121,20 +115,19 @@ pub(super) fn generic(package: &Package) -> Overlay<'_> {
         forms: false,
         needs_newer_runtime: true,
     };
-    run::add(&mut overlay, hosts, release_hooks, [].iter());
+    run::add(&mut overlay, release_hooks, [].iter());
     overlay
 }
 
 fn daemon_units(hosts: &[&str], release_hooks: u128, has_takeover: bool) -> [Unit; 3] {
     let daemon = Daemon {
-        hosts,
         release_hooks,
         has_takeover,
     };
     [
         Unit::new(DAEMON_UNIT, Start::OnInstall, daemon),
-        Unit::new(AUDIT_UNIT, Start::ByTimer, Audit),
-        Unit::new(AUDIT_TIMER, Start::OnInstall, AuditTimer { hosts }),
+        Unit::new(AUDIT_UNIT, Start::ByTimer, Audit { hosts }),
+        Unit::new(AUDIT_TIMER, Start::OnInstall, AuditTimer),
     ]
 }
 
@@ -171,15 +164,13 @@ fn add_cluster(overlay: &mut Overlay, cluster: &Cluster) {
         .units
         .extend(daemon_units(hosts, release_hooks, has_takeover));
     if cluster.parts().any(|it| it.wireguard) {
-        overlay.units.push(Unit::new(
-            WIREGUARD_UNIT,
-            Start::OnInstall,
-            Wireguard { hosts },
-        ));
+        overlay
+            .units
+            .push(Unit::new(WIREGUARD_UNIT, Start::OnInstall, Wireguard));
     }
     let mut to_run = cluster.vips.iter().flat_map(Vip::units).peekable();
     if to_run.peek().is_some() {
-        run::add(overlay, hosts, release_hooks, to_run);
+        run::add(overlay, release_hooks, to_run);
     }
     let mut after = serving_units(cluster);
     after.extend(tunnel_units(cluster));
@@ -193,7 +184,7 @@ fn add_cluster(overlay: &mut Overlay, cluster: &Cluster) {
         overlay.units.push(Unit::new(
             &unit,
             Start::With(service.to_owned()),
-            Move { hosts, service },
+            Move { service },
         ));
         overlay
             .files
@@ -205,7 +196,6 @@ fn add_cluster(overlay: &mut Overlay, cluster: &Cluster) {
             RESIGN_UNIT,
             Start::OnInstall,
             Resign {
-                hosts,
                 after,
                 release_hooks,
             },
@@ -242,7 +232,6 @@ fn add_keepalived(overlay: &mut Overlay, keepalived: &Keepalived) {
             RESIGN_UNIT,
             Start::OnInstall,
             Resign {
-                hosts: &[],
                 after,
                 release_hooks: 0,
             },

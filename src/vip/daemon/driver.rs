@@ -422,6 +422,7 @@ fn flagged_intent(cluster: &Cluster) -> Intent {
     Intent {
         drained: drain_mark.is_some(),
         drain_mark,
+        rebooting: Flag::rebooting().is_set(),
         stopped_services: services
             .into_iter()
             .filter(|unit| Flag::service_stopped(unit).is_set())

@@ -12,6 +12,7 @@ pub mod journal;
 pub mod leader;
 mod lock;
 mod metrics;
+pub mod name;
 mod orders;
 mod publisher;
 mod requests;
@@ -33,8 +34,8 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use crate::config::model::Cluster;
 use crate::sys::moment::Moment;
 use crate::sys::site::Site;
-use crate::sys::{clock, log, privileges};
-use crate::vip::election::{Event, Problem, Role};
+use crate::sys::{clock, host_name, log, privileges};
+use crate::vip::election::{Event, Problem, Role, renamed};
 use crate::vip::health::NeighbourSockets;
 use crate::vip::state::{Flag, running_config};
 use crate::vip::store::{News, Versions};
@@ -75,7 +76,8 @@ pub async fn run(site: &Site) -> Result<()> {
         driver = Driver::start(&cluster, &me, Role::Serve) => driver?,
     };
     driver.handle(Event::Versions(versions));
-    running_config::save(canonical.text)
+    name::remember(&me)
+        .and(running_config::save(canonical.text))
         .unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
     let parting = Notify::new();
     let mut serving = pin!(serve(driver, &cluster, &me, sockets, &parting));
@@ -147,6 +149,7 @@ async fn serve(
         // Hooks and commands rely on an address being gone once a report says so.
         if !driver.is_removing() {
             let problems = driver.conflicts.problems().chain(of_worker.clone());
+            let problems = problems.chain(renamed(cluster, me, &host_name()?));
             let report = publisher.publish(&driver.election, problems.collect());
             driver.etcd_error.take_if(|_| report.in_touch);
             journal.record(&report, driver.etcd_error.as_ref());

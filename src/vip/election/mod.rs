@@ -26,7 +26,7 @@ use jiff::Timestamp;
 
 pub use crate::vip::lease::Override;
 pub use interface::{Action, Event};
-pub use problems::{Problem, ProblemKind, cluster_problems, off_subnet};
+pub use problems::{Problem, ProblemKind, cluster_problems, off_subnet, renamed};
 pub use report::{CheckReport, Handover, Report, VipReport};
 
 use crate::config::model::{Cluster, Place, Vip};

@@ -40,13 +40,14 @@ pub enum ProblemKind {
     RouteMissing,
     UnitFailed,
     MacUnused,
+    Renamed,
     /// A newer daemon has reported a kind that this release does not know.
     #[serde(other)]
     Unknown,
 }
 
 impl ProblemKind {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 15] = [
         Self::NoHolder,
         Self::AddressMissing,
         Self::DuplicateName,
@@ -61,6 +62,7 @@ impl ProblemKind {
         Self::RouteMissing,
         Self::UnitFailed,
         Self::MacUnused,
+        Self::Renamed,
     ];
 
     /// Returns the word that the JSON has for this kind.
@@ -80,6 +82,7 @@ impl ProblemKind {
             Self::RouteMissing => "route-missing",
             Self::UnitFailed => "unit-failed",
             Self::MacUnused => "mac-unused",
+            Self::Renamed => "renamed",
             Self::Unknown => "unknown",
         }
     }
@@ -192,6 +195,18 @@ fn why_no_holder(seen: &Snapshot, index: usize, vip: &Vip) -> String {
             claim.holder
         ),
     }
+}
+
+/// Finds whether the machine that runs as node `me`, and is now called `host`, would be that node
+/// after a reboot.
+pub fn renamed(cluster: &Cluster, me: &str, host: &str) -> Option<Problem> {
+    let then = match cluster.node(host) {
+        Some(node) if node.name == me => return None,
+        Some(node) => format!("will be the node {} once its daemon restarts", node.name),
+        None => "will be no node after a reboot".to_owned(),
+    };
+    let cause = format!("{me} is now called {host}, and {then}");
+    Some(Problem::of_node(ProblemKind::Renamed, cause))
 }
 
 /// Finds the VIPs of node `me` that its neighbours would not ask for, unless a route told them to.

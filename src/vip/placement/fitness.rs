@@ -117,7 +117,11 @@ impl Evidence<'_> {
         }
         let mut penalties = self.service_penalties(vip, holding)?;
         if self.intent.draining || self.drain_stage() == Some(DrainStage::Draining) {
-            penalties = vec![(DRAINING, "being drained".to_owned())];
+            let reason = match self.intent.draining && self.intent.rebooting {
+                true => "about to reboot",
+                false => "being drained",
+            };
+            penalties = vec![(DRAINING, reason.to_owned())];
         }
         penalties.extend(missing.into_iter().map(|reason| (MISSING_ADDRESS, reason)));
         Ok(penalties)

@@ -12,6 +12,8 @@ pub struct Intent {
     pub forced: BTreeSet<String>,
     /// A drain has begun. The node hands over what a peer can take, and keeps the rest.
     pub draining: bool,
+    /// That drain is for `holdfast reboot`.
+    pub rebooting: bool,
     /// The node is about to stop, and gives everything up at once.
     pub resigned: bool,
     /// These units have begun to stop, and have not started again.

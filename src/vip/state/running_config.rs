@@ -13,8 +13,9 @@ struct Copy {
     text: Option<String>,
 }
 
+/// The copy is private, since the operator may make the original so at any time.
 pub fn save(text: String) -> Result<()> {
-    runtime_file::save_public(FILE, &Copy { text: Some(text) })
+    runtime_file::save(FILE, &Copy { text: Some(text) })
 }
 
 pub fn load() -> Option<String> {
