@@ -63,6 +63,17 @@ impl Error {
         }
     }
 
+    /// The line is not shown, since the file may be anything.
+    pub(super) fn not_text(path: &Path, line: usize) -> Self {
+        Self {
+            message: format!(
+                "{}:{line}: this is not UTF-8 text\n  fix: name a config in TOML, and save the file as UTF-8",
+                path.display()
+            ),
+            missing: false,
+        }
+    }
+
     /// Reports a fault in a file other than the config, with no line number.
     pub(super) fn elsewhere(path: &Path, fault: &Fault) -> Self {
         let (what, fix) = (printable(&fault.what), printable(&fault.fix));

@@ -44,7 +44,6 @@ pub use window::Window;
 
 pub use crate::names::TLS_FOLDER;
 
-use error::Fault;
 use limits::MAX_BYTES;
 
 /// Packages are rendered from this, which is a config together with the text that they ship.
@@ -139,9 +138,8 @@ fn read(path: &Path) -> Result<String, Error> {
         },
         Err(error) => error.valid_up_to(),
     };
-    let fault = Fault::new("this is not UTF-8 text", "save the file as UTF-8");
-    let text = String::from_utf8_lossy(&bytes);
-    Err(Error::invalid(path, &text, vec![(bad_byte, fault)]))
+    let line = bytes[..bad_byte].split(|&it| it == b'\n').count();
+    Err(Error::not_text(path, line))
 }
 
 /// Removes what an editor on Windows adds.

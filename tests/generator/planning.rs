@@ -99,3 +99,25 @@ fn plan_compares_with_the_named_config_or_the_rendered_one_and_writes_nothing() 
         .exits(2)
         .says("absent.toml");
 }
+
+#[test]
+fn no_command_echoes_a_file_that_is_not_text() {
+    let site = Site::new(cluster(""));
+    site.write("x.deb", b"!<arch>\nMARK\xfd7zXZ\0\x1b[2J\n");
+    for command in [
+        "plan --from x.deb",
+        "plan --config x.deb",
+        "validate --config x.deb",
+        "build --changelog x.deb",
+        "build --runtime x.deb",
+        "certs --config x.deb",
+        "import --stdout x.deb",
+        "inspect x.deb",
+        "rehearse --from . --to .",
+    ] {
+        let ran = site.holdfast(command).exits(2).says("x.deb");
+        let said = ran.stdout + &ran.stderr;
+        let is_text = said.is_ascii() && !said.contains(['\0', '\u{1b}']);
+        assert!(is_text && !said.contains("MARK"), "{command}: {said}");
+    }
+}
