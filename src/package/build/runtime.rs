@@ -31,6 +31,7 @@ const FILES: &[(&str, &str)] = embed!(
     "debian/holdfast.lintian-overrides",
     "debian/holdfast.postrm",
     "debian/holdfast.sysusers",
+    "debian/holdfast.tmpfiles",
     "debian/rules",
     "debian/source/format",
     "monitoring/alerts.yml"
