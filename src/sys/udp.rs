@@ -1,12 +1,11 @@
 //! This UDP socket carries small and urgent datagrams, and never makes its caller wait.
 
-use std::io::{self, ErrorKind, IoSlice, Read};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::os::fd::{AsFd, AsRawFd};
+use std::io::{self, ErrorKind, Read};
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::AsFd;
 
-use nix::errno::Errno;
-use nix::libc::{in_addr, in_pktinfo, in6_addr, in6_pktinfo};
-use nix::sys::socket::{ControlMessage, MsgFlags, SockaddrStorage, sendmsg, setsockopt, sockopt};
+use nix::ifaddrs::getifaddrs;
+use nix::sys::socket::{setsockopt, sockopt};
 use socket2::{Domain, Type};
 use tokio::net::unix::pipe::Receiver;
 
@@ -18,78 +17,42 @@ const PRIORITY: u32 = 6;
 /// they leave room for those to the other peers.
 const SEND_BUFFER: usize = 4 << 20;
 
+/// A socket listens on one address, and sends from it.
 pub struct Socket {
+    pub address: SocketAddr,
     socket: socket2::Socket,
-    wildcard: IpAddr,
     /// This is a second descriptor, through which tokio waits for input and for nothing else.
     input: Receiver,
 }
 
 impl Socket {
-    /// Opens a socket for IPv4, and `with_ipv6` for both families. It is not bound yet.
-    pub fn open(with_ipv6: bool) -> io::Result<Self> {
-        let (domain, wildcard) = if with_ipv6 {
-            (Domain::IPV6, Ipv6Addr::UNSPECIFIED.into())
-        } else {
-            (Domain::IPV4, Ipv4Addr::UNSPECIFIED.into())
-        };
-        let socket = socket2::Socket::new(domain, Type::DGRAM.nonblocking(), None)?;
-        if with_ipv6 {
-            socket.set_only_v6(false)?;
-            socket.set_tclass_v6(NETWORK_CONTROL)?;
-        }
-        socket.set_tos_v4(NETWORK_CONTROL)?;
-        socket.set_priority(PRIORITY)?;
+    /// Opens a socket that is not bound yet.
+    pub fn open(address: SocketAddr) -> io::Result<Self> {
+        let socket = urgent_socket(address)?;
         // A container may not go beyond the system's limit.
         if setsockopt(&socket, sockopt::SndBufForce, &SEND_BUFFER).is_err() {
             socket.set_send_buffer_size(SEND_BUFFER)?;
         }
         let input = Receiver::from_owned_fd_unchecked(socket.as_fd().try_clone_to_owned()?)?;
         Ok(Self {
+            address,
             socket,
-            wildcard,
             input,
         })
     }
 
-    /// Listens on every address. After a failure it may be called again.
-    pub fn bind(&self, port: u16) -> io::Result<()> {
-        let address = SocketAddr::new(self.wildcard, port);
-        self.socket.bind(&address.into())
+    /// After a failure this may be called again.
+    pub fn bind(&self) -> io::Result<()> {
+        self.socket.bind(&self.address.into())
     }
 
-    /// Sends from `source` if this machine has that address, and otherwise from the kernel's choice.
-    pub fn send(&self, bytes: &[u8], source: IpAddr, to: SocketAddr) -> io::Result<()> {
-        let send = |control: &[ControlMessage]| {
-            let (socket, to) = (self.socket.as_raw_fd(), SockaddrStorage::from(to));
-            let parts = [IoSlice::new(bytes)];
-            sendmsg(socket, &parts, control, MsgFlags::empty(), Some(&to))
-        };
-        let sent = match (source, to) {
-            (IpAddr::V4(source), SocketAddr::V4(_)) => {
-                send(&[ControlMessage::Ipv4PacketInfo(&in_pktinfo {
-                    ipi_ifindex: 0,
-                    ipi_spec_dst: in_addr {
-                        s_addr: source.to_bits().to_be(),
-                    },
-                    ipi_addr: in_addr { s_addr: 0 },
-                })])
-            }
-            (IpAddr::V6(source), SocketAddr::V6(_)) => {
-                send(&[ControlMessage::Ipv6PacketInfo(&in6_pktinfo {
-                    ipi6_ifindex: 0,
-                    ipi6_addr: in6_addr {
-                        s6_addr: source.octets(),
-                    },
-                })])
-            }
-            _ => Err(Errno::EINVAL),
-        };
-        match sent {
-            Err(Errno::EINVAL | Errno::ENETUNREACH) => send(&[]),
-            sent => sent,
-        }?;
-        Ok(())
+    /// Sends from this socket's address, or to the other family from the kernel's choice.
+    pub fn send(&self, bytes: &[u8], to: SocketAddr) -> io::Result<usize> {
+        if to.is_ipv4() == self.address.is_ipv4() {
+            self.socket.send_to(bytes, &to.into())
+        } else {
+            urgent_socket(to)?.send_to(bytes, &to.into())
+        }
     }
 
     /// Returns the next datagram, cut to fit `buffer`. It asks the kernel, since what tokio knows
@@ -108,4 +71,35 @@ impl Socket {
             .try_io::<()>(|| Err(ErrorKind::WouldBlock.into()));
         Ok(())
     }
+}
+
+/// Returns whether an interface has `address`. A bind cannot tell, as `ip_nonlocal_bind` allows any.
+pub fn is_local(address: IpAddr) -> io::Result<bool> {
+    Ok(getifaddrs()?
+        .filter_map(|it| it.address)
+        .any(|it| match address {
+            IpAddr::V4(address) => it.as_sockaddr_in().is_some_and(|it| it.ip() == address),
+            IpAddr::V6(address) => it.as_sockaddr_in6().is_some_and(|it| it.ip() == address),
+        }))
+}
+
+/// Returns the address from which the kernel would send to `peer`. Nothing is sent.
+pub fn source_towards(peer: SocketAddr) -> io::Result<IpAddr> {
+    let socket = std::net::UdpSocket::from(urgent_socket(peer)?);
+    socket.connect(peer)?;
+    Ok(socket.local_addr()?.ip())
+}
+
+fn urgent_socket(family_of: SocketAddr) -> io::Result<socket2::Socket> {
+    let socket = socket2::Socket::new(
+        Domain::for_address(family_of),
+        Type::DGRAM.nonblocking(),
+        None,
+    )?;
+    match family_of {
+        SocketAddr::V4(_) => socket.set_tos_v4(NETWORK_CONTROL)?,
+        SocketAddr::V6(_) => socket.set_tclass_v6(NETWORK_CONTROL)?,
+    }
+    socket.set_priority(PRIORITY)?;
+    Ok(socket)
 }
