@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::{NO, Usage, say};
-use crate::cluster::certs::{self, Renewal, Store, Update};
+use crate::cluster::certs::{self, Renewal, Step, Store, Update};
 use crate::cluster::form::{self, Outcome};
 use crate::config::model::{Config, Mode};
 use crate::sys::log;
@@ -22,20 +22,35 @@ pub struct Certs {
     /// Replace the keys and certificates of these machines, or of all
     #[arg(long, value_name = "NAME", num_args = 0..)]
     renew: Option<Vec<String>>,
+    /// Take one of the three steps that replace the CA, which shuts out every earlier certificate
+    #[arg(long, value_name = "STEP", conflicts_with = "renew")]
+    replace_ca: Option<Step>,
     /// How long the machines' new certificates last
     #[arg(long, default_value_t = 1825, value_parser = clap::value_parser!(u32).range(1..=3650))]
     days: u32,
 }
 
-pub fn certs(Certs { out, renew, days }: Certs, path: &Path) -> Result<ExitCode> {
+pub fn certs(
+    Certs {
+        out,
+        renew,
+        replace_ca,
+        days,
+    }: Certs,
+    path: &Path,
+) -> Result<ExitCode> {
     let config = Config::load(path)?;
     let cluster = match &config.mode {
         Mode::Cluster(cluster) if cluster.etcd.form => cluster,
         _ => return Err(not_formed(&path.display().to_string()).into()),
     };
     let machines = certs::machines(cluster);
+    let renew = renew.or(replace_ca.map(|_| Vec::new()));
     let renewal = Renewal::new(renew, &machines).map_err(|error| Usage(error.to_string()))?;
 
+    if let Some(step) = replace_ca {
+        step.take(&out, &config.package.name)?;
+    }
     let store = Store::open(&out, &config.package.name)?;
     if store.is_new {
         say(format_args!(
@@ -60,7 +75,24 @@ pub fn certs(Certs { out, renew, days }: Certs, path: &Path) -> Result<ExitCode>
             }
         }
     }
+    if let Some(step) = replace_ca {
+        say(what_follows(step));
+    }
     Ok(status)
+}
+
+fn what_follows(step: Step) -> &'static str {
+    match step {
+        Step::Add => {
+            "install them all and restart etcd on each member; then run this with `--replace-ca switch`"
+        }
+        Step::Switch => {
+            "install them all, and back up the new ca.crt and ca.key; then run this with `--replace-ca drop`"
+        }
+        Step::Drop => {
+            "install them all and restart etcd on each member; then run `holdfast rekey` on one node"
+        }
+    }
 }
 
 pub async fn form(site: &Site) -> Result<ExitCode> {

@@ -13,7 +13,7 @@ use crate::doctor::{status, upgrade};
 use crate::gate::{Gate, reboot};
 use crate::sys::privileges::require_root;
 use crate::sys::site::{Site, names};
-use crate::vip::maintenance::{drain, force, promote, remote_drain};
+use crate::vip::maintenance::{drain, force, promote, rekey, remote_drain};
 use crate::vip::store::Store;
 
 #[derive(clap::Subcommand)]
@@ -88,6 +88,13 @@ Exit status: 0 nothing is forced now, 1 failed, 2 bad usage or config.")]
         /// The VIP's name [default: every VIP]
         vip: Option<String>,
     },
+    /// Replace the key that authenticates beats and promises; no VIP moves
+    #[command(after_long_help = "\
+Example:
+  holdfast rekey
+
+Exit status: 0 replaced, 1 refused or failed, 2 bad usage or config.")]
+    Rekey,
     /// Exit 1 if this node should not be upgraded now; changes nothing
     UpgradeCheck {
         /// Print JSON
@@ -173,6 +180,14 @@ pub async fn run(command: Command, site: &Site) -> Result<ExitCode> {
                 reboot::Outcome::WindowClosed => say("the maintenance window is closed"),
                 reboot::Outcome::WaitRanOut => return Ok(WAIT_RAN_OUT.into()),
             }
+        }
+        Command::Rekey => {
+            require_root("replace the key for datagrams")?;
+            rekey::rekey(&cluster, &site.host).await?;
+            say(format_args!(
+                "the key for datagrams is replaced; the daemons accept the old one for {} s more",
+                cluster.timing.release_after().as_secs_f64()
+            ));
         }
         Command::Unlock => {
             require_root("clear the lock")?;

@@ -102,6 +102,7 @@ fn bad_usage_writes_nothing() {
         ("", "certs"),
         (FORM, "certs --renew n9"),
         (FORM, "certs --days 0"),
+        (FORM, "certs --replace-ca add --renew"),
     ] {
         let site = Site::new(cluster(more));
         site.holdfast(command).exits(2);
@@ -122,4 +123,39 @@ fn the_scripts_of_a_formed_wireguard_site_pass_shellcheck() {
     let mut shellcheck = std::process::Command::new("shellcheck");
     shellcheck.args(scripts.map(|script| site.path(script)));
     assert!(shellcheck.status().unwrap().success());
+}
+
+#[test]
+fn the_ca_is_replaced_in_three_steps_that_can_be_repeated_and_not_skipped() {
+    let site = issued();
+    let old = site.read("certs/ca.crt");
+    let is_refused = |step: &str| {
+        let before = site.snapshot();
+        let ran = site.holdfast(&format!("certs --replace-ca {step}"));
+        ran.exits(1).says("not ready for this step");
+        assert_eq!(site.snapshot(), before);
+    };
+    let trust_after = |step: &str| {
+        let [first, second] = [(); 2].map(|()| {
+            site.holdfast(&format!("certs --replace-ca {step}"))
+                .exits(0);
+            site.read("certs/n2/ca.crt")
+        });
+        assert_eq!(first, second);
+        site.holdfast("certs").exits(0);
+        first
+    };
+    is_refused("switch");
+    is_refused("drop");
+    let both = trust_after("add");
+    let new = both.strip_prefix(&old).unwrap();
+    is_refused("drop");
+    assert_eq!(trust_after("switch"), format!("{new}{old}"));
+    is_refused("add");
+    assert_eq!(trust_after("drop"), new);
+    assert_eq!(site.read("certs/ca.crt"), new);
+    assert_eq!(
+        site.list("certs").join(" "),
+        ".gitignore ca.crt ca.key dropped-ca.crt n1 n2 n3"
+    );
 }

@@ -1,6 +1,7 @@
 //! Keeps the folder of `holdfast certs`, which has the CA and a subfolder for each machine.
 
 mod authority;
+mod succession;
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Write};
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use askama::Template;
+use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
 use crate::config::Member;
@@ -19,6 +21,8 @@ use crate::names::{
     CA_CERTIFICATE, CLIENT_CERTIFICATE, CLIENT_KEY, MEMBER_CERTIFICATE, TLS_FOLDER,
 };
 use authority::{Authority, Pair};
+pub use succession::Step;
+use succession::Trust;
 
 /// A machine is a node or a witness.
 pub struct Machine<'a> {
@@ -30,6 +34,7 @@ pub struct Machine<'a> {
 pub struct Store {
     folder: PathBuf,
     authority: Authority,
+    trust: Trust,
     /// This is true if opening the store made the CA.
     pub is_new: bool,
 }
@@ -53,6 +58,8 @@ pub enum Update {
 struct Installer<'a> {
     name: &'a str,
     files: String,
+    /// These files may replace a `ca.crt` that has this SHA-256.
+    replaces: &'a str,
 }
 
 pub const CA: &str = CA_CERTIFICATE;
@@ -181,6 +188,7 @@ impl Store {
         match open() {
             Ok(authority) => Ok(Self {
                 folder: folder.to_owned(),
+                trust: Trust::read(folder, &authority.certificate)?,
                 authority,
                 is_new,
             }),
@@ -216,12 +224,15 @@ impl Store {
             let pair = self.authority.member(machine.name, machine.address, days)?;
             pairs.push((MEMBER, pair));
         }
+        let before = self.trust.before.as_ref().unwrap_or(&self.trust.now);
+        let replaces = hex::encode(Sha256::digest(before));
         let installer = Installer {
             name: machine.name,
             files: machine.files().join(" "),
+            replaces: &replaces,
         };
         let installer = installer.render()? + "\n";
-        let mut files = vec![(CA, &self.authority.certificate), (INSTALLER, &installer)];
+        let mut files = vec![(CA, &self.trust.now), (INSTALLER, &installer)];
         for ([certificate, key], pair) in &pairs {
             files.extend([(*certificate, &pair.certificate), (*key, &pair.key)]);
         }

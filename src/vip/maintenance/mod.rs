@@ -4,6 +4,7 @@ pub mod drain;
 pub mod force;
 pub mod keepalived;
 pub mod promote;
+pub mod rekey;
 pub mod reload;
 pub mod remote_drain;
 pub mod resign;
