@@ -8,12 +8,20 @@ on_client() {
     nsenter --target "$holder" --net --mount --wd="$PWD" "$@"
 }
 
+# A new namespace copies this machine's settings for IPv4 interfaces. The kernel's default for each of
+# these is zero.
+# shellcheck disable=SC2016 # the inner shell expands it
+RESET_SYSCTLS='for file in /proc/sys/net/ipv4/conf/*/{arp_{accept,announce,filter,ignore,notify},proxy_arp{,_pvlan},\
+rp_filter,forwarding,accept_local,route_localnet,src_valid_mark,promote_secondaries,drop_gratuitous_arp,\
+drop_unicast_in_l2_multicast,ignore_routes_with_linkdown}; do echo 0 >"$file"; done'
+
 make_network() {
     # shellcheck disable=SC2016 # the inner shell expands it
     spawn client "$LAB/log" unshare --net --mount \
         sh -ec 'mount -t tmpfs tmpfs /run; : >"$0"; exec sleep infinity' "$LAB/wired"
     await 10 "the client's namespace" test -e "$LAB/wired"
     await 10 "the client's launcher to leave" client_is_alone
+    on_client bash -ec "$RESET_SYSCTLS"
     on_client ip -batch - <<'BATCH'
 link set lo up
 link add lan address 02:00:00:00:01:00 up type bridge mcast_snooping 0
@@ -41,14 +49,40 @@ client_is_alone() { (($(wc -l <"$LAB/cgroup/client/cgroup.procs") == 1)); }
 make_node_network() {
     on_client ip netns add "$1"
     on_client ip netns set "$1" "${1#n}"
+    on_client nsenter --net="/run/netns/$1" bash -ec "$RESET_SYSCTLS"
 }
 
 plug() {
     on_client ip link add "$1" up type veth peer name eth0 address "02:00:00:00:00:1${1#n}" netns "$1"
-    if [[ -e $LAB/$1/cut ]]; then lab_cut "$1"; else on_client ip link set "$1" master "$(bridge_of "$1")"; fi
+    [[ ! -e $LAB/$1/spare ]] || plug_spare "$1"
+    if [[ -e $LAB/$1/cut ]]; then lab_cut "$1"; else lab_heal "$1"; fi
 }
 
-# Only eth0 can be cut or delayed. A name that is too long for the kernel becomes an alternative name.
+lab_spare() {
+    require_node "$1"
+    echo "${2:-}" >"$LAB/$1/spare"
+    plug_spare "$1"
+    if [[ -e $LAB/$1/cut ]]; then lab_cut "$1"; else lab_heal "$1"; fi
+}
+
+plug_spare() {
+    local address
+    read -r address <"$LAB/$1/spare"
+    on_client ip link add "$1-spare" up type veth peer name spare address "02:00:00:00:ff:1${1#n}" netns "$1"
+    [[ -z $address ]] || on_client ip -netns "$1" address add "$address" dev spare
+    on_client ip -netns "$1" link set spare up
+}
+
+# set_ports NODE SETTING...: of each port that a cut or a crash takes away.
+set_ports() {
+    local setting port ports=("$1")
+    [[ ! -e $LAB/$1/spare ]] || ports+=("$1-spare")
+    for setting in "${@:2}"; do
+        for port in "${ports[@]}"; do echo "link set $port $setting"; done
+    done | on_client ip -batch -
+}
+
+# Such a link cannot be cut or delayed. A name that is too long for the kernel becomes an alternative name.
 lab_link() {
     local node=$1 name=$2 number
     require_node "$node"
@@ -74,13 +108,13 @@ unplug() {
 lab_cut() {
     require_node "$1"
     touch "$LAB/$1/cut"
-    on_client ip -batch - <<<"link set $1 master offside"$'\n'"link set $1 type bridge_slave isolated on"
+    set_ports "$1" 'master offside' 'type bridge_slave isolated on'
 }
 
 lab_heal() {
     require_node "$1"
     rm -f "$LAB/$1/cut"
-    on_client ip link set "$1" master "$(bridge_of "$1")"
+    set_ports "$1" "master $(bridge_of "$1")"
 }
 
 # Not every kernel has netem, so the node's frames pass through wirefilter, between two taps.

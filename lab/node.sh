@@ -104,7 +104,7 @@ lab_strand() {
 lab_crash() {
     # The kernel would go on answering for a frozen node, and then close its connections politely.
     require_node "$1"
-    on_client ip link set "$1" nomaster
+    set_ports "$1" nomaster
     lab_freeze "$1"
     echo 1 >"$LAB/cgroup/$1/cgroup.kill"
     await 30 "$1 to die" is_off "$1"
