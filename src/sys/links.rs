@@ -1,17 +1,20 @@
-//! This module lists the kernel's interfaces, under their alternative names too, and changes the two
+//! This module lists the kernel's interfaces, under their alternative names too, and changes the few
 //! settings of theirs that a VIP can need.
 
 use std::collections::BTreeMap;
 use std::io;
 
-use nix::libc::{IFLA_ALT_IFNAME, IFLA_IFNAME, IFLA_PROP_LIST};
+use nix::libc::{
+    IFLA_ALT_IFNAME, IFLA_IFNAME, IFLA_INFO_KIND, IFLA_INFO_SLAVE_KIND, IFLA_LINKINFO,
+    IFLA_PROP_LIST,
+};
 use nix::net::if_::{if_indextoname, if_nametoindex};
 use rtnetlink::packet_core::{
     DecodeError, DefaultNla, Emitable, NLM_F_CREATE, NetlinkDeserializable, NetlinkHeader,
     NlasIterator,
 };
 use rtnetlink::packet_route::link::{
-    AfSpecInet, AfSpecUnspec, LinkAttribute, LinkFlags, LinkHeader, LinkMessage,
+    AfSpecInet, AfSpecUnspec, LinkAttribute, LinkFlags, LinkHeader, LinkLayerType, LinkMessage,
 };
 use rtnetlink::packet_route::neighbour::{
     NeighbourAttribute, NeighbourFlags, NeighbourMessage, NeighbourState,
@@ -29,7 +32,25 @@ pub struct Link {
     pub index: u32,
     /// The first is the interface's name, and the rest are its alternative names.
     pub names: Vec<String>,
-    flags: LinkFlags,
+    pub flags: LinkFlags,
+    pub is_ethernet: bool,
+    /// This is the type as `ip link add` takes it. It is empty for a network card.
+    pub kind: String,
+    /// The interface belongs to a bridge, a bond or the like, which speaks IP in its place.
+    pub is_port: bool,
+}
+
+/// This says how an interface comes to receive the frames for a MAC that is not its own.
+#[derive(Debug, PartialEq)]
+pub enum Reception {
+    /// It needs an entry in its filter.
+    Filtered,
+    /// It must be promiscuous. An entry would keep a bridge from forwarding those frames to the
+    /// MAC's next holder.
+    Promiscuous,
+    Unfiltered,
+    /// It has no MAC, or the interface below it passes up nothing for another.
+    Impossible,
 }
 
 const HEADER_LENGTH: usize = 16;
@@ -43,11 +64,7 @@ pub fn index(name: &str) -> Option<u32> {
         return if_nametoindex(name).ok();
     }
     let mut links = Netlink::open().ok()?.links().ok()?.into_iter();
-    Some(
-        links
-            .find(|link| link.names.iter().any(|it| it == name))?
-            .index,
-    )
+    Some(links.find(|link| link.is_called(name))?.index)
 }
 
 /// Returns the name by which sysctls and other programs know the interface.
@@ -94,6 +111,14 @@ impl Netlink {
         }
     }
 
+    pub fn set_promiscuous(&self, index: u32, is_on: bool) -> io::Result<()> {
+        let mut message = LinkMessage::default();
+        message.header.index = index;
+        message.header.change_mask = LinkFlags::Promisc;
+        message.header.flags.set(LinkFlags::Promisc, is_on);
+        self.change_one(RouteNetlinkMessage::SetLink(message), 0)
+    }
+
     /// Turns `promote_secondaries` on. Without it, the first IPv4 address of a subnet takes all the
     /// others with it when it is deleted or expires.
     pub(super) fn promote_secondaries(&self, index: u32) -> io::Result<()> {
@@ -115,11 +140,42 @@ impl Netlink {
     }
 }
 
+/// Returns whether an interface with these flags can pass traffic. The kernel updates `Running` up to
+/// a second late, while `LowerUp` is the carrier itself.
+pub(super) fn is_usable(flags: LinkFlags) -> bool {
+    flags.contains(LinkFlags::Up | LinkFlags::Running | LinkFlags::LowerUp)
+}
+
 impl Link {
-    /// The kernel updates `Running` up to a second late, while `LowerUp` is the carrier itself.
     pub fn is_usable(&self) -> bool {
-        self.flags
-            .contains(LinkFlags::Up | LinkFlags::Running | LinkFlags::LowerUp)
+        is_usable(self.flags)
+    }
+
+    pub fn is_called(&self, name: &str) -> bool {
+        self.names.iter().any(|it| it == name)
+    }
+
+    pub fn reception(&self) -> Reception {
+        match self.kind.as_str() {
+            _ if !self.is_ethernet || !self.has_neighbours() => Reception::Impossible,
+            "macvlan" | "macvtap" | "ipvlan" | "ipvtap" => Reception::Impossible,
+            "bridge" => Reception::Promiscuous,
+            // Its entries name remote ends.
+            "vxlan" => Reception::Unfiltered,
+            _ => Reception::Filtered,
+        }
+    }
+
+    fn read_info(&mut self, info: &[u8]) -> Result<(), DecodeError> {
+        for attribute in NlasIterator::new(info) {
+            let attribute = attribute?;
+            match attribute.kind() {
+                IFLA_INFO_KIND => self.kind = text(attribute.value()),
+                IFLA_INFO_SLAVE_KIND => self.is_port = text(attribute.value()) != "vrf",
+                _ => {}
+            }
+        }
+        Ok(())
     }
 
     pub fn has_neighbours(&self) -> bool {
@@ -137,12 +193,14 @@ impl NetlinkDeserializable for Link {
         let mut link = Self {
             index: header.index,
             flags: header.flags,
-            names: Vec::new(),
+            is_ethernet: header.link_layer_type == LinkLayerType::Ether,
+            ..Self::default()
         };
         for attribute in NlasIterator::new(&payload[HEADER_LENGTH..]) {
             let attribute = attribute?;
             match attribute.kind() {
                 IFLA_IFNAME => link.names.insert(0, text(attribute.value())),
+                IFLA_LINKINFO => link.read_info(attribute.value())?,
                 IFLA_PROP_LIST => {
                     for property in NlasIterator::new(attribute.value()) {
                         let property = property?;

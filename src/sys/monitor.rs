@@ -1,5 +1,5 @@
-//! The monitor tells when a link, an address, one of holdfast's routes or a tc filter has changed,
-//! other than by holdfast's own renewals.
+//! The monitor tells when a link, an address, one of holdfast's routes, a tc filter or the firewall
+//! has changed, other than by holdfast's own renewals.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -7,14 +7,17 @@ use std::io;
 use futures_util::FutureExt;
 use nix::libc::{
     BPF_ABS, BPF_B, BPF_H, BPF_IMM, BPF_IND, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_LD, BPF_LDX, BPF_MISC,
-    BPF_RET, BPF_W, ENOBUFS, IFA_CACHEINFO, IFF_RUNNING, RTM_DELROUTE, RTM_NEWADDR, RTM_NEWLINK,
-    RTM_NEWROUTE, RTMGRP_IPV4_IFADDR, RTMGRP_IPV4_ROUTE, RTMGRP_IPV4_RULE, RTMGRP_IPV6_IFADDR,
-    RTMGRP_IPV6_ROUTE, RTMGRP_LINK, RTMGRP_TC, RTNLGRP_IPV6_RULE, SKF_AD_NLATTR, SKF_AD_OFF,
+    BPF_RET, BPF_W, ENOBUFS, IFA_CACHEINFO, NFNL_SUBSYS_NFTABLES, NFNLGRP_NFTABLES, NFT_MSG_NEWGEN,
+    RTM_DELROUTE, RTM_NEWADDR, RTM_NEWLINK, RTM_NEWROUTE, RTMGRP_IPV4_IFADDR, RTMGRP_IPV4_ROUTE,
+    RTMGRP_IPV4_RULE, RTMGRP_IPV6_IFADDR, RTMGRP_IPV6_ROUTE, RTMGRP_LINK, RTMGRP_TC,
+    RTNLGRP_IPV6_RULE, SKF_AD_NLATTR, SKF_AD_OFF,
 };
-use rtnetlink::sys::protocols::NETLINK_ROUTE;
+use rtnetlink::packet_route::link::LinkFlags;
+use rtnetlink::sys::protocols::{NETLINK_NETFILTER, NETLINK_ROUTE};
 use rtnetlink::sys::{AsyncSocket, AsyncSocketExt, SocketAddr, TokioSocket};
 use socket2::{SockFilter, SockRef};
 
+use super::links;
 use super::netlink::MARK;
 use crate::config::Timing;
 
@@ -27,22 +30,33 @@ const ROUTE_GROUPS: i32 =
 /// A route's protocol is at this offset in its message.
 const ROUTE_PROTOCOL: u32 = 21;
 
-pub struct Monitor(TokioSocket);
+/// This many bytes of an event hold the type of any, and the index and the flags of a link.
+const START_LENGTH: usize = 28;
+
+pub struct Monitor {
+    network: TokioSocket,
+    firewall: Option<TokioSocket>,
+}
 
 impl Monitor {
-    /// Qdiscs and filters are followed only `with_tc`, and routes and rules only `with_routes`.
-    pub fn open(with_tc: bool, with_routes: bool) -> io::Result<Self> {
+    /// Qdiscs, filters and the firewall are followed only `with_fence`, which needs `CAP_NET_ADMIN` for
+    /// this call. Routes and rules are followed only `with_routes`.
+    pub fn open(with_fence: bool, with_routes: bool) -> io::Result<Self> {
         let mut socket = TokioSocket::new(NETLINK_ROUTE)?;
         SockRef::from(socket.socket_ref()).attach_filter(&Vec::from_iter(
             of_routes().into_iter().chain(all_but_renewals()),
         ))?;
-        let tc = if with_tc { RTMGRP_TC } else { 0 };
+        let tc = if with_fence { RTMGRP_TC } else { 0 };
         let routes = if with_routes { ROUTE_GROUPS } else { 0 };
         let groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR | tc | routes;
         socket
             .socket_mut()
             .bind(&SocketAddr::new(0, groups.cast_unsigned()))?;
-        Ok(Self(socket))
+        Ok(Self {
+            network: socket,
+            // On a kernel with no nftables the helper reports that it cannot write its table.
+            firewall: with_fence.then(follow_firewall).and_then(Result::ok),
+        })
     }
 
     /// Returns once for any number of changes, with the index of each link that has changed and
@@ -56,17 +70,49 @@ impl Monitor {
     }
 
     async fn next(&self) -> io::Result<Option<u32>> {
-        let mut start = [0; 28];
-        match self.0.recv(&mut &mut start[..]).await {
-            // The kernel had no room for some events, which says nearly as much as they would.
-            Err(error) if error.raw_os_error() == Some(ENOBUFS) => return Ok(None),
-            received => received?,
-        }
-        let word = |at: usize| u32::from_ne_bytes(start.as_chunks().0[at / 4]);
-        let (is_link, index, flags) =
-            (start[4..6] == RTM_NEWLINK.to_ne_bytes(), word(20), word(24));
-        Ok((is_link && flags & IFF_RUNNING.cast_unsigned() != 0).then_some(index))
+        let of_firewall = async { Some(receive(self.firewall.as_ref()?).await) };
+        let start = tokio::select! {
+            start = receive(&self.network) => start,
+            Some(start) = of_firewall => start,
+        };
+        Ok(usable_link(&start?))
     }
+}
+
+async fn receive(socket: &TokioSocket) -> io::Result<[u8; START_LENGTH]> {
+    let mut start = [0; START_LENGTH];
+    match socket.recv(&mut &mut start[..]).await {
+        // The kernel had no room for some events, which says nearly as much as they would.
+        Err(error) if error.raw_os_error() != Some(ENOBUFS) => Err(error),
+        _ => Ok(start),
+    }
+}
+
+/// Returns the index of the link that an event is about, if that can pass traffic.
+fn usable_link(start: &[u8; START_LENGTH]) -> Option<u32> {
+    let word = |at: usize| u32::from_ne_bytes(start.as_chunks().0[at / 4]);
+    let is_link = start[4..6] == RTM_NEWLINK.to_ne_bytes();
+    (is_link && links::is_usable(LinkFlags::from_bits_retain(word(24)))).then_some(word(20))
+}
+
+/// Opens a socket that gets one event for each transaction of nftables, however large that is.
+fn follow_firewall() -> io::Result<TokioSocket> {
+    let new_generation = (NFNL_SUBSYS_NFTABLES << 8 | NFT_MSG_NEWGEN) as u16;
+    let mut socket = TokioSocket::new(NETLINK_NETFILTER)?;
+    SockRef::from(socket.socket_ref()).attach_filter(&[
+        SockFilter::new((BPF_LD | BPF_H | BPF_ABS) as u16, 0, 0, 4),
+        SockFilter::new(
+            (BPF_JMP | BPF_JEQ) as u16,
+            1,
+            0,
+            new_generation.to_be().into(),
+        ),
+        SockFilter::new(BPF_RET as u16, 0, 0, 0),
+        SockFilter::new(BPF_RET as u16, 0, 0, u32::MAX),
+    ])?;
+    let group = SocketAddr::new(0, 1 << (NFNLGRP_NFTABLES - 1));
+    socket.socket_mut().bind(&group)?;
+    Ok(socket)
 }
 
 /// Builds the start of a socket filter. Of all the events about routes, it keeps only the deletion of
@@ -128,4 +174,38 @@ fn all_but_renewals() -> Vec<SockFilter> {
     ]);
     program.extend([op(BPF_RET, 0), op(BPF_RET, u32::MAX)]);
     program
+}
+
+#[cfg(test)]
+mod tests {
+    use rtnetlink::packet_core::NetlinkMessage;
+    use rtnetlink::packet_route::RouteNetlinkMessage;
+    use rtnetlink::packet_route::link::LinkMessage;
+
+    use super::*;
+    use crate::sys::links::Link;
+
+    /// Returns what the monitor and what a listing make of the same message about a link.
+    fn verdicts(flags: LinkFlags) -> (Option<u32>, bool) {
+        let mut link = LinkMessage::default();
+        (link.header.index, link.header.flags) = (7, flags);
+        let mut message = NetlinkMessage::from(RouteNetlinkMessage::NewLink(link));
+        message.finalize();
+        let mut bytes = vec![0; message.buffer_len()];
+        message.serialize(&mut bytes);
+        let listed = NetlinkMessage::<Link>::deserialize(&bytes).unwrap().payload;
+        (
+            usable_link(bytes.first_chunk().unwrap()),
+            matches!(listed, rtnetlink::packet_core::NetlinkPayload::InnerMessage(it) if it.is_usable()),
+        )
+    }
+
+    #[test]
+    fn an_event_and_a_listing_both_need_the_carrier_as_well_as_the_running_flag() {
+        let usable = LinkFlags::Up | LinkFlags::Running | LinkFlags::LowerUp;
+        assert_eq!(verdicts(usable), (Some(7), true));
+        for lacking in usable.iter() {
+            assert_eq!(verdicts(usable - lacking), (None, false), "{lacking:?}");
+        }
+    }
 }

@@ -61,7 +61,11 @@ pub fn network() -> io::Result<Network> {
 
 impl Netlink {
     pub fn open() -> io::Result<Self> {
-        let mut socket = Socket::new(NETLINK_ROUTE)?;
+        Self::open_for(NETLINK_ROUTE)
+    }
+
+    pub(super) fn open_for(protocol: isize) -> io::Result<Self> {
+        let mut socket = Socket::new(protocol)?;
         socket.bind_auto()?;
         socket.connect(&SocketAddr::new(0, 0))?;
         Ok(Self(socket))
@@ -84,6 +88,9 @@ impl Netlink {
             for name in &link.names {
                 if !link.has_neighbours() {
                     network.without_neighbours.insert(name.clone());
+                }
+                if link.reception() == links::Reception::Impossible {
+                    network.without_macs.insert(name.clone());
                 }
                 if !has_ipv6 {
                     network.without_ipv6.insert(name.clone());
@@ -275,7 +282,7 @@ impl Netlink {
     }
 
     /// Passes each reply to `is_last`, until that returns true.
-    fn receive<T: NetlinkDeserializable>(
+    pub(super) fn receive<T: NetlinkDeserializable>(
         &self,
         mut is_last: impl FnMut(NetlinkMessage<T>) -> io::Result<bool>,
     ) -> io::Result<()> {

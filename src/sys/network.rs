@@ -19,6 +19,8 @@ pub struct Network {
     /// These interfaces, such as tunnels, have no ARP or neighbour discovery, so only a route leads
     /// to an address on them.
     pub without_neighbours: BTreeSet<String>,
+    /// These interfaces cannot receive for a virtual MAC.
+    pub without_macs: BTreeSet<String>,
 }
 
 /// This is one address on one interface.

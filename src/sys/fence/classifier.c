@@ -1,5 +1,6 @@
 // This tc classifier silences an address once its deadline has passed. Until then it answers for
-// the address with its virtual MAC, if it has one.
+// the address with its virtual MAC, if it has one. The same programs run on every interface, and the
+// class id of each filter gives that interface's role.
 //
 // It includes no header, so clang alone builds it. Its loader lacks CAP_PERFMON, which makes the
 // verifier of Linux 6.1 strict: packets are read only through helpers, and `struct scratch` says how
@@ -28,8 +29,12 @@ enum { BPF_HDR_START_NET = 1 };
 enum { PACKET_HOST = 0, PACKET_OTHERHOST = 3 };
 
 struct __sk_buff {
-	u32 len, pkt_type, mark, queue_mapping, protocol, vlan_present, vlan_tci;
+	u32 len, pkt_type, mark, queue_mapping, protocol, vlan_present, vlan_tci, vlan_proto, priority;
+	u32 ingress_ifindex, ifindex, tc_index, cb[5], hash, tc_classid;
 };
+
+// `Role` in tc.rs explains these.
+enum { ROLE_HOME = 0, ROLE_HOME_WITHOUT_MAC = 1, ROLE_OTHER = 2 };
 
 static void *(*const map_lookup_elem)(void *map, const void *key) = (void *)1;
 static long (*const skb_store_bytes)(void *skb, u32 offset, const void *from, u32 length,
@@ -119,6 +124,16 @@ struct map deadlines SECTION("maps") = {
 	.max_entries = 257,
 };
 
+// This gives the time by which the kernel will have removed each address. There is room for those of
+// an earlier config too.
+struct map expiries SECTION("maps") = {
+	.type = BPF_MAP_TYPE_HASH,
+	.key_size = sizeof(struct address),
+	.value_size = sizeof(u64),
+	.max_entries = 2048,
+	.flags = BPF_F_NO_PREALLOC,
+};
+
 // This gives the virtual MAC of each address that has one.
 struct map macs SECTION("maps") = {
 	.type = BPF_MAP_TYPE_HASH,
@@ -147,11 +162,23 @@ INLINE int is_closed(const volatile struct address *address)
 	return !deadline || ktime_get_boot_ns() >= *deadline;
 }
 
-INLINE int is_loaded_ipv4_closed(struct scratch *at)
+// Once the kernel has removed an address, what the other interfaces see of it is on its way to or from
+// the next holder, as when this node routes for containers.
+INLINE int is_closed_here(const struct __sk_buff *skb, const volatile struct address *address)
+{
+	if (!is_closed(address))
+		return 0;
+	if (skb->tc_classid != ROLE_OTHER)
+		return 1;
+	const u64 *expiry = map_lookup_elem(&expiries, (const void *)address);
+	return expiry && ktime_get_boot_ns() < *expiry;
+}
+
+INLINE const volatile struct address *loaded_ipv4(struct scratch *at)
 {
 	at->mapped.halves[0] = 0;
 	at->mapped.halves[1] = SIDE_BY_SIDE(MAPPED_PREFIX.word, at->ipv4);
-	return is_closed(&at->mapped);
+	return &at->mapped;
 }
 
 // Reads from the network header, whether or not the link has a header of its own before it.
@@ -174,26 +201,26 @@ INLINE int load_framed(struct __sk_buff *skb, u32 offset, void *to, u32 length)
 
 INLINE int is_ipv4_closed(struct __sk_buff *skb, u32 offset, struct scratch *at)
 {
-	return load(skb, offset, &at->ipv4, sizeof at->ipv4) && is_loaded_ipv4_closed(at);
+	return load(skb, offset, &at->ipv4, sizeof at->ipv4) && is_closed_here(skb, loaded_ipv4(at));
 }
 
 INLINE int is_ipv6_closed(struct __sk_buff *skb, u32 offset, struct scratch *at)
 {
-	return load(skb, offset, &at->ipv6, sizeof at->ipv6) && is_closed(&at->ipv6);
+	return load(skb, offset, &at->ipv6, sizeof at->ipv6) && is_closed_here(skb, &at->ipv6);
 }
 
 // A request teaches its sender's address to the neighbours, just as a reply does.
 INLINE int is_arp_sender_closed(struct __sk_buff *skb, struct scratch *at)
 {
-	return load_framed(skb, ARP_SENDER, &at->ipv4, sizeof at->ipv4) && is_loaded_ipv4_closed(at);
+	return load_framed(skb, ARP_SENDER, &at->ipv4, sizeof at->ipv4) && is_closed(loaded_ipv4(at));
 }
 
 INLINE int is_ipv6_sender_closed(struct __sk_buff *skb, struct scratch *at)
 {
 	struct ipv6_start *header = &at->header;
 	if (!load(skb, 0, header, sizeof *header) || header->version >> 4 != 6)
-		return load_framed(skb, 0, header, sizeof *header) && is_closed(&header->source);
-	if (is_closed(&header->source))
+		return load_framed(skb, 0, header, sizeof *header) && is_closed_here(skb, &header->source);
+	if (is_closed_here(skb, &header->source))
 		return 1;
 	return header->next_header == IPPROTO_ICMPV6 && load(skb, ICMPV6_TYPE, &at->type, 1) &&
 	       at->type == NEIGHBOUR_ADVERTISEMENT && is_ipv6_closed(skb, ADVERTISED_TARGET, at);
@@ -263,7 +290,7 @@ SECTION("classifier/ingress") int holdfast_in(struct __sk_buff *skb)
 	struct scratch scratch = {};
 	if (is_on_another_link(skb))
 		return TC_ACT_UNSPEC;
-	if (skb->pkt_type == PACKET_OTHERHOST)
+	if (skb->pkt_type == PACKET_OTHERHOST && skb->tc_classid == ROLE_HOME)
 		accept_virtual_mac(skb, &scratch);
 	switch (skb->protocol) {
 	case BIG_ENDIAN_16(ETH_P_IP):
@@ -286,12 +313,14 @@ SECTION("classifier/egress") int holdfast_out(struct __sk_buff *skb)
 	case BIG_ENDIAN_16(ETH_P_IPV6):
 		if (is_ipv6_sender_closed(skb, &scratch))
 			return TC_ACT_SHOT;
-		put_virtual_mac_in_discovery(skb, &scratch);
+		if (skb->tc_classid == ROLE_HOME)
+			put_virtual_mac_in_discovery(skb, &scratch);
 		return TC_ACT_UNSPEC;
 	case BIG_ENDIAN_16(ETH_P_ARP):
 		if (is_arp_sender_closed(skb, &scratch))
 			return TC_ACT_SHOT;
-		put_virtual_mac_in_arp(skb, &scratch);
+		if (skb->tc_classid == ROLE_HOME)
+			put_virtual_mac_in_arp(skb, &scratch);
 		return TC_ACT_UNSPEC;
 	default:
 		return TC_ACT_UNSPEC;

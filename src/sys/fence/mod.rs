@@ -1,5 +1,6 @@
 //! This module loads the fence, which is the classifier in `classifier.c`, and writes its maps.
 
+pub mod arp;
 pub mod tc;
 
 use std::net::IpAddr;
@@ -22,6 +23,7 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/cl
 pub struct Maps {
     members: HashMap<MapData, [u8; 16], u32>,
     deadlines: Array<MapData, u64>,
+    expiries: HashMap<MapData, [u8; 16], u64>,
     macs: HashMap<MapData, [u8; 16], [u8; 8]>,
     tenures: HashMap<MapData, [u8; 8], [u8; 24]>,
 }
@@ -69,6 +71,7 @@ pub fn load() -> Result<(Classifier, Maps)> {
     let maps = Maps {
         members: map("members")?.try_into()?,
         deadlines: map("deadlines")?.try_into()?,
+        expiries: map("expiries")?.try_into()?,
         macs: map("macs")?.try_into()?,
         tenures: map("tenures")?.try_into()?,
     };
@@ -90,6 +93,13 @@ impl Maps {
             Some(slot) => self.members.insert(key, slot, 0),
             None => self.members.remove(&key),
         };
+        written.with_context(|| format!("cannot change the fence's entry for {address}"))
+    }
+
+    /// Notes that the kernel will have removed the address by `expiry`. Only until then is it
+    /// silenced on interfaces that are no VIP's.
+    pub fn set_expiry(&mut self, address: IpAddr, expiry: Moment) -> Result<()> {
+        let written = self.expiries.insert(key(address), nanoseconds(expiry), 0);
         written.with_context(|| format!("cannot change the fence's entry for {address}"))
     }
 

@@ -31,6 +31,7 @@ const HEADER_LENGTH: usize = 20;
 const TCA_KIND: u16 = 1;
 const TCA_OPTIONS: u16 = 2;
 const TCA_CHAIN: u16 = 11;
+const TCA_BPF_CLASSID: u16 = 3;
 const TCA_BPF_NAME: u16 = 7;
 const TCA_BPF_ID: u16 = 11;
 
@@ -39,6 +40,17 @@ const TCA_BPF_ID: u16 = 11;
 pub enum Hook {
     Ingress(u32),
     Egress(u32),
+}
+
+/// The role says what the classifier does on one interface. It reads that from its filter's class id.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    /// The config puts a VIP on the interface.
+    Home = 0,
+    /// The same, but the interface cannot receive for a virtual MAC.
+    HomeWithoutMac = 1,
+    /// The kernel would answer here for an address that is on another interface.
+    Other = 2,
 }
 
 /// This qdisc is in the one place on an interface that `clsact` and `ingress` share.
@@ -57,6 +69,7 @@ pub struct Filter {
     pub is_like_the_fence: bool,
     /// This is the id of the program, if the filter is holdfast's.
     pub fence: Option<u32>,
+    pub class: u32,
 }
 
 /// This has the few fields of a listed qdisc or filter that matter here. A parser of every field
@@ -68,6 +81,7 @@ struct Record {
     chain: u32,
     name: String,
     program: Option<u32>,
+    class: u32,
 }
 
 impl Netlink {
@@ -104,6 +118,7 @@ impl Netlink {
             handle: it.header.handle.into(),
             is_like_the_fence: it.kind == BPF && it.header.info as u16 == EVERY_PROTOCOL,
             fence: it.program.filter(|_| it.name == NAME),
+            class: it.class,
         };
         let first_chain = records.into_iter().filter(|it| it.chain == 0);
         Ok(first_chain.map(filter).collect())
@@ -116,8 +131,15 @@ impl Netlink {
     }
 
     /// Replaces the filter that has `handle` atomically, or else adds one that runs first.
-    pub fn put_fence(&self, hook: Hook, handle: u32, program: Program) -> io::Result<()> {
+    pub fn put_fence(
+        &self,
+        hook: Hook,
+        handle: u32,
+        program: Program,
+        role: Role,
+    ) -> io::Result<()> {
         let options = [
+            TcFilterBpfOption::ClassId((role as u32).into()),
             TcFilterBpfOption::ProgFd(program.descriptor.cast_unsigned()),
             TcFilterBpfOption::ProgName(NAME.to_owned()),
             TcFilterBpfOption::Flags(TcBpfFlags::DirectAction),
@@ -201,6 +223,7 @@ impl Record {
         for option in NlasIterator::new(options) {
             let option = option?;
             match option.kind() {
+                TCA_BPF_CLASSID => self.class = parse_u32(option.value())?,
                 TCA_BPF_NAME => self.name = text(option.value()),
                 TCA_BPF_ID => self.program = Some(parse_u32(option.value())?),
                 _ => {}

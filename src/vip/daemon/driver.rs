@@ -88,6 +88,9 @@ impl Driver {
         let lock = lock::acquire().await?;
         let helper = Helper::spawn(cluster, me, &lock, classifier).await?;
         let port = takeover.map(|it| Port::open(cluster, me, it.port));
+        let has_routes = !routing::paths(cluster, me).is_empty();
+        let monitor = Monitor::open(maps.is_some(), has_routes);
+        let monitor = monitor.context("cannot follow the kernel's addresses")?;
         privileges::drop_all()?;
         log::spool()?;
 
@@ -95,9 +98,6 @@ impl Driver {
         let addresses = cluster.vips.iter().map(|vip| vip.addresses.len());
         let (storage, persisted) = Storage::open(addresses.sum());
         let store = Rc::new(Store::new(&cluster, me));
-        let has_routes = !routing::paths(&cluster, me).is_empty();
-        let monitor = Monitor::open(maps.is_some(), has_routes);
-        let monitor = monitor.context("cannot follow the kernel's addresses")?;
         let network = netlink::network().context("cannot list the addresses")?;
         let fence = Fence::new(maps, &cluster, &network, clock::now())?;
         let mut driver = Self {
@@ -265,7 +265,7 @@ impl Driver {
             }
             Action::Carry(orders) => {
                 self.fence
-                    .extend_macs(orders.iter().map(|it| (it.address, it.deadline)))?;
+                    .extend(orders.iter().map(|it| (it.address, it.deadline)))?;
                 let needs_fence = self.fence.is_relied_on();
                 self.helper.order(Order::Carry {
                     orders,

@@ -1,27 +1,31 @@
-//! This is the helper's side of the fence. It keeps the classifier first on each VIP's interface,
-//! and changes no filter of another program.
+//! This is the helper's side of the fence. It keeps the classifier first on each interface that
+//! needs it, keeps the table for ARP in step, and changes no filter of another program.
 //!
 //! The kernel stops an interface for a moment when a qdisc is added or deleted. So a qdisc stays
 //! until holdfast stops for good.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem::take;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::sys::fence::tc::{CLSACT, FIRST_PRIORITY, Filter, Hook};
+use super::macs::VirtualMac;
+use super::reach::{Post, Reach};
+use super::traces::Traces;
+use crate::sys::fence::arp;
+use crate::sys::fence::tc::{CLSACT, FIRST_PRIORITY, Filter, Hook, Qdisc, Role};
 use crate::sys::fence::{Program, Programs};
 use crate::sys::links;
 use crate::sys::netlink::Netlink;
-use crate::vip::state::runtime_file;
+use crate::vip::resource::addresses::Places;
 
-const FILE: &str = "fence.json";
 /// This spells "hold". It is far from the small handles that other programs pick and then replace.
 const FIRST_HANDLE: u32 = 0x686f_6c64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Wanted {
-    /// This process's classifier is on every VIP's interface, and no other interface has one.
+    /// This process's classifier is on every interface that needs it, and no other has one.
     Attached,
     /// This is the same, but no address needs the fence. So an older process's filter goes even
     /// where this one's cannot replace it.
@@ -41,117 +45,145 @@ pub struct Coverage {
 
 pub struct Filters {
     programs: Option<Programs>,
-    interfaces: BTreeSet<String>,
-    /// This has every VIP's interface, once the fence has been wanted there.
-    attempts: BTreeMap<String, Attempt>,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Attempt {
-    /// This is zero if there was no such interface.
-    index: u32,
-    has_failed: bool,
-    /// This is true if any attempt has put the fence on an interface of this name.
-    has_ever_succeeded: bool,
-}
-
-/// holdfast added the qdiscs of the interfaces with these indexes.
-#[derive(Default, Serialize, Deserialize)]
-struct Added {
-    qdiscs: BTreeSet<u32>,
+    reach: Reach,
+    /// This has the index that each VIP's interface had at the last attempt, or zero if there was no
+    /// such interface. It is empty until the fence has been wanted.
+    homes: BTreeMap<String, u32>,
+    /// The last attempt left the classifier on the interfaces with these indexes.
+    fenced: BTreeSet<u32>,
+    /// Some attempt has put it on a VIP's interface of each of these names.
+    fenced_once: BTreeSet<String>,
+    table: arp::Table,
 }
 
 impl Filters {
-    pub fn new(programs: Option<Programs>, interfaces: BTreeSet<String>) -> Self {
+    pub fn new(programs: Option<Programs>, places: &Places, macs: &[VirtualMac]) -> Self {
         Self {
             programs,
-            interfaces,
-            attempts: BTreeMap::new(),
+            reach: Reach::new(places, macs),
+            homes: BTreeMap::new(),
+            fenced: BTreeSet::new(),
+            fenced_once: BTreeSet::new(),
+            table: arp::Table::default(),
         }
     }
 
     pub fn reconcile(&mut self, netlink: &Netlink, wanted: Wanted) -> Coverage {
-        let removed = match (wanted, self.programs) {
-            (Wanted::Cleared, _) => clear(netlink),
-            (Wanted::Absent, _) | (_, None) => detach_all(netlink, |_| true),
-            (_, Some(programs)) => return self.attach_all(netlink, programs, wanted),
-        };
-        Coverage {
-            lapse: None,
-            fault: removed.err().map(|error| format!("{error:#}")),
-        }
-    }
-
-    /// Returns whether the interface has appeared or been made anew since the last attempt.
-    pub fn is_new(&self, interface: &str) -> bool {
-        let attempt = self.attempts.get(interface);
-        attempt.is_some_and(|it| links::index(interface).is_some_and(|index| index != it.index))
-    }
-
-    pub fn has_failed_on(&self, interface: &str) -> bool {
-        self.attempts.get(interface).is_some_and(|it| it.has_failed)
-    }
-
-    /// Returns the index that each interface had at the last attempt.
-    pub fn indexes(&self) -> BTreeMap<String, u32> {
-        let attempts = self.attempts.iter();
-        attempts
-            .map(|(name, it)| (name.clone(), it.index))
-            .collect()
-    }
-
-    fn attach_all(&mut self, netlink: &Netlink, programs: Programs, wanted: Wanted) -> Coverage {
         let mut coverage = Coverage::default();
-        let is_first = self.attempts.is_empty();
-        for name in &self.interfaces {
-            let attempt = self.attempts.entry(name.clone()).or_default();
-            attempt.index = links::index(name).unwrap_or(0);
-            attempt.has_failed = false;
-            if attempt.index == 0 || is_attached(netlink, attempt.index, programs) {
-                attempt.has_ever_succeeded |= attempt.index != 0;
-                continue;
-            }
-            if attempt.has_ever_succeeded {
-                coverage.lapse = Some(format!(
-                    "something removed or displaced the fence on {name}"
-                ));
-            }
-            let Err(error) = attach(netlink, attempt.index, programs) else {
-                attempt.has_ever_succeeded = true;
-                continue;
-            };
-            attempt.has_failed = true;
-            coverage.fault = Some(format!("cannot put the fence on {name}: {error:#}"));
-            if wanted == Wanted::AttachedOrAbsent {
-                // The fault is reported already, and the next attempt repeats this.
-                let _ = detach(netlink, attempt.index);
-            }
-        }
-        if is_first {
-            let is_other = |index| self.attempts.values().all(|it| it.index != index);
-            if let Err(error) = detach_all(netlink, is_other) {
-                coverage.fault = Some(format!("{error:#}"));
-            }
+        let done = match (wanted, self.programs) {
+            (Wanted::Cleared, _) => clear(netlink),
+            (Wanted::Absent, _) | (_, None) => remove(netlink),
+            (_, Some(programs)) => self.attach_all(netlink, programs, wanted, &mut coverage),
+        };
+        if let Err(error) = done {
+            coverage.fault = Some(format!("{error:#}"));
         }
         coverage
     }
+
+    /// Returns whether a VIP's interface has appeared or been made anew since the last attempt.
+    pub fn is_new(&self, interface: &str) -> bool {
+        let known = self.homes.get(interface);
+        known.is_some_and(|&it| links::index(interface).is_some_and(|index| index != it))
+    }
+
+    pub fn has_failed_on(&self, interface: &str) -> bool {
+        let index = self.homes.get(interface);
+        index.is_some_and(|it| *it != 0 && !self.fenced.contains(it))
+    }
+
+    /// Returns the index that each VIP's interface had at the last attempt.
+    pub fn indexes(&self) -> BTreeMap<String, u32> {
+        self.homes.clone()
+    }
+
+    fn attach_all(
+        &mut self,
+        netlink: &Netlink,
+        programs: Programs,
+        wanted: Wanted,
+        coverage: &mut Coverage,
+    ) -> Result<()> {
+        let is_first = self.homes.is_empty();
+        let locate = |name: &String| (name.clone(), links::index(name).unwrap_or(0));
+        self.homes = self.reach.homes().map(locate).collect();
+        let before = take(&mut self.fenced);
+        let links = netlink.links().context("cannot list the interfaces")?;
+        let network = netlink.network().context("cannot list the addresses")?;
+        let qdiscs = netlink.qdiscs().context("cannot list the qdiscs")?;
+        let posts = self.reach.posts(&self.homes, &links, &network);
+        for post in &posts {
+            if !is_attached(netlink, post, programs) {
+                let attached = attach(netlink, post, programs, &qdiscs);
+                // A guest's interface can be gone as soon as it has come.
+                if attached.is_err()
+                    && post.role == Role::Other
+                    && links::index(&post.name) != Some(post.index)
+                {
+                    continue;
+                }
+                if before.contains(&post.index) || self.fenced_once.contains(&post.name) {
+                    let lapse =
+                        format!("something removed or displaced the fence on {}", post.name);
+                    coverage.lapse = Some(lapse);
+                }
+                if let Err(error) = attached {
+                    let fault = format!("cannot put the fence on {}: {error:#}", post.name);
+                    coverage.fault = Some(fault);
+                    if wanted == Wanted::AttachedOrAbsent {
+                        // The fault is reported already, and the next attempt repeats this.
+                        let _ = detach(netlink, post.index);
+                    }
+                    continue;
+                }
+            }
+            self.fenced.insert(post.index);
+            if post.role != Role::Other {
+                self.fenced_once.insert(post.name.clone());
+            }
+        }
+        if self.table.was_changed() {
+            let lapse = "something removed or changed the fence's table in nftables";
+            coverage.lapse = Some(lapse.to_owned());
+        }
+        let policy = self.reach.policy(&self.fenced, &links, &network);
+        let written = self.table.write(policy);
+        let is_spare = |index| posts.iter().all(|it| it.index != index);
+        detach_all(netlink, |it| {
+            (is_first || before.contains(&it)) && is_spare(it)
+        })?;
+        written.context("cannot write the fence's table to nftables")
+    }
 }
 
-/// Removes all that the fence has left on any interface.
+/// Removes all that the fence has left on this node.
 pub fn clear(netlink: &Netlink) -> Result<()> {
-    detach_all(netlink, |_| true)?;
-    let added = runtime_file::load::<Added>(FILE).qdiscs;
+    remove(netlink)?;
+    let traces = Traces::load();
     for qdisc in netlink.qdiscs()? {
         let [egress, ingress] = Hook::both(qdisc.interface);
         if qdisc.kind == CLSACT
-            && added.contains(&qdisc.interface)
+            && traces.qdiscs.contains(&qdisc.interface)
             && !(netlink.is_in_use(egress)? || netlink.is_in_use(ingress)?)
         {
             let deleted = netlink.delete_clsact(qdisc.interface);
             deleted.context("cannot remove the fence's qdisc")?;
         }
     }
-    runtime_file::remove(FILE)
+    for link in netlink.links()? {
+        if traces.promiscuous.contains(&link.index) {
+            let reset = netlink.set_promiscuous(link.index, false);
+            reset
+                .with_context(|| format!("cannot end the promiscuous mode of {}", link.names[0]))?;
+        }
+    }
+    Traces::forget()
+}
+
+fn remove(netlink: &Netlink) -> Result<()> {
+    detach_all(netlink, |_| true)?;
+    let deleted = arp::Table::default().write(arp::Policy::default());
+    deleted.context("cannot remove the fence's table from nftables")
 }
 
 fn hooks(interface: u32, programs: Programs) -> [(Hook, Program); 2] {
@@ -161,21 +193,22 @@ fn hooks(interface: u32, programs: Programs) -> [(Hook, Program); 2] {
     ]
 }
 
-fn is_attached(netlink: &Netlink, interface: u32, programs: Programs) -> bool {
-    hooks(interface, programs)
+fn is_attached(netlink: &Netlink, post: &Post, programs: Programs) -> bool {
+    hooks(post.index, programs)
         .into_iter()
         .all(|(hook, program)| {
             let filters = netlink.filters(hook).unwrap_or_default();
-            first(&filters).is_some_and(|it| it.fence == Some(program.id))
+            first(&filters)
+                .is_some_and(|it| it.fence == Some(program.id) && it.class == post.role as u32)
         })
 }
 
-fn attach(netlink: &Netlink, interface: u32, programs: Programs) -> Result<()> {
-    provide_qdisc(netlink, interface)?;
-    for (hook, program) in hooks(interface, programs) {
+fn attach(netlink: &Netlink, post: &Post, programs: Programs, qdiscs: &[Qdisc]) -> Result<()> {
+    provide_qdisc(netlink, post.index, qdiscs)?;
+    for (hook, program) in hooks(post.index, programs) {
         let filters = netlink.filters(hook)?;
         let handle = choose_handle(&filters)?;
-        let put = netlink.put_fence(hook, handle, program);
+        let put = netlink.put_fence(hook, handle, program, post.role);
         put.context("the kernel refuses the filter")?;
         let is_superseded = |it: &&Filter| it.fence.is_some() && it.handle != handle;
         for filter in filters.iter().filter(is_superseded) {
@@ -183,14 +216,13 @@ fn attach(netlink: &Netlink, interface: u32, programs: Programs) -> Result<()> {
         }
     }
     ensure!(
-        is_attached(netlink, interface, programs),
+        is_attached(netlink, post, programs),
         "another program keeps changing its tc filters"
     );
     Ok(())
 }
 
-fn provide_qdisc(netlink: &Netlink, interface: u32) -> Result<()> {
-    let qdiscs = netlink.qdiscs()?;
+fn provide_qdisc(netlink: &Netlink, interface: u32, qdiscs: &[Qdisc]) -> Result<()> {
     match qdiscs.iter().find(|it| it.interface == interface) {
         Some(qdisc) if qdisc.kind == CLSACT => return Ok(()),
         Some(qdisc) => bail!(
@@ -201,10 +233,7 @@ fn provide_qdisc(netlink: &Netlink, interface: u32) -> Result<()> {
     }
     let created = netlink.add_clsact(interface);
     created.context("the kernel refuses a clsact qdisc")?;
-    let mut added = runtime_file::load::<Added>(FILE);
-    added.qdiscs.insert(interface);
-    // Without the record, an empty qdisc stays behind. The daemon reports a full /run itself.
-    let _ = runtime_file::save(FILE, &added);
+    Traces::note(|it| it.qdiscs.insert(interface));
     Ok(())
 }
 
@@ -258,6 +287,7 @@ mod tests {
             handle,
             is_like_the_fence: true,
             fence,
+            class: 0,
         }
     }
 

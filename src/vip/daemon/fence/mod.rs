@@ -3,18 +3,22 @@
 
 pub mod filters;
 pub mod macs;
+mod reach;
+pub mod reception;
 mod table;
+mod traces;
 
 use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
+use crate::config::Timing;
 use crate::config::model::Cluster;
 use crate::sys::fence::Maps;
 use crate::sys::log;
 use crate::sys::moment::Moment;
-use crate::sys::network::{Network, Placed};
+use crate::sys::network::{Network, Placed, is_link_local};
 use crate::vip::election::Event;
 use crate::vip::lease::{CLOSED, FenceOrder};
 use filters::{Coverage, Wanted};
@@ -72,13 +76,34 @@ impl Fence {
         let inherited = network
             .addresses
             .iter()
-            .filter(|it| it.marked && it.is_bounded());
-        fence.extend_macs(inherited.map(|it| (it.address, now + left(it))))?;
+            .filter(|it| it.marked && it.is_bounded())
+            .map(|it| (it.address, now + left(it)));
+        fence.set_tenures(inherited.clone())?;
+        fence
+            .set_expiries(inherited.map(|(address, end)| (address, end + Timing::KERNEL_MARGIN)))?;
         Ok(fence)
     }
 
+    /// Notes that the kernel may have these addresses until their deadlines.
+    pub fn extend(
+        &mut self,
+        deadlines: impl Iterator<Item = (IpAddr, Moment)> + Clone,
+    ) -> Result<()> {
+        self.set_expiries(deadlines.clone())?;
+        self.set_tenures(deadlines)
+    }
+
+    fn set_expiries(&mut self, expiries: impl Iterator<Item = (IpAddr, Moment)>) -> Result<()> {
+        let Some(maps) = &mut self.maps else {
+            return Ok(());
+        };
+        // On another link, the same link-local address is another machine's or this node's own.
+        let mut global = expiries.filter(|&(address, _)| !is_link_local(address));
+        global.try_for_each(|(address, expiry)| maps.set_expiry(address, expiry))
+    }
+
     /// Accepts frames for the virtual MACs of these addresses until their deadlines.
-    pub fn extend_macs(&mut self, deadlines: impl Iterator<Item = (IpAddr, Moment)>) -> Result<()> {
+    fn set_tenures(&mut self, deadlines: impl Iterator<Item = (IpAddr, Moment)>) -> Result<()> {
         let Some(maps) = &mut self.maps else {
             return Ok(());
         };
@@ -116,7 +141,7 @@ impl Fence {
     pub fn close(&mut self, addresses: &[IpAddr], drop: u64) -> Result<()> {
         let edits = self.table.close(addresses, drop);
         self.write(edits)?;
-        self.extend_macs(addresses.iter().map(|&it| (it, Moment::default())))
+        self.set_tenures(addresses.iter().map(|&it| (it, Moment::default())))
     }
 
     pub fn dropped(&mut self, drop: u64) -> Result<()> {

@@ -7,11 +7,11 @@ use std::net::IpAddr;
 
 use futures_util::FutureExt;
 
-use crate::sys::links;
 use crate::sys::netlink::Netlink;
 use crate::sys::network::Network;
 use crate::sys::routes::Tables;
 use crate::vip::daemon::fence::macs::VirtualMac;
+use crate::vip::daemon::fence::reception::listen;
 use crate::vip::resource::reconcile;
 use crate::vip::resource::routing::{self, Faults, Outcome, Paths, Routing};
 
@@ -112,9 +112,4 @@ impl Dependents {
         }
         faults
     }
-}
-
-fn listen(netlink: &Netlink, mac: &VirtualMac, is_wanted: bool) -> io::Result<()> {
-    let index = links::index(&mac.interface).ok_or(io::ErrorKind::NotFound)?;
-    netlink.listen_to(index, mac.mac, is_wanted)
 }

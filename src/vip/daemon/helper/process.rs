@@ -31,7 +31,7 @@ pub fn main() -> Result<()> {
     };
     let setup: Setup = serde_json::from_str(&first?)?;
     let mut kernel = Kernel {
-        filters: Filters::new(setup.programs, interfaces(&setup.configured)),
+        filters: Filters::new(setup.programs, &setup.configured, &setup.macs),
         addresses: Addresses {
             configured: setup.configured,
             indexes: BTreeMap::new(),

@@ -1,0 +1,30 @@
+//! This module makes an interface pass the frames for a virtual MAC up to the fence, in a way that
+//! keeps none of them from the next holder.
+
+use std::io;
+
+use rtnetlink::packet_route::link::LinkFlags;
+
+use super::macs::VirtualMac;
+use super::traces::Traces;
+use crate::sys::links::Reception;
+use crate::sys::netlink::Netlink;
+
+/// A bridge stays promiscuous until holdfast stops for good, since other MACs may need that too.
+pub fn listen(netlink: &Netlink, mac: &VirtualMac, is_wanted: bool) -> io::Result<()> {
+    let links = netlink.links()?;
+    let link = links.iter().find(|it| it.is_called(&mac.interface));
+    let link = link.ok_or(io::ErrorKind::NotFound)?;
+    match link.reception() {
+        Reception::Filtered => netlink.listen_to(link.index, mac.mac, is_wanted),
+        Reception::Promiscuous => {
+            if is_wanted && !link.flags.contains(LinkFlags::Promisc) {
+                netlink.set_promiscuous(link.index, true)?;
+                Traces::note(|it| it.promiscuous.insert(link.index));
+            }
+            // An earlier release gave a bridge an entry too.
+            netlink.listen_to(link.index, mac.mac, false)
+        }
+        Reception::Unfiltered | Reception::Impossible => Ok(()),
+    }
+}
