@@ -199,9 +199,15 @@ impl Election {
         let Some((address, claim)) = view.anchor() else {
             return VipReport::default();
         };
+        // Without quorum nobody inherits, and the claim may still be the last holder's.
+        let is_overridden = self.override_of(view.vip).is_some();
+        if is_overridden && !view.persisted.holds(address) {
+            return VipReport::default();
+        }
+        let heir = claim.heir().filter(|_| !is_overridden);
         let mut report = VipReport {
-            heir: claim.heir().map(|it| it.node.clone()),
-            armed: claim.heir().is_some() && self.in_touch(view.now),
+            heir: heir.map(|it| it.node.clone()),
+            armed: heir.is_some() && self.in_touch(view.now),
             outlasts_etcd: !claim.peers().is_empty(),
             ..VipReport::default()
         };
