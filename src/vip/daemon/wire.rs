@@ -83,6 +83,7 @@ mod tests {
                 given_up: every(),
                 revision: i64::MAX,
                 ask_ms: u64::MAX,
+                waived_before: Some(stamp),
             }),
         }
     }
@@ -102,6 +103,7 @@ mod tests {
                 length_ms: 750,
                 is_bound: false,
                 leads_etcd: true,
+                delay_ms: 0,
             }),
         }
     }

@@ -8,8 +8,8 @@ use crate::config::{Takeover, Timing};
 use crate::sys::moment::Moment;
 use crate::vip::lease::datagram::{AddressSet, Beat, Body, Datagram, Promise, Stamp};
 use crate::vip::lease::{Channel, Freshness, reliable};
-use crate::vip::placement::Contact;
-use crate::vip::store::Heir;
+use crate::vip::placement::{Contact, Grant, Hearing};
+use crate::vip::store::{Heir, millis};
 
 /// A holder beats this often within `takeover`, so one lost datagram does not cost it its heir.
 const BEATS_PER_TAKEOVER: u32 = 5;
@@ -28,16 +28,33 @@ pub struct Beats {
     pub next: Option<Moment>,
     incoming_beats: BTreeMap<String, Channel>,
     incoming_promises: BTreeMap<String, Channel>,
-    /// A node that parts answers each holder's last beat once more.
-    last_beats: BTreeMap<String, (Stamp, Beat)>,
+    hearings: BTreeMap<String, Hearing>,
+    /// This node has waived all that each peer promised before the answer with this stamp.
+    waivers: BTreeMap<String, Stamp>,
+    last_beats: BTreeMap<String, LastBeat>,
     last_stamp: Moment,
     outbox: Vec<Datagram>,
+}
+
+/// A node answers a holder's last beat again when it parts, or has been cut off as etcd's leader.
+#[derive(Clone)]
+struct LastBeat {
+    stamp: Stamp,
+    beat: Beat,
+    heard_at: Moment,
+    answered_at: Moment,
+    led_etcd: bool,
 }
 
 impl Beats {
     /// Makes the next poll send a beat.
     pub fn hurry(&mut self) {
         self.next = None;
+    }
+
+    /// Returns the time that the next datagram's stamp will have.
+    fn next_stamp(&self, now: Moment) -> Moment {
+        now.max(self.last_stamp + Duration::from_nanos(1))
     }
 }
 
@@ -66,12 +83,22 @@ impl Election {
         let Datagram { from, stamp, .. } = datagram;
         let has_same_addresses = datagram.addresses == self.leases.promises.index.digest;
         match (datagram.body, freshness) {
-            (Body::Beat(beat), Freshness::Fresh(_)) if has_same_addresses => {
-                let is_news = self.answer(&from, stamp, &beat, now);
+            (Body::Beat(mut beat), Freshness::Fresh(echoed)) if has_same_addresses => {
+                // This process may have forgotten a promise that came after an earlier one's waiver.
+                beat.waived_before.take_if(|it| !it.is_since(first));
+                let is_news = self.answer(&from, stamp, &beat, echoed, takeover, now);
                 if beat.held != beat.lapsed {
                     self.beats.heard_at.insert(from.clone(), now);
                 }
-                self.beats.last_beats.insert(from, (stamp, beat));
+                self.announce_over(&from, &beat);
+                let last = LastBeat {
+                    stamp,
+                    beat,
+                    heard_at: now,
+                    answered_at: now,
+                    led_etcd: self.beats.leads_etcd,
+                };
+                self.beats.last_beats.insert(from, last);
                 return is_news;
             }
             (Body::Beat(beat), Freshness::Fresh(_)) => self.decline(&from, stamp, beat.ask_ms, now),
@@ -85,6 +112,9 @@ impl Election {
                     node: from,
                     token: stamp.token,
                 };
+                if has_same_addresses && self.waive(&peer, &promise, takeover, sent, now) {
+                    self.beats.waivers.insert(peer.node.clone(), stamp);
+                }
                 let promise = (promise, has_same_addresses);
                 return self.count_on(peer, promise, takeover, sent, now);
             }
@@ -93,21 +123,84 @@ impl Election {
         false
     }
 
-    fn answer(&mut self, holder: &str, stamp: Stamp, beat: &Beat, now: Moment) -> bool {
-        let asked = Duration::from_millis(beat.ask_ms).min(Timing::LONGEST_RELEASE);
-        let length = match self.takeover() {
-            // The holder must be able to count on this node until its next daemon runs.
-            _ if self.parting_since.is_some() => Timing::LONGEST_RELEASE,
-            // This node may be about to replace that holder, and would then have to wait.
-            Some(takeover) if !beat.lapsed.is_empty() && self.in_touch(now) => {
-                asked.min(takeover.after)
+    /// A replaced holder that wakes can answer ARP until its fence closes. So each beat in which it
+    /// still carries is followed by an announcement, and so is the first in which it does not.
+    fn announce_over(&mut self, holder: &str, beat: &Beat) {
+        let before = self.beats.last_beats.get(holder).map(|it| &it.beat);
+        for beat in before.into_iter().chain([beat]) {
+            for (place, address) in self.leases.promises.index.members(&beat.held) {
+                if !beat.lapsed.contains(place) && self.leases.held.carries(address) {
+                    self.leases.held.announce_now(address);
+                }
             }
-            _ => asked,
-        };
+        }
+    }
+
+    /// `echoed` is the time of the last answer that the holder has heard.
+    fn answer(
+        &mut self,
+        holder: &str,
+        stamp: Stamp,
+        beat: &Beat,
+        echoed: Moment,
+        takeover: Takeover,
+        now: Moment,
+    ) -> bool {
+        // The holder must be able to count on this node until its next daemon runs.
+        if self.parting_since.is_some() {
+            return self.promise(holder, stamp, beat, Timing::LONGEST_RELEASE, now);
+        }
+        let mut asked = Duration::from_millis(beat.ask_ms).min(Timing::LONGEST_RELEASE);
+        // This node may be about to replace that holder, and would then have to wait.
+        if !beat.lapsed.is_empty() && self.in_touch(now) {
+            asked = asked.min(takeover.after);
+        }
+        let hearing = self.beats.hearings.entry(holder.to_owned()).or_default();
+        match hearing.grant(asked, echoed, takeover.after / 2, now) {
+            Grant::Promise(length) => self.promise(holder, stamp, beat, length, now),
+            Grant::Interim(length) => {
+                let is_news = self.promise(holder, stamp, beat, length, now);
+                self.decline(holder, stamp, 0, now);
+                is_news
+            }
+            Grant::Nothing => {
+                self.decline(holder, stamp, beat.ask_ms, now);
+                false
+            }
+        }
+    }
+
+    fn promise(
+        &mut self,
+        holder: &str,
+        stamp: Stamp,
+        beat: &Beat,
+        length: Duration,
+        now: Moment,
+    ) -> bool {
+        // A waiver names a promise by its stamp, so the record must have the very same time.
+        let now = self.beats.next_stamp(now);
         let (mut promise, is_news) = self.leases.promise(holder, beat, length, now);
         promise.leads_etcd = self.beats.leads_etcd;
         self.send(holder, Some(stamp), Body::Promise(promise), now);
         is_news
+    }
+
+    /// Frees `peer` of an earlier and longer promise, if `promise` is a whole short one and has come
+    /// in good time. A node that parts keeps what it has, for the next process.
+    fn waive(
+        &mut self,
+        peer: &Heir,
+        promise: &Promise,
+        takeover: Takeover,
+        sent: Moment,
+        now: Moment,
+    ) -> bool {
+        promise.is_bound
+            && promise.length_ms == millis(takeover.after)
+            && now < sent + takeover.after / 2
+            && self.parting_since.is_none()
+            && self.leases.waive(peer, &promise.addresses)
     }
 
     /// Answers a beat with no promise, so that the holder learns this node's stamp and digest.
@@ -117,6 +210,7 @@ impl Election {
             length_ms,
             is_bound: false,
             leads_etcd: self.beats.leads_etcd,
+            delay_ms: 0,
         };
         self.send(holder, Some(stamp), Body::Promise(nothing), now);
     }
@@ -130,15 +224,20 @@ impl Election {
         now: Moment,
     ) -> bool {
         let length = Duration::from_millis(promise.length_ms);
+        let delay = Duration::from_millis(promise.delay_ms).min(now.since(sent));
         let addresses = has_same_addresses.then_some(promise.addresses);
         let may_outlast_etcd = |it| {
             let owner = self.owners.get(&it);
             owner.is_some_and(|&vip| self.readiness[vip].is_proven)
         };
         let promised = addresses.clone().unwrap_or_default();
-        let counted =
-            self.leases
-                .accept_promise(&peer, &promised, (sent, length), may_outlast_etcd);
+        let counted = self.leases.accept_promise(
+            &peer,
+            &promised,
+            (sent, delay, length),
+            may_outlast_etcd,
+            now,
+        );
         let end = sent + reliable(counted);
         let contact = Contact {
             token: peer.token,
@@ -157,8 +256,48 @@ impl Election {
     pub(super) fn part(&mut self, now: Moment) {
         self.parting_since.get_or_insert(now);
         self.pacing.read = now;
-        for (holder, (stamp, beat)) in std::mem::take(&mut self.beats.last_beats) {
-            self.answer(&holder, stamp, &beat, now);
+        for (holder, LastBeat { stamp, beat, .. }) in std::mem::take(&mut self.beats.last_beats) {
+            self.promise(&holder, stamp, &beat, Timing::LONGEST_RELEASE, now);
+        }
+    }
+
+    /// Keeps promising to the holders that this node stopped hearing while it led etcd, for as long
+    /// as etcd is silent too.
+    ///
+    /// A leader that can send but not receive stalls etcd for seconds, and the holders would then have
+    /// neither renewals nor its promises. It is no heir, so it loses little by being bound.
+    fn promise_unasked(&mut self, takeover: Takeover, now: Moment) {
+        let timing = self.cluster.timing;
+        let late = timing.renew_every() * 3 / 2;
+        if self.leases.observed.heard_within(late, now) || takeover.tiebreaker.is_some() {
+            return;
+        }
+        let silence = late.min(takeover.after / 2)..Timing::LONGEST_RELEASE;
+        let is_due = |it: &LastBeat| {
+            it.led_etcd
+                && it.answered_at + takeover.after.min(timing.renew_every()) / 2 <= now
+                && silence.contains(&now.since(it.heard_at))
+        };
+        let mut due = Vec::new();
+        for (holder, last) in self.beats.last_beats.iter_mut().filter(|it| is_due(it.1)) {
+            last.answered_at = now;
+            due.push((holder.clone(), last.clone()));
+        }
+        for (holder, last) in due {
+            // An old beat is no sign of life, and what it gave up or waived has been dealt with.
+            let beat = Beat {
+                lapsed: last.beat.held.clone(),
+                given_up: AddressSet::default(),
+                waived_before: None,
+                ..last.beat
+            };
+            let now = self.beats.next_stamp(now);
+            let (mut promise, _) = self
+                .leases
+                .promise(&holder, &beat, timing.release_after(), now);
+            promise.leads_etcd = true;
+            promise.delay_ms = millis(now.since(last.heard_at));
+            self.send(&holder, Some(last.stamp), Body::Promise(promise), now);
         }
     }
 
@@ -166,7 +305,7 @@ impl Election {
         let Some(identity) = self.leases.persisted.identity else {
             return;
         };
-        self.beats.last_stamp = now.max(self.beats.last_stamp + Duration::from_nanos(1));
+        self.beats.last_stamp = self.beats.next_stamp(now);
         self.beats.outbox.push(Datagram {
             from: self.me.clone(),
             to: to.to_owned(),
@@ -183,6 +322,9 @@ impl Election {
     /// Returns the answers that are waiting, and the beats if they are due.
     pub(super) fn datagrams(&mut self, now: Moment) -> Vec<Action> {
         let takeover = self.takeover().filter(|_| self.secret().is_some());
+        if let Some(takeover) = takeover {
+            self.promise_unasked(takeover, now);
+        }
         if let Some(takeover) = takeover.filter(|_| self.beats.next.is_none_or(|it| it <= now)) {
             let is_needed = self.parting_since.is_none() || self.leases.persisted.has_terms();
             let length = self.length_to_ask(takeover, now);
@@ -193,7 +335,11 @@ impl Election {
                 for peer in self.beats.peers.clone() {
                     let channel = self.beats.incoming_promises.get(&peer);
                     let echo = channel.and_then(Channel::echo);
-                    self.send(&peer, echo, Body::Beat(beat.clone()), now);
+                    let beat = Beat {
+                        waived_before: self.beats.waivers.get(&peer).copied(),
+                        ..beat.clone()
+                    };
+                    self.send(&peer, echo, Body::Beat(beat), now);
                 }
             }
         }

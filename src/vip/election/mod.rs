@@ -138,6 +138,8 @@ struct Pacing {
     /// At this time the node keeps its own lease alive, and asks about its peers' leases.
     heartbeat: Moment,
     heartbeat_in_flight: bool,
+    /// The next heartbeat asks for a new lease, and does not keep the old one alive.
+    replaces_lease: bool,
     /// A watch has seen this revision, and no read has been sent for it.
     watched: Option<i64>,
     /// This presence was last sent, and the same may be sent again at the given time.
@@ -235,6 +237,11 @@ impl Election {
             }
             Event::Leased(lease) => {
                 self.pacing.heartbeat_in_flight = false;
+                // A keep-alive needs a connection to etcd's leader. A grant, like a read, does not.
+                let period = self.cluster.timing.renew_every() * 2;
+                self.pacing.replaces_lease = !self.pacing.replaces_lease
+                    && lease.is_none()
+                    && self.leases.observed.heard_within(period, now);
                 lease.is_some() && update(&mut self.leases.persisted.lease, lease)
             }
             Event::LeaseTtl {

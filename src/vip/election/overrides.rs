@@ -255,7 +255,11 @@ impl Election {
     fn is_vacant(&self, view: &View, takeover: Takeover) -> bool {
         let (vip, now, release_after) = (view.vip, view.now, view.timing.release_after());
         let promised_until = self.promised_until(vip);
-        let mut free_at = promised_until.max(self.leases.promises.started + release_after);
+        let free_at = view.addresses().map(|address| {
+            let holder = view.seen().claim(address).map_or("", |it| &it.holder);
+            view.promises.free_at(address, holder, release_after)
+        });
+        let mut free_at = free_at.max().unwrap_or_default();
         // The peer may have had the claim until etcd fell silent, with no fence and a whole lifetime.
         if !self.is_heir(vip) {
             free_at = free_at.max(self.silent_since() + release_after);

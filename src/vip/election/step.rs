@@ -371,7 +371,10 @@ impl Election {
             self.pacing.heartbeat = self.pacing.read;
             if !self.pacing.heartbeat_in_flight {
                 self.pacing.heartbeat_in_flight = true;
-                requests.push(Action::Heartbeat(self.leases.persisted.lease));
+                let lease = self.leases.persisted.lease;
+                requests.push(Action::Heartbeat(
+                    lease.filter(|_| !self.pacing.replaces_lease),
+                ));
             }
             requests.extend(self.probed_leases.iter().copied().map(Action::Probe));
         }

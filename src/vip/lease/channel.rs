@@ -24,8 +24,7 @@ pub enum Freshness {
 impl Channel {
     /// `first` is the stamp that this process would have given a datagram when it started.
     pub fn admit(&mut self, datagram: &Datagram, first: Stamp) -> Freshness {
-        let is_of_this_process = |it: &Stamp| it.token == first.token && first.at <= it.at;
-        let Some(echo) = datagram.echo.filter(is_of_this_process) else {
+        let Some(echo) = datagram.echo.filter(|it| it.is_since(first)) else {
             return if datagram.echo.is_some() && self.last.is_some() {
                 Freshness::Replayed
             } else {

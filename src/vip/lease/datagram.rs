@@ -33,6 +33,13 @@ pub struct Stamp {
     pub at: Moment,
 }
 
+impl Stamp {
+    /// Returns whether the node that gave `first` gave this one no earlier, with no reboot between.
+    pub fn is_since(self, first: Self) -> bool {
+        self.token == first.token && first.at <= self.at
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Body {
@@ -53,9 +60,12 @@ pub struct Beat {
     pub revision: i64,
     /// The promise should last this long.
     pub ask_ms: u64,
+    /// For what it holds, the sender counts on no promise that the receiver made before this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waived_before: Option<Stamp>,
 }
 
-/// The sender will not carry `addresses` for `length_ms`, counted from when it heard the beat.
+/// The sender will not carry `addresses` for `length_ms`, counted from when it made the promise.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Promise {
     pub addresses: AddressSet,
@@ -65,6 +75,9 @@ pub struct Promise {
     pub is_bound: bool,
     /// The sender's machine runs etcd's leader.
     pub leads_etcd: bool,
+    /// The sender made the promise this long after it heard the beat.
+    #[serde(default)]
+    pub delay_ms: u64,
 }
 
 /// This has one bit for each address of the config, in their sorted order.

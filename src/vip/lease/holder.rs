@@ -16,17 +16,19 @@ use crate::vip::store::{Heir, millis};
 pub const LAPSE_MARGIN: Duration = Duration::from_millis(5);
 
 impl Leases {
-    /// Takes in a promise about `addresses` that answers the beat which was `sent`. It can replace
-    /// a renewal only for an address that `may_outlast_etcd`. Returns how much of its length counts.
+    /// Takes in a promise about `addresses` that answers, after a `delay`, the beat which was `sent`.
+    /// It can replace a renewal only for an address that `may_outlast_etcd`. Returns how much time
+    /// from that beat counts.
     pub fn accept_promise(
         &mut self,
         from: &Heir,
         addresses: &AddressSet,
-        (sent, length): (Moment, Duration),
+        (sent, delay, length): (Moment, Duration, Duration),
         may_outlast_etcd: impl Fn(IpAddr) -> bool,
+        now: Moment,
     ) -> Duration {
         let length = length.min(self.timing.release_after());
-        let mut shortest = length;
+        let mut shortest = delay + length;
         let promised: Vec<_> = self.promises.index.members(addresses).collect();
         for (_, address) in promised {
             let own = self.persisted.own_claims.get(&address);
@@ -46,7 +48,7 @@ impl Leases {
                     .claim(address)
                     .map(|it| it.release_after()),
             };
-            let counted = length.min(in_claim.unwrap_or_default());
+            let counted = delay + length.min(in_claim.unwrap_or_default());
             shortest = shortest.min(counted);
             self.promises.receive(from, address, sent, counted);
             let peers = own.terms.iter().flat_map(|it| &it.peers);
@@ -55,8 +57,11 @@ impl Leases {
             // A short promise buys no lifetime, and must not end one that the last process gave.
             let deadline = earliest
                 .flatten()
-                .filter(|&it| lifetime(it, sent).is_some());
+                .filter(|&it| lifetime(it, sent + delay).is_some());
             if let Some(deadline) = deadline.filter(|_| may_outlast_etcd(address)) {
+                if self.held.deadline(address) < deadline {
+                    self.promises.relied_at = now;
+                }
                 self.held.extend(address, deadline);
             }
         }
@@ -188,6 +193,7 @@ impl Leases {
             given_up: index.set(self.given_up.keys().copied()),
             revision: self.revision(),
             ask_ms: millis(length),
+            waived_before: None,
         };
         (!beat.held.is_empty() || !beat.given_up.is_empty()).then_some(beat)
     }

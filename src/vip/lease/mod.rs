@@ -23,6 +23,7 @@
 //! 8. [`Leases::promise`] promises nothing to a holder that has been replaced.
 //! 9. A node that takes such a claim does nothing with it until [`Leases::end_waits`] finds that its
 //!    own promises have run out.
+//! 10. [`Leases::waive`] ends a promise early only when neither the fence nor a lifetime rests on it.
 //!
 //! An [`Override`] sets all that aside while etcd has no quorum, and relies on [`Probes`] instead.
 
@@ -41,6 +42,7 @@ mod persisted;
 mod probes;
 mod promises;
 pub mod transactions;
+mod waivers;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;

@@ -12,7 +12,8 @@ use crate::vip::store::millis;
 
 impl Leases {
     /// Answers a fresh `beat` of `holder` with a promise that lasts for `length` from now. Also
-    /// returns whether the holder is heard again after a silence.
+    /// returns whether the holder is heard again after a silence. Any waiver in the beat must name
+    /// a promise of this process.
     pub fn promise(
         &mut self,
         holder: &str,
@@ -26,32 +27,34 @@ impl Leases {
             .map(|(place, _)| place)
             .collect();
         let until = now + length;
-        let mut is_bound = self.promises.started + self.timing.release_after() > until;
-        let mut is_news = false;
+        let unrecorded_until = self.promises.started + self.timing.release_after();
+        let (mut is_bound, mut is_news) = (false, false);
         let (index, given) = self.promises.given_to(holder);
         for (place, _) in index.members(&beat.given_up) {
             given[place].until = Moment::default();
             given[place].is_void = true;
         }
         for (place, _) in index.members(&promised) {
-            let before = Some(given[place])
-                .filter(|it| !it.is_void)
-                .unwrap_or_default();
+            let given = &mut given[place];
+            if given.is_void {
+                *given = Given::default();
+            }
             let is_alive = !beat.lapsed.contains(place);
-            is_bound |= before.until > until;
-            is_news |= is_alive && before.alive_until.is_none_or(|it| it <= now);
-            given[place] = Given {
-                until: before.until.max(until),
-                alive_until: before.alive_until.max(is_alive.then_some(until)),
-                revision: beat.revision,
-                is_void: false,
-            };
+            is_news |= is_alive && given.alive_until.is_none_or(|it| it <= now);
+            if let Some(stamp) = beat.waived_before {
+                given.waive(stamp.at, now);
+            }
+            is_bound |= given.until > until || !given.is_complete && unrecorded_until > until;
+            given.add(until, now);
+            given.alive_until = given.alive_until.max(is_alive.then_some(until));
+            given.revision = beat.revision;
         }
         let promise = Promise {
             addresses: promised,
             length_ms: millis(length),
             is_bound,
             leads_etcd: false,
+            delay_ms: 0,
         };
         (promise, is_news)
     }

@@ -19,6 +19,8 @@ pub struct Promises {
     pub index: AddressIndex,
     /// The process began at this time. What earlier ones promised is not recorded.
     pub started: Moment,
+    /// A promise last extended the lifetime of an address at this time.
+    pub relied_at: Moment,
     given: BTreeMap<String, Vec<Given>>,
     /// These are the ends of each peer's promises, under each token that it has had.
     received: BTreeMap<String, BTreeMap<u64, Vec<Moment>>>,
@@ -36,6 +38,32 @@ pub struct Given {
     pub alive_until: Option<Moment>,
     /// The holder has given the address up, so no promise to it binds, even an unrecorded one.
     pub is_void: bool,
+    /// The holder has waived whatever an earlier process promised it.
+    pub is_complete: bool,
+    /// The promise that ends at `until` was made no later than this.
+    made_at: Moment,
+    /// The promises that were made after that one end by this time.
+    rest_until: Moment,
+}
+
+impl Given {
+    pub fn add(&mut self, until: Moment, now: Moment) {
+        if self.until <= until {
+            (self.until, self.made_at, self.rest_until) = (until, now, Moment::default());
+        } else {
+            self.rest_until = self.rest_until.max(until);
+        }
+    }
+
+    /// Ends the promises that were made `before` a time in the life of this process.
+    pub fn waive(&mut self, before: Moment, now: Moment) {
+        self.is_complete = true;
+        if self.made_at < before {
+            self.until = self.until.min(std::mem::take(&mut self.rest_until));
+            self.alive_until = self.alive_until.min(Some(self.until));
+            self.made_at = now;
+        }
+    }
 }
 
 impl Promises {
@@ -44,6 +72,7 @@ impl Promises {
             held_since: vec![started; index.len()],
             index,
             started,
+            relied_at: started,
             given: BTreeMap::new(),
             received: BTreeMap::new(),
         }
@@ -81,7 +110,7 @@ impl Promises {
         let recorded = self.given_until(address);
         if self
             .given(predecessor, address)
-            .is_some_and(|it| it.is_void)
+            .is_some_and(|it| it.is_void || it.is_complete)
         {
             return recorded;
         }
@@ -132,6 +161,11 @@ impl Promises {
     pub fn of_peer(&self, peer: &str, address: IpAddr) -> Option<Moment> {
         let place = self.index.place(address)?;
         self.received.get(peer)?.values().map(|it| it[place]).max()
+    }
+
+    /// Forgets every promise of `peer`, under any token.
+    pub fn forget_received(&mut self, peer: &str) {
+        self.received.remove(peer);
     }
 
     /// Forgets every promise about `address`, as a new claim on it begins at `now`.

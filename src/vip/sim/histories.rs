@@ -62,6 +62,8 @@ enum Fault {
     CutFromPeers,
     /// The node is cut off from its peers and from etcd.
     Isolate,
+    /// The node can send to them, and receives nothing.
+    Deafen,
     /// The node's machine goes off, and stays off.
     Crash,
     /// The node's next process cannot load a fence, or can again.
@@ -70,6 +72,8 @@ enum Fault {
     BreakFence,
     /// The node's machine comes to run etcd's leader.
     LeadEtcd,
+    /// It does so, and then lets nothing in.
+    WallInLeader,
     DeleteSecret,
 }
 
@@ -117,6 +121,8 @@ const FAULTS_OF_PROMISES: &[Fault] = &[
     Fault::CutFromPeers,
     Fault::Isolate,
     Fault::Isolate,
+    Fault::Deafen,
+    Fault::Restart,
     Fault::Partition,
     Fault::Partition,
     Fault::Outage,
@@ -127,6 +133,7 @@ const FAULTS_OF_PROMISES: &[Fault] = &[
     Fault::DenyBpf,
     Fault::BreakFence,
     Fault::LeadEtcd,
+    Fault::WallInLeader,
     Fault::DeleteSecret,
 ];
 
@@ -283,6 +290,7 @@ impl World {
             Fault::LinkFromPeer => self.break_somehow(Link::between(peer, index), time),
             Fault::CutFromPeers => self.cut_from_peers(index, time),
             Fault::Isolate => self.isolate(index, time),
+            Fault::Deafen => self.deafen(index, time),
             Fault::Crash => self.crash(index),
             Fault::DenyBpf => self.nodes[index].lacks_bpf ^= true,
             Fault::BreakFence if self.nodes[index].has_own_fence() => {
@@ -294,6 +302,12 @@ impl World {
             }
             Fault::BreakFence => {}
             Fault::LeadEtcd => self.etcd_leader = Some(index),
+            Fault::WallInLeader => {
+                self.etcd_leader = Some(index);
+                self.run(ms(400));
+                let stall = self.some_time(12_000);
+                self.wall_in_leader(index, stall, time);
+            }
             Fault::DeleteSecret => self.edit_etcd(|etcd| etcd.edit(|store| store.secret = None)),
         }
     }

@@ -4,6 +4,7 @@
 //! `etcd` are the models. The other modules are the tests.
 
 mod arming;
+mod corners;
 mod datagrams;
 mod drains;
 mod etcd;
@@ -22,6 +23,7 @@ mod requests;
 mod resources;
 mod scenarios;
 mod takeovers;
+mod waivers;
 mod world;
 
 use std::net::IpAddr;

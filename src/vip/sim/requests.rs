@@ -18,6 +18,8 @@ pub enum MemberFault {
     StalledDisk,
     /// The member answers every request, but its watch delivers nothing.
     SilentWatch,
+    /// The member cannot connect to the leader, which alone keeps leases alive and knows their TTLs.
+    LeaderBehindFirewall,
 }
 
 #[derive(Clone)]
@@ -34,13 +36,23 @@ enum Content {
 }
 
 impl MemberFault {
-    pub const ALL: [Self; 3] = [Self::NoQuorum, Self::StalledDisk, Self::SilentWatch];
+    pub const ALL: [Self; 4] = [
+        Self::NoQuorum,
+        Self::StalledDisk,
+        Self::SilentWatch,
+        Self::LeaderBehindFirewall,
+    ];
 
     fn loses(self, content: &Content) -> bool {
         match content {
             Content::Request(_, Action::Read) => matches!(self, Self::NoQuorum),
-            Content::Request(_, Action::Write(_)) => !matches!(self, Self::SilentWatch),
-            Content::Reply(Event::Changed(_)) => !matches!(self, Self::StalledDisk),
+            Content::Request(_, Action::Write(_)) => {
+                matches!(self, Self::NoQuorum | Self::StalledDisk)
+            }
+            Content::Request(_, Action::Heartbeat(Some(_)) | Action::Probe(_)) => {
+                matches!(self, Self::LeaderBehindFirewall)
+            }
+            Content::Reply(Event::Changed(_)) => matches!(self, Self::NoQuorum | Self::SilentWatch),
             _ => false,
         }
     }

@@ -56,7 +56,7 @@ impl World {
         });
     }
 
-    fn takeover_of(&self, index: usize) -> Option<Duration> {
+    pub fn takeover_of(&self, index: usize) -> Option<Duration> {
         Some(self.nodes[index].cluster.timing.takeover()?.after)
     }
 
