@@ -63,7 +63,7 @@ pub struct Build {
     /// Where the nodes find the folder, for the .sources file [default: as before, or else its own path]
     #[arg(long, requires = "sign", value_parser = parse_url)]
     url: Option<String>,
-    /// Refuse to give different bytes a version that the folder already has
+    /// Refuse a changed package whose version the folder already has, instead of raising it
     #[arg(long)]
     strict: bool,
     /// The site's Debian changelog [default: holdfast.changelog beside the config, if it exists]
@@ -151,10 +151,8 @@ fn build(arguments: &Build, config: &Path) -> anyhow::Result<()> {
         .as_deref()
         .map(Executable::load)
         .transpose()?;
-    let built = build::packages(wanted, executable, &|step| {
-        log::info(format_args!("{step}"))
-    })?;
-    for path in destination.publish(&built)? {
+    let sources = build::sources(wanted, executable)?;
+    for path in destination.publish(sources, &|step| log::info(format_args!("{step}")))? {
         say(path.display());
     }
     Ok(())

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use super::tool::{self, field};
 use super::{BadInput, Source, version};
 
-const PATH: &str = "debian/changelog";
+pub(super) const PATH: &str = "debian/changelog";
 
 /// This is a site's own changelog, which dpkg has accepted.
 pub struct Changelog(String);
@@ -116,4 +116,10 @@ pub(super) fn stamp(source: &mut Source, earlier: &str) {
         )
     };
     source.add(PATH, format!("{}\n", text.trim_end()));
+}
+
+/// Gives the newest entry another `version`, and leaves its date.
+pub(super) fn set_version(source: &mut Source, version: &str) {
+    let [old, new] = [source.version(), version].map(|it| format!("({it})"));
+    source.add(PATH, source.text(PATH).replacen(&old, &new, 1));
 }

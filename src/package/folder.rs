@@ -1,5 +1,6 @@
 //! Reads a folder of built packages.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::Read;
@@ -23,8 +24,18 @@ pub struct Deb {
 
 /// Returns the version of each package in `folder` that apt on this machine would choose.
 pub fn newest(folder: &Path) -> Result<Vec<Deb>> {
+    let native = native_architecture()?;
+    let all: Result<Vec<_>> = debs(folder)?.iter().map(|it| Deb::read(it)).collect();
+    let mut all = all?;
+    all.retain(|deb| deb.suits(&native));
+    all.sort_by(|a, b| (&a.version, &a.path).cmp(&(&b.version, &b.path)));
+    let by_name: BTreeMap<_, _> = all.into_iter().map(|it| (it.name.clone(), it)).collect();
+    Ok(by_name.into_values().collect())
+}
+
+/// Returns the paths of the packages in `folder`, in order.
+pub(super) fn debs(folder: &Path) -> Result<Vec<PathBuf>> {
     let cannot_read = || format!("cannot read the folder {}", folder.display());
-    let native = tool::output(Command::new("dpkg").arg("--print-architecture"))?;
     let mut all = Vec::new();
     for entry in fs::read_dir(folder).with_context(cannot_read)? {
         let path = entry.with_context(cannot_read)?.path();
@@ -33,13 +44,16 @@ pub fn newest(folder: &Path) -> Result<Vec<Deb>> {
             .file_name()
             .is_some_and(|it| it.as_encoded_bytes()[0] == b'.');
         if path.extension().is_some_and(|it| it == "deb") && !is_hidden {
-            all.push(Deb::read(&path)?);
+            all.push(path);
         }
     }
-    all.retain(|deb| ["all", native.trim()].contains(&deb.architecture.as_str()));
-    all.sort_by(|a, b| (&a.version, &a.path).cmp(&(&b.version, &b.path)));
-    let by_name: BTreeMap<_, _> = all.into_iter().map(|it| (it.name.clone(), it)).collect();
-    Ok(by_name.into_values().collect())
+    all.sort();
+    Ok(all)
+}
+
+pub(super) fn native_architecture() -> Result<String> {
+    let printed = tool::output(Command::new("dpkg").arg("--print-architecture"))?;
+    Ok(printed.trim().to_owned())
 }
 
 impl Deb {
@@ -57,6 +71,39 @@ impl Deb {
             })
         };
         read().with_context(|| format!("cannot read the package {}", path.display()))
+    }
+
+    pub(super) fn file_name(&self) -> Cow<'_, str> {
+        self.path.file_name().unwrap_or_default().to_string_lossy()
+    }
+
+    pub(super) fn suits(&self, architecture: &str) -> bool {
+        ["all", architecture].contains(&self.architecture.as_str())
+    }
+
+    pub(super) fn is_same_package(&self, other: &Self) -> bool {
+        (&self.name, &self.architecture) == (&other.name, &other.architecture)
+    }
+
+    /// dpkg itself decides, since `Version` orders a few versions differently.
+    pub(super) fn is_above(&self, other: &Self) -> Result<bool> {
+        let [own, other] = [self, other].map(|it| it.version.to_string());
+        let mut dpkg = Command::new("dpkg");
+        let status = tool::run(dpkg.args(["--compare-versions", &own, "gt", &other]))?.status;
+        ensure!(
+            matches!(status.code(), Some(0 | 1)),
+            "dpkg cannot compare the versions {own} and {other}"
+        );
+        Ok(status.success())
+    }
+
+    /// Returns the names of the system's services that the package ships.
+    pub fn services(&self) -> Result<Vec<String>> {
+        let listing = tool::output(Command::new("dpkg-deb").arg("--contents").arg(&self.path))?;
+        let files = listing.lines().filter(|it| it.starts_with('-'));
+        let names = files.filter_map(|it| Some(it.split_once("/systemd/system/")?.1));
+        let services = names.filter(|it| it.ends_with(".service") && !it.contains('/'));
+        Ok(services.map(str::to_owned).collect())
     }
 
     /// Returns those of the installed `paths` that the package has, each with its content, or with as

@@ -1,8 +1,12 @@
 //! Holds a Debian source package in memory.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use sha2::{Digest, Sha256};
+
+use super::changelog;
+use super::tool::field;
 
 /// A source package with no files stands for one that the config does not need.
 pub struct Source {
@@ -32,6 +36,33 @@ impl Source {
 
     pub fn is_wanted(&self) -> bool {
         !self.files.is_empty()
+    }
+
+    pub fn has_same_files(&self, other: &Self) -> bool {
+        self.files == other.files
+    }
+
+    /// Returns true if an overlay installs the file `path`, or one in that folder.
+    pub fn installs_under(&self, path: &str) -> bool {
+        let path = Path::new(path.trim_start_matches('/'));
+        let mut installed = self.text("debian/install").lines().map(Path::new);
+        installed.any(|it| it.starts_with(path) || it.starts_with(Path::new("usr").join(path)))
+    }
+
+    /// Returns the name of a wanted source, which is also that of its first binary package.
+    pub(super) fn name(&self) -> &str {
+        field(self.text("debian/control"), "Source").expect("a source package has a name")
+    }
+
+    /// Returns the version of a wanted source.
+    pub(super) fn version(&self) -> &str {
+        let mut parts = self.text(changelog::PATH).split(['(', ')']);
+        parts.nth(1).expect("a changelog starts with a version")
+    }
+
+    pub(super) fn makes(&self, package: &str) -> bool {
+        let mut lines = self.text("debian/control").lines();
+        lines.any(|it| it.strip_prefix("Package: ") == Some(package))
     }
 
     /// Returns the content of a rendered file, or "" if the package has no such file.

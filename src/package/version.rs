@@ -47,12 +47,26 @@ pub(super) fn next(version: &str) -> String {
     }
 }
 
-/// Returns the version for another build of the same source, which stays below the next commit's.
-pub(super) fn rebuilt(version: &str) -> String {
-    match version.contains("+b") {
-        true => next(version),
-        false => format!("{version}+b1"),
-    }
+/// Returns the version for other contents under the version `base`. Like that of one of Debian's
+/// own rebuilds, it stays below any version that would normally follow `base`.
+pub(super) fn raised(base: &str, raises: u32) -> String {
+    format!("{base}+b{raises}")
+}
+
+/// Returns how often `base` was raised to give `version`, if it was.
+pub(super) fn raises(base: &str, version: &str) -> Option<u32> {
+    let count: u16 = version
+        .strip_prefix(base)?
+        .strip_prefix("+b")?
+        .parse()
+        .ok()?;
+    Some(count.into())
+}
+
+pub(super) fn unraised(version: &str) -> &str {
+    let base = version.rsplit_once("+b").map(|(base, _)| base);
+    base.filter(|it| raises(it, version).is_some())
+        .unwrap_or(version)
 }
 
 #[cfg(test)]
@@ -79,10 +93,24 @@ mod tests {
             assert_eq!(next(version), wanted);
             assert!(dpkg_agrees(wanted, "gt", version));
         }
-        let once = rebuilt("0.2.0+20260101.120000");
-        assert!(dpkg_agrees(&once, "gt", "0.2.0+20260101.120000"));
-        assert!(dpkg_agrees(&rebuilt(&once), "gt", &once));
-        assert!(dpkg_agrees(&rebuilt(&once), "lt", "0.2.0+20260101.120001"));
+    }
+
+    #[test]
+    fn a_raised_version_lies_between_its_base_and_the_next_release() {
+        for (base, later) in [
+            ("0.2.0+20260101.120000", "0.2.0+20260101.120001"),
+            ("1.0", "1.0.1"),
+            ("1.0+beta", "1.0+beta.1"),
+            ("2:1.0~rc1-3", "2:1.0~rc1-4"),
+        ] {
+            let rising = [base, &raised(base, 9), &raised(base, 10), later];
+            assert!(rising.windows(2).all(|it| dpkg_agrees(it[0], "lt", it[1])));
+            assert_eq!(
+                rising.map(|it| raises(base, it)),
+                [None, Some(9), Some(10), None]
+            );
+            assert_eq!(rising.map(unraised), [base, base, base, later]);
+        }
     }
 
     #[test]

@@ -82,15 +82,84 @@ fn a_repository_follows_its_folder_and_a_version_is_not_reused_silently() {
     site.write("holdfast.toml", services("1.0.0", CHANGED));
     site.holdfast("build")
         .exits(0)
-        .says("apt will not upgrade")
-        .says("version = \"1.0.1\"");
-    assert_ne!(sums(&site), before);
+        .says("this build of it is version 1.0.0+b1");
+    assert!(site.has(&format!("dist/{deb}")), "apt can still go back");
+    let deb = deb.replace("1.0.0", "1.0.0+b1");
     site.shell(&format!(
         "grep -x \"SHA256: $(sha256sum <dist/{deb} | cut -c -64)\" dist/Packages
         sum=$(sha256sum <dist/Packages | cut -c -64); grep $sum dist/Release; cmp dist/Packages dist/by-hash/SHA256/$sum"
     ))
     .exits(0);
     assert_eq!(site.list("dist/by-hash/SHA256").len(), 2);
+}
+
+/// Returns the version of the services overlay that the manual's install line would take.
+fn installed_from_dist(site: &Site) -> String {
+    let script = format!(
+        r"{APT} apt-get --simulate install ./dist/*.deb | sed -n 's/^Inst acme-overlay-services (\([^ ]*\).*/\1/p'"
+    );
+    site.shell(&script).exits(0).stdout.trim().to_owned()
+}
+
+#[test]
+fn a_reused_version_is_raised_and_a_lower_one_is_refused() {
+    let site = Site::empty();
+    let build = |version, more, command| {
+        site.write("holdfast.toml", services(version, more));
+        site.holdfast(command)
+    };
+    build("1.9", "", "build").exits(0);
+    build("1.9", "upgrade = 'reload'", "build")
+        .exits(0)
+        .says("acme-overlay-services_1.9_all.deb is already version 1.9 with other contents")
+        .says("this build of it is version 1.9+b1");
+    assert_eq!(installed_from_dist(&site), "1.9+b1");
+
+    let before = sums(&site);
+    build("1.9", "upgrade = 'reload'", "build").exits(0);
+    build("1.9", "", "build --strict")
+        .exits(1)
+        .says("version = \"1.10\"");
+    assert_eq!(sums(&site), before);
+
+    // The nodes have 1.9+b1 by now, so the first config needs a higher version than it had.
+    build("1.9", "", "build").exits(0);
+    assert_eq!(installed_from_dist(&site), "1.9+b2");
+    build("1.10", "", "build --strict").exits(0);
+    assert_eq!(installed_from_dist(&site), "1.10");
+    assert_eq!(site.list("dist/superseded").len(), 3);
+
+    let before = sums(&site);
+    for (version, command) in [("1.2", "build --strict"), ("1.9", "build")] {
+        build(version, "", command)
+            .exits(1)
+            .says("is version 1.10, and apt would not go down")
+            .says("version = \"1.11\"");
+    }
+    assert_eq!(sums(&site), before);
+}
+
+#[test]
+fn a_changed_runtime_is_raised_and_a_dropped_overlay_leaves_the_folder() {
+    const VERSION: &str = env!("HOLDFAST_BUILD_VERSION");
+    let plain = keepalived("addresses = ['192.0.2.50']\n");
+    let site = Site::new(format!("{plain}{SERVICES}"));
+    site.holdfast("build --runtime /bin/true").exits(0);
+    site.write("holdfast.toml", plain);
+    site.holdfast("build --runtime /bin/false")
+        .exits(0)
+        .says("apt remove acme-overlay-services");
+    let versions = "for deb in dist/*.deb; do dpkg-deb --show $deb; done";
+    assert_eq!(
+        site.shell(versions).exits(0).stdout,
+        format!("acme-overlay-vip\t1.0.0+b1\nholdfast\t{VERSION}+b1\n")
+    );
+
+    site.shell("\"$CHECKOUT/lab/repack\" dist/holdfast_*.deb newer.deb .1; rm dist/holdfast_*; mv newer.deb dist")
+        .exits(0);
+    site.holdfast("build --runtime /bin/false")
+        .exits(1)
+        .says("name another folder with --out");
 }
 
 #[test]

@@ -4,7 +4,7 @@ mod executable;
 mod runtime;
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{env, fs, io, thread};
@@ -15,6 +15,7 @@ use tempfile::TempDir;
 
 pub use executable::Executable;
 
+use super::folder::{self, Deb};
 use super::staging::permissions;
 use super::{Changelog, Source, changelog, render};
 use crate::config::Canonical;
@@ -33,14 +34,11 @@ pub enum Wanted<'a> {
 /// Built packages wait in a scratch folder, which goes when this is dropped.
 pub struct Built {
     scratch: TempDir,
-    pub(super) packages: Vec<PathBuf>,
+    pub(super) packages: Vec<Deb>,
 }
 
-impl Built {
-    pub(super) fn folder(&self) -> &Path {
-        self.scratch.path()
-    }
-}
+/// This is called as a build starts, and as each source is finished.
+pub type Progress<'a> = &'a (dyn Fn(&str) + Sync);
 
 /// The build runs each of these programs, which the Debian package beside it provides.
 const TOOLS: [(&str, &str); 5] = [
@@ -51,13 +49,9 @@ const TOOLS: [(&str, &str); 5] = [
     ("strip", "binutils"),
 ];
 
-/// Builds the `wanted` packages side by side. The runtime holds `executable`, or else the running
-/// one. `progress` is called at the start, and as each source is finished.
-pub fn packages(
-    wanted: Wanted,
-    executable: Option<Executable>,
-    progress: &(dyn Fn(&str) + Sync),
-) -> anyhow::Result<Built> {
+/// Returns the sources of the `wanted` packages. The runtime holds `executable`, or else the running
+/// one.
+pub fn sources(wanted: Wanted, executable: Option<Executable>) -> anyhow::Result<Vec<Source>> {
     check_tools()?;
     let mut sources = Vec::new();
     match wanted {
@@ -80,47 +74,55 @@ pub fn packages(
         }
         Wanted::AddOn => sources.push(runtime::source(true, executable)?),
     }
-    build(&sources, progress)
+    Ok(sources)
 }
 
-fn build(sources: &[Source], progress: &(dyn Fn(&str) + Sync)) -> anyhow::Result<Built> {
-    let scratch = tempfile::Builder::new()
-        .prefix("holdfast-build-")
-        .tempdir()
-        .context("cannot make a scratch folder; set TMPDIR to a writable one")?;
-    let wanted: Vec<_> = sources.iter().filter(|source| source.is_wanted()).collect();
-    let names: Vec<_> = wanted.iter().map(|source| source.folder).collect();
-    progress(&format!("building {}", names.join(", ")));
-    let done = AtomicUsize::new(0);
-    let build = |source: &Source| {
-        build_one(source, scratch.path())?;
-        let done = done.fetch_add(1, Ordering::Relaxed) + 1;
-        progress(&format!(
-            "[{done}/{}] built {}",
-            wanted.len(),
-            source.folder
-        ));
-        anyhow::Ok(())
-    };
-    thread::scope(|scope| {
-        let builds: Vec<_> = wanted
-            .iter()
-            .map(|source| scope.spawn(|| build(source)))
-            .collect();
-        builds
-            .into_iter()
-            .try_for_each(|build| build.join().expect("a build thread panicked"))
-    })?;
-
-    let mut packages = Vec::new();
-    for entry in fs::read_dir(scratch.path())? {
-        let path = entry?.path();
-        if path.extension().is_some_and(|extension| extension == "deb") {
-            packages.push(path);
-        }
+impl Built {
+    pub(super) fn new() -> anyhow::Result<Self> {
+        let scratch = tempfile::Builder::new()
+            .prefix("holdfast-build-")
+            .tempdir()
+            .context("cannot make a scratch folder; set TMPDIR to a writable one")?;
+        let packages = Vec::new();
+        Ok(Self { scratch, packages })
     }
-    packages.sort();
-    Ok(Built { scratch, packages })
+
+    pub(super) fn folder(&self) -> &Path {
+        self.scratch.path()
+    }
+
+    pub(super) fn of(&self, source: &Source) -> impl Iterator<Item = &Deb> {
+        self.packages.iter().filter(|it| source.makes(&it.name))
+    }
+
+    /// Builds `sources` side by side. Their packages replace those of an earlier call.
+    pub(super) fn add(&mut self, sources: &[&Source], progress: Progress) -> anyhow::Result<()> {
+        for deb in sources.iter().flat_map(|it| self.of(it)) {
+            fs::remove_file(&deb.path)?;
+        }
+        let names: Vec<_> = sources.iter().map(|source| source.folder).collect();
+        progress(&format!("building {}", names.join(", ")));
+        let done = AtomicUsize::new(0);
+        let build = |source: &Source| {
+            build_one(source, self.folder())?;
+            let done = done.fetch_add(1, Ordering::Relaxed) + 1;
+            progress(&format!("[{done}/{}] built {}", names.len(), source.folder));
+            anyhow::Ok(())
+        };
+        thread::scope(|scope| {
+            let builds: Vec<_> = sources
+                .iter()
+                .map(|source| scope.spawn(|| build(source)))
+                .collect();
+            builds
+                .into_iter()
+                .try_for_each(|build| build.join().expect("a build thread panicked"))
+        })?;
+        let paths = folder::debs(self.folder())?;
+        let packages: anyhow::Result<_> = paths.iter().map(|it| Deb::read(it)).collect();
+        self.packages = packages?;
+        Ok(())
+    }
 }
 
 fn build_one(source: &Source, scratch: &Path) -> anyhow::Result<()> {
@@ -162,7 +164,7 @@ fn build_one(source: &Source, scratch: &Path) -> anyhow::Result<()> {
         String::from_utf8_lossy(&output.stdout),
         String::from_utf8_lossy(&output.stderr).trim_end(),
     );
-    Ok(())
+    Ok(fs::remove_dir_all(folder)?)
 }
 
 fn write(source: &Source, folder: &Path) -> io::Result<()> {

@@ -4,9 +4,10 @@
 //! renamed only after all that it names, and apt fetches `Packages` by its hash, so a client sees
 //! one whole release at any moment.
 
+mod earlier;
 mod index;
-mod reuse;
 mod signing;
+mod versions;
 
 use std::fs::{self, File};
 use std::io::ErrorKind;
@@ -16,11 +17,13 @@ use anyhow::{Context, bail, ensure};
 
 pub use signing::{Key, parse_url};
 
-use super::build::Built;
+use super::Source;
+use super::build::{Built, Progress};
 use super::source::sha256;
 use super::staging::{Staging, cannot};
 use super::tool::field;
 use crate::sys::log;
+use earlier::{Earlier, SUPERSEDED};
 
 const BY_HASH: &str = "by-hash/SHA256";
 
@@ -31,7 +34,7 @@ pub struct Destination<'a> {
     pub site: &'a str,
     /// If this is false, the folder is indexed only if it is a repository already.
     pub repository: bool,
-    /// If this is true, no package is replaced by different bytes.
+    /// If this is true, a version that is used already is refused, and not raised.
     pub strict: bool,
     pub key: Option<Key>,
     /// The nodes find the folder here.
@@ -45,6 +48,8 @@ struct Update {
     stale: Vec<PathBuf>,
     /// These indexes are too old for any client to ask for, and go last.
     expired: Vec<PathBuf>,
+    /// Each of these packages moves to the second path, once the new ones are in place.
+    superseded: Vec<(PathBuf, PathBuf)>,
     written: Vec<PathBuf>,
     staging: Staging,
     warnings: Vec<String>,
@@ -66,12 +71,16 @@ impl Destination<'_> {
         Ok(())
     }
 
-    /// Adds the `built` packages, and returns the path of each file that a user needs to know of.
-    pub fn publish(&self, built: &Built) -> anyhow::Result<Vec<PathBuf>> {
+    /// Builds `sources` into the folder, and returns the path of each file that a user needs to know of.
+    pub fn publish(
+        &self,
+        sources: Vec<Source>,
+        progress: Progress,
+    ) -> anyhow::Result<Vec<PathBuf>> {
         let mut update = Update::default();
         let folder = self.folder;
         (update.staging.make_folder(folder)).with_context(|| cannot("write", folder))?;
-        // Each of two builds would otherwise write an index that lacks the other's packages.
+        // Each of two builds would otherwise pick the same version, and index only its own packages.
         let lock = File::open(folder).with_context(|| cannot("read", folder))?;
         if let Err(error) = lock.lock() {
             log::warn(format_args!(
@@ -80,19 +89,29 @@ impl Destination<'_> {
             ));
         }
         self.check()?;
-        if let Some(reuse) = reuse::find(&built.packages, folder)? {
-            ensure!(
-                !self.strict && self.key.is_none(),
-                "nothing was changed, because\n  {reuse}"
-            );
-            update.warnings.push(reuse);
-        }
+        let earlier = Earlier::read(folder)?;
+        let (wanted, unwanted): (Vec<_>, _) = sources.into_iter().partition(Source::is_wanted);
+        let is_strict = self.strict || self.key.is_some();
+        let (built, notes) = versions::build(wanted, &earlier, is_strict, progress)?;
+        update.warnings.extend(notes);
         for package in &built.packages {
-            let path = folder.join(package.file_name().unwrap_or_default());
-            update.write(path, &fs::read(package)?)?;
+            let path = folder.join(&*package.file_name());
+            update.write(path, &fs::read(&package.path)?)?;
+        }
+        let mut outdated = Vec::new();
+        for source in unwanted {
+            let name = format!("{}-{}", self.site, source.folder);
+            let dropped = earlier.named(&name);
+            update.warnings.extend(dropped.first().map(|_| {
+                format!(
+                    "the config no longer makes {name}, and an upgrade leaves it installed\n  \
+                     fix: run `apt remove {name}` on each node that has it"
+                )
+            }));
+            outdated.extend(dropped);
         }
         if self.repository || self.key.is_some() || index::is_ours(&self.read("Release")?) {
-            self.index(built, &mut update)?;
+            self.index(&built, &mut update)?;
         } else if let Some(name) = [
             "Packages",
             "Packages.gz",
@@ -107,6 +126,16 @@ impl Destination<'_> {
                 "{} is not holdfast's, and does not list this build\n  fix: make it again, or add --repository",
                 folder.join(name).display()
             ));
+        } else {
+            for new in &built.packages {
+                outdated.extend(earlier.replaced_by(new)?);
+            }
+            for old in outdated {
+                let aside = folder.join(SUPERSEDED);
+                (update.staging.make_folder(&aside)).with_context(|| cannot("write", &aside))?;
+                let to = aside.join(&*old.file_name());
+                update.superseded.push((old.path.clone(), to));
+            }
         }
         update.apply()
     }
@@ -205,6 +234,9 @@ impl Update {
         self.stale.iter().try_for_each(remove)?;
         self.staging.commit()?;
         self.expired.iter().try_for_each(remove)?;
+        for (from, to) in &self.superseded {
+            fs::rename(from, to).with_context(|| cannot("move", from))?;
+        }
         for warning in self.warnings {
             log::warn(format_args!("{warning}"));
         }
