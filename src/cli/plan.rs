@@ -7,6 +7,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::{Usage, answer};
+use crate::config::Canonical;
 use crate::config::model::{Cluster, Config, Mode};
 use crate::names::{NODE_CONFIG, PACKAGED_CONFIG, in_package};
 use crate::package::render::load_config;
@@ -51,7 +52,7 @@ pub async fn run(
     let new = load_config(path)?;
     let is_node = Path::new(NODE_CONFIG).exists();
     let old = match from {
-        Some(from) => load_config(&from)?.config,
+        Some(from) => load_config(&from)?,
         None => config_in_use(path, is_node)?,
     };
     let report = Request::Report.send().await.report().unwrap_or_default();
@@ -62,7 +63,7 @@ pub async fn run(
         .collect();
     let mut plan = Plan {
         version: 1,
-        changes: plan::changes(&old, &new.config, &holders),
+        changes: plan::changes(&old, &new, &holders),
         warnings: cluster(&new.config)
             .map(Cluster::warnings)
             .unwrap_or_default(),
@@ -70,7 +71,7 @@ pub async fn run(
     };
     let here = cluster(&new.config).filter(|_| is_node);
     if let Some((after, me)) = here.and_then(|it| Some((it, it.node(&site.host)?))) {
-        for (vip, check) in trial::new_checks(cluster(&old), after, &me.name) {
+        for (vip, check) in trial::new_checks(cluster(&old.config), after, &me.name) {
             require_root("try a check in the daemon's sandbox")?;
             plan.checks.push(trial::run(&new, vip, check)?);
         }
@@ -85,17 +86,17 @@ fn cluster(config: &Config) -> Option<&Cluster> {
     }
 }
 
-fn config_in_use(path: &Path, is_node: bool) -> Result<Config> {
+fn config_in_use(path: &Path, is_node: bool) -> Result<Canonical> {
     if let Some(text) = running_config::load() {
-        return Ok(Config::parse(&text, Path::new("the daemon's config"))?);
+        return Ok(Canonical::of_text(&text, Path::new("the daemon's config"))?);
     }
     let rendered = path
         .with_file_name("overlay-vip")
         .join(in_package(PACKAGED_CONFIG));
     if is_node && path != Path::new(NODE_CONFIG) {
-        Ok(Config::load(Path::new(NODE_CONFIG))?)
+        Ok(Canonical::read(Path::new(NODE_CONFIG))?)
     } else if rendered.exists() {
-        Ok(Config::load(&rendered)?)
+        Ok(Canonical::read(&rendered)?)
     } else {
         let message = format!(
             "there is no earlier config to compare {} with\n  fix: name it with --from OLD.toml",

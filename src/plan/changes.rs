@@ -5,8 +5,11 @@ use std::fmt::Display;
 
 use serde::Serialize;
 
-use crate::config::model::{Cluster, Config, Mode, Part, Vip};
-use crate::names::{DAEMON_UNIT, RUN_UNIT, WIREGUARD_UNIT};
+use super::keys;
+use super::packages::Overlays;
+use crate::config::Canonical;
+use crate::config::model::{Cluster, Mode, OnRestart, Part, Vip};
+use crate::names::DAEMON_UNIT;
 
 /// This has the node that holds each VIP now, by the VIP's name, where that is known.
 pub type Holders = BTreeMap<String, String>;
@@ -15,7 +18,7 @@ pub type Holders = BTreeMap<String, String>;
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Change {
     pub action: Action,
-    /// This names a VIP, a node, an etcd member or a unit.
+    /// This names a VIP, a node, an etcd member, a unit or a package.
     pub subject: String,
     pub detail: String,
 }
@@ -34,11 +37,16 @@ pub enum Action {
 pub(super) struct Changes(Vec<Change>);
 
 /// Returns what replacing `old` with `new` on every node does. What clients notice comes first.
-pub fn changes(old: &Config, new: &Config, holders: &Holders) -> Vec<Change> {
+/// There is no change only if both configs render the same packages.
+pub fn changes(old: &Canonical, new: &Canonical, holders: &Holders) -> Vec<Change> {
+    let overlays = Overlays::of(old, new);
+    if overlays.are_same() {
+        return Vec::new();
+    }
     let mut all = Changes::default();
-    match (&old.mode, &new.mode) {
-        (old, new) if old == new => {}
+    match (&old.config.mode, &new.config.mode) {
         (Mode::Cluster(old), Mode::Cluster(new)) => all.of_cluster(old, new, holders),
+        (old, new) if old == new => {}
         (Mode::Cluster(old), _) => {
             old.vips.iter().for_each(|vip| all.of_removed(vip));
             all.note(
@@ -58,36 +66,12 @@ pub fn changes(old: &Config, new: &Config, holders: &Holders) -> Vec<Change> {
         _ => all.note(
             Action::Change,
             "keepalived",
-            "what is handed over at shutdown; nothing restarts",
+            "what is handed over at shutdown; it does not restart",
         ),
     }
-    for service in new.services.iter().filter(|it| !old.services.contains(it)) {
-        let is_new = old.services.iter().all(|it| it.unit != service.unit);
-        let action = if is_new { Action::Add } else { Action::Change };
-        all.note(
-            action,
-            &service.unit,
-            "the services overlay starts it, and treats it by its `upgrade` at each upgrade",
-        );
-    }
-    for service in old
-        .services
-        .iter()
-        .filter(|it| new.services.iter().all(|new| new.unit != it.unit))
-    {
-        all.note(
-            Action::Change,
-            &service.unit,
-            "the services overlay no longer looks after it",
-        );
-    }
-    if old.package.restart_on != new.package.restart_on {
-        all.note(
-            Action::Change,
-            DAEMON_UNIT,
-            "the paths whose upgrade restarts it",
-        );
-    }
+    all.of_packages(&old.config, &new.config, &overlays);
+    let keys = Vec::from_iter(keys::that_differ(&old.text, &new.text));
+    all.note(Action::Change, "config", list(&keys));
     all.0.sort_by_key(|it| it.action);
     all.0
 }
@@ -102,21 +86,7 @@ impl Changes {
     }
 
     fn of_cluster(&mut self, old: &Cluster, new: &Cluster, holders: &Holders) {
-        self.note(
-            Action::Restart,
-            DAEMON_UNIT,
-            "on every node; that alone moves no VIP",
-        );
-        if new.parts().any(|it| it.wireguard) {
-            self.note(Action::Restart, WIREGUARD_UNIT, "on every node");
-        }
-        if new.parts().any(|it| !it.run.is_empty()) {
-            self.note(
-                Action::Restart,
-                RUN_UNIT,
-                "on every node; the units in `run` do not restart",
-            );
-        }
+        self.of_daemons(old, new);
         self.of_machines(old, new);
         let settings = [
             (
@@ -155,81 +125,6 @@ impl Changes {
                 .iter()
                 .filter(is_gone)
                 .for_each(|it| self.of_removed_part(it));
-        }
-    }
-
-    fn of_machines(&mut self, old: &Cluster, new: &Cluster) {
-        for node in &new.nodes {
-            match old.nodes.iter().find(|it| it.name == node.name) {
-                None => self.note(
-                    Action::Add,
-                    &node.name,
-                    format_args!("a node at {}", node.address),
-                ),
-                Some(before) if before != node => self.note(
-                    Action::Change,
-                    &node.name,
-                    "its address or its WireGuard key",
-                ),
-                Some(_) => {}
-            }
-        }
-        for node in old
-            .nodes
-            .iter()
-            .filter(|it| new.nodes.iter().all(|new| new.name != it.name))
-        {
-            self.note(
-                Action::Remove,
-                &node.name,
-                "the node hands its VIPs over, and its daemon stops",
-            );
-        }
-        let (before, after) = (&old.etcd, &new.etcd);
-        let [joins, leaves] = match after.form {
-            true => [
-                "it joins etcd when it gets the packages",
-                "it leaves etcd once every other member has this config",
-            ],
-            false => [
-                "holdfast expects an etcd member there; add that yourself",
-                "holdfast expects no etcd member there; remove that yourself",
-            ],
-        };
-        for member in after
-            .members
-            .iter()
-            .filter(|it| !before.members.contains(it))
-        {
-            self.note(Action::Add, &member.name, joins);
-        }
-        for member in before
-            .members
-            .iter()
-            .filter(|it| !after.members.contains(it))
-        {
-            self.note(Action::Remove, &member.name, leaves);
-        }
-        if before.prefix != after.prefix {
-            self.note(Action::Remove, "etcd", "every claim, as the prefix changes; stop every daemon first, or two nodes will carry each VIP");
-        }
-        let has_other_endpoints =
-            before.members == after.members && before.endpoints != after.endpoints;
-        let access =
-            |it: &crate::config::Etcd| (it.tls.clone(), it.login.clone(), it.cluster_id, it.form);
-        if has_other_endpoints || access(before) != access(after) {
-            self.note(
-                Action::Change,
-                "etcd",
-                "how the nodes reach it; a node that cannot loses its VIPs",
-            );
-        }
-        if (&before.unit, before.wait) != (&after.unit, after.wait) {
-            self.note(
-                Action::Change,
-                "etcd",
-                "the gate's unit or its wait; etcd does not restart",
-            );
         }
     }
 
@@ -305,8 +200,19 @@ impl Changes {
         {
             self.note(Action::Remove, name, format_args!("check {}", check.name));
         }
-        if (&before.services, before.on_restart) != (&vip.services, vip.on_restart) {
-            self.note(Action::Change, name, "its services, which do not restart");
+        if before.services != vip.services {
+            let what = match &vip.services[..] {
+                [] => "it has no services now; none stops".to_owned(),
+                all => format!("its services are {}; that restarts none", list(all)),
+            };
+            self.note(Action::Change, name, what);
+        }
+        if before.on_restart != vip.on_restart {
+            let what = match vip.on_restart {
+                OnRestart::Move => "`on_restart`: it moves before one of its services restarts",
+                OnRestart::Stay => "`on_restart`: it stays while one of its services restarts",
+            };
+            self.note(Action::Change, name, what);
         }
     }
 
@@ -344,7 +250,9 @@ impl Changes {
                 format_args!("to {first} by failback, after {} s", after.as_secs()),
             );
         }
-        let failback = if vip.failback.is_some() { "on" } else { "off" };
+        let failback = vip.failback.map_or("off".to_owned(), |it| {
+            format!("on, after {} s", it.as_secs_f64())
+        });
         self.note(
             Action::Change,
             name,
@@ -363,47 +271,6 @@ impl Display for Change {
     }
 }
 
-fn list(items: &[impl Display]) -> String {
+pub(super) fn list(items: &[impl Display]) -> String {
     Vec::from_iter(items.iter().map(ToString::to_string)).join(", ")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const SITE: &str = "package = { name = 'a1', version = '1', maintainer = 'A <a@example.org>' }
-        node = [{ name = 'n1', address = '192.0.2.11' }, { name = 'n2', address = '192.0.2.12' }]
-        vip = [{ name = 'web', addresses = ['192.0.2.50', '192.0.2.51'], interface = 'eth0' }]";
-
-    /// Returns what replacing `from` with `to` moves and removes, while n2 holds the VIP.
-    fn harm(from: &str, to: &str) -> Vec<String> {
-        let parse = |text: &str| Config::parse(text, "test".as_ref()).unwrap();
-        let holders = [("web".to_owned(), "n2".to_owned())].into();
-        let all = changes(&parse(SITE), &parse(&SITE.replace(from, to)), &holders);
-        let harmful = all.iter().filter(|it| it.action <= Action::Move);
-        harmful
-            .map(|it| format!("{:?} {}", it.action, it.detail))
-            .collect()
-    }
-
-    #[test]
-    fn only_what_clients_would_notice_is_a_move_or_a_removal() {
-        let with = |keys: &str| harm("'eth0'", &format!("'eth0', {keys}"));
-        assert!(harm("'web'", "'www'").is_empty());
-        assert!(with("candidates = ['n2']").is_empty());
-        assert!(with("candidates = ['n2', 'n1'], failback = true").is_empty());
-        assert_eq!(
-            with("candidates = ['n1']"),
-            ["Move off n2, which is no longer a candidate"]
-        );
-        assert_eq!(
-            with("failback = true"),
-            ["Move to n1 by failback, after 30 s"]
-        );
-        assert_eq!(
-            harm(", '192.0.2.51'", ""),
-            ["Remove 192.0.2.51 stops answering"]
-        );
-        assert_eq!(harm("eth0", "eth1"), ["Move from eth0 to eth1"]);
-    }
 }

@@ -61,6 +61,10 @@ impl Changes {
                 before.mac != part.mac,
                 "its MAC; a client that ignores announcements loses it until its ARP entry ages",
             ),
+            (
+                is_reordered(&before.run, &part.run),
+                "the order in which its units start",
+            ),
             (before.debounce != part.debounce, "its debounce"),
             (
                 before.hooks != part.hooks,
@@ -110,4 +114,10 @@ impl Changes {
             );
         }
     }
+}
+
+/// Returns true if the items that both lists have are in another order.
+fn is_reordered(old: &[String], new: &[String]) -> bool {
+    let kept = old.iter().filter(|it| new.contains(it));
+    kept.ne(new.iter().filter(|it| old.contains(it)))
 }
