@@ -101,6 +101,28 @@ agree_on_a_whole_life() {
     contains "$(<upgraded)" 'etcd.service restarted' 'haproxy.service reloaded'
 }
 
+@test "inspect agrees with a node that plain debhelper leaves a renamed unit running" {
+    shop=$(cached shop "$FIXTURES/shop/build")
+    offer "$shop"/1/*.deb
+    on n1 dpkg --install "${DEBS[@]}"
+    offer "$shop"/2/*.deb
+    run -1 --separate-stderr "$HOLDFAST" inspect --json --from "$shop"/1/*.deb "$shop"/2/*.deb
+    echo "$output" >report.json
+    holds "$output" '[.packages[].objections[].text] == ["an upgrade of shop from 1 drops shop-old.service and leaves it running"]'
+    UNITS=(shop-old.service shop-new.service)
+    agree .upgrade --unpack "${DEBS[@]}"
+    contains "$(<happened)" 'shop-old.service untouched' 'shop-new.service started'
+    agree .remove --remove shop
+}
+
+@test "inspect finds gpg-agent's user units, and no fault in lvm2, watchdog or clamav-daemon" {
+    debs=$(downloaded bookworm bookworm install --reinstall gpg-agent lvm2 watchdog clamav-daemon)
+    run -0 "$HOLDFAST" inspect "$debs"/{gpg-agent,lvm2,watchdog,clamav-daemon}_*.deb
+    contains "$output" 'gpg-agent.socket (user unit)' "lvm2-lvmetad.service (an earlier version's)" \
+        'upgrade from before 2.03.02-3~  stopped' 'stopped, to give way to watchdog.service'
+    lacks "$output" 'runs export'
+}
+
 @test "inspect agrees with a node on holdfast's own overlay" {
     debs=$(packages plain)
     install_everywhere "$debs"/holdfast_*.deb

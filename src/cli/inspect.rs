@@ -114,11 +114,15 @@ fn describe(
 ) -> Vec<String> {
     let mark = |is_accepted| if is_accepted { " (accepted)" } else { "" };
     let mut lines = vec![format!("{} {} ({file})", report.package, report.version)];
-    for unit in &report.units {
+    let of_system = report.units.iter().map(|it| (it, ""));
+    for (unit, owner) in of_system.chain(report.user_units.iter().map(|it| (it, " (user unit)"))) {
         let is_accepted = objections
             .iter()
             .any(|it| it.accepted && it.name == unit.name);
-        lines.extend(describe_unit(unit, mark(is_accepted)));
+        lines.extend(describe_unit(
+            unit,
+            &format!("{owner}{}", mark(is_accepted)),
+        ));
     }
     if !report.hidden.is_empty() {
         lines.push("  caveat: what these lines do to units is unknown".into());
@@ -129,7 +133,7 @@ fn describe(
                 mark(accept.contains(&step.name()))
             ));
         }
-    } else if report.units.is_empty() {
+    } else if report.units.is_empty() && report.user_units.is_empty() {
         lines.push("  ships no unit and acts on none".into());
     }
     lines
@@ -137,6 +141,7 @@ fn describe(
 
 fn describe_unit(unit: &UnitReport, mark: &str) -> Vec<String> {
     let remark = match (unit.shipped, is_template(&unit.name)) {
+        _ if unit.dropped => " (an earlier version's)",
         (false, _) => " (another package's)",
         (true, true) => " (any instance)",
         (true, false) => "",
@@ -155,7 +160,7 @@ fn describe_unit(unit: &UnitReport, mark: &str) -> Vec<String> {
             unit.left_stopped && label.starts_with("upgrade") && finding.effect == Effect::Stopped;
         lines.push(format!(
             "    {label:width$}  {}",
-            verdict(finding, is_fault)
+            verdict(unit, &label, finding, is_fault)
         ));
         let is_open = finding.effect == Effect::Unknown
             && (label == "upgrade" || !finding.possible.is_empty());
@@ -177,10 +182,15 @@ fn describe_unit(unit: &UnitReport, mark: &str) -> Vec<String> {
     lines
 }
 
-fn verdict(finding: &Finding, is_fault: bool) -> String {
+fn verdict(unit: &UnitReport, label: &str, finding: &Finding, is_fault: bool) -> String {
     let possible: Vec<_> = finding.possible.iter().map(Effect::to_string).collect();
     match &possible[..] {
         _ if is_fault => "STOPPED, and never started".into(),
+        _ if label == "upgrade" && unit.left_running => "LEFT RUNNING, with no unit file".into(),
+        [] if label == "upgrade" => match &unit.gives_way_to {
+            Some(rival) => format!("stopped, to give way to {rival}"),
+            None => finding.effect.to_string(),
+        },
         [] => finding.effect.to_string(),
         _ => format!("unknown: {}", possible.join(" or ")),
     }

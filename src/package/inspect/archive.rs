@@ -34,6 +34,7 @@ pub enum Entry {
 }
 
 pub const UNIT_FOLDERS: [&str; 2] = ["/usr/lib/systemd/system/", "/etc/systemd/system/"];
+pub const USER_UNIT_FOLDERS: [&str; 2] = ["/usr/lib/systemd/user/", "/etc/systemd/user/"];
 const CONTROL_FILES: &str = "control conffiles triggers preinst postinst prerm postrm";
 const MIB: u64 = 1 << 20;
 const MAX_UNPACKED: u64 = 4096 * MIB;
@@ -101,6 +102,16 @@ impl Package {
             .collect()
     }
 
+    /// Returns the names of the init scripts that earlier versions had, and that this one deletes.
+    pub(super) fn deleted_init_scripts(&self) -> impl Iterator<Item = &str> {
+        self.lines("preinst").filter_map(|line| {
+            let call = line
+                .trim()
+                .strip_prefix("dpkg-maintscript-helper rm_conffile ")?;
+            call.strip_prefix("/etc/init.d/")?.split(' ').next()
+        })
+    }
+
     pub fn is_conffile(&self, path: &str) -> bool {
         self.lines("conffiles").any(|line| line == path)
     }
@@ -127,9 +138,10 @@ impl Package {
             return Ok(Entry::Link(target.to_owned()));
         }
         let executable = entry.header().mode()? & 0o100 != 0;
+        let mut folders = UNIT_FOLDERS.iter().chain(&USER_UNIT_FOLDERS);
         let text = match self.files.get(&canonical(target)) {
             Some(Entry::File { text, .. }) if kind.is_hard_link() => text.clone(),
-            _ if UNIT_FOLDERS.iter().any(|it| name.starts_with(it)) => text_of(name, entry)?,
+            _ if folders.any(|it| name.starts_with(it)) => text_of(name, entry)?,
             _ => String::new(),
         };
         Ok(Entry::File { executable, text })

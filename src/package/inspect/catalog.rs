@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::archive::{Entry, Package, UNIT_FOLDERS};
+use super::archive::{Entry, Package, UNIT_FOLDERS, USER_UNIT_FOLDERS};
 use super::is_listed;
 use crate::sys::unit_file::{self, Setting};
 
 #[derive(Debug, Default)]
 pub struct Catalog {
+    pub manager: Manager,
     pub units: BTreeMap<String, Unit>,
     /// This maps an alias to the unit's own name.
     aliases: BTreeMap<String, String>,
@@ -15,11 +16,22 @@ pub struct Catalog {
     pub has_generator: bool,
     /// D-Bus starts the owners of these names on demand.
     bus_names: BTreeSet<String>,
+    /// The package deletes the init scripts of these units.
+    deleted: BTreeSet<String>,
+}
+
+/// The system and each logged-in user have a systemd of their own, with separate units.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Manager {
+    #[default]
+    System,
+    User,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Unit {
     pub origin: Origin,
+    pub tenure: Tenure,
     /// These come from the unit's file and its drop-ins, whatever their section.
     settings: BTreeMap<String, Vec<String>>,
 }
@@ -33,6 +45,15 @@ pub enum Origin {
     OtherPackage,
 }
 
+/// This says whether the upgrade brings the unit or takes it away.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Tenure {
+    #[default]
+    Kept,
+    Added,
+    Dropped,
+}
+
 /// In place of a template's `@.`, this names an instance that stands for all of them.
 pub const ANY_INSTANCE: &str = "@INSTANCE.";
 
@@ -40,21 +61,58 @@ pub const ANY_INSTANCE: &str = "@INSTANCE.";
 const WAITING_TARGETS: &str = "network-online.target time-sync.target";
 const GENERATORS: &str = "/usr/lib/systemd/system-generators/";
 const BUS_SERVICES: &str = "/usr/share/dbus-1/system-services/";
+const USER_BUS_SERVICES: &str = "/usr/share/dbus-1/services/";
 const KINDS: &str = "service socket timer path target mount automount swap slice scope";
 
 impl Catalog {
-    /// Lists the units of `packages`. Where two of them ship a unit, the later one describes it.
-    pub fn of(packages: &[&Package]) -> Self {
-        let mut catalog = Self::default();
+    /// Lists the units that `manager` has from either version of a package.
+    pub fn of_upgrade(old: &Package, new: &Package, manager: Manager) -> Self {
+        let mut catalog = Self::of(&[old, new], manager);
+        let [before, after] = [old, new].map(|it| Self::of(&[it], manager));
+        // systemd carries a running unit over to its new name, if the old one stays as an alias.
+        catalog
+            .units
+            .retain(|name, _| !after.aliases.contains_key(name));
+        catalog.aliases.extend(after.aliases.clone());
+        let renamed = before.units.keys().map(|it| after.resolve(it));
+        let renamed = BTreeSet::from_iter(renamed.filter(|it| !before.units.contains_key(it)));
+        for (name, unit) in &mut catalog.units {
+            unit.tenure = match (
+                before.ships(name) || renamed.contains(name),
+                after.ships(name),
+            ) {
+                (true, false) => Tenure::Dropped,
+                (false, true) => Tenure::Added,
+                _ => Tenure::Kept,
+            };
+        }
+        catalog.deleted = new
+            .deleted_init_scripts()
+            .map(|it| after.resolve(it))
+            .collect();
+        catalog
+    }
+
+    /// Where two of `packages` ship a unit, the later one describes it.
+    fn of(packages: &[&Package], manager: Manager) -> Self {
+        let mut catalog = Self {
+            manager,
+            ..Self::default()
+        };
+        let is_system = manager == Manager::System;
+        let (folders, bus): (&[_], &[_]) = match manager {
+            Manager::System => (&UNIT_FOLDERS, &[BUS_SERVICES]),
+            Manager::User => (&USER_UNIT_FOLDERS, &[USER_BUS_SERVICES]),
+        };
         for package in packages {
-            for (name, entry) in under(package, &UNIT_FOLDERS) {
+            for (name, entry) in under(package, folders) {
                 catalog.add_file(name, entry);
             }
-            for (name, entry) in under(package, &UNIT_FOLDERS) {
+            for (name, entry) in under(package, folders) {
                 catalog.add_extension(name, entry);
             }
-            catalog.has_generator |= under(package, &[GENERATORS]).next().is_some();
-            let names = under(package, &[BUS_SERVICES]).map(|it| it.0.trim_end_matches(".service"));
+            catalog.has_generator |= is_system && under(package, &[GENERATORS]).next().is_some();
+            let names = under(package, bus).map(|it| it.0.trim_end_matches(".service"));
             catalog.bus_names.extend(names.map(str::to_owned));
         }
         for (name, unit) in &catalog.units {
@@ -66,7 +124,7 @@ impl Catalog {
         catalog
             .aliases
             .retain(|alias, _| !catalog.units.contains_key(alias));
-        for package in packages {
+        for package in packages.iter().filter(|_| is_system) {
             for (name, entry) in under(package, &["/etc/init.d/"]) {
                 let name = catalog.resolve(name.trim_end_matches(".sh"));
                 if matches!(entry, Entry::File { executable, .. } if *executable) {
@@ -100,9 +158,11 @@ impl Catalog {
             }
             Some(unit)
         });
-        self.units
-            .entry(name.to_owned())
-            .or_insert(instance.unwrap_or_default());
+        let mut unit = instance.unwrap_or_default();
+        if self.deleted.contains(name) {
+            unit.tenure = Tenure::Dropped;
+        }
+        self.units.entry(name.to_owned()).or_insert(unit);
     }
 
     /// Returns the pairs `(a, b)` of known units in which one of a's `keys` names b.
@@ -135,12 +195,37 @@ impl Catalog {
             && !unit.has("ExecStop ExecStopPost RequiredBy")
             && wanted_by.all(|it| is_listed(WAITING_TARGETS, it));
         match unit.origin {
+            _ if unit.tenure == Tenure::Dropped => true,
             Origin::UnitFile if !unit.has("WantedBy RequiredBy UpheldBy") => {
                 is_on_demand || name.ends_with(".target")
             }
             Origin::UnitFile => only_waits,
             _ => false,
         }
+    }
+
+    /// Returns true if the upgrade takes away the file of a unit that has a process or a port.
+    pub fn must_stop(&self, name: &str) -> bool {
+        let unit = &self.units[name];
+        let is_daemon = name.ends_with(".service") && unit.last("Type") != Some("oneshot");
+        unit.tenure == Tenure::Dropped
+            && self.ships(name)
+            && (is_daemon || name.ends_with(".socket"))
+    }
+
+    /// Returns the units that cannot run beside `name`.
+    pub fn rivals(&self, name: &str) -> Vec<&String> {
+        let names =
+            |unit: &Unit, other: &str| unit.words("Conflicts").any(|it| self.resolve(it) == other);
+        let units = self.units.iter();
+        let rivals =
+            units.filter(|(other, unit)| names(unit, name) || names(&self.units[name], other));
+        rivals.map(|(other, _)| other).collect()
+    }
+
+    fn ships(&self, name: &str) -> bool {
+        let unit = self.units.get(name);
+        unit.is_some_and(|it| it.origin != Origin::OtherPackage)
     }
 
     fn add_file(&mut self, name: &str, entry: &Entry) {

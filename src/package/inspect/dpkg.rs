@@ -80,6 +80,7 @@ impl Dpkg<'_> {
         for (release, name, arguments, on_disk, unpacked) in calls {
             if let Some(script) = release.scripts.get(name) {
                 (shell.package, shell.unpacked) = (on_disk.package, unpacked);
+                shell.is_upgraded = std::ptr::eq(on_disk, new);
                 state = shell.run(script, &arguments, state);
             }
         }

@@ -14,7 +14,7 @@ pub struct Objection {
 }
 
 impl Report {
-    /// Returns the units that are left stopped and, if `strict`, all that is not known.
+    /// Returns the units that are left stopped or running and, if `strict`, all that is not known.
     pub fn objections(&self, strict: bool, accepted: &[String]) -> Vec<Objection> {
         let mut objections = Vec::<Objection>::new();
         let mut object = |name: &str, text| {
@@ -27,10 +27,19 @@ impl Report {
             }
         };
         let package = &self.package;
-        for unit in &self.units {
+        for unit in self.units.iter().chain(&self.user_units) {
             let name = &unit.name;
             if unit.left_stopped {
-                let text = format!("an upgrade of {package} stops {name} and never starts it");
+                let when = unit.stopped_when().map(|it| format!(" {it}"));
+                let when = when.unwrap_or_default();
+                let text =
+                    format!("an upgrade of {package}{when} stops {name} and never starts it");
+                object(name, text);
+            } else if unit.left_running {
+                let from = &self.upgraded_from;
+                let text = format!(
+                    "an upgrade of {package} from {from} drops {name} and leaves it running"
+                );
                 object(name, text);
             } else if strict && unit.rows().iter().any(|it| it.1.effect == Effect::Unknown) {
                 object(name, format!("what {package} does to {name} is not known"));

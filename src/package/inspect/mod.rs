@@ -31,7 +31,7 @@ pub use gate::Objection;
 pub use report::{Effect, Finding, Report, UnitReport};
 pub use shell::Step;
 
-use catalog::Catalog;
+use catalog::{Catalog, Manager};
 use dpkg::{Dpkg, Release};
 use scenarios::Scenarios;
 use shell::{MAX_HIDDEN, Trace};
@@ -56,16 +56,45 @@ pub fn inspect(package: &Package, old: Option<&Package>) -> Result<Report> {
     inspect_with(package, old, FUEL)
 }
 
-fn inspect_with(package: &Package, old: Option<&Package>, mut fuel: usize) -> Result<Report> {
-    let (any_older, old) = (old.is_none(), old.unwrap_or(package));
+fn inspect_with(package: &Package, old: Option<&Package>, fuel: usize) -> Result<Report> {
     ensure!(
         package.interests().len() <= 1024,
         "it has more than 1024 triggers"
     );
+    let (units, mut seen) = follow(package, old, Manager::System, fuel)?;
+    let from = old.unwrap_or(package);
+    let mut user_units = Vec::new();
+    if seen.reaches_other_manager
+        || !Catalog::of_upgrade(from, package, Manager::User)
+            .units
+            .is_empty()
+    {
+        let (units, of_users) = follow(package, old, Manager::User, fuel)?;
+        user_units = units;
+        seen.hidden.extend(of_users.hidden);
+    }
+    Ok(Report {
+        package: package.name.clone(),
+        version: package.version.clone(),
+        upgraded_from: from.version.clone(),
+        units,
+        user_units,
+        hidden: seen.hidden.into_iter().collect(),
+    })
+}
+
+/// Returns what the scripts do to the units of `manager`, and what else was seen on the way.
+fn follow(
+    package: &Package,
+    old: Option<&Package>,
+    manager: Manager,
+    mut fuel: usize,
+) -> Result<(Vec<UnitReport>, Trace)> {
+    let (any_older, old) = (old.is_none(), old.unwrap_or(package));
     let mut unknown_units = BTreeSet::<String>::new();
     // A script may name units that the package does not ship. They join the next round.
     loop {
-        let mut catalog = Catalog::of(&[old, package]);
+        let mut catalog = Catalog::of_upgrade(old, package, manager);
         unknown_units.iter().for_each(|name| catalog.add(name));
         ensure!(
             catalog.units.len() <= MAX_UNITS,
@@ -93,13 +122,7 @@ fn inspect_with(package: &Package, old: Option<&Package>, mut fuel: usize) -> Re
             "its scripts have more than {MAX_HIDDEN} commands that cannot be followed"
         );
         if seen.unknown_units.is_subset(&unknown_units) {
-            return Ok(Report {
-                package: package.name.clone(),
-                version: package.version.clone(),
-                upgraded_from: old.version.clone(),
-                units,
-                hidden: seen.hidden.into_iter().collect(),
-            });
+            return Ok((units, seen));
         }
         unknown_units.append(&mut seen.unknown_units);
         fuel = scenarios.dpkg.fuel.saturating_sub(fuel / 32);

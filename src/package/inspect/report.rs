@@ -15,6 +15,8 @@ pub struct Report {
     /// An upgrade was taken to run the prerm and postrm of this version.
     pub upgraded_from: String,
     pub units: Vec<UnitReport>,
+    /// These belong to the systemd of each user who is logged in.
+    pub user_units: Vec<UnitReport>,
     /// These lines were not followed, and could act on any unit, even on one that is not listed.
     pub hidden: Vec<Step>,
 }
@@ -26,6 +28,12 @@ pub struct UnitReport {
     pub shipped: bool,
     /// This is true if an upgrade stops the unit and never starts it, and that does harm.
     pub left_stopped: bool,
+    /// This is true for a unit that only an earlier version of the package has.
+    pub dropped: bool,
+    /// This is true if an upgrade takes the unit's file away, and leaves its process or its port.
+    pub left_running: bool,
+    /// An upgrade stops the unit by starting this one, which the package runs in its place.
+    pub gives_way_to: Option<String>,
     pub install: Finding,
     /// This is set only for another package's unit, which may or may not be running before the
     /// install.
@@ -71,6 +79,14 @@ pub enum Effect {
 }
 
 impl UnitReport {
+    /// Returns the circumstance that it takes for an upgrade to stop the unit, if it takes one.
+    pub(super) fn stopped_when(&self) -> Option<&str> {
+        let stops =
+            |it: &&Case| it.finding.effect == Effect::Stopped && !it.when.starts_with("if ");
+        let case = self.upgrade_exceptions.iter().find(stops)?;
+        (self.upgrade.effect != Effect::Stopped).then_some(&case.when)
+    }
+
     /// Returns every finding with the name of its situation, in the order of a package's life.
     pub fn rows(&self) -> Vec<(String, &Finding)> {
         let mut rows = vec![("install".into(), &self.install)];

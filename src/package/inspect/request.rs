@@ -54,6 +54,11 @@ impl<'a> Request<'a> {
         self.options.contains(&option)
     }
 
+    pub fn names_a_machine(&self) -> bool {
+        let mut options = self.options.iter();
+        options.any(|it| it.starts_with("--machine") || it.starts_with("-M"))
+    }
+
     /// Returns the unit's state after a verb such as `enable` or `mask`, or `None` for a verb that
     /// sets nothing up.
     pub fn configure(&self, unit: &Unit, mut unit_state: UnitState) -> Option<UnitState> {

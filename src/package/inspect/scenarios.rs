@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 
-use super::catalog::{Origin, Unit, is_template};
+use super::catalog::{Origin, Tenure, Unit, is_template};
 use super::compare_versions;
 use super::dpkg::{Action, Dpkg};
 use super::report::{Case, Effect, Finding, UnitReport};
@@ -82,20 +82,28 @@ impl Scenarios<'_> {
             idle.iter().fold(from.clone(), start)
         };
         let (with_old, with_new) = (with_wholes(&nodes.with_old), with_wholes(&nodes.with_new));
-        let live_old = self.prepare(name, &with_old, runs, presumed);
+        let is_added = unit.tenure == Tenure::Added;
+        let live_old = match is_added {
+            true => with_old.clone(),
+            false => self.prepare(name, &with_old, runs, presumed),
+        };
         let live = self.prepare(name, &with_new, runs, presumed);
 
         let usual = self.find(name, &upgrade, &live_old);
         let mut stopped = usual.effect == Effect::Stopped;
+        let runs_on = !matches!(usual.effect, Effect::Stopped | Effect::Unknown);
+        let gives_way_to = stopped
+            .then(|| self.successor(name, &live_old, nodes))
+            .flatten();
         let mut exceptions = Vec::new();
-        if shipped && (unit.is_installable() || unit.origin == Origin::InitScript) {
+        if shipped && !is_added && (unit.is_installable() || unit.origin == Origin::InitScript) {
             let enabled = !live_old.units[name].iter().any(|it| it.enabled);
             let state = self.prepare(name, &with_old, runs, Some(enabled));
             let when = if enabled { "if enabled" } else { "if disabled" }.into();
             let finding = self.find(name, &upgrade, &state);
             exceptions.extend(finding.differs(&usual).then_some(Case { when, finding }));
         }
-        if !idle.is_empty() {
+        if !idle.is_empty() && !is_added {
             let state = self.prepare(name, &nodes.with_old, runs, presumed);
             let when = format!("without {}", idle.join(" "));
             let finding = self.find(name, &upgrade, &state);
@@ -129,10 +137,14 @@ impl Scenarios<'_> {
         };
         let (install, install_if_stopped) = (install(true), (!shipped).then(|| install(false)));
         let halted = self.prepare(name, &nodes.with_old, false, presumed);
+        let catalog = &self.dpkg.systemd.catalog;
         UnitReport {
             name: name.to_owned(),
             shipped,
-            left_stopped: stopped && !self.dpkg.systemd.catalog.may_stay_stopped(name),
+            left_stopped: stopped && gives_way_to.is_none() && !catalog.may_stay_stopped(name),
+            dropped: unit.tenure == Tenure::Dropped,
+            left_running: runs_on && catalog.must_stop(name),
+            gives_way_to,
             install,
             install_if_stopped,
             upgrade: usual,
@@ -142,6 +154,22 @@ impl Scenarios<'_> {
             remove: self.find(name, &Action::Remove, &live),
             conditions: unit.conditions(),
         }
+    }
+
+    /// Returns the unit that conflicts with `name` and runs after the upgrade from `before`, if an
+    /// install too runs that one and leaves this one off.
+    fn successor(&mut self, name: &str, before: &State, nodes: &Nodes) -> Option<String> {
+        let is = |state: &State, unit: &str, test: fn(&UnitState) -> bool| {
+            !state.units[unit].is_empty() && state.units[unit].iter().all(test)
+        };
+        if !is(&nodes.with_new, name, |it| !it.running && !it.enabled) {
+            return None;
+        }
+        let upgraded = self.run(&self.upgrade(), before);
+        let states = [&nodes.with_new, &upgraded.0];
+        let mut rivals = self.dpkg.systemd.catalog.rivals(name).into_iter();
+        let runs = |rival: &&String| states.iter().all(|state| is(state, rival, |it| it.running));
+        rivals.find(runs).cloned()
     }
 
     fn upgrade(&self) -> Action {
@@ -206,6 +234,7 @@ impl Scenarios<'_> {
         self.seen.hidden.append(&mut trace.hidden);
         self.seen.unknown_units.append(&mut trace.unknown_units);
         self.seen.versions.append(&mut trace.versions);
+        self.seen.reaches_other_manager |= trace.reaches_other_manager;
         let result = Rc::new((after, trace));
         let first = self.first_runs.entry(action.clone());
         first.or_insert_with(|| (before.clone(), result.clone()));

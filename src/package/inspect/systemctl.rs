@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use super::catalog::{ANY_INSTANCE, Origin, is_template};
+use super::catalog::{ANY_INSTANCE, Manager, Origin, Tenure, is_template};
 use super::is_listed;
 use super::request::{Request, is_like_init};
 use super::shell::{Shell, TOO_LONG, Unpacked};
@@ -14,7 +14,7 @@ use super::systemd::Job;
 const PASSIVE_VERBS: &str = "daemon-reload daemon-reexec reset-failed status show cat list-units \
     list-unit-files list-jobs is-failed is-system-running get-default is-active is-enabled \
     was-enabled debian-installed";
-const PLAIN_OPTIONS: &str = "--system --root=/ --preset-mode=enable-only --quiet -q --no-block \
+const PLAIN_OPTIONS: &str = "--system --user --global --root=/ --preset-mode=enable-only --quiet -q --no-block \
     --no-ask-password --no-pager --no-reload --no-warn --now --runtime --force -f --all --full \
     --skip-systemd-native --no-dbus --no-fallback --disclose-deny --try-anyway --";
 /// Any other verb is left to the init script.
@@ -32,7 +32,14 @@ impl Shell<'_> {
         let Some(request) = Request::read(tool, arguments) else {
             return self.unknown_outcome(&unclear, state);
         };
-        if request.has("--user") || request.has("--global") {
+        let manager = match request.has("--user") || request.has("--global") {
+            true => Manager::User,
+            false => Manager::System,
+        };
+        // The wrapper goes to every user's systemd. systemctl goes to root's, which a script lacks.
+        let is_roots = tool == "systemctl" && request.has("--user") && !request.names_a_machine();
+        if manager != self.systemd.catalog.manager || is_roots {
+            self.trace.reaches_other_manager |= !is_roots;
             return Outcome::status(None, state);
         }
         if request.verb.is_empty() || is_listed(PASSIVE_VERBS, request.verb) {
@@ -185,9 +192,11 @@ impl Shell<'_> {
     /// systemd ends a timer whose file is gone. Other units run on without theirs.
     fn reload_systemd(&mut self, mut state: State) -> Outcome {
         let systemd = self.systemd;
-        let is_removed = self.unpacked == Unpacked::Conffiles;
-        for (name, unit) in systemd.catalog.units.iter().filter(|_| is_removed) {
-            if name.ends_with(".timer")
+        for (name, unit) in &systemd.catalog.units {
+            let is_gone = self.unpacked == Unpacked::Conffiles
+                || self.is_upgraded && unit.tenure == Tenure::Dropped;
+            if is_gone
+                && name.ends_with(".timer")
                 && unit.origin == Origin::UnitFile
                 && self.spend_fuel(systemd.size() + state.size())
             {

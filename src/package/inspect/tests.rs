@@ -254,6 +254,121 @@ fn a_stop_in_an_upgrade_from_an_older_version_counts() {
     assert_eq!(found.upgrade_exceptions[0].when, "from before 2.0~");
 }
 
+fn objections(new: &Package, old: Option<&Package>) -> Vec<String> {
+    let all = inspect(new, old).unwrap().objections(true, &[]);
+    all.into_iter().map(|it| it.text).collect()
+}
+
+#[test]
+fn a_stop_that_takes_an_older_version_names_it_unless_the_unit_went_with_that_version() {
+    let stop = "if dpkg --compare-versions \"$2\" lt-nl 1.5~; then invoke-rc.d b stop || :; fi";
+    assert_eq!(
+        objections(&package(&[("preinst", stop)], &[]), None),
+        ["an upgrade of a from before 1.5~ stops b.service and never starts it"]
+    );
+    let retire =
+        format!("{stop}\ndpkg-maintscript-helper rm_conffile /etc/init.d/b 1.5~ -- \"$@\"");
+    let retiring = package(&[("preinst", &retire)], &[]);
+    assert_eq!(objections(&retiring, None), [""; 0]);
+    assert!(unit(&retiring, "b.service").dropped);
+}
+
+#[test]
+fn a_unit_that_an_upgrade_drops_must_be_stopped() {
+    let old = package(&[], &[("b.service", ""), ("b.timer", "")]);
+    let renamed = |postinst: &str, text| {
+        let postinst = format!("systemctl daemon-reload; {postinst}; systemctl restart c");
+        package(&[("postinst", &postinst)], &[("c.service", text)])
+    };
+    assert_eq!(
+        objections(&renamed(":", ""), Some(&old)),
+        ["an upgrade of a from 2.0 drops b.service and leaves it running"]
+    );
+    for (postinst, text, effect) in [
+        ("systemctl stop b", "", Started),
+        (":", "[Unit]\nConflicts=b.service", Started),
+        (":", "[Install]\nAlias=b.service", Restarted),
+    ] {
+        let new = renamed(postinst, text);
+        assert_eq!(objections(&new, Some(&old)), [""; 0], "{postinst} {text}");
+        let units = inspect(&new, Some(&old)).unwrap().units;
+        let effect_on = |name| {
+            units
+                .iter()
+                .find(|it| it.name == name)
+                .unwrap()
+                .upgrade
+                .effect
+        };
+        assert_eq!(["b.timer", "c.service"].map(effect_on), [Stopped, effect]);
+    }
+}
+
+#[test]
+fn a_unit_may_give_way_only_to_the_one_that_the_package_runs_in_its_place() {
+    let units = [("spare.service", "[Unit]\nConflicts=a.service")];
+    let with = |script: &str| {
+        package(
+            &[("postinst", &format!("systemctl enable a; {script}"))],
+            &units,
+        )
+    };
+    let designed = with("systemctl restart a");
+    assert_eq!(objections(&designed, None), [""; 0]);
+    let spare = unit(&designed, "spare.service");
+    assert_eq!(spare.gives_way_to.as_deref(), Some("a.service"));
+    assert_eq!(
+        objections(&with("systemctl restart a; systemctl restart spare"), None),
+        ["an upgrade of a stops a.service and never starts it"]
+    );
+}
+
+#[test]
+fn user_units_are_followed_apart_from_the_systems() {
+    let with = |script| {
+        let mut package = package(&[("postinst", script)], &[]);
+        let path = "/usr/lib/systemd/user/a.service";
+        package.files.insert(path.into(), file(UNIT));
+        let report = inspect(&package, None).unwrap();
+        let effects = [&report.units, &report.user_units].map(|it| it[0].upgrade.effect);
+        (effects, report.objections(true, &[]).len())
+    };
+    assert_eq!(
+        with("deb-systemd-helper --user enable a"),
+        ([Untouched; 2], 0)
+    );
+    assert_eq!(
+        with("deb-systemd-invoke restart a"),
+        ([Restarted, Untouched], 0)
+    );
+    assert_eq!(
+        with("deb-systemd-invoke --user restart a"),
+        ([Untouched, Restarted], 0)
+    );
+    assert_eq!(
+        with("deb-systemd-invoke --user stop a"),
+        ([Untouched, Stopped], 1)
+    );
+}
+
+#[test]
+fn a_builtin_is_no_program_but_may_set_any_variable() {
+    for builtin in [
+        "export \"$NAME\"=true",
+        "unset $NAME",
+        "read $NAME || :",
+        "getopts a v || :",
+    ] {
+        let script = format!("{builtin}; systemctl restart a");
+        assert_eq!(
+            objections(&package(&[("postinst", &script)], &[]), None),
+            [""; 0]
+        );
+        let script = format!("v=no; {builtin}; [ \"$v\" = no ] || systemctl restart a");
+        assert_eq!(upgrade(&script), Unknown, "{script}");
+    }
+}
+
 #[test]
 fn jobs_reach_dependent_units_and_instances() {
     let units = [

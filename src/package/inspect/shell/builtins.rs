@@ -17,7 +17,7 @@ impl Shell<'_> {
         };
         let known: Option<Vec<_>> = arguments.iter().map(Field::known).collect();
         match (name.as_str(), known.as_deref()) {
-            (":" | "true" | "umask", _) => Outcome::success(state),
+            (":" | "true" | "umask" | "hash", _) => Outcome::success(state),
             ("false", _) => Outcome::status(Some(false), state),
             ("exit" | "return", status) => {
                 let success = status
@@ -46,6 +46,23 @@ impl Shell<'_> {
                 Outcome::success(state)
             }
             ("read", Some(words)) => read(words, state),
+            ("unset", Some(["-f", names @ ..])) => {
+                for name in names {
+                    state.set(&format!("(){name}"), Value::exactly(None));
+                }
+                Outcome::success(state)
+            }
+            // These set variables whose names are not known here, and run nothing.
+            ("local" | "export" | "readonly" | "unset", _) => {
+                Outcome::success(forget_variables(state))
+            }
+            ("read" | "getopts", _) => {
+                Outcome::status(None, forget_variables(state).with(INPUT, Value::Unknown))
+            }
+            ("ulimit" | "times", _) => {
+                state.print(None);
+                Outcome::status(None, state)
+            }
             ("eval", Some(words)) => self.evaluate(&words.join(" "), state),
             ("trap", Some([handler, signals @ ..])) => {
                 if signals.iter().any(|it| is_listed("0 EXIT exit", it)) {
@@ -110,7 +127,7 @@ impl Shell<'_> {
         state.has_sourced = true;
         // A file of settings is there to override the script's own.
         if file.starts_with("/etc/") || file.ends_with("/os-release") {
-            state.keep(|name| !is_name(name) || name.starts_with("DPKG_") || name == "IFS");
+            state = forget_variables(state);
         }
         if file.starts_with("/etc/default/") || file.ends_with("/os-release") {
             return Outcome::success(state);
@@ -118,6 +135,12 @@ impl Shell<'_> {
         let why = format!("reads commands from {}", path.unwrap_or("a file"));
         self.skip(path, &why, "", state)
     }
+}
+
+fn forget_variables(mut state: State) -> State {
+    state.keep(|name| !is_name(name) || name.starts_with("DPKG_") || name == "IFS");
+    state.has_sourced = true;
+    state
 }
 
 fn set(mut rest: &[Field], mut state: State) -> Outcome {

@@ -51,6 +51,8 @@ pub struct Trace {
     pub unknown_units: BTreeSet<String>,
     /// The scripts compare against these versions.
     pub versions: BTreeSet<String>,
+    /// A command was meant for the systemd that this run does not model.
+    pub reaches_other_manager: bool,
 }
 
 /// This says which of the package's files are on the disk.
@@ -65,6 +67,8 @@ pub struct Shell<'a> {
     pub systemd: &'a Systemd,
     pub package: &'a Package,
     pub unpacked: Unpacked,
+    /// This is true once the new version's files have replaced the old one's.
+    pub is_upgraded: bool,
     pub trace: Trace,
     /// Each step of work uses up fuel, which bounds the time that any package can take.
     pub fuel: usize,
@@ -118,6 +122,7 @@ impl<'a> Shell<'a> {
             package,
             fuel,
             unpacked: Unpacked::Wholly,
+            is_upgraded: false,
             trace: Trace::default(),
             script: "",
             line: 0,
