@@ -35,9 +35,11 @@ use_armed_vip() {
     eventually status_holds "$HOLDER" ".vips[] | select(.name == \"$1\") | .armed and .heir == \"$PEER\""
 }
 
+# heir_follows_frozen_holder [COMMAND...]: the command runs as soon as the daemon is frozen.
 # Ends the observation. Both kernels had the addresses, so only the fence can have kept one quiet.
 heir_follows_frozen_holder() {
     on "$HOLDER" sh -c "echo 1 >$CGROUP/cgroup.freeze"
+    "${@:-true}"
     eventually carries "$PEER" "${WEB[@]}"
     on "$HOLDER" sh -c "echo 0 >$CGROUP/cgroup.freeze"
     finish_watching
@@ -46,12 +48,12 @@ heir_follows_frozen_holder() {
     note "both kernels had $WEB4 for $(jq ".addresses[\"$WEB4\"].overlap_s" <<<"$SEEN") s"
 }
 
-# is_fenced_on VIP CLIENTS-LINK
+# is_fenced_on VIP CLIENTS-LINK [COMMAND...]
 is_fenced_on() {
     use_armed_vip "$1"
     watch_web --ask 50 --link "$2"
     await_renewals 1
-    heir_follows_frozen_holder
+    heir_follows_frozen_holder "${@:3}"
     single_holder
     web_answered_by "$HOLDER" "$PEER"
     eventually is_answered
@@ -69,6 +71,19 @@ last_answered() {
 @test "single holder: the fence silences a frozen holder on a VLAN" { is_fenced_on vlan vlan7; }
 
 @test "single holder: the fence silences a frozen holder on a bond" { is_fenced_on bond bonds; }
+
+# add_nic NUMBER: gives the holder a further interface on the lab's network.
+add_nic() { on "$HOLDER" ip link add "nic$1" link eth0 address "02:00:00:00:e$1:1${HOLDER#n}" up type macvlan; }
+
+@test "single holder: the fence silences a frozen holder on a second interface, and on one that comes later" {
+    use_armed_vip web
+    add_nic 1
+    eventually mentions holdfast-fence on "$HOLDER" tc filter show dev nic1 egress
+    is_fenced_on web lan add_nic 2
+    on "$HOLDER" nft list ruleset | on "$HOLDER" unshare --net nft --file -
+    on "$HOLDER" ip -batch - <<<$'link delete nic1\nlink delete nic2'
+    on client ip neighbour flush dev lan
+}
 
 # This link has no ARP. n1's daemon is stopped, so n1 goes on sending its pings to the old holder.
 @test "single holder: the fence silences a frozen holder on WireGuard" {
