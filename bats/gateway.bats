@@ -76,8 +76,9 @@ pin_virtual_mac() {
     on n1 ip -6 route replace default via 2001:db8:1::2
     eventually has_problem n1 route-missing 'another has the same metric'
     mentions 'cannot add the route default via 2001:db8:1::1' on n1 holdfast doctor
+    eventually has_all n2
     on n1 ip -6 route del default
-    eventually has_all n1
+    eventually is_ready n1 web
 }
 
 @test "a VIP takes no other address of its subnet with it, and gives way to the node's own as a source" {
@@ -125,8 +126,7 @@ pin_virtual_mac() {
     eventually has_all "$HEIR"
     answers_by_virtual_mac
     eventually prints inactive property n1 lease ActiveState
-    on n1 systemctl start holdfast-audit
-    is_bare n1
+    eventually is_bare n1
     on n1 systemctl kill --signal CONT holdfast-vip
     finish_watching
     single_holder

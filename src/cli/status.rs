@@ -349,6 +349,7 @@ mod tests {
     #[test]
     fn a_node_that_is_ready_for_some_vips_says_which() {
         let node = |name: &str, ready: &[&str], unready: &[(&str, &str)]| NodeStatus {
+            impairment: None,
             name: name.into(),
             present: true,
             ready_for: ready.iter().map(|&it| it.into()).collect(),

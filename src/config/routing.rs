@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::addresses;
 use super::error::Fault;
 use super::limits::MAX_ENTRIES;
-use super::part::{self, Context, Interface};
+use super::model::Cluster;
+use super::part::{self, Address, Context, Interface};
 use super::reader::{Table, Value};
 use super::unique::Unique;
 use super::values;
@@ -46,6 +47,21 @@ const IPV6_METRIC: u32 = 1024;
 /// This comes just before the rule for the main table, which has 32766.
 const RULE_PRIORITY: u32 = 32000;
 const LARGEST: i64 = u32::MAX as i64;
+
+impl Cluster {
+    /// Returns whether a holder has units, routes or rules, which the kernel would not take away with
+    /// the address. It does take the route to an IPv4 subnet.
+    pub fn needs_supervisor(&self) -> bool {
+        let has_route = |it: &Address| {
+            matches!(it.net, IpNet::V6(net) if !net.addr().is_unicast_link_local())
+                && !it.is_alone()
+        };
+        self.parts().any(|it| {
+            !(it.run.is_empty() && it.routes.is_empty() && it.rules.is_empty())
+                || it.addresses.iter().any(has_route)
+        })
+    }
+}
 
 pub(super) fn routes<'a>(
     vip: &Table<'a>,

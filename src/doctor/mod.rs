@@ -60,7 +60,7 @@ pub async fn examine(cluster: &Cluster, host: &str) -> Result<Diagnosis> {
     if let Some(node) = node {
         suggestions = neighbours::suggest(cluster, &node.name, &mine).await?;
         findings.extend(links::examine(cluster, node).await?);
-        findings.extend(networkd::examine(&mine, &node.name)?);
+        findings.extend(networkd::examine(cluster, &mine, &node.name)?);
     }
     findings.extend(rivals::examine(&cluster.vips, host)?);
     findings.extend(files::examine(cluster, &mine, is_member)?);

@@ -122,6 +122,9 @@ pub struct NodeStatus {
     pub reason: Option<String>,
     /// This gives the reason for each such VIP.
     pub not_ready_for: BTreeMap<String, String>,
+    /// This gives the reason for the first VIP that would lack a service or a route there.
+    #[serde(skip)]
+    pub impairment: Option<String>,
     /// This is `None` for a node that is away, or that runs the first release.
     pub versions: Option<Versions>,
 }
@@ -386,7 +389,13 @@ fn nodes(cluster: &Cluster, seen: &Snapshot) -> Vec<NodeStatus> {
         let (ready, other): (Vec<_>, Vec<_>) = vips
             .map(|(slot, vip)| (vip, seen.objection(name, slot, vip)))
             .partition(|(_, why)| why.is_none());
+        let impairment = cluster.vips.iter().enumerate().find_map(|(slot, vip)| {
+            let fitness = &seen.offer(name, slot, vip.addresses[0])?.fitness;
+            let why = fitness.objection().filter(|_| fitness.is_impaired())?;
+            Some(format!("{name} could not serve {}: {why}", vip.name))
+        });
         NodeStatus {
+            impairment,
             name: name.clone(),
             present: seen.nodes.contains_key(name),
             versions: seen

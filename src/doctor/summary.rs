@@ -119,6 +119,8 @@ fn risks(status: &Status, cluster: &Cluster) -> Vec<String> {
     risks.extend(
         away.map(|it| format!("{} is not running holdfast, or cannot reach etcd", it.name)),
     );
+    let peers = status.nodes.iter().filter(|it| it.name != status.node);
+    risks.extend(peers.filter_map(|it| it.impairment.clone()));
     let unhealthy = status
         .voters
         .iter()
@@ -204,6 +206,7 @@ mod tests {
             ready_for: Vec::new(),
             reason: None,
             not_ready_for: BTreeMap::new(),
+            impairment: None,
             versions: config.map(|it| Versions {
                 holdfast: "2".into(),
                 package: "1".into(),

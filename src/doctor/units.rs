@@ -25,12 +25,7 @@ pub fn examine(cluster: &Cluster, is_node: bool, is_member: bool) -> Result<Vec<
                 .any(|vip| vip.parts.iter().any(|it| it.wireguard))
                 .then_some(WIREGUARD_UNIT),
         );
-        running.extend(
-            cluster
-                .parts()
-                .any(|it| !it.run.is_empty())
-                .then_some(RUN_UNIT),
-        );
+        running.extend(cluster.needs_supervisor().then_some(RUN_UNIT));
     }
     let moving = cluster
         .vips

@@ -46,9 +46,9 @@ fn fix(kind: ProblemKind) -> String {
         ProblemKind::TiebreakerSilent => {
             "make `tiebreaker` a neighbour on the VIP's link that is always on, such as the gateway".into()
         }
-        ProblemKind::RouteMissing => "correct the entry under [[vip.route]] or [[vip.rule]]; `ip route` and `ip rule` show what is there".into(),
+        ProblemKind::RouteMissing => "repair that link, or correct the entry under [[vip.route]] or [[vip.rule]]; until then a node that can route is preferred".into(),
         ProblemKind::UnitFailed => "`systemctl status` of that unit says why; until it starts here, a healthier node is preferred".into(),
-        ProblemKind::MacUnused => "let the fence load, which puts the MAC on the frames, or remove `mac`".into(),
+        ProblemKind::MacUnused => "let the fence load, use an interface that can receive for a second MAC, or remove `mac`".into(),
         ProblemKind::Renamed => "give the host its name back, or give its [[node]] the new one and roll that out".into(),
         ProblemKind::Unknown => format!("see {journal}"),
     }

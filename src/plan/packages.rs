@@ -92,7 +92,7 @@ impl Changes {
         let detail = "on every node; that alone moves no VIP";
         self.note(Action::Restart, DAEMON_UNIT, detail);
         let has_mesh = [old, new].map(|it| it.parts().any(|it| it.wireguard));
-        let has_units = [old, new].map(|it| it.parts().any(|it| !it.run.is_empty()));
+        let has_units = [old, new].map(Cluster::needs_supervisor);
         for (unit, is_shipped, restart) in [
             (WIREGUARD_UNIT, has_mesh, "on every node"),
             (

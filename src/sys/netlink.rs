@@ -226,6 +226,23 @@ impl Netlink {
         self.change(vec![(request, flags)])?.into_iter().collect()
     }
 
+    /// Returns the answer to a request for one record.
+    pub(super) fn get(&self, request: RouteNetlinkMessage) -> io::Result<RouteNetlinkMessage> {
+        let mut bytes = Vec::new();
+        encode(request, 0, 0, &mut bytes);
+        self.0.send(&bytes, 0)?;
+        let mut answer = Err(io::ErrorKind::InvalidData.into());
+        self.receive(|message: Message| {
+            match message.payload {
+                NetlinkPayload::InnerMessage(record) => answer = Ok(record),
+                NetlinkPayload::Error(error) => answer = Err(error.to_io()),
+                _ => {}
+            }
+            Ok(true)
+        })?;
+        answer
+    }
+
     fn list(&self) -> io::Result<Listing> {
         let request = RouteNetlinkMessage::GetAddress(AddressMessage::default());
         let mut addresses = Vec::new();

@@ -19,6 +19,8 @@ pub struct Network {
     /// These interfaces, such as tunnels, have no ARP or neighbour discovery, so only a route leads
     /// to an address on them.
     pub without_neighbours: BTreeSet<String>,
+    /// This says, by the VIP's name, why the node cannot route for it. Only the helper's listing has it.
+    pub unroutable: BTreeMap<String, String>,
     /// These interfaces cannot receive for a virtual MAC.
     pub without_macs: BTreeSet<String>,
 }

@@ -136,7 +136,7 @@ fn open(protocol: i32, bytes: &[(u32, u8)]) -> io::Result<Socket> {
 }
 
 /// Returns each address of an interface, with its netmask.
-fn own_addresses(index: usize) -> io::Result<Vec<(IpAddr, IpAddr)>> {
+pub(super) fn own_addresses(index: usize) -> io::Result<Vec<(IpAddr, IpAddr)>> {
     let ip = |it: SockaddrStorage| {
         let v4 = it.as_sockaddr_in().map(|it| IpAddr::V4(it.ip()));
         v4.or(it.as_sockaddr_in6().map(|it| IpAddr::V6(it.ip())))
@@ -154,7 +154,7 @@ fn own_addresses(index: usize) -> io::Result<Vec<(IpAddr, IpAddr)>> {
         .collect())
 }
 
-fn question(mac: Mac, own: &[(IpAddr, IpAddr)], neighbour: IpAddr) -> Vec<u8> {
+pub(super) fn question(mac: Mac, own: &[(IpAddr, IpAddr)], neighbour: IpAddr) -> Vec<u8> {
     match neighbour {
         IpAddr::V4(neighbour) => {
             let source = own.iter().find_map(|it| match *it {

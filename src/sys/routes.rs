@@ -4,15 +4,16 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
-use nix::libc::{ENODEV, ENOENT, ESRCH};
+use nix::libc::{EHOSTUNREACH, ENETUNREACH, ENODEV, ENOENT, ESRCH};
 use rtnetlink::packet_core::{NLM_F_CREATE, NLM_F_EXCL};
 use rtnetlink::packet_route::route::{
-    RouteAddress, RouteAttribute, RouteMessage, RouteProtocol, RouteScope, RouteType,
+    RouteAddress, RouteAttribute, RouteFlags, RouteMessage, RouteProtocol, RouteScope, RouteType,
 };
 use rtnetlink::packet_route::rule::{RuleAction, RuleAttribute, RuleMessage};
 use rtnetlink::packet_route::{AddressFamily, RouteNetlinkMessage};
 
 use super::netlink::{MARK, Netlink, family};
+use super::network::host_prefix;
 use crate::config::model::{Route, Rule};
 
 /// This socket has the kernel filter its listings, as a router can have a million other routes.
@@ -43,6 +44,23 @@ impl Tables {
             }
         }
         Ok(routes)
+    }
+
+    /// Returns the route that a packet to `address` would take, and `None` if there is none.
+    pub fn lookup(&self, address: IpAddr) -> io::Result<Option<Route<u32>>> {
+        let mut question = RouteMessage::default();
+        question.header.address_family = family(address);
+        question.header.destination_prefix_length = host_prefix(address);
+        question.header.flags = RouteFlags::FibMatch;
+        question.attributes = vec![RouteAttribute::Destination(address.into())];
+        match self.0.get(RouteNetlinkMessage::GetRoute(question)) {
+            Ok(RouteNetlinkMessage::NewRoute(it)) => Ok(route(&it)),
+            Ok(_) => Err(io::ErrorKind::InvalidData.into()),
+            Err(error) if matches!(error.raw_os_error(), Some(ENETUNREACH | EHOSTUNREACH)) => {
+                Ok(None)
+            }
+            Err(error) => Err(error),
+        }
     }
 
     pub fn rules(&self) -> io::Result<Vec<Rule>> {

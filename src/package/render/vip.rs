@@ -168,8 +168,8 @@ fn add_cluster(overlay: &mut Overlay, cluster: &Cluster) {
             .units
             .push(Unit::new(WIREGUARD_UNIT, Start::OnInstall, Wireguard));
     }
-    let mut to_run = cluster.vips.iter().flat_map(Vip::units).peekable();
-    if to_run.peek().is_some() {
+    if cluster.needs_supervisor() {
+        let to_run = cluster.vips.iter().flat_map(Vip::units);
         run::add(overlay, release_hooks, to_run);
     }
     let mut after = serving_units(cluster);

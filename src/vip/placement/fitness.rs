@@ -17,7 +17,9 @@ use crate::vip::store::{Drain, DrainStage, Fitness, Snapshot};
 /// is absent.
 pub type Verdicts = BTreeMap<String, bool>;
 
-/// This penalty exceeds any sum of weights, since a stopped service is worse than any soft failure.
+/// This penalty exceeds any sum of weights, since a missing route is worse than any soft failure.
+const MISSING_ROUTE: u32 = 500_000;
+/// Without its service a VIP serves nobody, while a missing route may concern few.
 const STOPPED_SERVICE: u32 = 1_000_000;
 /// This replaces the lesser penalties, so that two nodes which are both being drained trade
 /// nothing.
@@ -157,6 +159,11 @@ impl Evidence<'_> {
                 None => return Err(reason),
             }
         }
+        let unroutable = vip
+            .parts
+            .iter()
+            .find_map(|it| self.network.unroutable.get(&it.name));
+        penalties.extend(unroutable.map(|it| (MISSING_ROUTE, it.clone())));
         penalties.extend(self.units.failure(vip).map(|it| (STOPPED_SERVICE, it)));
         if vip.on_restart == OnRestart::Move {
             let stopped = vip
@@ -240,6 +247,11 @@ impl Evidence<'_> {
 impl Fitness {
     pub fn is_drained(&self) -> bool {
         self.objection() == Some(DRAINED)
+    }
+
+    /// Returns whether the node would carry the VIP without one of its services or routes.
+    pub fn is_impaired(&self) -> bool {
+        (MISSING_ROUTE..DRAINING).contains(&self.penalty())
     }
 
     /// Returns whether the node has said that it can carry only a part of the VIP.

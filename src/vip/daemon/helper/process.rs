@@ -20,6 +20,7 @@ use crate::vip::daemon::orders::{Order, Outcome};
 use crate::vip::lease::{Carry, lifetime};
 use crate::vip::resource::addresses::{self, Addresses, Places, Refusals, Wanted};
 use crate::vip::resource::reconcile;
+use crate::vip::resource::routing::Router;
 
 /// Runs `holdfast helper` until its input ends. It fails if an address cannot be removed.
 pub fn main() -> Result<()> {
@@ -30,6 +31,8 @@ pub fn main() -> Result<()> {
         return Ok(());
     };
     let setup: Setup = serde_json::from_str(&first?)?;
+    let router = Router::new(setup.paths, setup.configured.keys().copied().collect());
+    let router = router.context("cannot open a netlink socket")?;
     let mut kernel = Kernel {
         filters: Filters::new(setup.programs, &setup.configured, &setup.macs),
         addresses: Addresses {
@@ -38,8 +41,7 @@ pub fn main() -> Result<()> {
             misfits: BTreeMap::new(),
             table: Netlink::open().context("cannot open a netlink socket")?,
         },
-        dependents: Dependents::new(setup.paths, setup.macs)
-            .context("cannot open a netlink socket")?,
+        dependents: Dependents::new(router, setup.macs),
         announcer: Announcer::open().context("cannot open a packet socket")?,
         prober: Prober::open().context("cannot open a packet socket")?,
         tiebreaker: setup.tiebreaker,
@@ -80,6 +82,9 @@ impl Kernel {
                     outcome.unfenced = self.unfenced(&orders);
                     orders.retain(|it| !outcome.unfenced.contains(&it.address));
                 }
+                self.dependents
+                    .router
+                    .prepare(orders.iter().map(|it| it.address));
                 // Each batch has a plan of its own, so that a slow one cannot make the next late.
                 for batch in orders.chunks(BATCH) {
                     self.reconcile(Wanted::Present(batch), &mut outcome)?;
@@ -99,10 +104,10 @@ impl Kernel {
             Order::Fence(wanted) => self.fence(wanted, &mut outcome),
             Order::List => {
                 let network = self.addresses.table.network();
-                let network = network.context("cannot list the addresses")?;
+                let mut network = network.context("cannot list the addresses")?;
                 self.addresses.misfits = addresses::misfits(&network, &self.addresses.configured);
                 let (netlink, warnings) = (&self.addresses.table, &mut outcome.warnings);
-                outcome.faults = Some(self.dependents.repair(netlink, &network, warnings));
+                outcome.faults = Some(self.dependents.repair(netlink, &mut network, warnings));
                 outcome.network = Some(network);
             }
             Order::Probe(addresses) => {
@@ -140,12 +145,12 @@ impl Kernel {
             .misfits
             .extract_if(.., |it, _| added.contains(it))
         {
-            self.dependents.forget(address);
+            self.dependents.router.forget(address);
             outcome.warnings.push(format!(
                 "added {address} anew: its prefix length or label was wrong, or it came before this node's own address"
             ));
         }
-        outcome.needs_listing = !self.dependents.add(&self.addresses.table, added);
+        outcome.needs_listing = self.dependents.add(&self.addresses.table, &added);
     }
 
     fn probe(&self, addresses: Vec<IpAddr>) -> Result<()> {

@@ -1,9 +1,11 @@
-//! The supervisor starts and stops the units in `run`. It is a process of its own, as that needs root
-//! and must go on when the daemon is dead or frozen.
+//! The supervisor starts and stops the units in `run`, and removes the routes of an address that has
+//! expired. It is a process of its own, as that needs root and must go on when the daemon is dead or
+//! frozen.
 //!
 //! It takes the units from the config, and from the daemon only whether each VIP is here.
 
 mod policy;
+mod sweeper;
 
 use std::path::Path;
 use std::time::Duration;
@@ -20,10 +22,11 @@ use crate::sys::site::Site;
 use crate::sys::{clock, log, netlink};
 use crate::vip::election::Report;
 use crate::vip::placement::UnitsReport;
-use crate::vip::resource::reconcile;
 use crate::vip::resource::units::{Repair, State, Units, Wanted};
+use crate::vip::resource::{reconcile, routing};
 use crate::vip::state::runtime_file;
 use policy::Policy;
+use sweeper::Sweeper;
 
 /// The units are looked at this often, and more often while one starts or stops.
 const LOOK_EVERY: Duration = Duration::from_secs(2);
@@ -46,8 +49,10 @@ pub fn last_word() -> UnitsReport {
 /// Runs until it is killed, which leaves the units as they are. It starts afresh whenever a new
 /// daemon has come, as that may have a new config.
 pub async fn run(site: &Site) -> Result<()> {
-    let (mut cluster, _) = site.cluster_and_name()?;
+    let (mut cluster, me) = site.cluster_and_name()?;
+    let sweeper = Sweeper::start()?;
     loop {
+        sweeper.follow(routing::paths(&cluster, &me));
         let vips = cluster.vips.iter().filter(|it| it.units().next().is_some());
         let has_changed = || site.cluster().ok().filter(|it| *it != cluster);
         cluster = supervise(vips.map(Charge::new).collect(), has_changed).await?;
