@@ -11,11 +11,16 @@ unpack() {
     dpkg-deb --extract "$debs/$2"_*.deb "$2"
 }
 
-# imports FILE: into a valid config. Sets REPORT.
+# imports FILE: into a config that is valid once its placeholders are filled in. Sets REPORT.
 imports() {
     rm -f holdfast.toml
     REPORT=$("$HOLDFAST" import "$1" 2>&1) || fail "$REPORT" || return
-    "$HOLDFAST" validate
+    run ! "$HOLDFAST" build --out dist
+    contains "$output" placeholder
+    [[ ! -e dist ]]
+    awk '/^address = "change-me"/ { $0 = "address = \"203.0.113." NR "\"" } { gsub(/change-me/, "acme") } 1' \
+        holdfast.toml >filled.toml
+    "$HOLDFAST" validate --config filled.toml
 }
 
 build_imported() (

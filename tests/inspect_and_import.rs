@@ -259,7 +259,7 @@ fn holdfasts_own_packages_are_understood() {
 }
 
 #[test]
-fn import_writes_a_valid_config_and_never_overwrites_one() {
+fn import_writes_a_config_and_never_overwrites_one() {
     let folder = tempfile::tempdir().unwrap();
     let (status, _, report) = holdfast(
         folder.path(),
@@ -270,7 +270,6 @@ fn import_writes_a_valid_config_and_never_overwrites_one() {
         report.contains("keepalived.conf:27: not carried over: auth_pass"),
         "{report}"
     );
-    assert_eq!(holdfast(folder.path(), &["validate"]).0, 0);
 
     let written = || fs::read(folder.path().join("holdfast.toml")).unwrap();
     let before = written();
@@ -325,6 +324,51 @@ fn import_writes_the_load_balancing_beside_the_config_or_writes_neither() {
         balancer.metadata().unwrap().permissions().mode() & 0o777,
         0o600
     );
+}
+
+#[test]
+fn nothing_is_made_of_a_config_until_its_placeholders_are_filled_in() {
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path();
+    let file = format!("{FIXTURES}/keepalived.conf");
+    assert_eq!(holdfast(folder, &["import", &file]).0, 0);
+    let path = folder.join("holdfast.toml");
+    let imported = fs::read_to_string(&path).unwrap();
+    let has_one = |it: &(usize, &str)| it.1.contains("change-me");
+    let lines: Vec<_> = (1..).zip(imported.lines()).filter(has_one).collect();
+    assert!(lines.iter().any(|it| it.1.starts_with("command = ")));
+    for command in ["validate", "render", "build"] {
+        let (status, _, errors) = holdfast(folder, &[command]);
+        assert_eq!(status, 2, "{errors}");
+        for (number, _) in &lines {
+            let complaint = format!("holdfast.toml:{number}: `change-me` is a placeholder");
+            assert_eq!(errors.matches(&complaint).count(), 1, "{errors}");
+        }
+        assert_eq!(fs::read_dir(folder).unwrap().count(), 1);
+    }
+
+    shell(
+        folder,
+        "mkdir debian; cp holdfast.toml debian
+         printf 'Source: acme\nMaintainer: A <a@example.org>\n\nPackage: acme\n' >debian/control
+         printf 'acme (1.0) unstable; urgency=low\n\n  * A.\n\n -- A <a@example.org>  Wed, 01 Jan 2025 00:00:00 +0000\n' >debian/changelog",
+    );
+    let add_on = [
+        "debhelper",
+        "--config=debian/holdfast.toml",
+        "acme",
+        "debian/acme",
+    ];
+    let (status, _, errors) = holdfast(folder, &add_on);
+    assert!(
+        status == 2 && errors.contains("is a placeholder"),
+        "{errors}"
+    );
+
+    let filled = imported.replace("change-me", "exchange-metrics") + "# change-me\n";
+    fs::write(&path, filled).unwrap();
+    let (status, _, errors) = holdfast(folder, &["validate"]);
+    assert_eq!(status, 0, "{errors}");
 }
 
 #[test]

@@ -14,6 +14,7 @@ mod hook;
 pub(crate) mod limits;
 pub(crate) mod model;
 mod part;
+mod placeholders;
 mod reader;
 mod released;
 mod routing;
@@ -37,6 +38,7 @@ pub(crate) use endpoint::{host_of, is_loopback};
 pub use error::Error;
 pub use etcd::{Etcd, Login, Member, Tls};
 pub use model::{Keepalived, Node, OnRestart, Package};
+pub(crate) use placeholders::PLACEHOLDER;
 pub use released::{Check, Cluster, Config, Hook, Mode, Probe, Service, Transition, Vip};
 pub use service::Upgrade;
 pub use timing::{Takeover, Timing, UnsafeTiming};
@@ -83,8 +85,16 @@ impl Canonical {
     }
 
     /// The name, version and maintainer of an `owner` take the place of the file's own.
+    ///
+    /// This is for a config that is to be shipped, so a placeholder is an error. A node still reads
+    /// one that it already has.
     pub fn load(path: &Path, owner: Option<Package>) -> Result<Self, Error> {
-        let canonical = Self::parse(&read(path)?, path, owner)?;
+        let text = read(path)?;
+        let placeholders = placeholders::find(&text, owner.is_some());
+        if !placeholders.is_empty() {
+            return Err(Error::invalid(path, &text, placeholders));
+        }
+        let canonical = Self::parse(&text, path, owner)?;
         // The canonical text can be longer than the original, and a node would then refuse it.
         if canonical.text.len() + PREAMBLE_BYTES > MAX_BYTES {
             return Err(Error::too_large(path));

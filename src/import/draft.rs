@@ -8,6 +8,8 @@ use ipnet::IpNet;
 use super::roster::Roster;
 use super::{Balancer, Note, Options, network};
 use crate::config::limits::MAX_TAKEOVER_CANDIDATES;
+
+pub(crate) use crate::config::PLACEHOLDER;
 use crate::config::{Takeover, writer};
 
 pub struct Draft {
@@ -49,7 +51,6 @@ pub struct Table {
 
 /// This word marks each place that needs the operator.
 pub const TODO: &str = "TODO";
-pub const PLACEHOLDER: &str = "change-me";
 
 impl Draft {
     pub fn new(roster: Roster) -> Self {
@@ -142,17 +143,28 @@ impl Draft {
         [&[advice], &table[..], &[String::new()]].concat()
     }
 
-    fn node_lines(&self) -> Vec<String> {
+    /// Returns the rendered config with an address for each node that has a placeholder, so that
+    /// the rest can be validated.
+    pub fn with_examples(&self, toml: &str) -> String {
         let is_free = |address: &IpAddr| {
             let mut carried = self.vips.iter().flat_map(|vip| &vip.addresses);
             !self.roster.has_address(*address) && carried.all(|it| it.addr() != *address)
         };
         let documentation = (11..=254).map(|host| IpAddr::from([198, 51, 100, host]));
         let more = (1..).map(|host| IpAddr::from([0x2001, 0xdb8, 0, 0, 0, 0, 0, host]));
-        let mut examples = documentation
-            .chain(more)
-            .filter(is_free)
-            .map(|it| it.to_string());
+        let mut examples = documentation.chain(more).filter(is_free);
+        let unknown = writer::string("address", PLACEHOLDER);
+        let fill = |line: &str| match line.starts_with(&unknown) {
+            true => {
+                let example = examples.next().expect("the examples outnumber the nodes");
+                writer::string("address", example)
+            }
+            false => line.to_owned(),
+        };
+        Vec::from_iter(toml.lines().map(fill)).join("\n")
+    }
+
+    fn node_lines(&self) -> Vec<String> {
         let mut lines = Vec::new();
         for node in &self.roster.nodes {
             let address = node.address.map(|it| it.to_string());
@@ -172,7 +184,7 @@ impl Draft {
                 setting(
                     "address",
                     address.as_deref(),
-                    &examples.next().expect("the examples outnumber the nodes"),
+                    PLACEHOLDER,
                     "its own address",
                 ),
                 String::new(),

@@ -143,7 +143,7 @@ fn finish(mut draft: Draft, origin: &str, options: &Options) -> Result<Import> {
             "{origin} would make a config of more than 1 MiB"
         );
         // Each value has been validated on its own, so only the options or a limit can fail here.
-        crate::config::model::Config::parse(toml, Path::new("the result"))?;
+        crate::config::model::Config::parse(&draft.with_examples(toml), Path::new("the result"))?;
     }
     if toml.is_some() && draft.lacks_quorum() {
         let text = "you give etcd a third member, or two nodes a `tiebreaker`; without that no VIP outlasts a node";

@@ -1,10 +1,11 @@
 //! Reads an instance's interface, its virtual MAC and its addresses.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::IpNet;
 
 use super::globals::Globals;
+use super::protocol::Protocol;
 use super::tree::Statement;
 use crate::config::writer;
 use crate::import::network;
@@ -18,16 +19,15 @@ pub struct Address<'a> {
     pub mac: Option<String>,
     /// The interface may be down for this many seconds unnoticed.
     pub debounce: Option<f64>,
+    /// This is false with `no_track`.
+    pub is_tracked: bool,
 }
 
 /// This says where an instance puts its addresses.
 pub struct Link<'a> {
-    pub instance: &'a Statement,
-    pub interface: Option<String>,
-    router_id: Option<u8>,
-    is_ipv4: bool,
+    pub protocol: Protocol<'a>,
     vmac: Option<Vmac<'a>>,
-    /// If this is true, the addresses on other interfaces get a virtual MAC too.
+    /// If this is true, the addresses of the other family or on other interfaces get a virtual MAC too.
     has_vmac_everywhere: bool,
 }
 
@@ -37,43 +37,34 @@ struct Vmac<'a> {
     mac: Option<&'a str>,
 }
 
-impl<'a> Link<'a> {
-    pub fn read(instance: &'a Statement, globals: &Globals) -> Self {
-        let interface = instance.take("interface", |name| {
-            rules::allows_interface(name).then(|| name.to_owned())
-        });
-        let value = |keyword| instance.get(keyword)?.words.get(1);
-        let router_id = value("virtual_router_id").and_then(|it| it.parse().ok());
-        let first = instance
-            .all(&["virtual_ipaddress"])
-            .find_map(|list| network::parse(list.block.first()?.keyword()));
-        Self {
-            instance,
-            interface: interface.or_else(|| globals.interface.clone()),
-            router_id,
-            is_ipv4: first.is_none_or(|it| it.addr().is_ipv4()),
-            vmac: instance.get("use_vmac").and_then(|it| vmac(it, router_id)),
-            has_vmac_everywhere: instance.flag("use_vmac_addr"),
-        }
-    }
+/// The kernel's names of interfaces and labels are shorter than this.
+const NAME_BYTES: usize = 16;
 
-    /// Returns the entries of the instance's lists with these keywords.
-    pub fn entries<'l>(
-        &'l self,
-        keywords: &'a [&str],
-    ) -> impl Iterator<Item = (&'l Self, &'a Statement)> {
-        self.instance.entries(keywords).map(move |it| (self, it))
+impl<'a> Link<'a> {
+    pub fn new(protocol: Protocol<'a>) -> Self {
+        let instance = protocol.instance;
+        Self {
+            vmac: vmac(&protocol),
+            has_vmac_everywhere: instance.flag("use_vmac_addr"),
+            protocol,
+        }
     }
 
     /// Returns the interface that holdfast uses for `name`, which may be that of the macvlan.
     pub fn device(&self, name: &str) -> Option<String> {
         match &self.vmac {
-            Some(vmac) if vmac.name == name => self.interface.clone(),
+            Some(vmac) if vmac.name == name => self.protocol.interface.clone(),
             _ => rules::allows_interface(name).then(|| name.to_owned()),
         }
     }
 
-    pub fn address(&self, entry: &'a Statement, globals: &Globals) -> Option<Address<'a>> {
+    /// An address that `is_advertised` is in `virtual_ipaddress`, and not among the excluded.
+    pub fn address(
+        &self,
+        entry: &'a Statement,
+        is_advertised: bool,
+        globals: &Globals,
+    ) -> Option<Address<'a>> {
         let is_allowed = |it: &IpNet| rules::allows_vip(&it.to_string(), "");
         let written = network::parse(entry.keyword());
         let single = written.map(|it| IpNet::from(it.addr()));
@@ -81,13 +72,24 @@ impl<'a> Link<'a> {
             entry.refuse("this is not a unicast address that holdfast can carry");
             return None;
         };
+        let is_ipv4 = net.addr().is_ipv4();
+        if !is_readable(entry) {
+            entry.ignore("an option of the address is wrong, so keepalived ignores it too");
+            return None;
+        }
+        if is_advertised && is_ipv4 != self.protocol.is_ipv4 {
+            entry.ignore(
+                "the instance's first address is of the other family, so keepalived ignores it too",
+            );
+            return None;
+        }
         entry.carry();
         if written != Some(net) {
             entry
                 .change("holdfast cannot use the prefix length, so it adds no route to the subnet");
         }
-        let (mut interface, mut label) = (self.interface.clone(), None);
-        let mut has_vmac = self.has_vmac_everywhere;
+        let (mut interface, mut label) = (self.protocol.interface.clone(), None);
+        let (mut has_vmac, mut is_tracked) = (false, true);
         let mut options = entry.arguments().into_iter();
         while let Some(option) = options.next() {
             match option {
@@ -96,30 +98,28 @@ impl<'a> Link<'a> {
                 "use_vmac" => has_vmac = true,
                 "scope" if options.next() == Some(usual_scope(net.addr())) => {}
                 "brd" | "broadcast" if options.next().is_some_and(|it| is_broadcast(net, it)) => {}
-                "no_track" => entry.restate("holdfast puts the address back if it is removed"),
+                "no_track" => is_tracked = false,
                 _ => entry.change("an option after the address is left out; only `dev` and `label` have a counterpart"),
             }
         }
         if interface.is_none() {
             entry.defer("it has no interface that holdfast can use");
         }
-        let is_ipv4 = net.addr().is_ipv4();
-        let own = self
-            .vmac
-            .as_ref()
-            .filter(|_| interface == self.interface && is_ipv4 == self.is_ipv4);
-        let standard = self
-            .router_id
-            .filter(|_| has_vmac || own.is_some())
-            .map(|id| format!("00:00:5e:00:{}:{id:02x}", if is_ipv4 { "01" } else { "02" }));
+        has_vmac |= match interface == self.protocol.interface && is_ipv4 == self.protocol.is_ipv4 {
+            true => self.vmac.is_some(),
+            false => self.has_vmac_everywhere,
+        };
+        let standard = |id| format!("00:00:5e:00:{}:{id:02x}", if is_ipv4 { "01" } else { "02" });
+        let chosen = self.vmac.as_ref().and_then(|it| it.mac);
         Some(Address {
             entry,
             net,
             label,
-            mac: own
-                .and_then(|it| it.mac)
+            is_tracked,
+            mac: chosen
                 .map(str::to_ascii_lowercase)
-                .or(standard),
+                .or(self.protocol.router_id.map(standard))
+                .filter(|_| has_vmac),
             debounce: interface
                 .as_deref()
                 .and_then(|it| globals.debounces.get(it).copied()),
@@ -128,18 +128,54 @@ impl<'a> Link<'a> {
     }
 }
 
-fn vmac(statement: &Statement, router_id: Option<u8>) -> Option<Vmac<'_>> {
-    let Some(id) = router_id else {
-        statement.refuse("the instance has no virtual_router_id to make the MAC from");
+/// Tells whether keepalived accepts the options of an address. It skips one that it does not know.
+pub fn is_readable(entry: &Statement) -> bool {
+    let (mut options, mut has_device) = (entry.arguments().into_iter(), false);
+    while let Some(option) = options.next() {
+        let is_right = match option {
+            "dev" => options.next().is_some() && !std::mem::replace(&mut has_device, true),
+            "label" => options.next().is_some_and(|it| it.len() < NAME_BYTES),
+            "brd" | "broadcast" => options.next().is_some_and(|it| {
+                let is_valid = ["+", "-"].contains(&it) || it.parse::<Ipv4Addr>().is_ok();
+                is_valid && !entry.keyword().contains(':')
+            }),
+            "scope" | "peer" | "preferred_lft" => options.next().is_some(),
+            _ => true,
+        };
+        if !is_right {
+            return false;
+        }
+    }
+    true
+}
+
+fn vmac<'a>(protocol: &Protocol<'a>) -> Option<Vmac<'a>> {
+    let lines: Vec<_> = protocol.instance.all(&["use_vmac"]).collect();
+    let (statement, more) = lines.split_first()?;
+    more.iter().for_each(|it| it.carry());
+    let (Some(id), Some(_)) = (protocol.router_id, &protocol.interface) else {
+        statement.refuse("the instance needs an interface and a virtual_router_id for this");
         return None;
     };
-    let words = statement.arguments();
+    let words: Vec<_> = lines.iter().flat_map(|it| it.arguments()).collect();
     let words = words.split(|it| *it == "group").next().unwrap_or_default();
     let (macs, names): (Vec<&str>, Vec<&str>) = words
         .iter()
         .filter(|it| !["name", "netlink_notify_msg"].contains(it))
         .partition(|it| it.contains(':'));
-    let mac = macs.first().copied();
+    let is_standard = |it: &str| {
+        let standard = ["00:00:5e:00:01:", "00:00:5e:00:02:"];
+        standard
+            .iter()
+            .any(|start| it.to_ascii_lowercase().starts_with(start))
+    };
+    let mac = macs
+        .iter()
+        .copied()
+        .find(|it| protocol.strict.is_none() && !is_standard(it));
+    if mac.is_none() && !macs.is_empty() {
+        statement.restate("keepalived ignores a MAC in VRRP's own range, or in strict mode");
+    }
     let usable = mac.filter(|it| rules::allows_in_vip(&writer::string("mac", it)));
     if usable != mac {
         statement.change("holdfast cannot use this MAC, so the VIP has VRRP's standard one");

@@ -1,7 +1,9 @@
 //! Reads priorities and preemption, and turns them into `candidates` and `failback`.
 
-use super::globals::{Globals, is_on};
+use std::collections::BTreeSet;
+
 use super::group::Group;
+use super::protocol::{Protocol, decimal};
 use super::tree::Statement;
 use crate::config::writer;
 use crate::import::draft::comment;
@@ -25,8 +27,11 @@ const QUICKEST_ADVERT: f64 = 0.25;
 
 impl<'a> Election<'a> {
     /// Reads the instances of one group, of which there is at least one.
-    pub fn read(instances: &[&'a Statement], globals: &Globals) -> Self {
-        let mut each: Vec<_> = instances.iter().map(|it| Self::of(it, globals)).collect();
+    pub fn read<'p>(instances: impl Iterator<Item = &'p Protocol<'a>>) -> Self
+    where
+        'a: 'p,
+    {
+        let mut each: Vec<_> = instances.map(Self::of).collect();
         // A group becomes master only when every one of its instances may.
         let preempts = each.iter().all(|it| it.preempts);
         let delay = each.iter().map(|it| it.delay).fold(0.0, f64::max);
@@ -37,32 +42,30 @@ impl<'a> Election<'a> {
         }
     }
 
-    fn of(instance: &'a Statement, globals: &Globals) -> Self {
+    fn of(protocol: &Protocol<'a>) -> Self {
+        let Protocol {
+            instance, strict, ..
+        } = *protocol;
         let priority = priority(instance);
         let is_owner = priority == OWNER;
-        let strict = instance
-            .get("strict_mode")
-            .or(globals.strict)
-            .filter(|it| is_on(it));
+        // With AH, a node must first learn the sequence number from the master.
+        let must_listen = !is_owner && protocol.authentication.is_some_and(|it| it.0 == "AH");
         let starts_as_master = match instance.all(&["state"]).next().filter(|_| strict.is_none()) {
-            Some(_) => says_master(instance),
+            Some(_) => says_master(instance) && !must_listen,
             None => is_owner,
         };
         instance.all(&["state"]).for_each(Statement::carry);
         let refusal = match instance.all(&["accept", "no_accept"]).next_back() {
             Some(choice) => Some(choice)
                 .filter(|it| it.keyword() == "no_accept")
-                .or(strict.filter(|_| !is_v3(instance))),
+                .or(strict.filter(|_| protocol.version == 2)),
             None => strict,
         };
         if let Some(statement) = refusal.filter(|_| !is_owner) {
             statement.refuse("keepalived drops packets that are sent to the VIP itself, and holdfast accepts them");
         }
         if let Some(advert) = instance.get("advert_int")
-            && matches!(
-                advert.words.get(1).map(|it| it.parse()),
-                Some(Ok(..QUICKEST_ADVERT))
-            )
+            && protocol.advert < QUICKEST_ADVERT
         {
             advert.refuse("keepalived takes over sooner than 0.75 s; lower `takeover` to match");
         }
@@ -81,7 +84,7 @@ impl<'a> Election<'a> {
                 None
             }
             _ => instance.take("preempt_delay", |text| {
-                text.parse().ok().filter(|it| (0.0..=1000.0).contains(it))
+                decimal(text).filter(|it| (0.0..=1000.0).contains(it))
             }),
         };
         Self {
@@ -89,7 +92,7 @@ impl<'a> Election<'a> {
             priority,
             starts_as_master,
             preempts,
-            delay: delay.map_or(0.0, f64::abs),
+            delay: delay.unwrap_or(0.0),
         }
     }
 }
@@ -103,17 +106,40 @@ pub fn priority(instance: &Statement) -> u8 {
     }
 }
 
-/// keepalived takes any other word for BACKUP, and lets no later line undo MASTER.
+/// keepalived lets no later BACKUP undo MASTER, but it does take any other word for BACKUP.
 fn says_master(instance: &Statement) -> bool {
-    instance
-        .all(&["state"])
-        .any(|it| it.arguments().first() == Some(&"MASTER"))
+    let mut states = instance.all(&["state"]).filter_map(Statement::value);
+    states.rfind(|it| *it != "BACKUP") == Some("MASTER")
 }
 
-fn is_v3(instance: &Statement) -> bool {
-    instance
-        .get("version")
-        .is_some_and(|it| it.arguments() == ["3"])
+/// Reports where the nodes' groups, of which the most preferred is first, do not hold one election.
+pub fn review(ranked: &[&Group]) {
+    let first = ranked[0];
+    for other in &ranked[1..] {
+        let pairs = || first.protocols.iter().zip(&other.protocols);
+        if first.protocols.len() != other.protocols.len() || pairs().any(|(a, b)| !a.hears(b)) {
+            other.head.change(
+                "the nodes differ in virtual_router_id, version, advert_int, authentication or unicast, so under \
+                 keepalived they do not hear each other, and each is master",
+            );
+            continue;
+        }
+        let gaps =
+            pairs().map(|(a, b)| i32::from(priority(a.instance)) - i32::from(priority(b.instance)));
+        let has_weights = ranked
+            .iter()
+            .flat_map(|it| &it.tracks)
+            .any(|it| it.weight != 0);
+        let gaps: BTreeSet<_> = gaps
+            .map(|it| if has_weights { it } else { it.signum() })
+            .collect();
+        if gaps.len() > 1 {
+            other.head.change(
+                "keepalived moves a sync group only if each instance loses its election, and their priorities rank \
+                 the nodes differently; the first instance's priority now decides",
+            );
+        }
+    }
 }
 
 /// Guesses, for each group of a file that is taken alone, whether it prefers that file's node.

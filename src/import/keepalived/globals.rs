@@ -3,17 +3,18 @@
 use std::collections::BTreeMap;
 
 use super::File;
-use super::scripts::{Account, SCRIPT_USER, Scripts};
+use super::protocol::{Protocol, decimal};
+use super::scripts::{Account, Scripts};
 use super::tree::Statement;
 use crate::import::{Options, rules};
 
 pub struct Globals<'a> {
     pub scripts: Scripts<'a>,
-    /// An instance that names no interface has this one.
-    pub interface: Option<String>,
     /// This has the seconds for which each interface may be down unnoticed.
     pub debounces: BTreeMap<&'a str, f64>,
     pub strict: Option<&'a Statement>,
+    pub version: u8,
+    pub down_timer_adverts: Option<&'a Statement>,
     /// This turns on mail for every instance that does not decide for itself.
     alert: Option<&'a Statement>,
     can_mail: bool,
@@ -24,37 +25,39 @@ impl<'a> Globals<'a> {
         let settings: Vec<_> = file.root.entries(&["global_defs"]).collect();
         let last = |keyword: &str| settings.iter().copied().rfind(|it| it.keyword() == keyword);
         let is_secured = last("enable_script_security").inspect(|it| it.carry());
-        // With script security, keepalived does not fall back on root for want of its own user.
-        let has_own_user = options.has_script_user || is_secured.is_some();
         let account = last("script_user")
             .and_then(|it| Account::read(it, &it.arguments(), &file.redactor))
-            .unwrap_or_else(|| Account::of(if has_own_user { SCRIPT_USER } else { "root" }));
-        let interface = last("default_interface").and_then(|statement| {
-            let name = statement
-                .words
-                .get(1)
-                .filter(|it| rules::allows_interface(it))?;
-            statement.carry();
-            Some(name.clone())
-        });
-        Self {
-            scripts: Scripts {
-                redactor: &file.redactor,
-                account,
-            },
-            interface,
+            .unwrap_or_else(|| Account::usual(options.has_script_user, is_secured.is_some()));
+        let strict = settings.iter().filter(|it| it.keyword() == "vrrp_strict");
+        let mut globals = Self {
+            scripts: Scripts::new(&file.redactor, account),
             debounces: debounces(&file.root),
-            strict: last("vrrp_strict"),
+            strict: switch(strict.copied()),
+            version: match last("vrrp_version").and_then(Statement::value) {
+                Some("3") => 3,
+                _ => 2,
+            },
+            down_timer_adverts: last("vrrp_down_timer_adverts"),
             alert: last("smtp_alert_vrrp").or(last("smtp_alert")),
             can_mail: last("smtp_server").is_some() && last("notification_email").is_some(),
+        };
+        for instance in file.root.all(&["vrrp_instance"]) {
+            let protocol = Protocol::read(instance, &globals);
+            let longest = protocol.longest_debounce(&globals);
+            let name = protocol.interface.unwrap_or_default();
+            if let Some(debounce) = globals.debounces.get_mut(&*name) {
+                *debounce = debounce.min(longest);
+            }
         }
+        globals.debounces.retain(|_, it| *it > 0.0);
+        globals
     }
 
     /// Reports the mail that keepalived sends for an instance or a sync group.
     pub fn report_mail(&self, owner: &Statement) {
         if let Some(alert) = owner.get("smtp_alert").or(self.alert)
             && self.can_mail
-            && is_on(alert)
+            && switch([alert]).is_some()
         {
             alert
                 .refuse("holdfast sends no mail when a VIP moves; use a [[vip.hook]] or [metrics]");
@@ -62,28 +65,33 @@ impl<'a> Globals<'a> {
     }
 }
 
-/// Reads a keyword that may be followed by a word for yes or no.
-pub fn is_on(statement: &Statement) -> bool {
-    !matches!(statement.arguments()[..], ["off" | "false" | "no", ..])
+/// Reads the lines of a setting that may have a word for yes or no. Returns the one that leaves it on.
+pub fn switch<'a>(lines: impl IntoIterator<Item = &'a Statement>) -> Option<&'a Statement> {
+    lines.into_iter().fold(None, |on, line| match line.value() {
+        None | Some("on" | "true" | "yes") => Some(line),
+        Some("off" | "false" | "no") => None,
+        Some(_) => on,
+    })
 }
 
 fn debounces(root: &Statement) -> BTreeMap<&str, f64> {
     let mut debounces = BTreeMap::new();
     for entry in root.entries(&["interface_up_down_delays"]) {
-        let seconds = |at: usize| entry.words.get(at)?.parse::<f64>().ok();
+        let seconds = |at: usize| decimal(entry.words.get(at)?);
         let is_allowed = |it: &f64| {
             *it == 0.0 || rules::allows_in_vip(&format!("debounce = '{}'", duration(*it)))
         };
-        let Some(down) = seconds(1).filter(is_allowed) else {
+        let is_whole = |_: &f64| entry.words.len() < 3 || seconds(2).is_some();
+        let Some(down) = seconds(1).filter(is_allowed).filter(is_whole) else {
             entry.refuse("holdfast cannot use this value");
             continue;
         };
         entry.carry();
-        if seconds(2).is_some_and(|up| up > down) {
+        if seconds(2).is_some_and(|up| up > 0.0) {
             entry
                 .change("a link counts as up at once; `failback_after` can delay the VIP's return");
         }
-        debounces.extend((down > 0.0).then_some((entry.keyword(), down)));
+        debounces.insert(entry.keyword(), down);
     }
     debounces
 }

@@ -44,6 +44,7 @@ pub fn vips(files: &[Vec<Group>], draft: &mut Draft) {
         let addresses = shared.addresses(draft, &mut taken);
         let ranked: Vec<_> = shared.members.iter().map(|it| it.1).collect();
         let head = ranked[0].head;
+        election::review(&ranked);
         let mut comments = vec![comment(&format!("{}, {}", head.keyword(), head.place))];
         if addresses.len() > MAX_VIP_ADDRESSES {
             let text = "at most 32 addresses move together, so this is several VIPs, which can be on different nodes";
@@ -288,7 +289,9 @@ impl Part<'_> {
                 .map(|it| writer::string("debounce", duration(it))),
         );
         Vip {
-            name: rules::name(name, |name| draft.vips.iter().any(|vip| vip.name == name)),
+            name: rules::name(name.trim_end_matches('{'), |name| {
+                draft.vips.iter().any(|vip| vip.name == name)
+            }),
             addresses: self.addresses.iter().map(|it| it.net).collect(),
             interface: self.interface,
             settings,

@@ -5,6 +5,8 @@
 
 mod addresses;
 mod balancer;
+mod braces;
+mod definitions;
 mod election;
 mod globals;
 mod group;
@@ -13,6 +15,8 @@ mod merge;
 mod notify;
 mod peers;
 mod probes;
+mod protocol;
+mod quoting;
 mod reasons;
 mod routes;
 mod scripts;
@@ -54,10 +58,11 @@ const MAX_SITE_LINES: usize = 400_000;
 
 pub fn convert(sources: &[Source], options: &Options) -> Result<Draft> {
     let files = files(sources, options)?;
-    let mut nodes = Vec::new();
+    let (mut nodes, mut assumptions) = (Vec::new(), BTreeSet::new());
     for file in &files {
         let globals = Globals::read(file, options);
         nodes.push(group::read(file, &globals)?);
+        assumptions.append(&mut globals.scripts.assumptions.borrow_mut());
     }
     let clues = files.iter().zip(&nodes);
     let clues: Vec<_> = clues.map(|(file, it)| peers::clues(file, it)).collect();
@@ -84,6 +89,8 @@ pub fn convert(sources: &[Source], options: &Options) -> Result<Draft> {
             .notes
             .extend(notes.filter(|it| said.insert(it.to_string())));
     }
+    let assumed = |text| Note::about(&"scripts".into(), Effect::Assumes, text);
+    draft.notes.extend(assumptions.into_iter().map(assumed));
     Ok(draft)
 }
 
@@ -167,6 +174,7 @@ impl File {
         for stray in root.block.iter().filter(|it| reasons::is_stray(it)) {
             stray.ignore("keepalived has no such setting outside a block, and ignores it too");
         }
+        braces::review(&root);
         let mut notes = lines.notes;
         for (order, place) in lines.skipped.into_iter().filter(|_| !is_shared) {
             let note = Note {

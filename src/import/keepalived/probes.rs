@@ -3,6 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use super::globals::duration;
+use super::protocol::decimal;
 use super::scripts::{self, Account, Command, Scripts};
 use super::tree::Statement;
 use crate::config::writer;
@@ -54,10 +55,18 @@ impl Probe {
             None => scripts.account.clone(),
         };
         let program = command[0].rsplit('/').next()?;
+        if command.iter().any(|it| it.contains("/dev/tcp/"))
+            && (program == "sh" || command[0].starts_with('<'))
+        {
+            statement.change("Debian's /bin/sh has no /dev/tcp, so under keepalived this fails even if the port is open");
+        }
         let mut probe = match native(program, &command) {
             Some(line) => {
                 statement.carry();
-                Self::native(line)
+                scripts.review(statement, &command[0], &account);
+                let mut probe = Self::native(line);
+                account.qualify(&mut probe.test);
+                probe
             }
             None => Self {
                 test: scripts.command(statement, &command, account)?.table(),
@@ -67,7 +76,7 @@ impl Probe {
                 pings: pinged(program, &command),
             },
         };
-        let seconds = |text: &str| text.parse().ok().filter(|it| (0.05..=3600.0).contains(it));
+        let seconds = |text: &str| decimal(text).filter(|it| (0.05..=3600.0).contains(it));
         let count = |text: &str| text.parse().ok().filter(|it: &u32| (1..=1000).contains(it));
         // These defaults are keepalived's, which differ from holdfast's.
         let interval = definition.take("interval", seconds).unwrap_or(1.0);
@@ -82,7 +91,7 @@ impl Probe {
     }
 
     pub fn process(definition: &Statement) -> Option<Self> {
-        let named = definition.get("process").unwrap_or(definition);
+        let named = definition.get("process")?;
         let name = named.words.get(1)?;
         named.carry();
         if named.words.len() > 2 {
@@ -92,11 +101,14 @@ impl Probe {
             ["/usr/bin/pgrep", "-f", &format!("^{}( |$)", literal(name))].map(str::to_owned)
         } else {
             // The kernel keeps this much of a process's name.
+            if name.len() > 15 || name.contains('/') {
+                named.change("without `full_command`, keepalived never finds a path or a name of over 15 bytes");
+            }
             let name: String = name.chars().take(15).collect();
             ["/usr/bin/pgrep", "-x", &literal(&name)].map(str::to_owned)
         };
         definition.take("quorum", |text| (text == "1").then_some(()));
-        let seconds = |text: &str| text.parse().ok().filter(|it| (0.0..=900.0).contains(it));
+        let seconds = |text: &str| decimal(text).filter(|it| (0.0..=900.0).contains(it));
         let delay = definition.take("delay", seconds);
         let delay = definition.take("terminate_delay", seconds).or(delay);
         Self::polled(command.into(), delay.unwrap_or(0.0))

@@ -7,7 +7,7 @@ pub const OTHERWISE: &str = "holdfast has no such setting";
 pub const WITH_ITS_BLOCK: &str = "the block that it is in is not carried over";
 
 /// Each reason applies to the keywords beside it, and to everything in their blocks.
-const REASONS: [(&str, Effect, &str); 19] = [
+const REASONS: [(&str, Effect, &str); 20] = [
     (
         "authentication auth_type auth_pass",
         Same,
@@ -37,6 +37,11 @@ const REASONS: [(&str, Effect, &str); 19] = [
         "promote_secondaries dynamic_interfaces linkbeat_use_polling linkbeat_interfaces init_fail",
         Same,
         "holdfast needs no setting for this",
+    ),
+    (
+        "default_interface",
+        Same,
+        "keepalived uses it for static addresses only",
     ),
     (
         "debug process_names process_name vrrp_process_name max_auto_priority min_auto_priority_delay vrrp_priority \

@@ -1,10 +1,13 @@
 //! Converts the commands that keepalived runs, and the accounts that it runs them as.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::path::Path;
 
+use super::quoting::{self, Escapes};
 use super::tree::Statement;
 use crate::config::writer;
-use crate::import::draft::{PLACEHOLDER, Table, todo};
+use crate::import::draft::{Table, todo};
 use crate::import::rules;
 use crate::import::secrets::Redactor;
 use crate::import::source::Reader;
@@ -16,12 +19,26 @@ pub struct Scripts<'a> {
     pub redactor: &'a Redactor,
     /// A script that names no user runs as this.
     pub account: Account,
+    /// The scripts that have been converted behave the same if these hold of the nodes.
+    pub assumptions: RefCell<BTreeSet<&'static str>>,
 }
 
 #[derive(Clone, PartialEq)]
 pub struct Account {
     pub user: String,
     group: Option<String>,
+    source: Source,
+}
+
+/// This says why a script has its account. Only the nodes know their users, so this machine's stand
+/// in for them.
+#[derive(Clone, Copy, PartialEq)]
+enum Source {
+    Given,
+    /// It is root, for want of keepalived's own user.
+    Fallback,
+    /// It is keepalived's own user, who does not exist, and script security forbids root.
+    Missing,
 }
 
 /// This is a command that the config allows, with a placeholder for whatever could be a secret.
@@ -32,11 +49,39 @@ pub struct Command {
     pub has_placeholder: bool,
 }
 
+/// keepalived runs no shell, so it finds no program by these names.
+const SHELL_WORDS: &str =
+    "< ! ( [[ . cd command eval exec exit export for if set source type until while";
+
 impl Account {
     pub fn of(user: &str) -> Self {
         Self {
             user: user.to_owned(),
             group: None,
+            source: Source::Given,
+        }
+    }
+
+    /// Returns the account of a script for which no line names one.
+    pub fn usual(has_script_user: bool, is_secured: bool) -> Self {
+        let (user, source) = match (has_script_user, is_secured) {
+            (true, _) => (SCRIPT_USER, Source::Given),
+            (false, true) => (SCRIPT_USER, Source::Missing),
+            (false, false) => ("root", Source::Fallback),
+        };
+        Self {
+            source,
+            ..Self::of(user)
+        }
+    }
+
+    /// Comments out a check or hook that keepalived does not run for want of this account.
+    pub fn qualify(&self, table: &mut Table) {
+        if self.source == Source::Missing {
+            table.unfinished = true;
+            table.comments.push(todo(&format!(
+                "uncomment this if the nodes have the user {SCRIPT_USER}; without it, keepalived never ran this."
+            )));
         }
     }
 
@@ -66,30 +111,68 @@ impl Account {
     }
 }
 
-/// Returns the program with its arguments, and then the further words of the line. keepalived
-/// splits the line, and then splits its second word.
+/// Returns the program with its arguments, and then the further words of the line.
 pub fn split(statement: &Statement) -> Option<(Vec<String>, Vec<String>)> {
-    // Comments are already gone, and shlex would take any other `#` for the start of one.
-    const HASH: &str = "\u{e000}";
-    let outer = shlex::split(&statement.text.replace('#', HASH)).unwrap_or_default();
-    let inner = outer
-        .get(1)
-        .and_then(|it| shlex::split(it))
-        .unwrap_or_default();
-    match inner.first() {
-        None => statement.refuse("it has no command, or its quotes do not match"),
-        Some(program) if program.starts_with(['“', '”', '‘', '’']) => {
-            statement.ignore("keepalived cannot run it either, because its quotes are typographic")
-        }
-        Some(_) => {
-            let words = inner.iter().map(|word| word.replace(HASH, "#"));
-            return Some((words.collect(), outer[2..].to_vec()));
-        }
+    if names_no_program(statement) {
+        statement.ignore("keepalived cannot run it either, as it begins with a typographic quote or a word for a shell");
+        return None;
     }
-    None
+    let parts = parts(statement);
+    if parts.is_none() {
+        statement.refuse("it has no command, or its quotes do not match");
+    }
+    parts
 }
 
-impl Scripts<'_> {
+/// Tells whether keepalived drops the script of `statement` on any node.
+pub fn names_no_program(statement: &Statement) -> bool {
+    parts(statement).is_some_and(|(command, _)| {
+        let first = command[0].split('/').next().unwrap_or_default();
+        first.starts_with(['“', '”', '‘', '’'])
+            || first.contains('=')
+            || SHELL_WORDS.split(' ').any(|it| it == command[0])
+    })
+}
+
+/// keepalived splits the line, and then splits its second word.
+fn parts(statement: &Statement) -> Option<(Vec<String>, Vec<String>)> {
+    let outer = quoting::words(&statement.text, Escapes::Kept)?;
+    let inner = quoting::words(outer.get(1)?, Escapes::Replaced)?;
+    (!inner.is_empty()).then(|| (inner, outer[2..].to_vec()))
+}
+
+impl<'a> Scripts<'a> {
+    pub fn new(redactor: &'a Redactor, account: Account) -> Self {
+        Self {
+            redactor,
+            account,
+            assumptions: RefCell::default(),
+        }
+    }
+
+    /// Notes what the nodes must have for keepalived to run the script of `statement`.
+    pub fn review(&self, statement: &Statement, program: &str, account: &Account) {
+        // An earlier keepalived may have run it, so it stays.
+        if !program.contains('/') && account.user != "root" {
+            statement.change("keepalived 2.3 finds a program in PATH only for root, and so ignores this script; it now runs");
+        }
+        let mut assumptions = self.assumptions.borrow_mut();
+        assumptions.insert(
+            "every node has each program and the user who is to run it; keepalived ignores a script that it \
+             cannot run, where a check or hook fails",
+        );
+        match account.source {
+            Source::Given => {}
+            Source::Fallback => drop(assumptions.insert(
+                "the nodes have no user keepalived_script, like this machine, so a script that names no user runs as root",
+            )),
+            Source::Missing => statement.defer(
+                "with enable_script_security, keepalived runs this only on a node that has the user keepalived_script; \
+                 this machine does not, so the table is commented out",
+            ),
+        }
+    }
+
     /// Converts the `written` command of `statement`, which runs as `account`.
     pub fn command(
         &self,
@@ -102,7 +185,7 @@ impl Scripts<'_> {
         if !words[0].starts_with('/') {
             words.insert(0, "/usr/bin/env".into());
         } else if text_of(&words[0]).is_some_and(|it| !it.starts_with("#!")) {
-            statement.restate("the script has no #! line, so /bin/sh runs it");
+            statement.change("Debian's keepalived cannot run a script that has no #! line, and takes that for success; /bin/sh now runs it");
             words.insert(0, "/bin/sh".into());
         }
         // A notify script is given four more arguments.
@@ -112,8 +195,9 @@ impl Scripts<'_> {
             return None;
         }
         statement.carry();
+        self.review(statement, &written[0], &account);
         if has_placeholder {
-            statement.defer("an argument could be a secret, so it is left out and the table is commented out; see --keep-arguments");
+            statement.defer("an argument could be a secret, so the config has a placeholder for it; see --keep-arguments");
         }
         if written
             .iter()
@@ -152,18 +236,18 @@ impl Command {
     }
 
     pub fn table(&self) -> Table {
-        let advice = format!(
-            "replace each {PLACEHOLDER} and uncomment this. The config is public: let the script read secrets from a file."
-        );
-        Table {
-            comments: Vec::from_iter(self.has_placeholder.then(|| todo(&advice))),
+        let advice = "put the arguments back. The config is public: let the script read secrets from a file.";
+        let mut table = Table {
+            comments: Vec::from_iter(self.has_placeholder.then(|| todo(advice))),
             lines: [
                 vec![writer::strings("command", &self.words)],
                 self.account.lines(),
             ]
             .concat(),
-            unfinished: self.has_placeholder,
-        }
+            unfinished: false,
+        };
+        self.account.qualify(&mut table);
+        table
     }
 }
 

@@ -1,15 +1,17 @@
 //! Reads what a group tracks, with the weights that keepalived ends up giving.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
-use super::addresses::{Address, Link};
-use super::election::OWNER;
+use super::addresses::Address;
+use super::definitions::{Definitions, FAULT_WEIGHT, Kind};
+use super::election::{self, OWNER};
 use super::globals::Globals;
+use super::group::Instance;
 use super::probes::Probe;
 use super::tree::Statement;
 use crate::config::limits::MAX_ENTRIES;
 use crate::config::writer;
-use crate::import::draft::comment;
+use crate::import::draft::{PLACEHOLDER, comment};
 use crate::import::{network, rules};
 
 pub struct Track<'a> {
@@ -23,239 +25,294 @@ pub struct Track<'a> {
 }
 
 pub struct Tracker<'a, 'g> {
-    /// Each key is the keyword that tracks the definition, and the definition's name.
-    definitions: BTreeMap<(&'static str, &'a str), &'a Statement>,
-    /// This caches the probe of each definition, so that each is converted once.
-    probes: BTreeMap<(&'static str, &'a str), Option<Probe>>,
+    definitions: Definitions<'a, 'g>,
     globals: &'g Globals<'a>,
 }
 
-#[derive(Clone, Copy)]
-struct Weight {
-    amount: i32,
-    reversed: bool,
+/// A line makes one instance track something.
+#[derive(Clone)]
+struct Watch<'a> {
+    entry: &'a Statement,
+    kind: Kind,
+    name: String,
+    weight: i32,
 }
-
-const KINDS: [(&str, &[&str]); 4] = [
-    ("track_script", &["vrrp_script"]),
-    ("track_process", &["vrrp_track_process"]),
-    ("track_file", &["vrrp_track_file", "track_file"]),
-    ("track_interface", &[]),
-];
 
 impl<'a, 'g> Tracker<'a, 'g> {
     pub fn new(root: &'a Statement, globals: &'g Globals<'a>) -> Self {
-        let mut definitions = BTreeMap::new();
-        for (kind, keywords) in KINDS {
-            for definition in root.all(keywords).filter(|it| it.words.len() == 2) {
-                definitions
-                    .entry((kind, definition.words[1].as_str()))
-                    .or_insert(definition);
-            }
-        }
         Self {
-            definitions,
-            probes: BTreeMap::new(),
+            definitions: Definitions::new(root, globals),
             globals,
         }
     }
 
-    /// Returns what the group `head` tracks, whose instances have these `links`.
-    pub fn tracks(
-        &mut self,
-        head: &'a Statement,
-        links: &[Link<'a>],
-        addresses: &[Address],
-        priority: u8,
-    ) -> Vec<Track<'a>> {
-        let is_carrier = |name: &str| {
-            addresses
-                .iter()
-                .any(|it| it.interface.as_deref() == Some(name))
+    /// Returns what the group `head` tracks.
+    pub fn tracks(&mut self, head: &'a Statement, instances: &[Instance<'a>]) -> Vec<Track<'a>> {
+        let each = self.watches(head, instances);
+        let addresses: Vec<_> = instances.iter().flat_map(|it| &it.addresses).collect();
+        let is_needed = |name: &str| {
+            let mut all = each.iter().flatten();
+            all.any(|it| it.kind == Kind::Interface && it.name == name && it.weight == 0)
         };
-        let is_synced = head.keyword() == "vrrp_sync_group";
-        let allows_weights =
-            !is_synced || head.flag("sync_group_tracking_weight") | head.flag("global_tracking");
-        let mut tracks = Vec::new();
-        for link in links {
-            // keepalived tracks the interface that it speaks VRRP on, even if no address is there.
-            if let Some(name) = link.interface.as_deref()
-                && !is_carrier(name)
-                && link.instance.get("dont_track_primary").is_none()
-            {
-                add(
-                    &mut tracks,
-                    link.instance,
-                    name,
-                    self.link(name, link.instance),
-                    0,
-                );
-            }
-        }
-        let instances = links.iter().map(|it| (it.instance, true));
-        for (owner, is_instance) in instances.chain(is_synced.then_some((head, false))) {
-            for (kind, _) in &KINDS {
-                for entry in owner.entries(std::slice::from_ref(kind)) {
-                    let name = entry.keyword();
-                    if *kind == "track_interface" && is_carrier(name) {
-                        entry.restate("holdfast always watches the interfaces of a VIP");
-                        continue;
-                    }
-                    let Some(mut weight) = self.weight(kind, entry) else {
-                        continue;
-                    };
-                    if weight != 0 && (priority == OWNER || (is_instance && !allows_weights)) {
-                        let stays = match *kind {
-                            _ if !is_instance => true,
-                            "track_interface" => !allows_weights,
-                            "track_file" => weight == 1,
-                            _ => false,
-                        };
-                        if stays {
-                            entry.restate("in a sync group or at priority 255, keepalived ignores this weight");
-                            weight = 0;
-                        } else if *kind != "track_process" {
-                            entry.ignore("in a sync group or at priority 255, keepalived ignores what is tracked with a weight");
-                            continue;
-                        }
-                    }
-                    if *kind == "track_file" && weight > 0 {
-                        entry.refuse(
-                            "the number in the file raises the priority, which no check can do",
-                        );
-                        continue;
-                    }
-                    let Some(mut probe) = self.probe(kind, entry) else {
-                        entry.refuse("what it tracks is not carried over");
-                        continue;
-                    };
-                    if *kind == "track_file" && weight != 0 {
-                        entry.assume("the file only ever holds 0 or 1; its number does not multiply the weight");
-                    }
-                    if let Some(ip) = probe
-                        .pings
-                        .filter(|&it| network::is_neighbour(addresses[0].net, it))
-                        .filter(|&ip| addresses.iter().all(|it| it.net.addr() != ip))
-                    {
-                        entry.restate("the ping of a neighbour becomes a `neighbour` check, which asks by ARP or NS");
-                        probe.test.lines = vec![writer::string("neighbour", ip)];
-                    }
-                    // A weight of -254 makes a fault.
-                    add(&mut tracks, entry, name, probe, weight % 254);
+        instances
+            .iter()
+            .for_each(|it| review_untracked(it, &addresses, is_needed));
+        let (mut tracks, mut seen) = (Vec::new(), BTreeSet::new());
+        for watch in each.iter().flatten() {
+            if watch.kind == Kind::Interface && carries(&addresses, &watch.name) {
+                if watch.entry.keyword() == watch.name {
+                    let text = "holdfast always watches the interfaces of a VIP";
+                    watch.entry.restate(text);
+                }
+            } else if seen.insert((watch.kind, &watch.name)) {
+                let weight = weight_in_group(watch, &each);
+                if let Some(track) = self.track(watch, weight, &addresses) {
+                    add(&mut tracks, track);
                 }
             }
         }
         tracks
     }
 
-    fn weight(&self, kind: &'static str, entry: &Statement) -> Option<i32> {
-        let mut usual = Weight {
-            amount: i32::from(kind == "track_file"),
-            reversed: false,
+    /// Returns what each instance tracks, by its own lines and by those of its sync group.
+    fn watches(&self, head: &'a Statement, instances: &[Instance<'a>]) -> Vec<Vec<Watch<'a>>> {
+        let is_synced = head.keyword() == "vrrp_sync_group";
+        let allows_weights =
+            !is_synced || head.flag("sync_group_tracking_weight") | head.flag("global_tracking");
+        let is_owner = |it: &Instance| election::priority(it.statement()) == OWNER;
+        let mut shared = match is_synced {
+            true => self.listed(head),
+            false => Vec::new(),
         };
-        match self.definitions.get(&(kind, entry.keyword())) {
-            Some(definition) => {
-                if let Some(statement) = definition.get("weight") {
-                    match weight(&statement.arguments(), false) {
-                        Some(weight) => {
-                            usual = weight;
-                            statement.carry();
-                        }
-                        None => statement.refuse("holdfast cannot use this value"),
-                    }
+        if instances.iter().any(is_owner) {
+            shared.iter_mut().for_each(Watch::lose_weight);
+        }
+        let of = |instance: &Instance<'a>| {
+            let mut own = self.listed(instance.statement());
+            own.retain_mut(|it| it.is_kept(instance, allows_weights, is_owner(instance)));
+            // A later line replaces a weight, and nothing replaces the lack of one.
+            for later in implied(instance).chain(shared.iter().cloned()) {
+                match own.iter_mut().find(|it| it.is_of(&later)) {
+                    Some(earlier) if earlier.weight == 0 => {}
+                    Some(earlier) => *earlier = later,
+                    None => own.push(later),
                 }
             }
-            None if kind == "track_interface" => {}
-            None => {
-                entry.ignore("what it tracks is not defined, so keepalived ignores it too");
-                return None;
+            own
+        };
+        instances.iter().map(of).collect()
+    }
+
+    /// Returns the entries of `track_script` and the like that keepalived heeds.
+    fn listed(&self, owner: &'a Statement) -> Vec<Watch<'a>> {
+        let (mut watches, mut seen) = (Vec::new(), BTreeSet::new());
+        for kind in Kind::ALL {
+            let entries = owner.entries(kind.lists());
+            for entry in entries.filter(|it| self.definitions.heeds(kind, it)) {
+                if !seen.insert((kind, entry.keyword())) {
+                    entry.ignore("an earlier line tracks this, so keepalived ignores it too");
+                } else if watches.len() == 2 * MAX_ENTRIES {
+                    entry.refuse("a VIP has at most 32 checks");
+                } else if let Some(weight) = self.definitions.weight(kind, entry) {
+                    entry.carry();
+                    watches.push(Watch {
+                        entry,
+                        kind,
+                        name: entry.keyword().to_owned(),
+                        weight,
+                    });
+                }
             }
         }
-        let weight = match entry.arguments()[..] {
-            [] => Some(usual),
-            ["weight", ref rest @ ..] => weight(rest, usual.reversed),
-            _ => None,
-        };
-        match weight {
-            Some(weight) if !weight.reversed => return Some(weight.amount),
-            Some(_) => entry.refuse(
-                "a check counts against a node only when it fails, which `reverse` turns round",
-            ),
-            None => entry.refuse("holdfast cannot use the words after the name"),
+        watches
+    }
+
+    fn track(
+        &mut self,
+        watch: &Watch<'a>,
+        weight: i32,
+        addresses: &[&Address],
+    ) -> Option<Track<'a>> {
+        let Watch { entry, kind, .. } = *watch;
+        if kind == Kind::File && weight > 0 {
+            entry.refuse("the number in the file raises the priority, which no check can do");
+            return None;
         }
-        None
+        let probe = match kind {
+            Kind::Interface => rules::allows_interface(&watch.name).then(|| self.link(watch)),
+            _ => self.definitions.probe(kind, entry.keyword()),
+        };
+        let Some(mut probe) = probe else {
+            entry.refuse("what it tracks is not carried over");
+            return None;
+        };
+        if kind == Kind::File && watch.weight != 0 {
+            entry
+                .assume("the file only ever holds 0 or 1; its number does not multiply the weight");
+        }
+        if let Some(ip) = probe
+            .pings
+            .filter(|&it| network::is_neighbour(addresses[0].net, it))
+            .filter(|&ip| addresses.iter().all(|it| it.net.addr() != ip))
+        {
+            entry.restate(
+                "the ping of a neighbour becomes a `neighbour` check, which asks by ARP or NS",
+            );
+            probe.test.lines = vec![writer::string("neighbour", ip)];
+        }
+        Some(Track {
+            entry,
+            name: watch.name.clone(),
+            probe,
+            weight,
+        })
     }
 
-    fn probe(&mut self, kind: &'static str, entry: &'a Statement) -> Option<Probe> {
-        let key = (kind, entry.keyword());
-        let Some(definition) = self.definitions.get(&key) else {
-            return rules::allows_interface(key.1).then(|| self.link(key.1, entry));
-        };
-        let convert = || {
-            let mut probe = match kind {
-                "track_script" => Probe::script(definition, &self.globals.scripts),
-                "track_process" => Probe::process(definition),
-                _ => Probe::file(definition),
-            }?;
-            definition.carry();
-            let origin = format!("{}, {}", definition.keyword(), definition.place);
-            probe.test.comments.insert(0, comment(&origin));
-            Some(probe)
-        };
-        self.probes.entry(key).or_insert_with(convert).clone()
-    }
-
-    fn link(&self, name: &str, origin: &Statement) -> Probe {
-        let debounce = self.globals.debounces.get(name).copied();
-        let mut probe = Probe::link(name, debounce.unwrap_or(0.0));
-        let origin = format!("A tracked interface, {}", origin.place);
+    fn link(&self, watch: &Watch) -> Probe {
+        let debounce = self.globals.debounces.get(&*watch.name).copied();
+        let mut probe = Probe::link(&watch.name, debounce.unwrap_or(0.0));
+        let origin = format!("A tracked interface, {}", watch.entry.place);
         probe.test.comments.push(comment(&origin));
         probe
+    }
+}
+
+impl Watch<'_> {
+    fn is_of(&self, other: &Watch) -> bool {
+        self.kind == other.kind && self.name == other.name
+    }
+
+    fn lose_weight(&mut self) {
+        if std::mem::take(&mut self.weight) != 0 {
+            let text = "in a sync group or at priority 255, keepalived ignores this weight";
+            self.entry.restate(text);
+        }
+    }
+
+    /// Tells whether an entry in the lists of `instance` has any effect.
+    fn is_kept(&mut self, instance: &Instance, allows_weights: bool, is_owner: bool) -> bool {
+        let own = instance.link.protocol.interface.as_deref();
+        let why = match self.kind {
+            Kind::Interface if own.is_none_or(|it| it == self.name) => {
+                "keepalived ignores this for the instance's own interface, or if it has none"
+            }
+            _ if self.weight == 0 || (allows_weights && !is_owner) => return true,
+            Kind::File if self.weight == 1 => {
+                self.lose_weight();
+                return true;
+            }
+            // keepalived logs that it ignores an interface's weight in a sync group, but keeps it.
+            Kind::Interface | Kind::Process if !is_owner => return true,
+            _ => {
+                "in a sync group or at priority 255, keepalived ignores what is tracked with a weight"
+            }
+        };
+        self.entry.ignore(why);
+        false
     }
 }
 
 impl Track<'_> {
     /// Tells whether the two test the same thing. With a placeholder, only the names can say.
     pub fn tests_as(&self, other: &Track) -> bool {
-        let (own, theirs) = (&self.probe.test, &other.probe.test);
-        own.lines == theirs.lines && (!own.unfinished || self.name == other.name)
+        let (own, theirs) = (&self.probe.test.lines, &other.probe.test.lines);
+        own == theirs && (self.name == other.name || !own[0].contains(PLACEHOLDER))
     }
 }
 
-fn add<'a>(
-    tracks: &mut Vec<Track<'a>>,
-    entry: &'a Statement,
-    name: &str,
-    probe: Probe,
-    weight: i32,
-) {
-    entry.carry();
-    let track = Track {
-        entry,
-        name: name.to_owned(),
-        probe,
-        weight,
-    };
-    // Instances of one group often track the same thing.
-    if tracks
+/// Returns the interfaces that keepalived tracks unasked: the one that it speaks VRRP on, and those
+/// that the instance's addresses, routes and rules name.
+fn implied<'a>(instance: &Instance<'a>) -> impl Iterator<Item = Watch<'a>> {
+    let own = instance.link.protocol.interface.as_ref();
+    let tracks_own = instance.statement().get("dont_track_primary").is_none();
+    let addresses = instance.addresses.iter().filter(|it| it.is_tracked);
+    let addresses = addresses.filter_map(|it| Some((it.entry, it.interface.as_ref()?)));
+    let routes = instance.routes.iter().chain(&instance.rules);
+    let routes = routes.filter(|it| it.is_tracked);
+    let own_line = own.map(|name| (instance.statement(), name));
+    own_line
+        .into_iter()
+        .chain(addresses)
+        .filter(move |(_, name)| tracks_own || Some(*name) != own)
+        .chain(routes.flat_map(|it| it.links.iter().map(|name| (it.entry, name))))
+        .map(|(entry, name)| Watch {
+            entry,
+            kind: Kind::Interface,
+            name: name.clone(),
+            weight: 0,
+        })
+}
+
+fn carries(addresses: &[&Address], name: &str) -> bool {
+    addresses
         .iter()
-        .any(|it| it.tests_as(&track) && it.weight == weight)
+        .any(|it| it.interface.as_deref() == Some(name))
+}
+
+/// Reports each interface that holdfast watches, and whose loss makes no fault under keepalived.
+fn review_untracked(instance: &Instance, all: &[&Address], is_needed: impl Fn(&str) -> bool) {
+    let is_spared = |it: &Option<String>| it.as_deref().is_some_and(|name| !is_needed(name));
+    let own = &instance.link.protocol.interface;
+    if let Some(statement) = instance.statement().get("dont_track_primary")
+        && !(is_spared(own) && own.as_deref().is_some_and(|it| carries(all, it)))
     {
+        statement.carry();
+    }
+    for address in instance.addresses.iter().filter(|it| !it.is_tracked) {
+        match is_spared(&address.interface) {
+            true => address.entry.change(
+                "with `no_track`, keepalived keeps the instance while this interface is down, and holdfast moves the VIP",
+            ),
+            false => address
+                .entry
+                .restate("holdfast puts the address back if it is removed"),
+        }
+    }
+    for route in instance.routes.iter().filter(|it| is_spared(&it.interface)) {
+        route.entry.change(
+            "with `no_track`, keepalived keeps the instance while this interface is down, and holdfast prefers another node",
+        );
+    }
+}
+
+/// Returns the weight of the group's check, given what `each` of its instances tracks.
+fn weight_in_group(watch: &Watch, each: &[Vec<Watch>]) -> i32 {
+    let weights = each
+        .iter()
+        .map(|all| all.iter().find(|it| it.is_of(watch)).map(|it| it.weight));
+    let weights: Vec<_> = weights.collect();
+    if weights.contains(&Some(0))
+        || (watch.kind == Kind::File && weights.contains(&Some(FAULT_WEIGHT)))
+    {
+        let raising = each
+            .iter()
+            .flatten()
+            .filter(|it| it.is_of(watch) && it.weight > 0);
+        for other in raising {
+            other.entry.change(
+                "another instance of the group has this with no weight, so the fourth argument of `notify` now leaves it out",
+            );
+        }
+        return 0;
+    }
+    if weights.iter().any(|it| *it != Some(watch.weight)) {
+        watch.entry.change(
+            "keepalived moves a sync group only if each instance loses its election, and they do not all have this weight; \
+             it now counts for the whole VIP",
+        );
+    }
+    watch.weight
+}
+
+fn add<'a>(tracks: &mut Vec<Track<'a>>, track: Track<'a>) {
+    // Two names can have one test. Their weights add up, so only a second fault is superfluous.
+    let is_repeated =
+        |it: &Track| it.tests_as(&track) && it.probe.pace == track.probe.pace && it.weight == 0;
+    if track.weight == 0 && tracks.iter().any(is_repeated) {
         return;
     }
     if tracks.len() == MAX_ENTRIES {
-        return entry.refuse("a VIP has at most 32 checks");
+        return track.entry.refuse("a VIP has at most 32 checks");
     }
     tracks.push(track);
-}
-
-fn weight(words: &[&str], reversed: bool) -> Option<Weight> {
-    let (amount, reversed) = match *words {
-        [amount] => (amount, reversed),
-        [amount, "reverse"] => (amount, true),
-        [amount, "noreverse"] => (amount, false),
-        _ => return None,
-    };
-    let amount = amount.parse().ok().filter(|it| (-254..=254).contains(it))?;
-    Some(Weight { amount, reversed })
 }

@@ -17,12 +17,30 @@ pub struct Statement {
     pub text: String,
     pub block: Vec<Statement>,
     pub has_block: bool,
-    order: usize,
+    pub braces: Braces,
+    /// This many lines come before it, with every include expanded.
+    pub order: usize,
     settled: Cell<bool>,
     remarks: RefCell<Vec<(Outcome, Effect, String)>>,
 }
 
+/// This says how the braces of a block are laid out.
+#[derive(Default)]
+pub struct Braces {
+    /// No space comes before the opening one.
+    pub is_joined: bool,
+    /// Something in the block is on the line of either.
+    pub shares_a_line: bool,
+    /// The line goes on after the closing one.
+    pub is_followed: bool,
+}
+
 const MAX_DEPTH: usize = 32;
+/// Where a block repeats one of these, keepalived heeds the first. Of any other it heeds the last.
+const SET_ONCE: &str = "notify notify_master notify_backup notify_fault notify_stop process file";
+/// keepalived takes a brace that is joined to the name of one of these for part of the name.
+const NAMED: &str =
+    "vrrp_instance vrrp_sync_group vrrp_script vrrp_track_process track_file vrrp_track_file";
 
 /// Returns a statement whose block is the whole file.
 pub fn parse(lines: &[Line], place: Place) -> Result<Statement> {
@@ -33,6 +51,7 @@ pub fn parse(lines: &[Line], place: Place) -> Result<Statement> {
         for (span, word) in words(&line.text) {
             let depth = open.len();
             let block = &mut open[depth - 1].block;
+            let (before, after) = (&line.text[..span.start], &line.text[span.end..]);
             match &line.text[span.clone()] {
                 "{" => {
                     ensure!(
@@ -42,10 +61,22 @@ pub fn parse(lines: &[Line], place: Place) -> Result<Statement> {
                     );
                     let mut owner = block.pop_if(|it| !it.has_block).unwrap_or_else(new);
                     (owner.has_block, start) = (true, None);
+                    owner.braces.is_joined = before.ends_with(|c: char| !" \t\"".contains(c));
+                    owner.braces.shares_a_line = !after.is_empty();
+                    let is_named = NAMED.split(' ').any(|it| it == owner.keyword());
+                    if let [_, name] = &mut owner.words[..]
+                        && owner.braces.is_joined
+                        && is_named
+                    {
+                        name.push('{');
+                    }
                     open.push(owner);
                 }
                 "}" if depth > 1 => {
                     start = None;
+                    let braces = &mut open[depth - 1].braces;
+                    braces.shares_a_line |= !before.is_empty();
+                    braces.is_followed = !after.is_empty();
                     close(&mut open);
                 }
                 "}" => {
@@ -69,13 +100,8 @@ pub fn parse(lines: &[Line], place: Place) -> Result<Statement> {
         }
     }
     while open.len() > 1 {
-        // This avoids `change`, which would count the block as carried over.
         let text = "its closing brace is missing, so the block runs to the end of the input";
-        open[open.len() - 1].remarks.borrow_mut().push((
-            Outcome::Changed,
-            Effect::Differs,
-            text.to_owned(),
-        ));
+        open[open.len() - 1].warn(text);
         close(&mut open);
     }
     Ok(open.remove(0))
@@ -127,6 +153,7 @@ impl Statement {
             text: String::new(),
             block: Vec::new(),
             has_block: false,
+            braces: Braces::default(),
             settled: Cell::new(false),
             remarks: RefCell::default(),
         }
@@ -140,18 +167,29 @@ impl Statement {
         self.words.iter().skip(1).map(String::as_str).collect()
     }
 
+    /// Returns the first argument.
+    pub fn value(&self) -> Option<&str> {
+        self.words.get(1).map(String::as_str)
+    }
+
     pub fn all<'a>(&'a self, keywords: &'a [&str]) -> impl DoubleEndedIterator<Item = &'a Self> {
         self.block
             .iter()
             .filter(|it| keywords.contains(&it.keyword()))
     }
 
-    /// Returns the last statement with `keyword`, and reports the earlier ones as overridden.
+    /// Returns the statement with `keyword` that keepalived heeds, and reports the others.
     pub fn get(&self, keyword: &str) -> Option<&Self> {
-        let mut found = self.block.iter().rev().filter(|it| it.keyword() == keyword);
-        let last = found.next();
-        found.for_each(|earlier| earlier.ignore("a later line overrides it"));
-        last
+        let mut found = self.block.iter().filter(|it| it.keyword() == keyword);
+        let (heeded, why) = match SET_ONCE.split(' ').any(|it| it == keyword) {
+            true => (
+                found.next(),
+                "an earlier line sets this, so keepalived ignores it too",
+            ),
+            false => (found.next_back(), "a later line overrides it"),
+        };
+        found.for_each(|other| other.ignore(why));
+        heeded
     }
 
     /// Tells whether the block has `keyword`, which then counts as carried over.
@@ -197,6 +235,13 @@ impl Statement {
     /// Notes a change in behaviour.
     pub fn change(&self, text: &str) {
         self.remark(Outcome::Changed, Effect::Differs, text);
+    }
+
+    /// Notes a change in behaviour that holds whatever becomes of the statement.
+    pub fn warn(&self, text: &str) {
+        let was_settled = self.settled.get();
+        self.change(text);
+        self.settled.set(was_settled);
     }
 
     /// Leaves the statement out, which the operator would not notice.

@@ -116,19 +116,27 @@ fn compare(ranked: &[&Election], weights: &[i32]) -> Comparison {
     };
     let total = sums[sums.len() - 1];
     let bonus: i32 = weights.iter().filter(|it| **it > 0).sum();
+    let malus: i32 = weights.iter().filter(|it| **it < 0).sum();
     let gap = |higher: &Election, lower: &Election| u32::from(higher.priority - lower.priority);
     let last = ranked[ranked.len() - 1];
+    // Two nodes whose priorities are cut off at the same end are equal.
+    let next_to_last = ranked[ranked.len().saturating_sub(2)];
+    let meet_at_top = bonus > 0 && i32::from(last.priority) + bonus >= i32::from(OWNER - 1);
+    let meet_at_bottom = malus < 0 && i32::from(next_to_last.priority) + malus <= 1;
     match ranked {
-        _ if ranked.iter().all(|it| !it.preempts) => Comparison::NeverMoves("because of nopreempt"),
+        // Among three, a weight still decides who follows a master that has gone.
+        [_] | [_, _] if ranked.iter().all(|it| !it.preempts) => {
+            Comparison::NeverMoves("because of nopreempt")
+        }
+        _ if meet_at_top || meet_at_bottom => {
+            Comparison::Disagree("because a priority ends at 1 and at 254")
+        }
         [_, _, ..] if ranked.windows(2).all(|it| gap(it[0], it[1]) >= total) => {
             Comparison::NeverMoves("because the priorities are too far apart")
         }
         _ if ranked.iter().any(|it| !it.preempts) => Comparison::Disagree("because of nopreempt"),
         _ if ranked.iter().any(|it| it.delay > 0.0) => {
             Comparison::Disagree("until preempt_delay has passed")
-        }
-        _ if i32::from(last.priority) + bonus >= OWNER.into() => {
-            Comparison::Disagree("because a priority ends at 254")
         }
         [_] => Comparison::AgreeWithin(step),
         _ if gap(ranked[0], last) < step => Comparison::Agree,

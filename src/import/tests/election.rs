@@ -81,7 +81,7 @@ fn a_sync_group_and_an_owner_ignore_a_weighted_script() {
         (grouped("track_script {\ns\n}"), vec![Some(20)]),
         (
             grouped("").replace("track_script {\ns", "track_interface {\neth1 weight 5"),
-            vec![None],
+            vec![Some(5)],
         ),
         (weighted("/bin/x", -20, "state MASTER"), vec![]),
     ] {

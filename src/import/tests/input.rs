@@ -25,12 +25,12 @@ fn each_line_that_is_not_carried_over_is_reported() {
     let import = fixture("keepalived.conf");
     assert_eq!(
         lines(&import, "keepalived.conf", Outcome::NotCarried),
-        [4, 21, 23, 25, 26, 27, 39, 62]
+        [4, 21, 23, 25, 26, 27, 39, 49, 57, 64]
     );
     assert_eq!(lines(&import, "checks.conf", Outcome::NotCarried), [6, 7]);
     assert_eq!(
         lines(&import, "keepalived.conf", Outcome::Changed),
-        [22, 54, 67]
+        [22, 55, 69]
     );
 }
 
@@ -59,7 +59,10 @@ fn a_strange_line_is_reported_wherever_it_is_put() {
 fn every_line_of_an_instance_that_is_left_out_is_reported() {
     let import = import(&instance("").replace("192.0.2.50", "224.0.0.1"));
     assert!(import.toml.is_none());
-    assert_eq!(lines(&import, "input", Outcome::NotCarried), [1, 2, 3, 4]);
+    assert_eq!(
+        lines(&import, "input", Outcome::NotCarried),
+        [1, 2, 3, 4, 7]
+    );
 }
 
 #[test]
@@ -74,7 +77,7 @@ fn comments_and_quotes_are_read_as_keepalived_reads_them() {
     assert_eq!(vip.failback, None);
     assert_eq!(
         vip.parts[0].hooks[0].command,
-        ["/bin/x", "a b", "c#d", "e!f"]
+        ["/bin/x", "a b", "\"c#d\"", "e!f"]
     );
     let saved = format!("\u{feff}{}", text.replace('\n', " \r\n\t"));
     assert_eq!(
@@ -138,7 +141,9 @@ fn input_past_a_limit_is_refused() {
             "input:2: the parameters expand without end",
         ),
         (
-            one(instance(&format!("virtual_ipaddress {{\n{addresses}}}"))),
+            one(instance(&format!(
+                "virtual_ipaddress_excluded {{\n{addresses}}}"
+            ))),
             "more than 1024 virtual addresses",
         ),
         (one("i\0p\0".into()), "not UTF-8"),
@@ -158,8 +163,8 @@ fn input_past_a_limit_is_refused() {
 #[test]
 fn a_block_that_is_never_closed_is_still_reported_as_left_out() {
     let import = import(&format!("{}static_routes {{", instance("")));
-    assert_eq!(lines(&import, "input", Outcome::NotCarried), [8]);
-    assert_eq!(lines(&import, "input", Outcome::Changed), [1, 8]);
+    assert_eq!(lines(&import, "input", Outcome::NotCarried), [7, 9]);
+    assert_eq!(lines(&import, "input", Outcome::Changed), [1, 9]);
 }
 
 #[test]

@@ -1,3 +1,4 @@
+mod dialect;
 mod election;
 mod input;
 mod resources;
@@ -67,16 +68,22 @@ fn fixture(name: &str) -> Import {
 }
 
 fn instance(more: &str) -> String {
+    let id = match more.contains("virtual_router_id") {
+        true => "",
+        false => "\nvirtual_router_id 7",
+    };
     format!(
-        "vrrp_instance a {{\ninterface eth0\nvirtual_ipaddress {{\n192.0.2.50\n}}\n{more}\n}}\n"
+        "vrrp_instance a {{\ninterface eth0\nvirtual_ipaddress {{\n192.0.2.50\n}}\n{more}{id}\n}}\n"
     )
 }
 
 fn cluster(import: &Import) -> Cluster {
-    match Config::parse(import.toml.as_ref().unwrap(), Path::new(""))
-        .unwrap()
-        .mode
-    {
+    let fill = |toml: String, host| {
+        let example = format!("address = \"203.0.113.{host}\"");
+        toml.replacen("address = \"change-me\"", &example, 1)
+    };
+    let toml = (1..=3).fold(import.toml.clone().unwrap(), fill);
+    match Config::parse(&toml, Path::new("")).unwrap().mode {
         Mode::Cluster(cluster) => cluster,
         _ => panic!("not a cluster"),
     }

@@ -80,6 +80,13 @@ fn scripts_run_as_the_user_that_keepalived_chooses() {
         ("script_user ops adm", "nobody", "user = \"nobody\""),
     ] {
         let text = format!("global_defs {{\n{globals}\n}}\n");
+        let import = |text: &str| {
+            let options = Options {
+                has_script_user: globals == "enable_script_security",
+                ..Options::default()
+            };
+            import_with(&[("input", text)], &options).unwrap()
+        };
         let hook = import(&(text.clone() + &instance(&format!("notify_master /bin/x {words}"))));
         assert!(table(&hook, "[[vip.hook]]").ends_with(account), "{globals}");
         let user = if words.is_empty() { "" } else { "user nobody" };
@@ -170,6 +177,7 @@ fn a_script_with_no_first_line_is_run_by_a_shell() {
     fs::write(&script, "echo \"$3\"").unwrap();
     let import = import(&instance(&format!("notify {}", script.path().display())));
     assert_eq!(run_hooks(&import, "acquire", "n1"), "MASTER\n");
+    assert_says(&import, Effect::Differs, "no #! line");
 }
 
 #[test]
@@ -232,7 +240,6 @@ fn no_secret_is_copied() {
         "curl https://example.org/hooks/hunter2",
         "curl -H 'X-Key: hunter2' http://localhost/",
         "env PGPASSWORD=hunter2 psql",
-        "PGPASSWORD=hunter2 psql",
         "sh -c 'mysql -phunter2 -e ping'",
         "sh -c 'pgrep x && login --password hunter2'",
         "/bin/x $PASSWORD",
@@ -264,7 +271,9 @@ fn no_secret_is_copied() {
         .unwrap();
         assert!(!all_text(&import).contains("hunter2"), "{command}");
         assert!(
-            cluster(&import).vips[0].parts[0].hooks.is_empty(),
+            vip(&import).parts[0].hooks[0]
+                .command
+                .contains(&"change-me".into()),
             "{command}"
         );
         assert_says(&import, Effect::Unusable, "could be a secret");

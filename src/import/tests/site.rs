@@ -31,6 +31,7 @@ fn opposite_priorities_prefer_different_nodes() {
     let file = |own, peer, [first, second]: [u8; 2]| {
         let other = instance(&format!("priority {second}"))
             .replace(" a ", " b ")
+            .replace("id 7", "id 8")
             .replace(".50", ".51");
         unicast(own, peer, &format!("priority {first}")) + &other
     };
