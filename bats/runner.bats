@@ -144,17 +144,17 @@ has_two_runners() { equal "$(runners "$1" | wc -l)" 2; }
     eventually prints acquire events n2
     on n2 sh -c "cp $CONFIG /root/good.toml; echo '[broken' >>$CONFIG"
     on n2 systemctl stop holdfast-vip
-    prints 'acquire release' events n2
+    prints 'acquire release stop' events n2
     run -1 on n2 pgrep --full 'done /run/stall-acquire'
     on n2 sh -c "rm /run/stall-acquire; cp /root/good.toml $CONFIG"
     eventually carries n1 $OUTSIDE
     on n2 systemctl start holdfast-vip
-    eventually prints 'acquire release standby' events n2
+    eventually prints 'acquire release stop standby' events n2
     on n2 systemctl restart holdfast-vip
     on n2 systemctl stop holdfast-vip
-    prints 'acquire release standby stop' events n2
+    prints 'acquire release stop standby stop' events n2
     on n2 systemctl start holdfast-vip
-    eventually prints 'acquire release standby stop standby' events n2
+    eventually prints 'acquire release stop standby stop standby' events n2
 }
 
 @test "the release hook runs at shutdown, and after an upgrade to a config with no such VIP and no user" {
@@ -164,7 +164,7 @@ has_two_runners() { equal "$(runners "$1" | wc -l)" 2; }
     eventually prints acquire events n2
     lab offer "$(packages plain)"/*.deb
     quietly on n2 apt-get -qqy --allow-downgrades install acme-overlay-vip=1.0.0
-    eventually prints 'acquire release' events n2
+    eventually prints 'acquire release standby' events n2
     eventually on n2 test ! -e /run/holdfast-runner/config.json
     quietly on n2 apt-get -qqy purge holdfast
     on n2 test ! -e /run/holdfast-runner

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -52,6 +52,8 @@ pub enum Probe {
     Neighbour {
         address: IpAddr,
         interface: Interface,
+        /// A node that has no address in an IPv4 neighbour's subnet asks from this one.
+        source: Option<Ipv4Addr>,
     },
     /// The key must hold this node's name, or its entry in `values`.
     EtcdKey {
@@ -86,8 +88,17 @@ impl Check {
         if let Some(Tls { ca_file, identity }) = &self.tls {
             settings.push(format!(" with {ca_file:?} {identity:?}"));
         }
-        if let Probe::Neighbour { interface, .. } = &self.probe {
+        if let Probe::Neighbour {
+            address,
+            interface,
+            source,
+        } = &self.probe
+        {
             settings.push(format!(" on {interface}"));
+            // A neighbour may answer one sender and ignore another, so a pass proves only its own.
+            if address.is_ipv4() {
+                settings.push(format!(" from {source:?}"));
+            }
         }
         settings.concat()
     }
@@ -130,7 +141,7 @@ fn check<'a>(
         &POLLING,
         &ACCOUNT,
         &TLS,
-        &["name", "soft", "weight", "status", "values"],
+        &["name", "soft", "weight", "status", "values", "source"],
     ]
     .concat();
     let table = value.table("[[vip.check]]", &known)?;
@@ -151,6 +162,7 @@ fn check<'a>(
     let soft = table.flag("soft", false);
     table.only_if(kind == "http", &["status"], "an `http` check");
     table.only_if(kind == "command", &ACCOUNT, "a `command` check");
+    table.only_if(kind == "neighbour", &["source"], "a `neighbour` check");
     table.only_if(kind == "etcd_key", &["values"], "an `etcd_key` check");
     table.only_if(
         kind != "etcd_key",
@@ -216,10 +228,15 @@ fn probe<'a>(
         }
         "command" => Probe::Command(hook::command(subject)?),
         "link" => Probe::Link(subject.text(values::interface)?),
-        "neighbour" => Probe::Neighbour {
-            address: subject.text(|text| neighbour(text, part))?,
-            interface: part?.interface.clone(),
-        },
+        "neighbour" => {
+            let address = subject.text(|text| neighbour(text, part))?;
+            let given = table.get("source");
+            Probe::Neighbour {
+                address,
+                source: given.and_then(|it| it.text(|text| source(text, address, part))),
+                interface: part?.interface.clone(),
+            }
+        }
         _ => {
             let pairs = table
                 .get("values")
@@ -259,6 +276,24 @@ fn neighbour(text: &str, part: Option<&Part>) -> Result<IpAddr, Fault> {
         )),
         _ => Ok(address),
     }
+}
+
+fn source(text: &str, neighbour: IpAddr, part: Option<&Part>) -> Result<Ipv4Addr, Fault> {
+    let fix = "give an address in the neighbour's subnet that no machine has";
+    if neighbour.is_ipv6() {
+        let what = "an IPv6 neighbour is always asked from a link-local address";
+        return Err(Fault::new(what, "remove `source`"));
+    }
+    let source: Ipv4Addr = text
+        .parse()
+        .map_err(|_| Fault::new(format!("{text:?} is not an IPv4 address"), fix))?;
+    let mut taken = part.into_iter().flat_map(Part::ips).chain([neighbour]);
+    if taken.any(|it| it == source) {
+        let what =
+            format!("a question from {source} would draw its traffic to every node that asks");
+        return Err(Fault::new(what, fix));
+    }
+    Ok(source)
 }
 
 /// Returns `None` unless the check is of an `https` URL.

@@ -19,7 +19,13 @@ pub struct Hook {
     pub timeout: Duration,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub account: Option<Account>,
+    /// A hook that fails runs again at most this many times. No stored hook is retried, and the
+    /// digest of a run must not depend on the release.
+    #[serde(skip)]
+    pub retries: u32,
 }
+
+const RETRIES: u32 = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -56,6 +62,12 @@ impl Transition {
         matches!(self, Self::Standby | Self::Fault)
     }
 
+    /// Returns whether a hook that fails may be retried. A late release could undo the next holder's
+    /// acquire, and nothing is left to retry a stop.
+    pub fn is_retried(self) -> bool {
+        self == Self::Acquire || self.is_idle()
+    }
+
     /// Returns whether the first release would refuse this event, in a config or in a record.
     pub fn is_newer(self) -> bool {
         !matches!(self, Self::Acquire | Self::Release)
@@ -68,7 +80,7 @@ pub(super) fn hooks(vip: &Table) -> Vec<Hook> {
 }
 
 fn hook(value: Value) -> Option<Hook> {
-    let known = ["on", "command", "timeout", "user", "group"];
+    let known = ["on", "command", "timeout", "retries", "user", "group"];
     let table = value.table("[[vip.hook]]", &known)?;
     let on = table
         .require("on", "on = \"acquire\" or on = \"release\"")
@@ -79,7 +91,15 @@ fn hook(value: Value) -> Option<Hook> {
     let timeout = table
         .get("timeout")
         .and_then(|value| value.duration(SHORTEST_DURATION..=HOUR));
+    let is_retried = on.is_none_or(Transition::is_retried);
+    table.only_if(
+        is_retried,
+        &["retries"],
+        "an acquire, standby or fault hook",
+    );
+    let retries = table.get("retries").and_then(|it| it.whole(0..=100));
     Some(Hook {
+        retries: retries.unwrap_or(if is_retried { RETRIES } else { 0 }),
         account: account(&table),
         on: on?,
         command: command?,

@@ -12,6 +12,7 @@ mod neighbours;
 mod networkd;
 mod problems;
 mod rivals;
+mod run;
 pub mod status;
 mod summary;
 pub mod takeover;
@@ -61,6 +62,7 @@ pub async fn examine(cluster: &Cluster, host: &str) -> Result<Diagnosis> {
         suggestions = neighbours::suggest(cluster, &node.name, &mine).await?;
         findings.extend(links::examine(cluster, node).await?);
         findings.extend(networkd::examine(cluster, &mine, &node.name)?);
+        findings.extend(run::examine(cluster, &mine)?);
     }
     findings.extend(rivals::examine(&cluster.vips, host)?);
     findings.extend(files::examine(cluster, &mine, is_member)?);

@@ -35,21 +35,6 @@ pub fn examine(cluster: &Cluster, is_node: bool, is_member: bool) -> Result<Vec<
         let unit = Unit::show(&name)?;
         findings.extend(judge(&name, &unit, false).filter(|_| !unit.exists()));
     }
-    for part in cluster.parts().filter(|_| is_node) {
-        for name in &part.run {
-            findings.extend((!Unit::show(name)?.exists()).then(|| {
-                let problem = format!(
-                    "{} runs {name} on its holder, and this node has no such unit",
-                    part.name
-                );
-                Finding::new(
-                    "no-such-unit",
-                    problem,
-                    "install the package that has it, or correct `run`",
-                )
-            }));
-        }
-    }
     if is_member {
         findings.extend(gate(&cluster.etcd.unit, &Unit::show(&cluster.etcd.unit)?));
     }

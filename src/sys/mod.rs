@@ -9,6 +9,7 @@ pub mod fence;
 pub mod files;
 pub mod kernel;
 pub mod links;
+pub mod listeners;
 mod local_etcd;
 pub mod log;
 pub mod moment;

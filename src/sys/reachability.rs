@@ -27,6 +27,8 @@ const ARP_REPLY: u8 = 2;
 const ADVERTISEMENT: u8 = 136;
 /// The filters pass this many bytes of a frame, which is all that is parsed.
 const FRAME_BYTES: usize = 96;
+/// A link with no IPv4 address asks from this one, which RFC 3927 lets no host choose.
+const NOBODY: Ipv4Addr = Ipv4Addr::new(169, 254, 255, 254);
 
 /// Opening these needs `CAP_NET_RAW`, and using them needs nothing. No command inherits them.
 #[derive(Default)]
@@ -69,11 +71,13 @@ impl Sockets {
 
 impl Asker {
     /// Asks at every `period`, and returns when `neighbour` answers. No question comes from one of
-    /// the `shared` addresses, since that would draw its traffic here.
+    /// the `shared` addresses, since that would draw its traffic here. `source` serves if the interface
+    /// has no address in an IPv4 neighbour's subnet.
     pub async fn ask(
         &self,
         interface: &str,
         neighbour: IpAddr,
+        source: Option<Ipv4Addr>,
         shared: &BTreeSet<IpAddr>,
         period: Duration,
     ) -> Result<()> {
@@ -86,6 +90,9 @@ impl Asker {
             .with_context(|| format!("{interface} is missing, or is no Ethernet link with ARP"))?;
         let mut own = own_addresses(link.ifindex())?;
         own.retain(|(address, _)| !shared.contains(address));
+        let source = source.filter(|&it| !shared.contains(&it.into()));
+        // With this mask it is in every subnet, so only a real address in the neighbour's comes first.
+        own.extend(source.map(|it| (it.into(), Ipv4Addr::UNSPECIFIED.into())));
         let frame = question(mac, &own, neighbour);
         // What is waiting answers an earlier question.
         let _ = (0..MAX_FRAMES).try_for_each(|_| self.pass_on(socket));
@@ -157,12 +164,17 @@ pub(super) fn own_addresses(index: usize) -> io::Result<Vec<(IpAddr, IpAddr)>> {
 pub(super) fn question(mac: Mac, own: &[(IpAddr, IpAddr)], neighbour: IpAddr) -> Vec<u8> {
     match neighbour {
         IpAddr::V4(neighbour) => {
-            let source = own.iter().find_map(|it| match *it {
-                (IpAddr::V4(own), IpAddr::V4(mask)) if own & mask == neighbour & mask => Some(own),
+            let mut own = own.iter().filter_map(|it| match *it {
+                (IpAddr::V4(own), IpAddr::V4(mask)) => Some((own, own & mask == neighbour & mask)),
                 _ => None,
             });
-            // With no source this is the probe of RFC 5227, which every host must answer.
-            arp_request(mac, source.unwrap_or(Ipv4Addr::UNSPECIFIED), neighbour)
+            let beside = own
+                .clone()
+                .find_map(|(own, is_beside)| is_beside.then_some(own));
+            // A question from 0.0.0.0 is the probe of RFC 5227. A neighbour that is starting would
+            // take it for a rival's, and refuse its own address.
+            let source = beside.or(own.next().map(|(own, _)| own));
+            arp_request(mac, source.unwrap_or(NOBODY), neighbour)
         }
         IpAddr::V6(neighbour) => {
             let source = own.iter().find_map(|it| match it.0 {
@@ -216,11 +228,13 @@ mod tests {
     }
 
     #[test]
-    fn a_question_comes_from_an_address_in_the_subnet_or_from_none() {
+    fn a_question_comes_from_the_best_address_that_there_is_and_is_no_probe() {
         let own = [(ip("192.0.2.11"), ip("255.255.255.0"))];
-        let source = |neighbour| field::<4>(&question(MAC, &own, ip(neighbour)), 28).unwrap();
-        assert_eq!(source("192.0.2.1"), [192, 0, 2, 11]);
-        assert_eq!(source("198.51.100.1"), [0; 4]);
+        let source = |own, neighbour| field::<4>(&question(MAC, own, ip(neighbour)), 28).unwrap();
+        let two = [own[0], (ip("198.51.100.9"), ip("255.255.255.0"))];
+        assert_eq!(source(&two[..], "198.51.100.1"), [198, 51, 100, 9]);
+        assert_eq!(source(&own[..], "198.51.100.1"), [192, 0, 2, 11]);
+        assert_eq!(source(&[], "198.51.100.1"), [169, 254, 255, 254]);
         let frame = question(MAC, &own, ip("2001:db8::1"));
         assert_eq!(
             IpAddr::from(field::<16>(&frame, 22).unwrap()),

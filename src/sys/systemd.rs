@@ -28,6 +28,8 @@ pub enum Job {
 #[derive(Debug, Default)]
 pub struct State {
     pub active: String,
+    /// This is the unit's `LoadState`.
+    pub load: String,
     sub: String,
     has_job: bool,
     /// The unit last became active at this time of [`super::clock::uptime`].
@@ -67,7 +69,7 @@ impl State {
 
 /// Asks for a unit's state with no retry, as the caller polls.
 pub async fn state(unit: &str) -> Option<State> {
-    let properties = "--property=ActiveState,SubState,Job,ActiveEnterTimestampMonotonic";
+    let properties = "--property=ActiveState,LoadState,SubState,Job,ActiveEnterTimestampMonotonic";
     let text = timeout(
         SYSTEMCTL_TIMEOUT,
         ask_once(&["show", properties, "--", unit]),
@@ -78,6 +80,7 @@ pub async fn state(unit: &str) -> Option<State> {
     for (name, value) in text.lines().filter_map(|line| line.split_once('=')) {
         match name {
             "ActiveState" => value.clone_into(&mut state.active),
+            "LoadState" => value.clone_into(&mut state.load),
             "SubState" => value.clone_into(&mut state.sub),
             "Job" => state.has_job = !value.is_empty(),
             _ => state.entered = Duration::from_micros(value.parse().ok()?),

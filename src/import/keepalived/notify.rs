@@ -150,6 +150,10 @@ pub fn hooks(ranked: &[(&Node, &Notifications)]) -> Vec<Table> {
             let origin = format!("{}, {}", call.statement.keyword(), call.statement.place);
             hook.comments.insert(0, comment(&origin));
             hook.lines.insert(0, writer::string("on", call.state.event));
+            // keepalived calls a script once, whatever its exit status.
+            if call.state.name != "STOP" {
+                hook.lines.insert(1, writer::pair("retries", 0));
+            }
             hooks.push(hook);
         }
     }

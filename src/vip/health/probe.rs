@@ -76,11 +76,21 @@ impl<'a> Sampler<'a> {
                 .await
             }
             Probe::Link(interface) => Ok(link_is_up(interface)),
-            Probe::Neighbour { address, interface } => {
+            Probe::Neighbour {
+                address,
+                interface,
+                source,
+            } => {
                 let asker = self.neighbours.as_ref();
                 let asker = asker.map_err(|it| Failure::unable(anyhow!("{it:#}")))?;
                 let interface = interface.on(self.me);
-                let asked = asker.ask(interface, *address, &self.vip_addresses, limit / QUESTIONS);
+                let asked = asker.ask(
+                    interface,
+                    *address,
+                    *source,
+                    &self.vip_addresses,
+                    limit / QUESTIONS,
+                );
                 let silence = |_| bail!("no answer on {interface} within {limit:?}");
                 Ok(timeout(limit, asked).await.unwrap_or_else(silence))
             }

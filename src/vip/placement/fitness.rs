@@ -164,7 +164,11 @@ impl Evidence<'_> {
             .iter()
             .find_map(|it| self.network.unroutable.get(&it.name));
         penalties.extend(unroutable.map(|it| (MISSING_ROUTE, it.clone())));
-        penalties.extend(self.units.failure(vip).map(|it| (STOPPED_SERVICE, it)));
+        penalties.extend(
+            self.units
+                .objection(vip, holding)
+                .map(|it| (STOPPED_SERVICE, it)),
+        );
         if vip.on_restart == OnRestart::Move {
             let stopped = vip
                 .services
@@ -226,7 +230,7 @@ impl Evidence<'_> {
             return Some(DRAINED.to_owned());
         }
         if self.intent.resigned {
-            return Some("stopping".to_owned());
+            return Some(Fitness::RESIGNED.to_owned());
         }
         let link_fault = vip.parts.iter().find_map(|it| self.link_fault(it, holding));
         link_fault.or(self.storage_fault.map(str::to_owned))
@@ -245,6 +249,9 @@ impl Evidence<'_> {
 }
 
 impl Fitness {
+    /// A node that is shutting down gives this as its reason.
+    pub const RESIGNED: &str = "stopping";
+
     pub fn is_drained(&self) -> bool {
         self.objection() == Some(DRAINED)
     }

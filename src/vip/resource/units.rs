@@ -31,6 +31,8 @@ pub struct Unit {
     pub state: State,
     /// The unit's drop-in lets it start only while this is true.
     pub is_permitted: bool,
+    /// This says why systemd would refuse to start the unit, if it would.
+    pub flaw: Option<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -95,6 +97,7 @@ impl Resource for Units {
                 name: name.clone(),
                 state: State::of(&state),
                 is_permitted: permit(name).exists(),
+                flaw: flaw(&state.load),
             })
         };
         join_all(self.0.iter().map(unit))
@@ -162,6 +165,16 @@ impl Resource for Units {
     }
 }
 
+/// Returns what a unit's `LoadState` means, unless it lets the unit start.
+pub fn flaw(load_state: &str) -> Option<&'static str> {
+    match load_state {
+        "masked" => Some("is masked"),
+        "not-found" => Some("is not installed"),
+        "bad-setting" | "error" => Some("has a unit file that systemd refuses"),
+        _ => None,
+    }
+}
+
 fn permit(unit: &str) -> PathBuf {
     Path::new(RUN_PERMITS).join(unit)
 }
@@ -178,6 +191,7 @@ mod tests {
                 name,
                 state,
                 is_permitted,
+                flaw: None,
             }],
         )
     }

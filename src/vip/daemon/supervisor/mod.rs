@@ -11,6 +11,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use nix::errno::Errno;
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
 use tokio::time::sleep;
 
 use super::control::{Follower, Request};
@@ -43,7 +46,12 @@ struct Charge<'a> {
 
 /// Returns what the supervisor has last told the daemon.
 pub fn last_word() -> UnitsReport {
-    runtime_file::load_from(Path::new(RUN_REPORT))
+    let word: UnitsReport = runtime_file::load_from(Path::new(RUN_REPORT));
+    let is_gone = |pid| kill(Pid::from_raw(pid), None) == Err(Errno::ESRCH);
+    UnitsReport {
+        has_ended: word.pid.is_some_and(is_gone),
+        ..word
+    }
 }
 
 /// Runs until it is killed, which leaves the units as they are. It starts afresh whenever a new
@@ -137,9 +145,9 @@ async fn look(charges: &mut [Charge<'_>], report: &Report) -> Result<(UnitsRepor
         word.stopped
             .extend(stopping.map(|since| (name.clone(), since)));
         word.failures
-            .extend(charge.policy.failure.clone().map(|it| (name.clone(), it)));
+            .extend(charge.policy.objection().map(|it| (name.clone(), it)));
     }
-    word.at = clock::now();
+    (word.at, word.pid) = (clock::now(), Some(Pid::this().as_raw()));
     Ok((word, are_settled))
 }
 
@@ -154,7 +162,8 @@ async fn tell(word: &UnitsReport, before: &UnitsReport) {
     };
     // The daemon reports a supervisor that stays silent.
     let _ = runtime_file::encode(word).and_then(write);
-    if (&word.stopped, &word.failures) != (&before.stopped, &before.failures) {
+    if (&word.stopped, &word.failures, word.pid) != (&before.stopped, &before.failures, before.pid)
+    {
         Request::Report.send().await;
     }
 }
@@ -173,7 +182,7 @@ impl<'a> Charge<'a> {
     /// Returns whether the units have settled: they are down if they should be, and else none is on
     /// its way.
     async fn repair(&mut self, wanted: Wanted) -> bool {
-        let (name, before) = (&self.vip.name, self.policy.failure.clone());
+        let (name, before) = (&self.vip.name, self.policy.objection());
         let mut outcomes = Vec::new();
         let observed = reconcile(&self.units, wanted, |it| outcomes.push(it)).await;
         let now = clock::now();
@@ -204,7 +213,8 @@ impl<'a> Charge<'a> {
                 (_, done) => error = error.or(done.err().map(|it| format!("{it:#}"))),
             }
         }
-        let news = [(&self.policy.failure, &before), (&error, &self.error)];
+        let objection = self.policy.objection();
+        let news = [(&objection, &before), (&error, &self.error)];
         for (now, before) in news {
             if let Some(line) = now.as_ref().filter(|_| now != before) {
                 log::warn(format_args!("{name}: {line}"));

@@ -24,7 +24,9 @@ pub struct Policy {
     /// Every look since this time has found a unit waiting for systemd to restart it.
     crashed_since: Option<Moment>,
     retry_at: Moment,
-    pub failure: Option<String>,
+    failure: Option<String>,
+    /// This says which unit is down and could not be started, as a standby can know beforehand.
+    flaw: Option<String>,
     backoff: Backoff,
 }
 
@@ -64,6 +66,8 @@ impl Policy {
 
     /// Judges the units as they were before any repair.
     pub fn judge(&mut self, units: &[Unit], now: Moment) {
+        let mut down = units.iter().filter(|it| it.state.is_down());
+        self.flaw = down.find_map(|it| Some(format!("{} {}", it.name, it.flaw?)));
         let has_ended =
             |it: &&Unit| matches!(it.state, State::Inactive | State::Failed | State::Crashed);
         let are_active = units.iter().all(|it| it.state == State::Active);
@@ -95,6 +99,11 @@ impl Policy {
             }
             (None, _) => {}
         }
+    }
+
+    /// Returns why this node cannot count on running the units, if it cannot.
+    pub fn objection(&self) -> Option<String> {
+        self.flaw.as_ref().or(self.failure.as_ref()).cloned()
     }
 
     pub fn started(&mut self, now: Moment) {
@@ -134,6 +143,7 @@ mod tests {
             name: "kea.service".to_owned(),
             state,
             is_permitted: true,
+            flaw: None,
         }]
     }
 
@@ -146,6 +156,23 @@ mod tests {
         assert_eq!(wanted(true, 50), Wanted::Running);
         assert_eq!(wanted(false, 5_000), Wanted::Permitted);
         assert_eq!(wanted(false, 6_000), Wanted::Stopped);
+    }
+
+    #[test]
+    fn a_masked_unit_counts_against_a_node_for_as_long_as_it_is_masked_and_down() {
+        let mut policy = Policy::new(false);
+        let mut objection = |state, flaw| {
+            let [unit] = unit(state);
+            policy.judge(&[Unit { flaw, ..unit }], at(0));
+            policy.objection()
+        };
+        let masked = Some("is masked");
+        assert_eq!(
+            objection(State::Inactive, masked).unwrap(),
+            "kea.service is masked"
+        );
+        assert_eq!(objection(State::Active, masked), None);
+        assert_eq!(objection(State::Inactive, None), None);
     }
 
     #[test]

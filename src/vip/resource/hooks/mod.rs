@@ -4,6 +4,7 @@
 //! record and the election's report. So a hitless restart runs none, and loses none.
 
 mod record;
+mod retry;
 mod run;
 
 use std::convert::Infallible;
@@ -13,13 +14,14 @@ use std::time::Duration;
 use anyhow::Result;
 use futures_util::future::join_all;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{Resource, reconcile};
-use crate::config::model::{Cluster, Part};
-use crate::sys::privileges;
+use crate::config::model::{Cluster, Part, Transition};
+use crate::sys::moment::Moment;
+use crate::sys::{clock, privileges};
 use crate::vip::election::{Problem, Report, VipReport};
-use crate::vip::runner;
+use crate::vip::{runner, vips_for};
 use record::{Due, Entry, has_idle_hooks};
 use run::Hooks;
 
@@ -42,17 +44,20 @@ pub async fn follow(
     failed: impl Fn(Vec<Problem>),
 ) {
     let hooks = &Hooks::load(&failed);
-    let orphans = hooks.adopt(&Vec::from_iter(cluster.parts()), me);
+    let own = Vec::from_iter(vips_for(cluster, me).flat_map(|it| &it.parts));
+    let orphans = hooks.adopt(&own, me);
     // The election's first step has removed the addresses that the config no longer has.
     if reports.changed().await.is_err() {
         return;
     }
     // These releases come first, as a new VIP may have the name of one that is gone.
-    join_all(orphans.into_iter().map(|pending| hooks.release(pending))).await;
+    let release = |pending| hooks.release_orphan(pending, Transition::Standby);
+    join_all(orphans.into_iter().map(release)).await;
     runner::adopt_config(cluster).await;
     let slots = cluster.vips.iter().enumerate();
     let parts = slots.flat_map(|(slot, vip)| vip.parts.iter().map(move |part| (slot, part)));
-    let hooked = parts.filter(|(_, part)| !part.hooks.is_empty());
+    let hooked = parts
+        .filter(|(_, part)| !part.hooks.is_empty() && own.iter().any(|it| it.name == part.name));
     join_all(hooked.map(|(slot, part)| PartHooks { hooks, part, me }.track(slot, reports.clone())))
         .await;
 }
@@ -78,13 +83,16 @@ impl PartHooks<'_> {
             };
             let is_sure = report.epoch.is_some() || unsure_until <= Instant::now();
             let mut has_run = false;
-            let wanted = (&report, has_idle_hooks && is_sure);
-            let Ok(_) = reconcile(&self, wanted, |()| has_run = true).await;
+            let now = clock::now();
+            let wanted = (&report, has_idle_hooks && is_sure, now);
+            let Ok(entry) = reconcile(&self, wanted, |()| has_run = true).await;
             // The VIP may have moved again while its hooks ran, so a run is followed by a new look.
             if has_run {
                 continue;
             }
+            let retry_at = entry.retry.map(|it| it.at).filter(|&it| now < it);
             tokio::select! {
+                () = sleep(retry_at.unwrap_or(now).since(now)), if retry_at.is_some() => {}
                 changed = reports.changed() => if changed.is_err() {
                     return;
                 },
@@ -96,19 +104,19 @@ impl PartHooks<'_> {
 
 impl Resource for PartHooks<'_> {
     /// The flag says whether standby and fault hooks may run.
-    type Wanted<'a> = (&'a VipReport, bool);
+    type Wanted<'a> = (&'a VipReport, bool, Moment);
     type Observed = Entry;
     type Repair = Due;
     type Outcome = ();
-    /// A hook that fails is reported as a problem, and is not run again.
+    /// A hook that fails is reported as a problem.
     type Error = Infallible;
 
     async fn observe(&self) -> Result<Entry, Infallible> {
         Ok(self.hooks.entry(&self.part.name))
     }
 
-    fn plan((report, tells_idle): (&VipReport, bool), entry: &Entry) -> Vec<Due> {
-        Vec::from_iter(entry.due(report, tells_idle))
+    fn plan((report, tells_idle, now): (&VipReport, bool, Moment), entry: &Entry) -> Vec<Due> {
+        Vec::from_iter(entry.due(report, tells_idle, now))
     }
 
     async fn repair(&self, due: Due) -> Result<(), Infallible> {
@@ -117,6 +125,7 @@ impl Resource for PartHooks<'_> {
             Due::Acquire { epoch } => hooks.acquire(part, me, epoch).await,
             Due::Release(pending) => hooks.release(pending).await,
             Due::Notice { event, epoch } => hooks.notify(part, me, event, epoch).await,
+            Due::Retry { retry, epoch } => hooks.retry(part, me, &retry, epoch).await,
         }
         Ok(())
     }

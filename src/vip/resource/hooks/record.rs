@@ -3,13 +3,17 @@
 //! The first release reads the same file after a downgrade. It knows only `debts` and `failures`,
 //! and no event but acquire and release, so no other event may appear in those.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+use super::retry::Retry;
 use crate::config::model::{Hook, Part, Transition};
+use crate::sys::moment::Moment;
 use crate::vip::election::VipReport;
 use crate::vip::runner::Facts;
+use crate::vip::store::Fitness;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Record {
@@ -25,6 +29,11 @@ pub struct Record {
     pub notices: Vec<Notice>,
     #[serde(default)]
     pub runs: Vec<Run>,
+    /// These VIPs have left the node, and no standby, fault or stop hook has said so yet.
+    #[serde(default)]
+    pub untold: BTreeSet<String>,
+    #[serde(default)]
+    pub retries: Vec<Retry>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -42,6 +51,9 @@ pub struct PendingRelease {
     #[serde(flatten)]
     pub facts: Facts,
     pub hooks: Vec<Hook>,
+    /// These standby and stop hooks follow the release if the config can no longer give them.
+    #[serde(default)]
+    pub last_hooks: Vec<Hook>,
     /// This is true once the acquire hooks have all run, and until a release hook begins.
     pub acquired: bool,
 }
@@ -64,6 +76,9 @@ pub struct Run {
     /// This many hooks have ended.
     pub done: usize,
     pub first_failure: Option<String>,
+    /// The hooks at these indexes have failed, each for this cause.
+    #[serde(default)]
+    pub failures: Vec<(usize, String)>,
     /// A hook with a `user` goes on when the daemon ends.
     pub has_accounts: bool,
     /// This is false for a run that an earlier process left unfinished.
@@ -76,6 +91,7 @@ pub enum Due {
     Acquire { epoch: u64 },
     Release(PendingRelease),
     Notice { event: Transition, epoch: u64 },
+    Retry { retry: Retry, epoch: u64 },
 }
 
 /// This is what the record has about one VIP.
@@ -83,6 +99,8 @@ pub enum Due {
 pub struct Entry {
     pub pending: Option<PendingRelease>,
     pub notice: Option<Transition>,
+    pub is_untold: bool,
+    pub retry: Option<Retry>,
 }
 
 impl Record {
@@ -92,6 +110,8 @@ impl Record {
         Entry {
             pending: pending.cloned(),
             notice: notice.map(|it| it.event),
+            is_untold: self.untold.contains(vip),
+            retry: self.retries.iter().find(|it| it.vip == vip).cloned(),
         }
     }
 
@@ -109,6 +129,7 @@ impl Record {
 
     pub fn set_notice(&mut self, facts: &Facts, event: Option<Transition>) {
         self.notices.retain(|it| it.vip != facts.vip);
+        self.untold.retain(|it| event.is_none() || *it != facts.vip);
         self.notices.extend(event.map(|event| Notice {
             vip: facts.vip.clone(),
             addresses: facts.addresses.clone(),
@@ -126,6 +147,11 @@ impl Record {
         failures.extend(cause.map(|cause| Failure { vip, event, cause }));
     }
 
+    pub fn set_retry(&mut self, vip: &str, retry: Option<Retry>) {
+        self.retries.retain(|it| it.vip != vip);
+        self.retries.extend(retry);
+    }
+
     pub fn failures(&self) -> impl Iterator<Item = &Failure> {
         self.failures.iter().chain(&self.idle_failures)
     }
@@ -139,6 +165,9 @@ impl Record {
         };
         self.failures.retain(can_recur);
         self.idle_failures.retain(can_recur);
+        let is_kept = |vip: &String| parts.iter().any(|it| it.name == *vip);
+        self.untold.retain(is_kept);
+        self.retries.retain(|it| is_kept(&it.vip));
         self.notices.retain_mut(|notice| {
             let part = successor(parts, &notice.vip, &notice.addresses);
             let part = part.filter(|it| has_idle_hooks(it));
@@ -155,6 +184,7 @@ impl Record {
             };
             let mut new = PendingRelease::new(part, me, old.epoch);
             let mut removed = pending.clone();
+            removed.last_hooks.clear();
             let is_gone = |it: &IpAddr| !new.facts.addresses.contains(it);
             removed.facts.addresses.retain(is_gone);
             orphans.extend((!removed.facts.addresses.is_empty()).then_some(removed));
@@ -170,10 +200,18 @@ impl Record {
 
 impl PendingRelease {
     pub fn new(part: &Part, me: &str, epoch: u64) -> Self {
-        let releases = part.hooks.iter().filter(|it| it.on == Transition::Release);
+        let hooks_for = |events: &[Transition]| {
+            Vec::from_iter(
+                part.hooks
+                    .iter()
+                    .filter(|it| events.contains(&it.on))
+                    .cloned(),
+            )
+        };
         Self {
             facts: facts(part, me, epoch),
-            hooks: releases.cloned().collect(),
+            hooks: hooks_for(&[Transition::Release]),
+            last_hooks: hooks_for(&[Transition::Standby, Transition::Stop]),
             acquired: false,
         }
     }
@@ -181,18 +219,27 @@ impl PendingRelease {
 
 impl Entry {
     /// Returns the hooks that must run next. Standby and fault are left out unless `tells_idle`.
-    pub fn due(&self, now: &VipReport, tells_idle: bool) -> Option<Due> {
+    pub fn due(&self, now: &VipReport, tells_idle: bool, at: Moment) -> Option<Due> {
+        let retry = |state: Option<Transition>, epoch| {
+            let retry = self.retry.clone()?;
+            (Some(retry.event) == state && retry.at <= at).then_some(Due::Retry { retry, epoch })
+        };
         let pending = self.pending.as_ref();
         if !now.carried {
             let event = match now {
                 VipReport { faulty: true, .. } => Some(Transition::Fault),
                 VipReport { willing: true, .. } => Some(Transition::Standby),
+                // Whatever the acquire hooks started must hear that the VIP has gone.
+                _ if self.is_untold && !is_resigned(now) => Some(Transition::Standby),
                 _ => None,
             };
             let news = event.filter(|&it| tells_idle && self.notice != Some(it));
             let epoch = now.epoch.unwrap_or(0);
             let release = pending.cloned().map(Due::Release);
-            return release.or(news.map(|event| Due::Notice { event, epoch }));
+            // A drain does not end the state that the last hooks were told.
+            let state = self.notice.filter(|_| !is_resigned(now));
+            let notice = news.map(|event| Due::Notice { event, epoch });
+            return release.or(notice).or_else(|| retry(state, epoch));
         }
         // A node that boots alone carries before etcd has told it any epoch. Otherwise an address
         // with no epoch is inherited from the last daemon.
@@ -204,6 +251,7 @@ impl Entry {
         pending
             .is_none_or(|it| !it.acquired || it.facts.epoch != epoch)
             .then_some(Due::Acquire { epoch })
+            .or_else(|| retry(Some(Transition::Acquire), epoch))
     }
 }
 
@@ -219,6 +267,11 @@ pub fn facts(part: &Part, me: &str, epoch: u64) -> Facts {
 
 pub fn has_idle_hooks(part: &Part) -> bool {
     part.hooks.iter().any(|it| it.on.is_idle())
+}
+
+/// Returns whether the machine is going down, so that the stop hooks will follow.
+fn is_resigned(report: &VipReport) -> bool {
+    report.reason.ends_with(&format!(": {}", Fitness::RESIGNED))
 }
 
 fn successor<'a>(parts: &[&'a Part], vip: &str, addresses: &[IpAddr]) -> Option<&'a Part> {
@@ -263,8 +316,11 @@ mod tests {
             willing: true,
             ..VipReport::default()
         };
-        let notice = None;
-        Entry { pending, notice }.due(&now, true)
+        let entry = Entry {
+            pending,
+            ..Entry::default()
+        };
+        entry.due(&now, true, Moment::default())
     }
 
     /// Returns the orphans, and then the rest.
@@ -304,7 +360,7 @@ mod tests {
                 faulty: state == 'f',
                 ..VipReport::default()
             };
-            let Some(Due::Notice { event, .. }) = entry.due(&now, true) else {
+            let Some(Due::Notice { event, .. }) = entry.due(&now, true, Moment::default()) else {
                 return "-".to_owned();
             };
             entry.notice = Some(event);
@@ -314,6 +370,52 @@ mod tests {
             Vec::from_iter(told).join(" "),
             "- standby - - - fault - - - standby"
         );
+    }
+
+    #[test]
+    fn a_node_that_the_vip_has_left_stands_by_even_if_drained_but_not_at_shutdown() {
+        let entry = Entry {
+            is_untold: true,
+            ..Entry::default()
+        };
+        let told = |why: &str| {
+            let now = VipReport {
+                reason: format!("not eligible: {why}"),
+                ..VipReport::default()
+            };
+            entry.due(&now, true, Moment::default())
+        };
+        let (event, epoch) = (Transition::Standby, 0);
+        assert_eq!(told("drained"), Some(Due::Notice { event, epoch }));
+        assert_eq!(told(Fitness::RESIGNED), None);
+    }
+
+    #[test]
+    fn a_retry_is_due_at_its_time_and_only_while_its_state_lasts() {
+        let hook = Hook {
+            on: Transition::Acquire,
+            ..part("web", "192.0.2.50").hooks.remove(1)
+        };
+        let start = Moment::default();
+        let retry = Retry::after("web", &[(&hook, "no")], None, start);
+        let at = retry.as_ref().unwrap().at;
+        let is_due = |pending, carried, at| {
+            let entry = Entry {
+                pending,
+                retry: retry.clone(),
+                ..Entry::default()
+            };
+            let now = VipReport {
+                carried,
+                epoch: Some(3),
+                ..VipReport::default()
+            };
+            matches!(entry.due(&now, true, at), Some(Due::Retry { .. }))
+        };
+        assert!(is_due(Some(acquired(3)), true, at));
+        assert!(!is_due(Some(acquired(3)), true, start));
+        assert!(!is_due(Some(acquired(3)), false, at));
+        assert!(!is_due(None, false, at));
     }
 
     #[test]

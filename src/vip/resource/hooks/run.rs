@@ -7,9 +7,10 @@ use std::time::Duration;
 use futures_util::future::join_all;
 
 use super::record::{Entry, PendingRelease, Record, Run, facts};
+use super::retry::Retry;
 use crate::config::model::{Hook, Part, Transition};
 use crate::sys::command::{self, Failure};
-use crate::sys::log;
+use crate::sys::{clock, log};
 use crate::vip::election::{Problem, ProblemKind};
 use crate::vip::runner::{self, Client, Facts, HookRequest, Request, Step};
 use crate::vip::state::runtime_file;
@@ -51,7 +52,29 @@ impl<'a> Hooks<'a> {
         self.record.borrow_mut().set_pending(&pending, Some(false));
         self.run(&pending.facts, Transition::Release, &pending.hooks)
             .await;
+        self.save(|it| {
+            it.set_pending(&pending, None);
+            it.untold.insert(pending.facts.vip.clone());
+        });
+    }
+
+    /// Runs the release hooks for addresses that this node's config does not have, and then the last
+    /// hooks for `event`.
+    pub async fn release_orphan(&self, pending: PendingRelease, event: Transition) {
+        self.record.borrow_mut().set_pending(&pending, Some(false));
+        self.run(&pending.facts, Transition::Release, &pending.hooks)
+            .await;
+        if pending.last_hooks.iter().any(|it| it.on == event) {
+            self.run(&pending.facts, event, &pending.last_hooks).await;
+        }
         self.save(|it| it.set_pending(&pending, None));
+    }
+
+    pub async fn retry(&self, part: &Part, me: &str, retry: &Retry, epoch: u64) {
+        let hooks = Vec::from_iter(part.hooks.iter().filter(|it| retry.has(it)));
+        self.attempt(&facts(part, me, epoch), retry.event, &hooks, Some(retry))
+            .await;
+        self.save(|_| {});
     }
 
     /// Runs the standby hooks or the fault hooks.
@@ -66,7 +89,14 @@ impl<'a> Hooks<'a> {
     /// start would find it.
     pub async fn stop(&self, parts: &[&Part], me: &str) {
         let pending = self.record.borrow().pending_releases.clone();
-        join_all(pending.into_iter().map(|it| self.release(it))).await;
+        let release = async |pending: PendingRelease| match parts
+            .iter()
+            .any(|it| it.name == pending.facts.vip)
+        {
+            true => self.release(pending).await,
+            false => self.release_orphan(pending, Transition::Stop).await,
+        };
+        join_all(pending.into_iter().map(release)).await;
         let tell = async |part: &&Part| {
             self.run(&facts(part, me, 0), Transition::Stop, &part.hooks)
                 .await;
@@ -76,8 +106,10 @@ impl<'a> Hooks<'a> {
         join_all(parts.iter().filter(has_hooks).map(tell)).await;
         let unfinished = self.record.borrow().runs.clone();
         join_all(unfinished.iter().map(abandon)).await;
-        if !(unfinished.is_empty() && self.record.borrow().notices.is_empty()) {
-            self.save(|it| (it.runs, it.notices) = Default::default());
+        let is_blank =
+            |it: &Record| it.notices.is_empty() && it.untold.is_empty() && it.retries.is_empty();
+        if !(unfinished.is_empty() && is_blank(&self.record.borrow())) {
+            self.save(|it| (it.runs, it.notices, it.untold, it.retries) = Default::default());
         }
     }
 
@@ -85,7 +117,18 @@ impl<'a> Hooks<'a> {
     /// runs. The caller saves the record afterwards.
     async fn run(&self, facts: &Facts, event: Transition, hooks: &[Hook]) {
         let hooks = Vec::from_iter(hooks.iter().filter(|it| it.on == event));
-        let mut run = self.begin(facts, event, &hooks).await;
+        self.attempt(facts, event, &hooks, None).await;
+    }
+
+    /// Runs `hooks` for the first time, or as this `retry`, and plans the next.
+    async fn attempt(
+        &self,
+        facts: &Facts,
+        event: Transition,
+        hooks: &[&Hook],
+        retry: Option<&Retry>,
+    ) {
+        let mut run = self.begin(facts, event, hooks).await;
         while let Some(hook) = hooks.get(run.done) {
             self.save(|record| {
                 record.runs.retain(|it| it.id != run.id);
@@ -98,15 +141,27 @@ impl<'a> Hooks<'a> {
                 Err(why) => {
                     let failed = format!("{event} hook {program} failed");
                     log::warn(format_args!("{}: {failed}: {why}", facts.vip));
-                    run.first_failure
-                        .get_or_insert(format!("{failed}: {}", why.cause));
+                    let cause = format!("{failed}: {}", why.cause);
+                    run.first_failure.get_or_insert(cause.clone());
+                    run.failures.push((run.done, cause));
                 }
             }
             run.done += 1;
         }
         let mut record = self.record.borrow_mut();
         record.runs.retain(|it| it.id != run.id);
-        record.set_failure(&facts.vip, event, run.first_failure);
+        if event.is_retried() {
+            let failed = run.failures.iter();
+            let failed = Vec::from_iter(
+                failed.filter_map(|(index, cause)| Some((*hooks.get(*index)?, cause.as_str()))),
+            );
+            record.set_retry(
+                &facts.vip,
+                Retry::after(&facts.vip, &failed, retry, clock::now()),
+            );
+        }
+        let given_up = retry.and_then(|it| it.given_up.clone());
+        record.set_failure(&facts.vip, event, given_up.or(run.first_failure));
         drop(record);
         self.report_failures();
     }
@@ -123,6 +178,7 @@ impl<'a> Hooks<'a> {
             digest,
             done: 0,
             first_failure: None,
+            failures: Vec::new(),
             has_accounts: hooks.iter().any(|it| it.account.is_some()),
             is_own: true,
         };
