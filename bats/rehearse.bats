@@ -60,6 +60,33 @@ SCRIPT
     leaves_nothing
 }
 
+@test "an upgrade that breaks what sockets start, fails a reload and strands a renamed daemon exits 1, and names each" {
+    shop=$(cached shop "$FIXTURES/shop/build")
+    printf '%s\n' '[[service]]' 'unit = "shop-bad-reload.service"' >holdfast.toml
+    run -1 --separate-stderr "${REHEARSE[@]}" --from "$shop/1" --to "$shop/2" --json
+    diff --unified - <(jq -r '.broken[].detail, .notes[]' <<<"$output") <<'SAID'
+shop-bad-reload.service has failed to reload on node
+shop-old.service has lost its unit file, and is left running on node
+a connection to shop-bad-datagram.socket on node finds that shop-bad-datagram.service cannot start
+a connection to shop-bad-each.socket on node is closed at once
+a connection to shop-bad-fifo.socket on node finds that shop-bad-fifo.service cannot start
+a connection to shop-bad-stream.socket on node finds that shop-bad-stream.service cannot start
+shop-bad-reload.service did not start from the new packages, so nothing shows that it can
+shop-job.service did not start from the new packages, so nothing shows that it can
+SAID
+    holds "$output" '.broken[-1].log | any(contains("status=1/FAILURE"))'
+}
+
+@test "an upgrade that leaves no standby able to take over exits 1" {
+    mkdir old
+    cp "$(packages example)"/*.deb old
+    printf '%s\n' '[[vip.check]]' 'command = ["/bin/false"]' | cat "$(config_of example)" - | sed s/1.0.0/1.1/ >holdfast.toml
+    "$HOLDFAST" build --out new
+    run -1 "${REHEARSE[@]}" --from old --to new
+    contains "$output" 'was ready to carry web, and no longer is'
+    lacks "$output" 'hitless upgrade'
+}
+
 @test "a rehearsal that is interrupted or killed leaves no process, mount or file" {
     local signal job group status
     releases example

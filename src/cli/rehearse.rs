@@ -208,6 +208,8 @@ fn gather<const N: usize>(
 fn effect(effect: Effect) -> &'static str {
     match effect {
         Effect::LeftStopped => "LEFT STOPPED",
+        Effect::LeftRunning => "LEFT RUNNING",
+        Effect::ReloadFailed => "NOT RELOADED",
         Effect::Failed => "LEFT FAILED",
         Effect::Restarted => "restarted",
         Effect::Started => "started",

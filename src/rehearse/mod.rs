@@ -5,6 +5,7 @@ mod lab;
 mod release;
 mod report;
 mod site;
+mod sockets;
 mod stage;
 mod survey;
 #[cfg(test)]
@@ -18,6 +19,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use futures_util::future::try_join_all;
 use tokio::time::sleep;
 
 pub use lab::{Lab, WaitRanOut};
@@ -29,8 +31,10 @@ use crate::config::model::Cluster;
 use crate::sys::log;
 use report::Broken;
 use site::Site;
+use sockets::Answers;
 use stage::Stage;
-use units::Span;
+use survey::Status;
+use units::{Snapshot, Span};
 use verdict::State;
 use watch::Watch;
 
@@ -91,13 +95,16 @@ impl Rehearsal {
 
         progress.say(4, "Waiting for the site to come to rest");
         self.come_to_rest(&stage, &mut report).await?;
-        let first = stage.units(&[]).await?;
+        let idle = stage.units(&[]).await?;
+        let answered = self.try_sockets(&stage, &idle, &[]).await?;
+        let first = stage.units(&idle).await?;
         stage.offer(&self.upgrade.new).await?;
         match &watch {
             Some(watch) => try_out(watch).await?,
             None => sleep(LINGER).await,
         }
         let last = stage.units(&first).await?;
+        let (running, was) = (last.clone(), status(&stage, old).await?);
         let before = State {
             packages: stage.packages().await?,
             units: spans(first, last.clone()),
@@ -112,7 +119,8 @@ impl Rehearsal {
         progress.say(6, "Waiting for the site to come to rest again");
         let turns = new.map_or(Duration::ZERO, |it| it.etcd.wait);
         stage.settle(None, turns + SETTLING, |_| true).await?;
-        let is_at_rest = stage.settle(new, SETTLING / 3, |_| true).await?;
+        let has_settled = stage.settle(new, SETTLING / 3, |_| true).await?;
+        stage.reload_systemd().await?;
         let first = stage.units(&last).await?;
         let lifetimes = self.upgrade.clusters().map(|it| it.timing.release_after());
         sleep(lifetimes.max().unwrap_or_default() + LINGER).await;
@@ -123,8 +131,14 @@ impl Rehearsal {
         };
         let after = State {
             packages: stage.packages().await?,
-            units: spans(first, last),
+            units: spans(first, last.clone()),
         };
+        let lost =
+            |now: &Status| new.map_or(Vec::new(), |it| verdict::lost_standbys(it, &was, now));
+        let is_at_rest = has_settled
+            && stage
+                .settle(new, SETTLING / 3, |it| lost(it).is_empty())
+                .await?;
 
         for (machine, outcome) in self
             .site
@@ -143,12 +157,22 @@ impl Rehearsal {
             report.add_seen(&self.site, old, new, &seen);
         }
         if !is_at_rest {
-            let restless = Broken::new(Promise::Upgraded, "the site has not come to rest".into());
+            let mut causes = vec!["the site has not come to rest".to_owned()];
+            causes.extend(lost(&status(&stage, new).await?));
+            let restless = Broken::new(Promise::Upgraded, causes.join("; "));
             report.broken.push(Broken {
                 log: complaint(&stage, new).await?,
                 ..restless
             });
         }
+        // This comes last, because it stops services.
+        let answers = self.try_sockets(&stage, &last, &running).await?;
+        for (machine, (before, after)) in self.site.own().zip(answered.iter().zip(&answers)) {
+            sockets::judge(&mut report, &machine.name, before, after);
+        }
+        let tried = stage.units(&last).await?;
+        (report.notes).extend(verdict::untried(&self.upgrade, &running, &tried));
+
         let mut shown = BTreeSet::new();
         for broken in &mut report.broken {
             let machine = self
@@ -162,6 +186,28 @@ impl Rehearsal {
             }
         }
         Ok(report)
+    }
+
+    /// `now` has each machine's units, and `earlier` has those before the upgrade, if it is over.
+    async fn try_sockets(
+        &self,
+        stage: &Stage<'_>,
+        now: &[Snapshot],
+        earlier: &[Snapshot],
+    ) -> Result<Vec<Answers>> {
+        // A standby refuses to start such a service.
+        let runs_on_holder = |unit: &str| {
+            let mut clusters = self.upgrade.clusters();
+            clusters.any(|it| verdict::runs_on_holder(unit, Some(it)))
+        };
+        let none = Snapshot::default();
+        let machines = self.site.own().enumerate();
+        try_join_all(machines.map(|(at, machine)| {
+            let earlier = earlier.get(at).unwrap_or(&none);
+            stage.try_sockets(machine, &now[at], earlier, runs_on_holder)
+        }))
+        .await
+        .context("cannot connect to the sockets")
     }
 
     /// Brings the site up on the old release, and returns a folder with an etcd client's files.
@@ -229,7 +275,7 @@ impl Rehearsal {
         let Some(cluster) = old else { return Ok(()) };
         stage.fail_back(cluster).await?;
         let can_arm = cluster.timing.takeover().is_some();
-        let is_armed = |status: &survey::Status| !can_arm || status.vips.iter().all(|it| it.armed);
+        let is_armed = |status: &Status| !can_arm || status.vips.iter().all(|it| it.armed);
         if !stage.settle(old, ARMING, is_armed).await? {
             let unarmed = stage
                 .status(cluster)
@@ -248,7 +294,14 @@ impl Rehearsal {
     }
 }
 
-fn spans(first: Vec<units::Snapshot>, last: Vec<units::Snapshot>) -> Vec<Span> {
+async fn status(stage: &Stage<'_>, cluster: Option<&Cluster>) -> Result<Status> {
+    match cluster {
+        Some(cluster) => stage.status(cluster).await,
+        None => Ok(Status::default()),
+    }
+}
+
+fn spans(first: Vec<Snapshot>, last: Vec<Snapshot>) -> Vec<Span> {
     first
         .into_iter()
         .zip(last)

@@ -25,6 +25,10 @@ pub struct Upgrade {
     pub old: Release,
     pub new: Release,
     pub notes: Vec<String>,
+    /// Each of these says why apt does not install one of the new packages.
+    pub passed_over: Vec<String>,
+    /// The packages that are upgraded ship these.
+    pub services: BTreeSet<String>,
 }
 
 impl Upgrade {
@@ -40,31 +44,48 @@ impl Upgrade {
                 config.display()
             ));
         }
-        let mut is_newer = false;
+        let (mut newer, mut passed_over) = (Vec::new(), Vec::new());
         for deb in &new.packages {
             let (name, version) = (&deb.name, &deb.version);
             match old.packages.iter().find(|it| it.name == *name) {
                 // It may upgrade one of Debian's packages that the nodes have.
-                None => is_newer = true,
-                Some(was) if was.version < *version => is_newer = true,
-                Some(was) if was.version > *version => notes.push(format!(
+                None => newer.push(deb),
+                Some(was) if was.version < *version => newer.push(deb),
+                Some(was) if was.version > *version => passed_over.push(format!(
                     "{name} {version} is older than {}, so apt does not install it",
                     was.version
                 )),
-                Some(was) if fs::read(&was.path)? != fs::read(&deb.path)? => notes.push(format!(
+                Some(was) if fs::read(&was.path)? != fs::read(&deb.path)? => passed_over.push(format!(
                     "{name} has changed and is still version {version}, so apt does not install it"
                 )),
                 Some(_) => {}
             }
         }
         ensure!(
-            is_newer,
+            !newer.is_empty(),
             "no package in {} is newer than those in {}, so apt would upgrade nothing\n  \
              fix: raise `version` under [package] and build again, or swap the folders",
             to.display(),
             from.display()
         );
-        Ok(Self { old, new, notes })
+        let mut services = BTreeSet::new();
+        for deb in newer {
+            services.extend(deb.services()?);
+        }
+        for name in old.packages.iter().map(|it| &it.name) {
+            if new.packages.iter().all(|it| it.name != *name) {
+                notes.push(format!(
+                    "{name} is not among the new packages, and stays installed unless one of them conflicts with it"
+                ));
+            }
+        }
+        Ok(Self {
+            old,
+            new,
+            notes,
+            passed_over,
+            services,
+        })
     }
 
     pub fn clusters(&self) -> impl Iterator<Item = &Cluster> + Clone {

@@ -122,6 +122,12 @@ impl Broken {
 }
 
 impl Report {
+    pub fn note(&mut self, note: String) {
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+    }
+
     pub fn add_machine(
         &mut self,
         name: &str,
@@ -131,7 +137,9 @@ impl Report {
         for (unit, effect) in &units {
             let what = match effect {
                 Effect::LeftStopped => "is left stopped",
+                Effect::LeftRunning => "has lost its unit file, and is left running",
                 Effect::Failed => "has failed",
+                Effect::ReloadFailed => "has failed to reload",
                 _ => continue,
             };
             let broken = Broken::new(Promise::UnitsRunning, format!("{unit} {what} on {name}"));
@@ -236,7 +244,7 @@ impl Report {
         };
         let is_asked = moves_for(vip)
             || moves_for(next)
-            || next.name != vip.name
+            || (next.name != vip.name && next.addresses != vip.addresses)
             || !next.candidates.iter().any(|it| it == holder)
             || (next.failback.is_some()
                 && next.candidates[0] != holder

@@ -47,6 +47,13 @@ struct VoterStatus {
     healthy: bool,
 }
 
+impl Status {
+    pub fn is_ready(&self, node: &str, vip: &str) -> bool {
+        let mut own = self.nodes.iter().filter(|it| it.name == node);
+        own.any(|it| it.ready_for.iter().any(|it| it == vip))
+    }
+}
+
 impl Stage<'_> {
     /// Waits until systemd has no job, etcd is whole, every node takes part, every VIP is held, and
     /// `is_enough` agrees. If `limit` passes first, it returns false.
@@ -128,13 +135,7 @@ impl Stage<'_> {
     pub async fn fail_back(&self, cluster: &Cluster) -> Result<()> {
         let status = self.status(cluster).await?;
         for vip in cluster.vips.iter().filter(|it| it.failback.is_some()) {
-            let is_ready = |name: &&String| {
-                status
-                    .nodes
-                    .iter()
-                    .any(|it| it.name == **name && it.ready_for.contains(&vip.name))
-            };
-            let best = vip.candidates.iter().find(is_ready);
+            let best = (vip.candidates.iter()).find(|it| status.is_ready(it, &vip.name));
             let is_there = status
                 .vips
                 .iter()
@@ -175,6 +176,16 @@ impl Stage<'_> {
             Ok(Snapshot::parse(&self.lab.run(&words).await?))
         })
         .await
+    }
+
+    /// Makes systemd see which unit files are gone, as the next upgrade of any service would.
+    pub async fn reload_systemd(&self) -> Result<()> {
+        each(self.site.own(), async |machine| {
+            let words = ["on", &machine.id, "systemctl", "daemon-reload"];
+            self.lab.run(&words).await
+        })
+        .await
+        .map(drop)
     }
 
     /// Returns the version of each package that is fully installed, for each machine.

@@ -4,7 +4,6 @@ use std::process::Command;
 
 use super::report::{Seen, SeenAddress};
 use super::site::Role;
-use super::units::Snapshot;
 use super::*;
 use crate::config::model::{Config, Mode};
 
@@ -62,7 +61,23 @@ fn each_change_of_a_unit_has_its_effect() {
     let gone = "ActiveState=inactive LoadState=not-found";
     let waits = "ActiveState=inactive TriggeredBy=open.socket";
     let deaf = "ActiveState=inactive TriggeredBy=dead.socket";
+    let orphan = "SubState=running LoadState=not-found";
+    let unusable = "SubState=running LoadState=bad-setting";
+    let deaf_to_reload = "SubState=running ReloadResult=exit-code";
+    let quit = "ActiveState=inactive UnitFileState=enabled ExecMainStartTimestampMonotonic=5";
     let cases = [
+        ([runs, runs, orphan, orphan], Some(LeftRunning)),
+        ([runs, runs, unusable, unusable], Some(LeftRunning)),
+        ([orphan, orphan, orphan, orphan], None),
+        (
+            [runs, runs, deaf_to_reload, deaf_to_reload],
+            Some(ReloadFailed),
+        ),
+        ([off, off, again, third], Some(Failed)),
+        ([off, off, off, "NRestarts=2"], Some(Failed)),
+        ([runs, again, third, runs], None),
+        ([off, off, quit, quit], Some(LeftStopped)),
+        ([quit, quit, quit, quit], None),
         ([runs, runs, runs, runs], None),
         ([runs, runs, again, again], Some(Restarted)),
         ([runs, runs, off, off], Some(LeftStopped)),
@@ -194,6 +209,8 @@ fn what_the_client_saw_breaks_the_promise_that_it_concerns() {
     }
     let reordered = format!("{SITE}candidates = [\"beta\", \"alpha\"]");
     assert_eq!(broken(&reordered, moved(3, 20.0), 0), [HitlessUpgrade]);
+    let renamed = SITE.replace("web", "www");
+    assert_eq!(broken(&renamed, moved(3, 20.0), 0), [HitlessUpgrade]);
     assert_eq!(
         broken(&SITE.replace("0.50", "0.51"), moved(900, 9000.0), 0),
         []
@@ -326,15 +343,13 @@ fn the_folders_give_what_apt_would_install_and_say_what_it_would_not() {
         "same has changed and is still version 1",
         "sinking 1 is older than 2",
     ];
-    assert_eq!(upgrade.notes.len(), starts.len());
+    let said = [upgrade.notes, upgrade.passed_over].concat();
+    assert_eq!(said.len(), starts.len());
     assert!(
-        upgrade
-            .notes
-            .iter()
+        said.iter()
             .zip(starts)
             .all(|(note, part)| note.contains(part)),
-        "{:?}",
-        upgrade.notes
+        "{said:?}"
     );
 }
 
@@ -392,4 +407,36 @@ fn an_upgrade_that_apt_did_not_make_is_no_success() {
         "apt kept back acme 2 on beta"
     );
     assert!(broken(["3"; 3], ["3"; 3]).contains("nothing to upgrade"));
+
+    for (folder, text) in [(&old, "a"), (&new, "b")] {
+        pack(folder, "same", "1", "all", &[("file", text)]);
+    }
+    let upgrade = Upgrade::read(&old, &new, &config, false).unwrap();
+    let mut report = Report::default();
+    verdict::judge(
+        &mut report,
+        &upgrade,
+        &site,
+        &state(["1"; 3]),
+        &state(["2"; 3]),
+    );
+    assert!(report.broken[0].detail.contains("still version 1"));
+}
+
+#[test]
+fn a_standby_that_the_upgrade_makes_unfit_is_missed() {
+    let status = |beta: &[&str]| -> Status {
+        let nodes = serde_json::json!({ "nodes": [
+            { "name": "alpha", "ready_for": ["web"] },
+            { "name": "beta", "ready_for": beta },
+        ]});
+        serde_json::from_value(nodes).unwrap()
+    };
+    let lost = |more| {
+        let new = cluster(&format!("{SITE}{more}"));
+        verdict::lost_standbys(&new, &status(&["web"]), &status(&[]))
+    };
+    assert_eq!(lost(""), ["beta was ready to carry web, and no longer is"]);
+    assert!(lost("candidates = ['alpha']").is_empty());
+    assert!(lost("[[vip.check]]\netcd_key = '/leader'").is_empty());
 }

@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::package::tool::field;
-
 pub const KINDS: [&str; 4] = ["*.service", "*.socket", "*.timer", "*.path"];
-pub const PROPERTIES: &str =
-    "--property=Id,LoadState,ActiveState,SubState,InvocationID,TriggeredBy,StopWhenUnneeded";
+pub const PROPERTIES: &str = "--property=Id,LoadState,ActiveState,SubState,InvocationID,TriggeredBy,\
+    StopWhenUnneeded,NRestarts,ReloadResult,Type,UnitFileState,ExecMainStartTimestampMonotonic,\
+    Triggers,Accept,Listen";
 
 /// This has what `systemctl show` said of each unit.
 #[derive(Clone, Default)]
@@ -21,7 +20,11 @@ pub struct Span(pub Snapshot, pub Snapshot);
 #[serde(rename_all = "snake_case")]
 pub enum Effect {
     LeftStopped,
+    /// The unit's file is gone or unusable, and its old process or port is still there.
+    LeftRunning,
     Failed,
+    /// The unit runs on as it was.
+    ReloadFailed,
     Restarted,
     Started,
     /// The unit is not needed here now, or a socket, timer or path will start it again.
@@ -31,12 +34,8 @@ pub enum Effect {
 
 impl Snapshot {
     pub fn parse(shown: &str) -> Self {
-        let stanzas = shown.split("\n\n").map(|it| it.replace('=', ": "));
-        Self(
-            stanzas
-                .filter_map(|it| Some((field(&it, "Id")?.to_owned(), it)))
-                .collect(),
-        )
+        let named = |it: &str| Some((values(it, "Id").next()?.to_owned(), it.to_owned()));
+        Self(shown.split("\n\n").filter_map(named).collect())
     }
 
     pub fn names(&self) -> impl Iterator<Item = &String> {
@@ -50,17 +49,56 @@ impl Snapshot {
         )
     }
 
-    fn get(&self, unit: &str, property: &str) -> &str {
-        self.0
-            .get(unit)
-            .and_then(|it| field(it, property))
-            .unwrap_or_default()
+    pub fn get(&self, unit: &str, property: &'static str) -> &str {
+        self.all(unit, property).next().unwrap_or_default()
     }
 
-    fn has_failed(&self, unit: &str) -> bool {
+    pub fn all(&self, unit: &str, property: &'static str) -> impl Iterator<Item = &str> + use<'_> {
+        values(self.0.get(unit).map_or("", String::as_str), property)
+    }
+
+    pub fn has_failed(&self, unit: &str) -> bool {
         self.get(unit, "ActiveState") == "failed"
             || self.get(unit, "SubState").starts_with("auto-restart")
+            || self.get(unit, "LoadState") == "bad-setting"
     }
+
+    pub fn has_started_since(&self, earlier: &Self, unit: &str) -> bool {
+        !["", earlier.get(unit, "InvocationID")].contains(&self.get(unit, "InvocationID"))
+    }
+
+    /// Returns how often systemd has started the unit again by itself.
+    pub fn restarts(&self, unit: &str) -> u32 {
+        self.get(unit, "NRestarts").parse().unwrap_or(0)
+    }
+
+    fn is_orphan(&self, unit: &str) -> bool {
+        matches!(self.get(unit, "SubState"), "running" | "listening")
+            && self.get(unit, "LoadState") != "loaded"
+    }
+
+    fn has_failed_to_reload(&self, unit: &str) -> bool {
+        !matches!(self.get(unit, "ReloadResult"), "" | "success")
+    }
+
+    fn is_on_demand(&self, unit: &str) -> bool {
+        let mut triggers = self.get(unit, "TriggeredBy").split_whitespace();
+        triggers.any(|it| self.is_active(it)) || self.get(unit, "StopWhenUnneeded") == "yes"
+    }
+
+    /// Returns true for a daemon that is wanted at boot, and that has run and ended.
+    fn has_quit(&self, unit: &str) -> bool {
+        self.get(unit, "ActiveState") == "inactive"
+            && self.get(unit, "UnitFileState") == "enabled"
+            && self.get(unit, "Type") != "oneshot"
+            && !matches!(self.get(unit, "ExecMainStartTimestampMonotonic"), "" | "0")
+            && !self.is_on_demand(unit)
+    }
+}
+
+fn values<'a>(stanza: &'a str, property: &'static str) -> impl Iterator<Item = &'a str> {
+    let lines = stanza.lines();
+    lines.filter_map(move |it| it.strip_prefix(property)?.strip_prefix('='))
 }
 
 impl Span {
@@ -69,6 +107,15 @@ impl Span {
         let [first, last] =
             [&self.0, &self.1].map(|it| it.is_active(unit).then(|| it.get(unit, "InvocationID")));
         last.filter(|_| first == last)
+    }
+
+    /// Returns true if the unit has failed by the end, or keeps ending.
+    fn is_failing(&self, unit: &str) -> bool {
+        let Self(first, last) = self;
+        let ran_twice = first.is_active(unit) && last.is_active(unit) && self.run(unit).is_none();
+        last.has_failed(unit)
+            || last.restarts(unit) > first.restarts(unit)
+            || (ran_twice && !last.is_on_demand(unit))
     }
 }
 
@@ -80,31 +127,25 @@ pub fn effects(
 ) -> Vec<(String, Effect)> {
     let last = &after.1;
     let effect = |unit: &str| match (before.run(unit), after.run(unit)) {
-        (Some(old), Some(new)) => (old != new).then_some(Effect::Restarted),
+        _ if last.is_orphan(unit) && !before.1.is_orphan(unit) => Some(Effect::LeftRunning),
+        (Some(old), Some(new)) if old != new => Some(Effect::Restarted),
+        (Some(_), Some(_)) => {
+            let is_new = last.has_failed_to_reload(unit) && !before.1.has_failed_to_reload(unit);
+            is_new.then_some(Effect::ReloadFailed)
+        }
         (None, Some(_)) => (!before.1.is_active(unit)).then_some(Effect::Started),
-        (_, None) if matches!(last.get(unit, "LoadState"), "not-found") => {
+        (_, None) if last.get(unit, "LoadState") == "not-found" => {
             before.run(unit).map(|_| Effect::Removed)
         }
+        (None, None) if before.0.has_failed(unit) || before.is_failing(unit) => None,
+        (_, None) if after.is_failing(unit) => Some(Effect::Failed),
         (None, None) => {
-            let had_failed = before.0.has_failed(unit) || before.1.has_failed(unit);
-            (last.has_failed(unit) && !had_failed).then_some(Effect::Failed)
+            let has_quit = last.has_quit(unit) && !before.1.has_quit(unit) && !may_stop(unit);
+            (has_quit && !before.1.is_active(unit)).then_some(Effect::LeftStopped)
         }
-        (Some(_), None) => {
-            let mut triggers = last.get(unit, "TriggeredBy").split_whitespace();
-            let is_on_demand = triggers.any(|it| last.is_active(it))
-                || last.get(unit, "StopWhenUnneeded") == "yes";
-            // A unit that ran in both snapshots, and not all the time, keeps ending.
-            let keeps_ending = after.0.is_active(unit) && last.is_active(unit) && !is_on_demand;
-            Some(if last.has_failed(unit) || keeps_ending {
-                Effect::Failed
-            } else if last.is_active(unit) {
-                Effect::Restarted
-            } else if is_on_demand || may_stop(unit) {
-                Effect::Stopped
-            } else {
-                Effect::LeftStopped
-            })
-        }
+        (Some(_), None) if last.is_active(unit) => Some(Effect::Restarted),
+        (Some(_), None) if last.is_on_demand(unit) || may_stop(unit) => Some(Effect::Stopped),
+        (Some(_), None) => Some(Effect::LeftStopped),
     };
     last.names()
         .filter_map(|unit| Some((unit.clone(), effect(unit)?)))

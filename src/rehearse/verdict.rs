@@ -7,9 +7,10 @@ use debversion::Version;
 use super::release::Upgrade;
 use super::report::{Broken, PackageChange, Promise, Report};
 use super::site::Site;
-use super::units::{self, Span};
+use super::survey::Status;
+use super::units::{self, Snapshot, Span};
 use super::watch::MOST_ADDRESSES;
-use crate::config::model::{Cluster, Mode};
+use crate::config::model::{Check, Cluster, Mode, Probe};
 use crate::names::UNIT_PREFIX;
 
 /// This has the version of each installed package.
@@ -89,6 +90,8 @@ pub fn judge(report: &mut Report, upgrade: &Upgrade, site: &Site, before: &State
         let units = units::effects(&before.units[index], &after.units[index], may_stop);
         report.add_machine(name, package_changes(had, has), units);
     }
+    let passed_over = upgrade.passed_over.iter().cloned();
+    (report.broken).extend(passed_over.map(|it| Broken::new(Promise::Upgraded, it)));
     if before.packages == after.packages && report.broken.is_empty() {
         let detail = "apt found nothing to upgrade, so this rehearsal shows nothing".to_owned();
         report.broken.push(Broken::new(Promise::Upgraded, detail));
@@ -119,7 +122,38 @@ pub fn judge(report: &mut Report, upgrade: &Upgrade, site: &Site, before: &State
     }
 }
 
-fn runs_on_holder(unit: &str, cluster: Option<&Cluster>) -> bool {
+/// Returns a note for each service of the new packages that has not started on any machine.
+pub fn untried(upgrade: &Upgrade, before: &[Snapshot], after: &[Snapshot]) -> Vec<String> {
+    let is_untried = |unit: &&String| {
+        let mut machines = before.iter().zip(after);
+        !unit.starts_with(UNIT_PREFIX)
+            && after.iter().any(|it| it.get(unit, "LoadState") == "loaded")
+            && !machines.any(|(before, after)| after.has_started_since(before, unit))
+    };
+    let untried = upgrade.services.iter().filter(is_untried);
+    untried
+        .map(|unit| {
+            format!("{unit} did not start from the new packages, so nothing shows that it can")
+        })
+        .collect()
+}
+
+/// Returns a line for each candidate that could take a VIP over `before` the upgrade, and cannot now.
+pub fn lost_standbys(new: &Cluster, before: &Status, after: &Status) -> Vec<String> {
+    // A key names one node, so no other is ready.
+    let follows_a_key = |it: &Check| matches!(it.probe, Probe::EtcdKey { .. });
+    let vips = new
+        .vips
+        .iter()
+        .filter(|it| !it.checks.iter().any(follows_a_key));
+    let pairs = vips.flat_map(|vip| vip.candidates.iter().map(|node| (node, &vip.name)));
+    pairs
+        .filter(|(node, vip)| before.is_ready(node, vip) && !after.is_ready(node, vip))
+        .map(|(node, vip)| format!("{node} was ready to carry {vip}, and no longer is"))
+        .collect()
+}
+
+pub fn runs_on_holder(unit: &str, cluster: Option<&Cluster>) -> bool {
     let parts = cluster.into_iter().flat_map(Cluster::parts);
     parts.flat_map(|it| &it.run).any(|it| it == unit)
 }
