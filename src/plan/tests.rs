@@ -113,6 +113,7 @@ vip.check.ca | name = 'c'; http = 'https://127.0.0.1/' | - | '/etc/ca' | check c
 vip.check.cert | name = 'c'; http = 'https://127.0.0.1/'; key = '/etc/k' | '/etc/a' | '/etc/b' | check c
 vip.check.key | name = 'c'; http = 'https://127.0.0.1/'; cert = '/etc/c' | '/etc/a' | '/etc/b' | check c
 vip.check.neighbour | name = 'c' | '192.0.2.1' | '192.0.2.2' | check c
+vip.check.source | name = 'c'; neighbour = '192.0.2.1' | - | '192.0.2.9' | check c
 vip.check.command | name = 'c' | ['/bin/a'] | ['/bin/a', 'x = y'] | check c
 vip.check.user | name = 'c'; command = ['/bin/a'] | - | 'u' | check c
 vip.check.group | name = 'c'; command = ['/bin/a']; user = 'u' | - | 'g' | check c
@@ -130,6 +131,7 @@ vip.check.weight | name = 'c'; link = 'eth1'; soft = true | - | 7 | check c
 vip.hook.on | command = ['/bin/a'] | 'acquire' | 'release' | its hooks
 vip.hook.command | on = 'acquire' | ['/bin/a'] | ['/bin/b'] | its hooks
 vip.hook.timeout | on = 'acquire'; command = ['/bin/a'] | - | 7 | its hooks
+vip.hook.retries | on = 'acquire'; command = ['/bin/a'] | - | 7 | its hooks
 vip.hook.user | on = 'acquire'; command = ['/bin/a'] | - | 'u' | its hooks
 vip.hook.group | on = 'acquire'; command = ['/bin/a']; user = 'u' | - | 'g' | its hooks
 etcd.port | | - | 3379 | how the nodes reach it
