@@ -77,3 +77,19 @@ setup() { [[ -d $LAB ]] || lab up trixie 2; }
     kill -KILL "$JOB"
     eventually test ! -e "$LAB" -a ! -e "$cgroup"
 }
+
+@test "a spare interface answers under default sysctls, counts as its node, and is cut with it" {
+    disposable
+    lab spare n1
+    lab reboot n1
+    on n1 ip address add "$WEB4/32" dev lo
+    on n1 ip link set eth0 down
+    on n1 ip route add 192.0.2.0/24 dev spare
+    on client ip neighbour flush dev lan
+    lab watch --ask 20 "$WEB4"
+    eventually mentions refused on client timeout 1 bash -c ": </dev/tcp/$WEB4/9"
+    lab cut n1
+    run -124 on client timeout 1 bash -c ": </dev/tcp/$WEB4/9"
+    finish_watching
+    seen ".addresses[\"$WEB4\"].answerers | unique == [\"n1\"]"
+}

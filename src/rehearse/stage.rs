@@ -57,15 +57,10 @@ impl Stage<'_> {
             for link in machine.links.iter().filter(|it| *it != FIRST_LINK) {
                 lab.run(&["link", &machine.id, link]).await?;
             }
-            // With every interface on one link, each must answer only for its own addresses.
             let script = r#"
                 hostname "$1"
                 echo "$1" >/etc/hostname
                 printf %s "$2" >/etc/hosts
-                cd /proc/sys/net/ipv4/conf
-                echo 1 >all/arp_ignore
-                echo 2 >all/arp_announce
-                for link in *; do echo 0 >"$link/rp_filter"; done
                 ip -batch -"#;
             let arguments = [&machine.name.replace(':', "-"), &site.hosts_file()];
             lab.sh(
