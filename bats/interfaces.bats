@@ -119,6 +119,31 @@ BATCH
     web_never_left
 }
 
+@test "the table takes a full config, and a VIP on a link with another kind of ARP is not armed" {
+    disposable
+    for vip in {1..31}; do
+        printf '[[vip]]\nname = "v%s"\ninterface = "odd"\naddresses = [%s]\n' "$vip" "$(seq -s, -f "\"10.0.$vip.%g\"" 32)"
+    done | add_to_config
+    eventually is_armed
+    prints 993 on "$HOLDER" sh -c 'nft list chain arp holdfast output | grep -c saddr'
+    # This stands in for InfiniBand.
+    in_network_of "$HOLDER" ip -batch - <<<$'tuntap add odd mode tun\nlink set odd arp on'
+    eventually web_holds "$HOLDER" '.heir == null and (.unarmed.takeover | contains("odd has ARP of another kind"))'
+}
+
+@test "the audit removes the entry for a virtual MAC whose daemon is dead" {
+    disposable
+    configure "/^interface = /a mac = \"$VIRTUAL_MAC\""
+    settle
+    HOLDER=$(holder)
+    eventually mentions "$VIRTUAL_MAC" on "$HOLDER" bridge fdb show dev eth0
+    drop_in "$HOLDER" holdfast-vip Restart=no ExecStopPost=
+    on "$HOLDER" kill -KILL "$(main_pid "$HOLDER" holdfast-vip)"
+    eventually carries_none "$HOLDER" "${WEB[@]}"
+    on "$HOLDER" systemctl start holdfast-audit
+    omits "$VIRTUAL_MAC" on "$HOLDER" bridge fdb show dev eth0
+}
+
 @test "a virtual MAC is the only one given out, and on a bridge it keeps no guest from the heir" {
     disposable
     for node in n1 n2 n3; do
@@ -157,5 +182,6 @@ BATCH
     arm
     eventually mentions "$(on "$HOLDER" cat /sys/class/net/shared/address)" answering_macs
     omits "$VIRTUAL_MAC" answering_macs
+    eventually has_problem "$HOLDER" mac-unused 'shared cannot receive'
     for address in "${WEB[@]}"; do eventually client_reaches "$address"; done
 }

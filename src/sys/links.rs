@@ -10,8 +10,8 @@ use nix::libc::{
 };
 use nix::net::if_::{if_indextoname, if_nametoindex};
 use rtnetlink::packet_core::{
-    DecodeError, DefaultNla, Emitable, NLM_F_CREATE, NetlinkDeserializable, NetlinkHeader,
-    NlasIterator,
+    DecodeError, DefaultNla, Emitable, NLM_F_CREATE, NLM_F_REQUEST, NetlinkDeserializable,
+    NetlinkHeader, NetlinkMessage, NetlinkPayload, NlasIterator,
 };
 use rtnetlink::packet_route::link::{
     AfSpecInet, AfSpecUnspec, LinkAttribute, LinkFlags, LinkHeader, LinkLayerType, LinkMessage,
@@ -92,6 +92,28 @@ pub fn setting(family: &str, interface: &str, name: &str) -> Option<bool> {
 impl Netlink {
     pub fn links(&self) -> io::Result<Vec<Link>> {
         self.dump(RouteNetlinkMessage::GetLink(LinkMessage::default()))
+    }
+
+    /// Asks about one interface, which costs far less than a listing where there are hundreds.
+    pub fn link(&self, index: u32) -> io::Result<Link> {
+        let mut wanted = LinkMessage::default();
+        wanted.header.index = index;
+        let mut request = NetlinkMessage::from(RouteNetlinkMessage::GetLink(wanted));
+        request.header.flags = NLM_F_REQUEST;
+        request.finalize();
+        let mut bytes = vec![0; request.buffer_len()];
+        request.serialize(&mut bytes);
+        self.0.send(&bytes, 0)?;
+        let mut found = Err(io::ErrorKind::NotFound.into());
+        self.receive(|reply| {
+            match reply.payload {
+                NetlinkPayload::InnerMessage(link) => found = Ok(link),
+                NetlinkPayload::Error(error) => found = Err(error.to_io()),
+                _ => {}
+            }
+            Ok(true)
+        })?;
+        found
     }
 
     /// Has an interface's hardware pass or no longer pass frames for another MAC than its own, as

@@ -309,10 +309,18 @@ impl Election {
     }
 
     fn why_no_mac(&self, vip: &Vip) -> Option<String> {
-        let mac = vip.parts.iter().find_map(|it| it.mac)?;
+        let macs = vip.parts.iter();
+        let mut macs = macs.filter_map(|it| Some((it.mac?, it.interface.on(&self.me))));
+        let is_unfit = |&(_, interface): &(_, &str)| self.network.without_macs.contains(interface);
+        if let Some((mac, interface)) = macs.clone().find(is_unfit) {
+            return Some(format!(
+                "this node does not use {mac}: {interface} cannot receive for a second MAC"
+            ));
+        }
+        let (mac, _) = macs.next()?;
         let fault = self.leases.fence.status.as_ref()?.as_ref().err()?;
         Some(format!(
-            "this node answers with its own MAC in place of {mac}: {fault}"
+            "this node may answer with its own MAC in place of {mac}: {fault}"
         ))
     }
 

@@ -9,11 +9,12 @@ use crate::sys::netlink::{self, Netlink};
 use crate::sys::network::Placed;
 use crate::sys::routes::Tables;
 use crate::vip::daemon::control::Request;
-use crate::vip::daemon::fence::filters;
+use crate::vip::daemon::fence::macs::VirtualMac;
+use crate::vip::daemon::fence::{filters, reception};
 use crate::vip::resource::reconcile;
 use crate::vip::resource::routing::{self, Outcome, Routing, Wanted};
 
-/// Removes the addresses and routes that a daemon would, unless a daemon answers. This is `holdfast audit`.
+/// Removes the addresses, MACs and routes that a daemon would, unless a daemon answers. This is `holdfast audit`.
 pub async fn audit(cluster: &Cluster, me: &str) -> Result<()> {
     if Request::Report.send().await.report().is_some() {
         return Ok(());
@@ -22,6 +23,13 @@ pub async fn audit(cluster: &Cluster, me: &str) -> Result<()> {
     let network = netlink::network().context("cannot list the addresses")?;
     remove(|placed| placed.offence(places.get(&placed.address), &network))?;
     let network = netlink::network().context("cannot list the addresses")?;
+    let (netlink, carried) = (Netlink::open()?, network.bounded());
+    for mac in VirtualMac::all(cluster, me) {
+        if !mac.is_among(&carried) {
+            // An interface that is absent, or refuses such entries, has none.
+            let _ = reception::listen(&netlink, &mac, false);
+        }
+    }
     keep_routes(&routing::wanted(&routing::paths(cluster, me), &network)).await
 }
 

@@ -142,6 +142,10 @@ impl Filters {
                 self.fenced_once.insert(post.name.clone());
             }
         }
+        if let Some(post) = posts.iter().find(|it| it.has_foreign_arp(&links)) {
+            let fault = format!("{} has ARP of another kind than Ethernet's", post.name);
+            coverage.fault = Some(format!("{fault}, which the fence cannot silence"));
+        }
         if self.table.was_changed() {
             let lapse = "something removed or changed the fence's table in nftables";
             coverage.lapse = Some(lapse.to_owned());

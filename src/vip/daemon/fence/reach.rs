@@ -27,6 +27,15 @@ pub struct Post {
     pub role: Role,
 }
 
+impl Post {
+    /// Returns whether this is a VIP's interface whose ARP the classifier cannot read, as on InfiniBand.
+    pub fn has_foreign_arp(&self, links: &[Link]) -> bool {
+        let is_foreign =
+            |it: &Link| it.index == self.index && it.has_neighbours() && !it.is_ethernet;
+        self.role != Role::Other && links.iter().any(is_foreign)
+    }
+}
+
 impl Reach {
     pub fn new(places: &Places, macs: &[VirtualMac]) -> Self {
         let interfaces = places.iter().map(|(&it, at)| (it, at.interface.clone()));

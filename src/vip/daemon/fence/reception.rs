@@ -7,14 +7,13 @@ use rtnetlink::packet_route::link::LinkFlags;
 
 use super::macs::VirtualMac;
 use super::traces::Traces;
-use crate::sys::links::Reception;
+use crate::sys::links::{self, Reception};
 use crate::sys::netlink::Netlink;
 
 /// A bridge stays promiscuous until holdfast stops for good, since other MACs may need that too.
 pub fn listen(netlink: &Netlink, mac: &VirtualMac, is_wanted: bool) -> io::Result<()> {
-    let links = netlink.links()?;
-    let link = links.iter().find(|it| it.is_called(&mac.interface));
-    let link = link.ok_or(io::ErrorKind::NotFound)?;
+    let index = links::index(&mac.interface).ok_or(io::ErrorKind::NotFound)?;
+    let link = netlink.link(index)?;
     match link.reception() {
         Reception::Filtered => netlink.listen_to(link.index, mac.mac, is_wanted),
         Reception::Promiscuous => {
