@@ -32,7 +32,7 @@ fn fix(kind: ProblemKind) -> String {
             "correct the address or `interface`; if a route leads here on purpose, use `--ignore off-subnet`".into()
         }
         ProblemKind::AddressConflict => {
-            "remove the address from that machine, or give the VIP another".into()
+            "remove the address from that machine, or give the VIP another; if it is a forced node, let it reach etcd".into()
         }
         ProblemKind::StateNotSaved => "make room under /run; until then this node takes no VIP".into(),
         ProblemKind::HookFailed => {

@@ -14,6 +14,7 @@ use nix::sys::socket::{MsgFlags, sendto};
 use socket2::{Domain, Protocol, Socket, Type};
 
 use super::announce::{Link, Mac, arp_request};
+use super::reachability::{own_addresses, question};
 
 /// A socket's buffer holds fewer frames than this, so reading ends even during a flood.
 pub(super) const MAX_FRAMES: usize = 1024;
@@ -44,14 +45,34 @@ impl Prober {
     ///
     /// A probe that cannot be sent is left out, because a link that is down is reported elsewhere.
     pub fn ask(&self, interface: &str, addresses: &[IpAddr]) -> io::Result<()> {
-        let Some(Link { address: link, mac }) = Link::find(interface)? else {
-            return Ok(());
-        };
+        // RFC 5227 section 2.1.1 defines this probe.
+        let probe = |mac, address| arp_request(mac, Ipv4Addr::UNSPECIFIED, address);
+        Link::find(interface)?.inspect(|link| self.send(link, addresses, probe));
+        Ok(())
+    }
+
+    /// Asks for addresses that are other machines' own. A machine that is starting would take a probe
+    /// for a conflict, so these are ordinary requests, from no address that `is_shared`.
+    pub fn ask_neighbours(
+        &self,
+        interface: &str,
+        addresses: &[IpAddr],
+        is_shared: impl Fn(&IpAddr) -> bool,
+    ) -> io::Result<()> {
+        if let Some(link) = Link::find(interface)? {
+            let mut own = own_addresses(link.address.ifindex())?;
+            own.retain(|(address, _)| !is_shared(address));
+            self.send(&link, addresses, |mac, it| question(mac, &own, it.into()));
+        }
+        Ok(())
+    }
+
+    fn send(&self, link: &Link, addresses: &[IpAddr], request: impl Fn(Mac, Ipv4Addr) -> Vec<u8>) {
+        let (mac, link) = (link.mac, link.address);
         for &address in addresses {
             match (address, &self.icmpv6) {
                 (IpAddr::V4(address), _) => {
-                    // RFC 5227 section 2.1.1 defines this probe.
-                    let frame = arp_request(mac, Ipv4Addr::UNSPECIFIED, address);
+                    let frame = request(mac, address);
                     let _ = sendto(self.arp.as_raw_fd(), &frame, &link, MsgFlags::empty());
                 }
                 (IpAddr::V6(address), Some(socket)) => {
@@ -62,7 +83,6 @@ impl Prober {
                 (IpAddr::V6(_), None) => {}
             }
         }
-        Ok(())
     }
 
     /// Returns the other machines that have answered for an address since the last call.
@@ -94,10 +114,11 @@ pub(super) fn field<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> 
     bytes.get(at..)?.first_chunk().copied()
 }
 
-/// Parses an ARP reply. Only a reply to a probe counts, and it has 0.0.0.0 as its target.
+/// Parses an ARP reply. A gratuitous one, whose target is its sender, answers no question.
 fn arp_reply(frame: &[u8]) -> Option<(IpAddr, Mac)> {
-    let is_reply = field(frame, 14)? == [0, 1, 0x08, 0, 6, 4, 0, 2] && field(frame, 38)? == [0; 4];
-    is_reply.then_some((field::<4>(frame, 28)?.into(), field(frame, 22)?))
+    let (sender, target) = (field::<4>(frame, 28)?, field(frame, 38)?);
+    let is_reply = field(frame, 14)? == [0, 1, 0x08, 0, 6, 4, 0, 2] && sender != target;
+    is_reply.then_some((sender.into(), field(frame, 22)?))
 }
 
 fn solicited_advertisement(message: &[u8]) -> Option<(IpAddr, Mac)> {
@@ -130,12 +151,14 @@ mod tests {
     const MAC: Mac = [2, 0, 0, 0, 0, 9];
 
     #[test]
-    fn only_a_whole_reply_to_a_probe_is_an_answer() {
+    fn only_a_whole_reply_to_a_question_is_an_answer() {
         let address = Ipv4Addr::new(192, 0, 2, 50);
         let mut frame = arp_request(MAC, address, Ipv4Addr::UNSPECIFIED);
         assert_eq!(arp_reply(&frame), None);
         frame[21] = 2;
         assert_eq!(arp_reply(&frame), Some((address.into(), MAC)));
         assert!((0..frame.len()).all(|length| arp_reply(&frame[..length]).is_none()));
+        frame.copy_within(28..32, 38);
+        assert_eq!(arp_reply(&frame), None);
     }
 }

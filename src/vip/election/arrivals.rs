@@ -1,6 +1,7 @@
 //! Works out why each VIP has come to this node and how long nobody carried it, for the log and the
 //! history. It decides nothing about who carries.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use jiff::Timestamp;
 
 use super::Election;
 use crate::sys::moment::Moment;
-use crate::vip::lease::{Override, Stage};
+use crate::vip::lease::{LONGEST_WAIT, Override, Stage};
 use crate::vip::placement::View;
 use crate::vip::store::history::{Entry, Kind};
 use crate::vip::store::{Claim, millis};
@@ -55,7 +56,8 @@ impl Election {
         if view.addresses().any(|it| self.leases.held.carries(it)) {
             return;
         }
-        let arrival = match view.seen().claim(address) {
+        let mut arrival = match view.seen().claim(address) {
+            _ if view.observed.is_as_restored(address, now) => self.arrival_after_restore(index),
             None => Arrival {
                 from: None,
                 kind: Kind::FirstClaim,
@@ -72,7 +74,64 @@ impl Election {
             }
             Some(claim) => self.takeover_from(&view, address, claim),
         };
+        // A holder that never carried the VIP may have been waiting for a forced node.
+        if view.seen().claim(address).is_some_and(|it| it.pending) {
+            arrival.handed_at = None;
+        }
         self.arrivals.insert(index, arrival);
+    }
+
+    /// The restored claim says nothing of who carried the VIP last, nor until when.
+    fn arrival_after_restore(&self, index: usize) -> Arrival {
+        let (promises, address) = (&self.leases.promises, self.cluster.vips[index].addresses[0]);
+        let heard =
+            self.beats.heard_at.iter().filter_map(|(node, &at)| {
+                Some((at.min(promises.alive_until(node, address)?), node))
+            });
+        let own = self
+            .arrivals
+            .get(&index)
+            .filter(|it| it.kind == Kind::Resumed);
+        let lapsed = own.and_then(|it| Some((it.gap?.0, &self.me)));
+        let (last_sign, from) = heard.chain(lapsed).max().unzip();
+        Arrival {
+            from: from.cloned(),
+            kind: Kind::Takeover,
+            cause: format!(
+                "etcd was restored, and a restored claim waits {} s",
+                LONGEST_WAIT.as_secs()
+            ),
+            gap: last_sign
+                .or(self.contact.lost_at)
+                .map(|at| (at, Duration::ZERO)),
+            handed_at: None,
+        }
+    }
+
+    /// Logs what a restore of etcd means here. The claims on `lost` have gone with it.
+    pub(super) fn note_restore(&mut self, lost: &[IpAddr], now: Moment) {
+        self.log_lines.push(format!(
+            "etcd has gone back to an earlier state; taking nothing for {} s, until every old claim has run out",
+            LONGEST_WAIT.as_secs()
+        ));
+        for index in self.owners_of(self.leases.persisted.displaced()) {
+            self.log_lines.push(format!(
+                "{}: keeping it and writing its claim back, as every candidate has promised it",
+                self.cluster.vips[index].name
+            ));
+        }
+        for index in self.owners_of(lost.iter().copied()) {
+            if !self.arrivals.contains_key(&index) {
+                self.note_lapse(index, "etcd was restored", now);
+            }
+        }
+    }
+
+    fn owners_of(&self, addresses: impl Iterator<Item = IpAddr>) -> BTreeSet<usize> {
+        addresses
+            .filter_map(|it| self.owners.get(&it))
+            .copied()
+            .collect()
     }
 
     fn handover(&self, view: &View, address: IpAddr, claim: &Claim, wall: Timestamp) -> Arrival {
@@ -124,8 +183,10 @@ impl Election {
             outage.unwrap_or(at - view.timing.renew_every() * 2)
         });
         // Nobody was forced if the holder has carried since etcd came back, and its fence stops it.
-        let is_fenced =
-            view.timing.tiebreaker().is_none() && heard > Some(self.contact.regained_at);
+        // One that has long been out of touch may be forced itself.
+        let is_fenced = view.timing.tiebreaker().is_none()
+            && heard > Some(self.contact.regained_at)
+            && view.seen().nodes.contains_key(holder);
         let cause = if *holder == self.me {
             "this node had lost its own claim, as in a reboot".to_owned()
         } else if claim.heir().is_some_and(|it| it.node == self.me) {

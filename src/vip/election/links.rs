@@ -53,6 +53,9 @@ impl Election {
         };
         self.down_since = down.map(since).collect();
         let off_subnet = off_subnet(&self.cluster, &self.me, &network);
+        let me = self.cluster.nodes.iter().find(|it| it.name == self.me);
+        let is_own = |it: &&Placed| me.is_some_and(|me| me.address == it.address);
+        self.link.rivals.own_address = network.addresses.iter().find(is_own).cloned();
         self.network = network;
         update(&mut self.listed, intact)
             | update(&mut self.off_subnet, off_subnet)

@@ -13,6 +13,7 @@ mod links;
 mod overrides;
 mod problems;
 mod report;
+mod rivals;
 mod step;
 mod terms;
 mod units;
@@ -361,15 +362,13 @@ impl Election {
     /// Takes in a reply from etcd, and returns whether the records have changed.
     fn apply_reply(&mut self, snapshot: Arc<Snapshot>, sent: Moment, now: Moment) -> bool {
         let (lost_at, is_regained) = (self.last_answer(), !self.in_touch(now));
+        let before = self.leases.observed.snapshot.clone();
         let (reading, lost) = self.leases.apply_reply(snapshot, sent, now);
         match reading {
             Reading::Stale => return false,
             Reading::Rewound => {
                 self.published_with = None;
-                self.log_lines.push(
-                    "etcd has gone back to an earlier state; taking nothing until every old claim has run out"
-                        .to_owned(),
-                );
+                self.note_restore(&lost, now);
             }
             Reading::Unchanged | Reading::Changed => {}
         }
@@ -384,6 +383,7 @@ impl Election {
         let is_news = reading != Reading::Unchanged;
         if is_news {
             self.liveness.forget_unused(&self.leases.observed.snapshot);
+            self.announce_over_returned_peers(&before);
         }
         is_news
             || self.parting_since.is_some()
@@ -391,10 +391,29 @@ impl Election {
             || !self.leases.overrides.is_empty()
     }
 
+    /// A peer that gets a new lease may have been paused, and have answered ARP as it woke.
+    fn announce_over_returned_peers(&mut self, before: &Snapshot) {
+        let mut nodes = self.leases.observed.snapshot.nodes.iter();
+        let had = |name: &str, lease| before.nodes.get(name).is_some_and(|it| it.lease == lease);
+        if nodes.any(|(name, it)| *name != self.me && !had(name, it.lease)) {
+            for &address in self.places.keys() {
+                self.leases.held.announce_now(address);
+            }
+        }
+    }
+
     /// Logs that a claim is lost, and tells a prepared move from a takeover.
     fn note_loss(&mut self, address: IpAddr) {
         // The new holder may be waiting for this node's word that it has let go.
         self.beats.hurry();
+        if self
+            .leases
+            .observed
+            .is_as_restored(address, self.pacing.polled)
+        {
+            let line = format!("dropping {address}: the restored etcd lacks this node's claim");
+            return self.log_lines.push(line);
+        }
         let seen = &self.leases.observed.snapshot;
         let taker = seen.claim(address).map(|it| &it.holder);
         let is_planned = |&(vip, taker): &(usize, &String)| {

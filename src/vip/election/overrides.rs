@@ -1,10 +1,10 @@
-//! Decides when to carry a VIP without quorum, by `holdfast force` or by the tiebreaker, and when a
-//! claim must wait because a peer may be doing so.
+//! Decides when to carry a VIP without quorum, by `holdfast force` or by the tiebreaker.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use super::rivals::Rivals;
 use super::{Action, Election, Problem, ProblemKind, Role, update};
 use crate::config::Takeover;
 use crate::config::model::Vip;
@@ -20,19 +20,22 @@ const TEST_EVERY: Duration = Duration::from_secs(30);
 const RETEST_EVERY: Duration = Duration::from_secs(2);
 /// The tiebreaker is reported as silent after this many unanswered rounds.
 const SILENT_ROUNDS: u32 = 8;
+/// Two forced nodes that have yielded to each other begin again this far apart, by preference.
+const FORCE_STAGGER: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub struct Link {
     pub probes: Probes,
+    pub rivals: Rivals,
     /// The next round asks about these addresses.
-    wanted: Vec<IpAddr>,
+    pub wanted: BTreeSet<IpAddr>,
     /// A standby begins to ask at this time, unless a beat comes first.
     ask_at: Option<Moment>,
     test_at: Moment,
     /// The operator last forced a VIP, or unforced one, at this time.
     pub forced_at: Moment,
-    /// The VIPs with these indexes have their claims, and are asking the link before they carry.
-    verifying: BTreeSet<usize>,
+    /// The VIPs with these indexes are forced, and have yielded to another machine.
+    yielded: BTreeSet<usize>,
 }
 
 /// This is what a VIP's override should be from now on.
@@ -45,6 +48,8 @@ enum Ruling {
     /// The claim is enough again.
     End,
     Drop(String),
+    /// A peer may be carrying it by its claim.
+    Yield,
 }
 
 impl Election {
@@ -60,20 +65,21 @@ impl Election {
     /// Begins, continues and ends the overrides, and returns the actions that they need.
     pub(super) fn rule_on_overrides(&mut self, now: Moment) -> Vec<Action> {
         let has_tiebreaker = self.cluster.timing.tiebreaker().is_some();
-        let is_wary =
-            has_tiebreaker || now < self.contact.regained_at + self.cluster.timing.release_after();
+        if self.pacing.reviewed == now {
+            self.note_unserved(now);
+        }
         let (mut actions, mut unverified) = (Vec::new(), BTreeSet::new());
-        // A peer that has just been unplugged carries by the tiebreaker for this much longer.
-        let takeover = self.cluster.timing.takeover().filter(|_| has_tiebreaker);
-        let fence_time = takeover.map_or(Duration::ZERO, |it| it.after);
         self.link.wanted.clear();
         self.link.ask_at = None;
         self.leases.forced.clear();
         let may_matter = has_tiebreaker
             || !self.intent.forced.is_empty()
             || !self.leases.overrides.is_empty()
-            || is_wary && !self.leases.persisted.own_claims.is_empty();
-        self.link.verifying.retain(|_| may_matter);
+            || self.may_have_to_wait(now);
+        let (vips, forced) = (&self.cluster.vips, &self.intent.forced);
+        self.link
+            .yielded
+            .retain(|&it| forced.contains(&vips[it].name));
         let cluster = may_matter.then(|| self.cluster.clone());
         for (index, vip) in cluster.iter().flat_map(|it| &it.vips).enumerate() {
             let (view, is_forced) = (
@@ -90,19 +96,14 @@ impl Election {
                 }
                 _ => Ruling::Idle,
             };
-            let must_verify = is_wary && self.must_verify(&view);
-            if !must_verify {
-                self.link.verifying.remove(&index);
-            } else if self.link.verifying.insert(index) {
-                // Earlier probes may have gone unanswered only because this node was cut off.
-                self.link.probes.forget(probed(vip));
-            }
-            if must_verify && !self.link.probes.is_unanswered(probed(vip), fence_time, now) {
+            if self.must_wait(index, vip, now) {
                 unverified.extend(&vip.addresses);
             }
-            if must_verify || matches!(ruling, Ruling::Ask | Ruling::Carry(Override::Tiebreaker, _))
-            {
-                self.link.wanted.push(probed(vip));
+            if matches!(ruling, Ruling::Ask | Ruling::Carry(..)) {
+                self.link.wanted.insert(probed(vip));
+            }
+            if matches!(ruling, Ruling::Carry(Override::Force, _)) && self.is_answered(vip, now) {
+                self.ask_for_peers(vip);
             }
             if is_forced && matches!(ruling, Ruling::End) {
                 self.intent.forced.remove(&vip.name);
@@ -124,7 +125,7 @@ impl Election {
                 if before != Some(kind) {
                     self.note_override(index, kind, now);
                 }
-                let has_rival = self.link.probes.answered_since(probed(vip), now).is_some();
+                let has_rival = self.is_answered(vip, now);
                 for &address in &vip.addresses {
                     self.leases.overrule(address, kind, until, now);
                     if has_rival {
@@ -138,6 +139,11 @@ impl Election {
                     self.leases.held.announce_again(address);
                 }
                 self.note_quorum(index);
+            }
+            Ruling::Yield => {
+                self.link.yielded.insert(index);
+                let why = "another machine answers for it, and may be a node that has the claim";
+                self.follow(Ruling::Drop(why.to_owned()), index, vip, now);
             }
             Ruling::Drop(why) if before.is_some() => {
                 for &address in &vip.addresses {
@@ -170,6 +176,8 @@ impl Election {
         if self.override_of(vip).is_some() {
             return if self.is_claimed_again(view) {
                 Ruling::End
+            } else if !self.in_touch(now) && self.is_answered_by_a_peer(vip, now) {
+                Ruling::Yield
             } else {
                 carry
             };
@@ -180,13 +188,14 @@ impl Election {
         // A holder that is only out of reach has let go by then.
         let free_at =
             (self.silent_since() + view.timing.release_after()).max(self.promised_until(vip));
-        if self.is_here(vip)
-            || free_at <= now
-                && self
-                    .link
-                    .probes
-                    .is_unanswered(probed(vip), Duration::ZERO, now)
-        {
+        // After a yield, the peers that have a quorum get their turn. Later they ask the link first.
+        let silence = if self.link.yielded.contains(&view.index) {
+            self.doubt_after() + FORCE_STAGGER * (1 + view.preference(view.me).min(16) as u32)
+        } else {
+            Duration::ZERO
+        };
+        let is_vacant = self.link.probes.is_unanswered(probed(vip), silence, now);
+        if self.is_here(vip) || free_at <= now && is_vacant {
             carry
         } else {
             Ruling::Ask
@@ -272,21 +281,12 @@ impl Election {
             && takeover.after + delay <= self.link.probes.vacant_for(probed(vip), now)
     }
 
-    /// Returns whether this node is about to carry by its claim, and cannot know that no peer does.
-    fn must_verify(&self, view: &View) -> bool {
-        let is_due = |it| view.persisted.holds(it) && self.leases.held.may_carry(it, view.now);
-        view.addresses().any(is_due)
-            && !self.is_here(view.vip)
-            && self.override_of(view.vip).is_none()
-            && !self.is_being_handed(view.index, view.now)
-    }
-
     fn is_claimed_again(&self, view: &View) -> bool {
         view.addresses()
             .all(|it| self.leases.is_claimed_again(it, view.now))
     }
 
-    fn is_here(&self, vip: &Vip) -> bool {
+    pub(super) fn is_here(&self, vip: &Vip) -> bool {
         let is_here = |it: &IpAddr| {
             (self.leases.held.carries(*it) || self.listed.contains(it))
                 && !self.leases.drops.contains(it)
@@ -330,7 +330,8 @@ impl Election {
         self.silent_since() + self.cluster.timing.renew_every() * 2 <= now
     }
 
-    /// Takes the claims on what this node carries by an override, whoever has them.
+    /// Takes the claims on what this node carries by an override or has had displaced, whoever has
+    /// them.
     pub(super) fn seizures(&mut self, wall: jiff::Timestamp) -> Vec<Change> {
         let overridden = self
             .leases
@@ -346,13 +347,18 @@ impl Election {
                 all.push(self.leases.take(&vip.name, &lacking, 0, wall));
             }
         }
+        all.extend(self.leases.persisted.displaced().filter_map(|address| {
+            let vip = &self.cluster.vips[*self.owners.get(&address)?];
+            self.leases.write_back(&vip.name, address, wall)
+        }));
         all
     }
 
     fn round(&mut self, now: Moment) -> Option<Action> {
         self.next_round().filter(|&at| at <= now)?;
-        self.link.probes.order(self.link.wanted.clone(), now);
-        Some(Action::Ask(self.link.wanted.clone()))
+        let wanted = Vec::from_iter(self.link.wanted.iter().copied());
+        self.link.probes.order(wanted.clone(), now);
+        Some(Action::Ask(wanted))
     }
 
     fn next_round(&self) -> Option<Moment> {
@@ -418,18 +424,26 @@ impl Election {
                 cause,
             ))
         });
-        silent.into_iter().chain(overridden).collect()
+        let of_rivals = self.problems_of_rivals(self.pacing.polled);
+        silent
+            .into_iter()
+            .chain(overridden)
+            .chain(of_rivals)
+            .collect()
     }
 
-    /// Returns why the link keeps this node from carrying `vip`, if it does.
+    /// Returns why the link or a restore keeps this node from carrying `vip`, if it does.
     pub(super) fn why_held_back(&self, vip: &Vip, now: Moment) -> Option<&'static str> {
-        let is_answered = self.link.probes.answered_since(probed(vip), now).is_some();
+        let (observed, address) = (&self.leases.observed, probed(vip));
+        let is_restored = now < observed.trusted_from() && observed.vacant_from(address).is_some();
         if self.leases.unverified.contains(&probed(vip)) {
             Some("has the claim, and waits until no other machine answers for it")
         } else if self.leases.forced.contains(&probed(vip)) {
             Some("forced, and waits until no other node can still have it")
-        } else if is_answered && !self.in_touch(now) {
+        } else if self.is_answered(vip, now) && !self.in_touch(now) {
             Some("standing by: no answer from etcd, and another machine answers for it")
+        } else if is_restored {
+            Some("standing by: etcd has been restored, and an earlier holder may still have it")
         } else {
             None
         }
@@ -446,7 +460,7 @@ impl Override {
 }
 
 /// Returns the address that stands for `vip` on the link. Any node can probe an IPv4 one.
-fn probed(vip: &Vip) -> IpAddr {
+pub(super) fn probed(vip: &Vip) -> IpAddr {
     let ipv4 = vip.addresses.iter().find(|it| it.is_ipv4());
     *ipv4.unwrap_or(&vip.addresses[0])
 }

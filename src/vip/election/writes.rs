@@ -125,7 +125,7 @@ impl Election {
         }
         let is_renamed = claim.vip != view.vip.name && view.is_anchored_here();
         // After a restart, neither is true until the kernel has answered.
-        let is_barred = self.barred.contains(&address);
+        let is_barred = self.barred.contains(&address) || self.is_held_back(view.index);
         let readiness = &self.readiness[view.index];
         Some(Amendment {
             vip: is_renamed.then(|| view.vip.name.clone()),

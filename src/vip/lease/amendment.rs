@@ -25,7 +25,7 @@ impl Leases {
         let stored = seen.claims.get(&address)?;
         let claim = &stored.value;
         let own = self.persisted.own_claims.get_mut(&address)?;
-        if own.stage != Stage::Held || own.is_bound() {
+        if own.stage != Stage::Held || own.is_bound() || own.displaced.is_some() {
             return None;
         }
         // The fence has one deadline for an address, so one heir must be gone before the next comes.

@@ -41,6 +41,7 @@ mod peer;
 mod persisted;
 mod probes;
 mod promises;
+mod restored;
 pub mod transactions;
 mod waivers;
 
@@ -132,18 +133,28 @@ impl Leases {
         sent: Moment,
         now: Moment,
     ) -> (Reading, Vec<IpAddr>) {
-        let reading = self.observed.record(snapshot, sent, now);
-        let mut lost = Vec::new();
-        if reading == Reading::Stale {
-            return (reading, lost);
+        let before = self.observed.snapshot.clone();
+        let is_new_holder = self.observed.received.is_none() && self.persisted.has_terms();
+        let known = if is_new_holder {
+            self.persisted.revision
+        } else {
+            0
+        };
+        let reading = self.observed.record(snapshot, known, sent, now);
+        match reading {
+            Reading::Stale => return (reading, Vec::new()),
+            Reading::Rewound => self.displace(&before, now),
+            Reading::Unchanged | Reading::Changed => {}
         }
+        let mut lost = self.settle_displaced(now);
         let seen = &self.observed.snapshot;
         let own_promise = self.timing.release_after();
         self.has_short_promise = false;
-        let mut has_let_go = false;
+        let mut has_let_go = !lost.is_empty();
         self.persisted.own_claims.retain(|&address, own_claim| {
             let ours = |claim: &&Claim| claim.token == own_claim.token && !claim.released;
             match (seen.claim(address).filter(ours), own_claim.stage) {
+                _ if own_claim.displaced.is_some() => true,
                 (None, Stage::Sought) | (Some(_), Stage::Leaving) => true,
                 (None, stage) => {
                     has_let_go = true;
@@ -173,7 +184,7 @@ impl Leases {
         });
         if let Some(identity) = &mut self.persisted.identity {
             identity.secret = seen.secret().unwrap_or(identity.secret);
-            if has_let_go || self.persisted.floor.is_none() {
+            if has_let_go || reading == Reading::Rewound || self.persisted.floor.is_none() {
                 self.persisted.floor = Some(seen.revision);
             }
         }
@@ -240,6 +251,7 @@ impl Leases {
                     token: format!("{:032x}-{}", self.seed, self.tokens_made),
                     stage: Stage::Sought,
                     terms: None,
+                    displaced: None,
                 }
             });
             let old = self.observed.snapshot.claim(address);
@@ -272,6 +284,10 @@ impl Leases {
 
     /// Retires the token, so that it can mark the claim released and never carry again.
     pub fn begin_release(&mut self, address: IpAddr, now: Moment) {
+        // The record is another node's, or has replaced one that such a node may still count on.
+        if self.persisted.is_displaced(address) {
+            self.persisted.own_claims.remove(&address);
+        }
         if let Some(own_claim) = self.persisted.own_claims.get_mut(&address) {
             own_claim.stage = Stage::Leaving;
         }

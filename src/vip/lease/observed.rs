@@ -50,18 +50,29 @@ struct FirstSeen {
 }
 
 impl Observed {
-    /// Keeps `snapshot`, the reply to a request that was `sent`, unless it is stale.
-    pub fn record(&mut self, snapshot: Arc<Snapshot>, sent: Moment, now: Moment) -> Reading {
+    /// Keeps `snapshot`, the reply to a request that was `sent`, unless it is stale. An earlier
+    /// process has seen etcd at the revision `known`.
+    pub fn record(
+        &mut self,
+        snapshot: Arc<Snapshot>,
+        known: i64,
+        sent: Moment,
+        now: Moment,
+    ) -> Reading {
         let mut reading = Reading::Changed;
         if self.rewound.is_some_and(|rewound| sent < rewound) {
             return Reading::Stale;
         }
-        if let Some(received) = self.received
-            && (snapshot.cluster != self.snapshot.cluster
-                || snapshot.revision < self.snapshot.revision)
-        {
+        let is_older = match self.received {
+            Some(_) => {
+                snapshot.cluster != self.snapshot.cluster
+                    || snapshot.revision < self.snapshot.revision
+            }
+            None => snapshot.revision < known,
+        };
+        if is_older {
             // A linearizable reply is older than another only if the two requests overlapped.
-            if sent <= received {
+            if Some(sent) <= self.received {
                 return Reading::Stale;
             }
             self.first_seen.clear();
@@ -138,6 +149,13 @@ impl Observed {
             None => first.both_since + LONGEST_WAIT,
         };
         Some(vacant.max(self.trusted_from()))
+    }
+
+    /// Returns whether etcd has just been restored, and nobody has written the claim on `address` since.
+    pub fn is_as_restored(&self, address: IpAddr, now: Moment) -> bool {
+        self.rewound.is_some()
+            && now < self.trusted_from() + LONGEST_WAIT
+            && self.claim_seen_since(address) == self.rewound
     }
 
     /// Returns from when a claim may be taken at all. Restored records say nothing of a holder who

@@ -37,8 +37,10 @@ impl Leases {
         fenced_until: Option<Moment>,
         now: Moment,
     ) {
-        // A release would let a peer take the address at once.
-        if self.persisted.stage(address) == Some(Stage::Leaving) {
+        // A release would let a peer take the address at once, and a displaced claim needs promises.
+        if self.persisted.stage(address) == Some(Stage::Leaving)
+            || self.persisted.is_displaced(address)
+        {
             self.persisted.own_claims.remove(&address);
         }
         self.given_up.remove(&address);

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::restored::Displaced;
 use crate::etcd::Lease;
 use crate::vip::store::{Claim, Heir, Secret, millis};
 
@@ -52,6 +53,9 @@ pub struct OwnClaim {
     pub stage: Stage,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub terms: Option<OwnTerms>,
+    /// etcd has been restored without this claim, so nothing in it renews the address.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub displaced: Option<Displaced>,
 }
 
 /// These are the terms that the holder must assume, whichever of its writes commit.
@@ -158,6 +162,16 @@ impl PersistedState {
         self.own_claims
             .get(&address)
             .is_some_and(OwnClaim::is_bound)
+    }
+
+    pub fn is_displaced(&self, address: IpAddr) -> bool {
+        let own = self.own_claims.get(&address);
+        own.is_some_and(|it| it.displaced.is_some())
+    }
+
+    pub fn displaced(&self) -> impl Iterator<Item = IpAddr> {
+        let own_claims = self.own_claims.iter();
+        own_claims.filter_map(|(&address, it)| it.displaced.map(|_| address))
     }
 
     /// Returns whether any claim that this node holds has terms, or may have.

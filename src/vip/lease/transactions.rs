@@ -88,7 +88,6 @@ pub fn release(
             released: true,
             successor,
             since,
-            pending: false,
             ..claim.clone()
         };
         released.set_terms(claim.release_after(), None, Vec::new());

@@ -220,7 +220,7 @@ impl<'a> View<'a> {
         let mut claims = self.addresses().filter_map(|it| self.seen().claim(it));
         let origin = self.standing.taken_from.as_deref()?;
         claims
-            .any(|it| it.pending && it.holder == self.me)
+            .any(|it| it.pending && !it.released && it.holder == self.me)
             .then_some(origin)
     }
 
@@ -272,7 +272,7 @@ impl<'a> View<'a> {
         if let Fitness::Unfit(reason) = self.fitness {
             return Some(reason.clone());
         }
-        if !can_write {
+        if !can_write || self.persisted.is_displaced(address) {
             return None;
         }
         if let Some(node) = self.anchoring_peer(address) {

@@ -21,6 +21,8 @@ mod races;
 mod released;
 mod requests;
 mod resources;
+mod restores;
+mod rivals;
 mod scenarios;
 mod takeovers;
 mod waivers;

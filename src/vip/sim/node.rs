@@ -99,7 +99,7 @@ impl Node {
     }
 
     pub fn network(&self, fault: Option<InterfaceFault>) -> Network {
-        let placed = |&address| Placed {
+        let placed = |&address: &IpAddr| Placed {
             address,
             prefix: 32,
             interface: "eth0".into(),
@@ -107,13 +107,20 @@ impl Node {
             label: None,
             marked: true,
         };
+        let me = self.cluster.nodes.iter().filter(|it| it.name == self.name);
+        let own = me.map(|it| Placed {
+            prefix: 24,
+            valid_s: u32::MAX,
+            marked: false,
+            ..placed(&it.address)
+        });
         let exists = fault != Some(InterfaceFault::Deleted);
         Network {
             links: exists
                 .then(|| ("eth0".into(), fault.is_none()))
                 .into_iter()
                 .collect(),
-            addresses: self.kernel.keys().map(placed).collect(),
+            addresses: own.chain(self.kernel.keys().map(placed)).collect(),
             ..Network::default()
         }
     }

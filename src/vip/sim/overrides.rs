@@ -32,7 +32,7 @@ fn pair() -> Arc<Cluster> {
     )
 }
 
-fn configs_to_force(size: usize) -> Vec<Arc<Cluster>> {
+pub fn configs_to_force(size: usize) -> Vec<Arc<Cluster>> {
     let texts = [
         format!("cluster.takeover = '0.75s'\n{WEB}"),
         WEB.to_owned(),
@@ -42,7 +42,7 @@ fn configs_to_force(size: usize) -> Vec<Arc<Cluster>> {
 }
 
 impl World {
-    fn on_one_link(seed: u64, configs: &[Arc<Cluster>]) -> Self {
+    pub fn on_one_link(seed: u64, configs: &[Arc<Cluster>]) -> Self {
         let mut world = Self::established(seed, configs);
         world.has_neighbours = true;
         world.run(ms(2_000));
@@ -73,7 +73,7 @@ impl World {
 
     /// Runs for `time`, during which the node must answer throughout.
     #[track_caller]
-    fn run_served_by(&mut self, index: usize, time: Duration) {
+    pub fn run_served_by(&mut self, index: usize, time: Duration) {
         let end = self.now + time;
         while self.now < end {
             self.trace.require(self.web().0 == [index], "no gap");
@@ -83,7 +83,7 @@ impl World {
 
     /// Runs until the node has the claim and needs no override, with no gap on the way.
     #[track_caller]
-    fn run_until_claimed_by(&mut self, index: usize) {
+    pub fn run_until_claimed_by(&mut self, index: usize) {
         self.run_until(ms(10), |world| {
             world.trace.require(world.web().0 == [index], "no gap");
             let claim = world.etcd.store.claim(address(50));
@@ -93,7 +93,7 @@ impl World {
         });
     }
 
-    fn restart_in_place(&mut self, index: usize) {
+    pub fn restart_in_place(&mut self, index: usize) {
         self.note(format_args!("n{} restarts", index + 1));
         self.restart(index, &self.nodes[index].cluster.clone());
     }

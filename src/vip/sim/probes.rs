@@ -13,15 +13,20 @@ impl World {
         if !self.has_neighbours {
             return answered;
         }
+        answered.extend(self.strangers_address.filter(|it| addresses.contains(it)));
         let tiebreaker = self.nodes[index].cluster.timing.tiebreaker();
         answered.extend(tiebreaker.filter(|_| self.has_round_trip(Link::to_tiebreaker(index))));
         for peer in (0..self.nodes.len()).filter(|&it| it != index) {
-            if self.has_round_trip(Link::between(index, peer)) {
-                answered.extend(
-                    addresses
-                        .iter()
-                        .filter(|&&it| self.nodes[peer].answers(it, self.now)),
+            let passes_arp = self.firewalled.is_some_and(|it| it == index || it == peer);
+            if passes_arp || self.has_round_trip(Link::between(index, peer)) {
+                let (node, own) = (
+                    &self.nodes[peer],
+                    self.nodes[index].cluster.nodes[peer].address,
                 );
+                let is_its = |&&it: &&IpAddr| {
+                    node.answers(it, self.now) || it == own && node.process.is_some()
+                };
+                answered.extend(addresses.iter().filter(is_its));
             }
         }
         answered

@@ -36,6 +36,10 @@ pub struct World {
     pub has_one_interface: bool,
     /// Unless this is true, the VIPs' link answers no probe, so no promise can lean on one.
     pub has_neighbours: bool,
+    /// A machine that is no node answers probes for this address.
+    pub strangers_address: Option<IpAddr>,
+    /// Probes reach this node and leave it even while its links are cut.
+    pub firewalled: Option<usize>,
     /// Until this time the history is beyond the stated limit of the tiebreaker.
     pub overlap_until: Duration,
     /// If this is true, two nodes that begin to carry at nearly the same time are beyond it too.
@@ -85,6 +89,8 @@ impl World {
             link_faults: BTreeMap::new(),
             has_one_interface: false,
             has_neighbours: false,
+            strangers_address: None,
+            firewalled: None,
             overlap_until: Duration::ZERO,
             excuses_ties: false,
             added_at: Duration::ZERO,

@@ -49,6 +49,8 @@ struct Setup {
     macs: Vec<VirtualMac>,
     programs: Option<Programs>,
     tiebreaker: Option<IpAddr>,
+    /// These are the nodes' own addresses.
+    nodes: Vec<IpAddr>,
 }
 
 /// The daemon gives its orders through this handle, and never waits for one to be done.
@@ -98,6 +100,7 @@ impl Helper {
             macs: VirtualMac::all(cluster, me),
             programs: classifier.map(|it| it.programs),
             tiebreaker: cluster.timing.tiebreaker(),
+            nodes: cluster.nodes.iter().map(|it| it.address).collect(),
         };
         input.write_all(&line(&setup)?).await.context(DIED)?;
         Ok(Self {

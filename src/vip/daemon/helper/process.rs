@@ -45,6 +45,7 @@ pub fn main() -> Result<()> {
         announcer: Announcer::open().context("cannot open a packet socket")?,
         prober: Prober::open().context("cannot open a packet socket")?,
         tiebreaker: setup.tiebreaker,
+        nodes: setup.nodes,
         unheard: BTreeMap::new(),
         unasked: BTreeMap::new(),
     };
@@ -63,6 +64,7 @@ struct Kernel {
     announcer: Announcer,
     prober: Prober,
     tiebreaker: Option<IpAddr>,
+    nodes: Vec<IpAddr>,
     /// [`Order::Listen`] has yet to report these answers.
     unheard: BTreeMap<IpAddr, Mac>,
     /// [`Order::Ask`] has yet to report these.
@@ -122,11 +124,7 @@ impl Kernel {
             Order::Ask(addresses) => {
                 self.collect_answers()?;
                 outcome.answers = take(&mut self.unasked);
-                if let Some(tiebreaker) = self.tiebreaker {
-                    for interface in &interfaces(&self.addresses.configured) {
-                        self.prober.ask(interface, &[tiebreaker])?;
-                    }
-                }
+                self.ask_neighbours(&addresses)?;
                 self.probe(addresses)?;
             }
         }
@@ -160,10 +158,29 @@ impl Kernel {
         Ok(())
     }
 
+    /// Asks for the tiebreaker, and for the nodes that are among `addresses`.
+    fn ask_neighbours(&self, addresses: &[IpAddr]) -> Result<()> {
+        let nodes = addresses
+            .iter()
+            .copied()
+            .filter(|it| self.nodes.contains(it));
+        let (wanted, configured) = (
+            Vec::from_iter(nodes.chain(self.tiebreaker)),
+            &self.addresses.configured,
+        );
+        for interface in interfaces(configured).iter().filter(|_| !wanted.is_empty()) {
+            self.prober
+                .ask_neighbours(interface, &wanted, |it| configured.contains_key(it))?;
+        }
+        Ok(())
+    }
+
     fn collect_answers(&mut self) -> Result<()> {
         let mut answers = self.prober.answers()?;
         answers.retain(|&it, _| {
-            self.addresses.configured.contains_key(&it) || Some(it) == self.tiebreaker
+            self.addresses.configured.contains_key(&it)
+                || Some(it) == self.tiebreaker
+                || self.nodes.contains(&it)
         });
         self.unheard.extend(&answers);
         self.unasked.extend(answers);
