@@ -63,6 +63,19 @@ dpkg_state() { on "$1" sh -c 'cat /var/lib/dpkg/status /var/log/dpkg.log /usr/bi
     differ "$before" "$(version_of n1 haproxy)"
 }
 
+@test "a step of etcd's version that etcd does not support is refused, also where the member is down" {
+    lose_etcd n3
+    before=$(dpkg_state n3)
+    for step in '3.6.4-1 3.5.26' '3.7.0-1 every member to 3.6' '3.4.23-4 cannot open the data'; do
+        repack "$(newer_debian etcd-server)" "$BATS_TEST_TMPDIR/etcd.deb" '' \
+            sed -i "s/^Version:.*/Version: ${step%% *}/" DEBIAN/control
+        lab offer "$BATS_TEST_TMPDIR/etcd.deb"
+        run -100 on n3 apt-get -qqy --allow-downgrades install "etcd-server=${step%% *}"
+        contains "$output" 'etcd supports no step' "${step#* }"
+    done
+    prints "$before" dpkg_state n3
+}
+
 @test "the hook's conffile does nothing once its package is removed" {
     on n1 apt-get -qqy remove holdfast
     mentions holdfast on n1 apt-config dump DPkg::Pre-Install-Pkgs

@@ -59,6 +59,8 @@ pub enum GateCommand {
         #[arg(long, value_name = "SECONDS", value_parser = text::seconds)]
         wait: Option<Duration>,
     },
+    /// Keep apt from waiting for a member that can have no quorum
+    Starting,
     /// Give the lock back once this node's member serves
     Started,
 }
@@ -89,6 +91,7 @@ pub async fn run(command: Command, site: &Site) -> Result<ExitCode> {
         }
         Command::Resign => resign::resign(site).await?,
         Command::Gate(GateCommand::Stop { wait }) => return pass(Step::Stop { wait }, site).await,
+        Command::Gate(GateCommand::Starting) => return pass(Step::Starting, site).await,
         Command::Gate(GateCommand::Started) => return pass(Step::Started, site).await,
         Command::AptHook => return pass(Step::Install, site).await,
         Command::Service(ServiceCommand::Stopping { unit }) => {

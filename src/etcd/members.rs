@@ -10,7 +10,7 @@ use etcd_client::{AlarmAction, AlarmType, Client, MemberListResponse, ResponseHe
 use futures_util::future::join_all;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use nix::ifaddrs::getifaddrs;
-use tokio::net::lookup_host;
+use tokio::net::{TcpStream, lookup_host};
 use tokio::time::{sleep, timeout};
 
 use super::endpoint::Endpoint;
@@ -64,6 +64,35 @@ impl Etcd {
             }
         }
         false
+    }
+
+    /// Returns whether enough of the other endpoints listen to make a quorum with this node's member.
+    /// One that has no quorum yet answers no request, so this only connects.
+    pub async fn could_have_quorum(&self) -> bool {
+        let listens = async |endpoint: &Endpoint| {
+            let connected = timeout(self.timeout, TcpStream::connect(endpoint.to_string())).await;
+            matches!(connected, Ok(Ok(_)))
+        };
+        let others = self.endpoints.iter().filter(|it| !self.is_local(it));
+        let mut probes: FuturesUnordered<_> = others.map(listens).collect();
+        let mut missing = probes.len().div_ceil(2);
+        while missing > 0
+            && let Some(listens) = probes.next().await
+        {
+            missing -= usize::from(listens);
+        }
+        missing == 0
+    }
+
+    /// Returns the version of etcd at each endpoint that answers.
+    pub async fn versions(&self) -> Vec<String> {
+        let status = async |mut client: Client| client.status().await;
+        let replies = self
+            .endpoints
+            .iter()
+            .map(|it| it.call(&self.access, self.timeout, status));
+        let replies = join_all(replies).await.into_iter().flatten();
+        replies.map(|it| it.version().to_owned()).collect()
     }
 
     pub(super) fn local_endpoints(&self) -> impl Iterator<Item = &Endpoint> {

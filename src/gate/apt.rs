@@ -7,30 +7,35 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use tokio::time::{Instant, sleep};
 
-use super::{Gate, RETRY_EVERY, Verdict};
+use super::{Gate, RETRY_EVERY, Verdict, version};
 use crate::sys::log::{self, Once};
 use crate::sys::site::Site;
 use crate::sys::{dpkg, systemd};
 
+const PACKAGE: &str = "etcd-server";
 /// This variable, in apt's environment, skips the hook.
 const OVERRIDE: &str = "HOLDFAST_FORCE";
 
 /// Fails if apt must not go on to install the files that it lists on standard input.
 pub async fn hook(site: &Site) -> Result<()> {
     let packages = std::io::read_to_string(std::io::stdin())?;
-    let is_etcd = |file| dpkg::is_package(Path::new(file), "etcd-server");
-    if !packages.lines().any(is_etcd) {
+    let mut files = packages.lines().map(Path::new);
+    let Some(file) = files.find(|it| dpkg::is_package(it, PACKAGE)) else {
         return Ok(());
-    }
+    };
     if std::env::var_os(OVERRIDE).is_some_and(|value| !value.is_empty() && value != "0") {
         log::warn(format_args!(
-            "{OVERRIDE} is set, so etcd's health is not checked"
+            "{OVERRIDE} is set, so etcd's health is not checked, nor its version"
         ));
         return Ok(());
     }
     let admit = async {
         let cluster = site.cluster_for_gate()?;
-        let admitted = admit_upgrade(&mut Gate::new(&cluster, &site.host), cluster.etcd.wait).await;
+        let mut gate = Gate::new(&cluster, &site.host);
+        let mut present = gate.etcd.versions().await;
+        present.extend(dpkg::installed_version(PACKAGE));
+        version::require_supported_step(&present, &dpkg::version_of(file)?)?;
+        let admitted = admit_upgrade(&mut gate, cluster.etcd.wait).await;
         admitted.map_err(|reason| anyhow!("still waiting for {reason}"))
     };
     admit.await.map_err(|error: anyhow::Error| {

@@ -15,6 +15,8 @@ use crate::vip::state::gave_up;
 pub enum Step {
     /// etcd is about to stop. Without a `wait`, the config says how long the gate may hold it.
     Stop { wait: Option<Duration> },
+    /// etcd is about to start.
+    Starting,
     /// etcd has started.
     Started,
     /// apt is about to install the packages that it lists on standard input.
@@ -31,6 +33,7 @@ pub async fn pass(step: Step, site: &Site, is_unformed: fn(&Cluster) -> bool) ->
     }
     match step {
         Step::Stop { wait } => return stop(site, wait).await,
+        Step::Starting => unit::starting(&site.cluster_for_gate()?, &site.host).await?,
         Step::Started => match site.cluster_for_gate() {
             Ok(cluster) => unit::started(&mut Gate::new(&cluster, &site.host)).await,
             Err(error) => log::warn(error),

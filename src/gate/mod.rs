@@ -11,6 +11,7 @@ mod store;
 mod turn;
 mod unit;
 mod verdict;
+mod version;
 
 use std::time::Duration;
 

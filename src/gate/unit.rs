@@ -1,4 +1,4 @@
-//! The drop-in for etcd's unit runs these two commands.
+//! The drop-in for etcd's unit runs these commands.
 
 use std::time::Duration;
 
@@ -10,7 +10,8 @@ use super::{Gate, Turn};
 use crate::config::Etcd;
 use crate::config::model::Cluster;
 use crate::sys::log::{self, Once};
-use crate::sys::systemd;
+use crate::sys::service::{Unit, systemctl};
+use crate::sys::{dpkg, systemd};
 
 const REJOIN_TIMEOUT: Duration = Duration::from_secs(60);
 const SYSTEMD_POLL: Duration = Duration::from_millis(500);
@@ -127,6 +128,27 @@ async fn reason_not_to_wait(unit: Option<&str>) -> Option<Outcome> {
         return Some(Outcome::Open);
     }
     None
+}
+
+/// Lets apt go on if the member is about to start with too few peers for a quorum. It is the unit's
+/// `ExecStartPre`.
+///
+/// etcd is ready only with a quorum, and etcd-server's script waits for the start job. A unit goes
+/// on starting when its job is cancelled.
+pub async fn starting(cluster: &Cluster, host: &str) -> Result<()> {
+    if !dpkg::is_locked() || Gate::new(cluster, host).etcd.could_have_quorum().await {
+        return Ok(());
+    }
+    let unit = Unit::show(&cluster.etcd.unit)?;
+    let job = unit.get("Job");
+    // With no id, systemctl would cancel every job.
+    if !job.is_empty() {
+        log::warn(
+            "too few other members run for a quorum, so apt does not wait for etcd to be ready",
+        );
+        systemctl(&["cancel", job])?;
+    }
+    Ok(())
 }
 
 /// Gives the lock back once this node's member serves. It is the unit's `ExecStartPost`, so it

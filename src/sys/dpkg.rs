@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
@@ -38,6 +38,11 @@ pub fn hold_idle() -> Result<Option<Idle>> {
         Err(Errno::EAGAIN | Errno::EACCES) => Ok(None),
         Err(error) => Err(error).with_context(|| format!("cannot lock {FRONTEND_LOCK}")),
     }
+}
+
+/// Returns whether apt or dpkg is at work, which includes apt's hooks after the last package.
+pub fn is_locked() -> bool {
+    lock_owner(FRONTEND_LOCK).is_some()
 }
 
 /// Returns whether dpkg runs, or apt is between two runs of it. An apt that waits at a prompt, or
@@ -78,10 +83,27 @@ pub fn is_package(path: &Path, name: &str) -> bool {
         let file = path.file_name().unwrap_or_default().to_string_lossy();
         return file.split('_').next() == Some(name);
     }
-    let field = Command::new("dpkg-deb")
+    field(path, "Package").is_ok_and(|it| it == name)
+}
+
+pub fn version_of(deb: &Path) -> Result<String> {
+    field(deb, "Version")
+}
+
+/// A package that was removed and not purged has its last version.
+pub fn installed_version(name: &str) -> Option<String> {
+    let query = ["--show", "--showformat=${Version}", "--", name];
+    let output = Command::new("dpkg-query").args(query).output().ok()?;
+    Some(String::from_utf8_lossy(&output.stdout).into_owned()).filter(|it| !it.is_empty())
+}
+
+fn field(deb: &Path, name: &str) -> Result<String> {
+    let output = Command::new("dpkg-deb")
         .arg("--field")
-        .arg(path)
-        .arg("Package")
+        .arg(deb)
+        .arg(name)
         .output();
-    field.is_ok_and(|output| output.stdout.trim_ascii() == name.as_bytes())
+    let output = output.context("cannot run dpkg-deb")?;
+    ensure!(output.status.success(), "cannot read {}", deb.display());
+    Ok(String::from_utf8_lossy(output.stdout.trim_ascii()).into_owned())
 }
