@@ -6,7 +6,6 @@ load helpers/fixture
 load helpers/forming
 
 export ASK_EVERY=10
-DATA=/var/lib/holdfast-etcd
 BACKUP=/var/backups/etcd.db
 
 setup() {
@@ -17,15 +16,6 @@ setup() {
 
 # runbook NODE NUMBER: runs that block of the page's commands.
 runbook() { on "$1" sh -c "$(PAGE=$CHECKOUT/docs/runbook.md page_block sh "$2")"; }
-
-# wipe NODE: its member loses its data and dies. systemd starts it again, and etcd refuses a founder.
-# But n3 may have joined later. etcd would let it back in with no data, so it stays down.
-wipe() {
-    [[ $1 != n3 ]] || drop_in n3 etcd Restart=no
-    on "$1" sh -ec "systemctl kill --signal STOP --kill-whom main etcd; rm -r $DATA/member; systemctl kill --signal KILL --kill-whom main etcd"
-}
-
-has_three_voters() { status_holds n1 '[.voters[] | select(.healthy).name] == ["n1", "n2", "n3"] and .spare_voters == 1'; }
 
 @test "nobody holds the VIP: the commands name the cause and the last holder" {
     last=$(holder)
@@ -59,6 +49,26 @@ has_three_voters() { status_holds n1 '[.voters[] | select(.healthy).name] == ["n
     on n3 sh -ec "test -s $DATA/member.*/snap/db"
     prints yes etcdctl_on n3 get --consistency s --print-value-only kept
     web_never_left
+}
+
+@test "a member that joined later and loses its data is not started, even if the last release set it up" {
+    place web n1
+    lose_etcd n3
+    runbook n3 3
+    etcd=$(main_pid n3 etcd)
+    put n3 /etc/systemd/system/etcd.service.d/holdfast-member.conf <"$FIXTURES/holdfast-member-0.2.conf"
+    on n3 sh -ec 'systemctl daemon-reload; dpkg-reconfigure acme-overlay-etcd'
+    prints "$etcd" main_pid n3 etcd
+
+    wipe n3
+    eventually prints inactive property n3 etcd ActiveState
+    lab reboot n3
+    eventually mentions 'not starting a member that has no data' messages n3 etcd --boot
+    on n3 test ! -e "$DATA/member"
+    status_holds n1 '.summary.health == "degraded"'
+    mentions 'no-data: ' on n3 holdfast doctor
+    runbook n3 3
+    eventually has_three_voters
 }
 
 @test "a certificate has expired: renewing it brings the node back, and nothing restarts" {

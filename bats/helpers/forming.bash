@@ -72,6 +72,15 @@ etcdctl_on() {
         --cacert $TLS/ca.crt --cert $TLS/client.crt --key $TLS/client.key "${@:2}"
 }
 
+DATA=/var/lib/holdfast-etcd
+
+# wipe NODE: its member loses its data and dies, and systemd tries to start it again.
+wipe() {
+    on "$1" sh -ec "systemctl kill --signal STOP --kill-whom main etcd; rm -r $DATA/member; systemctl kill --signal KILL --kill-whom main etcd"
+}
+
+has_three_voters() { status_holds n1 '[.voters[] | select(.healthy).name] == ["n1", "n2", "n3"] and .spare_voters == 1'; }
+
 # ask_n2 PORT [client|member]: asks for its version as n1, and prints the certificate that it shows.
 ask_n2() {
     on client ip netns exec n1 python3 - "$@" <<'PYTHON'

@@ -3,11 +3,12 @@
 
 pair_certificates() { "$HOLDFAST" certs --config "$(config_of pair)" --out "$1"; }
 
+# start_pair [SUITE]
 start_pair() {
     local debs certs node tls=/etc/holdfast/tls
     debs=$(packages pair)
     certs=$(cached pair-certs pair_certificates)
-    lab up trixie 2
+    lab up "${1:-trixie}" 2
     for node in n1 n2; do
         tar -C "$certs" -c "$node" | on "$node" sh -ec "cd /root; tar -x; sh $node/install"
     done

@@ -8,11 +8,12 @@ use anyhow::Result;
 
 use super::{NO, Usage, say};
 use crate::cluster::certs::{self, Renewal, Step, Store, Update};
-use crate::cluster::form::{self, Outcome};
+use crate::cluster::form::{self, Outcome, waiter};
+use crate::config::Etcd;
 use crate::config::model::{Config, Mode};
 use crate::sys::log;
 use crate::sys::privileges::require_root;
-use crate::sys::site::Site;
+use crate::sys::site::{Site, names};
 
 #[derive(clap::Args)]
 pub struct Certs {
@@ -28,6 +29,16 @@ pub struct Certs {
     /// How long the machines' new certificates last
     #[arg(long, default_value_t = 1825, value_parser = clap::value_parser!(u32).range(1..=3650))]
     days: u32,
+}
+
+#[derive(clap::Args)]
+pub struct Form {
+    /// Found an empty cluster although these members do not answer; any data on them is left out
+    #[arg(long, value_name = "NAME", num_args = 1..)]
+    without: Vec<String>,
+    /// For units: go on until the member needs no more help
+    #[arg(long, conflicts_with = "without")]
+    until_done: bool,
 }
 
 pub fn certs(
@@ -95,27 +106,72 @@ fn what_follows(step: Step) -> &'static str {
     }
 }
 
-pub async fn form(site: &Site) -> Result<ExitCode> {
+pub async fn form(
+    Form {
+        without,
+        until_done,
+    }: Form,
+    site: &Site,
+) -> Result<ExitCode> {
+    if until_done {
+        require_root("form etcd")?;
+        return waiter::run(site).await.map(|()| ExitCode::SUCCESS);
+    }
     let cluster = site.cluster_or_packaged()?;
     if !cluster.etcd.form {
         return Err(not_formed("the config").into());
     }
     require_root("form etcd")?;
-    let host = &site.host;
-    say(match form::form(&cluster, host).await? {
-        Outcome::NoMember => format!("the config gives {host} no etcd member; etcd is left alone"),
-        Outcome::Unchanged => format!("{host} is an etcd member already; etcd is left alone"),
-        Outcome::Retimed => format!(
-            "{host} is an etcd member already; its election timeouts change at its next restart, \
+    let (host, journal) = (&site.host, waiter::UNIT);
+    require_majority_without(&without, &cluster.etcd, host)?;
+    say(
+        match form::form(&cluster, host, site.path(), &without).await? {
+            Outcome::NoMember => {
+                format!("the config gives {host} no etcd member; etcd is left alone")
+            }
+            Outcome::Unchanged => format!("{host} is an etcd member already; etcd is left alone"),
+            Outcome::Retimed => format!(
+                "{host} is an etcd member already; its election timeouts change at its next restart, \
              which `systemctl restart {}` does in its turn",
-            cluster.etcd.unit
-        ),
-        Outcome::Joined => format!("{host} has joined the etcd that was running"),
-        Outcome::Started => {
-            format!("{host} is now an etcd member; it serves once most of the members run")
-        }
-    });
+                cluster.etcd.unit
+            ),
+            Outcome::Joined => format!("{host} has joined the etcd that was running"),
+            Outcome::Waiting(None) => {
+                format!("{host} is now an etcd member, and founds the cluster with the others")
+            }
+            Outcome::Waiting(Some(reason)) => format!(
+                "{host} is set up as an etcd member, and is waiting for {reason}; {journal} takes it from here"
+            ),
+            Outcome::Moved => format!(
+                "{host} is an etcd member at the config's address, with the data that it had"
+            ),
+            Outcome::Moving(reason) => format!(
+                "{host} keeps its etcd data, and is waiting for {reason}; {journal} takes it from here"
+            ),
+        },
+    );
     Ok(ExitCode::SUCCESS)
+}
+
+fn require_majority_without(absent: &[String], etcd: &Etcd, host: &str) -> Result<(), Usage> {
+    let others = || {
+        etcd.members
+            .iter()
+            .filter(|it| !it.is(host))
+            .map(|it| &it.name)
+    };
+    if let Some(name) = absent.iter().find(|&name| others().all(|it| it != name)) {
+        let known = names(others());
+        return Err(Usage(format!(
+            "--without names {name:?}, and the other members are: {known}"
+        )));
+    }
+    if others().filter(|&it| absent.contains(it)).count() * 2 >= etcd.members.len() {
+        return Err(Usage(
+            "--without leaves no majority of the members, and etcd needs one".to_owned(),
+        ));
+    }
+    Ok(())
 }
 
 pub(super) fn not_formed(config: &str) -> Usage {

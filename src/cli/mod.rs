@@ -69,7 +69,7 @@ enum Command {
     /// Find the usual mistakes on this node, and say how to fix each
     Doctor(doctor::Arguments),
     /// Make this node's etcd a member of the cluster, as installing the etcd overlay does
-    Form,
+    Form(form::Form),
     #[command(flatten)]
     Repair(repair::Command),
     #[command(flatten)]
@@ -133,7 +133,7 @@ fn run(Arguments { config, command }: Arguments) -> Result<ExitCode> {
         Command::Doctor(arguments) => {
             on_node(config, async |site| doctor::run(arguments, site).await)
         }
-        Command::Form => on_node(config, form::form),
+        Command::Form(arguments) => on_node(config, async |site| form::form(arguments, site).await),
         Command::Wireguard(arguments) => {
             on_node(config, async |site| wireguard::run(arguments, site).await)
         }

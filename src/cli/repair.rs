@@ -20,15 +20,18 @@ pub enum Command {
     /// Replace or remove a member of the etcd that holdfast formed
     #[command(subcommand)]
     Member(MemberCommand),
-    /// Save a snapshot of that etcd; one member is enough, even without quorum
+    /// Save a snapshot of that etcd; one member's disk is enough, even if etcd is down
     #[command(after_long_help = "\
 Example:
   holdfast backup /var/backups/etcd.db
 
 Exit status: 0 saved, 1 not saved and FILE is as it was, 2 bad usage or config.")]
     Backup {
-        /// The file to write; an existing one is replaced only if it is a snapshot
+        /// The file to write; an existing one is replaced only by a later snapshot of its cluster
         file: PathBuf,
+        /// Read this member's folder instead, such as /var/lib/holdfast-etcd/member.SECONDS
+        #[arg(long, value_name = "FOLDER")]
+        from: Option<PathBuf>,
         /// Print JSON
         #[arg(long)]
         json: bool,
@@ -100,9 +103,9 @@ pub async fn run(command: Command, site: &Site) -> Result<ExitCode> {
                 "{name} is no longer an etcd member; its data stays on its disk"
             ));
         }
-        Command::Backup { file, json } => {
+        Command::Backup { file, from, json } => {
             return answer(
-                &backup::save(&cluster.etcd, &file).await?,
+                &backup::save(&cluster.etcd, host, &file, from.as_deref()).await?,
                 json,
                 saved,
                 true,
@@ -111,12 +114,14 @@ pub async fn run(command: Command, site: &Site) -> Result<ExitCode> {
         Command::Restore { file, force } => {
             let checksum = backup::checksum(&file).map_err(|error| {
                 Usage(format!(
-                    "{error:#}\n  fix: name a whole copy of a file from `holdfast backup`"
+                    "{error:#}\n  fix: name a whole copy of a file from `holdfast backup`, which also makes \
+                     one from a member's own database"
                 ))
             })?;
             let me = member(cluster, host)?;
             say(
-                match restore::restore(cluster, &me, &file, &checksum, force).await? {
+                match restore::restore(cluster, &me, site.path(), (&file, &checksum), force).await?
+                {
                     Outcome::Restored => format!(
                         "{host} is restored; etcd serves once most of its members have restored the same file"
                     ),

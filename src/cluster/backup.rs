@@ -1,13 +1,19 @@
-//! Saves etcd's own snapshot to a file, and tells whether a file is a whole one.
+//! Saves a snapshot of etcd to a file, and tells whether a file is a whole one.
 
 use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::io::{self, Read, Seek, Write};
 use std::path::Path;
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
+use tempfile::NamedTempFile;
+use tokio::time::sleep;
 
+use super::database::{Contents, Database};
+use super::disk::{self, Lock};
+use super::origin;
 use super::roster::{Roster, answer};
 use crate::config::Etcd;
 use crate::sys::files;
@@ -15,6 +21,8 @@ use crate::sys::files;
 /// etcd appends the SHA-256 of its database, whose size is a multiple of [`BLOCK`].
 const CHECKSUM: u64 = 32;
 const BLOCK: u64 = 512;
+/// A member with no quorum commits only while it replays its log.
+const COPY_ATTEMPTS: u32 = 20;
 
 /// This is the command's JSON, so a release may only add fields.
 #[derive(Serialize)]
@@ -26,48 +34,160 @@ pub struct Backup {
     pub member: String,
     /// If this is false, the member had no quorum, and may lack the cluster's last writes.
     pub quorum: bool,
+    pub revision: i64,
 }
 
-/// Replaces `path` only with a snapshot that is whole, and only if it holds an earlier one.
-pub async fn save(etcd: &Etcd, path: &Path) -> Result<Backup> {
-    if fs::metadata(path).is_ok_and(|it| !it.is_file() || it.len() > 0) {
-        checksum(path)
-            .with_context(|| format!("refusing to replace {}; name a new file", path.display()))?;
-    }
+/// This running member has sent the snapshot.
+struct Source {
+    member: String,
+    roster: Roster,
+}
+
+/// Replaces `path` only with a snapshot that is whole, and only if it holds an earlier one of the
+/// same cluster. The data is that in the member's folder `from`, if one is given.
+pub async fn save(etcd: &Etcd, host: &str, path: &Path, from: Option<&Path>) -> Result<Backup> {
+    let _lock = Lock::take()?;
+    let refusal = || format!("refusing to replace {}", path.display());
+    let earlier = match fs::metadata(path).is_ok_and(|it| !it.is_file() || it.len() > 0) {
+        true => Some(examine(path).with_context(|| refusal() + "; name a new file")?),
+        false => None,
+    };
     let cannot_write = || format!("cannot write {}", path.display());
-    let mut file = tempfile::Builder::new()
-        .prefix(".holdfast-")
-        .tempfile_in(files::parent(path))
-        .with_context(cannot_write)?;
-    let mut roster = Roster::read(etcd)
-        .await?
-        .context("no etcd member answers\n  fix: start one that has its data")?;
-    let id = answer(roster.client.status())
-        .await?
-        .header()
-        .map(|it| it.member_id());
-    let mut stream = answer(roster.client.snapshot()).await?;
-    while let Some(part) = answer(stream.message())
-        .await
-        .context("the snapshot broke off")?
-    {
-        file.write_all(part.blob()).with_context(cannot_write)?;
+    let mut file = draft_of(path).with_context(cannot_write)?;
+    let source = match from {
+        Some(data) => copy(data, file.as_file_mut()).await.map(|()| None)?,
+        None => fetch(etcd, file.as_file_mut()).await?,
+    };
+    let member = source.as_ref().map_or(host, |it| &it.member).to_owned();
+    let (sha256, contents) =
+        examine(file.path()).with_context(|| format!("the data of {member} is damaged"))?;
+    if let Some((checksum, earlier)) = earlier {
+        let descends = match &source {
+            Some(source) => origin::is(etcd, &source.roster, &checksum).await,
+            None => false,
+        };
+        if let Some(objection) = objection(&earlier, &contents, descends) {
+            bail!(
+                "{}: {objection}\n  fix: keep that file, and name a new one",
+                refusal()
+            );
+        }
     }
-    let sha256 = checksum(file.path()).context("etcd has sent a damaged snapshot")?;
     let keep = || {
         file.as_file().sync_all()?;
         let bytes = file.persist(path)?.metadata()?.len();
         File::open(files::parent(path))?.sync_all().map(|()| bytes)
     };
-    let member = roster.members.iter().find(|it| Some(it.id) == id);
     Ok(Backup {
         version: 1,
         file: path.display().to_string(),
         bytes: keep().with_context(cannot_write)?,
         sha256,
-        member: member.map_or("", |it| it.label()).to_owned(),
-        quorum: roster.has_quorum(),
+        member,
+        quorum: source.is_some_and(|it| it.roster.has_quorum()),
+        revision: contents.revision,
     })
+}
+
+/// Says what would be lost with `earlier`. `descends` is true if `new` is of a cluster that was
+/// restored from it.
+fn objection(earlier: &Contents, new: &Contents, descends: bool) -> Option<String> {
+    if earlier.members.is_disjoint(&new.members) && !descends {
+        return Some("it is a snapshot of another cluster".to_owned());
+    }
+    let (had, has) = (earlier.revision, new.revision);
+    (has < had).then(|| format!("it has revision {had}, and etcd has only {has}"))
+}
+
+/// The draft's name is fixed, so that the next backup removes that of one which was killed.
+fn draft_of(path: &Path) -> Result<NamedTempFile> {
+    let (folder, name) = (
+        files::parent(path),
+        path.file_name().context("it has no name")?,
+    );
+    let mut draft = std::ffi::OsString::from(".holdfast-");
+    draft.push(name);
+    disk::remove(&folder.join(&draft))?;
+    Ok(tempfile::Builder::new()
+        .prefix(&draft)
+        .rand_bytes(0)
+        .tempfile_in(folder)?)
+}
+
+/// Writes the newest data that this machine can get of its own member's cluster. Returns `None` if
+/// that is the data on its own disk.
+async fn fetch(etcd: &Etcd, file: &mut File) -> Result<Option<Source>> {
+    // A damaged log must not stand between the operator and the database.
+    let cluster = disk::owner(etcd).ok().flatten().map(|it| it.cluster);
+    let has_database = disk::exists(&disk::database_in(&disk::data()))?;
+    let roster = Roster::read_of(etcd, cluster).await?;
+    let Some(mut roster) = roster.filter(|it| it.has_quorum() || !has_database) else {
+        ensure!(
+            has_database,
+            "no etcd member answers, and this machine has no data\n  \
+             fix: run this on a machine that has; for data that was set aside, add --from FOLDER"
+        );
+        return copy(&disk::data(), file).await.map(|()| None);
+    };
+    let status = answer(roster.client.status()).await?;
+    let id = status.header().map(|it| it.member_id());
+    let mut stream = answer(roster.client.snapshot()).await?;
+    while let Some(part) = answer(stream.message())
+        .await
+        .context("the snapshot broke off")?
+    {
+        file.write_all(part.blob())
+            .context("cannot write the snapshot")?;
+    }
+    let member = roster.members.iter().find(|it| Some(it.id) == id);
+    let member = member.map_or("", |it| it.label()).to_owned();
+    Ok(Some(Source { member, roster }))
+}
+
+/// Makes a snapshot from the database in a member's folder, whether or not etcd has it open.
+///
+/// A commit writes only to free pages. So the copy is whole if none has ended while it was made.
+async fn copy(data: &Path, file: &mut File) -> Result<()> {
+    let path = disk::database_in(data);
+    let mut attempt = || -> Result<bool> {
+        let source = File::open(&path)?;
+        let before = Database::open(&source)?;
+        file.set_len(0)?;
+        file.rewind()?;
+        io::copy(&mut (&source).take(before.size), file)?;
+        let is_whole = Database::open(&source)?.commit == before.commit;
+        file.rewind()?;
+        let checksum = digest(&mut *file)?;
+        file.write_all(&checksum)?;
+        Ok(is_whole)
+    };
+    for _ in 0..COPY_ATTEMPTS {
+        if attempt().with_context(|| format!("cannot copy {}", path.display()))? {
+            return Ok(());
+        }
+        sleep(Duration::from_millis(250)).await;
+    }
+    bail!(
+        "{} keeps changing\n  fix: stop etcd here, and run this again",
+        path.display()
+    )
+}
+
+fn examine(path: &Path) -> Result<(String, Contents)> {
+    let checksum = checksum(path)?;
+    let read = || Database::open(&File::open(path)?)?.contents();
+    Ok((
+        checksum,
+        read().with_context(|| format!("cannot read {}", path.display()))?,
+    ))
+}
+
+fn digest(mut bytes: impl Read) -> io::Result<[u8; CHECKSUM as usize]> {
+    let (mut hash, mut buffer) = (Sha256::new(), vec![0; 1 << 16]);
+    while let length @ 1.. = bytes.read(&mut buffer)? {
+        hash.update(&buffer[..length]);
+    }
+    Ok(hash.finalize().into())
 }
 
 /// Returns the checksum of the snapshot at `path`, and fails unless its content has that checksum.
@@ -81,19 +201,16 @@ pub fn checksum(path: &Path) -> Result<String> {
     );
     let read = || {
         let mut database = File::open(path)?.take(about.len() - CHECKSUM);
-        let (mut hash, mut buffer) = (Sha256::new(), vec![0; 1 << 16]);
-        while let length @ 1.. = database.read(&mut buffer)? {
-            hash.update(&buffer[..length]);
-        }
+        let computed = digest(&mut database)?;
         let mut stated = [0; CHECKSUM as usize];
         database
             .into_inner()
             .read_exact(&mut stated)
-            .map(|()| (hash.finalize(), stated))
+            .map(|()| (computed, stated))
     };
     let (computed, stated) = read().with_context(cannot_read)?;
     ensure!(
-        computed[..] == stated,
+        computed == stated,
         "{} is damaged: its checksum does not match",
         path.display()
     );
@@ -103,6 +220,27 @@ pub fn checksum(path: &Path) -> Result<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_later_snapshot_of_the_same_cluster_or_its_descendant_replaces_one() {
+        let contents = |revision, members: &[u8]| Contents {
+            revision,
+            members: members.iter().map(|&it| vec![it]).collect(),
+        };
+        let verdict = |new, descends| objection(&contents(9, &[1, 2]), &new, descends);
+        assert_eq!(verdict(contents(9, &[2, 3]), false), None);
+        assert_eq!(verdict(contents(10, &[4]), true), None);
+        assert!(
+            verdict(contents(10, &[4]), false)
+                .unwrap()
+                .contains("another cluster")
+        );
+        assert!(
+            verdict(contents(8, &[1, 2]), false)
+                .unwrap()
+                .contains("revision 9")
+        );
+    }
 
     #[test]
     fn a_snapshot_that_is_changed_or_cut_short_is_refused() {

@@ -1,11 +1,11 @@
-//! Sets up, stops and starts this machine's member. It never deletes a member's data.
+//! Sets up, stops and starts this machine's member.
 //!
 //! The settings belong to no package. So an etcd that is refused stays as it is through any restart,
 //! and a member stays one when the packages are removed.
 
-use std::fs::{self, File};
-use std::net::Ipv4Addr;
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -13,6 +13,7 @@ use askama::Template;
 use tokio::time::{Instant, sleep};
 
 use super::certs::{MEMBER_NAME, Machine};
+use super::disk::PERMIT;
 use super::form::elections;
 use super::roster::{self, Listed, url};
 use crate::config::Etcd;
@@ -20,10 +21,10 @@ use crate::config::model::Cluster;
 use crate::names::{self, MEMBER_SETTINGS, MEMBER_STATE_DIRECTORY, TLS_FOLDER};
 use crate::sys::files::{self, Durability};
 use crate::sys::service::{Unit, systemctl};
-use crate::sys::{log, unit_file};
+use crate::sys::{systemd, unit_file};
 
-/// etcd derives the cluster's id from this, so the founders must agree on it.
-pub const FOUNDING_TOKEN: &str = "holdfast";
+/// etcd uses a token only to found a cluster.
+const NO_TOKEN: &str = "none";
 const STOP_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// These are the values of etcd's `initial-cluster` and of the settings that go with it.
@@ -50,14 +51,20 @@ struct DropIn;
 
 impl InitialCluster {
     /// The config's members found a cluster together.
-    pub fn founding(etcd: &Etcd, token: &str) -> Self {
-        let members = roster::configured(etcd)
-            .into_iter()
-            .map(|(name, url)| format!("{name}={url}"));
+    pub fn founding(etcd: &Etcd, token: String) -> Self {
         Self {
             state: "new",
-            members: members.collect::<Vec<_>>().join(","),
-            token: token.to_owned(),
+            members: initial_members(etcd),
+            token,
+        }
+    }
+
+    /// These values serve a member that has its data or may not start yet, and can found nothing.
+    pub fn unknown(etcd: &Etcd) -> Self {
+        Self {
+            state: "existing",
+            members: initial_members(etcd),
+            token: NO_TOKEN.to_owned(),
         }
     }
 
@@ -71,7 +78,7 @@ impl InitialCluster {
         Self {
             state: "existing",
             members: listed.iter().map(entry).collect::<Vec<_>>().join(","),
-            token: FOUNDING_TOKEN.to_owned(),
+            token: NO_TOKEN.to_owned(),
         }
     }
 }
@@ -80,15 +87,15 @@ pub fn is_formed(etcd: &Etcd) -> bool {
     Path::new(&names::member_drop_in(&etcd.unit)).exists()
 }
 
-/// Returns the folder in which etcd keeps all that the member knows.
-pub fn data() -> PathBuf {
-    Path::new(&names::member_data()).join("member")
+pub fn initial_members(etcd: &Etcd) -> String {
+    let members = roster::configured(etcd).into_iter();
+    Vec::from_iter(members.map(|(name, url)| format!("{name}={url}"))).join(",")
 }
 
-pub fn has_data() -> Result<bool> {
-    data()
-        .try_exists()
-        .with_context(|| format!("cannot read {}", data().display()))
+/// Returns whether etcd's unit would start as a member at this address.
+pub fn is_set_up(etcd: &Etcd, address: IpAddr) -> bool {
+    let urls = setting("ETCD_ADVERTISE_CLIENT_URLS").unwrap_or_default();
+    is_formed(etcd) && urls.contains(&url(address, etcd.port))
 }
 
 /// Returns the values of one of the member's settings.
@@ -111,6 +118,9 @@ fn values(settings: &str, name: &str) -> Vec<String> {
 
 /// Stops the member with no wait at the gate. The caller knows that no quorum depends on it.
 pub async fn stop(etcd: &Etcd) -> Result<()> {
+    if !is_formed(etcd) {
+        return Ok(());
+    }
     systemctl(&["stop", "--no-block", "--", &etcd.unit])?;
     let started = Instant::now();
     loop {
@@ -137,31 +147,9 @@ pub async fn stop(etcd: &Etcd) -> Result<()> {
     }
 }
 
-/// Renames the stopped member's data, and puts any `replacement` in its place.
-pub fn set_data_aside(replacement: Option<&Path>) -> Result<()> {
-    let (data, had_data) = (data(), has_data()?);
-    let aside = data.with_extension(jiff::Timestamp::now().as_second().to_string());
-    let rename = || {
-        if had_data {
-            fs::rename(&data, &aside)?;
-            log::info(format_args!(
-                "the member's earlier data is kept in {}",
-                aside.display()
-            ));
-        }
-        replacement.map_or(Ok(()), |it| fs::rename(it, &data))?;
-        File::open(files::parent(&data))?.sync_all()
-    };
-    if had_data || replacement.is_some() {
-        rename().with_context(|| format!("cannot replace {}", data.display()))?;
-    }
-    Ok(())
-}
-
-/// Starts the unit as a member. If that cannot be set up, an etcd that was running starts again.
-pub fn start(cluster: &Cluster, me: &Machine, initial: InitialCluster) -> Result<()> {
+/// Makes the unit a member from its next start. If that fails, an etcd that it displaced starts again.
+pub fn set_up(cluster: &Cluster, me: &Machine, initial: InitialCluster) -> Result<()> {
     let etcd = &cluster.etcd;
-    let was_running = Unit::show(&etcd.unit)?.has_process();
     let settings = Settings {
         name: me.name,
         client_url: url(me.address, etcd.port),
@@ -171,17 +159,35 @@ pub fn start(cluster: &Cluster, me: &Machine, initial: InitialCluster) -> Result
     };
     write(Path::new(MEMBER_SETTINGS), settings)?;
     elections::adjust(cluster)?;
-    // Debian's etcd stops first, because once the drop-in is there the gate takes it for the
-    // cluster's.
-    systemctl(&["stop", "--", &etcd.unit])?;
+    let displaces = !is_formed(etcd) && Unit::show(&etcd.unit)?.has_process();
+    if !is_formed(etcd) {
+        // Once the drop-in is there, the gate would take Debian's etcd for the cluster's.
+        systemctl(&["stop", "--", &etcd.unit])?;
+    }
     let switched = write(Path::new(&names::member_drop_in(&etcd.unit)), DropIn)
         .and_then(|()| systemctl(&["daemon-reload"]))
         .and_then(|_| systemctl(&["enable", "--", &etcd.unit]));
-    if switched.is_ok() || was_running {
-        // etcd is ready only with a quorum, and the other machines may come much later.
-        systemctl(&["start", "--no-block", "--", &etcd.unit])?;
+    if switched.is_err() && displaces {
+        start(etcd)?;
     }
     switched.map(drop)
+}
+
+/// Replaces the drop-in of an earlier release, and leaves etcd running.
+pub fn update_drop_in(etcd: &Etcd) -> Result<()> {
+    let path = names::member_drop_in(&etcd.unit);
+    if fs::read_to_string(&path).ok() != Some(DropIn.render()? + "\n") {
+        write(Path::new(&path), DropIn)?;
+        if systemd::is_booted() {
+            systemctl(&["daemon-reload"])?;
+        }
+    }
+    Ok(())
+}
+
+/// Does not wait, as etcd is ready only with a quorum, and the other machines may come much later.
+pub fn start(etcd: &Etcd) -> Result<()> {
+    systemctl(&["start", "--no-block", "--", &etcd.unit]).map(drop)
 }
 
 /// Returns once the whole file would survive a power cut.
@@ -216,9 +222,8 @@ mod tests {
         let Mode::Cluster(cluster) = Config::parse(text, Path::new("test")).unwrap().mode else {
             panic!("not a cluster")
         };
-        let initial = InitialCluster::founding(&cluster.etcd, FOUNDING_TOKEN);
         assert_eq!(
-            initial.members,
+            initial_members(&cluster.etcd),
             "n1=https://[2001:db8::1]:2380,w=https://192.0.2.3:2380"
         );
     }

@@ -1,4 +1,4 @@
-//! Adds, replaces and removes members through etcd's member API. Each step looks at the cluster
+//! Adds, replaces, moves and removes members through etcd's member API. Each step looks at the cluster
 //! afresh, so a command that was interrupted can be run again.
 
 use std::time::Duration;
@@ -8,17 +8,20 @@ use etcd_client::MemberAddOptions;
 use tokio::time::{Instant, sleep};
 
 use super::certs::Machine;
-use super::form;
+use super::disk::{self, Lock};
 use super::local::{self, InitialCluster};
 use super::roster::{Listed, Roster, answer, configured, peer_url};
+use super::{form, founding};
 use crate::config::model::Cluster;
 use crate::config::{Etcd, host_of};
 use crate::gate::Gate;
 use crate::sys::log;
+use crate::sys::service::systemctl;
 
 /// etcd refuses a change of members until all have been connected for 5 s, and takes one learner
 /// at a time.
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(60);
+const MOVE_TIMEOUT: Duration = Duration::from_secs(15);
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(300);
 const RETRY_EVERY: Duration = Duration::from_millis(500);
 
@@ -31,6 +34,7 @@ pub async fn replace(
     is_here: bool,
 ) -> Result<()> {
     let (etcd, name) = (&cluster.etcd, target.name);
+    let _lock = Lock::take()?;
     if is_here {
         form::prepare(etcd, target).await?;
     }
@@ -61,17 +65,17 @@ pub async fn replace(
 pub(super) async fn join(cluster: &Cluster, me: &Machine<'_>) -> Result<()> {
     let etcd = &cluster.etcd;
     let (roster, own) = add_learner(etcd, me).await?;
-    if !own.has_run() {
-        if local::is_formed(etcd) {
-            local::stop(etcd).await?;
-        }
-        local::set_data_aside(None)?;
-        local::start(
-            cluster,
-            me,
-            InitialCluster::joining(&roster.members, me.name, own.id),
-        )?;
+    // The member may have confirmed entries before it has said that it runs, and must keep those.
+    let owner = disk::owner(etcd).ok().flatten();
+    if !own.has_run() && owner.is_none_or(|it| it.member != own.id) {
+        local::stop(etcd).await?;
+        founding::forget()?;
+        disk::set_data_aside(None)?;
+        let initial = InitialCluster::joining(&roster.members, me.name, own.id);
+        local::set_up(cluster, me, initial)?;
+        disk::permit_first_start()?;
     }
+    local::start(etcd)?;
     if !own.is_learner {
         return Ok(());
     }
@@ -95,6 +99,35 @@ pub(super) async fn join(cluster: &Cluster, me: &Machine<'_>) -> Result<()> {
             me.name, etcd.unit
         )
     })
+}
+
+/// Starts a member that has its data at the config's address. Its peers do not know that address
+/// yet, but it can call them, and that is enough for a quorum.
+pub(super) async fn restart_at(
+    cluster: &Cluster,
+    me: &Machine<'_>,
+    has_quorum: bool,
+) -> Result<()> {
+    let etcd = &cluster.etcd;
+    if has_quorum && local::is_formed(etcd) {
+        systemctl(&["stop", "--", &etcd.unit])?;
+    }
+    local::stop(etcd).await?;
+    local::set_up(cluster, me, InitialCluster::unknown(etcd))?;
+    local::start(etcd)
+}
+
+/// Tells the cluster that the member `id` is at this machine's address.
+pub(super) async fn announce(etcd: &Etcd, me: &Machine<'_>, id: u64) -> Result<()> {
+    local::start(etcd)?;
+    let update = async || {
+        let mut client = with_quorum(etcd).await?.client;
+        answer(client.member_update(id, [peer_url(etcd, me.address)]))
+            .await
+            .map(drop)
+    };
+    let updated = retry(MOVE_TIMEOUT, update).await;
+    updated.context("etcd has not taken the member's new address")
 }
 
 /// Returns the cluster's entry for `machine`. A learner has no vote, so one that never starts
@@ -143,7 +176,7 @@ pub async fn remove_named(cluster: &Cluster, host: &str, name: &str) -> Result<(
     ensure!(
         configured(&cluster.etcd)
             .iter()
-            .all(|(_, url)| *url != member.peer_url),
+            .all(|(name, url)| *url != member.peer_url && *name != member.name),
         "the config still makes {name} a member, so nothing has been changed\n  \
          fix: take it out of the config first, or run `holdfast member replace {name}`"
     );

@@ -32,6 +32,7 @@ pub struct Listed {
 
 /// A roster is the member list, as a member with a quorum has it if there is one.
 pub struct Roster {
+    pub cluster: u64,
     pub members: Vec<Listed>,
     /// This is a connection to the member that gave the list.
     pub client: Client,
@@ -72,6 +73,23 @@ pub async fn answer<T>(request: impl Future<Output = Result<T, etcd_client::Erro
 }
 
 impl Listed {
+    pub fn new(
+        id: u64,
+        name: &str,
+        peer_urls: &[String],
+        client_urls: &[String],
+        is_learner: bool,
+    ) -> Self {
+        Self {
+            id,
+            // A founder has its name before it has run, but no client URL.
+            name: client_urls.first().map_or("", |_| name).to_owned(),
+            peer_url: peer_urls.first().cloned().unwrap_or_default(),
+            is_learner,
+            serves: false,
+        }
+    }
+
     pub fn has_run(&self) -> bool {
         !self.name.is_empty()
     }
@@ -88,6 +106,11 @@ impl Listed {
 impl Roster {
     /// Returns `None` if no member answers.
     pub async fn read(etcd: &Etcd) -> Result<Option<Self>> {
+        Self::read_of(etcd, None).await
+    }
+
+    /// Does what [`Self::read`] does, but believes only the members of any given `cluster`.
+    pub async fn read_of(etcd: &Etcd, cluster: Option<u64>) -> Result<Option<Self>> {
         let read = |name| {
             let path = Path::new(TLS_FOLDER).join(name);
             fs::read(&path).with_context(|| format!("cannot read {}", path.display()))
@@ -101,7 +124,8 @@ impl Roster {
                     .iter()
                     .map(|&it| ask(url(it, etcd.port), tls.clone())),
             );
-            Vec::from_iter(answers.await.into_iter().flatten())
+            let answers = answers.await.into_iter().flatten();
+            Vec::from_iter(answers.filter(|it| cluster.is_none_or(|id| id == it.roster.cluster)))
         };
         let known: Vec<_> = etcd.members.iter().filter_map(|it| it.address).collect();
         let mut answers = ask_all(&known).await;
@@ -113,6 +137,7 @@ impl Roster {
             return Ok(None);
         };
         let mut roster = Self {
+            cluster: answers[best].roster.cluster,
             members: answers[best].roster.members.clone(),
             client: answers[best].roster.client.clone(),
         };
@@ -155,22 +180,23 @@ async fn ask(url: String, tls: TlsOptions) -> Option<Answer> {
     if serves {
         reply = answer(client.member_list()).await.ok()?;
     }
-    let member = |member: &etcd_client::Member| Listed {
-        id: member.id(),
-        // A restore names each member before it has run, but gives it no client URL.
-        name: member
-            .client_urls()
-            .first()
-            .map_or("", |_| member.name())
-            .to_owned(),
-        peer_url: member.peer_urls().first().cloned().unwrap_or_default(),
-        is_learner: member.is_learner(),
-        serves: false,
+    let member = |it: &etcd_client::Member| {
+        Listed::new(
+            it.id(),
+            it.name(),
+            it.peer_urls(),
+            it.client_urls(),
+            it.is_learner(),
+        )
     };
     let members = reply.members().iter().map(member).collect();
     Some(Answer {
         id: reply.header()?.member_id(),
         serves,
-        roster: Roster { members, client },
+        roster: Roster {
+            cluster: reply.header()?.cluster_id(),
+            members,
+            client,
+        },
     })
 }

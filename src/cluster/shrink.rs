@@ -53,15 +53,20 @@ pub async fn follow_config(
     let Some(Roster {
         members,
         mut client,
+        ..
     }) = roster.filter(Roster::has_quorum)
     else {
         return Ok(());
     };
     let wanted = configured(etcd);
     let is_wanted = |url: &String| wanted.iter().any(|(_, it)| it == url);
+    // A member that the config has at another address moves there by itself.
+    let stays = |member: &Listed| {
+        is_wanted(&member.peer_url) || wanted.iter().any(|(name, _)| *name == member.name)
+    };
     let voters: Vec<_> = members
         .iter()
-        .filter(|it| is_wanted(&it.peer_url) && !it.is_learner)
+        .filter(|it| stays(it) && !it.is_learner)
         .collect();
     let prefix = format!("{}/v1/dropped/", etcd.prefix);
     let everything = Some(GetOptions::new().with_prefix());
@@ -71,7 +76,7 @@ pub async fn follow_config(
     for member in &members {
         let votes = format!("{prefix}{:x}/", member.id);
         let (own_vote, name) = (format!("{votes}{}", me.name), member.label());
-        if is_wanted(&member.peer_url) || !named.contains(&member.peer_url) {
+        if stays(member) || !named.contains(&member.peer_url) {
             // The config may have been rolled back since this machine voted.
             if earlier.iter().any(|it| it.key() == own_vote.as_bytes()) {
                 answer(client.delete(own_vote, None)).await?;

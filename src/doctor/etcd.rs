@@ -25,6 +25,13 @@ pub async fn examine(cluster: &Cluster, host: &str, is_member: bool) -> Vec<Find
             "run `holdfast form`, which does it or says what stands in the way",
         )];
     }
+    if is_member && form::lacks_data(cluster) {
+        return vec![Finding::new(
+            "no-data",
+            "this node's etcd member has no data, and does not start without",
+            "run `holdfast form`, which says what it waits for, or how to get the data back",
+        )];
+    }
     let configured = Etcd::new(cluster, host);
     let local = async {
         let mut local = is_member.then(|| Etcd::new(cluster, host))?;

@@ -2,25 +2,27 @@
 
 pub(super) mod elections;
 mod existing;
+mod prepare;
+pub mod waiter;
 
-use std::fs::{self, Permissions};
-use std::net::{Ipv4Addr, TcpListener};
-use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
-use nix::unistd::Group;
+use anyhow::{Result, bail, ensure};
 
-use super::certs::{self, CA, CLIENT, MEMBER, Machine};
-use super::local::{self, FOUNDING_TOKEN, InitialCluster};
-use super::roster::{Listed, Roster, peer_port, peer_url, url};
-use super::{membership, shrink};
+pub(super) use prepare::prepare;
+
+use super::certs::{self, Machine};
+use super::disk::{self, Lock, PERMIT};
+use super::founding::{self, Answer, Peer, Record, Step};
+use super::local::{self, InitialCluster};
+use super::roster::{Roster, peer_url};
+use super::state::{Disk, Facts, Heard, State};
+use super::{membership, origin, shrink};
 use crate::config::Etcd;
 use crate::config::model::Cluster;
-use crate::names::{MEMBER_SETTINGS, TLS_FOLDER};
-use crate::sys::service::{Unit, systemctl};
+use crate::etcd::is_assigned_here;
+use crate::sys::service::systemctl;
 use crate::sys::systemd;
-use existing::ExistingEtcd;
 
 pub enum Outcome {
     /// The config gives this machine no member.
@@ -28,23 +30,23 @@ pub enum Outcome {
     Unchanged,
     /// The member runs on, and has other election timeouts from its next start.
     Retimed,
-    /// The member has started, and serves once a majority of the members have.
-    Started,
+    /// The member has no data, and founds or joins a cluster in the background. Any text follows
+    /// the words "waiting for".
+    Waiting(Option<String>),
     /// The member has joined a cluster that was running, and votes.
     Joined,
+    /// The member has kept its data, and is at the config's address.
+    Moved,
+    /// The member moves in the background. The text follows the words "waiting for".
+    Moving(String),
 }
 
-/// This is how a machine's member stands to the cluster that runs.
-#[derive(Debug, PartialEq)]
-enum Standing {
-    /// The member has its data, or there is no cluster to join yet.
-    Founder,
-    /// The cluster lacks this member, or waits for it.
-    Newcomer,
-    /// The cluster remembers a member here, and that member's data is gone.
-    Wiped,
-    /// The member's data is that of one which the cluster has removed.
-    Removed,
+/// A survey is one look at this machine and at the others.
+struct Survey<'a> {
+    state: State,
+    roster: Option<Roster>,
+    /// These are asked only by a machine that has no data.
+    peers: Vec<Peer<'a>>,
 }
 
 /// Returns true if holdfast is to form etcd and has not done so here. Any local etcd is then not
@@ -53,182 +55,189 @@ pub fn is_pending(cluster: &Cluster) -> bool {
     cluster.etcd.form && !local::is_formed(&cluster.etcd)
 }
 
-pub async fn form(cluster: &Cluster, host: &str) -> Result<Outcome> {
+/// Returns true if this machine is set up as a member, and has no data for etcd to start with. A
+/// user who may not look is told false.
+pub fn lacks_data(cluster: &Cluster) -> bool {
+    let etcd = &cluster.etcd;
+    etcd.form && local::is_formed(etcd) && matches!(disk::owner(etcd), Ok(None))
+}
+
+/// Brings the member in line with the config at `config`, and leaves any wait to [`waiter`].
+///
+/// An empty cluster may be founded without the `excused` machines.
+pub async fn form(
+    cluster: &Cluster,
+    host: &str,
+    config: &Path,
+    excused: &[String],
+) -> Result<Outcome> {
     let etcd = &cluster.etcd;
     let Some(me) = &certs::machine(cluster, host) else {
         return Ok(Outcome::NoMember);
     };
     if !me.runs_etcd {
-        set_tls_owners()?;
-        return require_files(me).map(|()| Outcome::NoMember);
+        return prepare::credentials(me).map(|()| Outcome::NoMember);
     }
-    let is_formed = !is_pending(cluster);
+    let _lock = Lock::take()?;
     prepare(etcd, me).await?;
-    if is_formed && !systemd::is_booted() {
+    if !systemd::is_booted() {
         return Ok(Outcome::Unchanged);
     }
-    let roster = Roster::read(etcd).await?;
-    let own = roster.as_ref().map(|it| it.at(&peer_url(etcd, me.address)));
-    let name = me.name;
-    // A founder that has only just been started is about to make its data.
-    let is_awaited = own
-        .flatten()
-        .is_some_and(|it| !it.has_run() && !it.is_learner);
-    let is_starting = is_formed && is_awaited && Unit::show(&etcd.unit)?.has_process();
-    match standing(own, is_starting || local::has_data()?) {
-        Standing::Wiped => bail!(
-            "{name} has been a member before, and its data is gone\n  \
-             fix: run `holdfast member replace {name}` here"
-        ),
-        Standing::Removed => bail!(
-            "{name} has been removed from the cluster, but the config still makes it a member\n  \
-             fix: run `holdfast member replace {name}` here, or take it out of the config"
-        ),
-        Standing::Newcomer => {
-            shrink::remember(etcd)?;
-            membership::join(cluster, me).await?;
-            Ok(Outcome::Joined)
+    prepare::require_same_port(etcd)?;
+    shrink::remember(etcd)?;
+    let survey = Survey::take(etcd, me).await?;
+    ensure!(
+        excused.is_empty() || survey.state == State::Blank,
+        "--without is only for a machine that waits to found an empty cluster, and {} does not\n  \
+         fix: run `holdfast form` without it",
+        me.name
+    );
+    match survey.state {
+        State::Blank | State::Founding => {
+            local::stop(etcd).await?;
+            local::set_up(cluster, me, InitialCluster::unknown(etcd))?;
+            let mut record = Record::current(etcd)?;
+            record.excused.extend_from_slice(excused);
+            record.save()?;
+            waiter::start(config)?;
+            Ok(Outcome::Waiting(
+                match record.offer.step(&survey.peers, &record.excused) {
+                    Step::Wait(reason) => Some(reason),
+                    Step::Offer(_) | Step::Start { .. } => None,
+                },
+            ))
         }
-        Standing::Founder if !is_formed => {
-            shrink::remember(etcd)?;
-            local::start(cluster, me, InitialCluster::founding(etcd, FOUNDING_TOKEN))?;
-            Ok(Outcome::Started)
-        }
-        Standing::Founder => {
+        State::Starting => local::start(etcd).map(|()| Outcome::Unchanged),
+        State::Joining => membership::join(cluster, me)
+            .await
+            .map(|()| Outcome::Joined),
+        State::Renumbered | State::Moving { .. } => match relocate(cluster, me, &survey).await {
+            Ok(None) => Ok(Outcome::Moved),
+            Ok(Some(reason)) => waiter::start(config).map(|()| Outcome::Moving(reason)),
+            Err(error) => waiter::start(config).and(Err(error)),
+        },
+        State::Voting | State::Isolated => {
             let is_retimed = elections::adjust(cluster)?;
             if is_retimed {
                 systemctl(&["daemon-reload"])?;
             }
-            shrink::follow_config(cluster, me, roster).await?;
+            shrink::follow_config(cluster, me, survey.roster).await?;
             Ok(if is_retimed {
                 Outcome::Retimed
             } else {
                 Outcome::Unchanged
             })
         }
+        State::Lost | State::Removed | State::Stray => bail!(survey.advice(me.name)),
     }
 }
 
-/// `own` is `None` while no cluster answers, and otherwise has the cluster's entry for this machine.
-fn standing(own: Option<Option<&Listed>>, has_data: bool) -> Standing {
-    match (own, has_data) {
-        (None, _) => Standing::Founder,
-        (Some(None), true) => Standing::Removed,
-        (Some(Some(own)), false) if own.has_run() => Standing::Wiped,
-        (Some(Some(own)), true) if !own.is_learner => Standing::Founder,
-        _ => Standing::Newcomer,
+/// Takes a member with its data to the config's address, or returns what there is to wait for.
+async fn relocate(
+    cluster: &Cluster,
+    me: &Machine<'_>,
+    survey: &Survey<'_>,
+) -> Result<Option<String>> {
+    let (etcd, mut state) = (&cluster.etcd, survey.state);
+    if state == State::Renumbered {
+        if !is_assigned_here(me.address) {
+            return Ok(Some(format!("this machine to have {}", me.address)));
+        }
+        membership::restart_at(cluster, me, survey.has_quorum()).await?;
+        state = Survey::take(etcd, me).await?.state;
+    }
+    match state {
+        State::Moving { id } => membership::announce(etcd, me, id).await.map(|()| None),
+        State::Voting => Ok(None),
+        _ => Ok(Some("etcd to have a quorum".to_owned())),
     }
 }
 
-/// Fails unless this machine is a member at the config's address, or can be made one with no loss.
-pub(super) async fn prepare(etcd: &Etcd, me: &Machine<'_>) -> Result<()> {
-    set_tls_owners()?;
-    if local::is_formed(etcd) {
-        require_files(me)?;
-        return require_same_urls(etcd, me);
-    }
-    ensure!(
-        systemd::is_booted(),
-        "systemd is not running, so etcd is not formed\n  fix: run `holdfast form` once it is"
-    );
-    require_replaceable(etcd, me, &Unit::show(&etcd.unit)?).await?;
-    require_files(me)
-}
-
-async fn require_replaceable(etcd: &Etcd, me: &Machine<'_>, unit: &Unit) -> Result<()> {
-    let name = &etcd.unit;
-    ensure!(
-        unit.get("LoadState") == "loaded",
-        "{name} is {}, so etcd is not formed\n  \
-         fix: install etcd-server or unmask the unit, then run `holdfast form`",
-        unit.get("LoadState")
-    );
-    if let Some(objection) = ExistingEtcd::examine(unit).await.objection() {
-        bail!(
-            "refusing to displace {name}: it {objection}\n  \
-             Nothing has been changed, and a restart leaves it as it is.\n  \
-             fix: to use that etcd, remove `form = true` from the config; to give it up, stop it, \
-             move its data folder and its settings away, and run `holdfast form`"
-        );
-    }
-    // A running unit was examined above, and holds the ports itself.
-    for port in [etcd.port, peer_port(etcd)] {
-        let taken = |address| {
-            TcpListener::bind((address, port))
-                .is_err_and(|error| error.kind() == std::io::ErrorKind::AddrInUse)
+impl<'a> Survey<'a> {
+    async fn take(etcd: &'a Etcd, me: &Machine<'_>) -> Result<Self> {
+        let peers = match read_disk(etcd, me)? {
+            Disk::Data(_) => None,
+            _ => Some(founding::ask_all(etcd, me).await?),
         };
-        ensure!(
-            unit.has_process() || !(taken(me.address) || taken(Ipv4Addr::LOCALHOST.into())),
-            "refusing to form etcd: another program, perhaps an etcd, listens on port {port}\n  \
-             fix: stop it and run `holdfast form`, or remove `form = true` from the config"
-        );
+        let lists = peers.iter().flatten().filter_map(|it| match &it.answer {
+            Answer::Running(members) => Some(members.clone()),
+            _ => None,
+        });
+        let mut listed = Vec::from_iter(lists.flatten());
+        let roster = match peers.is_none() || !listed.is_empty() {
+            true => Roster::read(etcd).await?,
+            false => None,
+        };
+        listed.extend(roster.iter().flat_map(|it| it.members.clone()));
+        let snapshot = Record::read()?.and_then(|it| it.offer.snapshot);
+        let wants_other_data = match (&snapshot, &roster) {
+            (Some(checksum), Some(roster)) => !origin::is(etcd, roster, checksum).await,
+            (snapshot, _) => snapshot.is_some(),
+        };
+        let facts = Facts {
+            wants_other_data,
+            name: me.name,
+            peer_url: &peer_url(etcd, me.address),
+            is_set_up: local::is_set_up(etcd, me.address),
+            // This comes after the others' answers, as a member makes its data before it says that it runs.
+            disk: read_disk(etcd, me)?,
+            heard: match roster.as_ref().filter(|it| it.has_quorum()) {
+                Some(roster) => Heard::Quorum {
+                    cluster: roster.cluster,
+                    members: &roster.members,
+                },
+                None => Heard::NoQuorum(&listed),
+            },
+        };
+        Ok(Self {
+            state: facts.state(),
+            roster,
+            peers: peers.unwrap_or_default(),
+        })
     }
-    Ok(())
+
+    fn has_quorum(&self) -> bool {
+        self.roster.as_ref().is_some_and(Roster::has_quorum)
+    }
+
+    /// Explains a state that only the operator may end, since the way out gives data up.
+    fn advice(&self, name: &str) -> String {
+        let replace = format!("run `holdfast member replace {name}` here");
+        let restore = "run `holdfast backup FILE` on a machine that has the data, and `holdfast restore FILE` on every member";
+        match self.state {
+            State::Removed => format!(
+                "{name} has been removed from the cluster, but the config still makes it a member\n  \
+                 fix: {replace}, or take it out of the config"
+            ),
+            State::Stray => format!(
+                "{name} has the data of another cluster than the one that runs\n  \
+                 fix: to keep the running one, {replace}; to keep this one, {restore} with --force"
+            ),
+            _ if self.has_quorum() => {
+                format!("{name} has been a member before, and its data is gone\n  fix: {replace}")
+            }
+            _ => format!(
+                "{name} has been a member before, its data is gone, and etcd has no quorum\n  \
+                 fix: if most members have their data, start them and {replace}; if not, {restore}"
+            ),
+        }
+    }
 }
 
-fn require_files(me: &Machine) -> Result<()> {
-    me.verify(Path::new(TLS_FOLDER)).or_else(|error| {
+fn read_disk(etcd: &Etcd, me: &Machine) -> Result<Disk> {
+    // The permit goes only once the data is there, so this order cannot miss both.
+    let is_permitted = disk::exists(&disk::home().join(PERMIT))?;
+    let owner = disk::owner(etcd).or_else(|error| {
         bail!(
-            "{error:#}\n  fix: run `holdfast certs` beside the config, copy certs/{0} here and \
-             run `sh {0}/install`, which takes it from there",
+            "{error:#}\n  fix: run `holdfast member replace {}` here",
             me.name
         )
+    })?;
+    Ok(match owner {
+        Some(owner) => Disk::Data(owner),
+        None if is_permitted => Disk::Permitted,
+        None if Record::read()?.is_some_and(|it| it.is_pledged()) => Disk::Pledged,
+        None if disk::exists(&disk::database_in(&disk::data()))? => Disk::Remains,
+        None => Disk::Empty,
     })
-}
-
-fn require_same_urls(etcd: &Etcd, me: &Machine) -> Result<()> {
-    let wanted = url(me.address, etcd.port);
-    ensure!(
-        local::setting("ETCD_ADVERTISE_CLIENT_URLS")?.contains(&wanted),
-        "the config has this member at {wanted}, but it was formed elsewhere, and stays there\n  \
-         fix: change the config back, or move the member with `etcdctl member update` and edit {MEMBER_SETTINGS}"
-    );
-    Ok(())
-}
-
-/// Sets the owners and modes of the TLS files. They may have arrived before the groups that read
-/// them existed, or by a plain copy.
-fn set_tls_owners() -> Result<()> {
-    let grant = |name: &str, group: &str, mode| -> Result<()> {
-        let path = Path::new(TLS_FOLDER).join(name);
-        if let Some(group) = Group::from_name(group)?.filter(|_| path.exists()) {
-            chown(&path, Some(0), Some(group.gid.as_raw()))
-                .and_then(|()| fs::set_permissions(&path, Permissions::from_mode(mode)))
-                .with_context(|| format!("cannot set the owner of {}", path.display()))?;
-        }
-        Ok(())
-    };
-    grant(CLIENT[1], "holdfast", 0o640)?;
-    grant(MEMBER[1], "etcd", 0o640)?;
-    for name in [CA, CLIENT[0], MEMBER[0]] {
-        grant(name, "root", 0o644)?;
-    }
-    grant("", "root", 0o755)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_member_that_the_cluster_does_not_count_on_joins_unasked() {
-        let listed = |name: &str, is_learner| Listed {
-            name: name.to_owned(),
-            is_learner,
-            ..Listed::default()
-        };
-        let (voter, late, learner) = (listed("n1", false), listed("", false), listed("", true));
-        for (own, has_data, expected) in [
-            (None, false, Standing::Founder),
-            (Some(Some(&voter)), true, Standing::Founder),
-            (Some(Some(&late)), true, Standing::Founder),
-            (Some(Some(&late)), false, Standing::Newcomer),
-            (Some(Some(&learner)), true, Standing::Newcomer),
-            (Some(None), false, Standing::Newcomer),
-            (Some(Some(&voter)), false, Standing::Wiped),
-            (Some(None), true, Standing::Removed),
-        ] {
-            assert_eq!(standing(own, has_data), expected, "{own:?}, {has_data}");
-        }
-    }
 }

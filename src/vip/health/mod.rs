@@ -18,6 +18,7 @@ use crate::vip::runner::Client;
 use crate::vip::vips_for;
 pub use probe::{NeighbourSockets, Sampler};
 use tally::{Sample, Tally};
+pub use tls::provider;
 
 pub enum Change {
     Verdict(bool),
