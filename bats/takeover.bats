@@ -14,15 +14,6 @@ setup() {
     arm
 }
 
-# challengers SINCE: every node that has challenged for an address after that revision of etcd.
-challengers() {
-    local revision last
-    last=$(etcd_revision "$STANDBY") || return
-    for revision in $(seq "$1" "$last"); do
-        on "$STANDBY" etcdctl get --rev "$revision" --prefix --print-value-only /holdfast/v1/vip/challenge/ || return
-    done | jq -r .by
-}
-
 # inherits FAULT REPAIR: both are lab commands.
 inherits() {
     local revision successor=$HEIR
@@ -37,8 +28,6 @@ inherits() {
     web_moved_to "$successor"
     web_answered_by "$HOLDER" "$successor"
 }
-
-client_sends_web_to() { prints "$(mac_of "$1")" neighbour_mac "$WEB4" && prints "$(mac_of "$1")" neighbour_mac "$WEB6"; }
 
 # Ends the observation, in which no client could have noticed anything.
 went_unnoticed() { web_never_left && no_ping_lost && single_holder; }

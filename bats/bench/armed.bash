@@ -4,7 +4,7 @@
 
 SITE=armed
 
-# A daemon cannot be heir just after its start, so the node that last booted is made etcd's leader.
+# The node that last booted is made etcd's leader, so that the other two keep their roles.
 prepare() {
     if ((${#MEMBERS[@]} == 2)); then eventually is_pair_armed && HOLDER=$(holder); else arm "${YOUNGEST:-}"; fi
     YOUNGEST=
@@ -106,12 +106,17 @@ measure_leading_crash() {
 
 is_made_leader() { lead_etcd "$1" && prints "$1" etcd_leader; }
 
-takeover_pair() {
-    local fault
-    TABLE='Two machines' COLUMN='holdfast, 0.75 s' QUIET_FOR=2 MEMBERS=(n1 n2)
+start_armed_pair() {
+    COLUMN='holdfast, 0.75 s' QUIET_FOR=2 MEMBERS=(n1 n2)
     start_pair
     put_everywhere services
     lab each systemctl --quiet enable --now haproxy
+}
+
+takeover_pair() {
+    local fault
+    TABLE='Two machines'
+    start_armed_pair
     for fault in freeze cut crash; do repeat measure_fault "$fault"; done
     repeat measure_unnoticed 'The standby crashes' crash_other
 }
@@ -206,7 +211,8 @@ link add bare up type bridge mcast_snooping 0
 address add 198.51.100.100/24 dev bare
 link add $HOLDER-bare up master bare type veth peer name eth1 netns $HOLDER
 BATCH
-    on "$HOLDER" ip -batch - <<<$'link set eth1 up\naddress add 198.51.100.50/24 dev eth1'
+    # A veth gets no fence while it has no address.
+    on "$HOLDER" ip -batch - <<<$'link set eth1 up\naddress add 198.51.100.50/32 dev lo\nroute add 198.51.100.0/24 dev eth1'
     mentions bpf on "$HOLDER" tc filter show dev eth0 egress
     for segments in 65535 1; do measure_links "$segments" 'through the fence'; done
     set_takeover "$HOLDER"

@@ -14,7 +14,7 @@ is_armed() {
 }
 
 # arm [NODE]: waits until "web" is armed, and sets HOLDER, HEIR and STANDBY. The standby leads etcd.
-# A daemon cannot be heir just after its start, so it saves time to name its node as the standby.
+# NODE becomes the standby, which saves time if it has only just come back.
 arm() {
     settle
     HOLDER=$(holder)
@@ -40,6 +40,17 @@ standby_leads() {
     echo "$heir $standby" >"$LAB/roles"
     contains "$earlier" "$heir $heir"
 }
+
+# challengers SINCE: every node that has challenged for an address after that revision of etcd.
+challengers() {
+    local revision last
+    last=$(etcd_revision "$STANDBY") || return
+    for revision in $(seq "$1" "$last"); do
+        on "$STANDBY" etcdctl get --rev "$revision" --prefix --print-value-only /holdfast/v1/vip/challenge/ || return
+    done | jq -r .by
+}
+
+client_sends_web_to() { prints "$(mac_of "$1")" neighbour_mac "$WEB4" && prints "$(mac_of "$1")" neighbour_mac "$WEB6"; }
 
 # Appends standard input to every node's config, and restarts the daemons.
 add_to_config() {
@@ -68,6 +79,12 @@ drop_packets() {
 pass_packets() { on "$1" nft delete table inet lossy; }
 
 close_port() { drop_packets "$1" input "udp dport $BEAT_PORT"; }
+
+# deafen NODE: it can still send, and still answers ARP and pings.
+deafen() { drop_packets "$1" input 'iif != lo meta l4proto { tcp, udp }'; }
+
+# wall_in NODE: no other machine can connect to its etcd, or send it a beat.
+wall_in() { drop_packets "$1" input 'iif != lo tcp dport { 2379, 2380 }' "udp dport $BEAT_PORT"; }
 
 # signal_etcd SIGNAL: to every member, behind the gate's back.
 signal_etcd() { lab each systemctl kill --signal "$1" --kill-whom main etcd; }
