@@ -163,11 +163,12 @@ fn a_taker_that_restarts_or_is_downgraded_still_waits_for_its_promise() {
 #[test]
 fn promises_from_before_a_move_do_not_count_after_the_move_back() {
     let mut world = armed(3);
-    world.outage(ms(1_200));
-    world.run(ms(3_700));
+    // The first move comes before the holder can waive the long promises that this brings it.
+    world.break_link(Link::to_etcd(0), LinkFault::Stalled, ms(1_000));
+    world.run(ms(1_000));
     for to in [1, 0] {
         world.promote(address(50), to);
-        world.run(ms(300));
+        world.run(ms(800));
         assert_eq!(world.web().0, [to]);
     }
     assert_eq!(world.heir(), Some(1));

@@ -43,6 +43,9 @@ fn a_waiver_covers_only_the_process_that_it_answers() {
 #[test]
 fn a_waiver_covers_no_later_promise() {
     let mut world = armed(2);
+    world.part_heir();
+    world.start(1, Role::Serve);
+    world.run(ms(1_000));
     world.outage(ms(2_000));
     world.run(ms(3_500));
     assert!(world.report_of(0).armed);
