@@ -27,7 +27,7 @@ measure_shut_out_standby() {
     prepare
     observe --ask 5
     node=${STANDBY:-$PEER}
-    if [[ $UNIT == keepalived ]]; then drop_packets "$node" input 'ip protocol vrrp'; else wall_in "$node"; fi
+    if [[ $UNIT == keepalived ]]; then drop_packets "$node" input 'ip protocol 112'; else wall_in "$node"; fi
     sleep 12
     pass_packets "$node"
     finish_watching

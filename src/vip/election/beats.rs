@@ -33,6 +33,8 @@ pub struct Beats {
     waivers: BTreeMap<String, Stamp>,
     last_beats: BTreeMap<String, LastBeat>,
     last_stamp: Moment,
+    /// Some peer last answered a beat at this time.
+    answered_at: Moment,
     outbox: Vec<Datagram>,
 }
 
@@ -249,6 +251,7 @@ impl Election {
         let before = self.beats.contacts.get(&peer.node);
         let is_news = before.is_none_or(|it| !it.is_continued_by(&contact, now));
         self.beats.contacts.insert(peer.node, contact);
+        self.beats.answered_at = now;
         is_news
     }
 
@@ -332,6 +335,9 @@ impl Election {
             let every = (takeover.after / BEATS_PER_TAKEOVER).min(self.leases.renew_every());
             self.beats.next = beat.as_ref().map(|_| now + every);
             if let Some(beat) = beat {
+                if self.is_in_doubt(takeover, now) {
+                    self.pacing.read = now;
+                }
                 for peer in self.beats.peers.clone() {
                     let channel = self.beats.incoming_promises.get(&peer);
                     let echo = channel.and_then(Channel::echo);
@@ -358,10 +364,29 @@ impl Election {
         }
     }
 
+    /// Returns whether this node has heard nothing at all, from etcd or from any peer, since the
+    /// answers of `contact` stopped. It may then be this node that has stopped receiving.
+    pub(super) fn may_be_deaf(&self, contact: &Contact, takeover: Takeover, now: Moment) -> bool {
+        let missed_at = contact.fresh_until - takeover.after / 4;
+        let heard_at = self.last_answer().unwrap_or_default();
+        heard_at.max(self.beats.answered_at) < missed_at && missed_at <= now
+    }
+
+    /// Returns whether a read could settle that while some silent peer's promise still runs.
+    fn is_in_doubt(&self, takeover: Takeover, now: Moment) -> bool {
+        let mut contacts = self.beats.contacts.values();
+        contacts.any(|it| {
+            now < it.fresh_until + takeover.after / 2 && self.may_be_deaf(it, takeover, now)
+        })
+    }
+
     /// Returns the first time later than `after` at which a peer or a holder will count as silent.
     pub(super) fn next_silence(&self, after: Moment) -> Option<Moment> {
         let peers = self.beats.contacts.values().map(|it| it.fresh_until);
         let holders = self.leases.promises.next_silence(after);
+        // The reply that ends a doubt may change no record, and would then cause no review.
+        let doubt = self.takeover().filter(|&it| self.is_in_doubt(it, after));
+        let peers = peers.chain(doubt.map(|it| after + it.after / 50));
         peers.filter(|&it| it > after).chain(holders).min()
     }
 }

@@ -117,9 +117,16 @@ impl Election {
         let hindrance = obstacle.clone().or_else(|| self.why_no_fence());
         let target = arming.target().filter(|_| hindrance.is_none());
         let current = terms.and_then(|it| it.heir.as_ref());
-        let heir = target
-            .clone()
-            .or_else(|| arming.heir(current).filter(|_| hindrance.is_none()));
+        // A holder that can only send must not strike the heir that is about to replace it.
+        let is_owed = |heir: &&Heir| {
+            let contact = arming.contacts.get(&heir.node);
+            contact.is_some_and(|it| self.may_be_deaf(it, arming.takeover, arming.view.now))
+        };
+        let heir = target.clone().or_else(|| {
+            let owed = current.filter(is_owed).cloned();
+            owed.or_else(|| arming.heir(current))
+                .filter(|_| hindrance.is_none())
+        });
         let unproven = self.why_unproven(&arming.view);
         let is_proven = unproven.is_none();
         let (peers, no_peers) = self.peers_for(arming, terms, obstacle.or(unproven));

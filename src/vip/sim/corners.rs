@@ -68,8 +68,10 @@ fn history_of_a_deaf_holder(seed: u64, configs: &Configs) {
     let takeover = world.takeover_of(0).unwrap();
     world.require_heir_within(takeover * 2, |world, holder| {
         world.deafen(holder, FOR_GOOD);
-        // TCP soon stops sending if it hears nothing.
-        world.cut_from_etcd(holder);
+        // TCP may go on sending for a while, and then its writes still commit.
+        if world.rng.bool() {
+            world.cut_from_etcd(holder);
+        }
     });
 }
 
