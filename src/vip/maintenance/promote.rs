@@ -53,8 +53,9 @@ async fn await_ready(
         let seen = store.read().await?;
         let alive = match seen.nodes.get(target) {
             Some(presence) => {
-                let (remaining_s, granted_s) = store.etcd.time_to_live(presence.lease).await?;
-                !presence.value.is_silent(remaining_s, granted_s)
+                // Only etcd's leader knows a TTL. Without it, the target's answer will have to show.
+                let ttl = store.etcd.time_to_live(presence.lease).await;
+                !ttl.is_ok_and(|(left, granted)| presence.value.is_silent(left, granted))
             }
             None => false,
         };
