@@ -2,7 +2,10 @@
 use strict;
 use warnings;
 
+use Debian::Debhelper::Dh_Lib qw(compat);
+
 # It runs afterwards, so dh_installsystemd has installed the maintainer's units and never sees holdfast's.
-insert_after('dh_installsystemd', 'dh_holdfast');
+# Before compat 11 there is no such command, and dh_holdfast must still run, to refuse the config.
+insert_after(compat(10, 1) ? 'dh_installinit' : 'dh_installsystemd', 'dh_holdfast');
 
 1;

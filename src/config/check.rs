@@ -111,14 +111,6 @@ impl Cluster {
         let mut hooks = self.parts().flat_map(|part| &part.hooks);
         checks.any(|it| it.account.is_some()) || hooks.any(|it| it.account.is_some())
     }
-
-    /// Returns whether the first release would refuse one of the checks or hooks.
-    pub(super) fn has_newer_checks_or_hooks(&self) -> bool {
-        let mut checks = self.vips.iter().flat_map(|vip| &vip.checks);
-        let mut hooks = self.parts().flat_map(|part| &part.hooks);
-        checks.any(|it| !it.newer_settings().is_empty())
-            || hooks.any(|it| it.account.is_some() || it.on.is_newer())
-    }
 }
 
 /// `part` is what the same table puts on the holder, unless that has a fault.

@@ -104,7 +104,6 @@ pub(super) fn parse(root: &Table) -> Option<Cluster> {
         vips,
         etcd,
         reboot,
-        names_spread: setting("spread").is_some(),
     };
     if cluster.followed_keys().len() > MAX_FOLLOWED_KEYS {
         root.get("vip")?.reject::<()>(Fault::new(

@@ -107,6 +107,15 @@ fn package(root: &Table, owner: Option<Package>) -> Option<Package> {
     )?;
     let restart_on = service::restart_on(&table);
     if let Some(owner) = owner {
+        for key in ["name", "version", "maintainer"] {
+            let ignored = |_: &str| -> Result<(), Fault> {
+                Err(Fault::new(
+                    format!("the {key} of a Debian package does not come from this file"),
+                    "remove the line; debian/control and debian/changelog give it",
+                ))
+            };
+            table.get(key).and_then(|value| value.keyword(ignored));
+        }
         return Some(Package {
             restart_on,
             ..owner

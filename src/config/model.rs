@@ -58,8 +58,6 @@ pub struct Cluster {
     pub reboot: Option<Window>,
     /// The daemon serves Prometheus metrics here, if this is set.
     pub metrics: Option<SocketAddr>,
-    /// This is true if the config has `spread`, which has already shaped each VIP's candidates.
-    pub names_spread: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -136,24 +134,6 @@ impl Cluster {
     /// Returns where `node` puts each address.
     pub fn places(&self, node: &str) -> BTreeMap<IpAddr, Place> {
         self.parts().flat_map(|part| part.places(node)).collect()
-    }
-
-    /// Returns whether the first release would refuse this config. Every later key must count here.
-    pub fn needs_newer_runtime(&self) -> bool {
-        self.timing.takeover().is_some()
-            || self.names_spread
-            || self.has_newer_checks_or_hooks()
-            || self.parts().any(Part::needs_newer_runtime)
-    }
-}
-
-impl Config {
-    /// Returns whether the first release would refuse this config, for its cluster or its units.
-    pub fn needs_newer_runtime(&self) -> bool {
-        let is_newer =
-            |it: &Service| !it.unit.ends_with(".service") || it.unit.ends_with("@.service");
-        self.services.iter().any(is_newer)
-            || matches!(&self.mode, Mode::Cluster(it) if it.needs_newer_runtime())
     }
 }
 

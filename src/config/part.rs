@@ -35,8 +35,6 @@ pub struct Part {
     pub hooks: Vec<Hook>,
     /// If this is true, `interface` is a WireGuard mesh, whose AllowedIPs must follow the holder.
     pub wireguard: bool,
-    /// This is true if the table has any of [`LATER_KEYS`], even with a value that changes nothing.
-    pub has_later_keys: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -97,13 +95,7 @@ pub(super) const KEYS: [&str; 11] = [
     "wireguard",
 ];
 
-/// The first release refuses these keys.
-const LATER_KEYS: [&str; 7] = [
-    "follows", "labels", "mac", "debounce", "route", "rule", "run",
-];
 const LONGEST_DEBOUNCE: Duration = Duration::from_secs(60);
-/// The kernel's own names are at most this long. Alternative names can be longer.
-const LONGEST_PLAIN_NAME: usize = 15;
 
 impl Part {
     pub fn ips(&self) -> impl Iterator<Item = IpAddr> + Clone {
@@ -119,12 +111,6 @@ impl Part {
             };
             (it.net.addr(), place)
         })
-    }
-
-    pub(super) fn needs_newer_runtime(&self) -> bool {
-        let has_plain_name =
-            matches!(&self.interface, Interface::Everywhere(it) if it.len() <= LONGEST_PLAIN_NAME);
-        self.has_later_keys || !has_plain_name || !self.addresses.iter().all(Address::is_alone)
     }
 }
 
@@ -196,7 +182,6 @@ impl<'a> Taken<'a> {
             mac,
             debounce: debounce.unwrap_or_default(),
             wireguard,
-            has_later_keys: LATER_KEYS.iter().any(|key| table.get(key).is_some()),
         })
     }
 

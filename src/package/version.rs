@@ -5,11 +5,8 @@ use jiff::Timestamp;
 /// The runtime package has this version, which rises with every commit.
 pub const VERSION: &str = env!("HOLDFAST_BUILD_VERSION");
 
-/// Every runtime reads a config that has only the keys of this release.
-pub(super) const FIRST_RELEASE: &str = "0.1.0";
-
-/// This release added the newest key of the config.
-pub(super) const NEWEST_CONFIG: &str = "0.2.0";
+/// The overlays depend on this. Unlike [`VERSION`], it does not change with every commit.
+pub(super) const RELEASE: &str = env!("CARGO_PKG_VERSION");
 
 /// `--runtime` finds this in an executable that it cannot run.
 const STAMP: &str = concat!("holdfast-version-v1=", env!("HOLDFAST_BUILD_VERSION"), ";");
@@ -114,8 +111,7 @@ mod tests {
     }
 
     #[test]
-    fn this_runtime_satisfies_every_overlay_and_the_first_release_does_not() {
-        assert!(dpkg_agrees(VERSION, "ge", NEWEST_CONFIG));
-        assert!(dpkg_agrees(FIRST_RELEASE, "lt", NEWEST_CONFIG));
+    fn this_runtime_satisfies_every_overlay() {
+        assert!(dpkg_agrees(VERSION, "ge", RELEASE));
     }
 }

@@ -30,7 +30,6 @@ pub fn cluster() -> Result<Cluster> {
         etcd: etcd(&settings),
         reboot: None,
         metrics: None,
-        names_spread: false,
     })
 }
 

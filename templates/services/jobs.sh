@@ -1,16 +1,13 @@
-# has_word LIST WORD
-has_word() {
-	case " $1 " in
-	*" $2 "*) return 0 ;;
-	*) return 1 ;;
-	esac
-}
-
 is_running() {
 	has_word "active activating reloading refreshing" "$(query ActiveState "$1")"
 }
 
+note_touched() {
+	touched="$touched $1"
+}
+
 invoke() {
+	note_touched "$2"
 	deb-systemd-invoke "$1" "$2" >/dev/null || echo "$1 failed for $2; see 'systemctl status $2'" >&2
 }
 
@@ -22,11 +19,15 @@ reset_start_limit() {
 restart() {
 	is_running "$1" || return 0
 	reset_start_limit "$1"
-	invoke try-restart "$1"
+	# A unit that keeps crashing may be down by now, and try-restart would leave it so.
+	case "$(systemctl is-enabled "$1" 2>/dev/null)" in
+	enabled*) invoke restart "$1" ;;
+	*) invoke try-restart "$1" ;;
+	esac
 }
 
 reload() {
-	if [ "$(query CanReload "$1")" = no ]; then
+	if [ "$(query CanReload "$1")" = no ] || [ "$(query ActiveState "$1")" = activating ]; then
 		restart "$1"
 	elif is_running "$1"; then
 		invoke reload "$1"

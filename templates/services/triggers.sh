@@ -19,7 +19,7 @@ fingerprint_of() {
 # the same run upgrades.
 has_changed() {
 	fingerprint=$(fingerprint_of "$1")
-	fingerprints="$fingerprints $fingerprint"
+	notes="$notes $fingerprint"
 	[ -e "$record" ] || return 1
 	if grep -qF "path-v1:$1:" "$record"; then
 		if grep -qxF "$fingerprint" "$record"; then return 1; fi

@@ -10,8 +10,3 @@ units_of() {
 	*) echo "$1" ;;
 	esac
 }
-
-# query PROPERTY UNIT
-query() {
-	command systemctl show --value -p "$1" "$2"
-}

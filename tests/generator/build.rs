@@ -46,7 +46,7 @@ fn assert_has_all_that_a_node_needs(site: &Site) {
     assert_eq!(field(site, "acme-overlay-vip", "Maintainer"), MAINTAINER);
     assert_eq!(
         field(site, "acme-overlay-etcd", "Pre-Depends"),
-        "holdfast (>= 0.2.0)"
+        concat!("holdfast (>= ", env!("CARGO_PKG_VERSION"), ")")
     );
     assert!(!field(site, "acme-overlay-etcd", "Depends").contains("etcd"));
     for overlay in ["acme-overlay-vip", "acme-overlay-etcd"] {

@@ -145,17 +145,16 @@ fn hooks_keep_their_order_and_need_an_event_and_a_program() {
 }
 
 #[test]
-fn only_a_user_starts_the_runner_and_every_newer_key_needs_a_newer_runtime() {
+fn only_a_user_starts_the_runner() {
     let drop_in = "overlay-vip/usr/lib/systemd/system/holdfast-vip.service.d/holdfast-runner.conf";
-    for (keys, has_runner, is_newer) in [
-        ("check = [{ command = ['/a'] }]", false, false),
-        ("check = [{ command = ['/a'], user = 'root' }]", true, true),
-        ("check = [{ http = 'https://localhost/' }]", false, true),
-        ("check = [{ neighbour = 'fe80::1' }]", false, true),
-        ("hook = [{ on = 'standby', command = ['/a'] }]", false, true),
+    for (keys, has_runner) in [
+        ("check = [{ command = ['/a'] }]", false),
+        ("check = [{ command = ['/a'], user = 'root' }]", true),
+        ("check = [{ http = 'https://localhost/' }]", false),
+        ("check = [{ neighbour = 'fe80::1' }]", false),
+        ("hook = [{ on = 'standby', command = ['/a'] }]", false),
         (
             "hook = [{ on = 'release', command = ['/a'], user = 'a' }]",
-            true,
             true,
         ),
     ] {
@@ -166,8 +165,6 @@ fn only_a_user_starts_the_runner_and_every_newer_key_needs_a_newer_runtime() {
         if has_runner {
             assert!(site.read(drop_in).contains("Wants=holdfast-runner.socket"));
         }
-        let control = site.read("overlay-vip/debian/control");
-        assert_eq!(control.contains("holdfast (>= 0.2.0)"), is_newer, "{keys}");
     }
 }
 

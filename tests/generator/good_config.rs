@@ -81,12 +81,12 @@ fn takeover_ships_in_one_spelling_and_only_with_a_runtime_that_knows_it() {
     let text = cluster("[cluster]\ntakeover = '7500ms'\ntiming = 'wan'\nport = 0x2000");
     let takeover = parse_cluster(&text).timing.takeover().unwrap();
     assert_eq!((takeover.after.as_millis(), takeover.port), (7_500, 8192));
-    let (with, without) = (Site::rendered(&text), Site::rendered(&cluster("")));
+    let with = Site::rendered(&text);
     let shipped = with.read(SHIPPED);
     assert!(shipped.contains("port = 8192\ntakeover = \"7.5s\"\n"));
     for control in ["overlay-vip/debian/control", "overlay-etcd/debian/control"] {
-        assert!(with.read(control).contains("holdfast (>= 0.2.0)"));
-        assert!(without.read(control).contains("holdfast (>= 0.1.0)"));
+        let runtime = concat!("holdfast (>= ", env!("CARGO_PKG_VERSION"), ")");
+        assert!(with.read(control).contains(runtime));
     }
 }
 

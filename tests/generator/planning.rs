@@ -63,8 +63,6 @@ fn spread_gives_each_node_its_share_and_each_of_its_peers_a_part_of_that() {
     assert_eq!(orders, ["31", "123", "231", "312", "132", "213", "321"]);
     let failbacks = Vec::from_iter(vips.iter().map(|it| it.failback.is_some()));
     assert_eq!(failbacks, [false, true, true, true, true, true, false]);
-    let control = Site::rendered(&text).read("overlay-vip/debian/control");
-    assert!(control.contains("holdfast (>= 0.2.0)"));
 }
 
 #[test]

@@ -265,22 +265,6 @@ fn services_alone_give_one_overlay_that_needs_nothing_and_stops_nothing() {
 }
 
 #[test]
-fn a_unit_that_the_first_release_refuses_needs_a_newer_runtime() {
-    let released = Site::rendered(&cluster(""));
-    for (unit, is_newer) in [
-        ("a@1.service", false),
-        ("a@.service", true),
-        ("a.timer", true),
-    ] {
-        let site = Site::rendered(&format!("{}\n[[service]]\nunit = '{unit}'", cluster("")));
-        for overlay in ["overlay-vip", "overlay-etcd"] {
-            let control = |site: &Site| site.read(&format!("{overlay}/debian/control"));
-            assert_eq!(control(&site) != control(&released), is_newer, "{unit}");
-        }
-    }
-}
-
-#[test]
 fn every_maintainer_script_passes_shellcheck() {
     for config in [
         cluster(""),

@@ -105,28 +105,6 @@ fn every_spelling_of_these_keys_ships_alike() {
 }
 
 #[test]
-fn each_of_these_keys_keeps_the_overlay_from_a_runtime_that_would_refuse_it() {
-    let needs_newer = |more: &str| {
-        let site = Site::new(cluster(more));
-        site.holdfast("render").exits(0);
-        site.read("overlay-vip/debian/control")
-            .contains("holdfast (>= 0.2.0)")
-    };
-    assert!(!needs_newer(""));
-    for more in [
-        FOLLOWER,
-        ROUTE,
-        "rule = [{ table = 5 }]",
-        "rule = []",
-        "run = ['a.service']",
-        "debounce = 0",
-        "labels = { '192.0.2.50' = 'eth0:a' }",
-    ] {
-        assert!(needs_newer(more), "{more}");
-    }
-}
-
-#[test]
 fn the_library_lists_a_follower_as_a_vip_with_its_leaders_candidates() {
     let cluster = parse_cluster(&cluster(&format!(
         "candidates = ['n2']\n{FOLLOWER}follows = 'web'"

@@ -9,8 +9,9 @@ use anyhow::{Context, ensure};
 use serde::Serialize;
 
 use super::overlays_for_package;
-use super::units::{Name, Origin, UnitFiles};
-use crate::config::model::Service;
+use super::services::EARLY_POSTINST;
+use super::tables::{self, Missing};
+use super::units::{Name, UnitFiles};
 use crate::config::{Canonical, Package};
 use crate::package::Source;
 use crate::package::staging::Staging;
@@ -20,6 +21,7 @@ use crate::package::staging::Staging;
 pub struct Additions {
     version: u32,
     preinst: String,
+    early_postinst: String,
     postinst: String,
     prerm: String,
     postrm: String,
@@ -32,20 +34,17 @@ pub struct Additions {
     companions: BTreeSet<String>,
     /// A stop of each key would stop its value, which is one of the units above.
     required_by: BTreeMap<String, String>,
+    /// This maps each other name of a shipped unit to the unit.
+    aliases: BTreeMap<String, String>,
     missing: Vec<Missing>,
 }
 
-/// This unit has a table, and no package of the source has its file.
-#[derive(Serialize)]
-struct Missing {
-    unit: String,
-    /// This is the file and line of the table.
-    place: String,
-    /// If the package seems meant to ship the unit, this says how to put that right.
-    fix: Option<String>,
-}
-
-const UNIT_FOLDERS: [&str; 2] = ["lib/systemd/system", "usr/lib/systemd/system"];
+/// A package may put a unit in any of these.
+pub(super) const UNIT_FOLDERS: [&str; 3] = [
+    "lib/systemd/system",
+    "usr/lib/systemd/system",
+    "etc/systemd/system",
+];
 
 /// Reads the package that a config in a `debian` folder belongs to from the changelog beside it.
 /// `name` replaces the source package's name. Returns `None` for a config anywhere else.
@@ -84,6 +83,7 @@ pub fn extend_package(config: &Path, package: &str, tree: &Path) -> anyhow::Resu
     let site = &Canonical::load(config, owner(config, Some(package))?)?;
     let tables = &site.config.services;
     let files = unit_files(tree)?;
+    tables::check(config, &site.config, &files)?;
     let mut sources = Vec::from(overlays_for_package(site, &files));
     sources.retain(Source::is_wanted);
     let mut staging = Staging::unsynced();
@@ -116,8 +116,12 @@ pub fn extend_package(config: &Path, package: &str, tree: &Path) -> anyhow::Resu
         })
         .collect();
     Ok(Additions {
-        version: 2,
+        version: 3,
         preinst: texts("debian/preinst")
+            .filter(|it| !it.is_empty())
+            .map(snippet)
+            .collect(),
+        early_postinst: texts(EARLY_POSTINST)
             .filter(|it| !it.is_empty())
             .map(snippet)
             .collect(),
@@ -130,7 +134,8 @@ pub fn extend_package(config: &Path, package: &str, tree: &Path) -> anyhow::Resu
             .collect(),
         depends: relations("Depends"),
         pre_depends: relations("Pre-Depends"),
-        missing: missing(config, package, tree, tables, &files),
+        aliases: files.aliases(),
+        missing: tables::missing(config, package, tree, tables, &files),
         services,
         companions,
         required_by,
@@ -142,6 +147,15 @@ fn unit_files(tree: &Path) -> anyhow::Result<UnitFiles> {
     let mut files = UnitFiles::default();
     for path in UNIT_FOLDERS.iter().flat_map(|it| entries(&tree.join(it))) {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let target = fs::read_link(&path).unwrap_or_default();
+        let target = target.file_name().unwrap_or_default().to_string_lossy();
+        let is_alias = Name::of(&target).kind == Name::of(&name).kind
+            && target != Name::of(&name).file()
+            && target != name;
+        if is_alias {
+            files.add_link(&name, &target);
+            continue;
+        }
         if !path.is_file() {
             continue;
         }
@@ -156,61 +170,9 @@ fn unit_files(tree: &Path) -> anyhow::Result<UnitFiles> {
 }
 
 /// Returns what is in `folder`, in order. A package need not have the folder.
-fn entries(folder: &Path) -> Vec<PathBuf> {
+pub(super) fn entries(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     Vec::from_iter(BTreeSet::from_iter(entries.map(|entry| entry.path())))
-}
-
-/// Returns the listed units of which neither `tree` nor a tree beside it shows any sign.
-fn missing(
-    config: &Path,
-    package: &str,
-    tree: &Path,
-    tables: &[Service],
-    files: &UnitFiles,
-) -> Vec<Missing> {
-    let mut trees = entries(tree.parent().unwrap_or(tree));
-    // debian/tmp has what upstream installs, whether or not a package takes it.
-    trees.retain(|it| it == tree || !it.ends_with("tmp"));
-    let is_known = |unit: &str| {
-        let name = Name::of(unit);
-        let folders = UNIT_FOLDERS.iter().chain(&["etc/systemd/system"]);
-        let names = [unit.to_owned(), format!("{unit}.d"), name.file()];
-        let mut paths: Vec<_> = folders
-            .flat_map(|folder| names.iter().map(move |it| format!("{folder}/{it}")))
-            .collect();
-        paths.extend(
-            unit.strip_suffix(".service")
-                .map(|it| format!("etc/init.d/{it}")),
-        );
-        let has = |tree: &PathBuf| {
-            paths
-                .iter()
-                .any(|it| tree.join(it).symlink_metadata().is_ok())
-        };
-        files.origin(unit) != Origin::OtherPackage || trees.iter().any(has)
-    };
-    let text = fs::read_to_string(config).unwrap_or_default();
-    let describe = |unit: &String| {
-        let names_it = |line: &str| {
-            let code = line.split('#').next().unwrap_or_default();
-            code.contains("unit") && code.split(['"', '\'']).any(|it| it == unit)
-        };
-        let line = text.lines().position(names_it);
-        let line = line.map(|at| format!(":{}", at + 1)).unwrap_or_default();
-        let prefix = Name::of(unit).prefix;
-        let is_namesake = prefix == package || prefix.starts_with(&format!("{package}-"));
-        Missing {
-            unit: unit.clone(),
-            place: format!("{}{line}", config.display()),
-            fix: match files.nearest(unit, tables) {
-                Some(nearest) => Some(format!("write {nearest:?}")),
-                None => is_namesake.then(|| "correct the name, or install the unit's file".into()),
-            },
-        }
-    };
-    let units = tables.iter().map(|table| &table.unit);
-    units.filter(|it| !is_known(it)).map(describe).collect()
 }
 
 /// Wraps a script in a subshell, so that its names cannot clash with the maintainer's.

@@ -74,7 +74,6 @@ pub(super) fn overlay<'a>(package: &'a Package, cluster: &Cluster, text: &str) -
         units,
         files: gate_files(text, &cluster.etcd.unit, cluster.etcd.wait),
         forms: cluster.etcd.form,
-        needs_newer_runtime: cluster.needs_newer_runtime(),
     }
 }
 
@@ -90,7 +89,6 @@ pub(super) fn generic(package: &Package) -> Overlay<'_> {
         units: vec![Unit::new(REBOOTED_UNIT, Start::OnBoot, Rebooted { after })],
         files: gate_files(&text, Etcd::DEFAULT_UNIT, Etcd::DEFAULT_WAIT),
         forms: false,
-        needs_newer_runtime: true,
     }
 }
 

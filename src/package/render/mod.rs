@@ -10,6 +10,7 @@ mod plan;
 mod run;
 mod runner;
 mod services;
+mod tables;
 mod units;
 mod vip;
 
@@ -26,7 +27,9 @@ use crate::config::{Canonical, Package};
 
 /// Loads the config at `path`. One in a `debian` folder takes its `[package]` from the changelog.
 pub fn load_config(path: &Path) -> anyhow::Result<Canonical> {
-    Ok(Canonical::load(path, debhelper::owner(path, None)?)?)
+    let site = Canonical::load(path, debhelper::owner(path, None)?)?;
+    tables::check(path, &site.config, &UnitFiles::of_overlay())?;
+    Ok(site)
 }
 
 /// Renders every overlay. One that the config does not need has no files.
@@ -61,11 +64,7 @@ fn overlays_for_package(site: &Canonical, files: &UnitFiles) -> [Source; 3] {
         _ => vip::overlay(config, &with_checksum(text)).source(),
     };
     let etcd = match &config.mode {
-        Mode::Cluster(cluster) => {
-            let mut overlay = etcd::overlay(&config.package, cluster, text);
-            overlay.needs_newer_runtime |= config.needs_newer_runtime();
-            overlay.source()
-        }
+        Mode::Cluster(cluster) => etcd::overlay(&config.package, cluster, text).source(),
         _ => Source::new(overlay::Role::Etcd.folder()),
     };
     [vip, etcd, services::source(config, files)]

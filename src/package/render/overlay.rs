@@ -11,7 +11,7 @@ use crate::names::{
     UNIT_FOLDER, WIREGUARD_UNIT, in_package,
 };
 use crate::package::Source;
-use crate::package::version::{FIRST_RELEASE, NEWEST_CONFIG};
+use crate::package::version::RELEASE;
 
 pub(super) struct Overlay<'a> {
     pub role: Role,
@@ -21,8 +21,6 @@ pub(super) struct Overlay<'a> {
     pub files: Vec<(String, String)>,
     /// If this is true, the overlay forms the etcd cluster.
     pub forms: bool,
-    /// If this is true, the first release would refuse the config that the overlay ships.
-    pub needs_newer_runtime: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -104,14 +102,10 @@ impl Overlay<'_> {
         source
     }
 
-    /// Returns the dependency on holdfast. dpkg must keep a config apart from a release that would
-    /// refuse it. The oldest release that will do is named, so the text does not change with every
-    /// commit.
+    /// Returns the dependency on holdfast. An older release might refuse the config, or lack a
+    /// command that the units call.
     fn runtime(&self) -> String {
-        match self.needs_newer_runtime {
-            true => format!("holdfast (>= {NEWEST_CONFIG})"),
-            false => format!("holdfast (>= {FIRST_RELEASE})"),
-        }
+        format!("holdfast (>= {RELEASE})")
     }
 
     /// Returns a source package that has nothing to install.

@@ -11,6 +11,9 @@ use crate::config::Upgrade;
 use crate::config::model::{Config, Service};
 use crate::package::Source;
 
+/// `dh_holdfast` puts this script ahead of the snippets with which debhelper starts units.
+pub(super) const EARLY_POSTINST: &str = "debian/postinst-early";
+
 /// The scripts look after this unit, because it has a table or is the companion of one that has.
 struct Managed {
     unit: String,
@@ -18,9 +21,18 @@ struct Managed {
     /// Only a unit of the package itself is enabled, or stopped on removal.
     origin: Origin,
     start: bool,
-    enable: bool,
-    upgrade: Upgrade,
+    /// This is `None` if the table does not say.
+    enable: Option<bool>,
+    policy: Policy,
     paths: Vec<String>,
+}
+
+/// A new release does this to a running unit.
+#[derive(Clone, Copy)]
+enum Policy {
+    Always(Upgrade),
+    /// The unit is another package's, and is restarted only if a file of this one has changed.
+    FollowFiles,
 }
 
 macro_rules! scripts {
@@ -36,6 +48,7 @@ macro_rules! scripts {
 
 scripts!(
     Preinst = "services/preinst",
+    EarlyPostinst = "services/postinst-early",
     Prerm = "services/prerm",
     Postrm = "services/postrm"
 );
@@ -46,10 +59,13 @@ struct Postinst<'a> {
     overlay: &'a Overlay<'a>,
     services: &'a [Managed],
     paths: &'a BTreeSet<String>,
+    /// In any other package, `EarlyPostinst` retires the dropped units.
+    is_overlay: bool,
 }
 
 pub(super) fn source(config: &Config, files: &UnitFiles) -> Source {
-    if config.services.is_empty() {
+    // Another package needs the scripts with no table too, to retire the cluster's units one day.
+    if config.services.is_empty() && files.is_overlay() {
         return Source::new(Role::Services.folder());
     }
     let overlay = &Overlay {
@@ -58,7 +74,6 @@ pub(super) fn source(config: &Config, files: &UnitFiles) -> Source {
         units: Vec::new(),
         files: Vec::new(),
         forms: false,
-        needs_newer_runtime: false,
     };
     let services = &managed(&config.services, files);
     let paths = services.iter().flat_map(|it| it.paths.clone()).collect();
@@ -66,8 +81,10 @@ pub(super) fn source(config: &Config, files: &UnitFiles) -> Source {
         overlay,
         services,
         paths: &paths,
+        is_overlay: files.is_overlay(),
     };
     let mut source = overlay.skeleton();
+    source.add("debian/preinst", fill(Preinst { overlay, services }));
     source.add("debian/postinst", fill(postinst));
     source.add("debian/prerm", fill(Prerm { overlay, services }));
     source.add("debian/postrm", fill(Postrm { overlay, services }));
@@ -75,8 +92,8 @@ pub(super) fn source(config: &Config, files: &UnitFiles) -> Source {
         "debian/lintian-overrides",
         include_str!("../../../templates/services/lintian-overrides"),
     );
-    if Managed::any_socket(services) {
-        source.add("debian/preinst", fill(Preinst { overlay, services }));
+    if !files.is_overlay() {
+        source.add(EARLY_POSTINST, fill(EarlyPostinst { overlay, services }));
     }
     if !paths.is_empty() {
         source.add("debian/triggers", fill(Triggers { paths }));
@@ -91,11 +108,8 @@ fn managed(tables: &[Service], files: &UnitFiles) -> Vec<Managed> {
         is_listed: true,
         origin: files.origin(&table.unit),
         start: starts(table),
-        enable: table.enable.unwrap_or(true),
-        upgrade: match files.is_overlay() {
-            true => table.upgrade_in_overlay(),
-            false => table.upgrade.unwrap_or_default(),
-        },
+        enable: table.enable,
+        policy: policy(table, files),
         paths: Vec::from_iter(table.restart_on.iter().flat_map(|path| spellings(path))),
     });
     // A socket cannot start once its service runs, so it has to start whenever the service does.
@@ -109,14 +123,23 @@ fn managed(tables: &[Service], files: &UnitFiles) -> Vec<Managed> {
         is_listed: false,
         origin: files.origin(&unit),
         start: precedes_start.contains(&unit),
-        enable: false,
-        upgrade: Upgrade::Leave,
+        enable: Some(false),
+        policy: Policy::Always(Upgrade::Leave),
         paths: Vec::new(),
         unit,
     });
     let mut units: Vec<_> = listed.chain(companions).collect();
     units.sort_by_key(|it| (!it.is_socket(), it.name().kind == "service"));
     units
+}
+
+fn policy(table: &Service, files: &UnitFiles) -> Policy {
+    let is_only_triggered = table.upgrade.is_none() && !table.restart_on.is_empty();
+    match files.origin(&table.unit) {
+        _ if files.is_overlay() => Policy::Always(table.upgrade_in_overlay()),
+        Origin::OtherPackage if is_only_triggered => Policy::FollowFiles,
+        _ => Policy::Always(table.upgrade.unwrap_or_default()),
+    }
 }
 
 fn starts(table: &Service) -> bool {
@@ -157,17 +180,40 @@ impl Managed {
     /// Returns true if the unit is disabled unless the operator enables it.
     fn is_never_enabled(&self) -> bool {
         match self.origin {
-            Origin::OtherPackage => self.name().is_instance(),
-            _ if self.is_listed => !self.enable,
+            Origin::OtherPackage => self.name().is_instance() && !self.is_enabled_on_request(),
+            _ if self.is_listed => !self.enables(),
             _ => self.name().is_instance(),
         }
     }
 
+    fn enables(&self) -> bool {
+        self.enable.unwrap_or(true)
+    }
+
+    /// Another package's unit is enabled only if its table says so.
+    fn is_enabled_on_request(&self) -> bool {
+        !self.is_shipped() && self.enable == Some(true)
+    }
+
+    /// Returns what the record notes of the unit, for a later version that lists it otherwise or
+    /// not at all.
+    fn marks(&self) -> Vec<&'static str> {
+        let is_own_instance = self.origin == Origin::OwnTemplate;
+        let is_unstarted = self.is_listed && !self.start && !self.name().is_template();
+        let marks = [
+            ("unstarted", is_unstarted),
+            ("idle", is_own_instance && is_unstarted && !self.enables()),
+            ("own", is_own_instance && !self.is_listed),
+        ];
+        marks.iter().filter(|it| it.1).map(|it| it.0).collect()
+    }
+
     fn policy(&self) -> &'static str {
-        match self.upgrade {
-            Upgrade::Restart => "restart",
-            Upgrade::Reload => "reload",
-            Upgrade::Leave => "leave",
+        match self.policy {
+            Policy::Always(Upgrade::Restart) => "restart",
+            Policy::Always(Upgrade::Reload) => "reload",
+            Policy::Always(Upgrade::Leave) => "leave",
+            Policy::FollowFiles => "follow-files",
         }
     }
 }

@@ -9,6 +9,8 @@ use crate::sys::unit_file::{self, Setting};
 #[derive(Default)]
 pub(super) struct UnitFiles {
     settings: BTreeMap<String, Vec<Setting>>,
+    /// This maps the name of each symbolic link to the unit that it leads to.
+    links: BTreeMap<String, String>,
     is_overlay: bool,
 }
 
@@ -56,6 +58,23 @@ impl UnitFiles {
     pub fn add(&mut self, name: &str, text: &str) {
         let settings = self.settings.entry(name.to_owned()).or_default();
         settings.extend(unit_file::settings(text));
+    }
+
+    pub fn add_link(&mut self, name: &str, target: &str) {
+        self.links.insert(name.to_owned(), target.to_owned());
+    }
+
+    /// Maps each other name of a shipped unit to the unit.
+    pub fn aliases(&self) -> BTreeMap<String, String> {
+        let declared = self.settings.keys().flat_map(|unit| {
+            let names = self.words(unit, &["Alias"]).into_iter();
+            names.map(move |alias| (alias, unit.clone()))
+        });
+        let all = self.links.clone().into_iter().chain(declared);
+        all.filter(|(alias, unit)| {
+            !self.settings.contains_key(alias) && self.settings.contains_key(unit)
+        })
+        .collect()
     }
 
     pub fn origin(&self, unit: &str) -> Origin {

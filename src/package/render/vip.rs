@@ -78,7 +78,6 @@ pub(super) fn overlay<'a>(config: &'a Config, text: &str) -> Overlay<'a> {
         units: Vec::new(),
         files: vec![(in_package(PACKAGED_CONFIG), text.to_owned())],
         forms: false,
-        needs_newer_runtime: config.needs_newer_runtime(),
     };
     match &config.mode {
         Mode::Cluster(cluster) => add_cluster(&mut overlay, cluster),
@@ -113,7 +112,6 @@ pub(super) fn generic(package: &Package) -> Overlay<'_> {
             generic(RUN_UNIT),
         ],
         forms: false,
-        needs_newer_runtime: true,
     };
     run::add(&mut overlay, release_hooks, [].iter());
     overlay

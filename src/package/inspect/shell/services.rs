@@ -1,12 +1,22 @@
-//! Answers the questions that the scripts of `[[service]]` put to dpkg and systemd.
+//! Answers the questions that holdfast's own scripts put to dpkg and systemd.
 //!
-//! In every scenario the version changes, no other package does, and each socket keeps its
-//! addresses.
+//! In every scenario the version and the files change, no other package does, each socket keeps its
+//! addresses, and no unit fails.
 
 use super::Shell;
-use super::tools::is_tracked;
-use crate::package::inspect::catalog::ANY_INSTANCE;
-use crate::package::inspect::state::{Field, Outcome, State};
+use super::tools::{contents, is_tracked};
+use crate::package::inspect::archive::UNIT_FOLDERS;
+use crate::package::inspect::catalog::{ANY_INSTANCE, Origin};
+use crate::package::inspect::is_listed;
+use crate::package::inspect::state::{Field, Outcome, State, Value};
+
+/// These functions only keep records or report, and act on no running unit.
+const BOOKKEEPING: &str = "check_units fallen_units forget keep_record note_expected note_release \
+    note_running note_touched reset_failures";
+/// This has the last step of an upgrade that the scripts have noted. Like a file, it outlasts them.
+const TRANSIT: &str = "/<transit>";
+/// This has the units that stopped along with a dropped one.
+const TAKEN_DOWN: &str = "/<taken down>";
 
 impl Shell<'_> {
     /// Returns the result of the function that `fields` call, if it is one of those questions.
@@ -26,8 +36,36 @@ impl Shell<'_> {
                 .is_some_and(|it| it.flag("Accept"))
         };
         let words: Vec<_> = fields.iter().map(Field::known).collect::<Option<_>>()?;
+        let noted = |name, text: &str| {
+            Some(Outcome::success(
+                state.clone().with(name, Value::text(text)),
+            ))
+        };
         let (success, line) = match words[..] {
-            ["is_reinstall"] | ["has_new_addresses", _] => (false, None),
+            [name, ..] if is_listed(BOOKKEEPING, name) => (true, None),
+            ["note_outgoing"] => return noted(TRANSIT, "outgoing"),
+            ["note_unpack", step] => return noted(TRANSIT, step),
+            ["note_stopped"] => return noted(TAKEN_DOWN, &stopped_units(state).join(" ")),
+            ["has_fallen", unit] => {
+                let down = state.get(TAKEN_DOWN);
+                (
+                    down.certain()
+                        .flatten()
+                        .is_some_and(|it| is_listed(it, unit)),
+                    None,
+                )
+            }
+            ["has_new_release"] => (is("event", "configure") && !is("detail", ""), None),
+            ["has_new_files"] => (true, None),
+            ["dropped_units"] if is(TRANSIT, "upgrade") => {
+                let dropped = [self.dropped_files(), self.dropped_instances(state)];
+                (true, Some(dropped.concat().join("\n")))
+            }
+            ["abandoned_units"] if is(TRANSIT, "outgoing") => {
+                (true, Some(self.dropped_files().join("\n")))
+            }
+            ["dropped_units" | "abandoned_units"] => (true, None),
+            ["is_reinstall" | "was_only_unpacked"] | ["has_new_addresses", _] => (false, None),
             ["has_changed", path] => (is("event", "triggered") && is("detail", path), None),
             ["is_per_connection", name] => (accepts(&name.replace("@.service", ".socket")), None),
             ["instances_of", name] => (true, Some(name.replace("@.", ANY_INSTANCE))),
@@ -40,6 +78,54 @@ impl Shell<'_> {
         }
         Some(Outcome::status(Some(success), state))
     }
+
+    /// Returns the units that the old version has a file for, and the one on the disk does not.
+    fn dropped_files(&self) -> Vec<String> {
+        let units = self.systemd.catalog.units.iter();
+        let shipped = units.filter(|(_, unit)| unit.origin == Origin::UnitFile);
+        let kinds = shipped.map(|(name, _)| name).filter(|name| {
+            let kind = name.rsplit('.').next().unwrap_or_default();
+            is_listed("service socket timer path", kind) && !name.starts_with("holdfast-move-")
+        });
+        kinds.filter(|name| !self.has_file(name)).cloned().collect()
+    }
+
+    /// Returns the instances of the package's templates that only the old version lists.
+    fn dropped_instances(&self, state: &State) -> Vec<String> {
+        let text = |value: Value| value.certain().flatten().unwrap_or_default().to_owned();
+        let record = text(contents(&text(state.get("record")), state));
+        let managed = text(state.get("managed"));
+        let is_dropped = |unit: &&str| {
+            unit.contains('@')
+                && !unit.contains("@.")
+                && self.has_file(unit)
+                && !is_listed(&managed, unit)
+                && !record.lines().any(|it| it == format!("idle-v1:{unit}"))
+        };
+        record
+            .lines()
+            .filter(is_dropped)
+            .map(str::to_owned)
+            .collect()
+    }
+
+    fn has_file(&self, unit: &str) -> bool {
+        let template = unit.split_once('@').zip(unit.rsplit_once('.'));
+        let template = template.map(|((prefix, _), (_, kind))| format!("{prefix}@.{kind}"));
+        let mut names = [unit].into_iter().chain(template.as_deref());
+        let files = &self.package.files;
+        names.any(|name| {
+            UNIT_FOLDERS
+                .iter()
+                .any(|it| files.contains_key(&format!("{it}{name}")))
+        })
+    }
+}
+
+fn stopped_units(state: &State) -> Vec<&str> {
+    let units = state.units.iter();
+    let stopped = units.filter(|(_, all)| all.iter().all(|it| it.was.stopped && !it.running));
+    stopped.map(|(name, _)| name.as_str()).collect()
 }
 
 fn is_holdfasts(path: &str) -> bool {

@@ -1,0 +1,4 @@
+# query PROPERTY UNIT
+query() {
+	command systemctl show --value -p "$1" "$2"
+}
