@@ -10,7 +10,7 @@ TESTS ?= $(wildcard bats/*.bats)
 # These need the processors to themselves: they load them, or must act within an address's last second.
 HEAVY_TESTS := bats/restart.bats bats/large.bats bats/takeover.bats
 # These take longest, so they start first and no lab is left to finish alone.
-LONG_TESTS := $(foreach name,upgrade rehearse runbook two-machines gateway debhelper units wireguard secured-etcd reconfigure archive patroni forming,bats/$(name).bats)
+LONG_TESTS := $(foreach name,upgrade rehearse runbook two-machines gateway debhelper sequences units wireguard secured-etcd reconfigure archive patroni forming,bats/$(name).bats)
 # This many test files run side by side, each in a lab of its own.
 LABS ?= 3
 
@@ -27,7 +27,7 @@ SHELL_FILES = $(shell find .ci bats debian lab overlay-* -type f -exec \
 OPTIMIZED_TEST := cargo test --locked --lib $(foreach crate,holdfast tokio,\
 	--config profile.dev.package.$(crate).opt-level=3 --config profile.dev.package.$(crate).debug-assertions=false)
 
-.PHONY: demo test long bench soak vm peers released installs simulate fuzz lint lint-source lint-rendered unit nodes release images setup
+.PHONY: demo test long bench soak sequences vm peers released installs simulate fuzz lint lint-source lint-rendered unit nodes release images setup
 .NOTPARALLEL:
 
 demo: release
@@ -55,6 +55,12 @@ bench: release
 
 soak: release
 	$(AS_ROOT) $(if $(filter-out file,$(origin LABS)),LABS=$(LABS)) bats/soak
+
+# The seeds follow each other, and a failure prints its own.
+sequences: SEED ?= $(shell date +%s)
+sequences: release
+	$(AS_ROOT) SEED=$(SEED) SEQUENCES=$(or $(SEQUENCES),40) STEPS=$(or $(STEPS),15) \
+		bats --timing --show-output-of-passing-tests --filter seeded bats/sequences.bats
 
 vm: release
 	$(AS_ROOT) ONLY='$(ONLY)' bats/vm/run

@@ -195,3 +195,14 @@ carries_a_whole_cluster() {
     run -2 build 3 'echo "echo called with unknown argument; exit 1" >>debian/sample.postinst'
     contains "$output" 'accept "triggered"'
 }
+
+@test "a release that drops the cluster's tables stops holdfast's units" {
+    use_builder trixie
+    install sample-site_1
+    build 3 'rm debian/sample-site.holdfast.toml'
+
+    install sample-site_3
+
+    prints '' on n1 systemctl list-units --all --no-legend 'holdfast-vip.*' 'holdfast-resign.*' 'holdfast-audit.timer'
+    prints '' on n1 find /etc/systemd -name 'holdfast-vip.*' -o -name 'holdfast-resign.*'
+}

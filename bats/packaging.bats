@@ -113,3 +113,18 @@ checksum() { on "$1" sh -c "sha256sum <$2"; }
     on "$THIRD" systemctl start etcd
     eventually has_restarted "$PEER" etcd "$etcd"
 }
+
+@test "a runtime that cannot start is reported, and the daemon runs again after its fix" {
+    broken=$BATS_TEST_TMPDIR/broken.deb
+    repack "$(packages plain)"/holdfast_*.deb "$broken" +broken sh -c 'printf "#!/bin/sh\nexit 1\n" >usr/bin/holdfast'
+    lab offer "$broken" "$NEWER"/holdfast_*.deb
+    # The shipped unit never gives up, and this one does.
+    drop_in "$THIRD" holdfast-vip Restart=no
+
+    for node in "$PEER" "$THIRD"; do
+        mentions 'holdfast-vip.service is not running' on "$node" dpkg --install /srv/packages/broken.deb
+        omits 'is not running' on "$node" sh -c 'dpkg --install /srv/packages/holdfast_*.deb 2>&1'
+        units_are "$node" active
+        eventually is_ready "$node" web
+    done
+}

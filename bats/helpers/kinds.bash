@@ -3,15 +3,18 @@
 
 # build_kinds VERSION [SHELL]: leaves the packages in the current directory, and installs nothing.
 # The shell code changes a copy of the source first. ADD_ON names other Perl files than the checkout's.
-build_kinds() (
-    local add_on=${ADD_ON:-$CHECKOUT/debian/dh} source=$PWD/source-$1
+build_kinds() { build_source kinds "$@"; }
+
+# build_source FIXTURE ARGUMENT [SHELL]: the same for any fixture whose "prepare" takes that argument.
+build_source() (
+    local add_on=${ADD_ON:-$CHECKOUT/debian/dh} source=$PWD/source-$2
     rm -rf "$source"
-    cp -r "$FIXTURES/kinds" "$source"
+    cp -r "$FIXTURES/$1" "$source"
     cd "$source" || return
     install -D "$add_on/holdfast.pm" tools/Debian/Debhelper/Sequence/holdfast.pm
     install "$add_on/dh_holdfast" tools/
     ln -s "$HOLDFAST" tools/holdfast
-    ./prepare "$1" && sh -ec "${2:-:}" &&
+    ./prepare "$2" && sh -ec "${3:-:}" &&
         PATH=$source/tools:$PATH PERL5LIB=$source/tools DEB_RULES_REQUIRES_ROOT=no MAKEFLAGS='' debian/rules binary
 )
 
