@@ -190,7 +190,10 @@ impl Election {
         let cause = if *holder == self.me {
             "this node had lost its own claim, as in a reboot".to_owned()
         } else if claim.heir().is_some_and(|it| it.node == self.me) {
-            format!("{holder} stopped sending beats")
+            match self.beats.is_deaf(holder) {
+                true => format!("{holder} stopped receiving from its peers"),
+                false => format!("{holder} stopped sending beats"),
+            }
         } else {
             format!("{holder} stopped renewing its claim")
         };

@@ -54,6 +54,11 @@ impl Beats {
         self.next = None;
     }
 
+    /// Returns whether the last beats of `holder` show that it had stopped hearing the answers.
+    pub fn is_deaf(&self, holder: &str) -> bool {
+        self.hearings.get(holder).is_some_and(|it| it.is_deaf)
+    }
+
     /// Returns the time that the next datagram's stamp will have.
     fn next_stamp(&self, now: Moment) -> Moment {
         now.max(self.last_stamp + Duration::from_nanos(1))

@@ -10,6 +10,8 @@ use crate::sys::moment::Moment;
 /// This follows one holder. Each of its beats repeats the time of the last answer that it has heard.
 #[derive(Debug, Default)]
 pub struct Hearing {
+    /// Its last beat showed that it has stopped hearing them.
+    pub is_deaf: bool,
     /// The holder has heard no answer from this time or later.
     unheard_since: Option<Moment>,
     /// It has heard answers while it asked for this length.
@@ -40,7 +42,8 @@ impl Hearing {
         now: Moment,
     ) -> Grant {
         self.unheard_since.take_if(|it| *it <= echoed);
-        if *self.unheard_since.get_or_insert(now) + patience < now {
+        self.is_deaf = *self.unheard_since.get_or_insert(now) + patience < now;
+        if self.is_deaf {
             return match self.until.since(now) {
                 left if left.as_millis() == 0 => Grant::Nothing,
                 left => Grant::Promise(left),

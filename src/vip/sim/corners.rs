@@ -73,6 +73,14 @@ fn history_of_a_deaf_holder(seed: u64, configs: &Configs) {
             world.cut_from_etcd(holder);
         }
     });
+    let heir = world.holder();
+    let moves = world.nodes[heir]
+        .process
+        .as_mut()
+        .unwrap()
+        .election
+        .take_history();
+    assert!(moves.last().unwrap().cause.contains("stopped receiving"));
 }
 
 /// Whatever has bound the peers by long promises, the holder frees them as soon as it is over.
