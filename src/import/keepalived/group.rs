@@ -67,6 +67,7 @@ pub fn read<'a>(file: &'a File, globals: &Globals<'a>) -> Result<Vec<Group<'a>>>
         for owner in &owners {
             owner.carry();
             globals.report_mail(owner);
+            globals.scripts.review_repeats(owner);
         }
         let read = |(link, addresses)| Instance::read(link, addresses, &priorities);
         let instances: Vec<_> = members.into_iter().map(read).collect();

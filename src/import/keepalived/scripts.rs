@@ -173,6 +173,21 @@ impl<'a> Scripts<'a> {
         }
     }
 
+    /// Reports each notify line of `owner` that keepalived heeds because it drops an earlier one
+    /// for want of its user.
+    pub fn review_repeats(&self, owner: &Statement) {
+        let (mut dropped, mut heeded) = (BTreeSet::new(), BTreeSet::new());
+        let lines = owner.block.iter();
+        for line in lines.filter(|it| it.keyword().starts_with("notify")) {
+            let has_user = parts(line).is_some_and(|(_, rest)| !rest.is_empty());
+            if !has_user && self.account.source == Source::Missing {
+                dropped.insert(line.keyword());
+            } else if heeded.insert(line.keyword()) && dropped.contains(line.keyword()) {
+                line.refuse("on a node with no user keepalived_script, keepalived runs this in place of the earlier line");
+            }
+        }
+    }
+
     /// Converts the `written` command of `statement`, which runs as `account`.
     pub fn command(
         &self,

@@ -109,6 +109,8 @@ fn a_script_whose_user_may_be_missing_waits_for_the_operator() {
         assert_eq!((vip.checks.len(), vip.parts[0].hooks.len()), (0, 0));
         assert_says(&import, Effect::Unusable, "the user keepalived_script");
     }
+    let repeated = import(&(instance("notify /bin/x\nnotify /bin/y nobody") + &secured));
+    assert_says(&repeated, Effect::Differs, "in place of the earlier line");
     let open = import(&format!("{SCRIPT}{}", instance(TRACKED)));
     assert_says(&open, Effect::Assumes, "keepalived ignores a script");
     assert_says(&open, Effect::Assumes, "no user keepalived_script");
