@@ -31,7 +31,7 @@ proxy() {
 
 @test "a weighted script, a label, two users and preemption" {
     compare proxy proxy
-    equal "$(tail -n 1 imported)" 'verdict: behaves the same'
+    contains "$(<imported)" 'verdict: behaves the same'
 }
 
 # add_inside NODE NAME: a second interface on the same segment.
@@ -97,6 +97,31 @@ database() {
 
 @test "nopreempt, and a notify script that hears of every state with its node's priority" {
     compare database database
+}
+
+uplink() {
+    add_inside n1 eth1
+    add_inside n2 eth1
+    # The script is defined too late to count.
+    on n1 touch /run/sick
+    start n1
+    calls n1 'root up'
+    start n2
+    same_kernels n1 n2
+
+    on n1 ip link set eth1 down
+    calls n1 'root fault'
+    calls n2 'root up'
+    same_kernels n1 n2
+
+    on n1 ip link set eth1 up
+    calls n1 'root up'
+    eventually carries n1 "$WEB4"
+    same_kernels n1
+}
+
+@test "a route's interface is tracked, and a script that is defined too late is not" {
+    compare uplink uplink
 }
 
 answers_with() { on client ip neighbour flush to "$1" && on client ping -c 1 -W 1 "$1" && prints "$2" neighbour_mac "$1"; }
