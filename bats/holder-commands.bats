@@ -11,7 +11,7 @@ setup() {
     place web n1
     place outside n1
     eventually mentions second last_call n1
-    lab each truncate --size 0 /run/calls
+    lab each sh -ec 'touch /run/calls; cat /run/calls >>/run/earlier-calls; : >/run/calls'
 }
 
 # The nodes have no address on eth1.
@@ -24,7 +24,7 @@ prepare() {
 
 calls() { on "$1" paste -sd , /run/calls; }
 
-last_call() { on "$1" tail -n 1 /run/calls; }
+last_call() { on "$1" sh -c 'cat /run/earlier-calls /run/calls 2>/dev/null | tail -n 1'; }
 
 @test "a node whose supervisor is masked refuses the VIP at once, and says so" {
     on n3 systemctl mask --now holdfast-run

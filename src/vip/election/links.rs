@@ -56,10 +56,12 @@ impl Election {
         let me = self.cluster.nodes.iter().find(|it| it.name == self.me);
         let is_own = |it: &&Placed| me.is_some_and(|me| me.address == it.address);
         self.link.rivals.own_address = network.addresses.iter().find(is_own).cloned();
+        let routes_differ = network.unroutable != self.network.unroutable;
         self.network = network;
         update(&mut self.listed, intact)
             | update(&mut self.off_subnet, off_subnet)
             | links_differ
+            | routes_differ
             | !missed.is_empty()
     }
 

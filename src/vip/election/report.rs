@@ -51,6 +51,9 @@ pub struct VipReport {
     /// This is true when a failing check or a link that is down makes the node ineligible.
     #[serde(default)]
     pub faulty: bool,
+    /// This is true when the machine is going down, so that the stop hooks will follow.
+    #[serde(default)]
+    pub resigned: bool,
     /// The epoch is zero if the VIP was never claimed, and `None` until etcd has answered.
     pub epoch: Option<u64>,
     pub checks: Vec<CheckReport>,
@@ -164,6 +167,7 @@ impl Election {
             eligible: !view.fitness.is_unfit(),
             willing: evidence.is_willing(view.fitness),
             faulty: evidence.is_faulty(view.vip, view.fitness),
+            resigned: self.intent.resigned,
             epoch: evidence.seen.map(|seen| {
                 seen.lead(&view.vip.addresses)
                     .map_or(0, |(_, claim)| claim.epoch)

@@ -230,7 +230,7 @@ impl Evidence<'_> {
             return Some(DRAINED.to_owned());
         }
         if self.intent.resigned {
-            return Some(Fitness::RESIGNED.to_owned());
+            return Some("stopping".to_owned());
         }
         let link_fault = vip.parts.iter().find_map(|it| self.link_fault(it, holding));
         link_fault.or(self.storage_fault.map(str::to_owned))
@@ -249,9 +249,6 @@ impl Evidence<'_> {
 }
 
 impl Fitness {
-    /// A node that is shutting down gives this as its reason.
-    pub const RESIGNED: &str = "stopping";
-
     pub fn is_drained(&self) -> bool {
         self.objection() == Some(DRAINED)
     }

@@ -13,7 +13,6 @@ use crate::config::model::{Hook, Part, Transition};
 use crate::sys::moment::Moment;
 use crate::vip::election::VipReport;
 use crate::vip::runner::Facts;
-use crate::vip::store::Fitness;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Record {
@@ -230,14 +229,14 @@ impl Entry {
                 VipReport { faulty: true, .. } => Some(Transition::Fault),
                 VipReport { willing: true, .. } => Some(Transition::Standby),
                 // Whatever the acquire hooks started must hear that the VIP has gone.
-                _ if self.is_untold && !is_resigned(now) => Some(Transition::Standby),
+                _ if self.is_untold && !now.resigned => Some(Transition::Standby),
                 _ => None,
             };
             let news = event.filter(|&it| tells_idle && self.notice != Some(it));
             let epoch = now.epoch.unwrap_or(0);
             let release = pending.cloned().map(Due::Release);
             // A drain does not end the state that the last hooks were told.
-            let state = self.notice.filter(|_| !is_resigned(now));
+            let state = self.notice.filter(|_| !now.resigned);
             let notice = news.map(|event| Due::Notice { event, epoch });
             return release.or(notice).or_else(|| retry(state, epoch));
         }
@@ -267,11 +266,6 @@ pub fn facts(part: &Part, me: &str, epoch: u64) -> Facts {
 
 pub fn has_idle_hooks(part: &Part) -> bool {
     part.hooks.iter().any(|it| it.on.is_idle())
-}
-
-/// Returns whether the machine is going down, so that the stop hooks will follow.
-fn is_resigned(report: &VipReport) -> bool {
-    report.reason.ends_with(&format!(": {}", Fitness::RESIGNED))
 }
 
 fn successor<'a>(parts: &[&'a Part], vip: &str, addresses: &[IpAddr]) -> Option<&'a Part> {
@@ -378,16 +372,16 @@ mod tests {
             is_untold: true,
             ..Entry::default()
         };
-        let told = |why: &str| {
+        let told = |resigned| {
             let now = VipReport {
-                reason: format!("not eligible: {why}"),
+                resigned,
                 ..VipReport::default()
             };
             entry.due(&now, true, Moment::default())
         };
         let (event, epoch) = (Transition::Standby, 0);
-        assert_eq!(told("drained"), Some(Due::Notice { event, epoch }));
-        assert_eq!(told(Fitness::RESIGNED), None);
+        assert_eq!(told(false), Some(Due::Notice { event, epoch }));
+        assert_eq!(told(true), None);
     }
 
     #[test]
