@@ -135,7 +135,6 @@ BATCH
     disposable
     configure "/^interface = /a mac = \"$VIRTUAL_MAC\""
     settle
-    HOLDER=$(holder)
     eventually mentions "$VIRTUAL_MAC" on "$HOLDER" bridge fdb show dev eth0
     drop_in "$HOLDER" holdfast-vip Restart=no ExecStopPost=
     on "$HOLDER" kill -KILL "$(main_pid "$HOLDER" holdfast-vip)"
