@@ -198,11 +198,12 @@ carries_a_whole_cluster() {
 
 @test "a release that drops the cluster's tables stops holdfast's units" {
     use_builder trixie
+    disposable
     install sample-site_1
     build 3 'rm debian/sample-site.holdfast.toml'
 
     install sample-site_3
 
-    prints '' on n1 systemctl list-units --all --no-legend 'holdfast-vip.*' 'holdfast-resign.*' 'holdfast-audit.timer'
+    for unit in holdfast-{vip.service,resign.service,audit.timer}; do prints inactive property n1 "$unit" ActiveState; done
     prints '' on n1 find /etc/systemd -name 'holdfast-vip.*' -o -name 'holdfast-resign.*'
 }

@@ -75,9 +75,3 @@ report_down() {
 	echo "holdfast: $notice" >&2
 	echo "$notice" | systemd-cat --identifier holdfast --priority err || true
 }
-
-# For most types of service, a start succeeds as soon as the process exists.
-let_settle() {
-	settling_since=$(date +%s)
-	sleep 2
-}

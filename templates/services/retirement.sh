@@ -22,5 +22,9 @@ configure | abort-upgrade | abort-deconfigure | abort-remove)
 		note_stopped
 	fi
 	rm -f "$removed"
+{%- if services.is_empty() %}
+	rm -f "$record"
+	end_transit
+{%- endif %}
 	;;
 esac

@@ -125,7 +125,10 @@ pub fn extend_package(config: &Path, package: &str, tree: &Path) -> anyhow::Resu
             .filter(|it| !it.is_empty())
             .map(snippet)
             .collect(),
-        postinst: texts("debian/postinst").map(snippet).collect(),
+        postinst: texts("debian/postinst")
+            .filter(|it| !it.is_empty())
+            .map(snippet)
+            .collect(),
         prerm: texts("debian/prerm").rev().map(snippet).collect(),
         postrm: texts("debian/postrm").rev().map(snippet).collect(),
         triggers: texts("debian/triggers")

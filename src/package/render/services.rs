@@ -85,7 +85,9 @@ pub(super) fn source(config: &Config, files: &UnitFiles) -> Source {
     };
     let mut source = overlay.skeleton();
     source.add("debian/preinst", fill(Preinst { overlay, services }));
-    source.add("debian/postinst", fill(postinst));
+    if !services.is_empty() {
+        source.add("debian/postinst", fill(postinst));
+    }
     source.add("debian/prerm", fill(Prerm { overlay, services }));
     source.add("debian/postrm", fill(Postrm { overlay, services }));
     source.add(
