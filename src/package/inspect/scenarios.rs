@@ -138,6 +138,12 @@ impl Scenarios<'_> {
         let (install, install_if_stopped) = (install(true), (!shipped).then(|| install(false)));
         let halted = self.prepare(name, &nodes.with_old, false, presumed);
         let catalog = &self.dpkg.systemd.catalog;
+        // An instance has no file to lose. It is dropped if only the old version's install starts it.
+        let is_given_up = name.contains('@')
+            && nodes.with_old.units[name].iter().any(|it| it.running)
+            && !nodes.with_new.units[name].is_empty()
+            && nodes.with_new.units[name].iter().all(|it| !it.running);
+        stopped &= !is_given_up;
         UnitReport {
             name: name.to_owned(),
             shipped,

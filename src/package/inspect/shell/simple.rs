@@ -43,6 +43,11 @@ impl Shell<'_> {
                     written = Some(path);
                     (OUTPUT, Value::text(""))
                 }
+                (1, ">>", Some(path)) if is_tracked(&path) => {
+                    written = Some(path);
+                    let before = held.certain().map(|it| it.unwrap_or_default().to_owned());
+                    (OUTPUT, Value::if_known(before))
+                }
                 (descriptor, operator, path) => {
                     if let Some(path) = path.filter(|_| operator.contains('>')) {
                         self.invalidate(&path, &mut state);
