@@ -8,9 +8,9 @@ RELEASED_COMMIT := 4977033
 RELEASED := $(TARGET)/released-$(RELEASED_COMMIT)/target/release/holdfast
 TESTS ?= $(wildcard bats/*.bats)
 # These need the processors to themselves: they load them, or must act within an address's last second.
-HEAVY_TESTS := bats/restart.bats bats/large.bats bats/takeover.bats
+HEAVY_TESTS := bats/restart.bats bats/large.bats bats/takeover.bats bats/takeover-corners.bats
 # These take longest, so they start first and no lab is left to finish alone.
-LONG_TESTS := $(foreach name,upgrade rehearse runbook two-machines gateway debhelper sequences units wireguard secured-etcd reconfigure archive patroni forming,bats/$(name).bats)
+LONG_TESTS := $(foreach name,upgrade member-states rehearse runbook two-machines gateway debhelper sequences units wireguard secured-etcd reconfigure archive patroni forming,bats/$(name).bats)
 # This many test files run side by side, each in a lab of its own.
 LABS ?= 3
 
@@ -100,6 +100,8 @@ simulate: setup
 	HOLDFAST_SEEDS=0..20000 $(OPTIMIZED_TEST) simulated_drains
 	HOLDFAST_SEEDS=0..10000 $(OPTIMIZED_TEST) simulated_pairs
 	HOLDFAST_SEEDS=0..10000 $(OPTIMIZED_TEST) simulated_force
+	HOLDFAST_SEEDS=0..10000 $(OPTIMIZED_TEST) simulated_corners
+	HOLDFAST_SEEDS=0..10000 $(OPTIMIZED_TEST) simulated_restores
 
 fuzz: setup
 	HOLDFAST_SEEDS=$(or $(HOLDFAST_SEEDS),0..10000) $(OPTIMIZED_TEST) ::fuzz:: -- --show-output
