@@ -23,7 +23,9 @@ use crate::sys::site::Site;
 
 pub const UNIT: &str = "holdfast-form.service";
 const UNIT_FOLDER: &str = "/etc/systemd/system";
-const RETRY_EVERY: Duration = Duration::from_millis(400);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(400);
+/// A wait may last for days, so the pause grows to this while nothing changes.
+const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 
 #[derive(Template)]
 #[template(path = "form/holdfast-form.service", escape = "none")]
@@ -65,10 +67,14 @@ fn quoted(path: &Path) -> String {
 /// Returns when the member needs no more help, or needs the operator's.
 pub async fn run(site: &Site) -> Result<()> {
     let (mut listener, mut said) = (None, Once::default());
+    let mut pause = SHORTEST_PAUSE;
     loop {
-        match Lock::take_if_free()? {
+        let has_changed = match Lock::take_if_free()? {
             // A command is at work on the member, and may start etcd.
-            None => close(&mut listener).await,
+            None => {
+                close(&mut listener).await;
+                true
+            }
             Some(_lock) => match advance(site, &mut listener).await {
                 Ok(Progress::Done(news)) => {
                     log::info(news);
@@ -76,15 +82,18 @@ pub async fn run(site: &Site) -> Result<()> {
                     disk::remove(&Path::new(UNIT_FOLDER).join(UNIT))?;
                     return systemctl(&["daemon-reload"]).map(drop);
                 }
-                Ok(Progress::Waiting(reason)) => drop(said.info(format!("waiting for {reason}"))),
+                Ok(Progress::Waiting(reason)) => said.info(format!("waiting for {reason}")),
                 Err(error) => {
                     close(&mut listener).await;
-                    said.info(format!("will try again: {error:#}"));
-                    sleep(RETRY_EVERY).await;
+                    said.info(format!("will try again: {error:#}"))
                 }
             },
-        }
-        sleep(RETRY_EVERY).await;
+        };
+        pause = match has_changed {
+            true => SHORTEST_PAUSE,
+            false => LONGEST_PAUSE.min(pause + pause / 4),
+        };
+        sleep(pause).await;
     }
 }
 
