@@ -166,5 +166,6 @@ fn given(path: &Path) -> Result<Canonical> {
         maintainer: "Rehearsal <root@localhost.invalid>".into(),
         restart_on: Vec::new(),
     };
-    Ok(Canonical::load(path, Some(owner))?)
+    let of_debhelper = |error| Canonical::load(path, Some(owner)).map_err(|_| error);
+    Ok(Canonical::load(path, None).or_else(of_debhelper)?)
 }
