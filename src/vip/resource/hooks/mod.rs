@@ -21,7 +21,8 @@ use crate::config::model::{Cluster, Part, Transition};
 use crate::sys::moment::Moment;
 use crate::sys::{clock, privileges};
 use crate::vip::election::{Problem, Report, VipReport};
-use crate::vip::{runner, vips_for};
+use crate::vip::runner;
+use crate::vip::vips_for;
 use record::{Due, Entry, has_idle_hooks};
 use run::Hooks;
 
