@@ -154,7 +154,8 @@ pin_virtual_mac() {
         on n1 holdfast plan --from /etc/holdfast/holdfast.toml.before
     on n1 systemctl reload holdfast-vip
     eventually has_copy n1 192.0.2.50 '.prefixlen == 25'
-    eventually prints "$(sort <<<"${ROUTING/metric 5/metric 6}")" routing n1
+    own_source='192.0.2.0/25 scope link src 192.0.2.11'
+    eventually prints "$(printf '%s\n' "${ROUTING/metric 5/metric 6}" "$own_source" | sort)" routing n1
     on n1 mv /etc/holdfast/holdfast.toml{.before,}
     on n1 systemctl reload holdfast-vip
     eventually has_copy n1 192.0.2.50 '.prefixlen == 24'
