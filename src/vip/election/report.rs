@@ -398,7 +398,7 @@ impl Election {
             .addresses()
             .any(|address| self.leases.persisted.holds(address))
         {
-            return "has the claim, but no renewal is confirmed".to_owned();
+            return "has the claim, but etcd has confirmed no renewal".to_owned();
         }
         if view
             .addresses()
