@@ -136,7 +136,9 @@ impl Election {
         if is_doubted && self.peer_that_may_be_forced(view.vip, now).is_some() {
             state.waits_until = state.waits_until.max(now + timing.release_after());
         }
-        (timing.tiebreaker().is_some() || now < state.waits_until).then_some(state)
+        // Only etcd can show that no peer is out of touch, so time without it does not count.
+        let is_early = self.last_answer() < Some(state.waits_until);
+        (timing.tiebreaker().is_some() || is_early).then_some(state)
     }
 
     /// A forced node that is in touch with etcd takes the claim, and one that is off answers for

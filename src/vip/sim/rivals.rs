@@ -81,6 +81,11 @@ fn history_behind_a_firewall(seed: u64, configs: &Configs) {
 }
 
 #[test]
+fn a_claim_goes_on_waiting_for_a_forced_node_while_it_is_cut_off_from_etcd() {
+    history_behind_a_firewall(1263, &by_size(configs_to_force)(1263));
+}
+
+#[test]
 fn simulated_force_behind_a_firewall_keeps_the_others_from_carrying() {
     let configs = by_size(configs_to_force);
     for_each_seed(0..24, |seed| {
