@@ -72,6 +72,30 @@ impl Election {
         takeover.filter(|_| self.role != Role::Leave)
     }
 
+    /// Returns when the next promises that nobody has asked for are due. Nothing else wakes a node
+    /// that hears nothing.
+    pub(super) fn unasked_timers(&self) -> impl Iterator<Item = Moment> {
+        let due_at = self.takeover().map(|it| self.unasked_promise_time(it));
+        let last_beats = self.beats.last_beats.values();
+        last_beats.filter_map(move |it| due_at.as_ref()?(it))
+    }
+
+    /// Returns a function that says when a beat is to be answered again, if all stays silent.
+    fn unasked_promise_time(
+        &self,
+        takeover: Takeover,
+    ) -> impl Fn(&LastBeat) -> Option<Moment> + use<> {
+        let renew_every = self.cluster.timing.renew_every();
+        let late = renew_every * 3 / 2;
+        let etcd_is_late = self.last_answer().map(|it| it + late).unwrap_or_default();
+        move |last| {
+            let beat_is_late = last.heard_at + late.min(takeover.after / 2);
+            let again = last.answered_at + takeover.after.min(renew_every) / 2;
+            (last.led_etcd && takeover.tiebreaker.is_none())
+                .then_some(etcd_is_late.max(beat_is_late).max(again))
+        }
+    }
+
     /// Takes in a datagram, and returns whether it gives this node anything to decide.
     pub(super) fn receive(&mut self, datagram: Datagram, now: Moment) -> bool {
         let Some((takeover, identity)) = self.takeover().zip(self.leases.persisted.identity) else {
@@ -276,15 +300,10 @@ impl Election {
     /// neither renewals nor its promises. It is no heir, so it loses little by being bound.
     fn promise_unasked(&mut self, takeover: Takeover, now: Moment) {
         let timing = self.cluster.timing;
-        let late = timing.renew_every() * 3 / 2;
-        if self.leases.observed.heard_within(late, now) || takeover.tiebreaker.is_some() {
-            return;
-        }
-        let silence = late.min(takeover.after / 2)..Timing::LONGEST_RELEASE;
+        let due_at = self.unasked_promise_time(takeover);
         let is_due = |it: &LastBeat| {
-            it.led_etcd
-                && it.answered_at + takeover.after.min(timing.renew_every()) / 2 <= now
-                && silence.contains(&now.since(it.heard_at))
+            due_at(it).is_some_and(|at| at <= now)
+                && now.since(it.heard_at) < Timing::LONGEST_RELEASE
         };
         let mut due = Vec::new();
         for (holder, last) in self.beats.last_beats.iter_mut().filter(|it| is_due(it.1)) {

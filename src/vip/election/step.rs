@@ -105,7 +105,8 @@ impl Election {
             .into_iter()
             .flatten()
             .chain(self.leases.next_promise_end())
-            .chain(self.link_timers());
+            .chain(self.link_timers())
+            .chain(self.unasked_timers());
         let ahead = moments.filter(|&it| it > self.pacing.polled);
         ahead.fold(self.pacing.read, Moment::min)
     }

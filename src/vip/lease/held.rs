@@ -107,6 +107,12 @@ impl HeldAddresses {
             .is_some_and(|held| lifetime(held.deadline, now).is_some())
     }
 
+    /// Returns whether the lifetime that was last ordered for `address` has yet to run out.
+    pub fn is_in_kernel(&self, address: IpAddr, now: Moment) -> bool {
+        let held = self.addresses.get(&address);
+        held.is_some_and(|it| it.expires > Some(now))
+    }
+
     /// Forgets the copies that `is_intact` denies, and returns those that will be put back.
     pub fn forget_missing(
         &mut self,

@@ -185,7 +185,10 @@ impl Leases {
         // A new process has no deadlines yet, while the kernel still has those of the last.
         let is_new = now < self.promises.started + self.timing.renew_every();
         let has_lapsed = |&it: &IpAddr| {
-            !is_new && (!self.held.may_carry(it, now) || self.fence.slot(it) == Some(CLOSED))
+            // A lifetime of one second runs on after it is too late for another, and promises can
+            // still save the address then.
+            let has_time = self.held.may_carry(it, now) || self.held.is_in_kernel(it, now);
+            !is_new && (!has_time || self.fence.slot(it) == Some(CLOSED))
         };
         let beat = Beat {
             held: index.set(held()),

@@ -146,6 +146,14 @@ fn simulated_corners_keep_the_holder_when_etcds_leader_is_behind_a_firewall() {
 }
 
 #[test]
+fn promises_come_in_time_for_a_lifetime_of_one_second() {
+    let configs = by_size(configs);
+    for seed in [90, 110, 122] {
+        history_of_a_leader_behind_a_firewall(seed, &configs(seed));
+    }
+}
+
+#[test]
 fn a_leader_behind_a_firewall_prevents_neither_a_first_claim_nor_a_takeover() {
     let only_followers = with_takeover(&super::web_with("candidates = ['n1', 'n2']"));
     let mut world = World::new(1, &cluster(&only_followers));
