@@ -114,7 +114,8 @@ lint-source: setup $(VENV)/installed
 	shellcheck --external-sources $(SHELL_FILES)
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
-	$(VENV)/bin/mypy --strict --cache-dir $(TARGET)/mypy lab/observer bats/compare bats/helpers bats/peers tests/rules
+	$(VENV)/bin/mypy --strict --cache-dir $(TARGET)/mypy lab/observer bats/compare bats/helpers tests/rules
+	$(VENV)/bin/mypy --strict --cache-dir $(TARGET)/mypy bats/peers
 	tests/rules/remove.py --check
 
 lint-rendered: release

@@ -36,7 +36,8 @@ leaves_nothing() {
     holds "$output" '.broken == [] and .notes == [] and .moves == 0 and .most_members_down == 1'
     holds "$output" '[.addresses[] | select(.pings_sent > 100 and .pings_lost == 0).address] == ["203.0.113.10", "2001:db8:7::10"]'
     holds "$output" '[.machines[] | [.name, (.units[] | select(.effect == "restarted").name)]] == [
-        ["lb-a", "etcd.service", "holdfast-vip.service"], ["lb-b", "etcd.service", "holdfast-vip.service"], ["vote", "etcd.service"]]'
+        ["lb-a", "etcd.service", "holdfast-run.service", "holdfast-vip.service"],
+        ["lb-b", "etcd.service", "holdfast-run.service", "holdfast-vip.service"], ["vote", "etcd.service"]]'
     holds "$output" '[.machines[2].packages[].name] == ["acme-overlay-etcd", "etcd-server", "holdfast"]'
     leaves_nothing
 }
