@@ -10,8 +10,8 @@ use nix::libc::{
 };
 use nix::net::if_::{if_indextoname, if_nametoindex};
 use rtnetlink::packet_core::{
-    DecodeError, DefaultNla, Emitable, NLM_F_CREATE, NLM_F_REQUEST, NetlinkDeserializable,
-    NetlinkHeader, NetlinkMessage, NetlinkPayload, NlasIterator,
+    DecodeError, DefaultNla, Emitable, NLM_F_CREATE, NetlinkDeserializable, NetlinkHeader,
+    NlasIterator,
 };
 use rtnetlink::packet_route::link::{
     AfSpecInet, AfSpecUnspec, LinkAttribute, LinkFlags, LinkHeader, LinkLayerType, LinkMessage,
@@ -98,22 +98,7 @@ impl Netlink {
     pub fn link(&self, index: u32) -> io::Result<Link> {
         let mut wanted = LinkMessage::default();
         wanted.header.index = index;
-        let mut request = NetlinkMessage::from(RouteNetlinkMessage::GetLink(wanted));
-        request.header.flags = NLM_F_REQUEST;
-        request.finalize();
-        let mut bytes = vec![0; request.buffer_len()];
-        request.serialize(&mut bytes);
-        self.0.send(&bytes, 0)?;
-        let mut found = Err(io::ErrorKind::NotFound.into());
-        self.receive(|reply| {
-            match reply.payload {
-                NetlinkPayload::InnerMessage(link) => found = Ok(link),
-                NetlinkPayload::Error(error) => found = Err(error.to_io()),
-                _ => {}
-            }
-            Ok(true)
-        })?;
-        found
+        self.get(RouteNetlinkMessage::GetLink(wanted))
     }
 
     /// Has an interface's hardware pass or no longer pass frames for another MAC than its own, as

@@ -227,12 +227,15 @@ impl Netlink {
     }
 
     /// Returns the answer to a request for one record.
-    pub(super) fn get(&self, request: RouteNetlinkMessage) -> io::Result<RouteNetlinkMessage> {
+    pub(super) fn get<T: NetlinkDeserializable>(
+        &self,
+        request: RouteNetlinkMessage,
+    ) -> io::Result<T> {
         let mut bytes = Vec::new();
         encode(request, 0, 0, &mut bytes);
         self.0.send(&bytes, 0)?;
         let mut answer = Err(io::ErrorKind::InvalidData.into());
-        self.receive(|message: Message| {
+        self.receive(|message| {
             match message.payload {
                 NetlinkPayload::InnerMessage(record) => answer = Ok(record),
                 NetlinkPayload::Error(error) => answer = Err(error.to_io()),
