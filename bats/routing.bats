@@ -69,6 +69,15 @@ keeps_its_source() {
     lab each systemctl start holdfast-audit.timer
 }
 
+@test "a holder says so if nothing would remove its routes, and keeps the VIP" {
+    on n1 systemctl stop holdfast-run
+    eventually has_problem n1 unit-failed 'holdfast-run.service is not running'
+    eventually mentions 'routes would outlast' messages n1 holdfast-vip
+    routes_for_web n1
+    on n1 systemctl start holdfast-run
+    eventually status_holds n1 '.summary.text | startswith("OK")'
+}
+
 @test "the VIP goes to the node that can route: past one whose link is down, and one whose kernel would refuse" {
     on n2 ip -6 route add 2001:db8:2::/64 via 2001:db8::99
     eventually has_problem n2 route-missing 'another has the same metric'

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::addresses;
 use super::error::Fault;
 use super::limits::MAX_ENTRIES;
-use super::model::Cluster;
+use super::model::{Cluster, Vip};
 use super::part::{self, Address, Context, Interface};
 use super::reader::{Table, Value};
 use super::unique::Unique;
@@ -49,16 +49,22 @@ const RULE_PRIORITY: u32 = 32000;
 const LARGEST: i64 = u32::MAX as i64;
 
 impl Cluster {
-    /// Returns whether a holder has units, routes or rules, which the kernel would not take away with
-    /// the address. It does take the route to an IPv4 subnet.
     pub fn needs_supervisor(&self) -> bool {
+        let needs_it = |it: &Vip| it.units().next().is_some() || it.has_lasting_routes();
+        self.vips.iter().any(needs_it)
+    }
+}
+
+impl Vip {
+    /// Returns whether a holder has routes or rules that the kernel would not take away with the
+    /// address. It does take the route to an IPv4 subnet.
+    pub fn has_lasting_routes(&self) -> bool {
         let has_route = |it: &Address| {
             matches!(it.net, IpNet::V6(net) if !net.addr().is_unicast_link_local())
                 && !it.is_alone()
         };
-        self.parts().any(|it| {
-            !(it.run.is_empty() && it.routes.is_empty() && it.rules.is_empty())
-                || it.addresses.iter().any(has_route)
+        self.parts.iter().any(|it| {
+            !(it.routes.is_empty() && it.rules.is_empty()) || it.addresses.iter().any(has_route)
         })
     }
 }

@@ -374,7 +374,7 @@ impl Driver {
             }));
             let fault = self.storage.fault(now)?;
             self.handle(Event::Storage(fault));
-            if self.role == Role::Serve && self.cluster.parts().any(|it| !it.run.is_empty()) {
+            if self.role == Role::Serve && self.cluster.needs_supervisor() {
                 self.handle(Event::Units(supervisor::last_word()));
             }
         }

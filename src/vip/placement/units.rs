@@ -93,9 +93,13 @@ impl Units {
         self.judge(vip, limit)
     }
 
-    /// Returns what the operator should hear about the units of `vip`.
+    /// Returns what the operator should hear about the units of `vip`, or the supervisor.
     pub fn failure(&self, vip: &Vip) -> Option<String> {
-        self.judge(vip, Supervisor::Overdue)
+        self.judge(vip, Supervisor::Overdue).or_else(|| {
+            (self.supervisor >= Supervisor::Overdue && vip.has_lasting_routes()).then(|| {
+                format!("{RUN_UNIT} is not running, so its routes would outlast a frozen daemon")
+            })
+        })
     }
 
     fn judge(&self, vip: &Vip, limit: Supervisor) -> Option<String> {

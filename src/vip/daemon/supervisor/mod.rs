@@ -75,15 +75,14 @@ async fn supervise<T>(
     let (mut follower, mut report) = (None::<Follower>, Report::default());
     let (mut told, mut pause) = (UnitsReport::default(), FIRST_LOOK_AFTER);
     loop {
-        let (word, is_settled) = look(&mut charges, &report).await?;
+        let (mut word, is_settled) = look(&mut charges, &report).await?;
         pause = if is_settled {
             LOOK_EVERY
         } else {
             (pause * 3 / 2).min(LOOK_EVERY / 8)
         };
-        if !charges.is_empty() {
-            tell(&word, &told).await;
-        }
+        (word.at, word.pid) = (clock::now(), Some(Pid::this().as_raw()));
+        tell(&word, &told).await;
         told = word;
         let due = charges.iter().filter_map(|it| it.policy.wake_at());
         let wait = due
@@ -97,7 +96,7 @@ async fn supervise<T>(
                 }
             }
             changed = monitor.changed(), if !charges.is_empty() => drop(changed?),
-            () = sleep(wait), if !charges.is_empty() => {}
+            () = sleep(wait) => {}
         }
         if is_settled {
             pause = FIRST_LOOK_AFTER;
@@ -147,7 +146,6 @@ async fn look(charges: &mut [Charge<'_>], report: &Report) -> Result<(UnitsRepor
         word.failures
             .extend(charge.policy.objection().map(|it| (name.clone(), it)));
     }
-    (word.at, word.pid) = (clock::now(), Some(Pid::this().as_raw()));
     Ok((word, are_settled))
 }
 
