@@ -25,7 +25,8 @@ SHELL_FILES = $(shell find .ci bats debian lab overlay-* -type f -exec \
 # This keeps the overflow checks, and most of the dependencies that `make unit` has built. The gate's
 # histories spend their time in tokio.
 OPTIMIZED_TEST := cargo test --locked --lib $(foreach crate,holdfast tokio,\
-	--config profile.dev.package.$(crate).opt-level=3 --config profile.dev.package.$(crate).debug-assertions=false)
+	$(foreach setting,opt-level=3 debug-assertions=false codegen-units=1 incremental=false,\
+	--config profile.dev.package.$(crate).$(setting)))
 
 .PHONY: demo test long bench soak sequences vm peers released installs simulate fuzz lint lint-source lint-rendered unit nodes release images setup
 .NOTPARALLEL:
