@@ -85,7 +85,9 @@ start_keepalived() {
     done
 }
 
-@test "single holder: a cutover from keepalived, and a rollback" {
+# Starts a site on which n1 is keepalived's master, and offers it the imported packages.
+start_site() {
+    local debs node
     debs=$(cached imported build_imported)
     lab up trixie 3
     lab etcd 3
@@ -97,7 +99,29 @@ start_keepalived() {
     eventually carries n1 "${WEB[@]}"
     for node in n2 n3; do start_keepalived "$node"; done
     lab watch "${WEB[@]}"
+}
 
+is_left_to_keepalived() { status_holds n3 ".summary.text | contains(\"has put $WEB4 on $1\")"; }
+
+@test "single holder: installed beside keepalived, holdfast leaves it the addresses until it has stopped" {
+    start_site
+    lab each apt-get -qqy install acme-overlay-vip acme-overlay-etcd
+    sleep 32 # a first claim's wait, and then the time for which a stranger delays it
+    carries n1 "${WEB[@]}"
+    is_left_to_keepalived n1
+
+    on n1 systemctl mask --now keepalived
+    eventually is_left_to_keepalived n2
+    on n3 systemctl mask --now keepalived
+    on n2 systemctl mask --now keepalived
+    settle
+    finish_watching
+    single_holder
+    web_carried_by n1 n2 n1
+}
+
+@test "single holder: a cutover from keepalived, and a rollback" {
+    start_site
     for node in n2 n3; do install_drained "$node"; done
     eventually status_holds n2 'any(.nodes[]; .name == "n2" and .present)'
     sleep 20 # the manual's step

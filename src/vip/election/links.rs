@@ -57,8 +57,12 @@ impl Election {
         let is_own = |it: &&Placed| me.is_some_and(|me| me.address == it.address);
         self.link.rivals.own_address = network.addresses.iter().find(is_own).cloned();
         let routes_differ = network.unroutable != self.network.unroutable;
+        // A copy that this listing lacks was there until now.
+        let had_foreign = self.publish_foreign(now);
         self.network = network;
         update(&mut self.listed, intact)
+            | had_foreign
+            | self.publish_foreign(now)
             | update(&mut self.off_subnet, off_subnet)
             | links_differ
             | routes_differ

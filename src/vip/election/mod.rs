@@ -8,6 +8,7 @@ mod arrivals;
 mod beats;
 mod challenges;
 mod collection;
+mod foreign;
 mod interface;
 mod links;
 mod overrides;
@@ -96,6 +97,8 @@ pub struct Election {
     duplicate_seen: Option<Moment>,
     /// The kernel last listed these addresses of the VIPs, and they have not been dropped since.
     listed: BTreeSet<IpAddr>,
+    /// Each of these addresses is left to another program on this node until the given time.
+    foreign_until: BTreeMap<IpAddr, Moment>,
     /// Peers should see this of the node. It has one offer for each VIP, in the config's order.
     presence: Presence,
     liveness: Liveness,
@@ -212,6 +215,7 @@ impl Election {
             published_with: None,
             duplicate_seen: None,
             listed: BTreeSet::new(),
+            foreign_until: BTreeMap::new(),
             probed_leases: BTreeSet::new(),
             pacing: Pacing::default(),
             generation: 0,

@@ -114,6 +114,7 @@ impl Election {
             self.follow(ruling, index, vip, now);
         }
         self.generation += u64::from(update(&mut self.leases.unverified, unverified));
+        self.ask_about_foreign(now);
         actions.extend(self.round(now));
         actions
     }

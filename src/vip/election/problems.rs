@@ -145,6 +145,7 @@ pub fn cluster_problems(
             None => "its config does not have that address",
             Some(objection) => objection.unwrap_or("it is still acquiring that address"),
         };
+        let why = why_left_alone(seen, *missing).unwrap_or_else(|| why.to_owned());
         let cause = format!("{} holds it without {missing}: {why}", held.holder);
         Some(Problem::of_vip(
             ProblemKind::AddressMissing,
@@ -161,7 +162,22 @@ pub fn cluster_problems(
     duplicates.chain(vips.filter_map(unserved)).collect()
 }
 
+/// Returns why no node takes `address`, if another program has it.
+fn why_left_alone(seen: &Snapshot, address: IpAddr) -> Option<String> {
+    let node = seen.foreign_holder(address)?;
+    Some(format!(
+        "another program has put {address} on {node}; stop keepalived or vip-manager on every node, and delete any copy that is left"
+    ))
+}
+
 fn why_no_holder(seen: &Snapshot, index: usize, vip: &Vip) -> String {
+    if let Some(why) = vip
+        .addresses
+        .iter()
+        .find_map(|&it| why_left_alone(seen, it))
+    {
+        return why;
+    }
     let is_eligible = |node: &String| {
         let offer = seen.offer(node, index, vip.addresses[0]);
         offer.is_some_and(|offer| !offer.fitness.is_unfit())

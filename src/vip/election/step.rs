@@ -237,6 +237,7 @@ impl Election {
         self.presence.duplicated = self.duplicate_seen.is_some();
         self.presence.drain_mark = self.intent.drain_mark;
         self.learn_passed_checks();
+        self.publish_foreign(now);
         let mut barred = BTreeSet::new();
         let assessment = |view: View| {
             let mut evidence = self.evidence(now);
@@ -328,6 +329,10 @@ impl Election {
             let replaced = place.is_some_and(|it| placed.fits(it, &self.network))
                 && self.leases.held.may_carry(address, now);
             if replaced || self.leases.drops.contains(&address) {
+                continue;
+            }
+            if self.foreign_vip(&placed, now).is_some() {
+                self.network.addresses.push(placed);
                 continue;
             }
             let unclaimed = place.is_some() && !undecided && !self.leases.persisted.holds(address);

@@ -364,7 +364,9 @@ impl<'a> View<'a> {
         let renew_every = self.timing.renew_every();
         let vacant = self.observed.vacant_from(address)?;
         let claim = self.seen().claim(address);
-        if claim.is_some_and(|it| !it.is_open_to(self.me) || self.hears(it, address)) {
+        if claim.is_some_and(|it| !it.is_open_to(self.me) || self.hears(it, address))
+            || self.seen().foreign_holder(address).is_some()
+        {
             return None;
         }
         let (from, step) = match claim.map(|claim| claim.successor.as_deref()) {

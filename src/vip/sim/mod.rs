@@ -9,6 +9,7 @@ mod datagrams;
 mod drains;
 mod etcd;
 mod fence;
+mod foreign;
 mod histories;
 mod large;
 mod links;

@@ -32,6 +32,8 @@ pub struct Node {
     pub refused: BTreeSet<IpAddr>,
     /// The kernel has these addresses, and will remove each at the given time.
     pub kernel: BTreeMap<IpAddr, Duration>,
+    /// Another program has added these of them.
+    pub foreign: BTreeSet<IpAddr>,
     /// The interface has the fence with these maps.
     pub filter: Option<SharedMaps>,
     /// If this is true, a process that starts cannot load a fence.
@@ -63,6 +65,7 @@ impl Node {
             dies_after_write: false,
             refused: BTreeSet::new(),
             kernel: BTreeMap::new(),
+            foreign: BTreeSet::new(),
             filter: None,
             lacks_bpf: false,
             process: None,
@@ -103,9 +106,13 @@ impl Node {
             address,
             prefix: 32,
             interface: "eth0".into(),
-            valid_s: 1,
+            valid_s: if self.foreign.contains(&address) {
+                u32::MAX
+            } else {
+                1
+            },
             label: None,
-            marked: true,
+            marked: !self.foreign.contains(&address),
         };
         let me = self.cluster.nodes.iter().filter(|it| it.name == self.name);
         let own = me.map(|it| Placed {
@@ -143,6 +150,10 @@ impl World {
     /// Removes an address as anything but the daemon would, which netlink then reports.
     pub fn lose(&mut self, index: usize, address: IpAddr) {
         self.remove(index, address, "loses");
+        self.list_again(index);
+    }
+
+    pub fn list_again(&mut self, index: usize) {
         if let Some(process) = &mut self.nodes[index].process {
             process.must_list = true;
         }
@@ -219,6 +230,7 @@ impl World {
 
     pub fn remove(&mut self, index: usize, address: IpAddr, verb: &str) {
         if self.nodes[index].kernel.remove(&address).is_some() {
+            self.nodes[index].foreign.remove(&address);
             self.removals += 1;
             self.note(format_args!("n{} {verb} {address}", index + 1));
             self.trace

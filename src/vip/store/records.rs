@@ -148,6 +148,9 @@ pub struct Presence {
     /// This tells the node's own mark of a drain from any earlier one, if it has that mark.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub drain_mark: Option<u64>,
+    /// Another program has put these addresses on the node, and no node may claim them yet.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub foreign: BTreeSet<IpAddr>,
 }
 
 /// A daemon runs this program and this config.
@@ -271,6 +274,16 @@ impl Snapshot {
         let offers = &self.nodes.get(node)?.value.offers;
         let mut likeliest_first = offers.get(index).into_iter().chain(offers);
         likeliest_first.find(|offer| offer.addresses.contains(&address))
+    }
+
+    /// Returns the node on which another program has `address`, unless it has a holder's claim.
+    pub fn foreign_holder(&self, address: IpAddr) -> Option<&str> {
+        if self.claim(address).is_some_and(|it| !it.released) {
+            return None;
+        }
+        let mut nodes = self.nodes.iter();
+        let (name, _) = nodes.find(|(_, it)| it.value.foreign.contains(&address))?;
+        Some(name)
     }
 
     /// Returns why `node` says that it should not have `vip`. `index` is as for [`Self::offer`].
