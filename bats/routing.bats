@@ -42,9 +42,12 @@ keeps_its_source() {
 
     on n2 sed -i.before -e 's|50/25|50/23|' -e 's|50/80|50/48|' /etc/holdfast/holdfast.toml
     on n2 systemctl reload holdfast-vip
+    on n2 ip route add 10.99.0.0/16 via 192.0.3.1 dev eth0 onlink
     place web n2
     keeps_its_source n2
     prints 192.0.2.12 source_for n2 192.0.3.1
+    prints 192.0.2.12 source_for n2 10.99.0.1
+    on n2 ip route del 10.99.0.0/16
     prints 2001:db8::12 source_for n2 2001:db8:0:1::1
     eventually prints '' routing n1
     on n2 mv /etc/holdfast/holdfast.toml{.before,}

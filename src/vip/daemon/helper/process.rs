@@ -20,7 +20,7 @@ use crate::vip::daemon::orders::{Order, Outcome};
 use crate::vip::lease::{Carry, lifetime};
 use crate::vip::resource::addresses::{self, Addresses, Places, Refusals, Wanted};
 use crate::vip::resource::reconcile;
-use crate::vip::resource::routing::Router;
+use crate::vip::resource::routing::{Router, narrowed};
 
 /// Runs `holdfast helper` until its input ends. It fails if an address cannot be removed.
 pub fn main() -> Result<()> {
@@ -33,14 +33,17 @@ pub fn main() -> Result<()> {
     let setup: Setup = serde_json::from_str(&first?)?;
     let router = Router::new(setup.paths, setup.configured.keys().copied().collect());
     let router = router.context("cannot open a netlink socket")?;
+    let table = Netlink::open().context("cannot open a netlink socket")?;
+    let network = table.network().context("cannot list the addresses")?;
     let mut kernel = Kernel {
         filters: Filters::new(setup.programs, &setup.configured, &setup.macs),
         addresses: Addresses {
-            configured: setup.configured,
+            configured: narrowed(&setup.configured, &network),
             indexes: BTreeMap::new(),
             misfits: BTreeMap::new(),
-            table: Netlink::open().context("cannot open a netlink socket")?,
+            table,
         },
+        places: setup.configured,
         dependents: Dependents::new(router, setup.macs),
         announcer: Announcer::open().context("cannot open a packet socket")?,
         prober: Prober::open().context("cannot open a packet socket")?,
@@ -59,6 +62,8 @@ pub fn main() -> Result<()> {
 /// The helper holds these privileged sockets.
 struct Kernel {
     addresses: Addresses,
+    /// These have the prefix lengths of the config, which `addresses` may go without.
+    places: Places,
     dependents: Dependents,
     filters: Filters,
     announcer: Announcer,
@@ -107,6 +112,7 @@ impl Kernel {
             Order::List => {
                 let network = self.addresses.table.network();
                 let mut network = network.context("cannot list the addresses")?;
+                self.addresses.configured = narrowed(&self.places, &network);
                 self.addresses.misfits = addresses::misfits(&network, &self.addresses.configured);
                 let (netlink, warnings) = (&self.addresses.table, &mut outcome.warnings);
                 outcome.faults = Some(self.dependents.repair(netlink, &mut network, warnings));

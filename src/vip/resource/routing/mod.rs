@@ -21,6 +21,7 @@ use crate::sys::routes::Tables;
 pub use obstacles::Surroundings;
 use routability::Terms;
 pub use router::Router;
+pub use subnets::narrowed;
 
 /// These routes and rules belong to one VIP, on one node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

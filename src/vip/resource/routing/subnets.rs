@@ -8,7 +8,8 @@ use std::cmp::Reverse;
 use ipnet::IpNet;
 
 use crate::config::model::{MAIN_TABLE, Route};
-use crate::sys::network::{Network, Placed};
+use crate::sys::network::{Network, Placed, host_prefix};
+use crate::vip::resource::addresses::Places;
 
 /// Any IPv6 route of the node's own to the subnet has a lower metric, even one from a router
 /// advertisement.
@@ -32,6 +33,22 @@ pub fn route(net: IpNet, interface: &str, network: &Network) -> Option<Route<Str
         interface: Some(interface.to_owned()),
         blackhole: false,
     })
+}
+
+/// Returns `places` with no prefix length for an IPv4 address whose subnet is wider than the node's
+/// own, since [`route`] is enough there. With one, the kernel would send from the VIP through any
+/// gateway that only the VIP's subnet has.
+pub fn narrowed(places: &Places, network: &Network) -> Places {
+    let mut places = places.clone();
+    let with_subnets = places.iter_mut();
+    for (&address, place) in with_subnets.filter(|(it, at)| it.is_ipv4() && at.prefix < 32) {
+        let net = IpNet::new(address, place.prefix).ok();
+        let own = net.and_then(|it| other_subnet(it, &place.interface, network));
+        if own.is_some_and(|it| it.prefix > place.prefix) {
+            place.prefix = host_prefix(address);
+        }
+    }
+    places
 }
 
 /// Returns the node's own address whose subnet overlaps the VIP's, unless one has that very subnet.
