@@ -3,9 +3,9 @@
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 HOLDFAST := $(TARGET)/release/holdfast
 VENV := $(TARGET)/venv
-# `make released` runs this code beside that of the last release.
-RELEASED_COMMIT := 4977033
-RELEASED := $(TARGET)/released-$(RELEASED_COMMIT)/target/release/holdfast
+# `make released` runs this code beside that of 0.1.0 and of 0.2.0.
+RELEASED_0_1 := $(TARGET)/released-4977033/target/release/holdfast
+RELEASED_0_2 := $(TARGET)/released-0f7443a/target/release/holdfast
 TESTS ?= $(wildcard bats/*.bats)
 # These need the processors to themselves: they load them, or must act within an address's last second.
 HEAVY_TESTS := bats/restart.bats bats/large.bats bats/takeover.bats bats/takeover-corners.bats
@@ -74,8 +74,9 @@ peers: release
 compare: release
 	$(AS_ROOT) LABS=$(LABS) LISTS='$(LISTS)' bats/compare/run
 
-released: release $(RELEASED)
-	$(AS_ROOT) RELEASED=$(RELEASED) bats --timing --print-output-on-failure bats/released
+released: release $(RELEASED_0_1) $(RELEASED_0_2)
+	$(AS_ROOT) RELEASED=$(RELEASED_0_2) bats --timing --print-output-on-failure bats/released/0.2
+	$(AS_ROOT) RELEASED=$(RELEASED_0_1) bats --timing --print-output-on-failure bats/released
 
 # Each of these compiles holdfast again, in a folder under target/.
 installs: release
@@ -83,10 +84,10 @@ installs: release
 	bats --timing --print-output-on-failure bats/installs/compiled.bats
 	$(AS_ROOT) bats --timing --print-output-on-failure bats/installs/packaged.bats $(if $(UBUNTU_MIRROR),bats/installs/ubuntu.bats)
 
-$(RELEASED): | setup
-	mkdir -p $(TARGET)/released-$(RELEASED_COMMIT)
-	git archive --output $(TARGET)/released-$(RELEASED_COMMIT)/source.tar $(RELEASED_COMMIT)
-	cd $(TARGET)/released-$(RELEASED_COMMIT) && tar -xf source.tar && cargo build --locked --release --target-dir target
+$(TARGET)/released-%/target/release/holdfast: | setup
+	mkdir -p $(TARGET)/released-$*
+	git archive --output $(TARGET)/released-$*/source.tar $*
+	cd $(TARGET)/released-$* && tar -xf source.tar && cargo build --locked --release --target-dir target
 
 # Shows that the simulator can fail, and then runs a million histories with `takeover` and a million
 # without.

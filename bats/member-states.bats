@@ -38,7 +38,9 @@ restoring() { on "$1" find "$DATA" -maxdepth 1 -name 'restoring.*'; }
 
 @test "machines that are reinstalled while the survivor is off found nothing, and its disk restores them all" {
     etcdctl_on n1 put kept yes
+    echo 'of a backup that was killed' | put n1 /var/backups/.holdfast-etcd.db
     on n1 holdfast backup "$BACKUP"
+    prints '' on n1 find /var/backups -name '.holdfast-*'
     etcdctl_on n1 put newer yes
     old=$(ids n1)
     lab poweroff n1
@@ -133,4 +135,30 @@ restoring() { on "$1" find "$DATA" -maxdepth 1 -name 'restoring.*'; }
     eventually has_three_voters
     prints "$old" ids n3
     web_never_left
+}
+
+@test "every machine gets another address at once, and one member's disk restores them all" {
+    disposable
+    etcdctl_on n1 put kept yes
+    sed -E 's/192.0.2.1([1-3])/192.0.2.2\1/; s/^version = .*/version = "1.0.2"/' holdfast.toml >renumbered.toml
+    holdfast build --config renumbered.toml --out renumbered
+    holdfast certs --config renumbered.toml --renew
+    lab offer renumbered/*overlay*.deb
+    for node in n1 n2 n3; do
+        on "$node" sh -c "echo HOST=2${node#n} >/etc/lab-network"
+        lab poweroff "$node"
+    done
+    for node in n1 n2 n3; do
+        lab boot "$node"
+        on "$node" apt-get -qqy full-upgrade
+        deliver_certificates "$node"
+    done
+
+    mentions 'from n1, which has no quorum' on n1 holdfast backup "$BACKUP"
+    copy_backup n1 n2 n3
+    lab each holdfast restore "$BACKUP"
+    eventually has_three_voters
+    prints yes value n3 kept
+    mentions 'n3, https://192.0.2.23:2380' etcdctl_on n1 member list
+    settle
 }

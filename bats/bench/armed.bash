@@ -91,7 +91,7 @@ takeover_formed() {
     quietly holdfast certs --config "$(config_of formed)"
     for node in $(lab nodes); do quietly deliver_certificates "$node"; done
     quietly install_everywhere "$debs"/*.deb
-    MEMBERS_SCHEME=https MEMBERS_OPTIONS=(--cacert "$TLS/ca.crt" --cert "$TLS/client.crt" --key "$TLS/client.key")
+    use_tls_members
     repeat measure_leading_crash
 }
 

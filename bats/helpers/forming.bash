@@ -72,6 +72,12 @@ etcdctl_on() {
         --cacert $TLS/ca.crt --cert $TLS/client.crt --key $TLS/client.key "${@:2}"
 }
 
+# Has `members_etcdctl` reach a formed cluster.
+use_tls_members() {
+    # shellcheck disable=SC2034 # takeover.bash reads them
+    MEMBERS_SCHEME=https MEMBERS_OPTIONS=(--cacert "$TLS/ca.crt" --cert "$TLS/client.crt" --key "$TLS/client.key")
+}
+
 DATA=/var/lib/holdfast-etcd
 
 # wipe NODE: its member loses its data and dies, and systemd tries to start it again.

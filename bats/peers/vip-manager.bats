@@ -84,3 +84,15 @@ begin_cutover() {
     single_holder
     carried_by "$WEB4" n1 n1 n3
 }
+
+@test "single holder: installed beside vip-manager, holdfast takes the address once that has stopped" {
+    for node in "${MEMBERS[@]}"; do install_holdfast "$node"; done
+    sleep 20 # a first claim's wait
+    status_holds n2 ".summary.text | contains(\"has put $WEB4 on n1\")"
+    for node in n2 n3 n1; do on "$node" systemctl mask --now vip-manager; done
+    [[ -z $(lab carriers "$WEB4") ]] || on n1 ip address del "$WEB4/24" dev eth0
+    WAIT_LIMIT=12 eventually carries n1 "$WEB4" # so not after another 17 s
+    finish_watching
+    single_holder
+    carried_by "$WEB4" n1 n1
+}
