@@ -3,6 +3,7 @@
 
 load helpers/bats
 load helpers/debian
+load helpers/fixture
 
 # unpack SUITE PACKAGE: into a folder of that name in the working directory.
 unpack() {
@@ -105,19 +106,19 @@ is_left_to_keepalived() { status_holds n3 ".summary.text | contains(\"has put $W
 
 @test "single holder: installed beside keepalived, holdfast leaves it the addresses until it has stopped" {
     start_site
-    lab each apt-get -qqy install acme-overlay-vip acme-overlay-etcd
+    quietly lab each apt-get -qqy install acme-overlay-vip acme-overlay-etcd
     sleep 32 # a first claim's wait, and then the time for which a stranger delays it
     carries n1 "${WEB[@]}"
     is_left_to_keepalived n1
 
     on n1 systemctl mask --now keepalived
-    eventually is_left_to_keepalived n2
-    on n3 systemctl mask --now keepalived
+    eventually is_left_to_keepalived n3 # of equal priorities, the highest address wins
     on n2 systemctl mask --now keepalived
+    on n3 systemctl mask --now keepalived
     settle
     finish_watching
     single_holder
-    web_carried_by n1 n2 n1
+    web_carried_by n1 n3 n1
 }
 
 @test "single holder: a cutover from keepalived, and a rollback" {
