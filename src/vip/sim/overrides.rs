@@ -253,6 +253,20 @@ fn simulated_force_carries_until_quorum_returns_and_then_takes_the_claim() {
 }
 
 #[test]
+fn an_unplugged_heir_leaves_no_write_that_would_unseat_the_holder_later() {
+    let mut world = World::on_one_link(0, &[pair()]);
+    world.arm();
+    let (before, heir, away) = (world.web(), 1 - world.holder(), ms(5_000));
+    world.outage(away + ms(1_500));
+    world.isolate(heir, away);
+    world.break_link(Link::to_etcd(heir), LinkFault::Stalled, away + ms(1_000));
+    world.run_served_by(1 - heir, away + ms(5_000));
+    world
+        .trace
+        .require(world.web() == before, "hitless upgrade");
+}
+
+#[test]
 fn two_that_reach_the_tiebreaker_and_not_each_other_both_carry_until_they_meet() {
     for seed in 0..4 {
         let mut world = World::on_one_link(seed, &[pair()]);

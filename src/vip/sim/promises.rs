@@ -186,9 +186,10 @@ fn another_host_with_the_heirs_name_is_not_the_heir() {
     world.nodes[0].member_fault = Some(Temporary { fault, until });
     world.nodes[2].name = "n2".to_owned();
     world.start(2, Role::Serve);
-    // An heir that has heard no beat takes the claim after 6 s. The holder would not notice in time.
+    // An heir that has heard no beat takes the claim after 6 s, and then asks a link that has no ARP.
+    // The holder would not notice in time.
     world.run(ms(5_800));
-    world.break_link(Link::to_etcd(0).reversed(), LinkFault::Stalled, ms(400));
+    world.break_link(Link::to_etcd(0).reversed(), LinkFault::Stalled, ms(900));
     world.run(ms(5_000));
     assert_eq!(world.web(), (vec![0], 1));
 }
