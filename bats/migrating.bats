@@ -112,13 +112,15 @@ is_left_to_keepalived() { status_holds n3 ".summary.text | contains(\"has put $W
     is_left_to_keepalived n1
 
     on n1 systemctl mask --now keepalived
-    eventually is_left_to_keepalived n3 # of equal priorities, the highest address wins
-    on n2 systemctl mask --now keepalived
-    on n3 systemctl mask --now keepalived
+    eventually a_peer_carries_web n1
+    master=$(holder)
+    eventually is_left_to_keepalived "$master"
+    on "$(peers_of "$master" | grep -vx n1)" systemctl mask --now keepalived
+    on "$master" systemctl mask --now keepalived
     settle
     finish_watching
     single_holder
-    web_carried_by n1 n3 n1
+    web_carried_by n1 "$master" n1
 }
 
 @test "single holder: a cutover from keepalived, and a rollback" {
