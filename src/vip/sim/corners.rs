@@ -44,10 +44,11 @@ impl World {
         }
     }
 
-    /// Runs until the VIP is armed, and on to any phase of the beats and renewals.
+    /// Runs until the VIP is armed, and on to any phase of the beats and renewals. The first heir may
+    /// give way to a better one that started later, and the VIP has none between the two.
     fn arm_at_any_phase(&mut self) {
         self.arm();
-        let phase = ms(self.rng.u64(..1_000));
+        let phase = self.nodes[0].cluster.timing.renew_every() + ms(self.rng.u64(..1_000));
         self.run(phase);
         self.arm();
     }
