@@ -270,9 +270,15 @@ impl Election {
             view.promises.free_at(address, holder, release_after)
         });
         let mut free_at = free_at.max().unwrap_or_default();
-        // The peer may have had the claim until etcd fell silent, with no fence and a whole lifetime.
-        if !self.is_heir(vip) {
-            free_at = free_at.max(self.silent_since() + release_after);
+        let Some(vacant_since) = self.link.probes.unanswered_since(probed(vip), now) else {
+            return false;
+        };
+        // The peer may have had the claim with no fence and a whole lifetime. etcd can have had its
+        // quorum unseen, and struck this node as heir, for as long as the peer was on the link.
+        let is_informed = vacant_since
+            <= self.silent_since() + self.cluster.timing.renew_every() * 2 + takeover.after;
+        if !(self.is_heir(vip) && is_informed) {
+            free_at = free_at.max(self.silent_since().max(vacant_since) + release_after);
         }
         // Two nodes that have both been without the VIP must not begin at the same moment.
         let goes_second = view.preference(view.me) != 0 && promised_until + release_after <= now;

@@ -117,11 +117,19 @@ impl Probes {
         }
     }
 
+    /// Returns since when nobody has been answering for `address`, if nobody is.
+    pub fn unanswered_since(&self, address: IpAddr, now: Moment) -> Option<Moment> {
+        match self.finding(address, now)? {
+            Finding::Answered(_) => None,
+            Finding::Unanswered { since, .. } => Some(since),
+        }
+    }
+
     /// Returns whether nobody has answered for `address` for longer than `time`. That takes at least
     /// two rounds, as one frame may be lost.
     pub fn is_unanswered(&self, address: IpAddr, time: Duration, now: Moment) -> bool {
-        let finding = self.finding(address, now);
-        matches!(finding, Some(Finding::Unanswered { since, .. }) if since + time < self.found_at)
+        let since = self.unanswered_since(address, now);
+        since.is_some_and(|it| it + time < self.found_at)
     }
 
     /// Returns for how long the tiebreaker has answered and nobody has answered for `address`.

@@ -253,6 +253,24 @@ fn simulated_force_carries_until_quorum_returns_and_then_takes_the_claim() {
 }
 
 #[test]
+fn a_standby_that_has_missed_a_short_quorum_waits_for_the_lifetime_that_it_gave() {
+    history_within_the_limit(7906, &pair());
+}
+
+#[test]
+fn an_heir_that_has_missed_being_struck_waits_for_the_holders_whole_lifetime() {
+    let mut world = World::on_one_link(0, &[pair()]);
+    world.arm();
+    let (holder, heir) = (world.holder(), 1 - world.holder());
+    world.cut_from_etcd(heir);
+    world.freeze(heir, ms(10_000));
+    world.run(ms(10_000));
+    world.isolate(holder, FOR_EVER);
+    world.run(ms(9_000));
+    assert_eq!(world.web().0, [heir]);
+}
+
+#[test]
 fn an_unplugged_heir_leaves_no_write_that_would_unseat_the_holder_later() {
     let mut world = World::on_one_link(0, &[pair()]);
     world.arm();
@@ -311,8 +329,8 @@ fn a_node_that_freezes_while_it_carries_alone_is_fenced() {
     world.run(ms(12_000));
     assert_eq!(world.web().0, [1 - holder]);
     world.freeze(1 - holder, FOR_EVER);
-    // The less preferred node asks for twice as long, which is still less than the address's lifetime.
-    world.run(TAKEOVER_LIMIT + ms(750));
+    // The peer's wait of 6 s begins when the fence closes, and not when the address's lifetime ends.
+    world.run(TAKEOVER_LIMIT + ms(6_000));
     world
         .trace
         .require(world.web().0 == [holder], "quick takeover");
