@@ -120,7 +120,7 @@ is_left_to_keepalived() { status_holds n3 ".summary.text | contains(\"has put $W
     settle
     finish_watching
     single_holder
-    web_carried_by n1 "$master" n1
+    web_carried_by n1 "$master" "$(holder)"
 }
 
 @test "single holder: a cutover from keepalived, and a rollback" {
