@@ -73,6 +73,10 @@ class Release:
     def code(self) -> str:
         return str(self).replace(" ", "-")
 
+    @property
+    def listed(self) -> set[str]:
+        return set() if self.layout == "bare" else set(LAYOUTS[self.layout].values())
+
     @staticmethod
     def of_code(code: str) -> "Release":
         return Release(*code.split("-"))
@@ -203,7 +207,9 @@ class Sequence:
     seen: dict[str, Seen] = field(default_factory=survey)
     # The operator has stopped these units of "held".
     stopped: set[str] = field(default_factory=set)
-    # A release that does not list them has been unpacked since, so they may count as new.
+    # The last release to be configured, and each one unpacked since, has a table for these units.
+    listed: set[str] = field(default_factory=set)
+    # These stopped units have not always been among those, so they may count as new.
     either: set[str] = field(default_factory=set)
 
     def take(self, step: str) -> None:
@@ -225,8 +231,8 @@ class Sequence:
                 )
             said = shell(f"dpkg --{verb} /root/held.deb /root/plain.deb")
             if release.fault != "preinst":
-                kept = LAYOUTS[release.layout].values() if release.layout != "bare" else []
-                self.either |= self.stopped.difference(kept)
+                self.listed &= release.listed
+                self.either |= self.stopped - release.listed
                 if verb == "install" and release.fault == "none":
                     self.judge(said, "installed", release)
         elif verb == "configure":
@@ -249,7 +255,7 @@ class Sequence:
                 shell(f"systemctl {command} {package}-{unit}")
                 if package == "held" and verb == "stop":
                     self.stopped.add(unit)
-                    self.either.discard(unit)
+                    self.either = (self.either - {unit}) | ({unit} - self.listed)
 
     def judge(self, said: str, status: str | None, release: Release | None) -> None:
         # A daemon that has just been started may not have taken its lock yet.
@@ -259,6 +265,7 @@ class Sequence:
         if wrong:
             sys.exit("\n".join([said, *(f"broken: {it}" for it in sorted(wrong))]))
         self.stopped -= self.seen["held"].runs.keys()
+        self.listed = release.listed if release else set()
 
     def wrong(self, said: str, status: str | None, release: Release | None) -> set[str]:
         self.seen = survey()
