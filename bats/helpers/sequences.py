@@ -211,9 +211,15 @@ class Sequence:
     listed: set[str] = field(default_factory=set)
     # These stopped units have not always been among those, so they may count as new.
     either: set[str] = field(default_factory=set)
+    # Whether the last release to be unpacked has today's scripts, and whether any ran in this step.
+    has_our_scripts: bool = False
+    is_our_step: bool = False
+    # Other scripts have left these units behind, where today's can find no trace of their package.
+    leftovers: set[str] = field(default_factory=set)
 
     def take(self, step: str) -> None:
         verb, *words = step.split()
+        self.is_our_step = self.has_our_scripts
         if verb == "reboot":
             lab("reboot", "n1")
             self.stopped.clear()
@@ -231,6 +237,9 @@ class Sequence:
                 )
             said = shell(f"dpkg --{verb} /root/held.deb /root/plain.deb")
             if release.fault != "preinst":
+                self.has_our_scripts = release.layout not in OTHERS
+                self.is_our_step |= self.has_our_scripts
+                self.leftovers -= release.listed
                 self.listed &= release.listed
                 self.either |= self.stopped - release.listed
                 if verb == "install" and release.fault == "none":
@@ -272,7 +281,12 @@ class Sequence:
         held, plain = (self.seen[package] for package in PACKAGES)
         if held.release != release or held.status != (status or held.status):
             return {f"dpkg has {held.release} as {held.status}"}
+        if not self.is_our_step:
+            shipped = LAYOUTS[release.layout].values() if release else []
+            self.leftovers |= held.enabled.union(held.runs).difference(shipped)
+            return set()
         found = faults(held, self.stopped, self.either)
+        found = {it for it in found if it.split()[0] not in self.leftovers}
         control = faults(plain, self.stopped, self.either)
         if release and release.layout in OTHERS:
             # dh_installsystemd starts no instance, so it has none to leave behind.
