@@ -37,6 +37,11 @@ sequence() { "$CHECKOUT/bats/helpers/sequences.py" "$BATS_FILE_TMPDIR" "$@"; }
         'install 2 renamed good none' 'unpack 4 small good none' purge
 }
 
+@test "a release without holdfast can start a unit that the one before it has crashed to its start limit" {
+    sequence 'install 1 first good none' 'install 2 first crashes none' 'install 3 bare good none'
+    on n1 systemctl is-active held-solo
+}
+
 @test "a package that 0.2.0 built is upgraded from a failure and through a rename, and can come back" {
     sequence 'install 1 released good none' 'stop solo' 'kill pool' 'kill main' 'install 2 first good none' \
         'install 1 released good none' 'install 3 renamed good none' 'install 1 released good none'
