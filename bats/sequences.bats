@@ -37,6 +37,12 @@ sequence() { "$CHECKOUT/bats/helpers/sequences.py" "$BATS_FILE_TMPDIR" "$@"; }
         'install 2 renamed good none' 'unpack 4 small good none' purge
 }
 
+@test "a release without holdfast also stops what a release that was never configured had dropped" {
+    sequence 'install 1 first good none' 'unpack 2 small good none' 'install 3 bare good none' \
+        'install 4 renamed good none' 'install 5 first good before' 'install 3 bare good none'
+    prints '' on n1 systemctl list-units --plain --no-legend --state active 'held-[bw]*' 'held-site*'
+}
+
 @test "a release without holdfast can start a unit that the one before it has crashed to its start limit" {
     sequence 'install 1 first good none' 'install 2 first crashes none' 'install 3 bare good none'
     on n1 systemctl is-active held-solo

@@ -64,7 +64,7 @@ impl Shell<'_> {
             ["abandoned_units"] if is(TRANSIT, "outgoing") => {
                 (true, Some(self.dropped_files().join("\n")))
             }
-            ["dropped_units" | "abandoned_units"] => (true, None),
+            ["dropped_units" | "abandoned_units" | "unretired_units"] => (true, None),
             ["is_reinstall" | "was_only_unpacked"] | ["has_new_addresses", _] => (false, None),
             ["has_changed", path] => (is("event", "triggered") && is("detail", path), None),
             ["is_per_connection", name] => (accepts(&name.replace("@.service", ".socket")), None),
