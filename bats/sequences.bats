@@ -43,8 +43,9 @@ sequence() { "$CHECKOUT/bats/helpers/sequences.py" "$BATS_FILE_TMPDIR" "$@"; }
     prints '' on n1 systemctl list-units --plain --no-legend --state active 'held-[bw]*' 'held-site*'
 }
 
-@test "a release without holdfast can start a unit that the one before it has crashed to its start limit" {
-    sequence 'install 1 first good none' 'install 2 first crashes none' 'install 3 bare good none'
+@test "a unit that has crashed to its start limit starts after a removal, and under a release without holdfast" {
+    sequence 'install 1 first crashes none' remove 'install 2 first good none' \
+        'install 3 first crashes none' 'install 4 bare good none'
     on n1 systemctl is-active held-solo
 }
 

@@ -33,7 +33,8 @@ configure_socket() {
 		if has_new_addresses "$1"; then
 			if [ -n "$service" ]; then reopen "$1" "$service"; else restart "$1"; fi
 		fi
-	elif { is_new "$1" && may_start "$1"; } || { has_fallen "$1" && reset_failures "$1"; }; then
+	elif { is_new "$1" && may_start "$1"; } || has_fallen "$1"; then
+		reset_failures "$1"
 		if [ -n "$service" ] && is_running "$service"; then reopen "$1" "$service"; else start "$1"; fi
 		# A service that runs from now on is the new one.
 		return 0
