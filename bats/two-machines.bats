@@ -60,7 +60,7 @@ had_one_gap() { seen 'all(.addresses[]; .arrived_at as $arrival | all(.unanswere
 @test "single holder: two machines survive the unplugging of either" { survives cut heal; }
 
 @test "hitless upgrade: both machines at once, which takes etcd's quorum away" {
-    on "$PEER" holdfast doctor
+    eventually on "$PEER" holdfast doctor
     on "$PEER" holdfast upgrade-check
     pids=$(main_pids)
     offer_everything_newer pair

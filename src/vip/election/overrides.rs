@@ -394,14 +394,17 @@ impl Election {
         let timing = self.cluster.timing;
         let round = timing.takeover().map_or(SLOWEST_ROUND, |it| it.after / 10);
         let next = now + round.clamp(FASTEST_ROUND, SLOWEST_ROUND);
-        let before = (self.is_tiebreaker_silent(), self.link.probes.tiebreaker_at);
-        self.link.probes.record(answered, timing.tiebreaker(), next);
-        if self.link.probes.tiebreaker_at != before.1 {
-            self.link.test_at = now + TEST_EVERY;
-        } else if self.is_tiebreaker_silent() {
-            self.link.test_at = now + RETEST_EVERY;
-        }
-        self.generation += u64::from(before.0 != self.is_tiebreaker_silent());
+        let was_silent = self.is_tiebreaker_silent();
+        let probes = &mut self.link.probes;
+        probes.record(answered, timing.tiebreaker(), next);
+        // Answers come a round late. A pause after any other round would rest on what held before
+        // the last pause, or while this node was cut off.
+        self.link.test_at = match (probes.has_just_tested(now), probes.tiebreaker_misses) {
+            (true, 0) => now + TEST_EVERY,
+            (true, SILENT_ROUNDS..) => now + RETEST_EVERY,
+            _ => now,
+        };
+        self.generation += u64::from(was_silent != self.is_tiebreaker_silent());
     }
 
     fn is_tiebreaker_silent(&self) -> bool {

@@ -21,6 +21,7 @@ pub struct Probes {
     findings: BTreeMap<IpAddr, Finding>,
     /// The findings are those of the round that was ordered at this time.
     found_at: Moment,
+    was_test: bool,
     /// The tiebreaker has answered at this time or later.
     pub tiebreaker_at: Option<Moment>,
     /// It has left this many rounds in a row unanswered.
@@ -31,6 +32,8 @@ pub struct Probes {
 struct Round {
     at: Moment,
     addresses: Vec<IpAddr>,
+    /// It asked for the tiebreaker alone.
+    is_test: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -51,7 +54,11 @@ impl Probes {
     }
 
     pub fn order(&mut self, addresses: Vec<IpAddr>, at: Moment) {
-        self.ordered = Some(Round { at, addresses });
+        self.ordered = Some(Round {
+            at,
+            is_test: addresses.is_empty(),
+            addresses,
+        });
     }
 
     /// Takes in the addresses that were `answered` between the last two rounds.
@@ -93,7 +100,7 @@ impl Probes {
             (address, finding)
         };
         self.findings = round.addresses.iter().copied().map(find).collect();
-        self.found_at = round.at;
+        (self.found_at, self.was_test) = (round.at, round.is_test);
     }
 
     /// Discards what the probes so far have found of `address`, and what they are yet to find.
@@ -107,6 +114,11 @@ impl Probes {
     pub fn finding(&self, address: IpAddr, now: Moment) -> Option<Finding> {
         let finding = self.findings.get(&address).copied();
         finding.filter(|_| now < self.found_at + STALE_AFTER)
+    }
+
+    /// Returns whether the last answers are those of a recent round for the tiebreaker alone.
+    pub fn has_just_tested(&self, now: Moment) -> bool {
+        self.was_test && now < self.found_at + STALE_AFTER
     }
 
     /// Returns since when another machine has been answering for `address`, if one is.

@@ -9,7 +9,7 @@ use super::world::World;
 use super::{WEB, address, cluster_of, ms, web_timed};
 use crate::config::model::Cluster;
 use crate::testing::seeds::for_each_seed;
-use crate::vip::election::Role;
+use crate::vip::election::{ProblemKind, Role};
 use crate::vip::store::history::Kind;
 use crate::vip::store::{Change, Claim, Edit};
 
@@ -96,6 +96,14 @@ impl World {
     pub fn restart_in_place(&mut self, index: usize) {
         self.note(format_args!("n{} restarts", index + 1));
         self.restart(index, &self.nodes[index].cluster.clone());
+    }
+
+    fn blames_tiebreaker(&self, index: usize) -> bool {
+        let node = &self.nodes[index];
+        let election = &node.process.as_ref().unwrap().election;
+        let problems = election.report(node.clock(self.now)).problems;
+        let mut kinds = problems.iter().map(|it| it.kind);
+        kinds.any(|it| it == ProblemKind::TiebreakerSilent)
     }
 
     fn history_of(&mut self, index: usize) -> Vec<Kind> {
@@ -317,6 +325,36 @@ fn a_node_that_boots_alone_carries_only_while_the_tiebreaker_answers() {
     world
         .trace
         .require(world.web().0.is_empty(), "no tiebreaker, no VIP");
+}
+
+#[test]
+fn a_standby_that_is_plugged_in_again_stops_blaming_the_tiebreaker() {
+    for seed in 0..8 {
+        let mut world = World::on_one_link(seed, &[pair()]);
+        world.arm();
+        let (heir, away) = (1 - world.holder(), ms(4_000) + world.some_time(2_000));
+        world.outage(away);
+        world.isolate(heir, away);
+        world.run(away);
+        assert!(world.blames_tiebreaker(heir), "seed {seed}");
+        world.run(ms(300));
+        assert!(!world.blames_tiebreaker(heir), "seed {seed}");
+    }
+}
+
+#[test]
+fn each_test_of_the_tiebreaker_is_reported_without_waiting_for_the_next() {
+    for seed in 0..8 {
+        let mut world = World::on_one_link(seed, &[pair()]);
+        let away = ms(70_000) + world.some_time(2_000);
+        world.cut_both_ways(Link::to_tiebreaker(0), away);
+        world.run(ms(31_000));
+        assert!(world.blames_tiebreaker(0), "seed {seed}");
+        world.run(away - ms(31_000));
+        assert!(world.blames_tiebreaker(0), "seed {seed}");
+        world.run(ms(2_300));
+        assert!(!world.blames_tiebreaker(0), "seed {seed}");
+    }
 }
 
 #[test]
