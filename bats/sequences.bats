@@ -43,6 +43,13 @@ sequence() { "$CHECKOUT/bats/helpers/sequences.py" "$BATS_FILE_TMPDIR" "$@"; }
     prints '' on n1 systemctl list-units --plain --no-legend --state active 'held-[bw]*' 'held-site*'
 }
 
+@test "a release without holdfast takes over from one that was only unpacked" {
+    sequence 'install 1 first crashes none' 'unpack 2 first good none' 'install 3 bare good none'
+    on n1 systemctl is-active held-solo
+    sequence 'install 1 first good none' 'unpack 2 first good none' 'install 3 bare good none'
+    prints '' on n1 systemctl list-units --plain --no-legend --state active 'held-w*'
+}
+
 @test "a unit that has crashed to its start limit starts after a removal, and under a release without holdfast" {
     sequence 'install 1 first crashes none' remove 'install 2 first good none' \
         'install 3 first crashes none' 'install 4 bare good none'

@@ -11,13 +11,9 @@ invoke() {
 	deb-systemd-invoke "$1" "$2" >/dev/null || echo "$1 failed for $2; see 'systemctl status $2'" >&2
 }
 
-# Restarts count toward the start limit, and one too many would leave the unit stopped.
-reset_start_limit() {
-	deb-systemd-invoke reset-failed "$1" >/dev/null 2>&1 || true
-}
-
 restart() {
 	is_running "$1" || return 0
+	# Restarts count toward the start limit, and one too many would leave the unit stopped.
 	reset_start_limit "$1"
 	# A unit that keeps crashing may be down by now, and try-restart would leave it so.
 	case "$(systemctl is-enabled "$1" 2>/dev/null)" in

@@ -78,7 +78,7 @@ retire() {
 		for former; do
 			for unit in $(units_of "$former"); do
 				deb-systemd-invoke stop "$unit" >/dev/null 2>&1 || true
-				deb-systemd-invoke reset-failed "$unit" >/dev/null 2>&1 || true
+				reset_start_limit "$unit"
 			done
 		done
 	fi

@@ -13,7 +13,7 @@ use crate::package::inspect::state::{Field, Outcome, State, Value};
 /// These functions only keep records or report, and act on no running unit.
 const BOOKKEEPING: &str = "check_units fallen_units forget keep_record note_expected note_release \
     note_running note_touched reset_failures";
-/// This has the last step of an upgrade that the scripts have noted. Like a file, it outlasts them.
+/// This has the argument of the last preinst that holdfast rendered. Like a file, it outlasts them.
 const TRANSIT: &str = "/<transit>";
 /// This has the units that stopped along with a dropped one.
 const TAKEN_DOWN: &str = "/<taken down>";
@@ -43,7 +43,6 @@ impl Shell<'_> {
         };
         let (success, line) = match words[..] {
             [name, ..] if is_listed(BOOKKEEPING, name) => (true, None),
-            ["note_outgoing"] => return noted(TRANSIT, "outgoing"),
             ["note_unpack", step] => return noted(TRANSIT, step),
             ["note_stopped"] => return noted(TAKEN_DOWN, &stopped_units(state).join(" ")),
             ["has_fallen", unit] => {
@@ -61,10 +60,9 @@ impl Shell<'_> {
                 let dropped = [self.dropped_files(), self.dropped_instances(state)];
                 (true, Some(dropped.concat().join("\n")))
             }
-            ["abandoned_units"] if is(TRANSIT, "outgoing") => {
-                (true, Some(self.dropped_files().join("\n")))
-            }
-            ["dropped_units" | "abandoned_units" | "unretired_units"] => (true, None),
+            ["dropped_units"] => (true, None),
+            ["has_successor"] => (is(TRANSIT, "upgrade"), None),
+            ["abandoned_units"] => (true, Some(self.dropped_files().join("\n"))),
             ["is_reinstall" | "was_only_unpacked"] | ["has_new_addresses", _] => (false, None),
             ["has_changed", path] => (is("event", "triggered") && is("detail", path), None),
             ["is_per_connection", name] => (accepts(&name.replace("@.service", ".socket")), None),
