@@ -89,6 +89,7 @@ start_keepalived() {
 # Starts a site on which n1 is keepalived's master, and offers it the imported packages.
 start_site() {
     local debs node
+    disposable
     debs=$(cached imported build_imported)
     lab up trixie 3
     lab etcd 3
