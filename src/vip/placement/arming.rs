@@ -87,20 +87,27 @@ impl<'a> Arming<'a> {
     /// Returns the best peer that could take over in time, or else `current` while it will do.
     ///
     /// etcd's leader is never chosen: if it crashed, the holder could not drop it as heir until the
-    /// next election was over, and would have to stop answering meanwhile.
+    /// next election was over, and would have to stop answering meanwhile. But an heir that has just
+    /// won the leadership stays until the last leader has heard of that, and can replace it.
     pub fn heir(&self, current: Option<&Heir>) -> Option<Heir> {
         let best = |is_wanted: &dyn Fn(&str, &Contact) -> bool| {
             let is_allowed = |node: &str| {
-                let contact = self.promising(node).filter(|it| !it.leads_etcd);
-                contact.is_some_and(|it| is_wanted(node, it))
+                self.promising(node).is_some_and(|it| is_wanted(node, it))
                     && !self.view.standing.avoids(node, self.view.now)
             };
             self.as_heir(self.view.best_among(is_allowed)?.node)
         };
-        let is_current = |node: &str, contact: &Contact| {
+        let may_stay = |node: &str, contact: &Contact| {
             current.is_some_and(|it| it.node == node && it.token == contact.token)
+                && (!contact.leads_etcd || self.has_two_leaders())
         };
-        best(&|_, contact| contact.is_prompt).or_else(|| best(&is_current))
+        best(&|_, contact| contact.is_prompt && !contact.leads_etcd).or_else(|| best(&may_stay))
+    }
+
+    /// A leader that has been cut off makes only long promises, so it does not count.
+    fn has_two_leaders(&self) -> bool {
+        let contacts = self.others().filter_map(|it| self.promising(it));
+        contacts.filter(|it| it.is_prompt && it.leads_etcd).count() > 1
     }
 
     /// Returns whether `heir` is free to take over in time.

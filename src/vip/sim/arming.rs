@@ -98,6 +98,19 @@ fn a_crash_of_etcds_leader_does_not_silence_the_holder() {
 }
 
 #[test]
+fn an_heir_that_wins_etcds_leadership_stays_until_the_last_leader_can_replace_it() {
+    let mut world = armed(3);
+    world.etcd_leader = Some(2);
+    world.run(ms(500));
+    (world.etcd_leader, world.former_leader) = (Some(1), Some(2));
+    world.run(ms(500));
+    assert_eq!(world.heir(), Some(1));
+    world.former_leader = None;
+    world.run(ms(500));
+    assert_eq!(world.heir(), Some(2));
+}
+
+#[test]
 fn an_heir_can_restart_while_etcd_elects_a_leader() {
     let mut world = armed(3);
     world.must_stay = Some(address(50));

@@ -159,7 +159,7 @@ impl World {
         };
         let events = process.inbox.drain(..).chain(listing);
         let storage = Event::Storage(node.is_run_full.then(|| "/run is full".to_owned()));
-        let leads = Event::LeadsEtcd(self.etcd_leader == Some(index));
+        let leads = Event::LeadsEtcd([self.etcd_leader, self.former_leader].contains(&Some(index)));
         for event in events.chain([Event::Intent(node.intent.clone()), storage, leads]) {
             process.election.handle(event, clock);
         }

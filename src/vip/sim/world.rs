@@ -29,6 +29,8 @@ pub struct World {
     pub released: Option<Arc<Cluster>>,
     /// This node's machine runs etcd's leader.
     pub etcd_leader: Option<usize>,
+    /// This node has yet to hear that its member no longer leads.
+    pub former_leader: Option<usize>,
     /// If this is set, it collects every datagram that is sent, with its destination.
     pub recorded: Option<Vec<(usize, Sealed)>>,
     pub link_faults: BTreeMap<Link, Temporary<LinkFault>>,
@@ -85,6 +87,7 @@ impl World {
             etcd: Etcd::default(),
             released: None,
             etcd_leader: None,
+            former_leader: None,
             recorded: None,
             link_faults: BTreeMap::new(),
             has_one_interface: false,
