@@ -4,10 +4,8 @@
 
 SITE=armed
 
-# The node that last booted is made etcd's leader, so that the other two keep their roles.
 prepare() {
-    if ((${#MEMBERS[@]} == 2)); then eventually is_pair_armed && HOLDER=$(holder); else arm "${YOUNGEST:-}"; fi
-    YOUNGEST=
+    if ((${#MEMBERS[@]} == 2)); then eventually is_pair_armed && HOLDER=$(holder); else arm; fi
 }
 
 # start_armed SECONDS
@@ -71,7 +69,7 @@ crash_standby() {
     local nodes=("$STANDBY" "$HEIR")
     lab crash "${nodes[ROUND % 2]}"
     sleep "$QUIET_FOR"
-    revive "${nodes[ROUND % 2]}"
+    lab boot "${nodes[ROUND % 2]}"
 }
 
 measure_armed_upgrade() {
@@ -121,7 +119,7 @@ takeover_pair() {
     repeat measure_unnoticed 'The standby crashes' crash_other
 }
 
-crash_other() { lab crash "$(peer_of "$HOLDER")" && sleep "$QUIET_FOR" && revive "$(peer_of "$HOLDER")"; }
+crash_other() { lab crash "$(peer_of "$HOLDER")" && sleep "$QUIET_FOR" && lab boot "$(peer_of "$HOLDER")"; }
 
 # "bare" is on the same cluster, and the two take turns so that both meet the same load.
 takeover_gateway() {
@@ -196,7 +194,7 @@ measure_many_crash() {
     eventually carries_all "$HEIR"
     finish_watching
     record 'Holder crashes: until its heir has them all, ms' "($(jq '[.addresses[].arrived_at] | max' <<<"$SEEN") - $from) * 1000"
-    revive "$HOLDER"
+    lab boot "$HOLDER"
     on "$HOLDER" ip address replace "10.0.255.${HOLDER#n}/16" dev eth0
 }
 

@@ -27,16 +27,11 @@ finish_fault() {
     finish_watching
     record_seen "$2: gap, ms" .longest_gap_ms
     record_overlap "$2"
-    [[ $1 != crash ]] || revive "$HOLDER"
+    [[ $1 != crash ]] || lab boot "$HOLDER"
 }
 
 record_overlap() {
     record_seen "$1: two nodes answered" 'if .answerers == [] then null else .answering_overlaps > 0 end'
-}
-
-revive() {
-    lab boot "$1"
-    YOUNGEST=$1
 }
 
 measure_three_faults() {

@@ -13,32 +13,25 @@ is_armed() {
     node=$(holder) && web_holds "$node" "$ARMED"
 }
 
-# arm [NODE]: waits until "web" is armed, and sets HOLDER, HEIR and STANDBY. The standby leads etcd.
-# NODE becomes the standby, which saves time if it has only just come back.
+# Waits until "web" is armed, and sets HOLDER, HEIR and STANDBY. The heir is the preferred peer and the
+# standby leads etcd. holdfast would soon undo any other roles, perhaps just as the test makes its fault.
 arm() {
     settle
     HOLDER=$(holder)
-    [[ -z ${1:-} ]] || lead_etcd "$1"
-    : >"$LAB/looks"
-    eventually standby_leads
-    read -r HEIR STANDBY <"$LAB/roles"
+    HEIR=$(peer_of "$HOLDER")
+    STANDBY=$(peers_of "$HOLDER" | sed -n 2p)
     export HEIR STANDBY
+    eventually has_roles
 }
 
 # Moves the leadership if it must. holdfast would too, but ever more slowly after repeated faults.
-# The daemons hear of a new leader late, and may then drop the heir. So the roles count only once
-# three looks in a row have found the same ones.
-standby_leads() {
-    local heir standby earlier
-    earlier=$(<"$LAB/looks")
-    : >"$LAB/looks"
-    heir=$(status_of "$HOLDER" | jq -er ".vips[] | select(.name == \"web\" and $ARMED).heir") ||
-        fail "not armed: $(status_of "$HOLDER")" || return
-    standby=$(peers_of "$HOLDER" | grep -vx "$heir")
-    prints "$standby" etcd_leader || { lead_etcd "$standby" && false; } || return
-    echo "$earlier $heir" >"$LAB/looks"
-    echo "$heir $standby" >"$LAB/roles"
-    contains "$earlier" "$heir $heir"
+# The daemons hear of a new leader late, and may then drop the heir, so it looks three times.
+has_roles() {
+    prints "$STANDBY" etcd_leader || { lead_etcd "$STANDBY" && false; } || return
+    for _ in 1 2 3; do
+        sleep 0.2
+        web_holds "$HOLDER" "$ARMED and .heir == \"$HEIR\"" || return
+    done
 }
 
 # challengers SINCE: every node that has challenged for an address after that revision of etcd.
