@@ -23,6 +23,8 @@ pub struct Arrival {
     gap: Option<(Moment, Duration)>,
     /// At this time the node knew that no other but the last holder could have the VIP.
     handed_at: Option<Moment>,
+    /// The claim was taken in a planned move, while the last holder still carried.
+    is_early: bool,
 }
 
 /// This says when the node last got back in touch with etcd.
@@ -39,9 +41,19 @@ impl Election {
         std::mem::take(&mut self.history)
     }
 
-    pub(super) fn is_being_handed(&self, index: usize, now: Moment) -> bool {
-        let handed_at = self.arrivals.get(&index).and_then(|it| it.handed_at);
-        handed_at.is_some_and(|at| now < at + self.cluster.timing.renew_every() * 2)
+    pub(super) fn is_being_handed(&self, view: &View) -> bool {
+        let Some(arrival) = self.arrivals.get(&view.index) else {
+            return false;
+        };
+        let from = arrival.from.as_deref().unwrap_or_default();
+        // A holder that loses etcd before it has heard of the move carries on by the tiebreaker.
+        let may_carry_on = arrival.is_early
+            && view.timing.tiebreaker().is_some()
+            && !view
+                .addresses()
+                .all(|it| view.promises.has_given_up(from, it));
+        let is_recent = |at| view.now < at + view.timing.renew_every() * 2;
+        arrival.handed_at.is_some_and(is_recent) && !may_carry_on
     }
 
     /// Notes that this node is about to take the claim on `address`.
@@ -64,6 +76,7 @@ impl Election {
                 cause: "etcd had no claim for it".to_owned(),
                 gap: None,
                 handed_at: None,
+                is_early: false,
             },
             Some(claim)
                 if claim.released
@@ -105,6 +118,7 @@ impl Election {
                 .or(self.contact.lost_at)
                 .map(|at| (at, Duration::ZERO)),
             handed_at: None,
+            is_early: false,
         }
     }
 
@@ -167,6 +181,7 @@ impl Election {
             cause,
             gap: Some((view.now, gap)),
             handed_at: is_named.then_some(view.now),
+            is_early: !claim.released,
         }
     }
 
@@ -203,6 +218,7 @@ impl Election {
             cause,
             gap: heard.or(suspected).map(|at| (at, Duration::ZERO)),
             handed_at: is_fenced.then_some(view.now),
+            is_early: false,
         }
     }
 
@@ -288,6 +304,7 @@ impl Election {
             cause,
             gap: since.map(|at| (at, Duration::ZERO)),
             handed_at: None,
+            is_early: false,
         }
     }
 

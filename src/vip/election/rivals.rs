@@ -109,7 +109,17 @@ impl Election {
             _ if state.was_answered => RIVAL_SILENCE,
             _ => Duration::ZERO,
         };
-        !self.link.probes.is_unanswered(probed(vip), silence, now)
+        !self.link.probes.is_unanswered(probed(vip), silence, now) || self.may_be_seized(vip, now)
+    }
+
+    /// Returns whether a peer that carried by the tiebreaker may have taken the claim before it left
+    /// the link. It would then have a whole lifetime, and no fence.
+    fn may_be_seized(&self, vip: &Vip, now: Moment) -> bool {
+        let silent_since = self.link.probes.unanswered_since(probed(vip), now);
+        let is_unconfirmed = |&it: &IpAddr| {
+            self.leases.persisted.holds(it) && self.leases.held.renewed_at(it) < silent_since
+        };
+        self.cluster.timing.tiebreaker().is_some() && vip.addresses.iter().any(is_unconfirmed)
     }
 
     /// Returns how far the asking has got, if this node is about to carry by its claim and cannot
@@ -120,7 +130,7 @@ impl Election {
         if !view.addresses().any(is_due)
             || self.is_here(view.vip)
             || self.override_of(view.vip).is_some()
-            || self.is_being_handed(view.index, now)
+            || self.is_being_handed(view)
         {
             return None;
         }

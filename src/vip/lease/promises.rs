@@ -117,6 +117,11 @@ impl Promises {
         recorded.max(self.started + release_after)
     }
 
+    /// Returns whether a beat of `holder` has said that it no longer carries `address`.
+    pub fn has_given_up(&self, holder: &str, address: IpAddr) -> bool {
+        self.given(holder, address).is_some_and(|it| it.is_void)
+    }
+
     /// Returns until when the beats of `holder` vouch for `address`, if any has done so.
     pub fn alive_until(&self, holder: &str, address: IpAddr) -> Option<Moment> {
         self.given(holder, address)?.alive_until

@@ -266,6 +266,24 @@ fn a_standby_that_has_missed_a_short_quorum_waits_for_the_lifetime_that_it_gave(
 }
 
 #[test]
+fn the_target_of_a_move_asks_the_link_if_etcd_fails_before_the_holder_has_heard() {
+    for after in 1..=20 {
+        let mut world = World::on_one_link(0, &[pair()]);
+        world.arm();
+        world.promote(address(50), 1 - world.holder());
+        world.run(ms(after));
+        world.outage(ms(3_000));
+        world.run(ms(10_000));
+        assert_eq!(world.web().0.len(), 1);
+    }
+}
+
+#[test]
+fn a_claim_that_waits_for_the_link_needs_a_renewal_from_after_the_peer_left_it() {
+    history_within_the_limit(3019, &pair());
+}
+
+#[test]
 fn an_heir_that_has_missed_being_struck_waits_for_the_holders_whole_lifetime() {
     let mut world = World::on_one_link(0, &[pair()]);
     world.arm();
