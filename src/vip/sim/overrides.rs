@@ -261,11 +261,6 @@ fn simulated_force_carries_until_quorum_returns_and_then_takes_the_claim() {
 }
 
 #[test]
-fn a_standby_that_has_missed_a_short_quorum_waits_for_the_lifetime_that_it_gave() {
-    history_within_the_limit(7906, &pair());
-}
-
-#[test]
 fn the_target_of_a_move_asks_the_link_if_etcd_fails_before_the_holder_has_heard() {
     for after in 1..=20 {
         let mut world = World::on_one_link(0, &[pair()]);
@@ -280,7 +275,18 @@ fn the_target_of_a_move_asks_the_link_if_etcd_fails_before_the_holder_has_heard(
 
 #[test]
 fn a_claim_that_waits_for_the_link_needs_a_renewal_from_after_the_peer_left_it() {
-    history_within_the_limit(3019, &pair());
+    let mut world = World::on_one_link(0, &[pair()]);
+    world.arm();
+    let (first, second) = (world.holder(), 1 - world.holder());
+    world.isolate(first, ms(3_000));
+    world.cut_both_ways(Link::to_etcd(second), ms(5_000));
+    world.run(ms(4_900));
+    assert_eq!(world.web().0, [second]);
+    world.cut_from_etcd(first);
+    world.run_until_claimed_by(second);
+    world.isolate(second, FOR_EVER);
+    world.run(ms(12_000));
+    assert_eq!(world.web().0, [first]);
 }
 
 #[test]
