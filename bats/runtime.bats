@@ -105,10 +105,11 @@ capabilities() { on "$1" sed -n "s/^Cap$3:\t//p" "/proc/$2/status"; }
 
 @test "single holder: the audit's timer drops an unbounded copy, and leaves the holder's alone" {
     on "$PEER" systemctl stop holdfast-vip
-    on "$PEER" ip address add "$WEB4/32" dev eth0
-    on "$PEER" ip address add "$WEB6/128" dev eth0 nodad
+    # The timer can elapse at any moment, so all that it must spare, and the observer, come first.
     on "$PEER" ip address add 192.0.2.99/32 dev eth0
     lab watch "${WEB[@]}" --ping 0
+    on "$PEER" ip address add "$WEB4/32" dev eth0
+    on "$PEER" ip address add "$WEB6/128" dev eth0 nodad
     on "$HOLDER" systemctl start holdfast-audit.service
     WAIT_LIMIT=90 eventually carries "$HOLDER" "${WEB[@]}"
     finish_watching
