@@ -22,6 +22,7 @@ waits_for() {
         on "$node" systemctl restart etcd
         has_restarted "$node" etcd "$etcd"
         status_holds "$node" '.lock == null'
+        omits 'has not exited' gate_said "$node"
     done
     web_never_left
     quorum_kept
@@ -106,6 +107,20 @@ waits_for() {
     since=$(now)
     lab poweroff "$PEER"
     mentions 'shutting down' gate_said "$PEER" --since "$since"
+}
+
+# goroutines NODE: prints what its etcd is doing.
+goroutines() { on client curl --silent --noproxy '*' "http://192.0.2.1${1#n}:2379/debug/pprof/goroutine?debug=1"; }
+
+@test "a leader that will not exit while a dead peer owes it an answer does not hold up a shutdown" {
+    disposable
+    drop_in "$PEER" etcd Environment=ETCD_ENABLE_PPROF=true
+    on "$PEER" systemctl restart etcd
+    lead_etcd "$PEER"
+    lab freeze "$THIRD"
+    eventually mentions etcdserver.getVersion goroutines "$PEER"
+    lab poweroff "$PEER" # gives up long before the unit's stop timeout
+    mentions 'has not exited 30 s after SIGTERM' gate_said "$PEER"
 }
 
 @test "a full etcd keeps the VIP, and status and upgrade-check name the alarm" {

@@ -63,6 +63,9 @@ pub enum GateCommand {
     Starting,
     /// Give the lock back once this node's member serves
     Started,
+    /// Kill a member that hangs as it stops
+    #[command(hide = true)]
+    Watchdog,
 }
 
 #[derive(clap::Subcommand)]
@@ -93,6 +96,7 @@ pub async fn run(command: Command, site: &Site) -> Result<ExitCode> {
         Command::Gate(GateCommand::Stop { wait }) => return pass(Step::Stop { wait }, site).await,
         Command::Gate(GateCommand::Starting) => return pass(Step::Starting, site).await,
         Command::Gate(GateCommand::Started) => return pass(Step::Started, site).await,
+        Command::Gate(GateCommand::Watchdog) => gate::watchdog()?,
         Command::AptHook => return pass(Step::Install, site).await,
         Command::Service(ServiceCommand::Stopping { unit }) => {
             service::stopping(&site.cluster()?, &unit).await?

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::unit::{self, Outcome};
-use super::{Gate, apt};
+use super::{Gate, apt, watchdog};
 use crate::config::model::Cluster;
 use crate::sys::log;
 use crate::sys::site::Site;
@@ -28,6 +28,11 @@ pub enum Step {
 /// `is_unformed` says whether holdfast has yet to form the cluster here. Until it has, the local
 /// etcd is not the cluster's, and has no turn to wait for.
 pub async fn pass(step: Step, site: &Site, is_unformed: fn(&Cluster) -> bool) -> Result<bool> {
+    if matches!(step, Step::Stop { .. })
+        && let Err(error) = watchdog::start()
+    {
+        log::warn(format_args!("cannot watch etcd's exit: {error:#}"));
+    }
     if site.cluster_for_gate().is_ok_and(|it| is_unformed(&it)) {
         return Ok(true);
     }

@@ -12,6 +12,7 @@ mod turn;
 mod unit;
 mod verdict;
 mod version;
+mod watchdog;
 
 use std::time::Duration;
 
@@ -19,6 +20,7 @@ pub use entry::{Step, pass};
 pub use overtime::LONGEST_OVERTIME;
 pub use turn::Turn;
 pub use verdict::{Survey, Verdict};
+pub use watchdog::watchdog;
 
 use crate::config::model::Cluster;
 use crate::etcd::{self, Etcd, Lock};
