@@ -112,16 +112,15 @@ is_left_to_keepalived() { status_holds n3 ".summary.text | contains(\"has put $W
     carries n1 "${WEB[@]}"
     is_left_to_keepalived n1
 
-    on n1 systemctl mask --now keepalived
-    eventually a_peer_carries_web n1
-    master=$(holder)
-    eventually is_left_to_keepalived "$master"
-    on "$(peers_of "$master" | grep -vx n1)" systemctl mask --now keepalived
-    on "$master" systemctl mask --now keepalived
+    # With two backups of one priority, keepalived itself makes both of them master for a moment.
+    for node in n3 n1; do on "$node" systemctl mask --now keepalived; done
+    eventually carries n2 "${WEB[@]}"
+    eventually is_left_to_keepalived n2
+    on n2 systemctl mask --now keepalived
     settle
     finish_watching
     single_holder
-    web_carried_by n1 "$master" "$(holder)"
+    web_carried_by n1 n2 "$(holder)"
 }
 
 @test "single holder: a cutover from keepalived, and a rollback" {
