@@ -208,19 +208,16 @@ fn summary(config: &Config) -> String {
     };
     let site = match &config.mode {
         Mode::Cluster(cluster) => format!(
-            "{}, {}, {}{}",
+            "{}, {}, {}, takeover in {} s over UDP port {}{}",
             count(cluster.nodes.len(), "node", "nodes"),
             count(cluster.etcd.members.len(), "etcd member", "etcd members"),
             count(cluster.vips.len(), "managed VIP", "managed VIPs"),
-            cluster.timing.takeover().map_or_else(String::new, |it| {
-                let seconds = it.after.as_secs_f64();
-                let tiebreaker = it.tiebreaker.map(|it| format!(", tiebreaker {it}"));
-                format!(
-                    ", takeover in {seconds} s over UDP port {}{}",
-                    it.port,
-                    tiebreaker.unwrap_or_default()
-                )
-            }),
+            cluster.timing.takeover().after.as_secs_f64(),
+            cluster.timing.takeover().port,
+            cluster
+                .timing
+                .tiebreaker()
+                .map_or_else(String::new, |it| format!(", tiebreaker {it}")),
         ),
         Mode::Keepalived(keepalived) => {
             format!(

@@ -120,7 +120,7 @@ fn details(vip: &VipStatus, status: &Status) -> Vec<String> {
     }
     lines.extend((!status.witness).then(|| row("  here", &vip.reason)));
     if vip.without_quorum.is_none() {
-        lines.extend(arming(vip, status.takeover_ms.is_some()));
+        lines.extend(arming(vip));
     }
     for check in &vip.checks {
         let verdict = match (check.healthy, &check.excuse) {
@@ -267,13 +267,13 @@ fn holder(vip: &VipStatus) -> String {
 }
 
 /// Returns the rows that say what a crash of the holder, or an outage of etcd, would do to `vip`.
-fn arming(vip: &VipStatus, has_takeover: bool) -> Vec<String> {
+fn arming(vip: &VipStatus) -> Vec<String> {
     let arming = &vip.arming;
     let is_held = matches!(vip.state, ClaimState::Held | ClaimState::Challenged);
     if !is_held && arming.outlasts_etcd && !arming.armed {
         return vec![row("  takeover", "NOT possible until etcd answers")];
     }
-    if !(is_held && has_takeover) && *arming == Arming::default() {
+    if !is_held && *arming == Arming::default() {
         return Vec::new();
     }
     let takeover = match (&arming.heir, &arming.unarmed.takeover) {
@@ -302,7 +302,7 @@ fn lock(lock: Option<&LockStatus>) -> String {
 mod tests {
     use super::*;
 
-    fn rows(state: ClaimState, arming: Arming, has_takeover: bool) -> String {
+    fn rows(state: ClaimState, arming: Arming) -> String {
         let vip = VipStatus {
             name: "web".into(),
             addresses: Vec::new(),
@@ -324,7 +324,7 @@ mod tests {
             arming,
             last_holder: Some("n1".into()),
         };
-        [vec![holder(&vip)], super::arming(&vip, has_takeover)]
+        [vec![holder(&vip)], super::arming(&vip)]
             .concat()
             .join("\n")
     }
@@ -337,12 +337,12 @@ mod tests {
                 on_promises_alone,
                 ..Arming::default()
             };
-            rows(ClaimState::Unknown, arming, true)
+            rows(ClaimState::Unknown, arming)
         };
         assert!(during_outage(true).starts_with("this node, which still carries it"));
         assert!(during_outage(false).starts_with("last known to be n1"));
         assert!(during_outage(false).ends_with("NOT possible until etcd answers"));
-        let blind = rows(ClaimState::Unknown, Arming::default(), true);
+        let blind = rows(ClaimState::Unknown, Arming::default());
         assert_eq!(blind, "unknown, as etcd cannot be read");
     }
 
@@ -374,9 +374,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_site_with_takeover_hears_that_it_is_not_armed() {
-        let says = |has_takeover| rows(ClaimState::Held, Arming::default(), has_takeover);
-        assert!(says(true).contains("takeover not armed"));
-        assert_eq!(says(false).lines().count(), 1);
+    fn a_held_vip_always_says_whether_it_is_armed() {
+        assert!(rows(ClaimState::Held, Arming::default()).contains("takeover not armed"));
     }
 }

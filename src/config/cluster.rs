@@ -46,7 +46,7 @@ pub(super) fn parse(root: &Table) -> Option<Cluster> {
         .and_then(|value| value.table("[cluster]", &known));
     let setting = |key| settings.as_ref()?.get(key);
     let timing = setting("timing").map_or(Some(Timing::LAN), timing);
-    let takeover = settings.as_ref().and_then(|it| takeover::parse(it, timing));
+    let takeover = settings.as_ref().map(|it| takeover::parse(it, timing));
     let is_spread = settings.as_ref().is_some_and(|it| it.flag("spread", false));
     let announce_every = setting("announce_every")
         .and_then(|value| value.duration(Duration::from_millis(100)..=HOUR))
@@ -79,7 +79,6 @@ pub(super) fn parse(root: &Table) -> Option<Cluster> {
     let site = vip::Site {
         nodes: &declared.node_names,
         etcd_unit: &etcd.unit,
-        has_takeover: setting("takeover").is_some(),
         is_spread,
     };
     let vips = vip::parse(root, site, &mut declared.addresses);
@@ -87,14 +86,17 @@ pub(super) fn parse(root: &Table) -> Option<Cluster> {
         let address = declared
             .addresses
             .admit(value, "the tiebreaker", addresses::address);
-        let has_takeover = setting("takeover").is_some();
-        match takeover::why_no_tiebreaker(has_takeover, entries.len(), vips.len()) {
+        match takeover::why_no_tiebreaker(entries.len(), vips.len()) {
             Some(fault) => value.reject(fault),
             None => address,
         }
     });
-    let takeover = takeover.map(|it| Takeover { tiebreaker, ..it });
-    let timing = timing.unwrap_or(Timing::LAN).with_takeover(takeover);
+    let timing = timing.unwrap_or(Timing::LAN);
+    let takeover = takeover.unwrap_or(timing.takeover());
+    let timing = timing.with_takeover(Takeover {
+        tiebreaker,
+        ..takeover
+    });
     let nodes = hosts.into_iter().map(|(node, _)| node).collect();
     let cluster = Cluster {
         metrics: root.get("metrics").and_then(metrics),

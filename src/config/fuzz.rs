@@ -144,10 +144,9 @@ fn assert_invariants(cluster: &Cluster) {
         assert!(vip.addresses.iter().all(|&it| addresses.insert(it)));
         assert!(vip.candidates.iter().all(|it| cluster.node(it).is_some()));
     }
-    if let Some(takeover) = cluster.timing.takeover() {
-        let allowed = Duration::from_millis(100)..=cluster.timing.release_after() / 2;
-        assert!(allowed.contains(&takeover.after) && takeover.port >= 1024);
-    }
+    let takeover = cluster.timing.takeover();
+    let allowed = Duration::from_millis(100)..=cluster.timing.release_after() / 2;
+    assert!(allowed.contains(&takeover.after) && takeover.port >= 1024);
 }
 
 #[test]

@@ -69,7 +69,6 @@ pub(super) struct Context<'a> {
     pub nodes: &'a [String],
     pub candidates: &'a [String],
     pub etcd_unit: &'a str,
-    pub has_takeover: bool,
     /// The VIPs that move with this one have these MACs, which it may share.
     pub shared_macs: Vec<Mac>,
 }
@@ -192,12 +191,6 @@ impl<'a> Taken<'a> {
         }
         if wireguard {
             return value.reject(Fault::new("a WireGuard link has no MACs", "remove `mac`"));
-        }
-        if !context.has_takeover {
-            return value.reject(Fault::new(
-                "`mac` needs `takeover`, whose fence keeps a frozen holder from using it",
-                "add takeover = \"0.75s\" under [cluster]",
-            ));
         }
         Some(mac)
     }

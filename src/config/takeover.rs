@@ -1,4 +1,4 @@
-//! Reads `takeover` in `[cluster]`, and the keys that need it.
+//! Reads `takeover` and `port` in `[cluster]`, and judges `tiebreaker`.
 
 use std::time::Duration;
 
@@ -8,15 +8,19 @@ use super::reader::Table;
 use super::{Takeover, Timing};
 
 /// `timing` is `None` if it is faulty, and then sets no limit.
-pub(super) fn parse(cluster: &Table, timing: Option<Timing>) -> Option<Takeover> {
-    let Some(value) = cluster.get("takeover") else {
-        return cluster.get("port")?.reject(Fault::new(
-            "`port` does nothing without `takeover`",
-            "add takeover = \"0.75s\", or remove it; etcd's port goes under [etcd]",
-        ));
-    };
+pub(super) fn parse(cluster: &Table, timing: Option<Timing>) -> Takeover {
+    let default = timing.unwrap_or(Timing::LAN).takeover();
     // The daemon has no privileges, so it cannot bind a lower port.
     let port = cluster.get("port").and_then(|it| it.whole(1024..=65535));
+    Takeover {
+        after: after(cluster, timing).unwrap_or(default.after),
+        port: port.unwrap_or(default.port),
+        ..default
+    }
+}
+
+fn after(cluster: &Table, timing: Option<Timing>) -> Option<Duration> {
+    let value = cluster.get("takeover")?;
     let after = value.duration(Duration::ZERO..=Duration::MAX)?;
     if after < Takeover::SHORTEST {
         return value.reject(Fault::new(
@@ -35,21 +39,12 @@ pub(super) fn parse(cluster: &Table, timing: Option<Timing>) -> Option<Takeover>
             ),
         ));
     }
-    Some(Takeover {
-        after,
-        port: port.unwrap_or(Takeover::DEFAULT_PORT),
-        tiebreaker: None,
-    })
+    Some(after)
 }
 
 /// Returns why a cluster of this many nodes and VIPs cannot have a tiebreaker, if it cannot.
-pub(super) fn why_no_tiebreaker(has_takeover: bool, nodes: usize, vips: usize) -> Option<Fault> {
-    let (what, fix) = if !has_takeover {
-        (
-            "`tiebreaker` needs `takeover`, whose fence stops a frozen holder".to_owned(),
-            "add takeover = \"0.75s\"",
-        )
-    } else if nodes != 2 {
+pub(super) fn why_no_tiebreaker(nodes: usize, vips: usize) -> Option<Fault> {
+    let (what, fix) = if nodes != 2 {
         (
             format!("`tiebreaker` is for exactly two nodes, and this config has {nodes}"),
             "remove it; three etcd members can lose one and need no tiebreaker",

@@ -8,10 +8,10 @@ pub struct Timing {
     renew_every: Duration,
     release_after: Duration,
     lease_ttl: Duration,
-    takeover: Option<Takeover>,
+    takeover: Takeover,
 }
 
-/// These settings turn on beats, the heir and the fence.
+/// These settings govern beats, the heir and the fence.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Takeover {
@@ -26,6 +26,17 @@ pub struct Takeover {
 impl Takeover {
     pub(crate) const DEFAULT_PORT: u16 = 9588;
     pub(super) const SHORTEST: Duration = Duration::from_millis(100);
+
+    /// A timing that renews less often than a LAN's allows for longer delays, and so does this. Either
+    /// wait is within half of the least `release_after` that such a timing can have.
+    const fn default_for(renew_every: Duration) -> Self {
+        let is_lan = renew_every.as_millis() <= 500;
+        Self {
+            after: Duration::from_millis(if is_lan { 750 } else { 2_000 }),
+            port: Self::DEFAULT_PORT,
+            tiebreaker: None,
+        }
+    }
 }
 
 /// This error names the rule that a set of durations breaks.
@@ -85,7 +96,7 @@ impl Timing {
             renew_every,
             release_after,
             lease_ttl,
-            takeover: None,
+            takeover: Takeover::default_for(renew_every),
         })
     }
 
@@ -94,24 +105,24 @@ impl Timing {
             renew_every: Duration::from_millis(renew_every),
             release_after: Duration::from_millis(release_after),
             lease_ttl: Duration::from_millis(lease_ttl),
-            takeover: None,
+            takeover: Takeover::default_for(Duration::from_millis(renew_every)),
         }
     }
 
-    pub(super) fn with_takeover(self, takeover: Option<Takeover>) -> Self {
+    pub(super) fn with_takeover(self, takeover: Takeover) -> Self {
         Self { takeover, ..self }
     }
 
-    pub(crate) fn without_takeover(self) -> Self {
-        self.with_takeover(None)
+    pub(crate) fn with_default_takeover(self) -> Self {
+        self.with_takeover(Takeover::default_for(self.renew_every))
     }
 
-    pub fn takeover(&self) -> Option<Takeover> {
+    pub fn takeover(&self) -> Takeover {
         self.takeover
     }
 
     pub fn tiebreaker(&self) -> Option<IpAddr> {
-        self.takeover?.tiebreaker
+        self.takeover.tiebreaker
     }
 
     pub fn renew_every(&self) -> Duration {
@@ -167,6 +178,21 @@ mod tests {
                     "{renew} ms, {release} ms"
                 );
             }
+        }
+    }
+
+    #[test]
+    fn the_default_takeover_follows_the_timing_and_is_within_its_limit() {
+        let after = |timing: Timing| timing.takeover().after.as_millis();
+        assert_eq!(
+            [Timing::FAST, Timing::LAN, Timing::WAN].map(after),
+            [750, 750, 2_000]
+        );
+        for renew in (100..5_000).step_by(10) {
+            let mut safe = (0..18_000)
+                .step_by(10)
+                .filter_map(|it| timing(renew, it, 60_000).ok());
+            assert!(safe.all(|it| it.takeover().after <= it.release_after() / 2));
         }
     }
 

@@ -6,10 +6,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 
 use super::error::Fault;
-use super::limits::{
-    MAX_ADDRESSES, MAX_NODES, MAX_ROUTES, MAX_TAKEOVER_CANDIDATES, MAX_VIP_ADDRESSES,
-    MAX_VIP_SERVICES,
-};
+use super::limits::{MAX_ADDRESSES, MAX_NODES, MAX_ROUTES, MAX_VIP_ADDRESSES, MAX_VIP_SERVICES};
 use super::model::{Mac, OnRestart, Vip};
 use super::part::{self, Context, Taken};
 use super::reader::{Table, Value, nearest};
@@ -21,7 +18,6 @@ pub(super) struct Site<'a> {
     /// These are in file order, and include nodes whose other keys are faulty.
     pub nodes: &'a [String],
     pub etcd_unit: &'a str,
-    pub has_takeover: bool,
     pub is_spread: bool,
 }
 
@@ -138,19 +134,6 @@ impl<'a> Reader<'a, '_> {
             None => in_turn(nodes, if is_spread { self.turns } else { 0 }),
         };
         self.turns += usize::from(is_spread);
-        if entry.is_managed && self.site.has_takeover && candidates.len() > MAX_TAKEOVER_CANDIDATES
-        {
-            let culprit = table.get("candidates").unwrap_or(entry.value);
-            culprit.reject::<()>(Fault::new(
-                format!(
-                    "this VIP has {} candidates, and `takeover` allows {MAX_TAKEOVER_CANDIDATES}",
-                    candidates.len()
-                ),
-                format!(
-                    "list at most {MAX_TAKEOVER_CANDIDATES} nodes in `candidates`, or remove `takeover` from [cluster]"
-                ),
-            ));
-        }
         let failback = failback(table, is_spread);
         let has_services = table.get("services").is_some_and(|it| !it.is_empty_list());
         let on_restart = table.get("on_restart");
@@ -217,7 +200,6 @@ impl<'a> Reader<'a, '_> {
             nodes: site.nodes,
             candidates: &candidates,
             etcd_unit: site.etcd_unit,
-            has_takeover: site.has_takeover,
             shared_macs,
         };
         let part = self

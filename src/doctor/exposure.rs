@@ -6,7 +6,6 @@ use crate::vip::store::Store;
 
 /// Asks etcd with no certificate and no login, since having them does not mean that it wants them.
 pub async fn examine(cluster: &Cluster, host: &str) -> Option<Finding> {
-    cluster.timing.takeover()?;
     let mut stranger = cluster.clone();
     stranger.etcd.login = None;
     if let Some(tls) = &mut stranger.etcd.tls {

@@ -41,7 +41,7 @@ pub struct Status {
     pub daemon: bool,
     pub drained: bool,
     /// This is the config's `takeover`, if it has that.
-    pub takeover_ms: Option<u64>,
+    pub takeover_ms: u64,
     pub tiebreaker: Option<IpAddr>,
     pub etcd: EtcdStatus,
     /// This is empty if etcd does not list its members.
@@ -217,7 +217,7 @@ async fn gather(
         drained: report
             .and_then(|it| it.drained)
             .unwrap_or_else(|| Flag::drained().is_set()),
-        takeover_ms: cluster.timing.takeover().map(|it| millis(it.after)),
+        takeover_ms: millis(cluster.timing.takeover().after),
         lock: lock
             .ok()
             .flatten()

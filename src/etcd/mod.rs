@@ -150,10 +150,7 @@ impl Etcd {
         let renewal = cluster.timing.renew_every().max(Duration::from_millis(250));
         let hedge = renewal / 2;
         // A holder has half of `takeover` to remove a silent heir, and must get past two endpoints.
-        let connected_hedge = cluster
-            .timing
-            .takeover()
-            .map_or(hedge, |it| (it.after / 6).clamp(SHORTEST_HEDGE, hedge));
+        let connected_hedge = (cluster.timing.takeover().after / 6).clamp(SHORTEST_HEDGE, hedge);
         Self {
             endpoints,
             advertised: RefCell::default(),

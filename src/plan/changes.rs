@@ -94,7 +94,7 @@ impl Changes {
                 "`takeover`, `port` or `tiebreaker`; a takeover is slower until every node has it",
             ),
             (
-                old.timing.without_takeover() != new.timing.without_takeover(),
+                old.timing.with_default_takeover() != new.timing.with_default_takeover(),
                 "the timing",
             ),
             (old.announce_every != new.announce_every, "`announce_every`"),

@@ -274,8 +274,7 @@ impl Rehearsal {
         }
         let Some(cluster) = old else { return Ok(()) };
         stage.fail_back(cluster).await?;
-        let can_arm = cluster.timing.takeover().is_some();
-        let is_armed = |status: &Status| !can_arm || status.vips.iter().all(|it| it.armed);
+        let is_armed = |status: &Status| status.vips.iter().all(|it| it.armed);
         if !stage.settle(old, ARMING, is_armed).await? {
             let unarmed = stage
                 .status(cluster)

@@ -79,7 +79,7 @@ fn a_timing_table_takes_the_rest_from_lan() {
 #[test]
 fn takeover_ships_in_one_spelling_and_only_with_a_runtime_that_knows_it() {
     let text = cluster("[cluster]\ntakeover = '7500ms'\ntiming = 'wan'\nport = 0x2000");
-    let takeover = parse_cluster(&text).timing.takeover().unwrap();
+    let takeover = parse_cluster(&text).timing.takeover();
     assert_eq!((takeover.after.as_millis(), takeover.port), (7_500, 8192));
     let with = Site::rendered(&text);
     let shipped = with.read(SHIPPED);

@@ -51,7 +51,7 @@ pub fn adjust(cluster: &Cluster) -> Result<bool> {
 }
 
 fn suits(timing: Timing) -> bool {
-    timing.takeover().is_some() && timing.renew_every() <= Timing::LAN.renew_every()
+    timing.renew_every() <= Timing::LAN.renew_every()
 }
 
 /// Returns whether the operator may have chosen any of [`SETTINGS`]. etcd refuses to start if a flag

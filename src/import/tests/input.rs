@@ -13,7 +13,7 @@ fn takeover_is_on_unless_a_vip_has_too_many_candidates() {
             };
             let import = import_with(&[("input", &input)], &options).unwrap();
             let takeover = cluster(&import).timing.takeover();
-            assert_eq!(takeover.map(|it| it.after.as_millis()), after_ms);
+            assert_eq!(takeover.after.as_millis(), after_ms.unwrap_or(750));
             assert!(import.takeover_advice.contains(advice));
             assert!(import.toml.unwrap().contains(advice));
         }

@@ -20,7 +20,6 @@ use crate::names::{
 struct Daemon {
     /// The release hooks can take this many seconds.
     release_hooks: u128,
-    has_takeover: bool,
 }
 
 #[derive(Template)]
@@ -96,7 +95,7 @@ pub(super) fn generic(package: &Package) -> Overlay<'_> {
         after,
         release_hooks,
     };
-    let mut units = Vec::from(daemon_units(&[], release_hooks, true));
+    let mut units = Vec::from(daemon_units(&[], release_hooks));
     units.push(Unit::new(RESIGN_UNIT, Start::OnInstall, resign));
     let generic = |unit| drop_in(unit, GenericDropIn { unit });
     let mut overlay = Overlay {
@@ -117,11 +116,8 @@ pub(super) fn generic(package: &Package) -> Overlay<'_> {
     overlay
 }
 
-fn daemon_units(hosts: &[&str], release_hooks: u128, has_takeover: bool) -> [Unit; 3] {
-    let daemon = Daemon {
-        release_hooks,
-        has_takeover,
-    };
+fn daemon_units(hosts: &[&str], release_hooks: u128) -> [Unit; 3] {
+    let daemon = Daemon { release_hooks };
     [
         Unit::new(DAEMON_UNIT, Start::OnInstall, daemon),
         Unit::new(AUDIT_UNIT, Start::ByTimer, Audit { hosts }),
@@ -152,15 +148,12 @@ fn add_cluster(overlay: &mut Overlay, cluster: &Cluster) {
         .map(|node| node.name.as_str())
         .collect();
     let release_hooks = cluster.parts().map(release_seconds).max().unwrap_or(0);
-    let has_takeover = cluster.timing.takeover().is_some();
-    overlay.files.extend(has_takeover.then(slice_drop_in));
+    overlay.files.push(slice_drop_in());
     overlay
         .files
         .extend(cluster.has_accounts().then(runner::drop_in));
     // The daemon ships even with no VIP: it is what drops an address that the config has lost.
-    overlay
-        .units
-        .extend(daemon_units(hosts, release_hooks, has_takeover));
+    overlay.units.extend(daemon_units(hosts, release_hooks));
     if cluster.parts().any(|it| it.wireguard) {
         overlay
             .units

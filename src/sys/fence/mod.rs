@@ -53,7 +53,7 @@ pub struct Program {
 pub fn load() -> Result<(Classifier, Maps)> {
     ensure!(
         caps::has_cap(None, CapSet::Effective, Capability::CAP_BPF)?,
-        "the daemon lacks CAP_BPF, which its unit grants only if it was built with `takeover`"
+        "the daemon lacks CAP_BPF, which only a unit from an overlay of this release is sure to grant"
     );
     let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
     ensure!(

@@ -1,7 +1,6 @@
 //! The driver performs the election's actions and brings back their results. It decides nothing,
 //! and no action makes it wait.
 
-use std::collections::BTreeSet;
 use std::fs::File;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -21,7 +20,7 @@ use super::orders::{Order, Outcome};
 use super::requests::Requests;
 use super::storage::Storage;
 use super::supervisor;
-use crate::config::OnRestart;
+use super::wishes::Wishes;
 use crate::config::model::Cluster;
 use crate::etcd;
 use crate::sys::clock::{self, Alarm};
@@ -30,9 +29,8 @@ use crate::sys::monitor::Monitor;
 use crate::sys::{fence, log, netlink, privileges};
 use crate::vip::election::{Action, Election, Event, Role, Seed};
 use crate::vip::lease::{Carry, Identity, lifetime};
-use crate::vip::placement::Intent;
 use crate::vip::resource::routing;
-use crate::vip::state::{Flag, folders};
+use crate::vip::state::folders;
 use crate::vip::store::{Secret, Store};
 
 /// The addresses are listed this often even if the kernel has reported no change.
@@ -49,12 +47,9 @@ pub struct Driver {
     pub store: Rc<Store>,
     /// This is the error of the last request to etcd that failed.
     pub etcd_error: Option<etcd::Error>,
-    pub resigned_until: Moment,
-    pub draining_until: Moment,
+    pub wishes: Wishes,
     /// The election is next told about the intent and the storage at this time.
     pub observe_at: Moment,
-    /// These VIPs had the flag of `holdfast force` when a command last spoke to the daemon.
-    pub forced: BTreeSet<String>,
     pub conflicts: Conflicts,
     role: Role,
     storage: Storage,
@@ -78,7 +73,7 @@ impl Driver {
     /// Takes charge of this node's VIPs. The process has no privileges when this returns.
     pub async fn start(cluster: &Cluster, me: &str, role: Role) -> Result<Self> {
         folders::prepare_runtime_folder()?;
-        let takeover = cluster.timing.takeover().filter(|_| role != Role::Leave);
+        let takeover = Some(cluster.timing.takeover()).filter(|_| role != Role::Leave);
         let (loaded, load_fault) = match takeover.map(|_| fence::load()).transpose() {
             Ok(loaded) => (loaded, None),
             Err(error) => (None, Some(error)),
@@ -112,10 +107,8 @@ impl Driver {
             requests: Requests::new(store.clone()),
             store,
             etcd_error: None,
-            resigned_until: Moment::default(),
-            draining_until: Moment::default(),
+            wishes: Wishes::default(),
             observe_at: Moment::default(),
-            forced: Flag::forced_vips(),
             conflicts: Conflicts::new(&cluster, me),
             role,
             storage,
@@ -274,12 +267,7 @@ impl Driver {
             }
             Action::Write(changes) => self.requests.hold_write(changes, self.removals_ordered),
             Action::Ask(addresses) => self.helper.order(Order::Ask(addresses))?,
-            Action::Unforce(vip) => {
-                Flag::forced(&vip)
-                    .set(false)
-                    .unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
-                self.forced.remove(&vip);
-            }
+            Action::Unforce(vip) => self.wishes.unforce(&vip),
             Action::Read => self.requests.read(),
             Action::Heartbeat(lease) => {
                 let ttl = self.cluster.timing.lease_ttl();
@@ -366,12 +354,7 @@ impl Driver {
         }
         if self.observe_at <= now {
             self.observe_at = now + OBSERVE_EVERY;
-            self.handle(Event::Intent(Intent {
-                resigned: now < self.resigned_until,
-                draining: now < self.draining_until,
-                forced: self.forced.clone(),
-                ..flagged_intent(&self.cluster)
-            }));
+            self.handle(Event::Intent(self.wishes.intent(&self.cluster, now)));
             let fault = self.storage.fault(now)?;
             self.handle(Event::Storage(fault));
             if self.role == Role::Serve && self.cluster.needs_supervisor() {
@@ -409,25 +392,4 @@ fn random_seed() -> Result<Seed> {
             secret: Secret { key: bytes()? },
         },
     })
-}
-
-/// Returns the part of the intent that commands have left as flags.
-fn flagged_intent(cluster: &Cluster) -> Intent {
-    let moving = cluster
-        .vips
-        .iter()
-        .filter(|vip| vip.on_restart == OnRestart::Move);
-    let services: BTreeSet<_> = moving.flat_map(|vip| &vip.services).collect();
-    let drain_mark = Flag::drained().set_at();
-    Intent {
-        drained: drain_mark.is_some(),
-        drain_mark,
-        rebooting: Flag::rebooting().is_set(),
-        stopped_services: services
-            .into_iter()
-            .filter(|unit| Flag::service_stopped(unit).is_set())
-            .cloned()
-            .collect(),
-        ..Intent::default()
-    }
 }

@@ -63,7 +63,7 @@ pub async fn follow(
 ) {
     // With two members the loss of either ends the quorum, and the tiebreaker needs the peer as heir.
     let is_pair = cluster.timing.tiebreaker().is_some() && cluster.needs_every_member();
-    if cluster.timing.takeover().is_none() || is_pair {
+    if is_pair {
         return;
     }
     let etcd = Etcd::new(cluster, me);

@@ -20,6 +20,7 @@ mod storage;
 pub mod supervisor;
 mod wire;
 pub mod wireguard;
+mod wishes;
 mod worker;
 
 use std::cell::RefCell;
@@ -37,7 +38,7 @@ use crate::sys::site::Site;
 use crate::sys::{clock, host_name, log, privileges};
 use crate::vip::election::{Event, Problem, Role, renamed};
 use crate::vip::health::NeighbourSockets;
-use crate::vip::state::{Flag, running_config};
+use crate::vip::state::running_config;
 use crate::vip::store::{News, Versions};
 use control::Request;
 use driver::Driver;
@@ -45,14 +46,10 @@ use journal::Journal;
 use publisher::Publisher;
 use worker::Findings;
 
-/// A node that resigned, and then did not go down after all, is eligible again after this long.
-const RESIGNATION_TTL: Duration = Duration::from_secs(600);
-/// A drain that is interrupted ends by itself this long after its last request.
-const DRAIN_REQUEST_TTL: Duration = Duration::from_secs(3);
 /// The unit restarts at once and for ever, so that a repaired config needs no further step. This
 /// pause keeps it from spinning meanwhile.
 const BAD_CONFIG_PAUSE: Duration = Duration::from_secs(2);
-/// After SIGTERM a daemon with `takeover` serves for at most this long.
+/// After SIGTERM the daemon serves for at most this long.
 const PARTING_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Runs the daemon until SIGTERM. It then leaves the addresses where they are, because only
@@ -86,14 +83,13 @@ pub async fn run(site: &Site) -> Result<()> {
         _ = terminate.recv() => {}
         failure = &mut serving => return failure,
     }
-    if cluster.timing.takeover().is_some() {
-        parting.notify_one();
-        let parted = timeout(PARTING_TIMEOUT, serving).await;
-        let parted = parted.unwrap_or_else(|_| Err(anyhow!("etcd and the peers did not answer")));
-        // `holdfast stopped` tries again, so the unit has not failed.
-        if let Err(error) = parted {
-            log::warn(format_args!("exiting before the peers know: {error:#}"));
-        }
+
+    parting.notify_one();
+    let parted = timeout(PARTING_TIMEOUT, serving).await;
+    let parted = parted.unwrap_or_else(|_| Err(anyhow!("etcd and the peers did not answer")));
+    // `holdfast stopped` tries again, so the unit has not failed.
+    if let Err(error) = parted {
+        log::warn(format_args!("exiting before the peers know: {error:#}"));
     }
     Ok(())
 }
@@ -188,15 +184,8 @@ fn forward_findings(findings: &watch::Receiver<Findings>, driver: &mut Driver) -
 }
 
 fn handle_request(request: Request, driver: &mut Driver) {
-    let now = clock::now();
-    driver.observe_at = now;
-    driver.forced = Flag::forced_vips();
-    match request {
-        Request::Report => {}
-        Request::Resign => driver.resigned_until = now + RESIGNATION_TTL,
-        Request::Drain => driver.draining_until = now + DRAIN_REQUEST_TTL,
-        Request::Resume => (driver.resigned_until, driver.draining_until) = (now, now),
-    }
+    driver.observe_at = Moment::default();
+    driver.wishes.take(request, clock::now());
 }
 
 /// Returns whether the last daemon has left a claim with an heir or peers.

@@ -68,7 +68,7 @@ impl Beats {
 impl Election {
     /// Returns the settings, if this process sends and answers beats.
     pub(super) fn takeover(&self) -> Option<Takeover> {
-        let takeover = self.cluster.timing.takeover();
+        let takeover = Some(self.cluster.timing.takeover());
         takeover.filter(|_| self.role != Role::Leave)
     }
 

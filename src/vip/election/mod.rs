@@ -165,7 +165,7 @@ impl Election {
         persisted.lease.take_if(|lease| {
             role == Role::Serve && lease.ttl_s != cluster.timing.lease_ttl().as_secs()
         });
-        let takeover = cluster.timing.takeover();
+        let takeover = Some(cluster.timing.takeover());
         persisted.identity = takeover.map(|_| persisted.identity.unwrap_or(seed.identity));
         persisted.floor.take_if(|_| takeover.is_none());
         let owners = owners(&cluster);

@@ -86,7 +86,11 @@ impl Election {
                 self.view(index, now),
                 self.intent.forced.contains(&vip.name),
             );
-            let ruling = match (is_forced, self.override_of(vip), view.timing.takeover()) {
+            let ruling = match (
+                is_forced,
+                self.override_of(vip),
+                Some(view.timing.takeover()),
+            ) {
                 (true, ..) => self.rule_on_force(&view),
                 (false, Some(Override::Force), _) => {
                     Ruling::Drop("`holdfast unforce` was run".to_owned())
@@ -157,7 +161,7 @@ impl Election {
                 self.note_lapse(index, &why, now);
             }
             _ => {
-                let standby = self.cluster.timing.takeover().filter(|_| self.is_heir(vip));
+                let standby = Some(self.cluster.timing.takeover()).filter(|_| self.is_heir(vip));
                 let ask_at = standby.map(|it| self.promised_until(vip) - it.after / 2);
                 let ask_at =
                     ask_at.filter(|&it| now < it && self.cluster.timing.tiebreaker().is_some());
@@ -392,7 +396,7 @@ impl Election {
 
     pub(super) fn hear_link(&mut self, answered: &BTreeSet<IpAddr>, now: Moment) {
         let timing = self.cluster.timing;
-        let round = timing.takeover().map_or(SLOWEST_ROUND, |it| it.after / 10);
+        let round = Some(timing.takeover()).map_or(SLOWEST_ROUND, |it| it.after / 10);
         let next = now + round.clamp(FASTEST_ROUND, SLOWEST_ROUND);
         let was_silent = self.is_tiebreaker_silent();
         let probes = &mut self.link.probes;

@@ -103,7 +103,7 @@ impl Election {
         if state.was_answered {
             self.ask_for_peers(vip);
         }
-        let silence = match self.cluster.timing.takeover() {
+        let silence = match Some(self.cluster.timing.takeover()) {
             // A peer that has just been unplugged carries by the tiebreaker for this much longer.
             Some(takeover) if takeover.tiebreaker.is_some() => takeover.after,
             _ if state.was_answered => RIVAL_SILENCE,

@@ -78,7 +78,9 @@ impl Leases {
 
     fn is_heir_silent(&self, address: IpAddr, now: Moment) -> bool {
         let own = self.persisted.own_claims.get(&address);
-        let heir = own.and_then(|it| it.heir()).zip(self.timing.takeover());
+        let heir = own
+            .and_then(|it| it.heir())
+            .zip(Some(self.timing.takeover()));
         heir.is_some_and(|(heir, takeover)| {
             self.promises.of_heir(heir, address) <= Some(now + takeover.after / 2)
         })

@@ -354,7 +354,7 @@ impl<'a> View<'a> {
     /// The tiebreaker settles that case. A write would commit only when the quorum is back, and
     /// would then unseat a holder that has been carrying all along.
     fn may_be_cut_off(&self, until: Moment) -> bool {
-        let takeover = self.timing.takeover().filter(|it| it.tiebreaker.is_some());
+        let takeover = Some(self.timing.takeover()).filter(|it| it.tiebreaker.is_some());
         takeover.is_some_and(|it| self.observed.received < Some(until - it.after / 2))
     }
 

@@ -386,7 +386,7 @@ impl World {
 }
 
 fn history_of_faults(seed: u64, configs: &Configs, lateness_ms: u64) {
-    let has_takeover = configs[0].timing.takeover().is_some();
+    let has_takeover = Some(configs[0].timing.takeover()).is_some();
     let mut world = if has_takeover {
         World::beside_released(seed, configs)
     } else {

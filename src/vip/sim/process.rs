@@ -92,7 +92,7 @@ impl World {
             persisted = released::state(&persisted);
         }
         let (cluster, clock) = (node.cluster.clone(), node.clock(self.now));
-        let wants_fence = cluster.timing.takeover().is_some() && role != Role::Leave;
+        let wants_fence = Some(cluster.timing.takeover()).is_some() && role != Role::Leave;
         let refusal = (wants_fence && node.lacks_bpf).then(|| "no CAP_BPF".to_owned());
         node.process = Some(Process {
             election: Election::new(cluster, &node.name, role, persisted, seed, clock),

@@ -57,7 +57,7 @@ impl World {
     }
 
     pub fn takeover_of(&self, index: usize) -> Option<Duration> {
-        Some(self.nodes[index].cluster.timing.takeover()?.after)
+        Some(Some(self.nodes[index].cluster.timing.takeover())?.after)
     }
 
     /// Kills a daemon, unless its successor could not be in time for some node's `takeover`.

@@ -203,7 +203,7 @@ impl World {
 
     /// Restarts the daemon as its unit does, with `config` as the file that is then on disk.
     pub fn restart(&mut self, index: usize, config: &Arc<Cluster>) {
-        let had_takeover = self.nodes[index].cluster.timing.takeover().is_some();
+        let had_takeover = Some(self.nodes[index].cluster.timing.takeover()).is_some();
         if had_takeover {
             self.tell(index, Event::Parting);
             self.let_finish(index, ms(3_000));
@@ -215,7 +215,8 @@ impl World {
             self.run(gap);
             self.start(index, role);
             self.run(ms(30));
-            if role == Role::RenewOnce && (had_takeover || config.timing.takeover().is_some()) {
+            if role == Role::RenewOnce && (had_takeover || Some(config.timing.takeover()).is_some())
+            {
                 self.let_finish(index, config.timing.renew_every() * 3);
             }
         }

@@ -74,11 +74,7 @@ impl<'a> Sources<'a> {
             certificates: certificate::expiries(&self.cluster.etcd, self.me),
             gates_given_up: gave_up::count(),
             lines_dropped: log::dropped(),
-            ignored: self
-                .cluster
-                .timing
-                .takeover()
-                .map(|_| IGNORED.counts().into()),
+            ignored: Some(IGNORED.counts().into()),
         }
     }
 }
