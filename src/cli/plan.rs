@@ -1,5 +1,6 @@
 //! `holdfast plan` finds the two configs to compare, and prints the result as text or as JSON.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -9,7 +10,7 @@ use serde::Serialize;
 use super::{Usage, answer};
 use crate::config::Canonical;
 use crate::config::model::{Cluster, Config, Mode};
-use crate::names::{NODE_CONFIG, PACKAGED_CONFIG, in_package};
+use crate::names::{DAEMON_UNIT, NODE_CONFIG, PACKAGED_CONFIG, UNIT_FOLDER, in_package};
 use crate::package::render::load_config;
 use crate::plan::trial::{self, Trial};
 use crate::plan::{self, Change, Holders};
@@ -51,8 +52,8 @@ pub async fn run(
 ) -> Result<ExitCode> {
     let new = load_config(path)?;
     let is_node = Path::new(NODE_CONFIG).exists();
-    let old = match from {
-        Some(from) => load_config(&from)?,
+    let old = match &from {
+        Some(from) => load_config(from)?,
         None => config_in_use(path, is_node)?,
     };
     let report = Request::Report.send().await.report().unwrap_or_default();
@@ -69,6 +70,10 @@ pub async fn run(
             .unwrap_or_default(),
         checks: Vec::new(),
     };
+    let unit = from.is_none().then(|| unit_in_use(path, is_node)).flatten();
+    if let Some((unit, after)) = unit.zip(cluster(&new.config)) {
+        plan.changes.extend(plan::new_fence(&unit, after));
+    }
     let here = cluster(&new.config).filter(|_| is_node);
     if let Some((after, me)) = here.and_then(|it| Some((it, it.node(&site.host)?))) {
         for (vip, check) in trial::new_checks(cluster(&old.config), after, &me.name) {
@@ -90,9 +95,7 @@ fn config_in_use(path: &Path, is_node: bool) -> Result<Canonical> {
     if let Some(text) = running_config::load() {
         return Ok(Canonical::of_text(&text, Path::new("the daemon's config"))?);
     }
-    let rendered = path
-        .with_file_name("overlay-vip")
-        .join(in_package(PACKAGED_CONFIG));
+    let rendered = rendered(path, PACKAGED_CONFIG);
     if is_node && path != Path::new(NODE_CONFIG) {
         Ok(Canonical::read(Path::new(NODE_CONFIG))?)
     } else if rendered.exists() {
@@ -104,6 +107,20 @@ fn config_in_use(path: &Path, is_node: bool) -> Result<Canonical> {
         );
         Err(Usage(message).into())
     }
+}
+
+fn unit_in_use(config: &Path, is_node: bool) -> Option<String> {
+    let installed = format!("{UNIT_FOLDER}/{DAEMON_UNIT}");
+    match is_node {
+        true => fs::read_to_string(installed).ok(),
+        false => fs::read_to_string(rendered(config, &installed)).ok(),
+    }
+}
+
+/// Returns where `render` has put the file that the VIP overlay installs as `installed`.
+fn rendered(config: &Path, installed: &str) -> PathBuf {
+    let overlay = config.with_file_name("overlay-vip");
+    overlay.join(in_package(installed))
 }
 
 fn words(plan: &Plan) -> String {

@@ -76,6 +76,19 @@ pub fn changes(old: &Canonical, new: &Canonical, holders: &Holders) -> Vec<Chang
     all.0
 }
 
+/// Returns the change for a site whose daemon has the `unit` that 0.2.0 rendered for a config without
+/// `takeover`. No comparison of configs shows it.
+pub fn new_fence(unit: &str, new: &Cluster) -> Option<Change> {
+    (!unit.contains("CAP_BPF")).then(|| Change {
+        action: Action::Change,
+        subject: "cluster".to_owned(),
+        detail: format!(
+            "it gains fast takeover and the fence; open UDP port {} between the nodes",
+            new.timing.takeover().port
+        ),
+    })
+}
+
 impl Changes {
     pub(super) fn note(&mut self, action: Action, subject: &str, detail: impl Display) {
         self.0.push(Change {

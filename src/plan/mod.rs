@@ -9,4 +9,4 @@ mod parts;
 mod tests;
 pub mod trial;
 
-pub use changes::{Change, Holders, changes};
+pub use changes::{Change, Holders, changes, new_fence};

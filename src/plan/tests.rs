@@ -68,8 +68,8 @@ cluster.timing.renew_every | release_after = 6; lease_ttl = 8 | 0.5 | 0.4 | the 
 cluster.timing.release_after | renew_every = 0.5; lease_ttl = 8 | 6 | 7 | the timing
 cluster.timing.lease_ttl | renew_every = 0.5; release_after = 6 | 8 | 9 | the timing
 cluster.takeover | | - | 1 | `takeover`
-cluster.port | takeover = 1 | - | 9000 | `port`
-cluster.tiebreaker | takeover = 1 | - | '192.0.2.1' | `tiebreaker`
+cluster.port | | - | 9000 | `port`
+cluster.tiebreaker | | - | '192.0.2.1' | `tiebreaker`
 cluster.spread | | - | true | failback
 cluster.announce_every | | - | 9 | `announce_every`
 node.name | address = '192.0.2.13' | 'n3' | 'n4' | a node at
@@ -177,10 +177,7 @@ fn with_key(path: &str, others: &str, value: &str) -> String {
     };
     match table {
         "package" => format!("{NODES}{VIP}{}\n{own}", without(PACKAGE)),
-        "vip" => format!(
-            "cluster.takeover = 1\n{PACKAGE}{NODES}{}\n{own}",
-            without(VIP)
-        ),
+        "vip" => format!("{PACKAGE}{NODES}{}\n{own}", without(VIP)),
         "keepalived" => format!("{PACKAGE}[keepalived]\n{own}"),
         "cluster" | "cluster.timing" | "etcd" | "metrics" | "reboot" => {
             site(&format!("[{table}]\n{own}"))
@@ -222,13 +219,20 @@ fn a_change_of_any_key_is_named_and_explained() {
 
 #[test]
 fn a_key_that_changes_no_setting_still_restarts_the_daemon() {
-    assert_eq!(
-        lines(&site(""), &site("failback = false"), |_| true),
-        [
-            "Restart holdfast-vip.service: on every node; that alone moves no VIP",
-            "Change config: vip.failback"
-        ]
-    );
+    for (keys, name) in [
+        ("failback = false", "vip.failback"),
+        ("[cluster]\ntakeover = '0.75s'", "cluster.takeover"),
+    ] {
+        for [old, new] in [["", keys], [keys, ""]] {
+            assert_eq!(
+                lines(&site(old), &site(new), |_| true),
+                [
+                    "Restart holdfast-vip.service: on every node; that alone moves no VIP",
+                    &format!("Change config: {name}")
+                ]
+            );
+        }
+    }
 }
 
 #[test]

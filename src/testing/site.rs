@@ -8,13 +8,12 @@ use crate::vip::store::{Claim, Fitness, Offer, Presence, Snapshot};
 
 pub const NODES: [&str; 3] = ["n1", "n2", "n3"];
 
-/// Returns a site with `takeover`, whose VIPs are v0, v1 and so on. `more` adds keys to its config.
+/// Returns a site whose VIPs are v0, v1 and so on. `more` adds keys to its config.
 pub fn site(vips: usize, more: &str) -> Cluster {
     let node = |it| format!("{{ name = 'n{it}', address = '192.0.2.1{it}' }}");
     let vip = |it| format!("{{ name = 'v{it}', addresses = ['192.0.2.5{it}'], interface = 'e' }}");
     let text = format!(
         "package = {{ name = 'a1', version = '1', maintainer = 'A <a@example.org>' }}
-         cluster.takeover = 0.75
          node = [{}]
          vip = [{}]
          {more}",

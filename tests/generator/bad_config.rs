@@ -232,29 +232,23 @@ fn takeover_must_fit_the_timing_and_have_a_port_that_the_daemon_can_bind() {
         ("takeover = 750", "at most \"3s\""),
         ("timing = 'fast'\ntakeover = 1.501", "at most \"1.5s\""),
         ("takeover = true", "not a duration"),
-        ("takeover = 1\nport = 1023", "from 1024 to 65535"),
-        ("port = 9588", "add takeover = "),
+        ("port = 1023", "from 1024 to 65535"),
     ] {
         refused_with(&format!("[cluster]\n{keys}"), words);
     }
 }
 
 #[test]
-fn a_tiebreaker_needs_takeover_two_nodes_and_an_address_of_its_own() {
+fn a_tiebreaker_needs_two_nodes_and_an_address_of_its_own() {
     let with = |keys: &str| pair(&format!("[cluster]\n{keys}"));
-    let good = "takeover = 1\ntiebreaker = '192.0.2.1'";
+    let good = "tiebreaker = '192.0.2.1'";
     refused(
-        &with("tiebreaker = '192.0.2.1'"),
-        "tiebreaker",
-        "add takeover = ",
-    );
-    refused(
-        &with("takeover = 1\ntiebreaker = '192.0.2.12'"),
+        &with("tiebreaker = '192.0.2.12'"),
         "tiebreaker",
         "a node's own address",
     );
     refused(
-        &with("takeover = 1\ntiebreaker = '192.0.2.50'"),
+        &with("tiebreaker = '192.0.2.50'"),
         "tiebreaker",
         "an address of a VIP",
     );
@@ -270,22 +264,6 @@ fn a_tiebreaker_needs_takeover_two_nodes_and_an_address_of_its_own() {
     };
     refused(&many(65), "tiebreaker", "allows 64");
     Site::new(many(64)).holdfast("validate").exits(0);
-}
-
-#[test]
-fn takeover_limits_the_candidates_of_a_managed_vip() {
-    let node = |host| format!("[[node]]\nname = 'n{host}'\naddress = '198.51.100.{host}'\n");
-    let nodes: String = (1..=17).map(node).collect();
-    let site = |more: &str| format!("{PACKAGE}[cluster]\ntakeover = 1\n{nodes}{VIP}{more}");
-    let listing = |count| {
-        let names = Vec::from_iter((1..=count).map(|host| format!("n{host}")));
-        site(&format!("candidates = {names:?}"))
-    };
-    refused(&site(""), "[[vip]]", "17 candidates");
-    refused(&listing(17), "candidates", "at most 16 nodes");
-    for valid in [listing(16), site("managed = false")] {
-        Site::new(valid).holdfast("validate").exits(0);
-    }
 }
 
 #[test]

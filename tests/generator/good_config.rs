@@ -77,7 +77,7 @@ fn a_timing_table_takes_the_rest_from_lan() {
 }
 
 #[test]
-fn takeover_ships_in_one_spelling_and_only_with_a_runtime_that_knows_it() {
+fn takeover_ships_in_one_spelling_and_with_the_release_that_rendered_it() {
     let text = cluster("[cluster]\ntakeover = '7500ms'\ntiming = 'wan'\nport = 0x2000");
     let takeover = parse_cluster(&text).timing.takeover();
     assert_eq!((takeover.after.as_millis(), takeover.port), (7_500, 8192));
@@ -87,6 +87,19 @@ fn takeover_ships_in_one_spelling_and_only_with_a_runtime_that_knows_it() {
     for control in ["overlay-vip/debian/control", "overlay-etcd/debian/control"] {
         let runtime = concat!("holdfast (>= ", env!("CARGO_PKG_VERSION"), ")");
         assert!(with.read(control).contains(runtime));
+    }
+}
+
+#[test]
+fn a_config_without_takeover_has_the_default_for_its_timing() {
+    for (keys, words) in [
+        ("", "takeover in 0.75 s over UDP port 9588"),
+        ("mac = '00:00:5e:00:01:01'", "takeover in 0.75 s"),
+        ("[cluster]\nport = 9000", "0.75 s over UDP port 9000"),
+        ("[cluster]\ntiming = 'wan'", "takeover in 2 s"),
+    ] {
+        let site = Site::new(cluster(keys));
+        site.holdfast("validate").exits(0).says(words);
     }
 }
 

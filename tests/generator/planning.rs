@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::site::{NODES, PACKAGE, Site, VIP, cluster, parse_cluster};
+use crate::site::{NODES, PACKAGE, Site, UNITS, VIP, cluster, parse_cluster};
 
 /// Returns a config with two nodes and a VIP, whose table `more` continues.
 pub fn pair(more: &str) -> String {
@@ -22,7 +22,7 @@ fn two_machines_are_warned_until_they_have_either_remedy() {
     }
     for remedy in [
         "[[etcd.witness]]\nname = 'w'\naddress = '192.0.2.21'",
-        "[cluster]\ntakeover = 1\ntiebreaker = '2001:DB8::1'",
+        "[cluster]\ntiebreaker = '2001:DB8::1'",
         "[etcd]\nendpoints = ['http://etcd.example.org:2379']",
     ] {
         assert_eq!(warnings(&pair(remedy)), "", "{remedy}");
@@ -96,6 +96,19 @@ fn plan_compares_with_the_named_config_or_the_rendered_one_and_writes_nothing() 
     site.holdfast("plan --from absent.toml")
         .exits(2)
         .says("absent.toml");
+}
+
+#[test]
+fn plan_says_to_open_the_port_if_the_rendered_daemon_has_no_fence() {
+    let site = Site::rendered(&cluster(""));
+    site.holdfast("plan").exits(0).says("nothing would change");
+    site.shell(&format!(
+        "sed -i /CAP_BPF/d overlay-vip/{UNITS}/holdfast-vip.service"
+    ))
+    .exits(0);
+    site.holdfast("plan")
+        .exits(0)
+        .says("the fence; open UDP port 9588 between the nodes");
 }
 
 #[test]

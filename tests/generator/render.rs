@@ -4,10 +4,11 @@ use crate::site::{
     EXTRAS, NODES, PACKAGE, SERVICES, SHIPPED, Site, UNITS, cluster, keepalived, parse,
 };
 
-const DAEMON_UNITS: [&str; 3] = [
+const DAEMON_UNITS: [&str; 4] = [
     "holdfast-audit.service",
     "holdfast-audit.timer",
     "holdfast-vip.service",
+    "system.slice.d",
 ];
 const RESIGN: &str = "holdfast-resign.service";
 const ADDRESS_SETS: [&str; 4] = [

@@ -57,7 +57,6 @@ fn what_the_kernel_could_not_be_given_is_refused() {
             "too long",
         ),
         ("mac = '01:00:5e:00:01:01'", "not a unicast MAC"),
-        ("mac = '00:00:5e:00:01:01'", "needs `takeover`"),
         ("run = ['etcd.service']", "ordering cycle"),
         ("run = ['a b.service']", "contains ' '"),
         (
@@ -93,15 +92,11 @@ fn what_the_kernel_could_not_be_given_is_refused() {
 
 #[test]
 fn every_spelling_of_these_keys_ships_alike() {
-    let takeover = "[cluster]\ntakeover = 1\n";
     let clean = "[[vip]]\nname = 'in'\naddresses = ['fe80::1/64', '2001:db8:1::1/64']\nmac = '00:00:5e:00:02:0a'
         interface = { n1 = 'a', n2 = 'b', n3 = 'c' }\nroute = [{ to = '2001:db8:2::1', via = 'fe80::9' }]\n";
     let untidy = "[[vip]]\nname = 'in'\naddresses = ['FE80::1', '2001:DB8:1:0::1/64 ']\nmac = '00-00-5E-00-02-0A'
         interface = { N3 = 'c', n1 = 'a', n2 = 'b' }\n[[vip.route]]\nvia = 'FE80::9'\nto = '2001:db8:2::1/128'\n";
-    assert_eq!(
-        shipped(&format!("{clean}{takeover}")),
-        shipped(&format!("{untidy}{takeover}"))
-    );
+    assert_eq!(shipped(clean), shipped(untidy));
 }
 
 #[test]

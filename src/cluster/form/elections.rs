@@ -13,6 +13,7 @@ use crate::config::Timing;
 use crate::config::model::Cluster;
 use crate::names;
 use crate::sys::service::Unit;
+use crate::sys::unit_file::settings;
 
 /// A follower stands for election after 400 to 800 ms without a heartbeat.
 ///
@@ -29,7 +30,7 @@ const SETTINGS: [(&str, &str); 3] = [
 #[template(path = "form/elections.conf", escape = "none")]
 struct DropIn;
 
-/// Writes or removes the drop-in, and returns whether that changed anything. systemd must then
+/// Writes or removes the drop-in, and returns whether that changed a setting. systemd must then
 /// reload, and etcd follows when it next starts.
 pub fn adjust(cluster: &Cluster) -> Result<bool> {
     let path = PathBuf::from(names::elections_drop_in(&cluster.etcd.unit));
@@ -39,7 +40,8 @@ pub fn adjust(cluster: &Cluster) -> Result<bool> {
         !has_own_settings(&command, &unit.environment())
     };
     let present = fs::read_to_string(&path).ok();
-    if present == is_wanted.then_some(DropIn.render()? + "\n") {
+    let wanted = is_wanted.then_some(DropIn.render()?);
+    if present.as_deref().map(settings) == wanted.as_deref().map(settings) {
         return Ok(false);
     }
     if is_wanted {
