@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use super::error::Fault;
 
 /// Validates a unicast address that other machines can reach. IPv4-mapped IPv6 becomes IPv4.
-pub(super) fn address(text: &str) -> Result<IpAddr, Fault> {
+pub fn address(text: &str) -> Result<IpAddr, Fault> {
     match on_link_address(text)? {
         IpAddr::V6(it) if it.is_unicast_link_local() => Err(unreachable(text, "a link-local")),
         address => Ok(address),
@@ -15,7 +15,7 @@ pub(super) fn address(text: &str) -> Result<IpAddr, Fault> {
 }
 
 /// Works as [`address`] does, and accepts a link-local address too.
-pub(super) fn on_link_address(text: &str) -> Result<IpAddr, Fault> {
+pub fn on_link_address(text: &str) -> Result<IpAddr, Fault> {
     let (address, suffix) = unicast(text)?;
     if suffix.is_empty() {
         return Ok(address);
@@ -24,7 +24,7 @@ pub(super) fn on_link_address(text: &str) -> Result<IpAddr, Fault> {
 }
 
 /// Validates a VIP's address, which may have a prefix length. A link-local one has 64 by default.
-pub(super) fn vip_address(text: &str) -> Result<IpNet, Fault> {
+pub fn vip_address(text: &str) -> Result<IpNet, Fault> {
     let (address, suffix) = unicast(text)?;
     let prefix = match (address, suffix.strip_prefix('/')) {
         (_, Some(digits)) if !text.contains(':') || address.is_ipv6() => digits.trim().parse().ok(),
@@ -54,7 +54,7 @@ pub(super) fn vip_address(text: &str) -> Result<IpNet, Fault> {
 }
 
 /// Validates a network or one address. `word` is what the caller accepts for every address.
-pub(super) fn network(text: &str, word: &str) -> Result<IpNet, Fault> {
+pub fn network(text: &str, word: &str) -> Result<IpNet, Fault> {
     let trimmed = text.trim();
     match trimmed
         .parse()
@@ -77,7 +77,7 @@ pub(super) fn network(text: &str, word: &str) -> Result<IpNet, Fault> {
 }
 
 /// Spells `net` with no prefix length if it is one address.
-pub(super) fn spell(net: IpNet) -> String {
+pub fn spell(net: IpNet) -> String {
     match net == IpNet::from(net.addr()) {
         true => net.addr().to_string(),
         false => net.to_string(),

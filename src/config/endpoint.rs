@@ -7,7 +7,7 @@ use hyper::Uri;
 use super::error::Fault;
 use super::values;
 
-pub(super) fn socket(text: &str) -> Result<SocketAddr, Fault> {
+pub fn socket(text: &str) -> Result<SocketAddr, Fault> {
     let numeric = text
         .strip_prefix("localhost:")
         .map_or(text.to_owned(), |port| format!("127.0.0.1:{port}"));
@@ -24,7 +24,7 @@ pub(super) fn socket(text: &str) -> Result<SocketAddr, Fault> {
 }
 
 /// Validates the URL that an HTTP check fetches.
-pub(super) fn page(text: &str) -> Result<String, Fault> {
+pub fn page(text: &str) -> Result<String, Fault> {
     let url = url(text).filter(|it| matches!(it.scheme_str(), Some("http" | "https")));
     url.map(|it| it.to_string()).ok_or_else(|| {
         Fault::new(
@@ -35,7 +35,7 @@ pub(super) fn page(text: &str) -> Result<String, Fault> {
 }
 
 /// Validates an etcd client URL, and returns it as `scheme://host:port`.
-pub(super) fn etcd(text: &str) -> Result<String, Fault> {
+pub fn etcd(text: &str) -> Result<String, Fault> {
     let whole = |url: Uri| {
         let scheme = url
             .scheme_str()

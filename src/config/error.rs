@@ -14,7 +14,7 @@ pub struct Error {
 
 /// A fault names one thing that is wrong, and what to do about it.
 #[derive(Debug)]
-pub(super) struct Fault {
+pub struct Fault {
     what: String,
     fix: String,
 }

@@ -11,8 +11,6 @@ use proptest::prelude::{Strategy, any, prop_oneof};
 use proptest::sample::{Index, select};
 use toml_writer::ToTomlValue;
 
-use super::error::Fault;
-use super::model::{Cluster, Config, Mode};
 use super::*;
 use crate::package::{STARTER_CONFIG, render};
 use crate::testing::fuzz::{self, Rng, edits, mutated, pick};

@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::check::{HOUR, SHORTEST_DURATION};
 use super::error::Fault;
-use super::limits::MAX_ENTRIES;
+use super::limits::{MAX_COMMAND_WORDS, MAX_ENTRIES};
 use super::reader::{Table, Value};
+use super::values;
 
 /// A hook runs a command when a node's part in a VIP changes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -117,28 +118,14 @@ fn event(text: &str) -> Result<Transition, Fault> {
     })
 }
 
-/// Reads a command. No shell interprets it, so an argument may be any text.
 pub(super) fn command(value: Value) -> Option<Vec<String>> {
-    let word = |(index, item): (usize, Value)| {
-        item.text(|text| match text {
-            _ if text.contains('\0') => Err(Fault::new("an argument cannot contain NUL", "remove it")),
-            _ if index == 0 && (!text.starts_with('/') || text.contains(char::is_control)) => Err(Fault::new(
-                format!("{text:?} is not the absolute path of a program"),
-                "write it as in [\"/usr/bin/test\", \"-e\", \"/run/ok\"], or use [\"/bin/sh\", \"-c\", \"...\"]",
-            )),
-            _ => Ok(text.to_owned()),
-        })
-    };
-    value
-        .list_of(1..=256)?
-        .into_iter()
-        .enumerate()
-        .map(word)
-        .collect()
+    let word = |(index, item): (usize, Value)| item.text(|text| values::command_word(index, text));
+    let words = value.list_of(1..=MAX_COMMAND_WORDS)?.into_iter();
+    words.enumerate().map(word).collect()
 }
 
 pub(super) fn account(table: &Table) -> Option<Account> {
-    let name = |key| table.get(key)?.text(|text| account_name(key, text));
+    let name = |key| table.get(key)?.text(|text| values::account_name(key, text));
     if let (Some(group), None) = (table.get("group"), table.get("user")) {
         let fix = "add `user`, or remove `group`";
         return group.reject(Fault::new("`group` needs `user`", fix));
@@ -147,19 +134,6 @@ pub(super) fn account(table: &Table) -> Option<Account> {
         group: name("group"),
         user: name("user")?,
     })
-}
-
-/// An id can differ from node to node, so only a name will do.
-fn account_name(kind: &str, text: &str) -> Result<String, Fault> {
-    let is_allowed = |it: char| it.is_ascii_alphanumeric() || "_-.@".contains(it);
-    let starts_well = text.starts_with(|it: char| it.is_ascii_alphabetic() || it == '_');
-    if starts_well && text.len() <= 64 && text.chars().all(is_allowed) {
-        return Ok(text.to_owned());
-    }
-    Err(Fault::new(
-        format!("{text:?} is not the name of a {kind}"),
-        format!("write one name and not a number, as in {kind} = \"root\""),
-    ))
 }
 
 impl fmt::Display for Transition {

@@ -1,5 +1,7 @@
 //! These limits bound the size of one config.
 
+use std::time::Duration;
+
 pub const MAX_BYTES: usize = 1 << 20;
 pub const MAX_NODES: usize = 256;
 pub const MAX_ENDPOINTS: usize = 64;
@@ -20,3 +22,5 @@ pub const MAX_TAKEOVER_CANDIDATES: usize = 16;
 pub const MAX_TIEBREAKER_VIPS: usize = 64;
 /// This counts the routes and rules of all the VIPs together.
 pub const MAX_ROUTES: usize = 1024;
+pub const MAX_COMMAND_WORDS: usize = 256;
+pub const LONGEST_DEBOUNCE: Duration = Duration::from_secs(60);

@@ -1,11 +1,11 @@
 //! Turns `holdfast.toml` into validated types. No other module sees the raw text.
 
-mod addresses;
+pub(crate) mod addresses;
 mod canonical;
 mod check;
 mod cluster;
 mod document;
-mod endpoint;
+pub(crate) mod endpoint;
 mod error;
 mod etcd;
 #[cfg(test)]
@@ -16,13 +16,12 @@ pub(crate) mod model;
 mod part;
 mod placeholders;
 mod reader;
-mod released;
 mod routing;
 mod service;
 mod takeover;
 mod timing;
 mod unique;
-mod values;
+pub(crate) mod values;
 mod vip;
 mod warnings;
 mod window;
@@ -35,11 +34,10 @@ use std::path::Path;
 use sha2::{Digest, Sha256};
 
 pub(crate) use endpoint::{host_of, is_loopback};
-pub use error::Error;
+pub use error::{Error, Fault};
 pub use etcd::{Etcd, Login, Member, Tls};
-pub use model::{Keepalived, Node, OnRestart, Package};
+pub use model::*;
 pub(crate) use placeholders::PLACEHOLDER;
-pub use released::{Check, Cluster, Config, Hook, Mode, Probe, Service, Transition, Vip};
 pub use service::Upgrade;
 pub use timing::{Takeover, Timing, UnsafeTiming};
 pub use window::Window;
@@ -50,7 +48,7 @@ use limits::MAX_BYTES;
 
 /// Packages are rendered from this, which is a config together with the text that they ship.
 pub(crate) struct Canonical {
-    pub config: model::Config,
+    pub config: Config,
     /// This text is the same for every spelling of the file.
     pub text: String,
 }
@@ -58,7 +56,7 @@ pub(crate) struct Canonical {
 /// This leaves room for the comment that a package puts above the config.
 const PREAMBLE_BYTES: usize = 512;
 
-impl model::Config {
+impl Config {
     /// Reads and validates the file at `path`.
     pub fn load(path: &Path) -> Result<Self, Error> {
         Ok(Canonical::read(path)?.config)

@@ -7,7 +7,7 @@ use std::time::Duration;
 pub use super::check::{Check, Probe};
 pub use super::hook::{Account, Hook, Transition};
 pub use super::part::{Address, Interface, Mac, Part, Place};
-pub use super::routing::{MAIN_TABLE, Route, Rule};
+pub use super::routing::{IPV6_METRIC, MAIN_TABLE, RULE_PRIORITY, Route, Rule};
 pub use super::service::Service;
 use super::{Etcd, Timing, Window};
 
@@ -108,7 +108,8 @@ pub struct Keepalived {
 impl Cluster {
     /// Returns the node whose name is `host`, or else the longest run of its first labels.
     pub fn node(&self, host: &str) -> Option<&Node> {
-        node_of(&self.nodes, host)
+        let named = self.nodes.iter().filter(|it| names_host(&it.name, host));
+        named.max_by_key(|node| node.name.len())
     }
 
     /// Returns each etcd key that a check follows, once.
@@ -155,11 +156,6 @@ impl Vip {
     pub fn units(&self) -> impl DoubleEndedIterator<Item = &String> + Clone {
         self.parts.iter().flat_map(|part| &part.run)
     }
-}
-
-pub(super) fn node_of<'a>(nodes: &'a [Node], host: &str) -> Option<&'a Node> {
-    let named = nodes.iter().filter(|node| names_host(&node.name, host));
-    named.max_by_key(|node| node.name.len())
 }
 
 /// Returns true if `host` is `name`, or `name` followed by a domain.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::addresses;
 use super::error::Fault;
-use super::limits::MAX_ENTRIES;
+use super::limits::{LONGEST_DEBOUNCE, MAX_ENTRIES};
 use super::model::{Hook, Route, Rule};
 use super::reader::{Table, Value};
 use super::unique::Unique;
@@ -93,8 +93,6 @@ pub(super) const KEYS: [&str; 11] = [
     "hook",
     "wireguard",
 ];
-
-const LONGEST_DEBOUNCE: Duration = Duration::from_secs(60);
 
 impl Part {
     pub fn ips(&self) -> impl Iterator<Item = IpAddr> + Clone {

@@ -43,9 +43,9 @@ pub struct Rule {
 
 pub const MAIN_TABLE: u32 = 254;
 /// The kernel gives an IPv6 route this metric in place of zero.
-const IPV6_METRIC: u32 = 1024;
+pub const IPV6_METRIC: u32 = 1024;
 /// This comes just before the rule for the main table, which has 32766.
-const RULE_PRIORITY: u32 = 32000;
+pub const RULE_PRIORITY: u32 = 32000;
 const LARGEST: i64 = u32::MAX as i64;
 
 impl Cluster {

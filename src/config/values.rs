@@ -9,7 +9,7 @@ use super::model::Mac;
 use super::reader::nearest;
 use crate::names::UNIT_PREFIX;
 
-pub(super) fn package_name(text: &str) -> Result<String, Fault> {
+pub fn package_name(text: &str) -> Result<String, Fault> {
     word(text, "package name", "+-.", 64)?;
     if text != text.to_lowercase() {
         return Err(Fault::new(
@@ -20,7 +20,7 @@ pub(super) fn package_name(text: &str) -> Result<String, Fault> {
     Ok(text.to_owned())
 }
 
-pub(super) fn version(text: &str) -> Result<String, Fault> {
+pub fn version(text: &str) -> Result<String, Fault> {
     // debversion reads what exists in the wild; dpkg asks more of a new package.
     let valid = text.len() <= 64
         && text.parse::<debversion::Version>().is_ok_and(|version| {
@@ -38,7 +38,7 @@ pub(super) fn version(text: &str) -> Result<String, Fault> {
     })
 }
 
-pub(super) fn maintainer(text: &str) -> Result<String, Fault> {
+pub fn maintainer(text: &str) -> Result<String, Fault> {
     let name_ok = |name: &str| {
         let forbidden = |c: char| {
             c.is_control() || (c.is_whitespace() && c != ' ') || "$`%\\;|<>{}*".contains(c)
@@ -72,7 +72,7 @@ pub(super) fn maintainer(text: &str) -> Result<String, Fault> {
 }
 
 /// Validates a host name, and returns it in lower case.
-pub(super) fn host_name(text: &str) -> Result<String, Fault> {
+pub fn host_name(text: &str) -> Result<String, Fault> {
     word(text, "host name", "-._", 64)?;
     if text.split('.').any(str::is_empty) {
         return Err(Fault::new(
@@ -83,16 +83,16 @@ pub(super) fn host_name(text: &str) -> Result<String, Fault> {
     Ok(text.to_ascii_lowercase())
 }
 
-pub(super) fn vip_name(text: &str) -> Result<String, Fault> {
+pub fn vip_name(text: &str) -> Result<String, Fault> {
     word(text, "VIP name", "-._", 64).map(str::to_owned)
 }
 
-pub(super) fn check_name(text: &str) -> Result<String, Fault> {
+pub fn check_name(text: &str) -> Result<String, Fault> {
     word(text, "check name", "-._", 64).map(str::to_owned)
 }
 
 /// Validates text that only the runtime reads, such as an etcd key.
-pub(super) fn line(text: &str) -> Result<String, Fault> {
+pub fn line(text: &str) -> Result<String, Fault> {
     if (1..=512).contains(&text.len()) && !text.contains(char::is_control) {
         return Ok(text.to_owned());
     }
@@ -103,7 +103,7 @@ pub(super) fn line(text: &str) -> Result<String, Fault> {
 }
 
 /// Validates the path of a file on the node.
-pub(super) fn file(text: &str) -> Result<String, Fault> {
+pub fn file(text: &str) -> Result<String, Fault> {
     // The text may be the secret itself, pasted by mistake, so the message does not repeat it.
     trigger_path(text).map_err(|_| {
         Fault::new(
@@ -113,7 +113,34 @@ pub(super) fn file(text: &str) -> Result<String, Fault> {
     })
 }
 
-pub(super) fn wireguard_key(text: &str) -> Result<String, Fault> {
+/// An id can differ from node to node, so only a name will do.
+pub fn account_name(kind: &str, text: &str) -> Result<String, Fault> {
+    let is_allowed = |it: char| it.is_ascii_alphanumeric() || "_-.@".contains(it);
+    let starts_well = text.starts_with(|it: char| it.is_ascii_alphabetic() || it == '_');
+    if starts_well && text.len() <= 64 && text.chars().all(is_allowed) {
+        return Ok(text.to_owned());
+    }
+    Err(Fault::new(
+        format!("{text:?} is not the name of a {kind}"),
+        format!("write one name and not a number, as in {kind} = \"root\""),
+    ))
+}
+
+/// Validates the word at `index` of a command. No shell interprets it, so an argument may be any text.
+pub fn command_word(index: usize, text: &str) -> Result<String, Fault> {
+    if text.contains('\0') {
+        return Err(Fault::new("an argument cannot contain NUL", "remove it"));
+    }
+    if index == 0 && (!text.starts_with('/') || text.contains(char::is_control)) {
+        return Err(Fault::new(
+            format!("{text:?} is not the absolute path of a program"),
+            "write it as in [\"/usr/bin/test\", \"-e\", \"/run/ok\"], or use [\"/bin/sh\", \"-c\", \"...\"]",
+        ));
+    }
+    Ok(text.to_owned())
+}
+
+pub fn wireguard_key(text: &str) -> Result<String, Fault> {
     let base64 = |key: &str| {
         key.len() == 43
             && key
@@ -130,7 +157,7 @@ pub(super) fn wireguard_key(text: &str) -> Result<String, Fault> {
 }
 
 /// Validates the name of one of `nodes`. `role` says what it is there, for the message.
-pub(super) fn node(text: &str, nodes: &[String], role: &str) -> Result<String, Fault> {
+pub fn node(text: &str, nodes: &[String], role: &str) -> Result<String, Fault> {
     let name = host_name(text)?;
     // If there are no nodes at all, that is the only fault worth reporting.
     if nodes.is_empty() || nodes.contains(&name) {
@@ -147,19 +174,19 @@ pub(super) fn node(text: &str, nodes: &[String], role: &str) -> Result<String, F
 }
 
 /// Validates an interface's name, which may be an alternative one.
-pub(super) fn interface(text: &str) -> Result<String, Fault> {
+pub fn interface(text: &str) -> Result<String, Fault> {
     word(text, "interface name", "-._", 127).map(str::to_owned)
 }
 
-pub(super) fn plain_interface(text: &str) -> Result<String, Fault> {
+pub fn plain_interface(text: &str) -> Result<String, Fault> {
     word(text, "interface name", "-._", 15).map(str::to_owned)
 }
 
-pub(super) fn label(text: &str) -> Result<String, Fault> {
+pub fn label(text: &str) -> Result<String, Fault> {
     word(text, "label", "-._:", 15).map(str::to_owned)
 }
 
-pub(super) fn mac(text: &str) -> Result<Mac, Fault> {
+pub fn mac(text: &str) -> Result<Mac, Fault> {
     let octet = |it: &str| Some(<[u8; 1]>::from_hex(it).ok()?[0]);
     let octets: Option<Vec<u8>> = text.trim().split([':', '-']).map(octet).collect();
     match octets.and_then(|it| <[u8; 6]>::try_from(it).ok()) {
@@ -171,7 +198,7 @@ pub(super) fn mac(text: &str) -> Result<Mac, Fault> {
     }
 }
 
-pub(super) fn service_behind_vip(text: &str, etcd_unit: &str) -> Result<String, Fault> {
+pub fn service_behind_vip(text: &str, etcd_unit: &str) -> Result<String, Fault> {
     if text == etcd_unit {
         return Err(Fault::new(
             format!(
@@ -184,7 +211,7 @@ pub(super) fn service_behind_vip(text: &str, etcd_unit: &str) -> Result<String, 
 }
 
 /// Validates the name of a service that holdfast's own units can be ordered after.
-pub(super) fn service(text: &str) -> Result<String, Fault> {
+pub fn service(text: &str) -> Result<String, Fault> {
     const LAST_TO_RUN: [&str; 5] = ["halt", "kexec", "poweroff", "reboot", "soft-reboot"];
 
     word(text, "unit name", "-._@:", 200)?;
@@ -224,7 +251,7 @@ pub(super) fn service(text: &str) -> Result<String, Fault> {
 }
 
 /// Validates a path, and returns it in the form that dpkg matches triggers against.
-pub(super) fn trigger_path(text: &str) -> Result<String, Fault> {
+pub fn trigger_path(text: &str) -> Result<String, Fault> {
     let path = text.trim_end_matches('/');
     let part_ok = |part: &str| {
         !matches!(part, "" | "." | "..")
@@ -241,7 +268,7 @@ pub(super) fn trigger_path(text: &str) -> Result<String, Fault> {
     }
 }
 
-pub(super) fn seconds(text: &str) -> Option<f64> {
+pub fn seconds(text: &str) -> Option<f64> {
     let text = text.trim();
     // A comma could be a decimal point or a thousands separator.
     let with_unit = text
@@ -254,7 +281,7 @@ pub(super) fn seconds(text: &str) -> Option<f64> {
 }
 
 /// Returns the minutes after midnight, for a time of up to "24:00".
-pub(super) fn time_of_day(text: &str) -> Result<u16, Fault> {
+pub fn time_of_day(text: &str) -> Result<u16, Fault> {
     let fields: Option<Vec<u16>> = text.split(':').map(|field| field.parse().ok()).collect();
     match fields.as_deref() {
         Some(&[hour @ ..24, minute @ ..60] | &[hour @ ..24, minute @ ..60, 0]) => {
@@ -268,7 +295,7 @@ pub(super) fn time_of_day(text: &str) -> Result<u16, Fault> {
     }
 }
 
-pub(super) fn word<'a>(
+pub fn word<'a>(
     text: &'a str,
     what: &str,
     punctuation: &str,

@@ -121,7 +121,7 @@ fn hooks_keep_their_order_and_need_an_event_and_a_program() {
     let found = parse_cluster(&cluster(
         "hook = [{ on = 'release', command = ['/b'], timeout = 2 }, { on = 'acquire', command = ['/a'] }]",
     ));
-    let hooks = found.vips[0].hooks.iter();
+    let hooks = found.vips[0].parts[0].hooks.iter();
     assert_eq!(
         Vec::from_iter(hooks.map(|hook| (hook.on, hook.command[0].as_str(), hook.timeout))),
         [
@@ -177,13 +177,16 @@ fn a_neighbour_check_is_refused_on_wireguard() {
 #[test]
 fn metrics_and_wireguard_are_off_unless_asked_for() {
     let plain = parse_cluster(&cluster(""));
-    assert_eq!((plain.metrics, plain.vips[0].wireguard), (None, false));
+    assert_eq!(
+        (plain.metrics, plain.vips[0].parts[0].wireguard),
+        (None, false)
+    );
     let key = format!("{}=", "A".repeat(43));
     let text = cluster("wireguard = true\n[metrics]\nlisten = '[::]:9587'")
         .replace("\"n2\"", &format!("'n2'\nwireguard_key = '{key}'"));
     let found = parse_cluster(&text);
     assert_eq!(
-        (found.metrics, found.vips[0].wireguard),
+        (found.metrics, found.vips[0].parts[0].wireguard),
         ("[::]:9587".parse().ok(), true)
     );
     assert_eq!(found.nodes[1].wireguard_key, Some(key));

@@ -100,16 +100,11 @@ fn every_spelling_of_these_keys_ships_alike() {
 }
 
 #[test]
-fn the_library_lists_a_follower_as_a_vip_with_its_leaders_candidates() {
-    let cluster = parse_cluster(&cluster(&format!(
-        "candidates = ['n2']\n{FOLLOWER}follows = 'web'"
-    )));
-    let follower = cluster.vip("in").unwrap();
-    assert_eq!(
-        (&*follower.interface, &follower.candidates[..]),
-        ("eth1", &["n2".to_owned()][..])
-    );
-    assert_eq!(cluster.vips[0].addresses.len(), 2);
+fn a_follower_is_a_part_of_its_leader() {
+    let found = parse_cluster(&cluster(&format!("{FOLLOWER}follows = 'web'")));
+    let vip = found.vip("in").unwrap();
+    assert_eq!((&*vip.name, vip.addresses.len()), ("web", 3));
+    assert_eq!(vip.parts[1].interface.on("n1"), "eth1");
 }
 
 #[test]
