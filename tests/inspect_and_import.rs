@@ -411,3 +411,17 @@ fn a_failed_import_writes_nothing() {
         assert!(!folder.path().join("holdfast.toml").exists());
     }
 }
+
+#[test]
+fn the_help_leaves_out_the_commands_of_units_which_keep_their_own() {
+    let (_, help, _) = holdfast(Path::new("/"), &["--help"]);
+    let (_, completions, _) = holdfast(Path::new("/"), &["completions", "zsh"]);
+    assert!(help.contains("\n  import ") && !help.contains("For units"));
+    for name in ["run", "gate", "apt-hook", "wireguard"] {
+        assert!(!help.contains(&format!("\n  {name} ")), "{help}");
+        assert!(completions.contains(&format!("'{name}:For ")), "{name}");
+        let (status, own, _) = holdfast(Path::new("/"), &[name, "--help"]);
+        assert_eq!(status, 0, "{name}");
+        assert!(own.contains(&format!("Usage: holdfast {name}")), "{own}");
+    }
+}

@@ -1,4 +1,4 @@
-//! This module parses the arguments and prints the results. The other folders make the decisions.
+//! Parses the arguments and prints the results. The other folders make the decisions.
 
 mod build;
 mod doctor;
@@ -22,7 +22,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use serde::Serialize;
 
 use crate::config;
@@ -40,7 +40,8 @@ const WAIT_RAN_OUT: u8 = 16;
 #[derive(Parser)]
 #[command(
     version = package::version::VERSION,
-    after_help = "Exit status: 0 done, 1 the answer is no, 2 bad usage or config, 16 a wait ran out."
+    after_help = "The manual page holdfast(1) also has the commands that only units and apt call.\n\n\
+                  Exit status: 0 done, 1 the answer is no, 2 bad usage or config, 16 a wait ran out."
 )]
 struct Arguments {
     /// The config [default: ./holdfast.toml to build, /etc/holdfast/holdfast.toml on a node]
@@ -86,12 +87,12 @@ struct Usage(String);
 /// Runs the command that this process was started with.
 pub fn main() -> ExitCode {
     // The one process with capabilities runs no parser, and so keeps less code resident.
-    let outcome = if std::env::args_os().skip(1).eq([helper::COMMAND]) {
+    let result = if std::env::args_os().skip(1).eq([helper::COMMAND]) {
         helper::main().map(|()| ExitCode::SUCCESS)
     } else {
-        run(Arguments::parse())
+        run(parse())
     };
-    let status = outcome.unwrap_or_else(|error| {
+    let status = result.unwrap_or_else(|error| {
         log::info(format_args!("holdfast: {error:#}"));
         let bad_input = error.chain().any(|cause| {
             cause.is::<config::Error>()
@@ -103,6 +104,20 @@ pub fn main() -> ExitCode {
     });
     log::flush();
     status
+}
+
+/// Only the help leaves out the commands that units call. The manual pages and the completions are
+/// made from [`Arguments`] as it is, so whoever reads a unit can still look its command up.
+fn parse() -> Arguments {
+    let hide = |command: clap::Command| {
+        let name = command.get_name();
+        match units::Command::has_subcommand(name) || name == "wireguard" {
+            true => command.hide(true),
+            false => command,
+        }
+    };
+    let matches = Arguments::command().mut_subcommands(hide).get_matches();
+    Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
 }
 
 fn run(Arguments { config, command }: Arguments) -> Result<ExitCode> {
@@ -149,10 +164,10 @@ fn on_node(
 ) -> Result<ExitCode> {
     let site = Site::new(config)?;
     let runtime = thread::runtime()?;
-    let outcome = runtime.block_on(command(&site));
+    let result = runtime.block_on(command(&site));
     // A name lookup that hangs must not keep the process alive.
     runtime.shutdown_background();
-    outcome
+    result
 }
 
 /// Prints `findings` as JSON or in `words`, and returns the exit status for the answer `yes`.
