@@ -1,8 +1,8 @@
 # shellcheck shell=bash
-# These helpers check holdfast's promises against what the observer saw. `finish_watching` sets SEEN.
+# These helpers check holdfast's guarantees against what the observer saw. `finish_watching` sets SEEN.
 
 # watch_web [ADDRESS...] [OPTION...]: remembers the holder and the epoch, and starts the observer.
-# A test of a cluster with `takeover` sets ASK_EVERY, in milliseconds, so that it is judged by packets.
+# A test in which a fence may silence a copy sets ASK_EVERY, in milliseconds, so that it is judged by packets.
 watch_web() {
     HOLDER=$(holder)
     EPOCH=$(epoch)
@@ -36,10 +36,11 @@ await_renewals() { eventually has_address_events $(($(address_events) + $1 * ${#
 # web_answered_by NODE...: exactly these nodes answered for each of its addresses, in this order.
 web_answered_by() { seen "[.addresses[].answerers | join(\" \")] | unique == [\"$*\"]"; }
 
-# If the observer asked, no two nodes answered at once. Otherwise no two kernels had an address at once.
+# The observer allows for a fence only if it was told to ask, which is how a test says that it expects one.
 single_holder() {
-    seen 'if .questions > 0 then .answering_overlaps == 0 and all(.addresses[]; .answerers != [])
-        else .overlaps == 0 end' || fail 'broken: single holder'
+    seen 'all(.addresses[].single_holder.state; . == "kept" or . == "kept_if_fenced")' ||
+        fail "broken: single holder$(jq -j '.addresses | to_entries[] | select(.value.single_holder.state == "broken") |
+            "; \(.key) \(.value.single_holder.reason)"' <<<"$SEEN")"
 }
 
 no_ping_lost() { seen '.pings_sent > 0 and .pings_lost == 0'; }

@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 from statistics import median
+from typing import Literal
 
 from . import answers
 from .history import (
     Address,
+    Answer,
     Asked,
     Connection,
     Ended,
@@ -40,7 +42,23 @@ class Change:
 
 
 @dataclass(frozen=True)
+class Verdict:
+    """Whether an address had a single holder.
+
+    It is `kept_if_fenced` if two kernels had the address, and the nodes were asked, and no two
+    answered at once. That is how a fence looks, but also an overlap between two questions.
+    """
+
+    state: Literal["kept", "kept_if_fenced", "broken"]
+    reason: str | None = None
+    """It reads on from the address."""
+    at: float | None = None
+    """When the reason first held."""
+
+
+@dataclass(frozen=True)
 class AddressReport:
+    single_holder: Verdict
     carriers: list[str]
     """The nodes that carried it, in order, once for each time that they began to."""
     holders: list[str]
@@ -109,6 +127,21 @@ def report(history: Sequence[Event]) -> Report:
     )
 
 
+def single_holder(history: Sequence[Event], address: str) -> Verdict:
+    """The node tests and `holdfast rehearse` both take their verdict from here."""
+    if pairs := answers.overlaps(history, address):
+        return Verdict("broken", "was answered for by two nodes at once", pairs[0][1].first.at)
+    # A history that is still being written has answers, and no `Asked` yet.
+    asked = any(isinstance(e, Answer) or (isinstance(e, Asked) and e.questions) for e in history)
+    if asked and not answers.spells(history, address):
+        return Verdict("broken", "got no answer from any node, which shows nothing", history[-1].at)
+    for change in changes(history):
+        if change.address == address and len(change.holders) > 1:
+            reason = "was on two nodes at once"
+            return Verdict("kept_if_fenced" if asked else "broken", reason, change.at)
+    return Verdict("kept")
+
+
 def changes(history: Sequence[Event]) -> Iterator[Change]:
     """Leaves out refreshes, and copies on a second interface of the same node."""
     copies: dict[str, set[tuple[str, int]]] = {}
@@ -151,6 +184,7 @@ def _address_report(history: Sequence[Event], address: str) -> AddressReport:
     shared = (end - start for start, end, nodes in tenures(history, address) if len(nodes) > 1)
     gap = max((end - start for start, end in silences(history, address)), default=0.0)
     return AddressReport(
+        single_holder=single_holder(history, address),
         carriers=[move.node for move in moves if move.carries],
         holders=sorted(moves[-1].holders) if moves else [],
         removals=sum(not move.carries for move in moves),

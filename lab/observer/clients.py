@@ -9,7 +9,7 @@ import struct
 from collections.abc import Iterator
 from pathlib import Path
 
-from .history import Connection, Outcome, Ping, Pong, Session
+from .history import Connection, Ending, Ping, Pong, Session
 from .recorder import Recorder
 
 _ECHO = struct.Struct("!BBHHHI")  # type, code, checksum, identifier, sequence, our own number
@@ -100,7 +100,7 @@ def network_of(node: str) -> Iterator[None]:
             enter(own.fileno())
 
 
-async def _fetch(address: str) -> Outcome:
+async def _fetch(address: str) -> Ending:
     try:
         async with asyncio.timeout(_CONNECT_TIMEOUT):
             reader, writer = await asyncio.open_connection(address, 80)

@@ -8,7 +8,7 @@ import json
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-Outcome = Literal["served", "refused", "broken", "timeout"]
+Ending = Literal["served", "refused", "broken", "timeout"]
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Connection:
 
     at: float
     address: str
-    outcome: Outcome
+    outcome: Ending
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,9 @@
-"""The analysis must catch each way in which a history can break a promise."""
+"""The analysis must catch each way in which a history can break a guarantee."""
 
 import unittest
 from xml.etree import ElementTree
 
-from .analysis import IncompleteHistoryError, Report, report
+from .analysis import IncompleteHistoryError, Report, Verdict, report
 from .history import (
     Address,
     Answer,
@@ -81,10 +81,13 @@ class Addresses(unittest.TestCase):
         self.assertEqual(red_bars(add(1, "n2"), drop(2, "n1")), 2)
         self.assertEqual(red_bars(drop(1, "n1"), add(2, "n2")), 0)
 
-    def test_the_timeline_names_the_broken_promise(self) -> None:
-        self.assertIn(
-            f"00:00:01.000000  n2 adds {VIP}  SINGLE HOLDER BROKEN: n1, n2",
-            timeline(history(add(1, "n2"))),
+    def test_the_timeline_names_the_broken_guarantee(self) -> None:
+        self.assertEqual(
+            timeline(history(add(1, "n2")))[2:4],
+            [
+                f"00:00:01.000000  n2 adds {VIP}  in more than one kernel: n1, n2",
+                f"00:00:01.000000  SINGLE HOLDER BROKEN: {VIP} was on two nodes at once",
+            ],
         )
 
 
@@ -136,9 +139,46 @@ class Answers(unittest.TestCase):
 
     def test_the_timeline_blames_two_answers_and_not_a_fenced_copy(self) -> None:
         def is_blamed(*answerers: str) -> bool:
-            return "BROKEN" in "".join(timeline(history(add(1, "n2"), *asked(*answerers))))
+            return f"BROKEN: {VIP}" in "".join(timeline(history(add(1, "n2"), *asked(*answerers))))
 
         self.assertEqual((is_blamed("1", "2"), is_blamed("1", "12")), (False, True))
+
+
+class SingleHolder(unittest.TestCase):
+    def verdict(self, *events: Event) -> Verdict:
+        return judge(*events).addresses[VIP].single_holder
+
+    def test_a_handover_keeps_it_whether_or_not_the_nodes_were_asked(self) -> None:
+        for questions in ([], asked("1", "", "2")):
+            self.assertEqual(self.verdict(drop(1, "n1"), add(1, "n2"), *questions), Verdict("kept"))
+
+    def test_with_no_questions_the_briefest_second_copy_breaks_it(self) -> None:
+        for questions in ([], asked()):
+            self.assertEqual(
+                self.verdict(add(1, "n2"), drop(1, "n1"), *questions),
+                Verdict("broken", "was on two nodes at once", 1),
+            )
+
+    def test_a_second_copy_that_is_silent_keeps_it_only_behind_a_fence(self) -> None:
+        self.assertEqual(self.verdict(add(1, "n2"), *asked("1", "2")).state, "kept_if_fenced")
+
+    def test_two_answers_break_it_whatever_the_kernels_had(self) -> None:
+        for copies in ([], [add(1, "n2")]):
+            self.assertEqual(
+                self.verdict(*copies, *asked("1", "12", every=1)),
+                Verdict("broken", "was answered for by two nodes at once", 2),
+            )
+
+    def test_questions_that_nobody_answers_excuse_nothing(self) -> None:
+        for copies in ([], [add(1, "n2")]):
+            self.assertEqual(self.verdict(*copies, *asked("", "")).state, "broken")
+
+    def test_each_address_has_its_own_verdict(self) -> None:
+        def states(*events: Event) -> list[str]:
+            return [it.single_holder.state for it in judge(*events).addresses.values()]
+
+        self.assertEqual(states(add(1, "n2")), ["broken", "kept"])
+        self.assertEqual(states(*asked("1")), ["kept", "broken"])
 
 
 class Clients(unittest.TestCase):

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from . import answers
-from .analysis import changes, silences
+from .analysis import changes, silences, single_holder
 from .history import Answer, Connection, Ended, Event, Member, Started, Write
 
 _NOTABLE_SILENCE = 0.05
@@ -19,14 +19,11 @@ def timeline(history: Sequence[Event]) -> list[str]:
 
 
 def _addresses(history: Sequence[Event]) -> Iterator[tuple[float, str]]:
-    """Where nodes were asked, their answers decide: a second kernel's copy may be fenced."""
-    asked = any(isinstance(event, Answer) for event in history)
     for change in changes(history):
         verb = "has" if change.initial else "adds" if change.carries else "drops"
         text = f"{change.node} {verb} {change.address}"
         if len(change.holders) > 1:
-            verdict = "in more than one kernel" if asked else "SINGLE HOLDER BROKEN"
-            text += f"  {verdict}: {', '.join(sorted(change.holders))}"
+            text += f"  in more than one kernel: {', '.join(sorted(change.holders))}"
         yield change.at, text
 
 
@@ -37,7 +34,7 @@ def _answers(history: Sequence[Event]) -> Iterator[tuple[float, str]]:
             yield spell.last.at, f"{spell.node} last answers for {address}"
         for earlier, later in answers.overlaps(history, address):
             nodes = f"{earlier.node}, {later.node}"
-            yield later.first.at, f"two answer for {address}  SINGLE HOLDER BROKEN: {nodes}"
+            yield later.first.at, f"two answer for {address}: {nodes}"
 
 
 def _others(history: Sequence[Event]) -> Iterator[tuple[float, str]]:
@@ -47,6 +44,9 @@ def _others(history: Sequence[Event]) -> Iterator[tuple[float, str]]:
             case Started():
                 yield event.at, "observation starts"
                 for address in event.addresses:
+                    verdict = single_holder(history, address)
+                    if verdict.state == "broken" and verdict.at is not None:
+                        yield verdict.at, f"SINGLE HOLDER BROKEN: {address} {verdict.reason}"
                     for start, end in silences(history, address):
                         if end - start >= _NOTABLE_SILENCE:
                             yield start, f"{address} is silent for {end - start:.3f} s"

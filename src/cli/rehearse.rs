@@ -10,7 +10,7 @@ use super::text::table;
 use super::{Usage, WAIT_RAN_OUT, answer};
 use crate::config;
 use crate::names::LAB_CACHE;
-use crate::rehearse::{Effect, Lab, Promise, Rehearsal, Report, Upgrade, WaitRanOut};
+use crate::rehearse::{Effect, Guarantee, Lab, Rehearsal, Report, Upgrade, WaitRanOut};
 use crate::sys::{log, thread};
 
 #[derive(clap::Args)]
@@ -46,7 +46,7 @@ enum End {
     Signalled(SignalKind),
 }
 
-/// Status 1 is for a broken promise alone, so whatever prevents a verdict has another.
+/// Status 1 is for a broken guarantee alone, so whatever prevents a verdict has another.
 pub fn run(arguments: Arguments, config: &Path, has_named_config: bool) -> Result<ExitCode> {
     let json = arguments.json;
     match thread::runtime()?.block_on(rehearse(arguments, config, has_named_config)) {
@@ -174,7 +174,7 @@ fn words(report: &Report) -> String {
             .collect(),
     );
     let broken = report.broken.iter().flat_map(|it| {
-        let head = format!("BROKEN: {}: {}", promise(it.promise), it.detail);
+        let head = format!("BROKEN: {}: {}", guarantee(it.guarantee), it.detail);
         [head]
             .into_iter()
             .chain(it.log.iter().map(|line| format!("  {line}")))
@@ -185,7 +185,7 @@ fn words(report: &Report) -> String {
                 report
                     .broken
                     .is_empty()
-                    .then(|| "Every promise was kept.".into()),
+                    .then(|| "Every guarantee was kept.".into()),
             )
             .collect(),
     );
@@ -218,12 +218,12 @@ fn effect(effect: Effect) -> &'static str {
     }
 }
 
-fn promise(promise: Promise) -> &'static str {
-    match promise {
-        Promise::Upgraded => "upgraded",
-        Promise::SingleHolder => "single holder",
-        Promise::HitlessUpgrade => "hitless upgrade",
-        Promise::QuorumKept => "quorum kept",
-        Promise::UnitsRunning => "units running",
+fn guarantee(guarantee: Guarantee) -> &'static str {
+    match guarantee {
+        Guarantee::Upgraded => "upgraded",
+        Guarantee::SingleHolder => "single holder",
+        Guarantee::HitlessUpgrade => "hitless upgrade",
+        Guarantee::QuorumKept => "quorum kept",
+        Guarantee::UnitsRunning => "units running",
     }
 }

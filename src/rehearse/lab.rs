@@ -73,7 +73,7 @@ pub struct Lab {
     keeper: Child,
 }
 
-pub struct Outcome {
+pub struct Output {
     pub succeeded: bool,
     pub stdout: String,
     pub stderr: String,
@@ -137,7 +137,7 @@ impl Lab {
 
     /// Runs `lab` with these arguments, and returns what it printed or fails with its complaint.
     pub async fn run(&self, words: &[impl AsRef<OsStr>]) -> Result<String> {
-        self.try_run(words, "").await?.output()
+        self.try_run(words, "").await?.into_stdout()
     }
 
     /// Runs a shell script on a node, which finds `arguments` in `$1` and so on.
@@ -149,7 +149,7 @@ impl Lab {
         input: &str,
     ) -> Result<String> {
         let words = [&["on", id, "sh", "-ec", script, "sh"], arguments].concat();
-        self.try_run(&words, input).await?.output()
+        self.try_run(&words, input).await?.into_stdout()
     }
 
     /// Writes a file on a node.
@@ -159,7 +159,7 @@ impl Lab {
     }
 
     /// The output goes to files, since a program that the command leaves running would hold a pipe open.
-    pub async fn try_run(&self, words: &[impl AsRef<OsStr>], input: &str) -> Result<Outcome> {
+    pub async fn try_run(&self, words: &[impl AsRef<OsStr>], input: &str) -> Result<Output> {
         let scratch = || tempfile::tempfile_in(&self.folder);
         let (mut stdin, stdout, stderr) = (scratch()?, scratch()?, scratch()?);
         stdin.write_all(input.as_bytes())?;
@@ -181,18 +181,18 @@ impl Lab {
             .stdout(stdout.try_clone()?)
             .stderr(stderr.try_clone()?);
         let ended = tokio::time::timeout(LONGEST_COMMAND, command.status()).await;
-        let outcome = Outcome {
+        let output = Output {
             succeeded: matches!(&ended, Ok(Ok(status)) if status.success()),
             stdout: text_of(stdout)?,
             stderr: text_of(stderr)?,
         };
         let Ok(status) = ended else {
-            let (minutes, end) = (LONGEST_COMMAND.as_secs() / 60, outcome.end().join("\n"));
+            let (minutes, end) = (LONGEST_COMMAND.as_secs() / 60, output.end().join("\n"));
             bail!(WaitRanOut(format!(
                 "it has not ended after {minutes} min:\n{end}"
             )));
         };
-        status.context("cannot run sh").and(Ok(outcome))
+        status.context("cannot run sh").and(Ok(output))
     }
 }
 
@@ -203,7 +203,7 @@ impl Drop for Lab {
     }
 }
 
-impl Outcome {
+impl Output {
     /// Returns the last lines that the command printed.
     pub fn end(&self) -> Vec<String> {
         let lines = Vec::from_iter(self.stdout.lines().chain(self.stderr.lines()));
@@ -214,7 +214,7 @@ impl Outcome {
             .collect()
     }
 
-    fn output(self) -> Result<String> {
+    fn into_stdout(self) -> Result<String> {
         ensure!(self.succeeded, "it failed\n{}", self.end().join("\n"));
         Ok(self.stdout)
     }

@@ -24,7 +24,7 @@ use tokio::time::sleep;
 
 pub use lab::{Lab, WaitRanOut};
 pub use release::Upgrade;
-pub use report::{Promise, Report};
+pub use report::{Guarantee, Report};
 pub use units::Effect;
 
 use crate::config::model::Cluster;
@@ -50,7 +50,7 @@ pub struct Rehearsal {
     upgrade: Upgrade,
     site: Site,
     suite: String,
-    /// The nodes get these packages of Debian's too.
+    /// Further packages of Debian's for the nodes.
     with: Vec<String>,
     /// This script runs on each node once the old packages are installed.
     setup: Option<String>,
@@ -114,7 +114,7 @@ impl Rehearsal {
         if let Some(watch) = &watch {
             watch.start().await?;
         }
-        let outcomes = stage.full_upgrade().await.context("cannot upgrade")?;
+        let outputs = stage.full_upgrade().await.context("cannot upgrade")?;
 
         progress.say(6, "Waiting for the site to come to rest again");
         let turns = new.map_or(Duration::ZERO, |it| it.etcd.wait);
@@ -140,26 +140,31 @@ impl Rehearsal {
                 .settle(new, SETTLING / 3, |it| lost(it).is_empty())
                 .await?;
 
-        for (machine, outcome) in self
+        for (machine, output) in self
             .site
             .own()
-            .zip(&outcomes)
+            .zip(&outputs)
             .filter(|(_, it)| !it.succeeded)
         {
-            let failed = Broken::new(Promise::Upgraded, format!("apt failed on {}", machine.name));
+            let failed = Broken::new(
+                Guarantee::Upgraded,
+                format!("apt failed on {}", machine.name),
+            );
             report.broken.push(Broken {
-                log: outcome.end(),
+                log: output.end(),
                 ..failed.at(&machine.name, None)
             });
         }
         verdict::judge(&mut report, &self.upgrade, &self.site, &before, &after);
         if let Some((old, seen)) = old.zip(seen) {
-            report.add_seen(&self.site, old, new, &seen);
+            let now = status(&stage, new).await?;
+            let fenced = &was.fenced_addresses(Some(old)) | &now.fenced_addresses(new);
+            report.add_seen(&self.site, old, new, &seen, &fenced);
         }
         if !is_at_rest {
             let mut causes = vec!["the site has not come to rest".to_owned()];
             causes.extend(lost(&status(&stage, new).await?));
-            let restless = Broken::new(Promise::Upgraded, causes.join("; "));
+            let restless = Broken::new(Guarantee::Upgraded, causes.join("; "));
             report.broken.push(Broken {
                 log: complaint(&stage, new).await?,
                 ..restless

@@ -1,6 +1,6 @@
-//! Holds what the client and the machines saw against the promises. It is pure.
+//! Holds what the client and the machines saw against the guarantees. It is pure.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
@@ -13,7 +13,7 @@ use crate::names::DAEMON_UNIT;
 /// A move that the config asks for may leave clients unanswered for this long.
 const LONGEST_PLANNED_GAP_MS: f64 = 1000.0;
 
-/// This is the command's JSON, so a release may only add fields.
+/// The command's JSON, so a release may only add fields.
 #[derive(Default, Serialize)]
 pub struct Report {
     pub version: u32,
@@ -22,12 +22,12 @@ pub struct Report {
     pub addresses: Vec<AddressReport>,
     pub pings_sent: u64,
     pub pings_lost: u64,
-    /// This counts a VIP once, however many addresses it has.
+    /// A VIP counts once, however many addresses it has.
     pub moves: usize,
     pub etcd_members: usize,
     pub most_members_down: Option<usize>,
     pub broken: Vec<Broken>,
-    /// These say what the rehearsal could not show.
+    /// What the rehearsal could not show.
     pub notes: Vec<String>,
 }
 
@@ -55,7 +55,7 @@ pub struct UnitChange {
 pub struct AddressReport {
     pub vip: String,
     pub address: IpAddr,
-    /// These nodes carried the address, in this order.
+    /// In the order in which they carried the address.
     pub holders: Vec<String>,
     pub pings_sent: u64,
     pub pings_lost: u64,
@@ -64,17 +64,18 @@ pub struct AddressReport {
 
 #[derive(Debug, Serialize)]
 pub struct Broken {
-    pub promise: Promise,
+    #[serde(rename = "promise")]
+    pub guarantee: Guarantee,
     pub detail: String,
     pub machine: Option<String>,
     pub unit: Option<String>,
-    /// This is the end of that unit's journal on that machine, or of apt's output.
+    /// The end of that unit's journal on that machine, or of apt's output.
     pub log: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Promise {
+pub enum Guarantee {
     Upgraded,
     SingleHolder,
     HitlessUpgrade,
@@ -82,7 +83,7 @@ pub enum Promise {
     UnitsRunning,
 }
 
-/// This is the part of the observer's report that counts here.
+/// The part of the observer's report that counts here.
 #[derive(Deserialize)]
 pub struct Seen {
     pub addresses: BTreeMap<IpAddr, SeenAddress>,
@@ -93,17 +94,40 @@ pub struct Seen {
 pub struct SeenAddress {
     pub carriers: Vec<String>,
     pub removals: u32,
-    pub overlaps: u32,
-    pub answering_overlaps: u32,
+    pub single_holder: Verdict,
     pub pings_sent: u64,
     pub pings_lost: u64,
     pub longest_gap_ms: f64,
 }
 
+/// The observer's verdict on one address. A reason reads on from the address.
+#[derive(Default, Deserialize)]
+#[serde(tag = "state", rename_all = "snake_case")]
+pub enum Verdict {
+    #[default]
+    Kept,
+    KeptIfFenced {
+        reason: String,
+    },
+    Broken {
+        reason: String,
+    },
+}
+
+impl Verdict {
+    fn breach(&self, is_fenced: bool) -> Option<&str> {
+        match self {
+            Self::Kept => None,
+            Self::KeptIfFenced { .. } if is_fenced => None,
+            Self::KeptIfFenced { reason } | Self::Broken { reason } => Some(reason),
+        }
+    }
+}
+
 impl Broken {
-    pub fn new(promise: Promise, detail: String) -> Self {
+    pub fn new(guarantee: Guarantee, detail: String) -> Self {
         Self {
-            promise,
+            guarantee,
             detail,
             machine: None,
             unit: None,
@@ -142,7 +166,7 @@ impl Report {
                 Effect::ReloadFailed => "has failed to reload",
                 _ => continue,
             };
-            let broken = Broken::new(Promise::UnitsRunning, format!("{unit} {what} on {name}"));
+            let broken = Broken::new(Guarantee::UnitsRunning, format!("{unit} {what} on {name}"));
             self.broken.push(broken.at(name, Some(unit)));
         }
         let units = units
@@ -155,8 +179,16 @@ impl Report {
         });
     }
 
-    /// The machines must have been added, since their restarts can excuse a move.
-    pub fn add_seen(&mut self, site: &Site, old: &Cluster, new: Option<&Cluster>, seen: &Seen) {
+    /// The machines must have been added, since their restarts can excuse a move. Only the
+    /// `fenced` addresses may have had a silent copy.
+    pub fn add_seen(
+        &mut self,
+        site: &Site,
+        old: &Cluster,
+        new: Option<&Cluster>,
+        seen: &Seen,
+        fenced: &BTreeSet<IpAddr>,
+    ) {
         for vip in &old.vips {
             let watched = vip
                 .addresses
@@ -169,12 +201,14 @@ impl Report {
                 holders.dedup();
                 moves = moves.max(holders.len().saturating_sub(1));
                 let holder = holders.first().map_or("", String::as_str);
-                let faults = self.faults(address, seen, holder, vip, old, new);
-                self.broken.extend(
-                    faults
-                        .into_iter()
-                        .map(|it| it.at(holder, Some(DAEMON_UNIT))),
-                );
+                let breach = seen.single_holder.breach(fenced.contains(&address));
+                let shared = breach
+                    .map(|it| Broken::new(Guarantee::SingleHolder, format!("{address} {it}")));
+                let broken = shared
+                    .into_iter()
+                    .chain(self.hit(address, seen, holder, vip, old, new));
+                self.broken
+                    .extend(broken.map(|it| it.at(holder, Some(DAEMON_UNIT))));
                 self.pings_sent += seen.pings_sent;
                 self.pings_lost += seen.pings_lost;
                 let part = vip.parts.iter().find(|it| it.ips().any(|it| it == address));
@@ -195,7 +229,7 @@ impl Report {
         match seen.most_members_down {
             Some(down @ 2..) => {
                 let detail = format!("{down} of {members} etcd members were down at once");
-                self.broken.push(Broken::new(Promise::QuorumKept, detail));
+                self.broken.push(Broken::new(Guarantee::QuorumKept, detail));
             }
             Some(1) if members < 3 => self.notes.push(
                 "an etcd of fewer than three members has no quorum while one restarts".into(),
@@ -204,7 +238,8 @@ impl Report {
         }
     }
 
-    fn faults(
+    /// Says how the upgrade was not hitless for `address`, if it was not.
+    fn hit(
         &mut self,
         address: IpAddr,
         seen: &SeenAddress,
@@ -212,16 +247,7 @@ impl Report {
         vip: &Vip,
         old: &Cluster,
         new: Option<&Cluster>,
-    ) -> Vec<Broken> {
-        let mut faults = Vec::new();
-        // The fence silences a copy that is still in a kernel.
-        let is_fenced = true;
-        if seen.answering_overlaps > 0 || (seen.overlaps > 0 && !is_fenced) {
-            faults.push(Broken::new(
-                Promise::SingleHolder,
-                format!("{address} was on two nodes at once"),
-            ));
-        }
+    ) -> Option<Broken> {
         let next = new.and_then(|new| {
             Some((
                 new,
@@ -230,9 +256,9 @@ impl Report {
         });
         let Some((new, next)) = next else {
             self.notes.push(format!(
-                "the new config has no {address}, so its lost pings break no promise"
+                "the new config has no {address}, so its lost pings break no guarantee"
             ));
-            return faults;
+            return None;
         };
         let units = self.machines.iter().flat_map(|it| &it.units);
         let moves_for = |vip: &Vip| {
@@ -257,7 +283,7 @@ impl Report {
         } else {
             lost > 0 || seen.removals > 0
         };
-        if is_hit {
+        is_hit.then(|| {
             let what = if seen.removals > 0 {
                 "left"
             } else {
@@ -266,8 +292,7 @@ impl Report {
             let detail = format!(
                 "{address} {what} {holder}, and lost {lost} pings; the longest gap was {gap:.0} ms"
             );
-            faults.push(Broken::new(Promise::HitlessUpgrade, detail));
-        }
-        faults
+            Broken::new(Guarantee::HitlessUpgrade, detail)
+        })
     }
 }

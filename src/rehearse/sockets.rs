@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::report::{Broken, Promise, Report};
+use super::report::{Broken, Guarantee, Report};
 use super::site::Machine;
 use super::stage::Stage;
 use super::units::{KINDS, PROPERTIES, Snapshot};
@@ -125,7 +125,7 @@ pub fn judge(report: &mut Report, machine: &str, before: &Answers, after: &Answe
             }
         };
         let detail = format!("a connection to {socket} on {machine} {what}");
-        let broken = Broken::new(Promise::UnitsRunning, detail);
+        let broken = Broken::new(Guarantee::UnitsRunning, detail);
         report.broken.push(broken.at(machine, Some(unit)));
     }
 }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
 
 use super::etcd;
-use super::lab::{Lab, Outcome};
+use super::lab::{Lab, Output};
 use super::release::Release;
 use super::site::{FIRST_LINK, Machine, Role, Site};
 use crate::config::model::{Cluster, Probe};
@@ -183,7 +183,7 @@ impl Stage<'_> {
         .map(drop)
     }
 
-    pub async fn full_upgrade(&self) -> Result<Vec<Outcome>> {
+    pub async fn full_upgrade(&self) -> Result<Vec<Output>> {
         each(self.site.own(), async |machine| {
             let words = [&["on", &machine.id], &APT[..], &["full-upgrade"]].concat();
             self.lab.try_run(&words, "").await

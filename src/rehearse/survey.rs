@@ -1,12 +1,13 @@
 //! Asks the machines how they are, and waits for them to come to rest.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde::Deserialize;
 
-use super::lab::Outcome;
+use super::lab::Output;
 use super::site::Machine;
 use super::stage::{Stage, each};
 use super::units::{KINDS, PROPERTIES, Snapshot};
@@ -15,7 +16,7 @@ use crate::config::model::Cluster;
 
 const ASK_EVERY: Duration = Duration::from_millis(500);
 
-/// This is the part of `holdfast status --json` that counts here, from any release.
+/// The part of `holdfast status --json` that counts here, from any release.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Status {
@@ -48,6 +49,14 @@ struct VoterStatus {
 }
 
 impl Status {
+    /// A VIP is armed only while its holder has a fence. A config cannot show that, since an earlier
+    /// release may have none, and a node may be unable to load it.
+    pub fn fenced_addresses(&self, cluster: Option<&Cluster>) -> BTreeSet<IpAddr> {
+        let armed = self.vips.iter().filter(|it| it.armed);
+        let vips = armed.filter_map(|it| cluster?.vip(&it.name));
+        vips.flat_map(|it| it.addresses.iter().copied()).collect()
+    }
+
     pub fn is_ready(&self, node: &str, vip: &str) -> bool {
         let mut own = self.nodes.iter().filter(|it| it.name == node);
         own.any(|it| it.ready_for.iter().any(|it| it == vip))
@@ -116,7 +125,7 @@ impl Stage<'_> {
     }
 
     /// Runs `holdfast status` on a node. It fails when it finds a problem, and prints all the same.
-    pub async fn ask(&self, cluster: &Cluster, options: &[&str]) -> Result<Outcome> {
+    pub async fn ask(&self, cluster: &Cluster, options: &[&str]) -> Result<Output> {
         let node = self
             .nodes_of(cluster)
             .next()

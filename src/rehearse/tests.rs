@@ -2,7 +2,9 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use super::report::{Seen, SeenAddress};
+use serde_json::json;
+
+use super::report::{Seen, SeenAddress, Verdict};
 use super::site::Role;
 use super::*;
 use crate::config::model::{Config, Mode};
@@ -108,8 +110,13 @@ fn each_change_of_a_unit_has_its_effect() {
     }
 }
 
-/// Returns the promises broken by an upgrade from [`SITE`] to `new`, in which HAProxy restarted.
-fn broken(new: &str, seen: SeenAddress, down: usize) -> Vec<Promise> {
+/// Returns the guarantees broken by an upgrade from [`SITE`] to `new`, in which HAProxy restarted.
+fn broken(new: &str, seen: SeenAddress, down: usize) -> Vec<Guarantee> {
+    let report = report_of(new, seen, down, &Status::default());
+    report.broken.iter().map(|it| it.guarantee).collect()
+}
+
+fn report_of(new: &str, seen: SeenAddress, down: usize, status: &Status) -> Report {
     let mut report = Report::default();
     report.add_machine(
         "alpha",
@@ -125,13 +132,37 @@ fn broken(new: &str, seen: SeenAddress, down: usize) -> Vec<Promise> {
         &cluster(SITE),
         Some(&cluster(new)),
         &seen,
+        &status.fenced_addresses(Some(&cluster(SITE))),
     );
-    report.broken.iter().map(|it| it.promise).collect()
+    report
 }
 
 #[test]
-fn what_the_client_saw_breaks_the_promise_that_it_concerns() {
-    use Promise::*;
+fn a_silent_copy_is_excused_only_where_the_vip_was_armed() {
+    for (state, armed, is_broken) in [
+        ("kept", false, false),
+        ("kept_if_fenced", true, false),
+        ("kept_if_fenced", false, true),
+        ("broken", true, true),
+    ] {
+        let verdict = json!({ "state": state, "reason": "was shared", "at": 1.5 });
+        let seen = SeenAddress {
+            single_holder: serde_json::from_value::<Verdict>(verdict).unwrap(),
+            ..SeenAddress::default()
+        };
+        let vips = json!([{ "name": "web", "armed": armed }, { "name": "other", "armed": true }]);
+        let status = serde_json::from_value(json!({ "vips": vips })).unwrap();
+        let report = serde_json::to_value(report_of(SITE, seen, 0, &status)).unwrap();
+        let broken = report["broken"].as_array().unwrap().iter();
+        let found = broken.map(|it| json!([it["promise"], it["detail"]]));
+        let expected = is_broken.then(|| json!(["single_holder", "10.1.0.50 was shared"]));
+        assert_eq!(Vec::from_iter(found), Vec::from_iter(expected), "{state}");
+    }
+}
+
+#[test]
+fn what_the_client_saw_breaks_the_guarantee_that_it_concerns() {
+    use Guarantee::*;
     let stayed = || SeenAddress {
         carriers: vec!["n1".into()],
         pings_sent: 1000,
@@ -158,41 +189,6 @@ fn what_the_client_saw_breaks_the_promise_that_it_concerns() {
         [HitlessUpgrade]
     );
     assert_eq!(broken(SITE, moved(0, 5.0), 0), [HitlessUpgrade]);
-    assert_eq!(
-        broken(
-            SITE,
-            SeenAddress {
-                overlaps: 1,
-                ..stayed()
-            },
-            0
-        ),
-        [SingleHolder]
-    );
-
-    let fenced = format!("{SITE}[cluster]\ntakeover = \"0.75s\"");
-    assert_eq!(
-        broken(
-            &fenced,
-            SeenAddress {
-                overlaps: 1,
-                ..stayed()
-            },
-            0
-        ),
-        []
-    );
-    assert_eq!(
-        broken(
-            &fenced,
-            SeenAddress {
-                answering_overlaps: 1,
-                ..stayed()
-            },
-            0
-        ),
-        [SingleHolder]
-    );
 
     for asking in [
         format!("{SITE}on_restart = \"move\""),
@@ -426,7 +422,7 @@ fn an_upgrade_that_apt_did_not_make_is_no_success() {
 #[test]
 fn a_standby_that_the_upgrade_makes_unfit_is_missed() {
     let status = |beta: &[&str]| -> Status {
-        let nodes = serde_json::json!({ "nodes": [
+        let nodes = json!({ "nodes": [
             { "name": "alpha", "ready_for": ["web"] },
             { "name": "beta", "ready_for": beta },
         ]});

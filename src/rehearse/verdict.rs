@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use debversion::Version;
 
 use super::release::Upgrade;
-use super::report::{Broken, PackageChange, Promise, Report};
+use super::report::{Broken, Guarantee, PackageChange, Report};
 use super::site::Site;
 use super::survey::Status;
 use super::units::{self, Snapshot, Span};
@@ -13,7 +13,7 @@ use super::watch::MOST_ADDRESSES;
 use crate::config::model::{Check, Cluster, Mode, Probe};
 use crate::names::UNIT_PREFIX;
 
-/// This has the version of each installed package.
+/// The version of each installed package.
 pub type Installed = BTreeMap<String, String>;
 
 /// Each list has an entry for each of the site's own machines.
@@ -77,7 +77,7 @@ pub fn judge(report: &mut Report, upgrade: &Upgrade, site: &Site, before: &State
                 let detail = format!("apt kept back {} {} on {name}", deb.name, deb.version);
                 report
                     .broken
-                    .push(Broken::new(Promise::Upgraded, detail).at(name, None));
+                    .push(Broken::new(Guarantee::Upgraded, detail).at(name, None));
             }
         }
         let is_node =
@@ -91,10 +91,10 @@ pub fn judge(report: &mut Report, upgrade: &Upgrade, site: &Site, before: &State
         report.add_machine(name, package_changes(had, has), units);
     }
     let passed_over = upgrade.passed_over.iter().cloned();
-    (report.broken).extend(passed_over.map(|it| Broken::new(Promise::Upgraded, it)));
+    (report.broken).extend(passed_over.map(|it| Broken::new(Guarantee::Upgraded, it)));
     if before.packages == after.packages && report.broken.is_empty() {
         let detail = "apt found nothing to upgrade, so this rehearsal shows nothing".to_owned();
-        report.broken.push(Broken::new(Promise::Upgraded, detail));
+        report.broken.push(Broken::new(Guarantee::Upgraded, detail));
     }
     for name in upgrade.new.packages.iter().map(|it| &it.name) {
         if before
