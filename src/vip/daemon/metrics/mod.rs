@@ -2,7 +2,7 @@
 
 mod page;
 
-use std::convert::Infallible;
+use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,6 +13,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Response, StatusCode, header};
 use hyper_util::rt::TokioIo;
+use prometheus_client::encoding::prometheus_text::CONTENT_TYPE;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -34,7 +35,6 @@ const RETRY_EVERY: Duration = Duration::from_secs(1);
 /// A scrape leaves out the lock if etcd takes longer than this.
 const ETCD_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// A scrape takes its values from these.
 pub struct Sources<'a> {
     cluster: &'a Cluster,
     me: &'a str,
@@ -74,7 +74,7 @@ impl<'a> Sources<'a> {
             certificates: certificate::expiries(&self.cluster.etcd, self.me),
             gates_given_up: gave_up::count(),
             lines_dropped: log::dropped(),
-            ignored: Some(IGNORED.counts().into()),
+            ignored_by_reason: IGNORED.counts().into(),
         }
     }
 }
@@ -104,10 +104,10 @@ async fn answer(client: TcpStream, sources: &Sources<'_>) -> hyper::Result<()> {
         let mut response = Response::new(Full::<Bytes>::from("see /metrics\n"));
         if path != "/metrics" {
             *response.status_mut() = StatusCode::NOT_FOUND;
-            return Ok::<_, Infallible>(response);
+            return Ok::<_, fmt::Error>(response);
         }
-        *response.body_mut() = sources.scrape().await.render().into();
-        let text = header::HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
+        *response.body_mut() = sources.scrape().await.render()?.into();
+        let text = header::HeaderValue::from_static(CONTENT_TYPE);
         response.headers_mut().insert(header::CONTENT_TYPE, text);
         Ok(response)
     };

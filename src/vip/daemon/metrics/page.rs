@@ -1,14 +1,21 @@
-//! This pure module writes the metrics' page.
+//! Turns the values of one scrape into series. This module is pure.
 
-use std::fmt::Write;
+use std::fmt;
 use std::sync::Arc;
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, prometheus_text};
+use prometheus_client::metrics::TypedMetric;
+use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::registry::Registry;
 
 use crate::etcd::certificate::Expiry;
 use crate::etcd::{Lock, Voter, spare_voters};
 use crate::sys::moment::Moment;
-use crate::vip::election::{Problem, ProblemKind, Report, VipReport};
+use crate::vip::election::{ProblemKind, Report, VipReport};
 
-/// A scrape holds the values for one page.
+#[derive(Debug, Default)]
 pub struct Scrape {
     pub report: Arc<Report>,
     /// These are in the order of the report's VIPs.
@@ -22,271 +29,236 @@ pub struct Scrape {
     /// This is `None` if the record could not be read.
     pub gates_given_up: Option<u64>,
     pub lines_dropped: u64,
-    /// This counts the ignored datagrams by reason, and is `None` without `takeover`.
-    pub ignored: Option<Vec<(&'static str, u64)>>,
+    pub ignored_by_reason: Vec<(&'static str, u64)>,
 }
 
-struct Page(String);
+struct Page<'a>(DescriptorEncoder<'a>);
+
+type Labels<'a> = Vec<(&'static str, &'a str)>;
 
 impl Scrape {
-    pub fn render(&self) -> String {
-        let vips = || self.report.vips.iter().flat_map(labelled);
-        let checks = vips().flat_map(|(labels, vip)| {
-            let verdicts = vip
-                .checks
-                .iter()
-                .filter_map(|check| Some((&check.name, check.healthy?)));
-            verdicts.map(move |(name, healthy)| {
-                (format!("{labels},{}", label("check", name)), flag(healthy))
-            })
-        });
-        let epochs = || vips().filter_map(|(labels, vip)| Some((labels, vip.epoch?)));
-        let lock_age = self
-            .lock
-            .as_ref()
-            .map(|lock| lock.as_ref().map_or(0, Lock::age_s));
-        let renewals = self.report.vips.iter().zip(&self.renewals);
-        let renewals =
-            renewals.flat_map(|(vip, &sent)| labelled(vip).map(move |(it, _)| (it, sent)));
-        let plain = |value| (String::new(), value);
+    pub fn render(self) -> Result<String, fmt::Error> {
+        let mut registry = Registry::with_prefix("holdfast");
+        registry.register_collector(Box::new(self));
+        let mut text = String::new();
+        prometheus_text::encode(&mut text, &registry)?;
+        Ok(text)
+    }
 
-        let mut page = Page(String::new());
+    fn add_vips(&self, page: &mut Page) -> fmt::Result {
+        let vips = || {
+            let all = self.report.vips.iter();
+            all.flat_map(|vip| names(vip).map(move |name| (name, vip)))
+        };
+        let flags = |of: fn(&VipReport) -> bool| {
+            vips().map(move |(name, vip)| (vec![("vip", name)], flag(of(vip))))
+        };
         page.add(
             "vip_holder",
             "1 if this node carries the VIP.",
-            vips().map(|(it, vip)| (it, flag(vip.carried))),
-        );
+            flags(|vip| vip.carried),
+        )?;
         page.add(
             "vip_eligible",
             "1 if this node may carry the VIP.",
-            vips().map(|(it, vip)| (it, flag(vip.eligible))),
-        );
-        page.add(
-            "vip_epoch",
-            "The epoch of the VIP's claim.",
-            epochs().map(|(it, epoch)| (it, epoch as f64)),
-        );
-        page.add(
-            "vip_moves_total",
-            "Moves of the VIP, counted as its epoch minus one.",
-            epochs().map(|(it, epoch)| (it, epoch.saturating_sub(1) as f64)),
-        );
-        page.add(
-            "vip_renewal_age_seconds",
-            "Time since the holder sent its last confirmed renewal.",
-            renewals.filter_map(|(it, sent)| Some((it, self.now.since(sent?).as_secs_f64()))),
-        );
-        page.add(
-            "check_healthy",
-            "1 if the check passes, 0 if it fails.",
-            checks,
-        );
-        page.add(
-            "etcd_up",
-            "1 if etcd answers this node.",
-            [plain(flag(self.report.in_touch))],
-        );
-        page.add(
-            "lock_age_seconds",
-            "Time for which the restart and reboot lock has been held; 0 if it is free.",
-            lock_age.map(|age| plain(age as f64)),
-        );
-        page.add(
-            "gate_gave_up_total",
-            "Times that etcd stopped here after the gate's wait ran out.",
-            self.gates_given_up.map(|count| plain(count as f64)),
-        );
-        page.add(
-            "log_lines_dropped_total",
-            "Log lines that the journal did not take in time.",
-            [plain(self.lines_dropped as f64)],
-        );
+            flags(|vip| vip.eligible),
+        )?;
         page.add(
             "vip_without_quorum",
             "1 if this node carries the VIP by holdfast force or by the tiebreaker.",
-            vips().map(|(it, vip)| (it, flag(vip.without_quorum.is_some()))),
-        );
-        self.add_etcd(&mut page);
-        self.add_problems(&mut page);
-        if let Some(ignored) = &self.ignored {
-            self.add_takeover(&mut page, ignored);
-        }
-        page.0
-    }
-
-    fn add_etcd(&self, page: &mut Page) {
-        page.add(
-            "etcd_voter_healthy",
-            "1 if the voter serves a linearizable read.",
-            self.voters
-                .iter()
-                .map(|it| (label("voter", &it.name), flag(it.healthy))),
-        );
-        page.add(
-            "etcd_spare_voters",
-            "How many more voters may fail before etcd loses its quorum.",
-            spare_voters(&self.voters).map(|count| (String::new(), count as f64)),
-        );
-        page.add(
-            "certificate_days_left",
-            "Whole days until the certificate expires; negative once it has.",
-            self.certificates
-                .iter()
-                .map(|it| (label("file", &it.file), it.days_left as f64)),
-        );
-    }
-
-    fn add_takeover(&self, page: &mut Page, ignored: &[(&str, u64)]) {
-        let vips = || self.report.vips.iter().flat_map(labelled);
-        let flags = |of: fn(&VipReport) -> bool| vips().map(move |(it, vip)| (it, flag(of(vip))));
-        let heir = |(labels, vip): (String, &VipReport)| {
-            Some((
-                format!("{labels},{}", label("node", vip.heir.as_ref()?)),
-                1.0,
-            ))
-        };
-        page.add(
-            "vip_heir",
-            "1 for the node that the VIP's claim names as its heir.",
-            vips().filter_map(heir),
-        );
+            flags(|vip| vip.without_quorum.is_some()),
+        )?;
         page.add(
             "vip_takeover_armed",
             "1 if the heir would take the VIP over within takeover.",
             flags(|vip| vip.armed),
-        );
+        )?;
         page.add(
             "vip_outlasts_etcd",
             "1 if the VIP would outlast an outage of etcd.",
             flags(|vip| vip.outlasts_etcd),
-        );
+        )?;
         page.add(
             "vip_on_promises_alone",
             "1 if this node carries the VIP only because its peers keep promising.",
             flags(|vip| vip.on_promises_alone),
-        );
-        let count = |&(reason, count): &(&str, u64)| (label("reason", reason), count as f64);
+        )?;
+        let heirs = vips().filter_map(|(name, vip)| Some((name, vip.heir.as_deref()?)));
         page.add(
-            "datagrams_ignored_total",
-            "Datagrams that this node has ignored.",
-            ignored.iter().map(count),
-        );
+            "vip_heir",
+            "1 for the node that the VIP's claim names as its heir.",
+            heirs.map(|(name, heir)| (vec![("vip", name), ("node", heir)], flag(true))),
+        )?;
+        let epochs = || vips().filter_map(|(name, vip)| Some((vec![("vip", name)], vip.epoch?)));
+        page.add(
+            "vip_epoch",
+            "The epoch of the VIP's claim.",
+            epochs().map(|(labels, epoch)| (labels, ConstGauge::new(epoch))),
+        )?;
+        page.add(
+            "vip_moves",
+            "Moves of the VIP, counted as its epoch minus one.",
+            epochs().map(|(labels, epoch)| (labels, ConstCounter::new(epoch.saturating_sub(1)))),
+        )?;
+        let renewals = self.report.vips.iter().zip(&self.renewals);
+        let ages = renewals.filter_map(|(vip, &sent)| Some((vip, self.now.since(sent?))));
+        page.add(
+            "vip_renewal_age_seconds",
+            "Time since the holder sent its last confirmed renewal.",
+            ages.flat_map(|(vip, age)| {
+                names(vip).map(move |it| (vec![("vip", it)], ConstGauge::new(age.as_secs_f64())))
+            }),
+        )?;
+        page.add(
+            "check_healthy",
+            "1 if the check passes, 0 if it fails.",
+            vips().flat_map(|(name, vip)| {
+                vip.checks.iter().filter_map(move |it| {
+                    Some((vec![("vip", name), ("check", &it.name)], flag(it.healthy?)))
+                })
+            }),
+        )
     }
 
-    fn add_problems(&self, page: &mut Page) {
+    fn add_etcd(&self, page: &mut Page) -> fmt::Result {
+        page.add(
+            "etcd_up",
+            "1 if etcd answers this node.",
+            [(vec![], flag(self.report.in_touch))],
+        )?;
+        let voters = self.voters.iter();
+        page.add(
+            "etcd_voter_healthy",
+            "1 if the voter serves a linearizable read.",
+            voters.map(|it| (vec![("voter", &*it.name)], flag(it.healthy))),
+        )?;
+        page.add(
+            "etcd_spare_voters",
+            "How many more voters may fail before etcd loses its quorum.",
+            spare_voters(&self.voters).map(|count| (vec![], ConstGauge::new(count))),
+        )?;
+        let certificates = self.certificates.iter();
+        page.add(
+            "certificate_days_left",
+            "Whole days until the certificate expires; negative once it has.",
+            certificates.map(|it| (vec![("file", &*it.file)], ConstGauge::new(it.days_left))),
+        )?;
+        let age = |lock: &Option<Lock>| ConstGauge::new(lock.as_ref().map_or(0, Lock::age_s));
+        page.add(
+            "lock_age_seconds",
+            "Time for which the restart and reboot lock has been held; 0 if it is free.",
+            self.lock.iter().map(|lock| (vec![], age(lock))),
+        )?;
+        let given_up = self.gates_given_up;
+        page.add(
+            "gate_gave_up",
+            "Times that etcd stopped here after the gate's wait ran out.",
+            given_up.map(|count| (vec![], ConstCounter::new(count))),
+        )
+    }
+
+    fn add_node(&self, page: &mut Page) -> fmt::Result {
         let problems = &self.report.problems;
-        let count = |kind: ProblemKind| {
-            let count = problems.iter().filter(|it| it.kind == kind).count();
-            (label("kind", kind.word()), count as f64)
-        };
         page.add(
             "problems",
             "How many problems of the kind this node sees.",
-            ProblemKind::ALL.map(count),
-        );
-        let describe = |Problem { kind, vip, cause }: &Problem| {
-            let vip = vip.as_deref().unwrap_or_default();
-            let labels = [
-                label("kind", kind.word()),
-                label("vip", vip),
-                label("cause", cause),
-            ];
-            (labels.join(","), 1.0)
-        };
+            ProblemKind::ALL.map(|kind| {
+                let count = problems.iter().filter(|it| it.kind == kind).count();
+                (vec![("kind", kind.word())], ConstGauge::new(count))
+            }),
+        )?;
         page.add(
             "problem_info",
             "1 for each such problem, with its cause.",
-            problems.iter().map(describe),
-        );
+            problems.iter().map(|it| {
+                let vip = it.vip.as_deref().unwrap_or_default();
+                let labels = vec![("kind", it.kind.word()), ("vip", vip), ("cause", &it.cause)];
+                (labels, flag(true))
+            }),
+        )?;
+        page.add(
+            "log_lines_dropped",
+            "Log lines that the journal did not take in time.",
+            [(vec![], ConstCounter::new(self.lines_dropped))],
+        )?;
+        let ignored = self.ignored_by_reason.iter();
+        page.add(
+            "datagrams_ignored",
+            "Datagrams that this node has ignored.",
+            ignored.map(|&(reason, count)| (vec![("reason", reason)], ConstCounter::new(count))),
+        )
     }
 }
 
-impl Page {
-    fn add(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (String, f64)>) {
-        let kind = if name.ends_with("_total") {
-            "counter"
-        } else {
-            "gauge"
-        };
-        let _ = writeln!(
-            self.0,
-            "# HELP holdfast_{name} {help}\n# TYPE holdfast_{name} {kind}"
-        );
+impl Collector for Scrape {
+    fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
+        let mut page = Page(encoder);
+        self.add_vips(&mut page)?;
+        self.add_etcd(&mut page)?;
+        self.add_node(&mut page)
+    }
+}
+
+impl Page<'_> {
+    /// The encoder adds `_total` to the name of a counter.
+    fn add<'a, M: EncodeMetric + TypedMetric>(
+        &mut self,
+        name: &str,
+        help: &str,
+        samples: impl IntoIterator<Item = (Labels<'a>, M)>,
+    ) -> fmt::Result {
+        let mut family = self.0.encode_descriptor(name, help, None, M::TYPE)?;
         for (labels, value) in samples {
-            let labels = if labels.is_empty() {
-                labels
-            } else {
-                format!("{{{labels}}}")
-            };
-            let _ = writeln!(self.0, "holdfast_{name}{labels} {value}");
+            value.encode(family.encode_family(&labels)?)?;
         }
+        Ok(())
     }
 }
 
-/// Returns the report under its own label, and under that of each VIP that follows it.
-fn labelled(vip: &VipReport) -> impl Iterator<Item = (String, &VipReport)> {
+/// A VIP's series are repeated under the name of each VIP that follows it.
+fn names(vip: &VipReport) -> impl Iterator<Item = &str> {
     let names = [&vip.name].into_iter().chain(&vip.followers);
-    names.map(move |name| (label("vip", name), vip))
+    names.map(String::as_str)
 }
 
-fn flag(value: bool) -> f64 {
-    f64::from(u8::from(value))
-}
-
-fn label(name: &str, value: &str) -> String {
-    let escaped = value
-        .replace('\\', r"\\")
-        .replace('"', "\\\"")
-        .replace('\n', r"\n");
-    format!("{name}=\"{escaped}\"")
+fn flag(value: bool) -> ConstGauge {
+    ConstGauge::new(value.into())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::vip::election::Problem;
+
+    /// Leaves out `holdfast_problems`, which has a sample for every kind.
+    fn samples(report: Report, scrape: Scrape) -> Vec<String> {
+        let report = report.into();
+        let page = Scrape { report, ..scrape }.render().unwrap();
+        let samples = page.lines().filter_map(|it| it.strip_prefix("holdfast_"));
+        let samples = samples.filter(|it| !it.starts_with("problems"));
+        samples.map(str::to_owned).collect()
+    }
 
     #[test]
     fn a_label_stays_one_label() {
-        assert_eq!(label("check", "a\"} 1\nb\\"), r#"check="a\"} 1\nb\\""#);
-    }
-
-    #[test]
-    fn what_is_unknown_has_no_sample() {
         let report = Report {
-            vips: vec![Default::default()],
+            problems: vec![Problem {
+                kind: ProblemKind::Renamed,
+                vip: None,
+                cause: "a\"} 1\nb\\".into(),
+            }],
             ..Report::default()
         };
-        let page = Scrape {
-            report: report.into(),
-            renewals: vec![None],
-            lines_dropped: 3,
-            now: Moment::default(),
-            lock: None,
-            voters: Vec::new(),
-            certificates: Vec::new(),
-            gates_given_up: Some(2),
-            ignored: None,
-        }
-        .render();
-        let is_sample =
-            |line: &&str| !line.starts_with('#') && !line.starts_with("holdfast_problems");
-        let samples: Vec<_> = page.lines().filter(is_sample).collect();
-        let expected = [
-            r#"holdfast_vip_holder{vip=""} 0"#,
-            r#"holdfast_vip_eligible{vip=""} 0"#,
-            "holdfast_etcd_up 0",
-            "holdfast_gate_gave_up_total 2",
-            "holdfast_log_lines_dropped_total 3",
-            r#"holdfast_vip_without_quorum{vip=""} 0"#,
-        ];
-        assert_eq!(samples, expected);
+        let expected = r#"problem_info{kind="renamed",vip="",cause="a\"} 1\nb\\"} 1"#;
+        assert_eq!(samples(report, Scrape::default())[1], expected);
     }
 
     #[test]
-    fn takeover_adds_its_series_and_with_them_all_that_the_alerts_use() {
+    fn what_is_known_has_a_sample_and_what_is_unknown_has_none() {
         let armed = VipReport {
             name: "a".into(),
             heir: Some("n2".into()),
+            epoch: Some(7),
             armed: true,
             ..VipReport::default()
         };
@@ -300,35 +272,44 @@ mod tests {
             vips: vec![armed, promised],
             ..Report::default()
         };
-        let page = Scrape {
-            report: report.into(),
-            renewals: Vec::new(),
-            lines_dropped: 0,
-            now: Moment::default(),
-            lock: None,
-            voters: Vec::new(),
-            certificates: Vec::new(),
-            gates_given_up: None,
-            ignored: Some(vec![("forged", 4)]),
-        }
-        .render();
+        let scrape = Scrape {
+            renewals: vec![None; 2],
+            gates_given_up: Some(2),
+            lines_dropped: 3,
+            ignored_by_reason: vec![("forged", 4)],
+            ..Scrape::default()
+        };
+        let expected = [
+            r#"vip_holder{vip="a"} 0"#,
+            r#"vip_holder{vip="b"} 0"#,
+            r#"vip_eligible{vip="a"} 0"#,
+            r#"vip_eligible{vip="b"} 0"#,
+            r#"vip_without_quorum{vip="a"} 0"#,
+            r#"vip_without_quorum{vip="b"} 0"#,
+            r#"vip_takeover_armed{vip="a"} 1"#,
+            r#"vip_takeover_armed{vip="b"} 0"#,
+            r#"vip_outlasts_etcd{vip="a"} 0"#,
+            r#"vip_outlasts_etcd{vip="b"} 1"#,
+            r#"vip_on_promises_alone{vip="a"} 0"#,
+            r#"vip_on_promises_alone{vip="b"} 1"#,
+            r#"vip_heir{vip="a",node="n2"} 1"#,
+            r#"vip_epoch{vip="a"} 7"#,
+            r#"vip_moves_total{vip="a"} 6"#,
+            "etcd_up 0",
+            "gate_gave_up_total 2",
+            "log_lines_dropped_total 3",
+            r#"datagrams_ignored_total{reason="forged"} 4"#,
+        ];
+        assert_eq!(samples(report, scrape), expected);
+    }
+
+    #[test]
+    fn the_page_has_every_series_that_the_alerts_use() {
+        let page = Scrape::default().render().unwrap();
         let alerts = include_str!("../../../../monitoring/alerts.yml");
         let words = alerts.split(|it: char| !it.is_ascii_lowercase() && it != '_');
         for series in words.filter(|it| it.starts_with("holdfast_")) {
             assert!(page.contains(&format!("# TYPE {series} ")), "{series}");
         }
-        let lines = page.lines().skip_while(|it| !it.contains("vip_heir"));
-        let samples: Vec<_> = lines.filter(|it| !it.starts_with('#')).collect();
-        let expected = [
-            r#"holdfast_vip_heir{vip="a",node="n2"} 1"#,
-            r#"holdfast_vip_takeover_armed{vip="a"} 1"#,
-            r#"holdfast_vip_takeover_armed{vip="b"} 0"#,
-            r#"holdfast_vip_outlasts_etcd{vip="a"} 0"#,
-            r#"holdfast_vip_outlasts_etcd{vip="b"} 1"#,
-            r#"holdfast_vip_on_promises_alone{vip="a"} 0"#,
-            r#"holdfast_vip_on_promises_alone{vip="b"} 1"#,
-            r#"holdfast_datagrams_ignored_total{reason="forged"} 4"#,
-        ];
-        assert_eq!(samples, expected);
     }
 }
