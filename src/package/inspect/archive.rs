@@ -10,7 +10,6 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::is_listed;
 
-/// This holds the parts of a package that bear on its units.
 #[derive(Debug, Default)]
 pub struct Package {
     pub name: String,
@@ -89,7 +88,6 @@ impl Package {
         })
     }
 
-    /// Returns the triggers that the package takes an interest in.
     pub fn interests(&self) -> Vec<&str> {
         let lines = self.lines("triggers").map(str::split_whitespace);
         lines

@@ -45,7 +45,6 @@ pub enum Origin {
     OtherPackage,
 }
 
-/// This says whether the upgrade brings the unit or takes it away.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Tenure {
     #[default]
@@ -150,9 +149,8 @@ impl Catalog {
 
     /// Adds a unit that only a script names: an instance, or another package's.
     pub fn add(&mut self, name: &str) {
-        let instance = name.split_once('@').and_then(|(stem, rest)| {
-            let (instance, kind) = rest.rsplit_once('.')?;
-            let mut unit = self.units.get(&format!("{stem}@.{kind}"))?.clone();
+        let instance = split_instance(name).and_then(|(template, instance)| {
+            let mut unit = self.units.get(&template)?.clone();
             for value in unit.settings.values_mut().flatten() {
                 *value = value.replace("%i", instance);
             }
@@ -166,7 +164,7 @@ impl Catalog {
     }
 
     /// Returns the pairs `(a, b)` of known units in which one of a's `keys` names b.
-    pub fn links(&self, keys: &str) -> BTreeSet<(String, String)> {
+    pub fn relations(&self, keys: &str) -> BTreeSet<(String, String)> {
         let pairs = self.units.iter().flat_map(|(name, unit)| {
             let others = keys.split(' ').flat_map(|key| unit.words(key));
             others.map(|other| (name.clone(), self.resolve(&other.replace("%i", ""))))
@@ -213,14 +211,14 @@ impl Catalog {
             && (is_daemon || name.ends_with(".socket"))
     }
 
-    /// Returns the units that cannot run beside `name`.
-    pub fn rivals(&self, name: &str) -> Vec<&String> {
+    /// Either of two units may declare their conflict.
+    pub fn conflicts(&self, name: &str) -> Vec<&String> {
         let names =
             |unit: &Unit, other: &str| unit.words("Conflicts").any(|it| self.resolve(it) == other);
         let units = self.units.iter();
-        let rivals =
+        let found =
             units.filter(|(other, unit)| names(unit, name) || names(&self.units[name], other));
-        rivals.map(|(other, _)| other).collect()
+        found.map(|(other, _)| other).collect()
     }
 
     fn ships(&self, name: &str) -> bool {
@@ -330,6 +328,13 @@ impl Unit {
 
 pub fn is_template(name: &str) -> bool {
     name.contains("@.")
+}
+
+/// Returns the name of the unit's template, and its instance.
+pub fn split_instance(name: &str) -> Option<(String, &str)> {
+    let (stem, rest) = name.split_once('@')?;
+    let (instance, kind) = rest.rsplit_once('.')?;
+    Some((format!("{stem}@.{kind}"), instance))
 }
 
 fn is_unit(name: &str) -> bool {

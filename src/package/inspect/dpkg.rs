@@ -8,7 +8,7 @@ use super::shell::{Script, Shell, Trace, Unpacked};
 use super::state::{State, TRIGGERS, Value};
 use super::systemd::Systemd;
 
-/// A release is one version of a package, with its scripts parsed.
+/// The scripts are parsed once, because every scenario runs them.
 pub struct Release<'a> {
     pub package: &'a Package,
     scripts: BTreeMap<&'static str, Script>,

@@ -9,7 +9,7 @@ mod catalog;
 mod dpkg;
 #[cfg(test)]
 mod fuzz;
-mod gate;
+mod objections;
 mod report;
 mod request;
 mod scenarios;
@@ -27,7 +27,7 @@ use anyhow::{Result, ensure};
 
 pub use archive::Package;
 pub use catalog::is_template;
-pub use gate::Objection;
+pub use objections::Objection;
 pub use report::{Effect, Finding, Report, UnitReport};
 pub use shell::Step;
 
@@ -129,9 +129,13 @@ fn follow(
     }
 }
 
-/// Returns true if `word` is one of the words of `list`.
+/// Spaces separate the words of `list`.
 fn is_listed(list: &str, word: &str) -> bool {
     list.split(' ').any(|listed| listed == word)
+}
+
+fn is_pattern(word: &str) -> bool {
+    word.contains(['*', '?', '['])
 }
 
 fn compare_versions(a: &str, b: &str) -> Option<Ordering> {

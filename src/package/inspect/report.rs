@@ -61,7 +61,6 @@ pub struct Finding {
     pub effect: Effect,
     /// An unknown effect is one of these. If there are none, it could be anything.
     pub possible: BTreeSet<Effect>,
-    /// These lines cause the effect.
     pub steps: Vec<Step>,
 }
 

@@ -14,7 +14,7 @@ use super::shell::Trace;
 use super::state::{History, State, UnitState};
 use super::systemd::{Job, any_state};
 
-/// This collects what the scenarios show for one set of known units.
+/// The scenarios hold for one set of known units, and must start afresh if a script names more.
 pub struct Scenarios<'a> {
     pub dpkg: Dpkg<'a>,
     /// This has the hidden lines, unknown units and compared versions of all the runs.
@@ -23,7 +23,7 @@ pub struct Scenarios<'a> {
     pub first_runs: BTreeMap<Action, (State, Rc<(State, Trace)>)>,
 }
 
-/// These are the nodes from which the scenarios start.
+/// Each scenario begins on one of these.
 struct Nodes {
     bare: State,
     with_old: State,
@@ -71,11 +71,7 @@ impl Scenarios<'_> {
         // A unit that is part of another is taken to run with it.
         let catalog = &self.dpkg.systemd.catalog;
         let wholes = unit.words("PartOf").map(|it| catalog.resolve(it));
-        let is_idle = |whole: &String| {
-            let unit_states = nodes.with_old.units.get(whole);
-            runs && unit_states
-                .is_some_and(|all| !all.is_empty() && all.iter().all(|it| !it.running))
-        };
+        let is_idle = |whole: &String| runs && nodes.with_old.is_certainly(whole, |it| !it.running);
         let idle: Vec<_> = wholes.filter(is_idle).collect();
         let with_wholes = |from: &State| {
             let start = |state, whole: &String| self.prepare(whole, &state, true, None);
@@ -139,11 +135,10 @@ impl Scenarios<'_> {
         let halted = self.prepare(name, &nodes.with_old, false, presumed);
         let catalog = &self.dpkg.systemd.catalog;
         // An instance has no file to lose. It is dropped if only the old version's install starts it.
-        let is_given_up = name.contains('@')
+        let is_dropped_instance = name.contains('@')
             && nodes.with_old.units[name].iter().any(|it| it.running)
-            && !nodes.with_new.units[name].is_empty()
-            && nodes.with_new.units[name].iter().all(|it| !it.running);
-        stopped &= !is_given_up;
+            && nodes.with_new.is_certainly(name, |it| !it.running);
+        stopped &= !is_dropped_instance;
         UnitReport {
             name: name.to_owned(),
             shipped,
@@ -165,17 +160,19 @@ impl Scenarios<'_> {
     /// Returns the unit that conflicts with `name` and runs after the upgrade from `before`, if an
     /// install too runs that one and leaves this one off.
     fn successor(&mut self, name: &str, before: &State, nodes: &Nodes) -> Option<String> {
-        let is = |state: &State, unit: &str, test: fn(&UnitState) -> bool| {
-            !state.units[unit].is_empty() && state.units[unit].iter().all(test)
-        };
-        if !is(&nodes.with_new, name, |it| !it.running && !it.enabled) {
+        let is_off = |it: &UnitState| !it.running && !it.enabled;
+        if !nodes.with_new.is_certainly(name, is_off) {
             return None;
         }
         let upgraded = self.run(&self.upgrade(), before);
         let states = [&nodes.with_new, &upgraded.0];
-        let mut rivals = self.dpkg.systemd.catalog.rivals(name).into_iter();
-        let runs = |rival: &&String| states.iter().all(|state| is(state, rival, |it| it.running));
-        rivals.find(runs).cloned()
+        let mut others = self.dpkg.systemd.catalog.conflicts(name).into_iter();
+        let runs = |other: &&String| {
+            states
+                .iter()
+                .all(|state| state.is_certainly(other, |it| it.running))
+        };
+        others.find(runs).cloned()
     }
 
     fn upgrade(&self) -> Action {
@@ -208,7 +205,7 @@ impl Scenarios<'_> {
         let mut state = from.clone();
         if state.units[name].is_empty() {
             // The effect of the install is unknown, but that of the other actions may still be known.
-            Rc::make_mut(&mut state.units).insert(name.to_owned(), any_state());
+            state.set_unit(name, any_state());
         }
         state.change_unit(name, |it| {
             (it.masked, it.masked_by_hand) = (false, false);
@@ -216,8 +213,7 @@ impl Scenarios<'_> {
             it.linked = it.linked.map(|linked| enabled.unwrap_or(linked));
         });
         let job = if running { Job::Start } else { Job::Stop };
-        let systemd = &self.dpkg.systemd;
-        systemd.submit(name, &[], &|_| vec![Some(job)], &mut state);
+        self.dpkg.systemd.submit_job(name, job, &mut state);
         state.change_unit(name, |it| it.running = running);
         at_rest(state)
     }

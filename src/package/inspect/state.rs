@@ -42,7 +42,7 @@ pub struct UnitState {
     pub masked: bool,
     /// deb-systemd-helper lifts only its own mask.
     pub masked_by_hand: bool,
-    /// This is true if deb-systemd-helper has a record of the unit.
+    /// deb-systemd-helper has a record of the unit.
     pub recorded: bool,
     /// This says whether the unit's rc.d links start it, and is `None` if it has no links.
     pub linked: Option<bool>,
@@ -67,9 +67,9 @@ pub enum End {
     Continue,
 }
 
-/// An outcome has the state after a command, for each way in which the command can end.
+/// Each way in which a command can end has the state that it leaves.
 #[derive(Debug, Default)]
-pub struct Outcome(BTreeMap<End, State>);
+pub struct Ends(BTreeMap<End, State>);
 
 pub const INPUT: &str = "<input>";
 pub const OUTPUT: &str = "<output>";
@@ -89,6 +89,10 @@ impl Value {
         }
     }
 
+    pub fn unset() -> Self {
+        Self::exactly(None)
+    }
+
     pub fn text(text: &str) -> Self {
         Self::exactly(Some(text.to_owned()))
     }
@@ -97,12 +101,17 @@ impl Value {
         text.map_or(Self::Unknown, |text| Self::exactly(Some(text)))
     }
 
-    /// Returns the text, if the value has only one possibility.
+    /// Returns the only possibility, if there is just one.
     pub fn certain(&self) -> Option<Option<&str>> {
         match self {
             Self::OneOf(choices) if choices.len() == 1 => choices.first().map(Option::as_deref),
             _ => None,
         }
+    }
+
+    /// Returns the text of a value that is certain and is set.
+    pub fn known(&self) -> Option<&str> {
+        self.certain().flatten()
     }
 
     pub fn join(&self, other: &Self) -> Self {
@@ -129,10 +138,10 @@ impl State {
     pub fn get(&self, name: &str) -> Value {
         let default = || match name.chars().next() {
             _ if name == "IFS" => Value::text(BLANKS),
-            _ if name == "DPKG_ROOT" || name == TRAP || name == ERREXIT => Value::exactly(None),
+            _ if name == "DPKG_ROOT" || name == TRAP || name == ERREXIT => Value::unset(),
             // By custom, only names in capitals come from the environment.
-            Some('a'..='z' | '_') if !self.has_sourced => Value::exactly(None),
-            Some('(') => Value::exactly(None),
+            Some('a'..='z' | '_') if !self.has_sourced => Value::unset(),
+            Some('(') => Value::unset(),
             _ => Value::Unknown,
         };
         self.values.get(name).cloned().unwrap_or_else(default)
@@ -167,6 +176,18 @@ impl State {
         Rc::make_mut(&mut self.values).retain(|name, _| wanted(name));
     }
 
+    /// Returns false for a unit of which nothing is known.
+    pub fn is_certainly(&self, unit: &str, test: impl Fn(&UnitState) -> bool) -> bool {
+        let all = self.units.get(unit);
+        all.is_some_and(|all| !all.is_empty() && all.iter().all(test))
+    }
+
+    pub fn set_unit(&mut self, name: &str, unit_states: UnitStates) {
+        if self.units.get(name) != Some(&unit_states) {
+            Rc::make_mut(&mut self.units).insert(name.to_owned(), unit_states);
+        }
+    }
+
     pub fn change_unit(&mut self, name: &str, change: impl Fn(&mut UnitState)) {
         if let Some(all) = Rc::make_mut(&mut self.units).get_mut(name) {
             let mut changed = Vec::from_iter(all.iter().copied());
@@ -179,7 +200,7 @@ impl State {
     pub fn print(&mut self, text: Option<&str>) {
         let before = self.get(OUTPUT);
         if before != Value::Unknown {
-            let both = before.certain().flatten().zip(text);
+            let both = before.known().zip(text);
             let both = both.map(|(a, b)| format!("{a}{b}"));
             self.set(OUTPUT, Value::if_known(both));
         }
@@ -229,7 +250,7 @@ impl State {
     }
 }
 
-impl Outcome {
+impl Ends {
     pub fn of(end: End, state: State) -> Self {
         Self([(end, state)].into())
     }
@@ -243,6 +264,12 @@ impl Outcome {
         let possible = [true, false].into_iter().filter(|&it| success != Some(!it));
         let ends = possible.map(|it| (End::Status(it), state.clone()));
         Self(ends.collect())
+    }
+
+    /// Ends in success and in failure, having printed anything.
+    pub fn unknown(mut state: State) -> Self {
+        state.print(None);
+        Self::status(None, state)
     }
 
     pub fn add(&mut self, end: End, state: impl Into<Option<State>>) {
@@ -276,7 +303,7 @@ impl Outcome {
         self.take(&[End::Status(true), End::Status(false)])
     }
 
-    pub fn into_ends(self) -> impl Iterator<Item = (End, State)> {
+    pub fn into_states(self) -> impl Iterator<Item = (End, State)> {
         self.0.into_iter()
     }
 
@@ -288,4 +315,9 @@ impl Outcome {
         }
         changed
     }
+}
+
+/// Returns the name under which a state holds a function.
+pub fn function_key(name: &str) -> String {
+    format!("(){name}")
 }

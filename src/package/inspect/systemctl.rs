@@ -1,14 +1,13 @@
 //! Models systemctl, and Debian's wrappers around it.
 
 use std::collections::BTreeSet;
-use std::rc::Rc;
 
 use super::catalog::{ANY_INSTANCE, Manager, Origin, Tenure, is_template};
-use super::is_listed;
 use super::request::{Request, is_like_init};
 use super::shell::{Shell, TOO_LONG, Unpacked};
-use super::state::{End, Field, Outcome, State, UnitState};
+use super::state::{End, Ends, Field, State, UnitState};
 use super::systemd::Job;
+use super::{is_listed, is_pattern};
 
 /// These verbs start, stop and enable nothing.
 const PASSIVE_VERBS: &str = "daemon-reload daemon-reexec reset-failed status show cat list-units \
@@ -22,15 +21,10 @@ const SYSTEMD_VERBS: &str = "start stop restart try-restart reload force-reload 
 const MAX_UNKNOWN_UNITS: usize = 1024;
 
 impl Shell<'_> {
-    pub(super) fn systemctl(
-        &mut self,
-        tool: &str,
-        arguments: &[Field],
-        mut state: State,
-    ) -> Outcome {
+    pub(super) fn systemctl(&mut self, tool: &str, arguments: &[Field], mut state: State) -> Ends {
         let unclear = format!("runs {tool} with arguments that are not known");
         let Some(request) = Request::read(tool, arguments) else {
-            return self.unknown_outcome(&unclear, state);
+            return self.give_up(&unclear, state);
         };
         let manager = match request.has("--user") || request.has("--global") {
             true => Manager::User,
@@ -40,7 +34,7 @@ impl Shell<'_> {
         let is_roots = tool == "systemctl" && request.has("--user") && !request.names_a_machine();
         if manager != self.systemd.catalog.manager || is_roots {
             self.trace.reaches_other_manager |= !is_roots;
-            return Outcome::status(None, state);
+            return Ends::status(None, state);
         }
         if request.verb.is_empty() || is_listed(PASSIVE_VERBS, request.verb) {
             return self.query(&request, state);
@@ -50,25 +44,25 @@ impl Shell<'_> {
             .iter()
             .all(|it| is_listed(PLAIN_OPTIONS, it));
         let Some(names) = request.names.as_ref().filter(|_| is_plain) else {
-            return self.unknown_outcome(&unclear, state);
+            return self.give_up(&unclear, state);
         };
         if is_like_init(tool) && !is_listed(SYSTEMD_VERBS, request.verb) {
             // Like a start, the init script's own action is taken to succeed.
             let script = format!("/etc/init.d/{}", names[0]);
             let why = format!("runs {script} {}", request.verb);
-            let outcome = self.skip(Some(&script), &why, "", state);
-            return outcome.map(|_, state| (End::Status(true), state));
+            let ends = self.skip(Some(&script), &why, "", state);
+            return ends.map(|_, state| (End::Status(true), state));
         }
         // These reach units that they do not name.
         if names.is_empty() || is_listed("isolate set-default switch-root", request.verb) {
-            return self.unknown_outcome(&format!("runs {tool} {}", request.verb), state);
+            return self.give_up(&format!("runs {tool} {}", request.verb), state);
         }
         let together = Vec::from_iter(names.iter().map(|it| self.systemd.catalog.resolve(it)));
         let mut statuses = BTreeSet::new();
         for name in names {
-            let is_pattern = name.contains(['*', '?', '[']);
+            let is_pattern = is_pattern(name);
             if !self.spend_fuel(if is_pattern { 16 * state.size() } else { 1 }) {
-                return self.unknown_outcome(TOO_LONG, state);
+                return self.give_up(TOO_LONG, state);
             }
             let units = self.units_named(name);
             if is_pattern || units.is_empty() {
@@ -76,18 +70,18 @@ impl Shell<'_> {
             }
             for unit in units {
                 if !self.spend_fuel(4 * state.size() + self.systemd.size()) {
-                    return self.unknown_outcome(TOO_LONG, state);
+                    return self.give_up(TOO_LONG, state);
                 }
                 statuses.extend(self.act(&request, &unit, is_pattern, &together, &mut state));
             }
         }
         let success = (statuses.len() == 1).then(|| statuses.contains(&true));
-        Outcome::status(success, state)
+        Ends::status(success, state)
     }
 
     fn units_named(&mut self, name: &str) -> Vec<String> {
         let catalog = &self.systemd.catalog;
-        let (full, found) = if name.contains(['*', '?', '[']) {
+        let (full, found) = if is_pattern(name) {
             // A template stands for any of its instances.
             let stem = name.split_once('@').filter(|_| !name.contains("@*"));
             let family = stem.map(|(stem, _)| format!("{stem}@."));
@@ -190,7 +184,7 @@ impl Shell<'_> {
     }
 
     /// systemd ends a timer whose file is gone. Other units run on without theirs.
-    fn reload_systemd(&mut self, mut state: State) -> Outcome {
+    fn reload_systemd(&mut self, mut state: State) -> Ends {
         let systemd = self.systemd;
         for (name, unit) in &systemd.catalog.units {
             let is_gone = self.unpacked == Unpacked::Conffiles
@@ -200,15 +194,15 @@ impl Shell<'_> {
                 && unit.origin == Origin::UnitFile
                 && self.spend_fuel(systemd.size() + state.size())
             {
-                systemd.submit(name, &[], &|_| vec![Some(Job::Stop)], &mut state);
+                systemd.submit_job(name, Job::Stop, &mut state);
                 self.note(name, "reloads systemd without the timer's file");
             }
         }
-        Outcome::success(state)
+        Ends::success(state)
     }
 
     /// Answers a question about a unit. Each answer keeps only the unit states that would give it.
-    fn query(&mut self, request: &Request, mut state: State) -> Outcome {
+    fn query(&mut self, request: &Request, state: State) -> Ends {
         let name = match (request.verb, request.names.as_deref()) {
             ("daemon-reload" | "daemon-reexec", _) => return self.reload_systemd(state),
             (_, Some([name])) => self.systemd.catalog.resolve(name),
@@ -222,18 +216,17 @@ impl Shell<'_> {
             unit_states.iter().map(answer).collect::<Option<Vec<_>>>()
         });
         let Some(answers) = answers else {
-            state.print(None);
-            return Outcome::status(None, state);
+            return Ends::unknown(state);
         };
-        let mut outcome = Outcome::default();
+        let mut ends = Ends::default();
         for (unit_state, (success, text)) in answers {
             let mut state = state.clone();
-            Rc::make_mut(&mut state.units).insert(name.clone(), [unit_state].into());
+            state.set_unit(&name, [unit_state].into());
             if !request.has("--quiet") && !request.has("-q") {
                 state.print(text);
             }
-            outcome.add(End::Status(success), state);
+            ends.add(End::Status(success), state);
         }
-        outcome
+        ends
     }
 }

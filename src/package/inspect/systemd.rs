@@ -1,7 +1,6 @@
 //! Models what a job does to a unit, and to the units that depend on it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
 
 use super::catalog::{Catalog, Unit, is_template};
 use super::state::{State, UnitState, UnitStates};
@@ -71,16 +70,16 @@ impl Systemd {
             }
         };
         for (keys, causes, job, when) in BACKWARD {
-            for (a, b) in &catalog.links(keys) {
+            for (a, b) in &catalog.relations(keys) {
                 add(b, causes, a, job, when);
             }
         }
         for (keys, causes, job, when) in ONWARD {
-            for (a, b) in &catalog.links(keys) {
+            for (a, b) in &catalog.relations(keys) {
                 add(a, causes, b, job, when);
             }
         }
-        for (a, b) in &catalog.links(FOLLOWS) {
+        for (a, b) in &catalog.relations(FOLLOWS) {
             if catalog.has_generator && a.contains('@') && !is_template(b) {
                 add(b, &[Start, Restart], a, Start, Perhaps);
             }
@@ -140,6 +139,11 @@ impl Systemd {
         reached
     }
 
+    /// Gives `name` the same job in each of its states.
+    pub fn submit_job(&self, name: &str, job: Job, state: &mut State) {
+        self.submit(name, &[], &|_| vec![Some(job)], state);
+    }
+
     /// Returns whether systemd refuses to start `name`, or both answers if that is open. It refuses
     /// a socket whose service runs on.
     fn refusals(&self, name: &str, together: &[String], state: &State) -> BTreeSet<bool> {
@@ -184,9 +188,7 @@ impl Systemd {
         if !was_known || jobs.contains(&Some(Unknown)) {
             after.clear();
         }
-        if state.units.get(name) != Some(&after) {
-            Rc::make_mut(&mut state.units).insert(name.to_owned(), after);
-        }
+        state.set_unit(name, after);
         let certain = was_known && jobs.len() == 1;
         jobs.into_iter()
             .flatten()

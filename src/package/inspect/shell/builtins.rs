@@ -4,21 +4,23 @@ use super::Shell;
 use super::syntax::is_name;
 use crate::package::inspect::archive::canonical;
 use crate::package::inspect::is_listed;
-use crate::package::inspect::state::{ERREXIT, End, Field, INPUT, Outcome, State, TRAP, Value};
+use crate::package::inspect::state::{
+    ERREXIT, End, Ends, Field, INPUT, State, TRAP, Value, function_key,
+};
 
 /// These libraries only define functions, so sourcing them touches no unit.
 const LIBRARIES: &str =
     "/usr/share/debconf/confmodule /usr/lib/lsb/init-functions /usr/lib/init/vars.sh";
 
 impl Shell<'_> {
-    pub(super) fn builtin(&mut self, fields: &[Field], mut state: State) -> Outcome {
+    pub(super) fn builtin(&mut self, fields: &[Field], mut state: State) -> Ends {
         let Some((Field::Known(name), arguments)) = fields.split_first() else {
             return self.skip(None, "runs a command whose name is not known", "", state);
         };
         let known: Option<Vec<_>> = arguments.iter().map(Field::known).collect();
         match (name.as_str(), known.as_deref()) {
-            (":" | "true" | "umask" | "hash", _) => Outcome::success(state),
-            ("false", _) => Outcome::status(Some(false), state),
+            (":" | "true" | "umask" | "hash", _) => Ends::success(state),
+            ("false", _) => Ends::status(Some(false), state),
             ("exit" | "return", status) => {
                 let success = status
                     .and_then(|it| it.first()?.parse::<u8>().ok())
@@ -28,12 +30,12 @@ impl Shell<'_> {
                 } else {
                     End::Return
                 };
-                Outcome::status(success, state)
+                Ends::status(success, state)
                     .map(|end, state| (leave(end == End::Status(true)), state))
             }
-            ("break" | "continue", _) if !self.looping => Outcome::success(state),
-            ("break", Some([] | ["1"])) => Outcome::of(End::Break, state),
-            ("continue", Some([] | ["1"])) => Outcome::of(End::Continue, state),
+            ("break" | "continue", _) if !self.looping => Ends::success(state),
+            ("break", Some([] | ["1"])) => Ends::of(End::Break, state),
+            ("continue", Some([] | ["1"])) => Ends::of(End::Continue, state),
             ("shift", words) => shift(words, state),
             ("set", _) => set(arguments, state),
             ("local" | "export" | "readonly", Some(words)) => {
@@ -42,40 +44,37 @@ impl Shell<'_> {
             ("unset", Some(names)) if names.iter().all(|it| is_name(it) || *it == "-v") => {
                 names
                     .iter()
-                    .for_each(|name| state.set(name, Value::exactly(None)));
-                Outcome::success(state)
+                    .for_each(|name| state.set(name, Value::unset()));
+                Ends::success(state)
             }
             ("read", Some(words)) => read(words, state),
             ("unset", Some(["-f", names @ ..])) => {
                 for name in names {
-                    state.set(&format!("(){name}"), Value::exactly(None));
+                    state.set(&function_key(name), Value::unset());
                 }
-                Outcome::success(state)
+                Ends::success(state)
             }
             // These set variables whose names are not known here, and run nothing.
             ("local" | "export" | "readonly" | "unset", _) => {
-                Outcome::success(forget_variables(state))
+                Ends::success(forget_variables(state))
             }
             ("read" | "getopts", _) => {
-                Outcome::status(None, forget_variables(state).with(INPUT, Value::Unknown))
+                Ends::status(None, forget_variables(state).with(INPUT, Value::Unknown))
             }
-            ("ulimit" | "times", _) => {
-                state.print(None);
-                Outcome::status(None, state)
-            }
+            ("ulimit" | "times", _) => Ends::unknown(state),
             ("eval", Some(words)) => self.evaluate(&words.join(" "), state),
             ("trap", Some([handler, signals @ ..])) => {
                 if signals.iter().any(|it| is_listed("0 EXIT exit", it)) {
                     let handler = (*handler != "-").then(|| (*handler).to_owned());
                     state.set(TRAP, Value::exactly(handler));
                 }
-                Outcome::success(state)
+                Ends::success(state)
             }
             ("." | "source", Some([path, ..])) => self.source(Some(path), state),
             ("command", Some(["-v" | "-V", program])) | ("which" | "type", Some([program])) => {
                 let (found, text) = self.find_program(program, &state);
                 state.print(text.filter(|_| name != "type").as_deref());
-                Outcome::status(found, state)
+                Ends::status(found, state)
             }
             ("command", _) if arguments.first() == Some(&Field::Known("-v".into())) => {
                 self.program("which", arguments, state)
@@ -99,7 +98,7 @@ impl Shell<'_> {
 
     /// Declares variables. Each word is `name`, `name=value`, or `name?` for a value that is not
     /// known.
-    fn declare(&mut self, is_local: bool, words: &[&str], mut state: State) -> Outcome {
+    fn declare(&mut self, is_local: bool, words: &[&str], mut state: State) -> Ends {
         for word in words {
             let (name, value) = match (word.split_once('='), word.strip_suffix('?')) {
                 (Some((name, text)), _) => (name, Value::text(text)),
@@ -116,13 +115,13 @@ impl Shell<'_> {
             }
             state.set(name, value);
         }
-        Outcome::success(state)
+        Ends::success(state)
     }
 
-    fn source(&mut self, path: Option<&str>, mut state: State) -> Outcome {
+    fn source(&mut self, path: Option<&str>, mut state: State) -> Ends {
         let file = path.map(canonical).unwrap_or_default();
         if is_listed(LIBRARIES, &file) {
-            return Outcome::success(state);
+            return Ends::success(state);
         }
         state.has_sourced = true;
         // A file of settings is there to override the script's own.
@@ -130,7 +129,7 @@ impl Shell<'_> {
             state = forget_variables(state);
         }
         if file.starts_with("/etc/default/") || file.ends_with("/os-release") {
-            return Outcome::success(state);
+            return Ends::success(state);
         }
         let why = format!("reads commands from {}", path.unwrap_or("a file"));
         self.skip(path, &why, "", state)
@@ -143,14 +142,14 @@ fn forget_variables(mut state: State) -> State {
     state
 }
 
-fn set(mut rest: &[Field], mut state: State) -> Outcome {
+fn set(mut rest: &[Field], mut state: State) -> Ends {
     while let [Field::Known(option), others @ ..] = rest
         && option.starts_with(['-', '+'])
     {
         rest = others;
         if option == "--" {
             state.arguments = Some(rest.into());
-            return Outcome::success(state);
+            return Ends::success(state);
         }
         let long = option
             .ends_with('o')
@@ -163,40 +162,39 @@ fn set(mut rest: &[Field], mut state: State) -> Outcome {
     if !rest.is_empty() {
         state.arguments = Some(rest.into());
     }
-    Outcome::success(state)
+    Ends::success(state)
 }
 
-fn shift(words: Option<&[&str]>, mut state: State) -> Outcome {
+fn shift(words: Option<&[&str]>, mut state: State) -> Ends {
     let count = words.and_then(|it| it.first().unwrap_or(&"1").parse::<usize>().ok());
     let counted = state.counted_arguments();
     let rest = counted
         .zip(count)
         .map(|(all, count)| all.get(count..).map(Into::into));
-    let mut outcome = Outcome::default();
+    let mut ends = Ends::default();
     // With too few arguments dash exits, and bash only fails.
     if !matches!(rest, Some(Some(_))) {
-        outcome.add(End::Exit(false), state.clone());
-        outcome.add(End::Status(false), state.clone());
+        ends.add(End::Exit(false), state.clone());
+        ends.add(End::Status(false), state.clone());
     }
     if rest != Some(None) {
         state.arguments = rest.flatten();
-        outcome.add(End::Status(true), state);
+        ends.add(End::Status(true), state);
     }
-    outcome
+    ends
 }
 
-fn read(words: &[&str], mut state: State) -> Outcome {
+fn read(words: &[&str], mut state: State) -> Ends {
     let input = state.get(INPUT);
     let text = input
-        .certain()
-        .flatten()
+        .known()
         .filter(|text| state.splits_at_blanks() && !text.contains('\\'));
     if let (["-r", name] | [name], Some(text)) = (words, text)
         && is_name(name)
     {
         let (line, rest) = text.split_once('\n').unwrap_or((text, ""));
         state.set(name, Value::text(line.trim_matches([' ', '\t'])));
-        return Outcome::status(
+        return Ends::status(
             Some(text.contains('\n')),
             state.with(INPUT, Value::text(rest)),
         );
@@ -204,5 +202,5 @@ fn read(words: &[&str], mut state: State) -> Outcome {
     for name in words.iter().filter(|word| is_name(word)).chain([&INPUT]) {
         state.set(name, Value::Unknown);
     }
-    Outcome::status(None, state)
+    Ends::status(None, state)
 }

@@ -18,7 +18,7 @@ pub(super) type Expanded<T> = Result<T, Undecided>;
 struct Span {
     /// This is `None` if the text is not known.
     text: Option<String>,
-    kind: Quoting,
+    quoting: Quoting,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -31,7 +31,7 @@ enum Quoting {
     Gap,
 }
 
-const LONGEST_TRIMMED: usize = 512;
+const LONGEST_MATCHED: usize = 512;
 
 impl Shell<'_> {
     pub(super) fn fields(&mut self, words: &[Word], state: &mut State) -> Expanded<Vec<Field>> {
@@ -39,8 +39,9 @@ impl Shell<'_> {
         for word in words {
             let spans = self.spans(word, state)?;
             let usual_blanks = state.splits_at_blanks();
-            let uncountable =
-                |span: &Span| span.kind == Quoting::Split && (span.text.is_none() || !usual_blanks);
+            let uncountable = |span: &Span| {
+                span.quoting == Quoting::Split && (span.text.is_none() || !usual_blanks)
+            };
             if spans.iter().any(uncountable) {
                 fields.push(Field::Several);
             } else {
@@ -60,7 +61,7 @@ impl Shell<'_> {
     }
 
     pub(super) fn pattern(&mut self, word: &Word, state: &mut State) -> Expanded<Option<String>> {
-        let escape = |span: Span| match span.kind {
+        let escape = |span: Span| match span.quoting {
             Quoting::Quoted => span.text.map(|text| Pattern::escape(&text)),
             _ => span.text,
         };
@@ -78,29 +79,29 @@ impl Shell<'_> {
     fn pieces(&mut self, word: &Word, state: &mut State) -> Expanded<Vec<Span>> {
         let mut spans = Vec::new();
         for piece in word {
-            let kind = if piece.quoted {
+            let quoting = if piece.quoted {
                 Quoting::Quoted
             } else {
                 Quoting::Split
             };
             let more = match &piece.part {
                 Part::Text(text) => {
-                    let kind = if piece.quoted { kind } else { Quoting::Bare };
-                    vec![span(Some(text.clone()), kind)]
+                    let quoting = if piece.quoted { quoting } else { Quoting::Bare };
+                    vec![span(Some(text.clone()), quoting)]
                 }
-                Part::Output(list) => vec![span(self.output(list, state), kind)],
+                Part::Output(list) => vec![span(self.output(list, state), quoting)],
                 Part::Opaque(word) => {
                     self.spans(word, state)?;
-                    vec![span(None, kind)]
+                    vec![span(None, quoting)]
                 }
                 Part::Parameter {
                     name, operator: "", ..
-                } if name == "@" || (name == "*" && !piece.quoted) => all_arguments(state, kind),
+                } if name == "@" || (name == "*" && !piece.quoted) => all_arguments(state, quoting),
                 Part::Parameter {
                     name,
                     operator,
                     word,
-                } => self.parameter(name, operator, word, kind, state)?,
+                } => self.parameter(name, operator, word, quoting, state)?,
             };
             let length: usize = more
                 .iter()
@@ -119,10 +120,10 @@ impl Shell<'_> {
         name: &str,
         operator: &str,
         word: &Word,
-        kind: Quoting,
+        quoting: Quoting,
         state: &mut State,
     ) -> Expanded<Vec<Span>> {
-        let one = |text| Ok(vec![span(text, kind)]);
+        let one = |text| Ok(vec![span(text, quoting)]);
         let Some(value) = lookup(name, state)? else {
             let before = state.clone();
             self.spans(word, state)?;
@@ -136,10 +137,13 @@ impl Shell<'_> {
         match (operator.trim_start_matches(':'), is_set) {
             ("-", false) | ("+", true) => {
                 let mut spans = self.spans(word, state)?;
-                for span in spans.iter_mut().filter(|span| span.kind == Quoting::Bare) {
-                    span.kind = Quoting::Split;
+                for span in spans
+                    .iter_mut()
+                    .filter(|span| span.quoting == Quoting::Bare)
+                {
+                    span.quoting = Quoting::Split;
                 }
-                spans.push(span(Some(String::new()), kind));
+                spans.push(span(Some(String::new()), quoting));
                 Ok(spans)
             }
             ("+", false) => one(Some(String::new())),
@@ -166,35 +170,35 @@ impl Shell<'_> {
         let line = self.line;
         // dash keeps `set -e` in here, even within a condition, and bash does not.
         let inner = state.clone().with(OUTPUT, Value::text(""));
-        let mut outcome = self.subshell(inner, |shell, inner| {
+        let mut ends = self.subshell(inner, |shell, inner| {
             shell.testing(false, |it| {
                 it.list(list, inner.with(ERREXIT, Value::Unknown))
             })
         });
         self.line = line;
-        let after = outcome.take_either()?;
+        let after = ends.take_either()?;
         let printed = after.get(OUTPUT);
         *state = after.with(OUTPUT, state.get(OUTPUT));
-        Some(printed.certain()??.trim_end_matches('\n').to_owned())
+        Some(printed.known()?.trim_end_matches('\n').to_owned())
     }
 }
 
-fn span(text: Option<String>, kind: Quoting) -> Span {
-    Span { text, kind }
+fn span(text: Option<String>, quoting: Quoting) -> Span {
+    Span { text, quoting }
 }
 
-/// Returns `None` for a pattern that the shell may read differently from the glob crate.
 pub fn matches(pattern: &str, text: &str) -> Option<bool> {
     Some(compile(pattern)?.matches(text))
 }
 
+/// Returns `None` for a pattern that the shell may read differently from the glob crate.
 fn compile(pattern: &str) -> Option<Pattern> {
     let foreign = ["[^", "[:", "\\", "**"]
         .iter()
         .any(|it| pattern.contains(it));
     Pattern::new(pattern)
         .ok()
-        .filter(|_| !foreign && pattern.len() <= LONGEST_TRIMMED)
+        .filter(|_| !foreign && pattern.len() <= LONGEST_MATCHED)
 }
 
 /// The outer `None` is for a value that is not known, and the inner for one that is unset.
@@ -213,13 +217,13 @@ fn lookup(name: &str, state: &State) -> Expanded<Option<Option<String>>> {
     }
 }
 
-fn all_arguments(state: &State, kind: Quoting) -> Vec<Span> {
+fn all_arguments(state: &State, quoting: Quoting) -> Vec<Span> {
     let Some(all) = state.counted_arguments() else {
         return vec![span(None, Quoting::Split)];
     };
     let spans = all.iter().flat_map(|field| {
         let gap = span(Some(" ".into()), Quoting::Gap);
-        [gap, span(field.known().map(str::to_owned), kind)]
+        [gap, span(field.known().map(str::to_owned), quoting)]
     });
     spans.skip(1).collect()
 }
@@ -244,15 +248,15 @@ fn split(spans: &[Span], fields: &mut Vec<Field>) {
             open.get_or_insert_default().0 = None;
             continue;
         };
-        let splits = matches!(span.kind, Quoting::Split | Quoting::Gap);
+        let splits = matches!(span.quoting, Quoting::Split | Quoting::Gap);
         for (index, part) in text.split(|c| splits && " \t\n".contains(c)).enumerate() {
             if index > 0 {
                 close(&mut open);
             }
-            if !part.is_empty() || span.kind == Quoting::Quoted {
+            if !part.is_empty() || span.quoting == Quoting::Quoted {
                 let (text, wild) = open.get_or_insert((Some(String::new()), false));
                 text.iter_mut().for_each(|text| text.push_str(part));
-                *wild |= span.kind != Quoting::Quoted
+                *wild |= span.quoting != Quoting::Quoted
                     && part != "{}"
                     && part.contains(['*', '?', '[', '{']);
             }
@@ -262,7 +266,7 @@ fn split(spans: &[Span], fields: &mut Vec<Field>) {
 }
 
 fn trim(value: &str, operator: &str, pattern: &str) -> Option<String> {
-    let pattern = compile(pattern).filter(|_| value.len() <= LONGEST_TRIMMED)?;
+    let pattern = compile(pattern).filter(|_| value.len() <= LONGEST_MATCHED)?;
     let cuts = (0..=value.len())
         .filter(|&at| value.is_char_boundary(at))
         .map(|at| value.split_at(at));

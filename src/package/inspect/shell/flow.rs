@@ -7,7 +7,7 @@ use super::expand::{Expanded, Undecided, matches};
 use super::syntax::{Chain, Command, Kind, List, Pipeline, Word};
 use super::{Shell, TOO_LONG, parser};
 use crate::package::inspect::state::{
-    ERREXIT, End, Field, INPUT, OUTPUT, Outcome, State, TRAP, Value,
+    ERREXIT, End, Ends, Field, INPUT, OUTPUT, State, TRAP, Value, function_key,
 };
 
 const MAX_DEPTH: usize = 64;
@@ -16,27 +16,27 @@ const MAX_EXACT_ROUNDS: usize = 300;
 const NEXT_ROUND: [End; 3] = [End::Status(true), End::Status(false), End::Continue];
 
 impl Shell<'_> {
-    pub(super) fn list(&mut self, list: &List, state: State) -> Outcome {
-        let mut outcome = Outcome::success(state);
+    pub(super) fn list(&mut self, list: &List, state: State) -> Ends {
+        let mut ends = Ends::success(state);
         for chain in list {
-            let Some(state) = outcome.take_either() else {
+            let Some(state) = ends.take_either() else {
                 break;
             };
             if self.fuel == 0 {
-                outcome.merge(self.unknown_outcome(TOO_LONG, state));
+                ends.merge(self.give_up(TOO_LONG, state));
                 break;
             }
             if chain.background {
                 let mut job = self.subshell(state, |shell, state| shell.chain(chain, state));
-                outcome.add(End::Status(true), job.take_either());
+                ends.add(End::Status(true), job.take_either());
             } else {
-                outcome.merge(self.chain(chain, state));
+                ends.merge(self.chain(chain, state));
             }
         }
-        outcome
+        ends
     }
 
-    pub(super) fn evaluate(&mut self, text: &str, state: State) -> Outcome {
+    pub(super) fn evaluate(&mut self, text: &str, state: State) -> Ends {
         self.spend_fuel(text.len());
         self.list(&parser::parse(text, self.line), state)
     }
@@ -44,53 +44,53 @@ impl Shell<'_> {
     pub(super) fn subshell(
         &mut self,
         state: State,
-        run: impl FnOnce(&mut Self, State) -> Outcome,
-    ) -> Outcome {
-        let inner = run(self, state.clone().with(TRAP, Value::exactly(None)));
-        let mut outcome = Outcome::default();
-        for (end, after) in inner.into_ends() {
+        run: impl FnOnce(&mut Self, State) -> Ends,
+    ) -> Ends {
+        let inner = run(self, state.clone().with(TRAP, Value::unset()));
+        let mut ends = Ends::default();
+        for (end, after) in inner.into_states() {
             let success = !matches!(
                 end,
                 End::Status(false) | End::Return(false) | End::Exit(false)
             );
-            outcome.merge(self.exit_trap(after).map(|end, after| {
+            ends.merge(self.exit_trap(after).map(|end, after| {
                 let success = end == End::Exit(true) || success && end != End::Exit(false);
                 (End::Status(success), after.leave_subshell(&state))
             }));
         }
-        outcome
+        ends
     }
 
-    pub(super) fn command(&mut self, command: &Command, state: State) -> Outcome {
+    pub(super) fn command(&mut self, command: &Command, state: State) -> Ends {
         self.line = command.line;
         if !self.spend_fuel(16 + state.size()) || self.depth >= MAX_DEPTH {
-            return self.unknown_outcome(TOO_LONG, state);
+            return self.give_up(TOO_LONG, state);
         }
         self.depth += 1;
-        let outcome = self.decided(command, state);
+        let ends = self.decided(command, state);
         self.depth -= 1;
-        outcome
+        ends
     }
 
     /// Runs the command once for each possible value of a variable that it uses.
-    fn decided(&mut self, command: &Command, state: State) -> Outcome {
+    fn decided(&mut self, command: &Command, state: State) -> Ends {
         let Undecided(name, choices) = match self.redirected(command, state.clone()) {
-            Ok(outcome) => return outcome,
+            Ok(ends) => return ends,
             Err(undecided) => undecided,
         };
-        let mut outcome = Outcome::default();
+        let mut ends = Ends::default();
         // A value that the command itself makes uncertain would come back for ever.
         if state.get(&name) != Value::OneOf(choices.clone()) {
-            return self.unknown_outcome("uses a value that cannot be followed", state);
+            return self.give_up("uses a value that cannot be followed", state);
         }
         for choice in choices.iter() {
             let chosen = state.clone().with(&name, Value::exactly(choice.clone()));
-            outcome.merge(self.command(command, chosen));
+            ends.merge(self.command(command, chosen));
         }
-        outcome
+        ends
     }
 
-    pub(super) fn kind(&mut self, kind: &Kind, mut state: State) -> Expanded<Outcome> {
+    pub(super) fn kind(&mut self, kind: &Kind, mut state: State) -> Expanded<Ends> {
         Ok(match kind {
             Kind::Simple { assignments, words } => self.simple(assignments, words, state)?,
             Kind::Group(list) => self.list(list, state),
@@ -125,67 +125,67 @@ impl Shell<'_> {
             Kind::Function { name, body } => {
                 let index = Value::text(&self.functions.len().to_string());
                 self.functions.push(Rc::clone(body));
-                Outcome::success(state.with(&format!("(){name}"), index))
+                Ends::success(state.with(&function_key(name), index))
             }
         })
     }
 
     pub(super) fn in_loop<T>(&mut self, looping: bool, run: impl FnOnce(&mut Self) -> T) -> T {
         let outer = replace(&mut self.looping, looping);
-        let outcome = run(self);
+        let result = run(self);
         self.looping = outer;
-        outcome
+        result
     }
 
     pub(super) fn testing<T>(&mut self, tested: bool, run: impl FnOnce(&mut Self) -> T) -> T {
         let outer = replace(&mut self.tested, tested);
-        let outcome = run(self);
+        let result = run(self);
         self.tested = outer;
-        outcome
+        result
     }
 
-    fn chain(&mut self, chain: &Chain, state: State) -> Outcome {
+    fn chain(&mut self, chain: &Chain, state: State) -> Ends {
         let tested = self.tested || !chain.rest.is_empty();
-        let mut outcome = self.testing(tested, |it| it.pipeline(&chain.first, state));
+        let mut ends = self.testing(tested, |it| it.pipeline(&chain.first, state));
         for (index, (and, pipeline)) in chain.rest.iter().enumerate() {
-            if let Some(state) = outcome.take_status(*and) {
+            if let Some(state) = ends.take_status(*and) {
                 let more = self.tested || index + 1 < chain.rest.len();
-                outcome.merge(self.testing(more, |it| it.pipeline(pipeline, state)));
+                ends.merge(self.testing(more, |it| it.pipeline(pipeline, state)));
             }
         }
-        outcome
+        ends
     }
 
-    fn pipeline(&mut self, pipeline: &Pipeline, state: State) -> Outcome {
+    fn pipeline(&mut self, pipeline: &Pipeline, state: State) -> Ends {
         let tested = self.tested || pipeline.negated;
-        let mut outcome = self.testing(tested, |shell| match &pipeline.commands[..] {
+        let mut ends = self.testing(tested, |shell| match &pipeline.commands[..] {
             [command] => shell.command(command, state),
             commands => shell.piped(commands, state),
         });
         if pipeline.negated {
-            return negate(outcome);
+            return negate(ends);
         }
         // A compound command fails only by what `set -e` has already let pass within it.
         let plain =
             |command: &Command| matches!(command.kind, Kind::Simple { .. } | Kind::Subshell(_));
         if !self.tested
             && (pipeline.commands.len() > 1 || pipeline.commands.iter().all(plain))
-            && let Some(failed) = outcome.take_status(false)
+            && let Some(failed) = ends.take_status(false)
         {
             let errexit = failed.get(ERREXIT).certain().map(|it| it.is_some());
             let exited = (errexit != Some(false)).then(|| failed.clone());
-            outcome.add(End::Exit(false), exited);
+            ends.add(End::Exit(false), exited);
             let went_on = (errexit != Some(true)).then_some(failed);
-            outcome.add(End::Status(false), went_on);
+            ends.add(End::Status(false), went_on);
         }
-        outcome
+        ends
     }
 
-    fn piped(&mut self, commands: &[Command], state: State) -> Outcome {
+    fn piped(&mut self, commands: &[Command], state: State) -> Ends {
         let (output, mut input) = (state.get(OUTPUT), state.get(INPUT));
-        let mut outcome = Outcome::success(state);
+        let mut ends = Ends::success(state);
         for (index, command) in commands.iter().enumerate() {
-            let Some(mut state) = outcome.take_either() else {
+            let Some(mut state) = ends.take_either() else {
                 break;
             };
             if index > 0 {
@@ -196,9 +196,9 @@ impl Shell<'_> {
             if index + 1 == commands.len() {
                 state.set(OUTPUT, output.clone());
             }
-            outcome = self.subshell(state, |shell, state| shell.command(command, state));
+            ends = self.subshell(state, |shell, state| shell.command(command, state));
         }
-        outcome.map(|end, state| (end, state.with(INPUT, Value::Unknown)))
+        ends.map(|end, state| (end, state.with(INPUT, Value::Unknown)))
     }
 
     fn conditional(
@@ -206,43 +206,43 @@ impl Shell<'_> {
         branches: &[(List, List)],
         otherwise: &List,
         mut state: State,
-    ) -> Outcome {
-        let mut outcome = Outcome::default();
+    ) -> Ends {
+        let mut ends = Ends::default();
         for (condition, body) in branches {
             let mut tested = self.testing(true, |shell| shell.list(condition, state));
             let (passed, failed) = (tested.take_status(true), tested.take_status(false));
-            outcome.merge(tested);
+            ends.merge(tested);
             if let Some(passed) = passed {
-                outcome.merge(self.list(body, passed));
+                ends.merge(self.list(body, passed));
             }
-            let Some(failed) = failed else { return outcome };
+            let Some(failed) = failed else { return ends };
             state = failed;
         }
-        outcome.merge(self.list(otherwise, state));
-        outcome
+        ends.merge(self.list(otherwise, state));
+        ends
     }
 
     fn repeat(
         &mut self,
         body: &List,
         mut state: State,
-        mut test: impl FnMut(&mut Self, State) -> Outcome,
-    ) -> Outcome {
-        let mut outcome = Outcome::default();
+        mut test: impl FnMut(&mut Self, State) -> Ends,
+    ) -> Ends {
+        let mut ends = Ends::default();
         let mut may_fail = false;
         for round in 0.. {
             let mut tested = test(self, state.clone());
             let (passed, failed) = (tested.take_status(true), tested.take_status(false));
-            outcome.merge(tested);
-            outcome.add(End::Status(true), failed.clone());
-            outcome.add(End::Status(false), failed.filter(|_| may_fail));
+            ends.merge(tested);
+            ends.add(End::Status(true), failed.clone());
+            ends.add(End::Status(false), failed.filter(|_| may_fail));
             let Some(passed) = passed else { break };
             let mut ran = self.list(body, passed);
             let failed = ran.take_status(false);
             let first_failure = failed.is_some() && !replace(&mut may_fail, true);
             ran.add(End::Continue, failed);
             let next = ran.take(&NEXT_ROUND);
-            outcome.merge(ran);
+            ends.merge(ran);
             let Some(next) = next else { break };
             let next = if round < MAX_EXACT_ROUNDS {
                 next
@@ -253,31 +253,31 @@ impl Shell<'_> {
                 break;
             }
             if !self.spend_fuel(16 + next.size()) {
-                return self.unknown_outcome(TOO_LONG, next);
+                return self.give_up(TOO_LONG, next);
             }
             state = next;
         }
-        leave_loop(outcome)
+        leave_loop(ends)
     }
 
-    fn iterate(&mut self, variable: &str, fields: &[Field], body: &List, state: State) -> Outcome {
+    fn iterate(&mut self, variable: &str, fields: &[Field], body: &List, state: State) -> Ends {
         if fields.contains(&Field::Several) {
             return self.repeat(body, state, |_, state| {
-                Outcome::status(None, state.with(variable, Value::Unknown))
+                Ends::status(None, state.with(variable, Value::Unknown))
             });
         }
-        let mut outcome = Outcome::success(state);
+        let mut ends = Ends::success(state);
         for field in fields {
-            let Some(state) = outcome.take(&NEXT_ROUND) else {
+            let Some(state) = ends.take(&NEXT_ROUND) else {
                 break;
             };
             if !self.spend_fuel(16 + state.size()) {
-                return self.unknown_outcome(TOO_LONG, state);
+                return self.give_up(TOO_LONG, state);
             }
             let value = Value::if_known(field.known().map(str::to_owned));
-            outcome.merge(self.list(body, state.with(variable, value)));
+            ends.merge(self.list(body, state.with(variable, value)));
         }
-        leave_loop(outcome)
+        leave_loop(ends)
     }
 
     fn select(
@@ -285,7 +285,7 @@ impl Shell<'_> {
         subject: &Word,
         arms: &[(Vec<Word>, List)],
         mut state: State,
-    ) -> Expanded<Outcome> {
+    ) -> Expanded<Ends> {
         let subject = self.text(subject, &mut state)?;
         let (mut chosen, mut certain) = (Vec::new(), false);
         for (patterns, body) in arms {
@@ -309,24 +309,24 @@ impl Shell<'_> {
                 break;
             }
         }
-        let mut outcome = Outcome::default();
+        let mut ends = Ends::default();
         for body in chosen {
-            outcome.merge(self.list(body, state.clone()));
+            ends.merge(self.list(body, state.clone()));
         }
-        outcome.add(End::Status(true), (!certain).then_some(state));
-        Ok(outcome)
+        ends.add(End::Status(true), (!certain).then_some(state));
+        Ok(ends)
     }
 }
 
-fn negate(outcome: Outcome) -> Outcome {
-    outcome.map(|end, state| match end {
+fn negate(ends: Ends) -> Ends {
+    ends.map(|end, state| match end {
         End::Status(success) => (End::Status(!success), state),
         _ => (end, state),
     })
 }
 
-fn leave_loop(mut outcome: Outcome) -> Outcome {
-    let left = outcome.take(&[End::Break, End::Continue]);
-    outcome.add(End::Status(true), left);
-    outcome
+fn leave_loop(mut ends: Ends) -> Ends {
+    let left = ends.take(&[End::Break, End::Continue]);
+    ends.add(End::Status(true), left);
+    ends
 }

@@ -17,7 +17,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::archive::Package;
-use super::state::{ERREXIT, End, Field, INPUT, Outcome, State, TRAP, Value};
+use super::state::{ERREXIT, End, Ends, Field, INPUT, State, TRAP, Value};
 use super::systemd::Systemd;
 use syntax::{Command, List};
 
@@ -70,7 +70,7 @@ pub struct Shell<'a> {
     /// This is true once the new version's files have replaced the old one's.
     pub is_upgraded: bool,
     pub trace: Trace,
-    /// Each step of work uses up fuel, which bounds the time that any package can take.
+    /// All work uses up fuel, which bounds the time that any package can take.
     pub fuel: usize,
     script: &'static str,
     line: usize,
@@ -148,25 +148,19 @@ impl<'a> Shell<'a> {
         state.set(ERREXIT, Value::exactly(script.errexit.then(String::new)));
         state.set("DPKG_MAINTSCRIPT_NAME", Value::text(script.name));
         state.set("DPKG_MAINTSCRIPT_PACKAGE", Value::text(&self.package.name));
-        let ends = [End::Status(true), End::Exit(true), End::Return(true)];
-        let after = self.list(&script.body, state.clone()).take(&ends);
+        let successes = [End::Status(true), End::Exit(true), End::Return(true)];
+        let after = self.list(&script.body, state.clone()).take(&successes);
         let trap_ends = [End::Status(true), End::Status(false), End::Exit(true)];
         let after = after.and_then(|after| self.exit_trap(after).take(&trap_ends));
         if !self.spend_fuel(16 * state.size()) {
-            return self.give_up(TOO_LONG, state);
+            return self.blind(TOO_LONG, state);
         }
-        after.unwrap_or_else(|| self.give_up("fails or never ends", state))
+        after.unwrap_or_else(|| self.blind("fails or never ends", state))
     }
 
     /// Passes over a command that cannot be followed, and lists it. It is taken to leave the units
     /// alone, unless its `text` names a service manager.
-    pub fn skip(
-        &mut self,
-        program: Option<&str>,
-        why: &str,
-        text: &str,
-        mut state: State,
-    ) -> Outcome {
+    pub fn skip(&mut self, program: Option<&str>, why: &str, text: &str, mut state: State) -> Ends {
         let step = Step {
             program: program.map(shorten),
             ..self.step(why)
@@ -175,12 +169,11 @@ impl<'a> Shell<'a> {
             self.forget_units(step.clone(), &mut state);
         }
         self.list_as_hidden(step);
-        state.print(None);
-        Outcome::status(None, state.with(INPUT, Value::Unknown))
+        Ends::unknown(state.with(INPUT, Value::Unknown))
     }
 
     /// Marks every unit's state as unknown, and records `why` for the present line.
-    pub fn give_up(&mut self, why: &str, mut state: State) -> State {
+    pub fn blind(&mut self, why: &str, mut state: State) -> State {
         self.forget_units(self.step(why), &mut state);
         self.list_as_hidden(self.step(why));
         state
@@ -197,11 +190,9 @@ impl<'a> Shell<'a> {
         self.fuel > 0
     }
 
-    /// Returns the outcome of a command that could do anything, and records `why`.
-    pub fn unknown_outcome(&mut self, why: &str, state: State) -> Outcome {
-        let mut state = self.give_up(why, state);
-        state.print(None);
-        Outcome::status(None, state)
+    /// Ends a command that could do anything to any unit, and records `why`.
+    pub fn give_up(&mut self, why: &str, state: State) -> Ends {
+        Ends::unknown(self.blind(why, state))
     }
 
     fn step(&self, text: &str) -> Step {
@@ -228,16 +219,16 @@ impl<'a> Shell<'a> {
         }
     }
 
-    fn exit_trap(&mut self, state: State) -> Outcome {
+    fn exit_trap(&mut self, state: State) -> Ends {
         let Value::OneOf(handlers) = state.get(TRAP) else {
-            return Outcome::success(self.give_up("sets a trap that cannot be followed", state));
+            return Ends::success(self.blind("sets a trap that cannot be followed", state));
         };
-        let mut outcome = Outcome::default();
+        let mut ends = Ends::default();
         for handler in handlers.iter() {
             let handler = handler.as_deref().unwrap_or_default();
-            outcome.merge(self.testing(false, |shell| shell.evaluate(handler, state.clone())));
+            ends.merge(self.testing(false, |shell| shell.evaluate(handler, state.clone())));
         }
-        outcome
+        ends
     }
 }
 

@@ -1,4 +1,7 @@
 //! Parses the shell's grammar. It never backtracks, so its time is linear in the script.
+//!
+//! The `brush-parser` crate would not do for untrusted packages, because it has no limit on depth,
+//! takes exponential time over nested `case` commands, and panics on `echo 99999999999>x`.
 
 use std::cell::OnceCell;
 use std::rc::Rc;
@@ -14,6 +17,8 @@ pub(super) struct Parser<'a> {
     documents: Vec<Document>,
 }
 
+pub(super) type Parsed<T> = Result<T, Unreadable>;
+
 /// This here-document begins after the present line.
 struct Document {
     end: String,
@@ -21,8 +26,6 @@ struct Document {
     strip_tabs: bool,
     text: Rc<OnceCell<Word>>,
 }
-
-pub(super) type Parsed<T> = Result<T, Unreadable>;
 
 pub(super) const DELIMITERS: &str = " \t\n;&|<>()";
 const MAX_DEPTH: usize = 48;

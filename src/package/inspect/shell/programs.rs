@@ -3,9 +3,9 @@
 
 use super::{Shell, file_name};
 use crate::package::inspect::archive::{Entry, canonical};
-use crate::package::inspect::is_listed;
 use crate::package::inspect::request::INIT_SCRIPT;
-use crate::package::inspect::state::{Field, INPUT, Outcome, State, Value};
+use crate::package::inspect::state::{Ends, Field, INPUT, State, Value};
+use crate::package::inspect::{is_listed, is_pattern};
 
 const MANAGERS: &str =
     "systemctl deb-systemd-invoke deb-systemd-helper invoke-rc.d update-rc.d service";
@@ -26,7 +26,7 @@ const HARMLESS: &str = "\
     which whoami zcat";
 
 impl Shell<'_> {
-    pub(super) fn program(&mut self, path: &str, arguments: &[Field], mut state: State) -> Outcome {
+    pub(super) fn program(&mut self, path: &str, arguments: &[Field], mut state: State) -> Ends {
         // The package's own program is not the system's tool of the same name.
         let is_system = !path.contains('/')
             || ["/usr/bin/", "/usr/sbin/", "/usr/lib/runit-helper/"]
@@ -34,13 +34,12 @@ impl Shell<'_> {
                 .any(|it| canonical(path).starts_with(it));
         let name = if is_system { file_name(path) } else { path };
         match (name, arguments) {
-            ("test", tested) => return Outcome::status(self.test(tested, &state), state),
-            ("[", [tested @ .., _]) => return Outcome::status(self.test(tested, &state), state),
+            ("test", tested) => return Ends::status(self.test(tested, &state), state),
+            ("[", [tested @ .., _]) => return Ends::status(self.test(tested, &state), state),
             ("[[", [tested @ .., Field::Known(end)]) if end == "]]" => {
-                let is_pattern =
-                    |field: &Field| field.known().is_none_or(|it| it.contains(['*', '?', '[']));
-                let simple = tested.len() > 1 && !tested.iter().any(is_pattern);
-                return Outcome::status(self.test(tested, &state).filter(|_| simple), state);
+                let may_be_pattern = |field: &Field| field.known().is_none_or(is_pattern);
+                let simple = tested.len() > 1 && !tested.iter().any(may_be_pattern);
+                return Ends::status(self.test(tested, &state).filter(|_| simple), state);
             }
             _ if is_listed(MANAGERS, name) => return self.systemctl(name, arguments, state),
             _ => {}
@@ -52,9 +51,9 @@ impl Shell<'_> {
         }
         let words: Vec<_> = arguments.iter().filter_map(Field::known).collect();
         if words.len() == arguments.len()
-            && let Some(outcome) = self.tool(name, &words, &state)
+            && let Some(ends) = self.tool(name, &words, &state)
         {
-            return outcome;
+            return ends;
         }
         if !is_harmless(name, &words) {
             return self.skip(Some(path), &format!("runs {path}"), &words.join(" "), state);
@@ -71,7 +70,7 @@ impl Shell<'_> {
         }
         state.print(None);
         let success = is_listed("echo printf sleep true", name).then_some(true);
-        Outcome::status(success, state.with(INPUT, Value::Unknown))
+        Ends::status(success, state.with(INPUT, Value::Unknown))
     }
 }
 

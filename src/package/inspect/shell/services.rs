@@ -6,9 +6,9 @@
 use super::Shell;
 use super::tools::{contents, is_tracked};
 use crate::package::inspect::archive::UNIT_FOLDERS;
-use crate::package::inspect::catalog::{ANY_INSTANCE, Origin};
+use crate::package::inspect::catalog::{ANY_INSTANCE, Origin, split_instance};
 use crate::package::inspect::is_listed;
-use crate::package::inspect::state::{Field, Outcome, State, Value};
+use crate::package::inspect::state::{Ends, Field, State, Value};
 
 /// These functions only keep records or report, and act on no running unit.
 const BOOKKEEPING: &str = "check_units fallen_units forget keep_record note_expected note_release \
@@ -20,11 +20,11 @@ const TAKEN_DOWN: &str = "/<taken down>";
 
 impl Shell<'_> {
     /// Returns the result of the function that `fields` call, if it is one of those questions.
-    pub(super) fn services_question(&self, fields: &[Field], state: &State) -> Option<Outcome> {
-        let is = |name, text| state.get(name).certain() == Some(Some(text));
+    pub(super) fn services_question(&self, fields: &[Field], state: &State) -> Option<Ends> {
+        let is = |name, text| state.get(name).known() == Some(text);
         let is_ours = ["record", "addresses"]
             .iter()
-            .any(|it| state.get(it).certain().flatten().is_some_and(is_holdfasts));
+            .any(|it| state.get(it).known().is_some_and(is_holdfasts));
         if !is_ours {
             return None;
         }
@@ -36,23 +36,15 @@ impl Shell<'_> {
                 .is_some_and(|it| it.flag("Accept"))
         };
         let words: Vec<_> = fields.iter().map(Field::known).collect::<Option<_>>()?;
-        let noted = |name, text: &str| {
-            Some(Outcome::success(
-                state.clone().with(name, Value::text(text)),
-            ))
-        };
+        let noted =
+            |name, text: &str| Some(Ends::success(state.clone().with(name, Value::text(text))));
         let (success, line) = match words[..] {
             [name, ..] if is_listed(BOOKKEEPING, name) => (true, None),
             ["note_unpack", step] => return noted(TRANSIT, step),
             ["note_stopped"] => return noted(TAKEN_DOWN, &stopped_units(state).join(" ")),
             ["has_fallen", unit] => {
                 let down = state.get(TAKEN_DOWN);
-                (
-                    down.certain()
-                        .flatten()
-                        .is_some_and(|it| is_listed(it, unit)),
-                    None,
-                )
+                (down.known().is_some_and(|it| is_listed(it, unit)), None)
             }
             ["has_new_release"] => (is("event", "configure") && !is("detail", ""), None),
             ["has_new_files"] => (true, None),
@@ -74,7 +66,7 @@ impl Shell<'_> {
         if let Some(line) = line {
             state.print(Some(&format!("{line}\n")));
         }
-        Some(Outcome::status(Some(success), state))
+        Some(Ends::status(Some(success), state))
     }
 
     /// Returns the units that the old version has a file for, and the one on the disk does not.
@@ -90,7 +82,7 @@ impl Shell<'_> {
 
     /// Returns the instances of the package's templates that only the old version lists.
     fn dropped_instances(&self, state: &State) -> Vec<String> {
-        let text = |value: Value| value.certain().flatten().unwrap_or_default().to_owned();
+        let text = |value: Value| value.known().unwrap_or_default().to_owned();
         let record = text(contents(&text(state.get("record")), state));
         let managed = text(state.get("managed"));
         let is_dropped = |unit: &&str| {
@@ -108,8 +100,7 @@ impl Shell<'_> {
     }
 
     fn has_file(&self, unit: &str) -> bool {
-        let template = unit.split_once('@').zip(unit.rsplit_once('.'));
-        let template = template.map(|((prefix, _), (_, kind))| format!("{prefix}@.{kind}"));
+        let template = split_instance(unit).map(|(template, _)| template);
         let mut names = [unit].into_iter().chain(template.as_deref());
         let files = &self.package.files;
         names.any(|name| {

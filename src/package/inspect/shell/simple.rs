@@ -8,14 +8,14 @@ use super::syntax::{Command, Kind, Part, Word};
 use super::tools::{contents, is_tracked};
 use crate::package::inspect::archive::canonical;
 use crate::package::inspect::is_listed;
-use crate::package::inspect::state::{End, Field, INPUT, OUTPUT, Outcome, State, Value};
+use crate::package::inspect::state::{End, Ends, Field, INPUT, OUTPUT, State, Value, function_key};
 
 /// dash keeps an assignment that stands before one of these, and bash does not.
 const SPECIAL: &str =
     ": . break continue eval exec exit export readonly return set shift trap unset";
 
 impl Shell<'_> {
-    pub(super) fn redirected(&mut self, command: &Command, mut state: State) -> Expanded<Outcome> {
+    pub(super) fn redirected(&mut self, command: &Command, mut state: State) -> Expanded<Ends> {
         let (mut outer, mut written) = (BTreeMap::new(), None);
         let mut may_fail = false;
         for redirect in &command.redirects {
@@ -35,7 +35,7 @@ impl Shell<'_> {
                 .map_or(Value::Unknown, |path| contents(path, &state));
             let (stream, value) = match (redirect.descriptor, redirect.operator, path) {
                 (0, "<", _) => {
-                    may_fail |= held.certain().flatten().is_none();
+                    may_fail |= held.known().is_none();
                     (INPUT, held)
                 }
                 (0, ..) => (INPUT, Value::Unknown),
@@ -67,11 +67,11 @@ impl Shell<'_> {
             && literal(word) == Some("exec")
         {
             state.set(INPUT, Value::Unknown);
-            return Ok(Outcome::success(state.with(OUTPUT, Value::Unknown)));
+            return Ok(Ends::success(state.with(OUTPUT, Value::Unknown)));
         }
-        let mut outcome = self.kind(&command.kind, state.clone())?;
-        outcome.add(End::Status(false), may_fail.then_some(state));
-        Ok(outcome.map(|end, mut state| {
+        let mut ends = self.kind(&command.kind, state.clone())?;
+        ends.add(End::Status(false), may_fail.then_some(state));
+        Ok(ends.map(|end, mut state| {
             if let Some(path) = &written {
                 state.set(path, state.get(OUTPUT));
             }
@@ -87,7 +87,7 @@ impl Shell<'_> {
         assignments: &[(String, Word)],
         words: &[Word],
         mut state: State,
-    ) -> Expanded<Outcome> {
+    ) -> Expanded<Ends> {
         let first = words.first().and_then(literal);
         let declares = matches!(first, Some("local" | "export" | "readonly"));
         let fields = if declares {
@@ -106,10 +106,10 @@ impl Shell<'_> {
         if fields.is_empty() {
             let mut pieces = assignments.iter().map(|it| &it.1).chain(words).flatten();
             let ran = pieces.any(|piece| matches!(piece.part, Part::Output(_)));
-            return Ok(Outcome::status((!ran).then_some(true), state));
+            return Ok(Ends::status((!ran).then_some(true), state));
         }
-        let function = format!("(){}", fields[0].known().unwrap_or_default());
-        let outcome = match state.get(&function) {
+        let function = function_key(fields[0].known().unwrap_or_default());
+        let ends = match state.get(&function) {
             Value::OneOf(choices) if choices.len() > 1 => return Err(Undecided(function, choices)),
             value => match value
                 .certain()
@@ -120,11 +120,11 @@ impl Shell<'_> {
                     None => self.call(index, &fields[1..], state),
                 },
                 Some(None) => self.builtin(&fields, state),
-                None => self.unknown_outcome("calls a function that has many definitions", state),
+                None => self.give_up("calls a function that has many definitions", state),
             },
         };
         let may_keep = fields[0].known().is_some_and(|it| is_listed(SPECIAL, it));
-        Ok(outcome.map(|end, mut state| {
+        Ok(ends.map(|end, mut state| {
             for (name, before) in &outer {
                 let value = if may_keep {
                     before.join(&state.get(name))

@@ -8,7 +8,7 @@ pub type List = Vec<Chain>;
 #[derive(Debug)]
 pub struct Chain {
     pub first: Pipeline,
-    /// The flag is true for `&&` and false for `||`.
+    /// Each runs only after the status beside it: `true` for `&&` and `false` for `||`.
     pub rest: Vec<(bool, Pipeline)>,
     pub background: bool,
 }

@@ -4,7 +4,7 @@ use super::tools::{POLICY, contents, is_tracked};
 use super::{Shell, Unpacked, file_name};
 use crate::package::inspect::archive::{Entry, canonical};
 use crate::package::inspect::is_listed;
-use crate::package::inspect::state::{Field, State};
+use crate::package::inspect::state::{Field, State, function_key};
 
 /// Every Debian system that runs systemd has these programs.
 const PROGRAMS: &str = "/usr/bin/systemctl /usr/bin/systemd-tmpfiles /usr/bin/systemd-sysusers \
@@ -24,7 +24,7 @@ impl Shell<'_> {
 
     /// Returns whether the program is installed, and what `command -v` prints.
     pub(super) fn find_program(&self, name: &str, state: &State) -> (Option<bool>, Option<String>) {
-        if state.has(&format!("(){name}")) {
+        if state.has(&function_key(name)) {
             return (None, None);
         }
         let path = PROGRAMS.split(' ').find(|path| file_name(path) == name);

@@ -1,14 +1,13 @@
 //! Works out the results of a few text tools, and tracks the files that scripts change.
 
 use std::cmp::Ordering;
-use std::rc::Rc;
 
 use super::{Shell, test};
 use crate::names::STATE_FOLDER;
 use crate::package::inspect::archive::canonical;
 use crate::package::inspect::catalog::Origin;
 use crate::package::inspect::compare_versions;
-use crate::package::inspect::state::{INPUT, Outcome, State, TRIGGERS, Value};
+use crate::package::inspect::state::{Ends, INPUT, State, TRIGGERS, Value};
 use crate::package::inspect::systemd::Job;
 
 /// The node is taken to have no policy-rc.d.
@@ -25,15 +24,15 @@ pub(super) fn is_tracked(path: &str) -> bool {
 pub(super) fn contents(path: &str, state: &State) -> Value {
     match path {
         "/dev/null" => Value::text(""),
-        POLICY if !state.has(path) => Value::exactly(None),
-        _ if is_tracked(path) && !state.has(path) => Value::exactly(None),
+        POLICY if !state.has(path) => Value::unset(),
+        _ if is_tracked(path) && !state.has(path) => Value::unset(),
         _ => state.get(path),
     }
 }
 
 impl Shell<'_> {
     /// Runs a text tool, or returns `None` unless its whole result is known.
-    pub(super) fn tool(&mut self, name: &str, words: &[&str], state: &State) -> Option<Outcome> {
+    pub(super) fn tool(&mut self, name: &str, words: &[&str], state: &State) -> Option<Ends> {
         let mut state = state.clone();
         let plain = |text: &&str| !text.contains('\\') && !text.starts_with('-');
         let success = match (name, words) {
@@ -46,7 +45,7 @@ impl Shell<'_> {
                 true
             }
             ("tr", [" ", "\\n"]) => {
-                let text = state.get(INPUT).certain()??.replace(' ', "\n");
+                let text = state.get(INPUT).known()?.replace(' ', "\n");
                 state.print(Some(&text));
                 state.set(INPUT, Value::text(""));
                 true
@@ -58,13 +57,13 @@ impl Shell<'_> {
             }
             ("rm", ["-f", paths @ ..]) if paths.iter().all(|path| is_tracked(path)) => {
                 for path in paths {
-                    state.set(path, Value::exactly(None));
+                    state.set(path, Value::unset());
                 }
                 true
             }
             ("mv", ["-f", from, to]) if is_tracked(from) && is_tracked(to) => {
-                state.set(to, Value::text(contents(from, &state).certain()??));
-                state.set(from, Value::exactly(None));
+                state.set(to, Value::text(contents(from, &state).known()?));
+                state.set(from, Value::unset());
                 true
             }
             ("touch", ["-c", path]) if is_tracked(path) => true,
@@ -74,7 +73,7 @@ impl Shell<'_> {
                     path.starts_with('/') && !self.package.files.contains_key(&canonical(path))
                 };
                 let are_foreign = paths.iter().all(is_foreign);
-                return are_foreign.then(|| Outcome::status(None, state));
+                return are_foreign.then(|| Ends::status(None, state));
             }
             ("holdfast", ["form", ..]) => {
                 // `holdfast form` may restart etcd, depending on the node, and touches no other
@@ -82,22 +81,20 @@ impl Shell<'_> {
                 let units = self.systemd.catalog.units.iter();
                 for (unit, _) in units.filter(|(_, unit)| unit.origin == Origin::OtherPackage) {
                     self.note(unit, "runs holdfast form");
-                    self.systemd
-                        .submit(unit, &[], &|_| vec![Some(Job::Unknown)], &mut state);
+                    self.systemd.submit_job(unit, Job::Unknown, &mut state);
                 }
-                state.print(None);
-                return Some(Outcome::status(None, state));
+                return Some(Ends::unknown(state));
             }
             ("dpkg-trigger", [.., name]) if self.script == "postinst" => {
                 let before = state.get(TRIGGERS);
-                let before = before.certain().flatten().unwrap_or_default();
+                let before = before.known().unwrap_or_default();
                 state.set(TRIGGERS, Value::text(&format!("{before} {name}")));
                 true
             }
             ("dpkg", ["--compare-versions", a, relation, b]) => self.compare(a, relation, b)?,
             _ => return None,
         };
-        Some(Outcome::status(Some(success), state))
+        Some(Ends::status(Some(success), state))
     }
 
     /// Notes that a command may have changed or removed `path`.
@@ -114,7 +111,7 @@ impl Shell<'_> {
             }
         }
         if path == POLICY {
-            *state = self.give_up("changes policy-rc.d", state.clone());
+            *state = self.blind("changes policy-rc.d", state.clone());
         }
         if !path.contains("/systemd/system/") {
             return;
@@ -126,7 +123,7 @@ impl Shell<'_> {
         };
         for unit in self.systemd.catalog.units.keys().filter(named) {
             self.note(unit, &format!("changes {path}"));
-            Rc::make_mut(&mut state.units).insert(unit.clone(), [].into());
+            state.set_unit(unit, [].into());
         }
     }
 

@@ -8,15 +8,20 @@ const OPERATORS: [&str; 12] = [
 ];
 
 impl Parser<'_> {
-    /// Reads up to one of `ends` that is not quoted, or to the end of the text.
-    pub fn pieces(&mut self, ends: &str, quoted: bool) -> Parsed<Word> {
+    /// Reads up to one of `delimiters` that is not quoted, or to the end of the text.
+    pub fn pieces(&mut self, delimiters: &str, quoted: bool) -> Parsed<Word> {
         let mut word = Word::new();
-        while let Some(next) = self.rest.chars().next().filter(|&c| !ends.contains(c)) {
+        while let Some(next) = self
+            .rest
+            .chars()
+            .next()
+            .filter(|&c| !delimiters.contains(c))
+        {
             self.advance(next.len_utf8());
             match next {
                 '\\' => match self.rest.chars().next() {
                     Some('\n') => drop(self.advance(1)),
-                    Some(c) if !quoted || "$`\\".contains(c) || ends.contains(c) => {
+                    Some(c) if !quoted || "$`\\".contains(c) || delimiters.contains(c) => {
                         push(&mut word, self.advance(c.len_utf8()), true);
                     }
                     _ => push(&mut word, "\\", true),
@@ -26,7 +31,7 @@ impl Parser<'_> {
                     push(&mut word, self.advance(end), true);
                     self.advance(1);
                 }
-                '"' if !ends.is_empty() => {
+                '"' if !delimiters.is_empty() => {
                     let inner = self.nested(|parser| parser.pieces("\"", true))?;
                     self.expect("\"")?;
                     if inner.is_empty() {

@@ -1,10 +1,10 @@
-//! Decides what in a report fails a gate.
+//! Decides what in a report makes `inspect` fail.
 
 use serde::Serialize;
 
 use super::report::{Effect, Report};
 
-/// An objection fails the gate, unless it is accepted.
+/// An objection makes `inspect` exit 1, unless it is accepted.
 #[derive(Debug, Serialize)]
 pub struct Objection {
     /// This is a unit, a program, a sourced file or `SCRIPT:LINE`, and is what a maintainer accepts.
