@@ -10,7 +10,8 @@ use super::{Usage, WAIT_RAN_OUT, answer, history, say, status as words, text};
 use crate::config::Node;
 use crate::config::model::{Cluster, Vip};
 use crate::doctor::{status, upgrade};
-use crate::gate::{Gate, reboot};
+use crate::gate::Gate;
+use crate::gate::reboot::{self, Reboot};
 use crate::sys::privileges::require_root;
 use crate::sys::site::{Site, names};
 use crate::vip::maintenance::{drain, force, promote, rekey, remote_drain};
@@ -175,10 +176,10 @@ pub async fn run(command: Command, site: &Site) -> Result<ExitCode> {
                 wait,
             };
             match reboot::reboot(site, &cluster, conditions).await? {
-                reboot::Outcome::Begun => {}
-                reboot::Outcome::NotRequired => say("no reboot is required"),
-                reboot::Outcome::WindowClosed => say("the maintenance window is closed"),
-                reboot::Outcome::WaitRanOut => return Ok(WAIT_RAN_OUT.into()),
+                Reboot::Begun => {}
+                Reboot::NotRequired => say("no reboot is required"),
+                Reboot::WindowClosed => say("the maintenance window is closed"),
+                Reboot::WaitRanOut => return Ok(WAIT_RAN_OUT.into()),
             }
         }
         Command::Rekey => {

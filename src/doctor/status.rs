@@ -40,7 +40,6 @@ pub struct Status {
     /// This is true if the daemon answers.
     pub daemon: bool,
     pub drained: bool,
-    /// This is the config's `takeover`, if it has that.
     pub takeover_ms: u64,
     pub tiebreaker: Option<IpAddr>,
     pub etcd: EtcdStatus,
@@ -125,7 +124,7 @@ pub struct NodeStatus {
     /// This gives the reason for the first VIP that would lack a service or a route there.
     #[serde(skip)]
     pub impairment: Option<String>,
-    /// This is `None` for a node that is away, or that runs the first release.
+    /// This is `None` for a node that is away.
     pub versions: Option<Versions>,
 }
 
@@ -171,6 +170,7 @@ async fn gather(
         _ if node.is_none() => format!("the config does not name this host, {host}"),
         Reply::Absent => format!("{DAEMON_UNIT} is not running"),
         Reply::Silent(_) => "the daemon does not answer".to_owned(),
+        Reply::Refused(why) => format!("the daemon refuses: {why}"),
         Reply::Report(report) => match report.vips.iter().find(|it| it.name == vip.name) {
             None => format!("the daemon runs an older config; restart {DAEMON_UNIT}"),
             Some(it) => it.reason.clone(),
@@ -179,7 +179,7 @@ async fn gather(
     let seen = seen.ok();
     let report = match &daemon {
         Reply::Report(report) => Some(report),
-        Reply::Absent | Reply::Silent(_) => None,
+        _ => None,
     };
     let me = node.map_or(host, |node| &node.name);
     let mut vips = Vec::new();

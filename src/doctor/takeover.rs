@@ -144,7 +144,7 @@ fn fix(reasons: &[Reason]) -> String {
         ReasonKind::Silent => {
             "start that node, or open that UDP port in both directions between the candidates"
         }
-        ReasonKind::NoTakeover => "install the current holdfast and overlays on that node",
+        ReasonKind::NoTakeover => "upgrade holdfast and its overlays on that node",
         ReasonKind::OtherConfig => "give every node the same config",
         ReasonKind::LeadsEtcd => {
             "move the leadership to a third machine with `etcdctl move-leader`, or add a candidate"
@@ -154,7 +154,7 @@ fn fix(reasons: &[Reason]) -> String {
         }
         ReasonKind::NotEligible => "make that node eligible",
         ReasonKind::NoFence => {
-            "install overlays that were built with `takeover`, and run that node where it may load BPF programs"
+            "install the current overlays on that node, and run it where it may load BPF programs"
         }
         ReasonKind::NoPort => {
             "stop the program that has that UDP port, or set another `port` under [cluster]"

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::unit::{self, Outcome};
+use super::unit::{self, Passage};
 use super::{Gate, apt, watchdog};
 use crate::config::model::Cluster;
 use crate::sys::log;
@@ -55,9 +55,9 @@ async fn stop(site: &Site, wait: Option<Duration>) -> Result<bool> {
         return site.cluster_for_gate().map(|_| true);
     }
     match unit::stop(|| site.cluster_for_gate(), &site.host, wait).await? {
-        Outcome::Open => {}
-        Outcome::ShuttingDown => resign::before_etcd_stops().await,
-        Outcome::Forced => {
+        Passage::Open => {}
+        Passage::ShuttingDown => resign::before_etcd_stops().await,
+        Passage::WaitRanOut => {
             gave_up::record().unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
             return Ok(false);
         }

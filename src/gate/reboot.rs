@@ -17,7 +17,7 @@ use crate::sys::privileges::require_root;
 use crate::sys::service::{Unit, systemctl};
 use crate::sys::site::{Mismatch, Site};
 use crate::sys::{dpkg, kernel, systemd};
-use crate::vip::daemon::control::Request;
+use crate::vip::daemon::control::{DrainCause, Request};
 use crate::vip::election::VipReport;
 use crate::vip::maintenance::{ask_daemon, drain, resign};
 use crate::vip::state::Flag;
@@ -35,7 +35,7 @@ pub struct Conditions {
     pub wait: Option<Duration>,
 }
 
-pub enum Outcome {
+pub enum Reboot {
     Begun,
     NotRequired,
     WindowClosed,
@@ -50,9 +50,9 @@ struct Locks {
 }
 
 /// Reboots this node when its turn comes, if the `conditions` hold.
-pub async fn reboot(site: &Site, cluster: &Cluster, conditions: Conditions) -> Result<Outcome> {
+pub async fn reboot(site: &Site, cluster: &Cluster, conditions: Conditions) -> Result<Reboot> {
     if conditions.if_required && !is_required()? {
-        return Ok(Outcome::NotRequired);
+        return Ok(Reboot::NotRequired);
     }
     let mut wait = conditions.wait;
     if conditions.in_window {
@@ -60,7 +60,7 @@ pub async fn reboot(site: &Site, cluster: &Cluster, conditions: Conditions) -> R
             Mismatch("--in-window needs a [reboot] table in the config".to_owned())
         })?;
         let Some(remaining) = window.remaining(jiff::ZonedDateTime::now().datetime()) else {
-            return Ok(Outcome::WindowClosed);
+            return Ok(Reboot::WindowClosed);
         };
         wait = Some(wait.map_or(remaining, |wait| wait.min(remaining)));
     }
@@ -78,7 +78,7 @@ fn is_required() -> Result<bool> {
             .context("cannot compare the installed kernels with the running one")?)
 }
 
-async fn reboot_in_turn(cluster: &Cluster, host: &str, wait: Option<Duration>) -> Result<Outcome> {
+async fn reboot_in_turn(cluster: &Cluster, host: &str, wait: Option<Duration>) -> Result<Reboot> {
     let mut gate = Gate::new(cluster, host);
     let survey = gate.survey().await;
     let is_unprotected = !cluster.vips.is_empty() && cluster.timing.tiebreaker().is_none();
@@ -95,10 +95,10 @@ async fn reboot_in_turn(cluster: &Cluster, host: &str, wait: Option<Duration>) -
     let mut waiting = Once::default();
     loop {
         match attempt(cluster, host, &mut gate).await? {
-            None => return Ok(Outcome::Begun),
+            None => return Ok(Reboot::Begun),
             Some(reason) if wait.is_some_and(|wait| started.elapsed() >= wait) => {
                 log::warn(format_args!("not rebooting: gave up waiting for {reason}"));
-                return Ok(Outcome::WaitRanOut);
+                return Ok(Reboot::WaitRanOut);
             }
             Some(reason) => waiting.info(format!("waiting for {reason}")),
         };
@@ -113,7 +113,7 @@ async fn attempt(cluster: &Cluster, host: &str, gate: &mut Gate) -> Result<Optio
             .vip(&it.name)
             .is_some_and(|vip| vip.candidates.len() > 1)
     };
-    let report = ask_daemon(Request::Report).await.unwrap_or_default();
+    let report = ask_daemon(Request::Report).await?.unwrap_or_default();
     if let Some(vip) = drain::stranded(&report, is_shared).first() {
         return Ok(Some(format!("another node that can take {vip}")));
     }
@@ -121,14 +121,15 @@ async fn attempt(cluster: &Cluster, host: &str, gate: &mut Gate) -> Result<Optio
         Ok(locks) => locks,
         Err(reason) => return Ok(Some(reason)),
     };
-    let outcome = match drain::hand_over(cluster, host, &report, is_shared).await {
-        Ok(stranded) if stranded.is_empty() => begin_reboot(gate, &locks).await.map(|()| None),
-        Ok(stranded) => Ok(Some(format!(
-            "another node that can take {}",
-            stranded.join(", ")
-        ))),
-        Err(error) => Err(error.context("not rebooting: the VIPs were not handed over")),
-    };
+    let outcome =
+        match drain::hand_over(cluster, host, DrainCause::Reboot, &report, is_shared).await {
+            Ok(stranded) if stranded.is_empty() => begin_reboot(gate, &locks).await.map(|()| None),
+            Ok(stranded) => Ok(Some(format!(
+                "another node that can take {}",
+                stranded.join(", ")
+            ))),
+            Err(error) => Err(error.context("not rebooting: the VIPs were not handed over")),
+        };
     if !matches!(outcome, Ok(None)) {
         Request::Resume.send().await;
         // If this fails, `holdfast rebooted` goes on trying.

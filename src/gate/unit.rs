@@ -17,11 +17,11 @@ const REJOIN_TIMEOUT: Duration = Duration::from_secs(60);
 const SYSTEMD_POLL: Duration = Duration::from_millis(500);
 
 #[derive(Debug, PartialEq)]
-pub enum Outcome {
+pub enum Passage {
     Open,
     ShuttingDown,
-    /// The wait ran out. systemd will stop etcd all the same.
-    Forced,
+    /// systemd will stop etcd all the same.
+    WaitRanOut,
 }
 
 /// Returns when this node's member may stop, or when `wait` is over. It is the unit's `ExecStop`.
@@ -32,7 +32,7 @@ pub async fn stop(
     load: impl Fn() -> Result<Cluster>,
     host: &str,
     wait: Option<Duration>,
-) -> Result<Outcome> {
+) -> Result<Passage> {
     let is_under_systemd = std::env::var_os("SERVICE_RESULT").is_some();
     let started = Instant::now();
     let cluster = match load() {
@@ -42,8 +42,8 @@ pub async fn stop(
             ));
             tokio::select! {
                 cluster = await_config(load) => cluster,
-                outcome = interruption(None) => return Ok(outcome),
-                () = give_up_without_config(host, wait.unwrap_or(Etcd::DEFAULT_WAIT)) => return Ok(Outcome::Forced),
+                passage = interruption(None) => return Ok(passage),
+                () = give_up_without_config(host, wait.unwrap_or(Etcd::DEFAULT_WAIT)) => return Ok(Passage::WaitRanOut),
             }
         }
         cluster => cluster?,
@@ -51,8 +51,8 @@ pub async fn stop(
     let unit = Some(cluster.etcd.unit.as_str());
     // systemd sets this for ExecStop while the main process lives, which saves a question.
     let unit_in_doubt = unit.filter(|_| std::env::var_os("MAINPID").is_none());
-    if let Some(outcome) = reason_not_to_wait(unit_in_doubt).await {
-        return Ok(outcome);
+    if let Some(passage) = reason_not_to_wait(unit_in_doubt).await {
+        return Ok(passage);
     }
     let wait = wait
         .unwrap_or(cluster.etcd.wait)
@@ -60,13 +60,13 @@ pub async fn stop(
     let slot = is_under_systemd.then(|| Slot::of(Some(&cluster), host));
     let mut gate = Gate::new(&cluster, host);
     Ok(tokio::select! {
-        outcome = interruption(unit) => outcome,
-        outcome = queue(&mut gate, wait, slot) => outcome,
+        passage = interruption(unit) => passage,
+        passage = queue(&mut gate, wait, slot) => passage,
     })
 }
 
 /// `slot` is `None` when nothing stops etcd after a wait that has run out.
-async fn queue(gate: &mut Gate, wait: Duration, slot: Option<Slot>) -> Outcome {
+async fn queue(gate: &mut Gate, wait: Duration, slot: Option<Slot>) -> Passage {
     let mut once = Once::default();
     let waiting = |reason: &str| {
         once.info(format!("waiting for {reason}"));
@@ -81,10 +81,10 @@ async fn queue(gate: &mut Gate, wait: Duration, slot: Option<Slot>) -> Outcome {
             if let Some(slot) = slot {
                 gate.overtime(slot).await;
             }
-            return Outcome::Forced;
+            return Passage::WaitRanOut;
         }
     }
-    Outcome::Open
+    Passage::Open
 }
 
 async fn await_config(load: impl Fn() -> Result<Cluster>) -> Cluster {
@@ -108,24 +108,24 @@ fn warn_of_giving_up(reason: &str) {
     ));
 }
 
-async fn interruption(unit: Option<&str>) -> Outcome {
+async fn interruption(unit: Option<&str>) -> Passage {
     loop {
         sleep(SYSTEMD_POLL).await;
-        if let Some(outcome) = reason_not_to_wait(unit).await {
-            return outcome;
+        if let Some(passage) = reason_not_to_wait(unit).await {
+            return passage;
         }
     }
 }
 
 /// Ends the wait if the system is shutting down, or if `unit` is given and has no main process.
-async fn reason_not_to_wait(unit: Option<&str>) -> Option<Outcome> {
+async fn reason_not_to_wait(unit: Option<&str>) -> Option<Passage> {
     if systemd::is_shutting_down().await == Some(true) {
         log::info("not waiting: the system is shutting down");
-        return Some(Outcome::ShuttingDown);
+        return Some(Passage::ShuttingDown);
     }
     if systemd::main_pid(unit?).await == Some(None) {
         log::info("not waiting: etcd is not running");
-        return Some(Outcome::Open);
+        return Some(Passage::Open);
     }
     None
 }

@@ -9,7 +9,7 @@ use futures_util::future::poll_fn;
 
 const MAX_CONNECTIONS: usize = 64;
 
-/// This queue holds the exchanges that are under way, oldest first.
+/// The oldest exchange comes first.
 pub struct Connections<F>(VecDeque<Pin<Box<F>>>);
 
 impl<F: Future> Connections<F> {

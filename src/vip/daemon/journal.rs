@@ -18,7 +18,7 @@ use crate::vip::store::in_words;
 
 /// States that last only until etcd's first answer, or for one handover, are not worth a line.
 const SETTLING_TIME: Duration = Duration::from_secs(1);
-const WATCHDOG_EVERY: Duration = Duration::from_secs(2);
+const WATCHDOG_EVERY: Duration = Duration::from_secs(5);
 /// `systemctl status` shows at most this many VIPs.
 const SHOWN_VIPS: usize = 4;
 /// At most this many problems are logged at once, as a thousand VIPs that fail together have one

@@ -38,7 +38,7 @@ enum Plan<'a> {
     MoveTo(Vec<&'a Member>),
 }
 
-enum Outcome {
+enum Attempt {
     /// There is nothing to do until the VIPs change.
     Settled,
     HeldUp,
@@ -135,13 +135,13 @@ async fn steer(
             }
         };
         match consider(cluster, me).await {
-            Ok(Outcome::Settled) => change.await,
-            Ok(Outcome::HeldUp) | Err(_) => {
+            Ok(Attempt::Settled) => change.await,
+            Ok(Attempt::HeldUp) | Err(_) => {
                 if timeout(waited, change).await.is_err() {
                     retry = SLOWEST_RETRY.min(waited * 2);
                 }
             }
-            Ok(Outcome::Asked(target, answer)) => {
+            Ok(Attempt::Asked(target, answer)) => {
                 limit.record(Instant::now());
                 match answer {
                     Ok(()) => log::info(format_args!(
@@ -164,14 +164,14 @@ async fn steer(
     }
 }
 
-async fn consider(cluster: &Cluster, me: &str) -> etcd::Result<Outcome> {
+async fn consider(cluster: &Cluster, me: &str) -> etcd::Result<Attempt> {
     if !is_managed(cluster) {
-        return Ok(Outcome::Settled);
+        return Ok(Attempt::Settled);
     }
     let store = Store::new(cluster, me);
     let targets = match plan(cluster, me, &*store.read().await?) {
-        Plan::Stay => return Ok(Outcome::Settled),
-        Plan::Wait => return Ok(Outcome::HeldUp),
+        Plan::Stay => return Ok(Attempt::Settled),
+        Plan::Wait => return Ok(Attempt::HeldUp),
         Plan::MoveTo(targets) => targets,
     };
     let etcd = &store.etcd;
@@ -183,17 +183,17 @@ async fn consider(cluster: &Cluster, me: &str) -> etcd::Result<Outcome> {
         placed.iter().find(is_target)
     };
     let Some(&(target, id)) = targets.iter().find_map(voter_on) else {
-        return Ok(Outcome::Settled);
+        return Ok(Attempt::Settled);
     };
     // The lock is read last, which leaves a gate the least time to take it unseen.
     let is_calm = leadership.is_local()
         && etcd.voters(None).await?.iter().all(|it| it.healthy)
         && etcd.lock().await?.is_none();
     if !is_calm {
-        return Ok(Outcome::HeldUp);
+        return Ok(Attempt::HeldUp);
     }
     let answer = etcd.move_leader(id).await;
-    Ok(Outcome::Asked(target.name.clone(), answer))
+    Ok(Attempt::Asked(target.name.clone(), answer))
 }
 
 /// Returns whether this site looks after the local etcd, which it does if it formed it or has put

@@ -35,15 +35,17 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use crate::config::model::Cluster;
 use crate::sys::moment::Moment;
 use crate::sys::site::Site;
-use crate::sys::{clock, host_name, log, privileges};
-use crate::vip::election::{Event, Problem, Role, renamed};
+use crate::sys::{clock, log, privileges};
+use crate::vip::election::{Event, Problem, Role};
 use crate::vip::health::NeighbourSockets;
 use crate::vip::state::running_config;
 use crate::vip::store::{News, Versions};
-use control::Request;
+use control::{Call, Caller};
 use driver::Driver;
 use journal::Journal;
+use name::Renaming;
 use publisher::Publisher;
+use wishes::Wishes;
 use worker::Findings;
 
 /// The unit restarts at once and for ever, so that a repaired config needs no further step. This
@@ -121,6 +123,8 @@ async fn serve(
     )?;
     let mut of_worker = forward_findings(&findings, &mut driver);
     control::listen(sender, reports)?;
+    // A command that has found no socket has left its flag by now, and any other will ask.
+    driver.wishes = Wishes::default();
     let mut journal = Journal::ready()?;
 
     let (store, changed) = (driver.store.clone(), Notify::new());
@@ -131,7 +135,8 @@ async fn serve(
         unread.claims.extend(news.claims);
         changed.notify_one();
     }));
-    let mut callers: Vec<control::Call> = Vec::new();
+    let (mut arrived, mut callers) = (Vec::new(), Vec::new());
+    let mut renaming = Renaming::default();
     let (mut signalled, mut is_parting) = (pin!(parting.notified()), false);
     loop {
         driver.act().await?;
@@ -144,13 +149,14 @@ async fn serve(
         driver.look_for_conflicts()?;
         // Hooks and commands rely on an address being gone once a report says so.
         if !driver.is_removing() {
-            let problems = driver.conflicts.problems().chain(of_worker.clone());
-            let problems = problems.chain(renamed(cluster, me, &host_name()?));
+            let renamed = renaming.problem(cluster, me, clock::now())?;
+            let problems = of_worker.iter().chain(renamed).cloned();
+            let problems = driver.conflicts.problems().chain(problems);
             let report = publisher.publish(&driver.election, problems.collect());
             driver.etcd_error.take_if(|_| report.in_touch);
             journal.record(&report, driver.etcd_error.as_ref());
-            for (_, caller) in callers.drain(..) {
-                let _ = caller.send(report.clone());
+            for caller in callers.drain(..) {
+                let _ = Caller::send(caller, Ok(report.clone()));
             }
         }
         tokio::select! {
@@ -161,8 +167,14 @@ async fn serve(
                 driver.handle(Event::Changed(unread.take()));
             }
             Ok(()) = findings.changed() => of_worker = forward_findings(&findings, &mut driver),
-            1.. = calls.recv_many(&mut callers, usize::MAX) => {
-                callers.iter().for_each(|&(request, _)| handle_request(request, &mut driver));
+            1.. = calls.recv_many(&mut arrived, usize::MAX) => {
+                (driver.observe_at, renaming) = Default::default();
+                for Call { request, caller } in arrived.drain(..) {
+                    match driver.wishes.grant(request, cluster, me, clock::now()) {
+                        Ok(()) => callers.push(caller),
+                        Err(why) => _ = caller.send(Err(format!("{why:#}"))),
+                    }
+                }
             }
             () = &mut signalled, if !is_parting => {
                 is_parting = true;
@@ -181,11 +193,6 @@ fn forward_findings(findings: &watch::Receiver<Findings>, driver: &mut Driver) -
     driver.handle(Event::Excuses(findings.excuses));
     driver.handle(Event::LeadsEtcd(findings.leads_etcd));
     problems
-}
-
-fn handle_request(request: Request, driver: &mut Driver) {
-    driver.observe_at = Moment::default();
-    driver.wishes.take(request, clock::now());
 }
 
 /// Returns whether the last daemon has left a claim with an heir or peers.

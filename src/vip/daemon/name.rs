@@ -7,12 +7,38 @@ use anyhow::{Context, Result};
 use sd_notify::NotifyState;
 use tokio::time::sleep;
 
+use crate::config::model::Cluster;
 use crate::names::NODE_NAME;
 use crate::sys::files::{self, Durability};
+use crate::sys::moment::Moment;
 use crate::sys::site::Site;
 use crate::sys::{host_name, log};
+use crate::vip::election::{Problem, renamed};
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
+const RECHECK_EVERY: Duration = Duration::from_secs(5);
+
+/// Notices that the host name has changed under a running daemon.
+#[derive(Default)]
+pub(super) struct Renaming {
+    problem: Option<Problem>,
+    look_at: Moment,
+}
+
+impl Renaming {
+    pub fn problem(
+        &mut self,
+        cluster: &Cluster,
+        me: &str,
+        now: Moment,
+    ) -> Result<Option<&Problem>> {
+        if self.look_at <= now {
+            (self.problem, self.look_at) =
+                (renamed(cluster, me, &host_name()?), now + RECHECK_EVERY);
+        }
+        Ok(self.problem.as_ref())
+    }
+}
 
 /// Returns the site once its config names this host. Only a unit's main process waits, and only
 /// while the config is valid: the caller reports anything else.

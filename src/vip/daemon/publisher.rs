@@ -11,7 +11,8 @@ use crate::vip::election::{Election, Problem, Report};
 #[derive(Default)]
 pub struct Publisher {
     pub reports: watch::Sender<Arc<Report>>,
-    /// The times of renewal change far more often than a report, so they travel apart from it.
+    /// The times of renewal change far more often than a report, so they travel apart from it,
+    /// and only while there are metrics to show them.
     pub renewals: watch::Sender<Vec<Option<Moment>>>,
     published: Option<Sources>,
 }
@@ -37,7 +38,7 @@ impl Publisher {
                 self.reports.send_replace(Arc::new(report));
             }
         }
-        if before.is_none_or(|it| it.last_answer != last_answer) {
+        if !self.renewals.is_closed() && before.is_none_or(|it| it.last_answer != last_answer) {
             self.renewals.send_replace(election.renewals());
         }
         self.published = Some(Sources {

@@ -1,15 +1,16 @@
 //! Keeps what the commands have asked of this node.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::control::Request;
-use crate::config::OnRestart;
+use anyhow::{Result, ensure};
+
+use super::control::{DrainCause, Request};
 use crate::config::model::Cluster;
 use crate::sys::log;
 use crate::sys::moment::Moment;
 use crate::vip::placement::Intent;
 use crate::vip::state::Flag;
+use crate::vip::vips_for;
 
 /// A node that resigned, and then did not go down after all, is eligible again after this long.
 const RESIGNATION_TTL: Duration = Duration::from_secs(600);
@@ -17,66 +18,128 @@ const RESIGNATION_TTL: Duration = Duration::from_secs(600);
 const DRAIN_REQUEST_TTL: Duration = Duration::from_secs(3);
 
 pub struct Wishes {
+    /// This has all that does not end by itself.
+    lasting: Intent,
     resigned_until: Moment,
     draining_until: Moment,
-    forced: BTreeSet<String>,
 }
 
 impl Default for Wishes {
+    /// Reads the flags. From then on, only a request changes anything.
     fn default() -> Self {
         Self {
+            lasting: Intent {
+                drain_mark: Flag::drained().set_at(),
+                forced: Flag::forced_vips(),
+                stopped_services: Flag::stopped_services(),
+                ..Intent::default()
+            },
             resigned_until: Moment::default(),
             draining_until: Moment::default(),
-            forced: Flag::forced_vips(),
         }
     }
 }
 
 impl Wishes {
-    pub fn take(&mut self, request: Request, now: Moment) {
-        self.forced = Flag::forced_vips();
+    /// An error is the reason for a refusal.
+    pub fn grant(
+        &mut self,
+        request: Request,
+        cluster: &Cluster,
+        me: &str,
+        now: Moment,
+    ) -> Result<()> {
+        let lasting = &mut self.lasting;
+        if matches!(request, Request::Drained | Request::Undrained) {
+            lasting.drain_mark = Flag::drained().set_at();
+        }
         match request {
-            Request::Report => {}
+            Request::Report | Request::Follow | Request::Drained => {}
             Request::Resign => self.resigned_until = now + RESIGNATION_TTL,
-            Request::Drain => self.draining_until = now + DRAIN_REQUEST_TTL,
-            Request::Resume => (self.resigned_until, self.draining_until) = (now, now),
+            Request::Drain(cause) => {
+                self.draining_until = now + DRAIN_REQUEST_TTL;
+                lasting.rebooting = cause == DrainCause::Reboot;
+            }
+            Request::Resume | Request::Undrained => {
+                (self.resigned_until, self.draining_until) = (now, now)
+            }
+            Request::Force { vip } => {
+                ensure!(
+                    vips_for(cluster, me).any(|it| it.name == vip),
+                    "in the config that it runs, {me} is no candidate for {vip}"
+                );
+                Flag::forced(&vip).set(true)?;
+                lasting.forced.insert(vip);
+            }
+            Request::Unforce { vip } => self.end_force(&vip)?,
+            Request::ServiceStopped { unit } => _ = lasting.stopped_services.insert(unit),
+            Request::ServiceStarted { unit } => _ = lasting.stopped_services.remove(&unit),
+        }
+        Ok(())
+    }
+
+    /// Forgets a force that the election has ended.
+    pub fn unforce(&mut self, vip: &str) {
+        self.end_force(vip)
+            .unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
+    }
+
+    fn end_force(&mut self, vip: &str) -> Result<()> {
+        match self.lasting.forced.remove(vip) {
+            true => Flag::forced(vip).set(false),
+            false => Ok(()),
         }
     }
 
-    pub fn unforce(&mut self, vip: &str) {
-        Flag::forced(vip)
-            .set(false)
-            .unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
-        self.forced.remove(vip);
-    }
-
-    pub fn intent(&self, cluster: &Cluster, now: Moment) -> Intent {
+    pub fn intent(&self, _: &Cluster, now: Moment) -> Intent {
         Intent {
+            drained: self.lasting.drain_mark.is_some(),
             resigned: now < self.resigned_until,
             draining: now < self.draining_until,
-            forced: self.forced.clone(),
-            ..flagged_intent(cluster)
+            ..self.lasting.clone()
         }
     }
 }
 
-/// Returns the part of the intent that commands have left as flags.
-fn flagged_intent(cluster: &Cluster) -> Intent {
-    let moving = cluster
-        .vips
-        .iter()
-        .filter(|vip| vip.on_restart == OnRestart::Move);
-    let services: BTreeSet<_> = moving.flat_map(|vip| &vip.services).collect();
-    let drain_mark = Flag::drained().set_at();
-    Intent {
-        drained: drain_mark.is_some(),
-        drain_mark,
-        rebooting: Flag::rebooting().is_set(),
-        stopped_services: services
-            .into_iter()
-            .filter(|unit| Flag::service_stopped(unit).is_set())
-            .cloned()
-            .collect(),
-        ..Intent::default()
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::site::site;
+
+    fn none() -> Wishes {
+        Wishes {
+            lasting: Intent::default(),
+            resigned_until: Moment::default(),
+            draining_until: Moment::default(),
+        }
+    }
+
+    #[test]
+    fn a_drain_ends_by_itself_and_a_stopped_service_does_not() {
+        let (cluster, mut wishes, now) = (site(1, ""), none(), Moment::default());
+        let unit = "a.service".to_owned();
+        for request in [
+            Request::Drain(DrainCause::Reboot),
+            Request::ServiceStopped { unit },
+        ] {
+            wishes.grant(request, &cluster, "n1", now).unwrap();
+        }
+        let at_first = wishes.intent(&cluster, now);
+        assert!(at_first.draining && at_first.rebooting);
+        let later = wishes.intent(&cluster, now + DRAIN_REQUEST_TTL);
+        assert!(!later.draining && later.stopped_services.contains("a.service"));
+    }
+
+    #[test]
+    fn a_vip_that_the_daemon_does_not_know_is_not_forced() {
+        let (request, mut wishes) = (Request::Force { vip: "new".into() }, none());
+        let granted = wishes.grant(request, &site(1, ""), "n1", Moment::default());
+        assert!(
+            granted
+                .unwrap_err()
+                .to_string()
+                .ends_with("no candidate for new")
+        );
+        assert!(wishes.lasting.forced.is_empty());
     }
 }

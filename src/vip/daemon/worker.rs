@@ -31,7 +31,6 @@ pub struct Findings {
     failed_hooks: Vec<Problem>,
     /// This says, by [`check_id`], why a check cannot be run at all.
     obstacles: BTreeMap<String, Vec<Problem>>,
-    /// This is true while this machine runs etcd's leader. Without `takeover` it stays false.
     pub leads_etcd: bool,
 }
 
@@ -69,6 +68,7 @@ pub fn start(
         verdicts: inherited.clone(),
         ..Findings::default()
     });
+    let metrics = cluster.metrics.zip(Some(renewals));
     let (cluster, me) = (cluster.clone(), me.to_owned());
     thread::spawn_async("holdfast-worker", async move || {
         let mine = Vec::from_iter(vips_for(&cluster, &me));
@@ -79,7 +79,7 @@ pub fn start(
             findings.send_modify(|it| it.failed_hooks = failed);
         });
         let metrics = async {
-            if let Some(listen) = cluster.metrics {
+            if let Some((listen, renewals)) = metrics {
                 let sources = metrics::Sources::new(&cluster, &me, &reports, &renewals);
                 metrics::serve(listen, &sources).await;
             }

@@ -1,6 +1,5 @@
 //! `holdfast drain` takes this node out of service, and `holdfast undrain` puts it back.
 
-use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -11,7 +10,7 @@ use super::{ask_daemon, await_report, remote_drain};
 use crate::config::model::Cluster;
 use crate::etcd::Etcd;
 use crate::sys::log;
-use crate::vip::daemon::control::Request;
+use crate::vip::daemon::control::{DrainCause, Request};
 use crate::vip::election::{Handover, Report, VipReport};
 use crate::vip::state::Flag;
 
@@ -21,7 +20,7 @@ const STRANDED_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Returns the VIPs that this node gave up, as they now are.
 pub async fn drain(cluster: &Cluster, host: &str, force: bool) -> Result<Vec<VipReport>> {
-    let before = match ask_daemon(Request::Report).await {
+    let before = match ask_daemon(Request::Report).await? {
         // A daemon that has just started, here or on a peer, is not yet known to the others.
         Some(report) if !can_hand_over(&report) => {
             await_report(Request::Report, Duration::from_secs(2), can_hand_over)
@@ -45,7 +44,7 @@ pub async fn drain(cluster: &Cluster, host: &str, force: bool) -> Result<Vec<Vip
             "not drained: no VIP can move while etcd has the alarm {}; --force drains anyway",
             alarms.join(", ")
         );
-        let stranded = hand_over(cluster, host, &before, |_| true).await;
+        let stranded = hand_over(cluster, host, DrainCause::Operator, &before, |_| true).await;
         let stranded = stranded.context("not drained, as the handover did not finish")?;
         ensure!(
             stranded.is_empty(),
@@ -59,6 +58,7 @@ pub async fn drain(cluster: &Cluster, host: &str, force: bool) -> Result<Vec<Vip
     }
     Flag::drained().set(true)?;
     if before.vips.is_empty() {
+        ask_daemon(Request::Drained).await?;
         return Ok(Vec::new());
     }
     let was_held = |vip: &VipReport| held.contains(vip.name.as_str());
@@ -70,7 +70,7 @@ pub async fn drain(cluster: &Cluster, host: &str, force: bool) -> Result<Vec<Vip
             || (report.published || force)
                 && report.vips.iter().filter(|it| was_held(it)).all(moved)
     };
-    let after = await_report(Request::Report, HANDOVER_TIMEOUT, is_done).await;
+    let after = await_report(Request::Drained, HANDOVER_TIMEOUT, is_done).await;
     Ok(after
         .context("drained, but the handover is not finished")?
         .vips
@@ -87,6 +87,7 @@ pub async fn drain(cluster: &Cluster, host: &str, force: bool) -> Result<Vec<Vip
 pub async fn hand_over(
     cluster: &Cluster,
     host: &str,
+    cause: DrainCause,
     before: &Report,
     is_meant: impl Fn(&VipReport) -> bool,
 ) -> Result<Vec<String>> {
@@ -95,10 +96,6 @@ pub async fn hand_over(
     if !stranded.is_empty() || !before.in_touch {
         return Ok(stranded);
     }
-    // The first release's daemon, which runs until an upgrade restarts it, knows no such request.
-    if Request::Drain.send().await.report().is_none() {
-        return Ok(Vec::new());
-    }
     // Of several nodes that each wait for another, the first gives up first and takes their VIPs.
     let me = cluster.node(host);
     let place = cluster.nodes.iter().position(|it| Some(it) == me);
@@ -106,23 +103,19 @@ pub async fn hand_over(
         STRANDED_TIMEOUT.max(cluster.timing.renew_every()) * (1 + place.unwrap_or(0) as u32 % 4);
     let progress =
         |report: &Report| report.handover(&is_meant, |vip| held.contains(vip.name.as_str()));
-    let stranded_since = Cell::new(None);
+    let mut stranded_since = None;
     let is_over = |report: &Report| {
         let progress = progress(report);
         let is_stranded = matches!(progress, Handover::Stranded(_));
-        stranded_since.set(is_stranded.then(|| stranded_since.get().unwrap_or_else(Instant::now)));
-        progress == Handover::Done
-            || stranded_since
-                .get()
-                .is_some_and(|it| it.elapsed() >= timeout)
+        stranded_since = is_stranded.then(|| stranded_since.unwrap_or_else(Instant::now));
+        progress == Handover::Done || stranded_since.is_some_and(|it| it.elapsed() >= timeout)
     };
-    let outcome = await_report(Request::Drain, HANDOVER_TIMEOUT, is_over)
-        .await
-        .map(|it| progress(&it));
-    if !matches!(outcome, Ok(Handover::Done)) {
+    let last = await_report(Request::Drain(cause), HANDOVER_TIMEOUT, is_over).await;
+    let ending = last.map(|it| progress(&it));
+    if !matches!(ending, Ok(Handover::Done)) {
         Request::Resume.send().await;
     }
-    Ok(match outcome? {
+    Ok(match ending? {
         Handover::Stranded(vips) => vips,
         Handover::Done | Handover::Moving => Vec::new(),
     })
@@ -149,7 +142,7 @@ fn can_hand_over(report: &Report) -> bool {
 /// Returns once peers can see that this node is eligible, so that a `promote` may follow.
 pub async fn undrain(cluster: &Cluster, host: &str) -> Result<()> {
     Flag::drained().set(false)?;
-    let report = ask_daemon(Request::Resume).await;
+    let report = ask_daemon(Request::Undrained).await?;
     let me = cluster.node(host).map_or(host, |node| &node.name);
     match &report {
         Some(report) if report.drained == Some(true) => {

@@ -32,13 +32,12 @@ pub async fn force(cluster: &Cluster, me: &str, vip: &Vip) -> Result<()> {
         "etcd has its quorum, so the election decides\n  \
          fix: run `holdfast promote {name}`; `holdfast status` says what is in its way"
     );
-    let report = ask_daemon(Request::Report).await;
+    let report = ask_daemon(Request::Report).await?;
     let report = report.with_context(|| {
         format!("the daemon is not running\n  fix: run `systemctl start {DAEMON_UNIT}`")
     })?;
-    let state = of(&report, vip).filter(|_| report.drained.is_some());
-    let state = state.with_context(|| {
-        format!("the daemon is older than this command or its config\n  fix: restart {DAEMON_UNIT}")
+    let state = of(&report, vip).with_context(|| {
+        format!("the daemon runs an older config\n  fix: restart {DAEMON_UNIT}")
     })?;
     if let Some(peer) = &state.heard_from {
         bail!(
@@ -47,34 +46,48 @@ pub async fn force(cluster: &Cluster, me: &str, vip: &Vip) -> Result<()> {
     }
     require_unanswered(vip, me).await?;
 
-    Flag::forced(name).set(true)?;
-    let is_carried = |report: &Report| {
-        of(report, vip).is_some_and(|it| it.carried && it.without_quorum == Some(Override::Force))
-    };
-    let is_over = |report: &Report| is_carried(report) || !Flag::forced(name).is_set();
-    match await_report(
-        Request::Report,
-        cluster.timing.release_after() + MARGIN,
-        is_over,
-    )
-    .await
-    {
+    match begin(vip, cluster.timing.release_after() + MARGIN).await {
         Ok(report) if of(&report, vip).is_some_and(|it| it.carried) => Ok(()),
         Ok(_) => bail!("etcd has its quorum again, so the election decides"),
-        Err(error) => unforce(&[vip]).await.and(Err(error)),
+        Err(error) => end(name).await.and(Err(error)),
     }
 }
 
-/// Returns the names of those `vips` that were forced, once they no longer are.
+/// Returns the names of those `vips` that were forced, once their addresses are gone.
 pub async fn unforce<'a>(vips: &[&'a Vip]) -> Result<Vec<&'a str>> {
+    let forced = Flag::forced_vips();
     let mut ended = Vec::new();
-    for vip in vips.iter().filter(|it| Flag::forced(&it.name).is_set()) {
-        Flag::forced(&vip.name).set(false)?;
+    for vip in vips.iter().filter(|it| forced.contains(&it.name)) {
+        end(&vip.name).await?;
         ended.push(vip.name.as_str());
     }
-    // The daemon looks at the flags, and removes the addresses, before it answers.
-    ask_daemon(Request::Report).await;
     Ok(ended)
+}
+
+/// Returns the report in which `vip` is carried by force, or is no longer forced.
+async fn begin(vip: &Vip, limit: Duration) -> Result<Report> {
+    let granted = ask_daemon(Request::Force {
+        vip: vip.name.clone(),
+    })
+    .await?;
+    granted.context("the daemon does not answer")?;
+    let is_carried = |it: &VipReport| it.carried && it.without_quorum == Some(Override::Force);
+    let is_over = |report: &Report| {
+        of(report, vip).is_some_and(is_carried) || !Flag::forced(&vip.name).is_set()
+    };
+    await_report(Request::Report, limit, is_over).await
+}
+
+async fn end(vip: &str) -> Result<()> {
+    let request = Request::Unforce {
+        vip: vip.to_owned(),
+    };
+    if ask_daemon(request.clone()).await?.is_none() {
+        Flag::forced(vip).set(false)?;
+        // A daemon that has started meanwhile may have read the flag.
+        ask_daemon(request).await?;
+    }
+    Ok(())
 }
 
 fn of<'a>(report: &'a Report, vip: &Vip) -> Option<&'a VipReport> {

@@ -14,17 +14,18 @@ pub mod sweep;
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::sys::log;
-use crate::vip::daemon::control::{Reply, Request};
+use crate::vip::daemon::control::{Follower, Reply, Request};
 use crate::vip::election::Report;
 
-const POLL: Duration = Duration::from_millis(5);
-const SLOWEST_POLL: Duration = Duration::from_millis(200);
+const RECONNECT_EVERY: Duration = Duration::from_millis(10);
+/// The daemon ends a drain that is no longer asked for.
+const RENEW_DRAIN_EVERY: Duration = Duration::from_millis(200);
 /// A daemon that was killed, or is restarting, is back within this time.
 const RESTART_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -37,52 +38,69 @@ fn kill_daemon(pid: Pid) -> bool {
 
 /// Returns the daemon's answer to `request`, or `None` if no daemon runs. A frozen daemon is
 /// killed, and its successor answers.
-pub async fn ask_daemon(request: Request) -> Option<Report> {
+pub async fn ask_daemon(request: Request) -> Result<Option<Report>> {
     let reply = match request.send().await {
         // A busy machine can hold a healthy process up for a second, and nobody is in a hurry here.
         Reply::Silent(_) => request.send().await,
         reply => reply,
     };
     match reply {
-        Reply::Report(report) => Some(report),
         Reply::Silent(pid) if kill_daemon(pid) => {
-            await_report(request, RESTART_TIMEOUT, |_| true).await.ok()
+            Ok(await_report(request, RESTART_TIMEOUT, |_| true).await.ok())
         }
-        Reply::Silent(_) | Reply::Absent => None,
+        reply => unless_refused(reply),
     }
 }
 
-/// Asks the daemon, across any restart, until `is_done` accepts its report.
+fn unless_refused(reply: Reply) -> Result<Option<Report>> {
+    match reply {
+        Reply::Refused(why) => bail!("the daemon refuses: {why}"),
+        reply => Ok(reply.report()),
+    }
+}
+
+/// Sends `request`, and follows the reports until `is_done` accepts one. A daemon that restarts
+/// meanwhile gets the request again.
 async fn await_report(
     request: Request,
     limit: Duration,
-    is_done: impl Fn(&Report) -> bool,
+    mut is_done: impl FnMut(&Report) -> bool,
 ) -> Result<Report> {
     let deadline = Instant::now() + limit;
     loop {
-        let asked = Instant::now();
-        let report = request.send().await.report();
-        match report {
-            Some(report) if is_done(&report) => return Ok(report),
-            // A large report costs the daemon time that a handover needs, so a slow answer slows
-            // the polling.
-            _ if Instant::now() < deadline => {
-                sleep(asked.elapsed().clamp(POLL, SLOWEST_POLL)).await
+        let mut last = unless_refused(request.send().await)?;
+        let until = match request {
+            Request::Drain(_) => deadline.min(Instant::now() + RENEW_DRAIN_EVERY),
+            _ => deadline,
+        };
+        let mut follower = None;
+        while let Some(report) = last.take() {
+            if is_done(&report) {
+                return Ok(report);
             }
-            Some(report) => {
-                let states: Vec<_> = report
-                    .vips
-                    .iter()
-                    .take(10)
-                    .map(|vip| format!("{}: {}", vip.name, vip.reason))
-                    .collect();
-                bail!(
-                    "still waiting after {} s ({})",
-                    limit.as_secs(),
-                    states.join("; ")
-                )
+            if follower.is_none() {
+                follower = Follower::connect().await;
             }
-            None => bail!("the daemon does not answer"),
+            match timeout_at(until, async { follower.as_mut()?.next().await }).await {
+                Ok(next) => last = next,
+                Err(_) if until == deadline => return Err(still_waiting(&report, limit)),
+                Err(_) => {}
+            }
         }
+        ensure!(
+            until < deadline || Instant::now() < deadline,
+            "the daemon does not answer"
+        );
+        sleep(RECONNECT_EVERY).await;
     }
+}
+
+fn still_waiting(report: &Report, limit: Duration) -> anyhow::Error {
+    let vips = report.vips.iter().take(10);
+    let states = Vec::from_iter(vips.map(|vip| format!("{}: {}", vip.name, vip.reason)));
+    anyhow!(
+        "still waiting after {} s ({})",
+        limit.as_secs(),
+        states.join("; ")
+    )
 }

@@ -29,7 +29,7 @@ pub async fn promote(cluster: &Cluster, host: &str, vip: &Vip, target: &str) -> 
     );
     require_root("move a VIP")?;
     // A frozen daemon here would make its peers wait out its claims.
-    ask_daemon(Request::Report).await;
+    ask_daemon(Request::Report).await?;
     let store = Store::new(cluster, host);
     let seen = await_ready(&store, cluster.timing, vip, target).await?;
 

@@ -23,7 +23,7 @@ pub async fn drain<'a>(
     force: bool,
 ) -> Result<Vec<(&'a str, Option<String>)>> {
     let store = Store::new(cluster, host);
-    let seen = read(&store, node).await.context("not drained")?;
+    let seen = store.read().await.context("not drained")?;
     let before = seen
         .drains
         .get(node)
@@ -68,7 +68,7 @@ pub async fn drain<'a>(
 /// does not cannot say whether it has such a drain, so that stays.
 pub async fn undrain(cluster: &Cluster, host: &str, node: &str) -> Result<bool> {
     let store = Store::new(cluster, host);
-    let seen = read(&store, node).await.context("not undrained")?;
+    let seen = store.read().await.context("not undrained")?;
     let before = seen.drains.get(node).and_then(|it| it.value.lifted_mark);
     let presence = seen.nodes.get(node);
     let lifted_mark = presence.map_or(before, |it| it.value.drain_mark);
@@ -105,17 +105,6 @@ pub(super) async fn forget(cluster: &Cluster, me: &str) -> Result<()> {
         store.write(&[change]).await?;
     }
     Ok(())
-}
-
-async fn read(store: &Store, node: &str) -> Result<Arc<Snapshot>> {
-    let seen = store.read().await?;
-    ensure!(
-        seen.nodes
-            .get(node)
-            .is_none_or(|it| it.value.versions.is_some()),
-        "{node} runs an older holdfast, which takes this command only on its own machine"
-    );
-    Ok(seen)
 }
 
 async fn write(store: &Store, node: &str, drain: Drain, lease: i64) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::{ask_daemon, await_report, keepalived, kill_daemon, sweep};
 use crate::config::Keepalived;
@@ -42,6 +42,7 @@ async fn resign_claims(cluster: &Cluster, me: &str) -> Result<()> {
         Reply::Report(report) if has_released(&report) => Ok(()),
         // Unless units must stop first, the addresses are gone by the time of its first answer.
         Reply::Report(report) => await_release(&report).await,
+        Reply::Refused(why) => bail!("the daemon refuses: {why}"),
         Reply::Silent(pid) => {
             kill_daemon(pid);
             daemon::leave(cluster, me).await
@@ -74,7 +75,7 @@ async fn resign_without_config() -> Result<()> {
 
 /// Has the daemon, if one runs, give up its VIPs and take no more.
 pub async fn hand_over() -> Result<()> {
-    match ask_daemon(Request::Resign).await {
+    match ask_daemon(Request::Resign).await? {
         Some(report) => await_release(&report).await,
         None => Ok(()),
     }

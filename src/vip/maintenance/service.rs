@@ -21,7 +21,10 @@ pub async fn stopping(cluster: &Cluster, unit: &str) -> Result<()> {
         return Ok(());
     }
     Flag::service_stopped(unit).set(true)?;
-    if ask_daemon(Request::Report).await.is_none() {
+    let request = Request::ServiceStopped {
+        unit: unit.to_owned(),
+    };
+    if ask_daemon(request).await?.is_none() {
         return Ok(());
     }
     // The daemon may be restarting too, in the same upgrade.
@@ -43,7 +46,8 @@ pub async fn stopping(cluster: &Cluster, unit: &str) -> Result<()> {
 pub async fn started(cluster: &Cluster, unit: &str) -> Result<()> {
     if !moved_by(cluster, unit).is_empty() {
         Flag::service_stopped(unit).set(false)?;
-        Request::Report.send().await;
+        let unit = unit.to_owned();
+        Request::ServiceStarted { unit }.send().await;
     }
     Ok(())
 }

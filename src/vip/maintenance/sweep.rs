@@ -16,7 +16,7 @@ use crate::vip::resource::routing::{self, Outcome, Routing, Wanted};
 
 /// Removes the addresses, MACs and routes that a daemon would, unless a daemon answers. This is `holdfast audit`.
 pub async fn audit(cluster: &Cluster, me: &str) -> Result<()> {
-    if Request::Report.send().await.report().is_some() {
+    if Request::Report.send().await.is_answer() {
         return Ok(());
     }
     let places = cluster.places(me);
@@ -39,7 +39,7 @@ pub fn remove_marked() -> Result<()> {
 
 /// Removes holdfast's addresses, its routes and then its fence, unless a daemon is in charge of them.
 pub async fn clear() -> Result<()> {
-    if Request::Report.send().await.report().is_some() {
+    if Request::Report.send().await.is_answer() {
         return Ok(());
     }
     remove_marked()?;

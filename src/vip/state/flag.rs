@@ -1,4 +1,5 @@
-//! Commands leave flags for the daemon, or for a later command.
+//! A flag keeps a wish for a daemon that has yet to start, or for a later command. A running daemon
+//! hears of a change by a request.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -11,11 +12,13 @@ use super::folders;
 use crate::names::{RUNTIME_FOLDER, STATE_FOLDER};
 
 const FORCED: &str = "forced.";
+const STOPPED: &str = "stopped.";
 
 /// A flag is set while its file exists.
 pub struct Flag(PathBuf);
 
 impl Flag {
+    /// Returns the flag of `holdfast drain`.
     pub fn drained() -> Self {
         Self(Path::new(STATE_FOLDER).join("drained"))
     }
@@ -29,19 +32,20 @@ impl Flag {
     /// Returns the flag that is set while `unit` is stopped. `unit` must come from the config,
     /// which allows no slash in it.
     pub fn service_stopped(unit: &str) -> Self {
-        Self(format!("{RUNTIME_FOLDER}/stopped.{unit}").into())
+        Self(format!("{RUNTIME_FOLDER}/{STOPPED}{unit}").into())
     }
 
-    /// Returns the flag of `holdfast force`. `vip` must come from the config, as `unit` must above.
+    /// Returns the flag by which the daemon remembers a force. `vip` must come from the config too.
     pub fn forced(vip: &str) -> Self {
         Self(format!("{RUNTIME_FOLDER}/{FORCED}{vip}").into())
     }
 
+    pub fn stopped_services() -> BTreeSet<String> {
+        names_after(STOPPED)
+    }
+
     pub fn forced_vips() -> BTreeSet<String> {
-        let entries = fs::read_dir(RUNTIME_FOLDER).into_iter().flatten().flatten();
-        let vip =
-            |it: fs::DirEntry| Some(it.file_name().to_str()?.strip_prefix(FORCED)?.to_owned());
-        entries.filter_map(vip).collect()
+        names_after(FORCED)
     }
 
     /// Returns when the flag was set, in milliseconds since 1970, if it is set.
@@ -72,4 +76,10 @@ impl Flag {
         };
         change().with_context(|| format!("cannot change {}", self.0.display()))
     }
+}
+
+fn names_after(prefix: &str) -> BTreeSet<String> {
+    let entries = fs::read_dir(RUNTIME_FOLDER).into_iter().flatten().flatten();
+    let name = |it: fs::DirEntry| Some(it.file_name().to_str()?.strip_prefix(prefix)?.to_owned());
+    entries.filter_map(name).collect()
 }
