@@ -53,7 +53,18 @@ pub fn status(status: &Status) -> String {
             vips => row("PROBLEM", &format!("{}: {cause}", list(vips))),
         });
     }
+    lines.extend(fixes(&status.vips));
     lines.join("\n")
+}
+
+/// Says how to arm the VIPs that are not armed.
+fn fixes(vips: &[VipStatus]) -> Vec<String> {
+    let fixes = vips
+        .iter()
+        .filter(|it| it.follows.is_none())
+        .filter_map(|it| Some((it.arming.unarmed.fix.as_ref()?, Some(&it.name))));
+    let line = |(fix, vips): (_, Vec<_>)| row("fix", &format!("to arm {}, {fix}", list(&vips)));
+    grouped(fixes).into_iter().map(line).collect()
 }
 
 /// Returns each text once, in the order given, with the VIPs that it is about.
@@ -301,9 +312,10 @@ fn lock(lock: Option<&LockStatus>) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::vip::store::{ReasonKind, Unarmed};
 
-    fn rows(state: ClaimState, arming: Arming) -> String {
-        let vip = VipStatus {
+    fn web(state: ClaimState, arming: Arming) -> VipStatus {
+        VipStatus {
             name: "web".into(),
             addresses: Vec::new(),
             holder: None,
@@ -323,7 +335,11 @@ mod tests {
             without_quorum: None,
             arming,
             last_holder: Some("n1".into()),
-        };
+        }
+    }
+
+    fn rows(state: ClaimState, arming: Arming) -> String {
+        let vip = web(state, arming);
         [vec![holder(&vip)], super::arming(&vip)]
             .concat()
             .join("\n")
@@ -371,6 +387,25 @@ mod tests {
             "not ready  n3 is off",
         ];
         assert_eq!(readiness(&nodes), expected);
+    }
+
+    #[test]
+    fn a_closed_port_is_named_with_its_fix() {
+        let cause = ReasonKind::Silent.of("n2", "UDP port 9588 is closed".into());
+        let unarmed = Unarmed {
+            takeover: vec![cause],
+            outage: Vec::new(),
+        };
+        let vip = web(
+            ClaimState::Held,
+            Arming {
+                unarmed: (&unarmed).into(),
+                ..Arming::default()
+            },
+        );
+        assert!(arming(&vip)[0].ends_with("NOT armed: UDP port 9588 is closed"));
+        assert!(fixes(&[vip])[0].contains("to arm web, start that node, or open that UDP port"));
+        assert!(fixes(&[web(ClaimState::Held, Arming::default())]).is_empty());
     }
 
     #[test]

@@ -40,7 +40,7 @@ pub struct Diagnosis {
 
 #[derive(Debug, Serialize)]
 pub struct Finding {
-    /// The kind is one of the fixed words that `docs/doctor.md` lists.
+    /// The kind is one of the fixed words that `docs/operating.md` lists.
     pub kind: &'static str,
     pub problem: String,
     pub fix: String,

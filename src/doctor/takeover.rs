@@ -32,11 +32,16 @@ pub struct Arming {
 pub struct Reasons {
     pub takeover: Option<String>,
     pub outage: Option<String>,
+    /// This says what to do about the first of those two that there is.
+    #[serde(skip)]
+    pub fix: Option<String>,
 }
 
 impl From<&Unarmed> for Reasons {
     fn from(unarmed: &Unarmed) -> Self {
+        let mut lacks = [&unarmed.takeover, &unarmed.outage].into_iter();
         Self {
+            fix: lacks.find(|it| !it.is_empty()).map(|it| fix(it)),
             takeover: in_words(&unarmed.takeover),
             outage: in_words(&unarmed.outage),
         }
