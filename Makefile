@@ -1,53 +1,55 @@
-# See docs/testing.md. The lab needs root, and gets it through sudo; nothing else does.
+# See docs/contributing/testing.md. The lab needs root, and gets it through sudo; nothing else does.
 
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 HOLDFAST := $(TARGET)/release/holdfast
 VENV := $(TARGET)/venv
-# `make released` runs this code beside that of 0.1.0 and of 0.2.0.
-RELEASED_0_1 := $(TARGET)/released-4977033/target/release/holdfast
-RELEASED_0_2 := $(TARGET)/released-0f7443a/target/release/holdfast
+# `make released` runs this code beside that of 0.2.0.
+RELEASED := $(TARGET)/released-0f7443a/target/release/holdfast
 TESTS ?= $(wildcard bats/*.bats)
-# These need the processors to themselves: they load them, or must act within an address's last second.
-HEAVY_TESTS := bats/restart.bats bats/large.bats bats/takeover.bats bats/takeover-corners.bats
+# These must act within a fraction of a second, so they run beside nothing but each other.
+PUNCTUAL_TESTS := bats/restart.bats bats/takeover.bats bats/takeover-corners.bats
+# This one loads the processors, and runs alone.
+HEAVY_TESTS := bats/large.bats
 # These take longest, so they start first and no lab is left to finish alone.
-LONG_TESTS := $(foreach name,upgrade member-states rehearse runbook two-machines gateway debhelper sequences units wireguard secured-etcd reconfigure archive patroni forming,bats/$(name).bats)
-# This many test files run side by side, each in a lab of its own.
-LABS ?= 3
+LONG_TESTS := $(foreach name,member-states sequences rehearse debhelper forming archive migrating incidents reconfigure wireguard secured-etcd gate-doubts units two-machines upgrade runbook forced inspect reboot gateway patroni,bats/$(name).bats)
+# This many test files run side by side, each in a lab of its own. A lab mostly waits: five keep two processors busy.
+LABS ?= 5
 
 # sudo clears the environment, so the lab's settings go on its command line.
-LAB_SETTINGS := $(foreach name,HOLDFAST LAB_CACHE REPEATS JOURNAL_LINES FAULTS SEED SPAN SUITE SUITES ACCEL ETCD_FROM UBUNTU_MIRROR,$(if $($(name)),$(name)='$($(name))'))
-AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo) env $(LAB_SETTINGS)
+LAB_SETTINGS = $(foreach name,HOLDFAST LAB_CACHE REPEATS JOURNAL_LINES FAULTS SEED SPAN SUITE SUITES ACCEL ETCD_FROM UBUNTU_MIRROR,$(if $($(name)),$(name)='$($(name))'))
+AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo) env $(LAB_SETTINGS)
 
 # This finds every file that its first line shows to be shell, whatever it is called.
 SHELL_FILES = $(shell find .ci bats debian lab overlay-* -type f -exec \
 	awk 'FNR == 1 && /^.(!.*[\/ ](sh|bash|bats)( |$$)| shellcheck shell=)/ { print FILENAME } { nextfile }' {} +)
 
-# This keeps the overflow checks, and most of the dependencies that `make unit` has built. The gate's
+# This keeps the overflow checks, and most of the dependencies that `cargo test` has built. The gate's
 # histories spend their time in tokio.
 OPTIMIZED_TEST := cargo test --locked --lib $(foreach crate,holdfast tokio,\
 	$(foreach setting,opt-level=3 debug-assertions=false codegen-units=1 incremental=false,\
 	--config profile.dev.package.$(crate).$(setting)))
 
-.PHONY: demo test long bench soak sequences vm peers released installs simulate fuzz lint lint-source lint-rendered unit nodes release images setup
+.PHONY: demo test long bench soak sequences vm peers released installs simulate fuzz lint lint-source lint-rendered unit nodes lab-build release images setup
 .NOTPARALLEL:
+
+# These run the build of the profile "lab". All that measures or ships runs the release.
+nodes long sequences lint-rendered: HOLDFAST := $(TARGET)/lab/holdfast
 
 demo: release
 	$(AS_ROOT) bats/demo
 
-# The release build ends on one processor and the tests on nodes often wait, so the rest runs
-# meanwhile, on whatever they leave idle.
+# The first tests on nodes leave the processors mostly idle, so the rest runs meanwhile.
 test: setup $(VENV)/installed
-	cargo fetch --locked
-	chrt --idle 0 $(MAKE) lint-source unit >$(TARGET)/lint-unit.log 2>&1 & rest=$$!; \
 	nice -n 19 $(MAKE) images & images=$$!; \
 	$(MAKE) lint-rendered; status=$$?; \
+	chrt --idle 0 $(MAKE) lint-source unit >$(TARGET)/lint-unit.log 2>&1 & rest=$$!; \
 	wait $$images && test $$status = 0 && $(MAKE) nodes || status=1; \
 	wait $$rest || status=1; \
 	cat $(TARGET)/lint-unit.log; \
 	exit $$status
 
 # These tests fetch and install a large part of a Debian release.
-long: release
+long: lab-build
 	$(AS_ROOT) bats --timing --print-output-on-failure --filter-tags long --jobs 2 --no-parallelize-within-files $(TESTS)
 
 bench: release
@@ -59,7 +61,7 @@ soak: release
 
 # The seeds follow each other, and a failure prints its own.
 sequences: SEED ?= $(shell date +%s)
-sequences: release
+sequences: lab-build
 	$(AS_ROOT) SEED=$(SEED) SEQUENCES=$(or $(SEQUENCES),40) STEPS=$(or $(STEPS),15) \
 		bats --timing --show-output-of-passing-tests --filter seeded bats/sequences.bats
 
@@ -74,9 +76,8 @@ peers: release
 compare: release
 	$(AS_ROOT) LABS=$(LABS) LISTS='$(LISTS)' bats/compare/run
 
-released: release $(RELEASED_0_1) $(RELEASED_0_2)
-	$(AS_ROOT) RELEASED=$(RELEASED_0_2) bats --timing --print-output-on-failure bats/released/0.2
-	$(AS_ROOT) RELEASED=$(RELEASED_0_1) bats --timing --print-output-on-failure bats/released
+released: release $(RELEASED)
+	$(AS_ROOT) RELEASED=$(RELEASED) bats --timing --print-output-on-failure bats/released
 
 # Each of these compiles holdfast again, in a folder under target/.
 installs: release
@@ -112,7 +113,7 @@ lint: lint-source lint-rendered
 
 lint-source: setup $(VENV)/installed
 	cargo fmt --check
-	cargo clippy --locked --all-targets -- --deny warnings
+	cargo clippy --locked --profile lab --all-targets -- --deny warnings
 	shellcheck --external-sources $(SHELL_FILES)
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
@@ -120,22 +121,32 @@ lint-source: setup $(VENV)/installed
 	$(VENV)/bin/mypy --strict --cache-dir $(TARGET)/mypy bats/peers
 	tests/rules/remove.py --check
 
-lint-rendered: release
+lint-rendered: lab-build
 	$(HOLDFAST) render --check
 
+# Optimizing the library's own tests would take longer than running them.
 unit: setup
-	cargo test --locked
+	cargo test --locked --profile lab --lib $(foreach setting,opt-level=0 debug-assertions=true,--config profile.lab.package.holdfast.$(setting))
+	cargo test --locked --profile lab --bins --test '*'
+	cargo test --locked --profile lab --doc
 	python3 -B -m unittest discover --start-directory lab/observer --top-level-directory lab
 
-HEAVY = $(filter $(HEAVY_TESTS),$(TESTS))
-LIGHT = $(filter $(TESTS),$(LONG_TESTS)) $(filter-out $(HEAVY_TESTS) $(LONG_TESTS),$(TESTS))
-BATS = $(AS_ROOT) bats --timing --print-output-on-failure $(if $(ONLY),--filter '$(ONLY)',--filter-tags '!long')
+LIGHT = $(filter $(TESTS),$(LONG_TESTS)) $(filter-out $(PUNCTUAL_TESTS) $(HEAVY_TESTS) $(LONG_TESTS),$(TESTS))
+# $(call side_by_side,FILES)
+side_by_side = $(if $(strip $1),$(AS_ROOT) bats --timing --print-output-on-failure \
+	$(if $(ONLY),--filter '$(ONLY)',--filter-tags '!long') \
+	$(if $(filter-out 1,$(LABS)),--jobs $(LABS) --no-parallelize-within-files) $1 || status=1;)
 
-nodes: release
+nodes: lab-build
 	status=0; \
-	$(if $(HEAVY),$(BATS) $(HEAVY) || status=1;) \
-	$(if $(strip $(LIGHT)),$(BATS) $(if $(filter-out 1,$(LABS)),--jobs $(LABS) --no-parallelize-within-files) $(LIGHT) || status=1;) \
+	$(call side_by_side,$(filter $(PUNCTUAL_TESTS),$(TESTS))) \
+	$(call side_by_side,$(filter $(HEAVY_TESTS),$(TESTS))) \
+	$(call side_by_side,$(LIGHT)) \
 	exit $$status
+
+# A test among the targets gives the dependencies the features that `make unit` needs of them.
+lab-build: setup
+	$(if $(filter command line,$(origin HOLDFAST)),,cargo build --locked --profile lab --bins --test layout)
 
 release: setup
 	cargo build --locked --release
