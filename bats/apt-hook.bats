@@ -5,7 +5,7 @@ load helpers/bats
 
 setup() {
     disposable
-    use_cluster plain
+    use_cluster example
     lab offer "$(newer_debian etcd-server)"
     OLD=$(version_of n1 etcd-server)
 }

@@ -10,9 +10,9 @@ PACKAGES=(holdfast acme-overlay-vip acme-overlay-etcd)
 
 setup() {
     disposable
-    use_cluster plain
-    FIRST=$(packages plain)
-    NEWER=$(newer_packages plain)
+    use_cluster example
+    FIRST=$(packages example)
+    NEWER=$(newer_packages example)
 }
 
 # As a timer would run it: a question would find nobody to answer, and fail.
@@ -26,7 +26,7 @@ follows_the_package() {
 # build_variant SED-SCRIPT MORE-TOML [OPTION...]: builds a changed example into ./dist.
 build_variant() {
     cd "$BATS_TEST_TMPDIR" || return
-    { sed "$1" "$(config_of plain)" && echo "$2"; } >holdfast.toml
+    { sed "$1" "$(config_of example)" && echo "$2"; } >holdfast.toml
     "$HOLDFAST" build "${@:3}"
 }
 
@@ -48,7 +48,7 @@ build_variant() {
 }
 
 @test "an edit survives an unattended upgrade that also changes the config, which says so" {
-    on "$HOLDER" sh -ec "printf '[cluster]\nannounce_every = 9\n' >>$CONFIG"
+    write_setting "$HOLDER" announce_every 9
     edited=$(on "$HOLDER" cat "$CONFIG")
     lab offer "$FIRST"/*.deb
     run -0 unattended --reinstall install acme-overlay-vip
@@ -74,10 +74,10 @@ build_variant() {
     lab offer "$FIRST"/*.deb
     on "$PEER" apt-get -qqy purge acme-overlay-vip
     on "$PEER" mkdir /etc/holdfast
-    on "$PEER" tee "$CONFIG" <"$(config_of plain)"
+    on "$PEER" tee "$CONFIG" <"$(config_of example)"
 
     on "$PEER" apt-get -qqy install acme-overlay-vip
-    on "$PEER" cmp "$CONFIG" - <"$(config_of plain)"
+    on "$PEER" cmp "$CONFIG" - <"$(config_of example)"
 
     on "$PEER" sh -ec "cp $PACKAGED /srv/site.toml; ln -sf /srv/site.toml $CONFIG"
     on "$PEER" apt-get -qqy remove acme-overlay-vip

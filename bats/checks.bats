@@ -24,7 +24,7 @@ hands_over() {
     place "$1" n1
     eventually is_ready n2 "$1"
     others=$(other_claims "$1")
-    lab watch "$(address_of "$1")" --ping 0
+    watch_addresses "$(address_of "$1")" --ping 0
     eval "$2"
     eventually is_on n2 "$1"
     run -1 on n1 holdfast promote "$1"
@@ -94,7 +94,7 @@ stalled() { on n1 pgrep --full "sleep 0.2; done /run/stall-$1"; }
 
 @test "a soft check moves the VIP only to a healthier node" {
     place soft n1
-    lab watch "$(address_of soft)" "${WEB[@]}" --ping 0
+    watch_addresses "$(address_of soft)" "${WEB[@]}" --ping 0
     for node in n2 n1; do
         on "$node" touch /run/minor
         eventually prints false verdict "$node" soft minor

@@ -22,7 +22,7 @@ use_builder() {
     lab up "$1" 1
     install_everywhere "$tools"/*.deb "$debhelper"/*.deb >/dev/null
     tar -C "$FIXTURES" -c sample | on n1 tar -C /root -x --no-same-owner
-    sed -n '/^\[\[node/,$p' "$(config_of plain)" | on n1 tee /root/sample/debian/sample-site.holdfast.toml >/dev/null
+    sed -n '/^\[\[node/,$p' "$(config_of example)" | on n1 tee /root/sample/debian/sample-site.holdfast.toml >/dev/null
     build 1
     build 2
 }

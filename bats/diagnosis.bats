@@ -109,6 +109,7 @@ is_well() { eventually status_holds "$1" '.problems == []'; }
 }
 
 @test "the successor of a holder that is cut off names that holder" {
+    disarm
     lab cut n1
     eventually carries n2 "${WEB[@]}"
     eventually mentions 'web: carrying it' messages n2 holdfast-vip --since "$SINCE"
@@ -116,6 +117,7 @@ is_well() { eventually status_holds "$1" '.problems == []'; }
     contains "$said" 'claim of n1'
     lacks "$said" 'claim of n2'
     lab heal n1
+    open_port
 }
 
 @test "another machine that answers for an address, before the first claim and after it" {

@@ -7,17 +7,23 @@ load helpers/debian
 
 CONFIG=/etc/holdfast/holdfast.toml
 
-setup() { use_cluster plain; }
+# The lab's etcd is open to all, which identity.bats has the doctor find.
+DOCTOR=(holdfast doctor --ignore open-etcd)
+
+setup() {
+    use_cluster example
+    eventually is_armed
+}
 
 # finds KINDS [PART...]: on $PEER, exactly these kinds, and each part in the text.
 finds() {
     local found
-    found=$(on "$PEER" holdfast doctor --json "${OPTIONS[@]}") && { fail "found nothing: $found" || return; }
+    found=$(on "$PEER" "${DOCTOR[@]}" --json "${OPTIONS[@]}") && { fail "found nothing: $found" || return; }
     equal "$(jq -r '[.findings[].kind] | unique | join(" ")' <<<"$found")" "$1" || fail "$found" || return
     contains "$found" "${@:2}"
 }
 
-finds_nothing() { prints "found no mistake on $PEER" on "$PEER" holdfast doctor "${OPTIONS[@]}"; }
+finds_nothing() { prints "found no mistake on $PEER" on "$PEER" "${DOCTOR[@]}" "${OPTIONS[@]}"; }
 
 # with_config SED-SCRIPT: the doctor reads a changed copy, which the daemon never sees.
 with_config() {
@@ -30,8 +36,8 @@ with_config() {
 put() { printf '%s\n' "${@:2}" | on "$PEER" sh -ec 'mkdir -p "${0%/*}"; cat >"$0"' "$1"; }
 
 @test "no false alarm on a healthy holder or standby" {
-    lab each holdfast doctor
-    holds "$(on "$HOLDER" holdfast doctor --json)" '.version == 1 and .healthy and .findings == []'
+    lab each "${DOCTOR[@]}"
+    holds "$(on "$HOLDER" "${DOCTOR[@]}" --json)" '.version == 1 and .healthy and .findings == []'
 }
 
 @test "no such interface, a link that is down, and a host that the config does not name" {
@@ -40,8 +46,8 @@ put() { printf '%s\n' "${@:2}" | on "$PEER" sh -ec 'mkdir -p "${0%/*}"; cat >"$0
     on "$PEER" ip link add eth9 up type veth peer name eth9-peer
     finds link-down eth9
     on "$PEER" ip link set eth9-peer up
-    eventually on "$PEER" holdfast doctor "${OPTIONS[@]}"
-    mentions 'suggestion no-neighbour-check: web is on eth9' on "$PEER" holdfast doctor "${OPTIONS[@]}"
+    eventually on "$PEER" "${DOCTOR[@]}" "${OPTIONS[@]}"
+    mentions 'suggestion no-neighbour-check: web is on eth9' on "$PEER" "${DOCTOR[@]}" "${OPTIONS[@]}"
 
     with_config "s/\"$PEER\"/\"n9\"/"
     finds unknown-host "$PEER" n9

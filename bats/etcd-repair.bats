@@ -4,7 +4,7 @@
 load helpers/bats
 
 setup() {
-    use_cluster plain
+    use_cluster example
     disposable
 }
 
@@ -18,6 +18,7 @@ two_voters_are_too_few() {
 }
 
 @test "single holder, self-repair: a restored snapshot that names an earlier holder ends with one, and no restart" {
+    use_unarmed_cluster example # forced.bats restores under an armed holder, which keeps the VIP
     earlier=$HOLDER
     before=$(daemons)
     on n1 etcdctl snapshot save /var/tmp/snapshot
@@ -43,6 +44,7 @@ two_voters_are_too_few() {
     await_renewals 2
     finish_watching
     single_holder
+    seen '.overlaps == 0'
     prints "$before" daemons
     place web "$THIRD"
 }

@@ -1,13 +1,13 @@
 #!/usr/bin/env bats
-# The holder fails, and comes back.
+# With the port for datagrams closed, the holder fails, and comes back.
 
 load helpers/bats
-
-setup() { use_cluster plain; }
+load helpers/fixture
 
 # survives FAULT REPAIR: both are lab commands.
 survives() {
     local successor
+    use_unarmed_cluster example
     watch_web
     lab "$1" "$HOLDER"
     eventually a_peer_carries_web "$HOLDER"
@@ -19,6 +19,7 @@ survives() {
     await_renewals 2
     prints "$successor" vip_field "$HOLDER" web holder
     web_moved_to "$successor"
+    seen '.overlaps == 0'
 
     place web "$HOLDER"
     carries "$HOLDER" "${WEB[@]}"
@@ -37,6 +38,7 @@ survives() {
 }
 
 @test "self-repair: without etcd nobody carries the VIP, each node says so once, and it returns with etcd" {
+    use_unarmed_cluster example
     since=$(now)
     watch_web
     signal_etcd STOP
@@ -55,6 +57,39 @@ survives() {
     settle
     finish_watching
     single_holder
+    seen '.overlaps == 0'
+}
+
+@test "a site whose port has never been open serves, says why it is not armed, and fails over by a challenge" {
+    disposable
+    lab down
+    install_fixture example close_port
+    settle
+    find_roles
+    for node in n1 n2 n3; do
+        eventually web_holds "$node" "(.armed or .outlasts_etcd | not) and (.unarmed.takeover | contains(\"$BEAT_PORT\"))"
+        contains "$(on "$node" holdfast status)" 'not armed' "$BEAT_PORT"
+        run -1 on "$node" holdfast doctor --json
+        holds "$output" "any(.findings[]; .kind == \"not-armed\" and (.problem | contains(\"$BEAT_PORT\"))
+            and (.fix | contains(\"open that UDP port\")))"
+    done
+    watch_web
+    web_never_left
+    no_ping_lost
+
+    export STANDBY=$PEER
+    revision=$(etcd_revision)
+    watch_web
+    lab crash "$HOLDER"
+    eventually a_peer_carries_web "$HOLDER"
+    successor=$(holder)
+    eventually client_sends_web_to "$successor"
+    web_moved_to "$successor"
+    holds "$(challengers "$revision" | wc -l)" '. > 0'
+
+    open_port
+    lab boot "$HOLDER"
+    eventually is_armed
 }
 
 @test "single holder, self-repair: the first few faults of a soak" {

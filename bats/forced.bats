@@ -10,7 +10,7 @@ BACKUP=/var/backups/etcd.db
 
 setup() {
     cd "$BATS_FILE_TMPDIR" || return
-    use_formed_cluster 3
+    use_formed_cluster
     settle
 }
 
@@ -47,7 +47,7 @@ force_n2_alone() {
 @test "single holder: the others return while only ARP and ICMP reach a forced node, and wait for it" {
     force_n2_alone
     drop_packets n2 input 'meta l4proto { tcp, udp }'
-    lab watch --ping "$PING_EVERY" --ask "$ASK_EVERY" "${WEB[@]}"
+    watch_addresses "${WEB[@]}"
     lab boot n1
     lab boot n3
     eventually a_peer_of_n2_has_the_claim

@@ -7,8 +7,15 @@ load helpers/forming
 
 setup() { cd "$BATS_FILE_TMPDIR" || return; }
 
+# Follows the page, unless an earlier test has left its cluster.
+use_four_machines() {
+    [[ ! -d $LAB ]] || return 0
+    rm -rf holdfast.toml dist certs
+    form_cluster 4
+}
+
 @test "the manual leads from three bare Debian 13 machines to a VIP" {
-    use_formed_cluster
+    use_four_machines
     carries "$(holder)" "${WEB[@]}"
 
     prints $'root holdfast 640\nroot etcd 640' on n1 stat -c '%U %G %a' "$TLS"/{client,member}.key
@@ -17,7 +24,7 @@ setup() { cd "$BATS_FILE_TMPDIR" || return; }
 }
 
 @test "etcd serves only clients with a certificate, and takes only members for peers" {
-    use_formed_cluster
+    use_four_machines
     ask_n2 2379 client
     run ! ask_n2 2379
     ask_n2 2380 member
@@ -25,7 +32,7 @@ setup() { cd "$BATS_FILE_TMPDIR" || return; }
 }
 
 @test "hitless upgrade: everything at once under TLS, and overlays alone never restart etcd" {
-    use_formed_cluster
+    use_four_machines
     watch_web
 
     etcd=$(main_pid n1 etcd)
@@ -43,7 +50,7 @@ setup() { cd "$BATS_FILE_TMPDIR" || return; }
 other_findings() { jq -ec '[.findings[].kind] - ["needs-etcd"]' <<<"$(on n2 holdfast doctor --json)"; }
 
 @test "renewed certificates are used with no restart, and the doctor warns of their end" {
-    use_formed_cluster
+    use_four_machines
     pids=$(main_pids)
     holdfast certs --renew n2 --days 7
     deliver_certificates n2
@@ -65,7 +72,7 @@ other_findings() { jq -ec '[.findings[].kind] - ["needs-etcd"]' <<<"$(on n2 hold
 }
 
 @test "quorum kept: a node that the config gains joins the running cluster, and leaves when every config has lost it" {
-    use_formed_cluster
+    use_four_machines
     holdfast certs --config larger.toml
     deliver_certificates n4
     lab offer larger/*.deb "$(newer_debian etcd-server)"
@@ -92,7 +99,7 @@ other_findings() { jq -ec '[.findings[].kind] - ["needs-etcd"]' <<<"$(on n2 hold
 has_voters() { status_holds n1 ".voters | all(.healthy) and (map(.name) | join(\" \") == \"$*\")"; }
 
 @test "a purge leaves the member a member, and its data outlives etcd-server" {
-    use_formed_cluster
+    use_four_machines
     disposable
     etcdctl_on n1 put kept yes
     etcd=$(main_pid n3 etcd)

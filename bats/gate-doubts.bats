@@ -31,7 +31,7 @@ were_down_in_turn() {
 config_with_aliases() {
     local id
     id=$(on n1 etcdctl endpoint status --write-out json | sed -E 's/.*"cluster_id":([0-9]+).*/\1/')
-    sed '/^\[\[node\]\]/,$d' "$(config_of plain)"
+    sed '/^\[\[node\]\]/,$d' "$(config_of example)"
     printf '%s\n' '[[node]]' 'name = "elsewhere"' 'address = "192.0.2.99"' '[etcd]' \
         'endpoints = ["http://a:2379", "http://b:2379", "http://c:2379"]' "cluster_id = \"$(printf %x "$id")\""
 }

@@ -3,7 +3,7 @@
 
 load helpers/bats
 
-setup() { use_cluster plain; }
+setup() { use_cluster example; }
 
 # waits_for MISSING NODE: starts a restart of the node's member, which must not go ahead.
 waits_for() {
@@ -65,6 +65,7 @@ waits_for() {
 }
 
 @test "upgrade-check passes on a healthy cluster, names the VIPs held here, and writes nothing" {
+    arm
     revision=$(etcd_revision)
     run -0 on "$HOLDER" holdfast upgrade-check --json
     holds "$output" '.version == 1 and .safe and .problems == [] and .lock == null and .vips == ["web"]'

@@ -5,8 +5,6 @@ load helpers/bats
 load helpers/fixture
 load helpers/gateway
 
-export ASK_EVERY=20
-
 setup() {
     use_fixture gateway wire_provider
     place web n1

@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# The generic packages, used as docs/config-management.md says. The tests share one lab, in order.
+# The generic packages, used as docs/releasing.md says. The tests share one lab, in order.
 
 load helpers/bats
 load helpers/fixture

@@ -152,6 +152,7 @@ RULES
 }
 
 @test "single holder: when a frozen holder's live lease is revoked, a peer still waits out the address" {
+    disarm
     watch_web
     frozen=("$(main_pid n1 holdfast-vip)" "$(helper_pid n1)")
     lease=$(lease_of vip/node/n1)
@@ -162,6 +163,8 @@ RULES
     on n1 kill -CONT "${frozen[@]}"
     eventually is_ready n1 web
     web_moved_to n2
+    seen '.overlaps == 0'
+    open_port
 }
 
 @test "quorum kept: the lock of a member that never returns expires, and the gate goes on waiting for it" {

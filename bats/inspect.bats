@@ -124,7 +124,7 @@ agree_on_a_whole_life() {
 }
 
 @test "inspect agrees with a node on holdfast's own overlay" {
-    debs=$(packages plain)
+    debs=$(packages example)
     install_everywhere "$debs"/holdfast_*.deb
     offer "$debs"/*-overlay-vip_*.deb
     UNITS=(holdfast-vip.service holdfast-audit.timer holdfast-resign.service)

@@ -3,7 +3,6 @@
 
 load helpers/bats
 
-export ASK_EVERY=20
 VIRTUAL_MAC=00:00:5e:00:01:33
 GUEST=192.0.2.60
 

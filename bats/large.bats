@@ -7,7 +7,7 @@ load helpers/large
 
 setup() {
     if [[ ! -d $LAB ]]; then
-        start_cluster plain
+        start_cluster example
         enlarge 1
     fi
     eventually gather_on n1
@@ -17,9 +17,17 @@ records() { on n1 etcdctl get --prefix --keys-only "/holdfast/v1/vip/$1" | grep 
 
 writes() { etcd_counter '^etcd_(debugging_)?mvcc_put_total'; }
 
+writes_nothing() {
+    local before
+    before=$(writes) && await_beats 4 && prints "$before" writes
+}
+
 # Stalls n1 until its peers have challenged it.
 loses_nothing_in_a_stall() {
     local before
+    disarm # an heir would not wait for so long
+    eventually gather_on n1
+    eventually writes_nothing
     count_removals n1
     before=$(writes)
     for _ in {1..5}; do
@@ -30,6 +38,7 @@ loses_nothing_in_a_stall() {
     eventually all_are_served n1
     prints 0 removals n1
     holds $(($(writes) - before)) '. > 0 and . < 60' # each put counts on three members, and in two series
+    open_port
 }
 
 @test "a stall of 2 s loses none of 1,024 VIPs, and the suspicion costs a few writes" {
@@ -50,6 +59,7 @@ loses_nothing_in_a_stall() {
 }
 
 @test "single holder: a release is right while other addresses come and go" {
+    disarm # so that a move waits for the removal, and not for the fence
     daemon=$(main_pid n1 holdfast-vip)
     since=$(now)
     # shellcheck disable=SC2016 # the node's shell expands it
@@ -62,6 +72,7 @@ loses_nothing_in_a_stall() {
     on n1 systemctl stop churn
     prints "$daemon" main_pid n1 holdfast-vip
     omits putting messages n1 holdfast-vip --since "$since"
+    open_port
 }
 
 @test "a journal that has stopped costs log lines, which are counted, and no VIP" {
@@ -95,7 +106,7 @@ loses_nothing_in_a_stall() {
 
 @test "the claims of a config that has shrunk are collected" {
     disposable
-    configure <"$(config_of plain)"
+    configure <"$(config_of example)"
     WAIT_LIMIT=90 eventually prints 2 records claim
     settle
     prints 0 records challenge

@@ -9,7 +9,7 @@ BACKUP=/var/backups/etcd.db
 
 setup() {
     cd "$BATS_FILE_TMPDIR" || return
-    use_formed_cluster 3
+    use_formed_cluster
     eventually has_three_voters
 }
 

@@ -8,7 +8,7 @@ CONFIG=/etc/holdfast/holdfast.toml
 setup() { disposable; }
 
 @test "single holder: three fresh one-member etcds carry nothing, and status says why" {
-    debs=$(packages plain)
+    debs=$(packages example)
     lab up trixie 3
     lab each systemctl start etcd
     lab watch "${WEB[@]}" --ping 0
@@ -36,7 +36,7 @@ setup() { disposable; }
 }
 
 @test "a node with no etcd says so, and one that the config does not name is idle" {
-    debs=$(packages plain)
+    debs=$(packages example)
     lab up trixie 4
     install_everywhere "$debs"/*.deb
 
@@ -56,7 +56,7 @@ setup() { disposable; }
 }
 
 @test "a node without the interface says so, and is given no VIP" {
-    use_cluster plain
+    use_cluster example
     on "$PEER" sed -i s/eth0/eth9/ "$CONFIG"
     on "$PEER" systemctl restart holdfast-vip
     watch_web
@@ -73,7 +73,7 @@ setup() { disposable; }
 }
 
 @test "a node with an unreadable config names the file, and rejoins once it is mended" {
-    use_cluster plain
+    use_cluster example
     on "$PEER" chmod 600 "$CONFIG"
     on "$PEER" systemctl restart --no-block holdfast-vip
     eventually mentions 'Permission denied' messages "$PEER" holdfast-vip

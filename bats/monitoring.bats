@@ -20,14 +20,14 @@ promtool() {
 # metric_holds NODE SERIES CONDITION
 metric_holds() { holds "$(metric "$1" "$2")" "$3"; }
 
-listeners() { on "$1" ss --no-header --tcp --udp --listening --processes | sed -n '/"holdfast/p'; }
+listeners() { on "$1" ss --no-header --tcp --udp --listening --numeric --processes | awk '/"holdfast/ { print $1, $5 }'; }
 
 WEB_LABEL='{vip="web"}'
 
 @test "promtool accepts the metrics, which have every series that the alert rules use" {
     for node in n1 n3; do scrape "$node" | promtool check metrics; done
-    # This site has no `takeover` and no TLS, and a unit test covers the series that need them.
-    used=$(grep -o 'holdfast_[a-z_]*' "$CHECKOUT/monitoring/alerts.yml" | grep -v 'takeover\|promises\|certificate' | sort -u)
+    # This site has no TLS, and a unit test covers the series that need it.
+    used=$(grep -o 'holdfast_[a-z_]*' "$CHECKOUT/monitoring/alerts.yml" | grep -v certificate | sort -u)
     equal "$(scrape n1 | grep -o '^holdfast_[a-z_]*' | sort -u | grep -Fx "$used")" "$used"
 }
 
@@ -75,6 +75,7 @@ WEB_LABEL='{vip="web"}'
 }
 
 @test "the renewal's age grows while etcd is silent, and the metrics are still served" {
+    disarm
     eventually metric_holds n1 "vip_renewal_age_seconds$WEB_LABEL" '. > 0 and . < 1'
     prints 1 metric n1 etcd_up
     lab each systemctl kill --signal STOP --kill-whom main etcd
@@ -82,6 +83,7 @@ WEB_LABEL='{vip="web"}'
     eventually prints 0 metric n1 etcd_up
     lab each systemctl kill --signal CONT --kill-whom main etcd
     eventually prints 1 metric n1 etcd_up
+    open_port
 }
 
 @test "status --watch prints each change, nothing in between, and outlives a restart of the daemon" {
@@ -103,12 +105,12 @@ WEB_LABEL='{vip="web"}'
     on n3 systemctl stop watch-json watch-text
 }
 
-@test "without [metrics] the daemon listens on no port" {
+@test "without [metrics] the daemon listens only for datagrams" {
     disposable
     mentions :9587 listeners n1
     on n1 sed -i '/^\[metrics\]/d; /^listen/d' /etc/holdfast/holdfast.toml
     on n1 systemctl restart holdfast-vip
     watch_web
     await_renewals 2
-    prints '' listeners n1
+    prints "udp 192.0.2.11:$BEAT_PORT" listeners n1
 }

@@ -108,7 +108,7 @@ setup() {
 }
 
 @test "a VIP goes to the next preferred candidate, and fails back after the set time" {
-    lab watch "$DB"
+    watch_addresses "$DB"
     on n4 holdfast drain
     eventually carries n3 "$DB"
 

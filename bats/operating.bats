@@ -118,7 +118,7 @@ command = ["/bin/sh", "-c", "touch /etc/probe 2>&1; cat /run/healthy"]'
     disposable
     for number in {61..80}; do
         printf '[[vip]]\nname = "v%s"\naddresses = ["192.0.2.%s"]\ninterface = "eth0"\nfailback_after = 1\n' "$number" "$number"
-    done | cat "$CHECKOUT/holdfast.toml" - | sed '/^\[cluster\]/a spread = true' >"$BATS_TEST_TMPDIR/config"
+    done | cat "$CHECKOUT/holdfast.toml" - | with_setting spread true >"$BATS_TEST_TMPDIR/config"
     place web n1
     claims_as_released /holdfast 192.0.2.{61..80} | on n1 etcdctl txn >/dev/null
     for node in n1 n2 n3; do put "$node" $CONFIG <"$BATS_TEST_TMPDIR/config"; done

@@ -5,8 +5,8 @@ load helpers/bats
 
 setup() {
     disposable
-    use_cluster plain
-    NEWER=$(newer_packages plain)
+    use_cluster example
+    NEWER=$(newer_packages example)
 }
 
 UNITS=(holdfast-vip.service holdfast-audit.timer holdfast-resign.service)
@@ -68,7 +68,7 @@ checksum() { on "$1" sh -c "sha256sum <$2"; }
 
 @test "remove, reinstall, purge and install leave etcd running and nothing behind" {
     node=$HOLDER
-    lab offer "$(packages plain)"/*.deb
+    lab offer "$(packages example)"/*.deb
     etcd=$(main_pid "$node" etcd)
     watch_web --etcd n1,n2,n3
 
@@ -99,7 +99,7 @@ checksum() { on "$1" sh -c "sha256sum <$2"; }
 }
 
 @test "the gate works from the moment its drop-in is unpacked, with no conffile in place" {
-    lab offer "$(packages plain)"/*.deb
+    lab offer "$(packages example)"/*.deb
     on "$PEER" apt-get -qqy purge acme-overlay-vip acme-overlay-etcd
     on "$PEER" sh -ec 'dpkg --unpack /srv/packages/acme-overlay-etcd_*.deb; systemctl daemon-reload'
     on "$PEER" test ! -e /etc/holdfast/holdfast.toml
@@ -116,7 +116,7 @@ checksum() { on "$1" sh -c "sha256sum <$2"; }
 
 @test "a runtime that cannot start is reported, and the daemon runs again after its fix" {
     broken=$BATS_TEST_TMPDIR/broken.deb
-    repack "$(packages plain)"/holdfast_*.deb "$broken" +broken sh -c 'printf "#!/bin/sh\nexit 1\n" >usr/bin/holdfast'
+    repack "$(packages example)"/holdfast_*.deb "$broken" +broken sh -c 'printf "#!/bin/sh\nexit 1\n" >usr/bin/holdfast'
     lab offer "$broken" "$NEWER"/holdfast_*.deb
     # The shipped unit never gives up, and this one does.
     drop_in "$THIRD" holdfast-vip Restart=no

@@ -14,7 +14,7 @@ setup() {
     NEW=n$((3 - ${OLD#n}))
     eventually prints streaming sql "$OLD" 'select state from pg_stat_replication'
     eventually mentions streaming patronictl list
-    lab watch "$LEADER" "$PRIMARY" --ping 0
+    watch_addresses "$LEADER" "$PRIMARY" --ping 0
 }
 
 start_patroni() {

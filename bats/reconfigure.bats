@@ -101,9 +101,11 @@ outlasts_lan() { (($(lifetime "$1" "$WEB4") > 4)); }
     disposable
     change_to after n1
     place web n1
+    disarm
     eventually outlasts_lan n1
     watch_web --ping 0
     lab freeze n1
     eventually a_peer_carries_web n1
     web_moved_to "$(holder)"
+    seen '.overlaps == 0'
 }

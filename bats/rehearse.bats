@@ -26,7 +26,7 @@ leaves_nothing() {
     prints '' find "$LAB_CACHE" -maxdepth 1 -name 'rehearsal-*' && omits /rehearsal- findmnt --list
 }
 
-@test "a good upgrade of a site with its own names, addresses and interfaces keeps every promise" {
+@test "a good upgrade of a site with its own names, addresses and interfaces keeps every guarantee" {
     releases rehearsed
     cp etcd-server.deb new
     printf '\xef\xbb\xbf#!/bin/sh\r\ntouch /etc/set-up\r\n' >setup

@@ -3,9 +3,14 @@
 
 load helpers/bats
 
-setup() { use_cluster plain; }
+setup() { use_cluster example; }
 
-lifetime_is_ending() { (($(lifetime "$HOLDER" "$WEB4") == 1)); }
+# The holder itself looks, and often, so that little of that second has gone when the restart begins.
+restart_in_last_second() {
+    # shellcheck disable=SC2016 # the node's shell expands it
+    on "$HOLDER" timeout 45 sh -ec 'until ip address show to "$0" | grep -q "valid_lft 1sec"; do sleep 0.05; done
+        systemctl restart holdfast-vip' "$WEB4"
+}
 
 @test "hitless upgrade: try-restart on the holder and on a standby" {
     watch_web
@@ -41,13 +46,13 @@ lifetime_is_ending() { (($(lifetime "$HOLDER" "$WEB4") == 1)); }
 
 @test "hitless upgrade: a restart just before the address expires gives it a full lifetime, five times" {
     disposable
+    use_unarmed_cluster example # an heir would not wait for that
     # This looks after ExecStopPost and before the new daemon, which would renew too.
     drop_in "$HOLDER" holdfast-vip 'ExecStartPre=+sh -c "ip -json address show eth0 >/run/between"'
     watch_web
     for _ in {1..5}; do
         on "$HOLDER" kill -STOP "$(main_pid "$HOLDER" holdfast-vip)" "$(helper_pid "$HOLDER")"
-        eventually lifetime_is_ending
-        on "$HOLDER" systemctl restart holdfast-vip
+        restart_in_last_second
         # A full lifetime is 4 s, which the kernel counts down in whole seconds.
         holds "$(on "$HOLDER" cat /run/between)" \
             "[.[].addr_info[] | select(.local | IN(\"$WEB4\", \"$WEB6\")) | .valid_life_time >= 3] == [true, true]"

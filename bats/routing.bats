@@ -56,6 +56,7 @@ keeps_its_source() {
 }
 
 @test "every route and rule goes with the address of a frozen or a killed daemon, with no audit" {
+    arm
     lab each systemctl stop holdfast-audit.timer
     on n1 systemctl kill --signal STOP holdfast-vip
     eventually carries n2 "${WEB[@]}"

@@ -10,7 +10,7 @@ BACKUP=/var/backups/etcd.db
 
 setup() {
     cd "$BATS_FILE_TMPDIR" || return
-    use_formed_cluster 3
+    use_formed_cluster
     settle
 }
 
@@ -115,7 +115,7 @@ runbook() { on "$1" sh -c "$(PAGE=$CHECKOUT/docs/runbook.md page_block sh "$2")"
     carries '' "${WEB[@]}"
     runbook n2 2
     carries n2 "${WEB[@]}"
-    lab watch --ping "$PING_EVERY" --ask "$ASK_EVERY" "${WEB[@]}"
+    watch_addresses "${WEB[@]}"
     on n2 systemctl restart holdfast-vip
     web_holds n2 '.without_quorum == "force"'
     lab heal n1

@@ -17,7 +17,7 @@ setup() {
         return
     fi
     debs=$(packages rooted)
-    start_cluster plain
+    start_cluster example
     put_everywhere rooted
     lab each touch /home/outside-the-sandbox /etc/rooted/events
     wire_outside
@@ -79,9 +79,9 @@ has_two_runners() { equal "$(runners "$1" | wc -l)" 2; }
     prints 'holdfast 600' on n1 stat --format '%U %a' /run/holdfast-runner/socket
     is_unprivileged "$(on n1 cat "/proc/$(main_pid n1 holdfast-vip)/status")"
 
-    on n1 holdfast doctor
+    on n1 holdfast doctor --ignore open-etcd
     on n1 sh -c "sed 's/^neighbour = .198.*/link = \"lo\"/; s/^neighbour.*/link = \"eth0\"/' $CONFIG >/root/blind.toml"
-    run -0 on n1 holdfast doctor --config /root/blind.toml
+    run -0 on n1 holdfast doctor --ignore open-etcd --config /root/blind.toml
     contains "$output" 'no-neighbour-check: outside is on eth1 and etcd is reached over eth0'
 
     on n1 sh -c "sed 's/^interval = .*/interval = 1/; s/nobody adm/root root/' $CONFIG >/root/new.toml"
@@ -162,7 +162,7 @@ has_two_runners() { equal "$(runners "$1" | wc -l)" 2; }
     lab poweroff n1
     prints $'release\nstop' cat "$LAB/n1/disk/etc/rooted/events"
     eventually prints acquire events n2
-    lab offer "$(packages plain)"/*.deb
+    lab offer "$(packages example)"/*.deb
     quietly on n2 apt-get -qqy --allow-downgrades install acme-overlay-vip=1.0.0
     eventually prints 'acquire release standby' events n2
     eventually on n2 test ! -e /run/holdfast-runner/config.json

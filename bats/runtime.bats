@@ -3,7 +3,7 @@
 
 load helpers/bats
 
-setup() { use_cluster plain; }
+setup() { use_cluster example; }
 
 # capabilities NODE PID SET
 capabilities() { on "$1" sed -n "s/^Cap$3:\t//p" "/proc/$2/status"; }
@@ -54,6 +54,7 @@ capabilities() { on "$1" sed -n "s/^Cap$3:\t//p" "/proc/$2/status"; }
 }
 
 @test "steady state makes no etcd revision and logs nothing" {
+    arm
     watch_web
     await_renewals 2
     revision=$(etcd_revision)

@@ -8,7 +8,7 @@ export ASK_EVERY=10
 
 setup() {
     cd "$BATS_FILE_TMPDIR" || return
-    use_formed_cluster 3
+    use_formed_cluster
     settle
 }
 

@@ -43,7 +43,8 @@ read_with() { ask_etcd kv/range "{\"key\": \"$(printf /sites/acme/v1/lock | base
     equal "$(grep -v -e '^$' -e ^/sites/acme/v1/ <<<"$output")" /service/pg/leader
 }
 
-@test "self-repair: while the role may not read nobody carries a VIP, and each daemon says why" {
+@test "self-repair: while the role may not read nobody carries an unarmed VIP, and each daemon says why" {
+    disarm
     since=$(now)
     allow write
     eventually carries '' "${WEB[@]}"
@@ -51,6 +52,7 @@ read_with() { ask_etcd kv/range "{\"key\": \"$(printf /sites/acme/v1/lock | base
     run -1 on n2 holdfast promote web
     contains "$output" 'denies permission'
     allow readwrite
+    open_port
     settle
 }
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# With `takeover`: faults that go in one direction only, or come just after a restart or a boot.
+# Faults that go in one direction only, or come just after a restart or a boot.
 
 load helpers/bats
 load helpers/fixture
@@ -14,10 +14,7 @@ use_armed() {
     arm
 }
 
-use_wan_timing() {
-    lab each sed -i '/^\[cluster\]/a timing = "wan"' /etc/holdfast/holdfast.toml
-    lab each systemctl restart holdfast-vip
-}
+use_wan_timing() { set_everywhere timing '"wan"'; }
 
 # is_young NODE: its daemon started less than a release_after ago.
 is_young() { holds "$(on "$1" ps -o etimes= "$(main_pid "$1" holdfast-vip)")" ". < $WAN_RELEASE"; }
@@ -115,7 +112,7 @@ signal_followers() {
     lab each systemctl restart holdfast-vip
     eventually web_holds "$HOLDER" ".armed and .heir == \"$HEIR\""
     revision=$(etcd_revision)
-    lab watch --ping "$PING_EVERY" --ask "$ASK_EVERY" "${WEB[@]}"
+    watch_addresses "${WEB[@]}"
     lab crash "$HOLDER"
     eventually carries "$HEIR" "${WEB[@]}"
     is_young "$HEIR"
@@ -138,7 +135,7 @@ signal_followers() {
     lab crash "$PEER"
     lab boot "$PEER"
     eventually web_holds "$HOLDER" '.heir == null and .without_quorum == null'
-    lab watch --ping "$PING_EVERY" --ask "$ASK_EVERY" "${WEB[@]}"
+    watch_addresses "${WEB[@]}"
     on "$PEER" systemctl start holdfast-vip
     eventually prints 1 metric "$HOLDER" 'vip_takeover_armed{vip="web"}'
     lab crash "$HOLDER"

@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# The example's cluster, which has `takeover`. Overlap is judged by who answers ARP and NS.
+# The heir and the promises, on the example's cluster.
 
 load helpers/bats
 load helpers/fixture
@@ -98,7 +98,7 @@ ignored() {
 
 @test "with the port closed, status and doctor say why, and a peer takes over by a challenge" {
     watch_web
-    for node in n1 n2 n3; do close_port "$node"; done
+    close_port
     for node in "$HOLDER" "$HEIR"; do
         eventually web_holds "$node" "(.armed or .outlasts_etcd | not) and (.unarmed.takeover | contains(\"$BEAT_PORT\"))"
     done
@@ -115,17 +115,19 @@ ignored() {
     web_moved_to "$(holder)"
     seen '.overlaps == 0'
     holds "$(challengers "$revision" | wc -l)" '. > 0'
-    for node in n1 n2 n3; do pass_packets "$node"; done
+    open_port
 }
 
-@test "no ping is lost while takeover is turned off, on and to another value, node by node" {
+@test "no ping is lost while the port is closed and opened, and takeover goes to another value and back, node by node" {
     watch_web
-    for node in "$HEIR" "$HOLDER" "$STANDBY"; do set_takeover "$node"; done
+    for node in "$HEIR" "$HOLDER" "$STANDBY"; do drop_packets "$node" input "udp dport $BEAT_PORT"; done
     eventually web_holds "$HOLDER" '.heir == null and (.outlasts_etcd | not)'
-    prints '' lab each ss --no-header --udp --listening
+    for node in "$HOLDER" "$STANDBY" "$HEIR"; do pass_packets "$node"; done
+    eventually is_armed
     for node in "$HOLDER" "$STANDBY" "$HEIR"; do set_takeover "$node" 1.5s; done
     eventually is_armed
-    for node in "$STANDBY" "$HOLDER" "$HEIR"; do set_takeover "$node" 0.75s; done
+    for node in "$STANDBY" "$HOLDER" "$HEIR"; do set_takeover "$node"; done
+    status_holds "$HOLDER" '.takeover_ms == 750'
     eventually is_armed
     went_unnoticed
 }
@@ -153,7 +155,7 @@ ignored() {
     stayed_on "$HOLDER" "${WEB[@]}" $primary
     no_ping_lost
 
-    lab watch "${WEB[@]}" --ping "$PING_EVERY" --ask "$ASK_EVERY"
+    watch_addresses "${WEB[@]}"
     on "$HOLDER" systemctl stop haproxy
     eventually carries '' $primary
     signal_etcd CONT

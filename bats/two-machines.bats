@@ -106,7 +106,7 @@ RULES
     run -1 on n2 holdfast status
     contains "$output" 'DEGRADED: web: n2 carries it without quorum' 'no quorum'
 
-    lab watch --ping "$PING_EVERY" --ask "$ASK_EVERY" "${WEB[@]}"
+    watch_addresses "${WEB[@]}"
     on n2 systemctl restart holdfast-vip
     eventually carries_alone n2
     await_renewals 2

@@ -128,12 +128,27 @@ disable_ipv6() {
     eventually carries "$PEER" "${WEB[@]}"
 }
 
+# The first move leaves the daemon waiting for its helper to remove the addresses, and it reports nothing
+# until then. It sends a space every 0.2 s meanwhile, and a command takes 1 s without one for a frozen daemon.
 @test "promote does not kill a daemon that waits for a slow helper" {
+    arm
     daemon=$(main_pid "$HOLDER" holdfast-vip)
     watch_web
-    # shellcheck disable=SC2016 # the node's shell expands it
-    on "$HOLDER" nice -n -20 sh -ec 'kill -STOP "$0"; (sleep 1.8; kill -CONT "$0") &
-        sleep 0.55; holdfast promote web --to "$1"; wait' "$(helper_pid "$HOLDER")" "$PEER"
+    # shellcheck disable=SC2016 # Perl expands it
+    on "$HOLDER" nice -n -20 perl -MIO::Socket -MPOSIX -e '
+        my ($helper, @promote) = @ARGV;
+        kill STOP => $helper;
+        END { kill CONT => $helper }
+        system(@promote) == 0 or die "the first move failed";
+        my $command = fork || exec @promote;
+        my $daemon = IO::Socket::UNIX->new("/run/holdfast/control");
+        print $daemon "report";
+        getc($daemon) eq " " or die "the daemon was not waiting" for 1 .. 6;
+        waitpid($command, WNOHANG) == 0 or die "promote was not waiting";
+        kill CONT => $helper;
+        waitpid $command, 0;
+        exit($? != 0)' "$(helper_pid "$HOLDER")" holdfast promote web --to "$HEIR"
     prints "$daemon" main_pid "$HOLDER" holdfast-vip
-    web_moved_to "$PEER"
+    eventually carries "$HEIR" "${WEB[@]}"
+    web_moved_to "$HEIR"
 }

@@ -5,44 +5,6 @@ load helpers/bats
 load helpers/fixture
 load helpers/kinds
 
-# Each row has a unit, in which % stands for the policy. The columns say whether an install starts it,
-# and what an upgrade does to it under "restart", "reload" and "leave".
-TABLE='
-plain-%.service          yes  restarted  reloaded   -
-served-%.service         yes  restarted  reloaded   -
-served-%.socket          yes  -          -          -
-held-%.service           yes  restarted  reloaded   -
-held-%.socket            yes  -          -          -
-timed-%.service          yes  restarted  reloaded   -
-timed-%.timer            no   -          -          -
-socket-%.socket          yes  -          -          -
-socket-%.service         no   restarted  reloaded   -
-both-%.socket            yes  -          -          -
-both-%.service           yes  restarted  reloaded   -
-each-%.socket            yes  -          -          -
-timer-%.timer            yes  restarted  restarted  -
-timer-%.service          no   -          -          -
-path-%.path              yes  restarted  restarted  -
-path-%.service           no   -          -          -
-template-%@a.service     no   restarted  reloaded   -
-template-%@b\x2dc.service no  restarted  reloaded   -
-template-%@own.service   yes  -          -          -
-instance-%@a.service     yes  restarted  reloaded   -
-pool-%@a.socket          yes  -          -          -
-pool-%@a.service         no   restarted  reloaded   -'
-ALSO_STARTED=(bound.{socket,service} idle.socket python.service linked.socket late.service dependent.service)
-SOCKETS=({served,held,socket,both,each}-{restart,reload,leave} pool-{restart,reload,leave}@a)
-
-# cells: prints "UNIT STARTED EFFECT" for each row and policy.
-cells() {
-    awk 'BEGIN { split("restart reload leave", policy) }
-        NF { for (i = 1; i <= 3; i++) { unit = $1; sub(/%/, policy[i], unit); print unit, $2, $(i + 2) } }' <<<"$TABLE"
-}
-
-on_install() { cells | awk '$2 == "yes" { print $1, "started" }' && each_is started "${ALSO_STARTED[@]}"; }
-
-on_upgrade() { cells | awk '$3 != "-" { print $1, $3 }' && each_is restarted bound.{socket,service}; }
-
 setup_file() {
     own_lab
     cd "$BATS_FILE_TMPDIR" || return
@@ -51,15 +13,8 @@ setup_file() {
 
 setup() { cd "$BATS_FILE_TMPDIR" || return; }
 
-# Leaves version 1 installed, with every unit of the table running. The tests that pass go on from there.
-use_kinds() {
-    [[ ! -d $LAB ]] || return 0
-    lab up "${SUITE:-trixie}" 1
-    offer_kinds
-    has_effects "$(on_install)" dpkg --install /root/kinds{-lib,}_1_all.deb
-    mapfile -t units < <(cells | cut -d' ' -f1)
-    on n1 systemctl start "${units[@]}" linked.service
-}
+# The tests that pass go on from where the one before ended.
+use_kinds() { [[ -d $LAB ]] || start_kinds; }
 
 @test "no upgrade, reinstall or downgrade stops a unit or loses a connection, and each does what the table says" {
     use_kinds

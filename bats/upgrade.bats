@@ -12,8 +12,8 @@ setup() { disposable; }
 use_debian_12() {
     lab up bookworm 3
     lab etcd 3
-    released_claims plain /holdfast | on n1 etcdctl txn >/dev/null
-    quietly install_everywhere "$(packages plain)"/*.deb
+    released_claims example /holdfast | on n1 etcdctl txn >/dev/null
+    quietly install_everywhere "$(packages example)"/*.deb
     mentions 'Version: 3.4' on n1 etcd --version
     settle
     make_etcd_start_slowly
@@ -21,7 +21,6 @@ use_debian_12() {
 
 @test "hitless upgrade, quorum kept: apt full-upgrade on all Debian 13 nodes at once" {
     use_cluster example
-    export ASK_EVERY=20
     mentions 'Version: 3.5' on n1 etcd --version
     make_etcd_start_slowly
     offer_everything_newer example
@@ -35,7 +34,7 @@ use_debian_12() {
 
 @test "hitless upgrade, quorum kept: apt full-upgrade on all Debian 12 nodes at once" {
     use_debian_12
-    offer_everything_newer plain
+    offer_everything_newer example
     observe_full_upgrade
     hitless_upgrade
     quorum_kept
@@ -46,7 +45,7 @@ use_debian_12() {
 @test "hitless upgrade, quorum kept: from Debian 12 to Debian 13 on all nodes at once" {
     use_debian_12
     release=$(next_release)
-    for deb in "$(newer_packages plain)"/*.deb; do repack "$deb" "$BATS_TEST_TMPDIR/${deb##*/}" +deb13; done
+    for deb in "$(newer_packages example)"/*.deb; do repack "$deb" "$BATS_TEST_TMPDIR/${deb##*/}" +deb13; done
     lab offer "$release"/*.deb "$BATS_TEST_TMPDIR"/*.deb
     UPGRADED_PACKAGES+=(libc6 systemd dbus)
     observe_full_upgrade
@@ -61,8 +60,8 @@ use_debian_12() {
 }
 
 @test "control: the same checks catch packaging that stops the unit and has no gate" {
-    use_cluster plain
-    newer=$(newer_packages plain)
+    use_cluster example
+    newer=$(newer_packages example)
     cp "$newer"/*.deb "$BATS_TEST_TMPDIR"
     cd "$BATS_TEST_TMPDIR"
     repack acme-overlay-vip_*.deb acme-overlay-vip_*.deb '' sh -ec '
@@ -83,7 +82,7 @@ use_debian_12() {
 }
 
 @test "hitless upgrade, quorum kept: needrestart restarts etcd and holdfast on all nodes at once" {
-    use_cluster plain
+    use_cluster example
     make_etcd_start_slowly
     lab offer "$(newer_debian libc6)"
     pids=$(main_pids)

@@ -29,9 +29,7 @@ keep_from_etcd() {
 
 announce_seldom() {
     disposable
-    lab each sh -ec "grep -q '^\[cluster\]' \$0 || echo '[cluster]' >>\$0; sed -i '/^\[cluster\]/a announce_every = \"1h\"' \$0" \
-        /etc/holdfast/holdfast.toml
-    lab each systemctl restart holdfast-vip
+    set_everywhere announce_every '"1h"'
 }
 
 @test "the heir announces as soon as it hears the old holder's beats again" {
@@ -41,9 +39,9 @@ announce_seldom() {
     successor_announces_when_holder_wakes keep_from_etcd
 }
 
-@test "without takeover, the successor announces as soon as the old holder is back in etcd" {
-    use_cluster plain
+@test "with the port closed, the successor announces as soon as the old holder is back in etcd" {
+    use_cluster example
     announce_seldom
-    settle
+    use_unarmed_cluster example
     successor_announces_when_holder_wakes
 }

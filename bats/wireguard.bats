@@ -15,8 +15,8 @@ setup() {
         place web "$node"
         eventually web_is_served_by "$node"
     done
-    on n4 holdfast doctor
-    on n2 holdfast doctor
+    on n4 holdfast doctor --ignore open-etcd
+    on n2 holdfast doctor --ignore open-etcd
     # Only CAP_NET_ADMIN.
     mentions $'CapEff:\t0000000000001000' on n4 cat "/proc/$(main_pid n4 holdfast-wireguard)/status"
 }
@@ -40,9 +40,7 @@ setup() {
     eventually web_is_served_by "$HOLDER"
 }
 
-@test "self-repair: the client follows a failover, and the old holder follows when it is back" {
-    place web n1
-    eventually web_is_served_by n1
+follows_a_failover() {
     lab watch "${WEB[@]}" --ping 0
     lab cut n1
     eventually a_peer_carries_web n1
@@ -51,7 +49,22 @@ setup() {
     lab heal n1
     eventually web_is_served
     finish_watching
+}
+
+# This link has no ARP, so only the kernels can show an overlap, and an armed holder's may have one.
+@test "self-repair: the client follows a failover, armed or not, and the old holder follows when it is back" {
+    place web n1
+    eventually web_is_served_by n1
+    eventually is_armed
+    follows_a_failover
+    web_carried_by n1 "$(holder)"
+
+    place web n1
+    close_port_on_nodes
+    eventually is_unarmed
+    follows_a_failover
     single_holder
+    open_port_on_nodes
 }
 
 @test "hitless upgrade: the client stays served, and only a dropped address is cleaned up" {

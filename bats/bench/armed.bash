@@ -2,8 +2,6 @@
 # shellcheck disable=SC2034 # takeover.bash and measure.bash read the settings
 # The events of takeover.bash for holdfast, and those that only it has.
 
-SITE=armed
-
 prepare() {
     if ((${#MEMBERS[@]} == 2)); then eventually is_pair_armed && HOLDER=$(holder); else arm; fi
 }
@@ -155,7 +153,6 @@ takeover_many() {
     MANY=("${MANY[@]:0:250}")
     start_holdfast
     enlarge 1
-    printf '[cluster]\ntakeover = "0.75s"\n' | add_to_config
     arm_many
     repeat measure_beats
     repeat measure_many_crash
@@ -213,7 +210,8 @@ BATCH
     on "$HOLDER" ip -batch - <<<$'link set eth1 up\naddress add 198.51.100.50/32 dev lo\nroute add 198.51.100.0/24 dev eth1'
     mentions bpf on "$HOLDER" tc filter show dev eth0 egress
     for segments in 65535 1; do measure_links "$segments" 'through the fence'; done
-    set_takeover "$HOLDER"
+    drop_in "$HOLDER" holdfast-vip 'CapabilityBoundingSet=~CAP_BPF'
+    on "$HOLDER" systemctl restart holdfast-vip
     eventually omits bpf on "$HOLDER" tc filter show dev eth0 egress
     for segments in 65535 1; do measure_links "$segments" 'with no fence, as a control'; done
 }

@@ -4,22 +4,27 @@
 
 UNIT=holdfast-vip
 
+# takeover.bash has the faults of an armed holder.
 bench_holdfast() {
     COLUMN=holdfast
     start_holdfast
     repeat measure_upgrade --etcd n1,n2,n3
     repeat measure_promote
     repeat measure_poweroff
+    repeat measure_gate
+    use_closed_port
+    repeat measure_promote
     repeat measure_crash_of follower
     repeat measure_crash_of leader
     measure_faults
     repeat measure_leader_crash
-    repeat measure_gate
 }
 
+# The timing decides how long a takeover needs only while the VIP is not armed.
 bench_fast_profile() {
     start_holdfast
     use_fast_profile
+    use_closed_port
     repeat measure_upgrade --etcd n1,n2,n3
     repeat measure_crash_of follower
     repeat measure_leader_crash
@@ -28,22 +33,28 @@ bench_fast_profile() {
 idle_holdfast() {
     COLUMN=holdfast
     start_holdfast
-    prepare
+    arm
     repeat measure_steady_state
     use_fast_profile
+    arm
     repeat measure_steady_state
+}
+
+use_closed_port() {
+    COLUMN+=', port closed'
+    disarm
 }
 
 use_fast_profile() {
     COLUMN='holdfast, fast'
-    printf '[cluster]\ntiming = "fast"\n' | add_to_config
+    set_everywhere timing '"fast"'
     prepare
-    quietly place web "$(peer_of "$(holder)")" # a claim's promise is not lowered within its epoch
+    quietly place web "$(peer_of "$(holder)")" # a claim's release_after is not lowered within its epoch
 }
 
 start_holdfast() {
     local debs
-    debs=$(packages "${SITE:-bench}")
+    debs=$(packages bench)
     UPGRADES=("$debs"/*.deb)
     start_lan
     UPGRADES+=("$(newer_debian etcd-server)")

@@ -11,7 +11,10 @@ bench_scale() {
         if ((size == 32)); then enlarge "$size"; else large_config "$size" | configure; fi
         eventually gather_on n1
         repeat measure_requests
+        disarm # an heir would not wait for so long
         repeat measure_stall
+        open_port
+        eventually gather_on n1
         measure_drains
         record 'Peak memory of any node, MiB' "$(peak_kib) / 1024"
         repeat measure_large_crash
@@ -33,8 +36,8 @@ measure_stall() {
     sleep "0.$((RANDOM % 900 + 100))"
     stall n1 2
     sleep 6
-    record 'Holder stalls for 2 s: addresses lost' "$(removals n1)"
-    record 'Holder stalls for 2 s: writes to etcd' "$(etcd_revision) - $revision"
+    record 'Holder stalls for 2 s, port closed: addresses lost' "$(removals n1)"
+    record 'Holder stalls for 2 s, port closed: writes to etcd' "$(etcd_revision) - $revision"
     on n1 systemctl stop removals
     eventually gather_on n1
 }
@@ -56,7 +59,7 @@ measure_drains() {
     for node in n1 n2; do on "$node" systemctl stop removals; done
 }
 
-# Both peers wait out the same challenges, so each may win some of the VIPs.
+# Whatever has no heir is challenged by both peers, so each may win some of the VIPs.
 peers_carry_all() { equal $(($(carried_count n2) + $(carried_count n3))) "${#MANY[@]}"; }
 
 measure_large_crash() {

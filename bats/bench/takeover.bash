@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # shellcheck disable=SC2034 # lan.bash and measure.bash read the settings
-# holdfast with `takeover`, and keepalived in the same events. Overlap is judged by packets.
+# An armed holdfast, and keepalived in the same events. Overlap is judged by packets.
 
 TABLE='Fast takeover'
 IDLE_SPAN=2

@@ -19,6 +19,19 @@ bench_wan() {
     for MEMBER in n1 n2 n3; do repeat measure_unseen 'An etcd member restarts' restart_member; done
     repeat measure_promote
     repeat measure_freeze
+
+    # This link has no ARP, so only the kernels can show an overlap, and an armed holder's may have one.
+    COLUMN='holdfast, port closed'
+    close_port_on_nodes
+    eventually is_unarmed
+    repeat with_overlap Promote measure_promote
+    repeat with_overlap 'Holder frozen' measure_freeze
+}
+
+# with_overlap ROW COMMAND
+with_overlap() {
+    "$2"
+    record_seen "$1: two holders at once" '.overlaps > 0'
 }
 
 start_wan() {
@@ -85,7 +98,6 @@ measure_promote() {
     quietly on "$(peer_of "$HOLDER")" holdfast promote web
     eventually n4_reaches "$WEB4"
     finish_watching
-    single_holder
     record_seen 'Promote: gap, ms' .longest_gap_ms
 }
 
@@ -99,6 +111,5 @@ measure_freeze() {
     lab thaw "$HOLDER"
     prepare
     finish_watching
-    record_seen 'Holder frozen: two holders at once' '.overlaps > 0'
     record_seen 'Holder frozen: a peer carries after, s' ".arrived_at - $from"
 }

@@ -22,7 +22,7 @@ contains() {
 lacks() { [[ $1 != *"$2"* ]] || fail "expected no '$2' in: $1"; }
 
 # holds JSON CONDITION: the condition is a jq expression.
-holds() { [[ $(jq "$2" <<<"$1") == true ]] || fail "expected $2 of: $(jq -c . <<<"$1")"; }
+holds() { [[ $(jq "$2" <<<"$1") == true ]] || fail "expected $2 of: $(tr -s ' \n' ' ' <<<"$1")"; }
 
 # output_of COMMAND...: fails, and says so, if any part of the command does.
 output_of() (

@@ -5,16 +5,27 @@ bats_require_minimum_version 1.5.0
 # shellcheck source=bats/helpers/all.bash
 source "${BASH_SOURCE[0]%/*}/all.bash"
 
-# This is in milliseconds. Most tests judge address events, and need pings only for the timeline.
-export PING_EVERY=50
+# These are in milliseconds. Most tests judge who answers ARP and NS, and need pings only for the timeline.
+export PING_EVERY=50 ASK_EVERY=20
 
 setup_file() { own_lab; }
 
 teardown_file() { lab down; }
 
-# use_cluster example|plain|site
+# use_cluster example|site
 use_cluster() {
     if [[ -d $LAB ]]; then settle; else start_cluster "$1"; fi
+    find_roles
+}
+
+# use_unarmed_cluster example|site: for the tests of what rests on etcd alone.
+use_unarmed_cluster() {
+    use_cluster "$1"
+    disarm
+    find_roles
+}
+
+find_roles() {
     HOLDER=$(holder)
     PEER=$(peer_of "$HOLDER")
     THIRD=$(peers_of "$HOLDER" | sed -n 2p)

@@ -27,23 +27,35 @@ start_services() {
     lab each systemctl --quiet enable --now haproxy slow
 }
 
-# start_cluster example|plain|site
-# Boots from saved disks, so that only the first use pays for the install and the first claim.
+# start_cluster example|site
 start_cluster() {
-    local disks
-    disks=$(cached "$1-disks-$(basename "$(lab image trixie)")" save_cluster "$1")
-    lab restore "$disks"
+    restore_cluster "$1" save_cluster "$1"
     settle
+}
+
+# restore_cluster NAME COMMAND...: boots the disks that `COMMAND... DIRECTORY` has saved, now or earlier.
+# So only the first use pays for the install and the first claim. Sets DISKS to that directory.
+restore_cluster() {
+    DISKS=$(cached "$1-disks-$(basename "$(lab image "${SUITE:-trixie}")")" "${@:2}")
+    lab restore "$DISKS"
 }
 
 save_cluster() {
     if [[ $1 == site ]]; then install_site; else install_three "$1" trixie; fi
     newer_packages "$1" >/dev/null # while the first claim takes its time
+    save_disks "$2"
+}
+
+# save_disks DIRECTORY: and ends the lab.
+save_disks() {
     settle
     lab each systemctl stop holdfast-vip # a released claim is taken with no wait
-    lab save "$2"
+    lab save "$1"
     lab down
 }
+
+# watch_addresses ADDRESS... [OPTION...]: starts the observer.
+watch_addresses() { lab watch --ping "${PING_EVERY:-5}" --ask "${ASK_EVERY:-0}" --link "${ASK_ON:-lan}" "$@"; }
 
 # status_of NODE: its JSON, whether or not it can read etcd.
 status_of() { on "$1" holdfast status --json || (($? == 1)); }

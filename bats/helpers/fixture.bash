@@ -1,18 +1,20 @@
 # shellcheck shell=bash
-# These helpers build the clusters that only one test file uses, which are not worth saving.
+# These helpers build the clusters of fixtures/. One that only one test file uses is not worth saving.
 
 # use_fixture CONFIG [PREPARE]: three nodes. PREPARE runs before holdfast is installed.
 use_fixture() {
-    local debs
-    if [[ ! -d $LAB ]]; then
-        debs=$(packages "$1")
-        lab up trixie 3
-        lab etcd 3
-        "${2:-true}"
-        released_claims "$1" /holdfast | on n1 etcdctl txn >/dev/null
-        quietly install_everywhere "$debs"/*.deb
-    fi
+    [[ -d $LAB ]] || install_fixture "$@"
     settle
+}
+
+install_fixture() {
+    local debs
+    debs=$(packages "$1")
+    lab up trixie 3
+    lab etcd 3
+    "${2:-true}"
+    released_claims "$1" /holdfast | on n1 etcdctl txn >/dev/null
+    quietly install_everywhere "$debs"/*.deb
 }
 
 # Keeps a command's output out of a later failure's report.
@@ -58,9 +60,18 @@ add_eth1() { lab each sh -ec 'ip link add eth1 up type veth peer name eth1-peer;
 
 # use_checked: fixtures/checked.toml, with "web" on n1 and n2 ready to take it.
 use_checked() {
-    [[ -d $LAB ]] || use_fixture checked start_checked_services
+    if [[ ! -d $LAB ]]; then
+        restore_cluster checked save_checked
+        add_eth1
+        settle
+    fi
     place web n1
     eventually is_ready n2 web
+}
+
+save_checked() {
+    install_fixture checked start_checked_services
+    save_disks "$1"
 }
 
 start_checked_services() {

@@ -30,17 +30,32 @@ follow_page() {
     timeout 180 env HOLDFAST="$HOLDFAST" bash -ec "$(declare -f on holdfast ssh scp); $commands"
 }
 
-# use_formed_cluster [MACHINES]
-# Runs steps 2 to 4 of the page, unless an earlier test has left their cluster. Any n4 stays bare.
-use_formed_cluster() {
-    [[ ! -d $LAB ]] || return 0
-    rm -rf holdfast.toml dist certs
-    bare_machines "${SUITE:-trixie}" "${1:-4}"
+# form_cluster MACHINES: runs steps 2 to 4 of the page. Any n4 stays bare.
+form_cluster() {
+    bare_machines "${SUITE:-trixie}" "$1"
     follow_page 1
     follow_page 2
-    ((${1:-4} < 4)) || make_larger_site # while the first claim takes its time
+    (($1 < 4)) || make_larger_site # while the first claim takes its time
     follow_page 3
 }
+
+# Boots three machines that the page has formed, and copies the folder in which it was followed.
+use_formed_cluster() {
+    [[ ! -d $LAB ]] || return 0
+    restore_cluster formed save_formed_cluster
+    rm -rf holdfast.toml dist certs
+    cp -a "$DISKS"/site/. .
+    settle
+}
+
+save_formed_cluster() (
+    rm -rf "$1.site"
+    mkdir "$1.site"
+    cd "$1.site" || return
+    form_cluster 3
+    save_disks "$1"
+    mv "$1.site" "$1/site"
+)
 
 # Builds the page's site at a higher version, with n4 as a fourth member.
 make_larger_site() {

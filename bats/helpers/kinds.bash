@@ -53,3 +53,52 @@ has_effects() {
 
 # each_is EFFECT UNIT...
 each_is() { printf "%s $1\n" "${@:2}"; }
+
+# Each row has a unit, in which % stands for the policy. The columns say whether an install starts it,
+# and what an upgrade does to it under "restart", "reload" and "leave".
+TABLE='
+plain-%.service          yes  restarted  reloaded   -
+served-%.service         yes  restarted  reloaded   -
+served-%.socket          yes  -          -          -
+held-%.service           yes  restarted  reloaded   -
+held-%.socket            yes  -          -          -
+timed-%.service          yes  restarted  reloaded   -
+timed-%.timer            no   -          -          -
+socket-%.socket          yes  -          -          -
+socket-%.service         no   restarted  reloaded   -
+both-%.socket            yes  -          -          -
+both-%.service           yes  restarted  reloaded   -
+each-%.socket            yes  -          -          -
+timer-%.timer            yes  restarted  restarted  -
+timer-%.service          no   -          -          -
+path-%.path              yes  restarted  restarted  -
+path-%.service           no   -          -          -
+template-%@a.service     no   restarted  reloaded   -
+template-%@b\x2dc.service no  restarted  reloaded   -
+template-%@own.service   yes  -          -          -
+instance-%@a.service     yes  restarted  reloaded   -
+pool-%@a.socket          yes  -          -          -
+pool-%@a.service         no   restarted  reloaded   -'
+ALSO_STARTED=(bound.{socket,service} idle.socket python.service linked.socket late.service dependent.service)
+# shellcheck disable=SC2034 # the tests read it
+SOCKETS=({served,held,socket,both,each}-{restart,reload,leave} pool-{restart,reload,leave}@a)
+
+# cells: prints "UNIT STARTED EFFECT" for each row and policy.
+cells() {
+    awk 'BEGIN { split("restart reload leave", policy) }
+        NF { for (i = 1; i <= 3; i++) { unit = $1; sub(/%/, policy[i], unit); print unit, $2, $(i + 2) } }' <<<"$TABLE"
+}
+
+on_install() { cells | awk '$2 == "yes" { print $1, "started" }' && each_is started "${ALSO_STARTED[@]}"; }
+
+on_upgrade() { cells | awk '$3 != "-" { print $1, $3 }' && each_is restarted bound.{socket,service}; }
+
+# Installs version 1 from the current directory on a new node, and starts every unit of the table.
+start_kinds() {
+    local units
+    lab up "${SUITE:-trixie}" 1
+    offer_kinds
+    has_effects "$(on_install)" dpkg --install /root/kinds{-lib,}_1_all.deb
+    mapfile -t units < <(cells | cut -d' ' -f1)
+    on n1 systemctl start "${units[@]}" linked.service
+}

@@ -7,7 +7,7 @@ MANY=("${MANY[@]:0:1024}")
 # large_config SIZE [NODES]: MANY as VIPs of SIZE addresses, of which the first is "web".
 large_config() {
     local number
-    sed '/^\[\[vip\]\]/,$d' "$(config_of plain)"
+    sed '/^\[\[vip\]\]/,$d' "$(config_of example)"
     for ((number = 4; number <= ${2:-3}; number++)); do
         printf '[[node]]\nname = "n%d"\naddress = "2001:db8::1:%d"\netcd = false\n' "$number" "$number"
     done

@@ -91,3 +91,14 @@ keep_connecting() {
         echo served; sleep 0.05
     done"
 }
+
+# The switch cannot see into the mesh.
+close_port_on_nodes() {
+    local node
+    for node in $(lab nodes); do drop_packets "$node" input "udp dport $BEAT_PORT"; done
+}
+
+open_port_on_nodes() {
+    local node
+    for node in $(lab nodes); do pass_packets "$node"; done
+}

@@ -5,8 +5,8 @@
 builds() {
     local key directory
     [[ -x $HOLDFAST ]] || fail "no program at $HOLDFAST: run cargo build --release" || return
-    key=$(cd "$CHECKOUT" && find "$HOLDFAST" holdfast.toml lab bats/fixtures \
-        bats/helpers/{packages,cluster}.bash -type f -print0 | sort -z | xargs -0 cat | sha256sum)
+    key=$(cd "$CHECKOUT" && find "$HOLDFAST" holdfast.toml lab bats/fixtures docs/forming-etcd.md \
+        bats/helpers/{packages,cluster,fixture,forming}.bash -type f -print0 | sort -z | xargs -0 cat | sha256sum)
     directory=$LAB_CACHE/builds/${key:0:12}
     if [[ ! -d $directory ]]; then
         mkdir -p "$directory"

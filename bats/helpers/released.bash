@@ -1,9 +1,6 @@
 # shellcheck shell=bash
 # These helpers run the site of fixtures/released.toml, as either version of holdfast builds it.
 
-# shellcheck disable=SC2034 # the tests read it
-SAMPLES=$FIXTURES/released
-
 # as_released COMMAND...: runs a helper with the released program in place of the one under test.
 as_released() { HOLDFAST=${RELEASED:?run make released} "$@"; }
 

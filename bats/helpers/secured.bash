@@ -94,7 +94,7 @@ admin() {
         --cacert ca.crt --cert root.crt --key root.key "$@"
 }
 
-# The role is the one that docs/etcd.md gives.
+# The role is the one that docs/getting-started.md gives.
 enable_logins() {
     admin user add root --no-password
     admin user grant-role root root

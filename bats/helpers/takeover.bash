@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# These helpers run clusters that have `takeover`, and steer etcd's leadership.
+# These helpers arm and disarm a cluster, and steer etcd's leadership.
 
 BEAT_PORT=9588
 # This is true of a VIP whose heir would take over in time, and which would outlast etcd.
@@ -53,10 +53,29 @@ add_to_config() {
     lab each systemctl restart holdfast-vip
 }
 
-# set_takeover NODE [VALUE]: restarts the daemon with that value, or with none.
-# Only a unit that was built with `takeover` may load the fence.
+# with_setting KEY [VALUE]: copies a config, with that value of a key of [cluster], or with its default.
+with_setting() {
+    awk -v key="$1" -v line="${2:+$1 = $2}" '$1 != key; $0 == "[cluster]" { print line; found = 1 }
+        END { if (!found) print "[cluster]\n" line }'
+}
+
+# write_setting NODE KEY [VALUE]: in its config.
+write_setting() {
+    local text
+    text=$(on "$1" cat /etc/holdfast/holdfast.toml)
+    with_setting "${@:2}" <<<"$text" | on "$1" tee /etc/holdfast/holdfast.toml >/dev/null
+}
+
+# set_everywhere KEY VALUE: restarts every daemon with it.
+set_everywhere() {
+    local node
+    for node in $(lab nodes); do write_setting "$node" "$@"; done
+    lab each systemctl restart holdfast-vip
+}
+
+# set_takeover NODE [DURATION]: restarts the daemon with that, or with the default.
 set_takeover() {
-    on "$1" sed -i -e '/^takeover\b/d' -e "${2:+/^\[cluster\]/a takeover = \"$2\"}" /etc/holdfast/holdfast.toml
+    write_setting "$1" takeover "${2:+\"$2\"}"
     on "$1" systemctl restart holdfast-vip
 }
 
@@ -71,7 +90,24 @@ drop_packets() {
 
 pass_packets() { on "$1" nft delete table inet lossy; }
 
-close_port() { drop_packets "$1" input "udp dport $BEAT_PORT"; }
+# The switch drops the nodes' datagrams until `open_port`, also through their reboots.
+close_port() {
+    on client nft --file - <<<"table bridge closed {
+        chain forward { type filter hook forward priority 1; udp dport $BEAT_PORT drop; }; }"
+}
+
+open_port() { on client nft delete table bridge closed; }
+
+# Closes the port, and waits until every VIP rests on etcd alone.
+disarm() {
+    close_port
+    eventually is_unarmed
+}
+
+is_unarmed() {
+    status_holds n1 "all(.vips[]; .state == \"held\" and .heir == null and (.outlasts_etcd | not))
+        and any(.vips[].unarmed.takeover | strings; contains(\"$BEAT_PORT\"))"
+}
 
 # deafen NODE: it can still send, and still answers ARP and pings.
 deafen() { drop_packets "$1" input 'iif != lo meta l4proto { tcp, udp }'; }

@@ -26,7 +26,7 @@ main_pids() {
     done
 }
 
-# all_replaced BEFORE AFTER: no line is in both. An upgrade that did nothing would pass every promise.
+# all_replaced BEFORE AFTER: no line is in both. An upgrade that did nothing would keep every guarantee.
 all_replaced() {
     local kept
     equal "$(wc -l <<<"$2") lines" "$(wc -l <<<"$1") lines" || return

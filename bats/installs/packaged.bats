@@ -6,9 +6,9 @@ load ../helpers/debian
 
 @test "installed from its own .deb, holdfast builds a site's packages, which apt installs" {
     lab up trixie 1
-    lab offer "$(debian_packages trixie debhelper)"/*.deb "$(packages plain)"/holdfast_*.deb
+    lab offer "$(debian_packages trixie debhelper)"/*.deb "$(packages example)"/holdfast_*.deb
     on n1 apt-get -qqy --no-install-recommends install debhelper holdfast
-    on n1 tee /srv/holdfast.toml <"$(config_of plain)"
+    on n1 tee /srv/holdfast.toml <"$(config_of example)"
 
     on n1 sh -ec 'cd /srv; holdfast build; apt-get -qqy install ./dist/acme-overlay-vip_*.deb'
 

@@ -5,7 +5,7 @@ load ../helpers/bats
 load ../helpers/debian
 load ../helpers/fixture
 
-export PING_EVERY=5 ASK_EVERY=20
+export PING_EVERY=5
 
 @test "hitless upgrade, quorum kept: apt full-upgrade on all Ubuntu 24.04 nodes at once" {
     dpkg-deb --extract "$(debian_packages trixie ubuntu-keyring)"/ubuntu-keyring_*.deb "$LAB_CACHE/ubuntu-keyring"

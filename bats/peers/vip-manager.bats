@@ -26,7 +26,7 @@ setup() {
     quietly "$HOLDFAST" build --out .
     lab offer ./*.deb
     eventually carries n1 "$WEB4"
-    lab watch "$WEB4"
+    watch_addresses "$WEB4"
 }
 
 lead() { on n1 etcdctl put /pg/leader "pg-$1"; }

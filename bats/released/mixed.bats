@@ -1,12 +1,12 @@
 #!/usr/bin/env bats
-# The released holdfast beside the one under test, each installed from the packages that it builds.
-# `make released` builds the release and runs this.
+# 0.2.0 beside the program under test, each installed from the packages that it builds of one config.
+# That config has no `takeover`, so only the newer program sends or answers beats.
 
 load ../helpers/bats
 load ../helpers/fixture
 load ../helpers/released
 
-export PING_EVERY=5
+export PING_EVERY=5 ASK_EVERY=5
 
 setup() {
     OLD=$(as_released packages released)
@@ -15,56 +15,58 @@ setup() {
 
 # upgrade NODE
 upgrade() {
+    runs "$1" "$OLD"
     lab offer "$NEW"/*.deb
     quietly on "$1" apt-get -qqy full-upgrade
     runs "$1" "$NEW"
-}
-
-# downgrade NODE
-downgrade() {
-    lab offer "$OLD"/*.deb
-    quietly on "$1" sh -ec 'apt-get -qqy --allow-downgrades install /srv/packages/*.deb'
-    runs "$1" "$OLD"
 }
 
 # Leaves "web" on n1, which runs the program under test. n2 runs the release, and n3 is drained.
 use_mixed_site() {
     start_released_site
     runs n1 "$NEW" || upgrade n1
-    runs n2 "$OLD" || downgrade n2
+    runs n2 "$OLD"
     on n3 holdfast drain
     settle
 }
 
-# hitless COMMAND...: it costs no ping, address or epoch, and runs no hook.
-hitless() {
+# upgrade_hitlessly NODE: it costs no ping, address or epoch, and runs no hook.
+upgrade_hitlessly() {
     local hooks
     hooks=$(hooked n1)
     watch_web
-    "$@"
+    upgrade "$1"
     settle
     web_never_left
-    seen '.pings_sent > 0 and .pings_lost == 0'
+    no_ping_lost
+    single_holder
     prints "$hooks" hooked n1
 }
 
-@test "hitless upgrade: from the release, node by node, with the holder between the others" {
+@test "hitless upgrade: node by node to the default takeover, with the holder between the others" {
+    disposable
     run -1 cmp --quiet "$RELEASED" "$HOLDFAST"
     start_released_site
-    for node in n2 n1 n3; do
-        runs "$node" "$OLD"
-        hitless upgrade "$node"
-    done
+    for node in n2 n1 n3; do upgrade_hitlessly "$node"; done
+    eventually is_armed
 
     hooks=$(hooked n1)
     place web n2
     eventually prints "$hooks release" hooked n1
 }
 
-@test "hitless upgrade: the holder goes back to the release, and forward again" {
-    use_mixed_site
-    hitless downgrade n1
-    hitless upgrade n1
+@test "hitless upgrade: the same with the port closed, after which the site fails over as it did, and says why" {
+    disposable
+    start_released_site
+    close_port
+    for node in n2 n1 n3; do upgrade_hitlessly "$node"; done
+    eventually web_holds n1 "(.armed or .outlasts_etcd | not) and (.unarmed.takeover | contains(\"$BEAT_PORT\"))"
+    mentions "$BEAT_PORT" on n2 holdfast doctor
+
+    watch_web
+    lab crash n1
+    eventually a_peer_carries_web n1
+    web_moved_to "$(holder)"
 }
 
 @test "single holder: promote moves the VIP both ways, whichever version is asked" {
@@ -123,32 +125,11 @@ hitless() {
     quorum_kept
 }
 
-judge_by_packets() { export ASK_EVERY=5; }
-
-# turn_takeover_on NODE...: upgrades them to packages that are built with it.
-turn_takeover_on() {
-    local node
-    NEW=$(cached released-takeover build_with_takeover)
-    for node in "$@"; do upgrade "$node"; done
-}
-
-build_with_takeover() {
-    { cat "$(config_of released)" && printf '[cluster]\ntakeover = "0.75s"\n'; } >"$BATS_TEST_TMPDIR/site.toml"
-    FIXTURES=$BATS_TEST_TMPDIR build_newer_packages site "$1"
-}
-
-@test "takeover beside a released peer: the heir follows, but no outage is outlasted, and status and doctor say why" {
+@test "beside a released peer the heir follows, but no outage is outlasted, and status and doctor say why" {
     disposable
-    judge_by_packets
     lab down
     start_released_site
-    runs n2 "$OLD"
-    hitless turn_takeover_on n3
-    # The holder keeps its addresses, but the kernel may drop a packet while it adds the fence's qdisc.
-    watch_web
-    turn_takeover_on n1
-    settle
-    web_never_left
+    for node in n3 n1; do upgrade_hitlessly "$node"; done
     lead_etcd n2
     eventually web_holds n1 '.armed and .heir == "n3" and (.outlasts_etcd | not) and (.unarmed.outage | contains("n2"))'
     reason=$(vip_field n1 web unarmed.outage)
@@ -169,20 +150,4 @@ build_with_takeover() {
     settle
     finish_watching
     single_holder
-}
-
-@test "hitless upgrade: an armed holder turns takeover off and goes back to the release, which a peer can follow" {
-    disposable
-    judge_by_packets
-    start_released_site
-    turn_takeover_on n1 n2 n3
-    arm
-    hitless set_takeover n1
-    hitless downgrade n1
-
-    watch_web
-    lab freeze n1
-    eventually a_peer_carries_web n1
-    lab thaw n1
-    web_moved_to "$(holder)"
 }

@@ -2,7 +2,7 @@
 # The cluster of fixtures/vms.toml: etcd on a namespace node, and two VMs as the candidates.
 
 declare -gA VM_OF=([bookworm]=n2 [trixie]=n3)
-# This is the promise of the fixture's timing profile, in seconds.
+# This is the release_after of the fixture's timing profile, in seconds.
 export RELEASE_AFTER=15
 
 start_vm_cluster() {

@@ -3,16 +3,17 @@
 
 load helpers
 
-setup() { use_vip web; }
+setup() { use_unarmed_web; }
 
 CGROUP=/sys/fs/cgroup/system.slice/holdfast-vip.service
 
-# Ends the observation, in which the holder's kernel must have kept the promise.
+# Ends the observation, in which the holder's kernel must have kept to release_after.
 expired_before_takeover() {
     local address renewed took
     eventually carries "$PEER" "${WEB[@]}"
     eventually is_answered
     web_moved_to "$PEER"
+    seen '.overlaps == 0'
     for address in "${WEB[@]}"; do
         renewed=$(times_of "$HOLDER" "$address" true | tail -n 1)
         took=$(seconds_between "$renewed" "$(times_of "$HOLDER" "$address" false)")
@@ -29,6 +30,7 @@ expired_before_takeover() {
     mentions 'frozen 1' on "$HOLDER" cat "$CGROUP/cgroup.events"
     expired_before_takeover
     on "$HOLDER" sh -c "echo 0 >$CGROUP/cgroup.freeze"
+    open_port_on_nodes
     settle
 }
 
@@ -41,5 +43,6 @@ expired_before_takeover() {
     prints failed property "$HOLDER" holdfast-vip ActiveState
     on "$HOLDER" sh -ec 'rm -r /run/systemd/system/holdfast-vip.service.d; systemctl daemon-reload'
     on "$HOLDER" systemctl start holdfast-vip
+    open_port_on_nodes
     settle
 }

@@ -18,12 +18,15 @@ FIXTURES=$CHECKOUT/bats/vm/fixtures
 WAIT_LIMIT=120
 # Each answer to a ping costs an emulated guest dearly.
 PING_EVERY=100
+# The client asks for each VIP on this link. The mesh has no ARP.
+declare -gA LINK_OF=([web]=lan [vlan]=vlan7 [bond]=bonds)
 
 # use_vip NAME: puts the VIP on the VM under test, which is HOLDER. The other VM is PEER.
 # The helpers that speak of "web" then mean this VIP.
 use_vip() {
     local node
     VIP=$1
+    export ASK_ON=${LINK_OF[$VIP]:-lan} ASK_EVERY=${LINK_OF[$VIP]:+50}
     HOLDER=${VM_OF[${HOLDER_SUITE:?use bats/vm/run}]}
     for node in "${VM_OF[@]}"; do [[ $node == "$HOLDER" ]] || PEER=$node; done
     if [[ ! -d $LAB ]]; then
@@ -33,6 +36,14 @@ use_vip() {
     settle
     mapfile -t WEB < <(vip_field n1 "$VIP" 'addresses[]')
     WEB4=${WEB[0]} WEB6=${WEB[1]}
+    move_to "$HOLDER"
+}
+
+# For the tests of an address's lifetime, which must call open_port_on_nodes as they end.
+use_unarmed_web() {
+    use_vip web
+    close_port_on_nodes
+    eventually is_unarmed
     move_to "$HOLDER"
 }
 

@@ -1,10 +1,10 @@
 #!/usr/bin/env bats
 # The holder's whole machine stands still, its kernel too, until the peer has taken over. It wakes with
-# the address, which is the first of the limits in docs/safety.md.
+# the address, which is the first of the limits in docs/how-it-works.md.
 
 load helpers
 
-setup() { use_vip web; }
+setup() { use_unarmed_web; }
 
 # The addresses have about 12 s to live when the machine stops. If they go within this many seconds
 # of waking, the rest of that lifetime was not waited out.
@@ -58,6 +58,7 @@ sleeps_through_takeover() {
     "$2"
     eventually carries "$PEER" "${WEB[@]}"
     HIDDEN=$(seconds_between "$offset" "$(clock_offset)")
+    open_port_on_nodes
     on n1 nft flush ruleset
     settle
     eventually client_sends_to "$PEER" eth0

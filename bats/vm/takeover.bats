@@ -3,35 +3,18 @@
 
 load helpers
 
-# An emulated guest can keep this time, which is still well under the addresses' lifetime of 12 s.
-TAKEOVER=3s
 CGROUP=/sys/fs/cgroup/system.slice/holdfast-vip.service
-UNIT=/run/systemd/system/holdfast-vip.service
 
 teardown_file() {
     local node
     [[ ! -d $LAB ]] || for node in "${VM_OF[@]}"; do
-        on "$node" sh -ec "rm -f $UNIT; sed -i '/^mac = /d' /etc/holdfast/holdfast.toml; systemctl daemon-reload"
-        set_takeover "$node"
+        on "$node" sh -ec "sed -i '/^mac = /d' /etc/holdfast/holdfast.toml; systemctl restart holdfast-vip"
     done
-}
-
-# Gives a VM the setting, and the unit that is rendered for it. An install would take far longer.
-turn_takeover_on() {
-    local site=$BATS_TEST_TMPDIR/$1
-    mkdir "$site"
-    sed "/^\[cluster\]/a takeover = \"$TAKEOVER\"" "$LAB/built/holdfast.toml" >"$site/holdfast.toml"
-    quietly "$HOLDFAST" render --config "$site/holdfast.toml" --out "$site"
-    put "$1" "$UNIT" <"$site/overlay-vip/usr/lib/systemd/system/holdfast-vip.service"
-    on "$1" systemctl daemon-reload
-    set_takeover "$1" "$TAKEOVER"
 }
 
 # use_armed_vip NAME
 use_armed_vip() {
-    local node
     use_vip "$1"
-    for node in "${VM_OF[@]}"; do on "$node" test -e "$UNIT" || turn_takeover_on "$node"; done
     eventually status_holds "$HOLDER" ".vips[] | select(.name == \"$1\") | .armed and .heir == \"$PEER\""
 }
 
@@ -48,12 +31,12 @@ heir_follows_frozen_holder() {
     note "both kernels had $WEB4 for $(jq ".addresses[\"$WEB4\"].overlap_s" <<<"$SEEN") s"
 }
 
-# is_fenced_on VIP CLIENTS-LINK [COMMAND...]
+# is_fenced_on VIP [COMMAND...]
 is_fenced_on() {
     use_armed_vip "$1"
-    watch_web --ask 50 --link "$2"
+    watch_web
     await_renewals 1
-    heir_follows_frozen_holder "${@:3}"
+    heir_follows_frozen_holder "${@:2}"
     single_holder
     web_answered_by "$HOLDER" "$PEER"
     eventually is_answered
@@ -66,11 +49,11 @@ last_answered() {
         "$LAB/history"
 }
 
-@test "single holder: the fence silences a frozen holder on a plain link" { is_fenced_on web lan; }
+@test "single holder: the fence silences a frozen holder on a plain link" { is_fenced_on web; }
 
-@test "single holder: the fence silences a frozen holder on a VLAN" { is_fenced_on vlan vlan7; }
+@test "single holder: the fence silences a frozen holder on a VLAN" { is_fenced_on vlan; }
 
-@test "single holder: the fence silences a frozen holder on a bond" { is_fenced_on bond bonds; }
+@test "single holder: the fence silences a frozen holder on a bond" { is_fenced_on bond; }
 
 # add_nic NUMBER: gives the holder a further interface on the lab's network.
 add_nic() { on "$HOLDER" ip link add "nic$1" link eth0 address "02:00:00:00:e$1:1${HOLDER#n}" up type macvlan; }
@@ -79,7 +62,7 @@ add_nic() { on "$HOLDER" ip link add "nic$1" link eth0 address "02:00:00:00:e$1:
     use_armed_vip web
     add_nic 1
     eventually mentions holdfast-fence on "$HOLDER" tc filter show dev nic1 egress
-    is_fenced_on web lan add_nic 2
+    is_fenced_on web add_nic 2
     on "$HOLDER" nft list ruleset | on "$HOLDER" unshare --net nft --file -
     on "$HOLDER" ip -batch - <<<$'link delete nic1\nlink delete nic2'
     on client ip neighbour flush dev lan
@@ -102,7 +85,7 @@ add_nic() { on "$HOLDER" ip link add "nic$1" link eth0 address "02:00:00:00:e$1:
 }
 
 @test "a virtual MAC moves with its VIP on a plain link, a VLAN and a bond" {
-    local -A links=([web]=lan [vlan]=vlan7 [bond]=bonds) macs=([web]=00:00:5e:00:01:01 [vlan]=00:00:5e:00:01:02 [bond]=00:00:5e:00:01:03)
+    local -A macs=([web]=00:00:5e:00:01:01 [vlan]=00:00:5e:00:01:02 [bond]=00:00:5e:00:01:03)
     use_armed_vip web
     for node in "${VM_OF[@]}"; do
         for vip in "${!macs[@]}"; do
@@ -114,7 +97,7 @@ add_nic() { on "$HOLDER" ip link add "nic$1" link eth0 address "02:00:00:00:e$1:
         use_vip "$vip"
         for node in "$HOLDER" "$PEER"; do
             move_to "$node"
-            on client ip neighbour flush dev "${links[$vip]}"
+            on client ip neighbour flush dev "${LINK_OF[$vip]}"
             eventually is_answered
             for address in "${WEB[@]}"; do mentions "lladdr ${macs[$vip]}" on client ip neighbour show "$address"; done
         done

@@ -25,7 +25,7 @@ peers_on() { on "$1" wg show wg0 peers | sort; }
     done
     prints "$peers" peers_on "$HOLDER"
     # The doctor reads the kernel's peers too, and finds fault only with the lab's lone etcd member.
-    run -1 on "$HOLDER" holdfast doctor
+    run -1 on "$HOLDER" holdfast doctor --ignore open-etcd
     contains "$output" too-few-voters 'found 1 mistake'
 }
 

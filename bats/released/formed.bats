@@ -1,11 +1,10 @@
 #!/usr/bin/env bats
-# A site that holdfast 0.2.0 built and formed, with `takeover`, goes over to the program under test.
-# `make released` builds that release and runs this.
+# A site that 0.2.0 built, formed and armed goes over to the program under test.
 
-load ../../helpers/bats
-load ../../helpers/fixture
-load ../../helpers/forming
-load ../../helpers/released
+load ../helpers/bats
+load ../helpers/fixture
+load ../helpers/forming
+load ../helpers/released
 
 BACKUP=/var/backups/etcd.db
 export PING_EVERY=5 ASK_EVERY=5
@@ -13,11 +12,13 @@ export PING_EVERY=5 ASK_EVERY=5
 setup() {
     cd "$BATS_FILE_TMPDIR" || return
     disposable
-    as_released use_formed_cluster 3
+    rm -rf dist certs
+    page_block toml 1 | with_setting takeover '"0.75s"' >holdfast.toml
+    as_released form_cluster 3
     use_tls_members
     eventually has_three_voters
     if [[ ! -d newer ]]; then
-        sed 's/^version = .*/version = "1.0.1"/' holdfast.toml >newer.toml
+        sed 's/^version = .*/version = "1.0.1"/' holdfast.toml | with_setting takeover >newer.toml
         holdfast build --config newer.toml --out newer
     fi
     lab offer newer/*.deb
