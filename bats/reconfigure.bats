@@ -57,7 +57,7 @@ has_changed() {
     settle
     carries '' "${ONLY_BEFORE[@]}"
     prints n2 vip_field n3 new-name holder
-    eventually prints 15000 claim "$WEB4" .release_after_ms
+    eventually prints 15000 claim "$WEB4" '.terms.release_after_ms // .release_after_ms'
     eventually outlasts_lan n1
 }
 
