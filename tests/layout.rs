@@ -1,4 +1,5 @@
-//! Each folder under `src/` uses only those above it in the table of `docs/architecture.md`.
+//! Each folder under `src/` uses only those above it in the table of
+//! `docs/contributing/architecture.md`.
 
 use std::fs;
 use std::path::Path;
@@ -6,7 +7,8 @@ use std::sync::LazyLock;
 
 /// The layers are the first column of that table, and then `main`.
 static LAYERS: LazyLock<Vec<&str>> = LazyLock::new(|| {
-    let rows = include_str!("../docs/architecture.md").lines();
+    let page = include_str!("../docs/contributing/architecture.md");
+    let rows = page.lines().take_while(|line| !line.starts_with("## "));
     let parts = rows.filter_map(|row| row.strip_prefix("| `")?.split('`').next());
     parts.chain(["main"]).collect()
 });

@@ -12,16 +12,16 @@ use clap_mangen::Man;
 use clap_mangen::roff::{Inline, Roff, bold, roman};
 use pulldown_cmark::{Event, HeadingLevel, Options, Parser, Tag, TagEnd};
 
-use super::{Arguments, BAD_INPUT};
+use super::{Arguments, BAD_INPUT, NO};
 use crate::names::{GATE_CONFIG, NODE_CONFIG};
 use crate::package::version;
 
 const REFERENCE: &str = include_str!("../../docs/configuration.md");
 const COMMANDS: &str = include_str!("../../docs/commands.md");
+const FOR_UNITS: &str = "Commands that units call";
 const SOURCE: &str = concat!("holdfast ", env!("HOLDFAST_BUILD_VERSION"));
 
 /// This is what `docs/commands.md` says of one command. Each text is Markdown.
-#[derive(Default)]
 struct Entry {
     description: &'static str,
     examples: &'static str,
@@ -40,6 +40,7 @@ impl Entry {
             files: Vec::new(),
             statuses: BTreeMap::from([
                 (0, "It has done its work."),
+                (NO, "It could not do its work, and says why."),
                 (BAD_INPUT, "The command line or the config is wrong."),
             ]),
         };
@@ -82,26 +83,26 @@ pub fn write_pages(out: &Path) -> anyhow::Result<()> {
         fs::create_dir_all(out.join("man1"))?;
         fs::create_dir_all(out.join("man5"))?;
         for command in commands() {
-            let name = title(&command).replace(' ', "-");
-            fs::write(out.join(format!("man1/{name}.1")), command_page(&command)?)?;
+            if let Some(entry) = Entry::find(title(&command)) {
+                let name = title(&command).replace(' ', "-");
+                fs::write(
+                    out.join(format!("man1/{name}.1")),
+                    command_page(&command, &entry)?,
+                )?;
+            }
         }
         fs::write(out.join("man5/holdfast.toml.5"), config_page())
     };
     write().with_context(|| format!("cannot write in {}", out.display()))
 }
 
-/// Returns every command that has a page.
+/// Returns every command, at any depth and even if the help hides it.
 fn commands() -> Vec<clap::Command> {
     let mut root = Arguments::command().disable_help_subcommand(true);
     root.build();
     let (mut pending, mut found) = (vec![root], Vec::new());
     while let Some(command) = pending.pop() {
-        pending.extend(
-            command
-                .get_subcommands()
-                .filter(|it| !it.is_hide_set())
-                .cloned(),
-        );
+        pending.extend(command.get_subcommands().cloned());
         found.push(command);
     }
     found
@@ -116,8 +117,7 @@ fn date() -> String {
     version::date().strftime("%F").to_string()
 }
 
-fn command_page(command: &clap::Command) -> std::io::Result<Vec<u8>> {
-    let entry = Entry::find(title(command)).unwrap_or_default();
+fn command_page(command: &clap::Command, entry: &Entry) -> std::io::Result<Vec<u8>> {
     let man = Man::new(command.clone()).date(date()).source(SOURCE);
     let mut text = Vec::new();
     man.render_title(&mut text)?;
@@ -133,15 +133,19 @@ fn command_page(command: &clap::Command) -> std::io::Result<Vec<u8>> {
     }
 
     let mut page = Roff::new();
+    if title(command) == "holdfast" {
+        page.control("SH", [FOR_UNITS.to_uppercase().as_str()]);
+        convert(&mut page, section(FOR_UNITS).unwrap_or_default());
+    }
     page.control("SH", ["EXIT STATUS"]);
-    for (status, meaning) in entry.statuses {
+    for (status, meaning) in &entry.statuses {
         define(&mut page, &status.to_string(), meaning);
     }
     page.control("SH", ["FILES"]);
     if entry.files.is_empty() {
         page.text([roman("It needs no config, and keeps no state.")]);
     }
-    for file in entry.files {
+    for file in &entry.files {
         define(&mut page, file, purpose_of(file).unwrap_or_default());
     }
     page.control("SH", ["EXAMPLES"]);
@@ -247,15 +251,39 @@ fn plain(words: &[Inline]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cli::{NO, WAIT_RAN_OUT};
+    use crate::cli::WAIT_RAN_OUT;
+
+    fn for_units() -> Vec<&'static str> {
+        Vec::from_iter(items(section(FOR_UNITS).unwrap()).map(|(name, _)| name.trim_matches('`')))
+    }
+
+    #[test]
+    fn the_main_page_lists_the_commands_that_units_call() {
+        let mut root = Arguments::command();
+        root.build();
+        let page = command_page(&root, &Entry::find("holdfast").unwrap()).unwrap();
+        let page = String::from_utf8(page).unwrap();
+        let (_, list) = page.split_once("COMMANDS THAT UNITS CALL").unwrap();
+        for name in for_units() {
+            assert!(root.find_subcommand(name).is_some(), "{name}");
+            assert!(list.contains(&name.replace('-', "\\-")), "{name}");
+        }
+    }
 
     #[test]
     fn every_command_has_a_description_examples_that_parse_files_and_exit_statuses() {
-        let commands = commands();
-        for command in &commands {
+        let mut pages = 0;
+        for command in &commands() {
             let title = title(command);
-            let entry =
-                Entry::find(title).unwrap_or_else(|| panic!("docs/commands.md lacks {title}"));
+            let Some(entry) = Entry::find(title) else {
+                let is_listed = title
+                    .split(' ')
+                    .nth(1)
+                    .is_some_and(|it| for_units().contains(&it));
+                assert!(is_listed, "docs/commands.md lacks {title}");
+                continue;
+            };
+            pages += 1;
             assert!(entry.description.trim().ends_with('.'), "{title}");
             assert!(entry.examples.starts_with(title), "{title}");
             for example in entry.examples.lines() {
@@ -265,7 +293,7 @@ mod tests {
                     panic!("{example}\n{error}");
                 }
             }
-            for file in entry.files {
+            for file in &entry.files {
                 assert!(purpose_of(file).is_some(), "{title}: {file}");
             }
             for status in entry.statuses.keys() {
@@ -274,12 +302,12 @@ mod tests {
             if command.get_arguments().any(|it| it.get_id() == "wait") {
                 assert!(entry.statuses.contains_key(&WAIT_RAN_OUT), "{title}");
             }
-            let page = String::from_utf8(command_page(command).unwrap()).unwrap();
+            let page = String::from_utf8(command_page(command, &entry).unwrap()).unwrap();
             for heading in ["DESCRIPTION", "\"EXIT STATUS\"", "FILES", "EXAMPLES"] {
                 assert!(page.contains(&format!(".SH {heading}\n")), "{title}");
             }
         }
-        assert_eq!(COMMANDS.matches("\n## holdfast").count(), commands.len());
+        assert_eq!(COMMANDS.matches("\n## holdfast").count(), pages);
     }
 
     #[test]

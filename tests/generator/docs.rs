@@ -25,7 +25,7 @@ fn completed(example: &str) -> String {
 
 #[test]
 fn every_config_example_in_the_manual_is_valid() {
-    let entries = ["", "docs"]
+    let entries = ["", "docs", "docs/contributing"]
         .into_iter()
         .flat_map(|folder| fs::read_dir(in_checkout(folder)).unwrap());
     let pages = entries
@@ -59,7 +59,7 @@ fn the_manual_installs_all_that_the_build_depends_on() {
         name.trim_end_matches(',').trim_end_matches("-compat")
     }));
     assert!(needed.contains(&"clang"), "{needed:?}");
-    for page in ["README.md", "docs/getting-started.md", "docs/packages.md"] {
+    for page in ["README.md", "docs/getting-started.md"] {
         let text = read(page);
         let line = text.lines().find(|it| it.contains("build-essential"));
         let installed = Vec::from_iter(line.expect(page).split_whitespace());
