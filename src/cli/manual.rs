@@ -96,13 +96,18 @@ pub fn write_pages(out: &Path) -> anyhow::Result<()> {
     write().with_context(|| format!("cannot write in {}", out.display()))
 }
 
-/// Returns every command, at any depth and even if the help hides it.
+/// Returns every command that the manual must describe.
 fn commands() -> Vec<clap::Command> {
     let mut root = Arguments::command().disable_help_subcommand(true);
     root.build();
     let (mut pending, mut found) = (vec![root], Vec::new());
     while let Some(command) = pending.pop() {
-        pending.extend(command.get_subcommands().cloned());
+        pending.extend(
+            command
+                .get_subcommands()
+                .filter(|it| !it.is_hide_set())
+                .cloned(),
+        );
         found.push(command);
     }
     found
@@ -118,6 +123,11 @@ fn date() -> String {
 }
 
 fn command_page(command: &clap::Command, entry: &Entry) -> std::io::Result<Vec<u8>> {
+    // The list of subcommands refers to the page of each.
+    let command = &command.clone().mut_subcommands(|it| {
+        let has_page = section(title(&it)).is_some();
+        it.hide(!has_page)
+    });
     let man = Man::new(command.clone()).date(date()).source(SOURCE);
     let mut text = Vec::new();
     man.render_title(&mut text)?;
@@ -263,7 +273,8 @@ mod tests {
         root.build();
         let page = command_page(&root, &Entry::find("holdfast").unwrap()).unwrap();
         let page = String::from_utf8(page).unwrap();
-        let (_, list) = page.split_once("COMMANDS THAT UNITS CALL").unwrap();
+        let (pages, list) = page.split_once("COMMANDS THAT UNITS CALL").unwrap();
+        assert!(pages.contains("holdfast\\-status(1)") && !pages.contains("holdfast\\-run(1)"));
         for name in for_units() {
             assert!(root.find_subcommand(name).is_some(), "{name}");
             assert!(list.contains(&name.replace('-', "\\-")), "{name}");
