@@ -1,7 +1,4 @@
 //! The record says which hooks have run, and which are owed. It is pure.
-//!
-//! The first release reads the same file after a downgrade. It knows only `debts` and `failures`,
-//! and no event but acquire and release, so no other event may appear in those.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -20,9 +17,9 @@ pub struct Record {
     pub pending_releases: Vec<PendingRelease>,
     /// A failure is kept until the same VIP's hooks for the same event have all succeeded.
     #[serde(default)]
-    failures: Vec<Failure>,
-    /// These are the failures of standby, fault and stop hooks.
-    #[serde(default)]
+    pub failures: Vec<Failure>,
+    /// 0.2.0 stored the failures of standby, fault and stop hooks apart.
+    #[serde(default, skip_serializing)]
     idle_failures: Vec<Failure>,
     #[serde(default)]
     pub notices: Vec<Notice>,
@@ -103,6 +100,12 @@ pub struct Entry {
 }
 
 impl Record {
+    /// Takes in what an earlier release stored in another place.
+    pub fn upgraded(mut self) -> Self {
+        self.failures.append(&mut self.idle_failures);
+        self
+    }
+
     pub fn entry(&self, vip: &str) -> Entry {
         let pending = self.pending_releases.iter().find(|it| it.facts.vip == vip);
         let notice = self.notices.iter().find(|it| it.vip == vip);
@@ -137,10 +140,7 @@ impl Record {
     }
 
     pub fn set_failure(&mut self, vip: &str, event: Transition, cause: Option<String>) {
-        let failures = match event.is_newer() {
-            true => &mut self.idle_failures,
-            false => &mut self.failures,
-        };
+        let failures = &mut self.failures;
         failures.retain(|it| (it.vip.as_str(), it.event) != (vip, event));
         let vip = vip.to_owned();
         failures.extend(cause.map(|cause| Failure { vip, event, cause }));
@@ -151,10 +151,6 @@ impl Record {
         self.retries.extend(retry);
     }
 
-    pub fn failures(&self) -> impl Iterator<Item = &Failure> {
-        self.failures.iter().chain(&self.idle_failures)
-    }
-
     /// Carries the record over to a new config, in which a VIP may have another name. The result is
     /// the releases that are due because their addresses have left their VIP.
     pub fn adopt(&mut self, parts: &[&Part], me: &str) -> Vec<PendingRelease> {
@@ -163,7 +159,6 @@ impl Record {
             named.any(|part| part.hooks.iter().any(|hook| hook.on == it.event))
         };
         self.failures.retain(can_recur);
-        self.idle_failures.retain(can_recur);
         let is_kept = |vip: &String| parts.iter().any(|it| it.name == *vip);
         self.untold.retain(is_kept);
         self.retries.retain(|it| is_kept(&it.vip));
@@ -458,39 +453,18 @@ mod tests {
     }
 
     #[test]
-    fn the_first_release_and_this_one_read_each_others_record() {
-        use crate::config::{Hook, Transition as Released};
-
-        #[derive(Deserialize)]
-        struct First {
-            debts: Vec<Debt>,
-            failures: Vec<FirstFailure>,
-        }
-        #[derive(Deserialize)]
-        struct Debt {
-            vip: String,
-            epoch: u64,
-            hooks: Vec<Hook>,
-        }
-        #[derive(Deserialize)]
-        struct FirstFailure {
-            event: Released,
-        }
-
-        let old = include_bytes!("../../../../bats/fixtures/released/n1/run/holdfast/hooks.json");
-        let old: Record = runtime_file::decode(old).unwrap();
-        assert!(old.pending_releases[0].acquired);
-
-        let mut record = Record::default();
-        record.set_pending(&acquired(3), Some(true));
-        record.set_notice(&acquired(3).facts, Some(Transition::Fault));
-        for event in [Transition::Fault, Transition::Acquire] {
-            record.set_failure("web", event, Some("it failed".into()));
-        }
-        let First { debts, failures } =
-            runtime_file::decode(&runtime_file::encode(&record).unwrap()).unwrap();
-        let Debt { vip, epoch, hooks } = &debts[0];
-        assert_eq!((vip.as_str(), *epoch, hooks.len()), ("web", 3, 1));
-        assert_eq!((failures.len(), failures[0].event), (1, Released::Acquire));
+    fn the_records_of_both_releases_are_read() {
+        let first = br#"{"version":1,"debts":[{"vip":"web","node":"n1","addresses":["192.0.2.50"],
+            "interface":"eth0","epoch":5,"acquired":true,
+            "hooks":[{"on":"release","command":["/a"],"timeout":{"secs":30,"nanos":0}}]}]}"#;
+        let second = br#"{"version":1,"debts":[],"notices":[],"runs":[],"untold":[],
+            "failures":[{"vip":"web","event":"acquire","cause":"one"}],
+            "idle_failures":[{"vip":"web","event":"fault","cause":"two"}]}"#;
+        let read = |text: &[u8]| runtime_file::decode::<Record>(text).unwrap().upgraded();
+        let pending = read(first).entry("web").pending.unwrap();
+        assert!(pending.acquired && pending.hooks.len() == 1);
+        let saved_again = read(&runtime_file::encode(&read(second)).unwrap());
+        let causes = saved_again.failures.iter().map(|it| &it.cause);
+        assert!(causes.eq(["one", "two"]));
     }
 }

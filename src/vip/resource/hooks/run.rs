@@ -25,7 +25,7 @@ pub struct Hooks<'a> {
 
 impl<'a> Hooks<'a> {
     pub fn load(report: &'a dyn Fn(Vec<Problem>)) -> Self {
-        let record = RefCell::new(runtime_file::load(FILE));
+        let record = RefCell::new(runtime_file::load::<Record>(FILE).upgraded());
         Self { record, report }
     }
 
@@ -203,7 +203,8 @@ impl<'a> Hooks<'a> {
     fn report_failures(&self) {
         let record = self.record.borrow();
         let problems = record
-            .failures()
+            .failures
+            .iter()
             .map(|it| Problem::of_vip(ProblemKind::HookFailed, &it.vip, it.cause.clone()));
         (self.report)(problems.collect());
     }
