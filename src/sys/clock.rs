@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 use std::io;
-use std::os::fd::AsFd;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -11,16 +10,14 @@ use nix::sys::time::TimeSpec;
 use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
 use nix::sys::timerfd::{self, TimerFd, TimerFlags};
 use nix::time::ClockId;
-use tokio::net::unix::pipe::Receiver;
 
 use super::moment::Moment;
+use super::readiness::Readiness;
 
 /// An alarm wakes a task at a [`Moment`], or at once if the machine resumes after that moment.
 pub struct Alarm {
     timer: TimerFd,
-    /// This is a second descriptor of the timer. tokio can wait for it as it does for a pipe.
-    expirations: Receiver,
-    /// The timer was last set to this moment.
+    expirations: Readiness,
     armed: Cell<Option<Moment>>,
 }
 
@@ -58,7 +55,7 @@ impl Alarm {
     pub fn new() -> io::Result<Self> {
         let flags = TimerFlags::TFD_NONBLOCK | TimerFlags::TFD_CLOEXEC;
         let timer = TimerFd::new(timerfd::ClockId::CLOCK_BOOTTIME, flags)?;
-        let expirations = Receiver::from_owned_fd_unchecked(timer.as_fd().try_clone_to_owned()?)?;
+        let expirations = Readiness::of(&timer)?;
         Ok(Self {
             timer,
             expirations,
@@ -72,9 +69,7 @@ impl Alarm {
                 .set(once_at(moment), TimerSetTimeFlags::TFD_TIMER_ABSTIME)?;
         }
         while now() < moment {
-            self.expirations.readable().await?;
-            // Reading only resets the readiness. The clock says whether it is time.
-            let _ = self.expirations.try_read(&mut [0; 8]);
+            self.expirations.next().await?;
         }
         Ok(())
     }
@@ -121,6 +116,17 @@ pub mod tests {
             .env(IS_CHILD, "1")
             .output();
         child.unwrap().status.signal() == Some(Signal::SIGKILL as i32)
+    }
+
+    #[tokio::test]
+    async fn an_alarm_rings_each_time_and_never_early() {
+        let alarm = Alarm::new().unwrap();
+        for _ in 0..3 {
+            let moment = now() + Duration::from_millis(20);
+            let rang = tokio::time::timeout(Duration::from_secs(30), alarm.sleep_until(moment));
+            rang.await.unwrap().unwrap();
+            assert!(now().since(moment) < Duration::from_secs(29) && moment <= now());
+        }
     }
 
     #[test]

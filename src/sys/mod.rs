@@ -20,6 +20,7 @@ pub mod network;
 pub mod priority;
 pub mod privileges;
 pub mod reachability;
+mod readiness;
 pub mod routes;
 mod scripts;
 pub mod service;

@@ -1,13 +1,13 @@
 //! This UDP socket carries small and urgent datagrams, and never makes its caller wait.
 
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, Read};
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::AsFd;
 
 use nix::ifaddrs::getifaddrs;
 use nix::sys::socket::{setsockopt, sockopt};
 use socket2::{Domain, Type};
-use tokio::net::unix::pipe::Receiver;
+
+use super::readiness::Readiness;
 
 /// This traffic class is CS6, which RFC 4594 gives to network control.
 const NETWORK_CONTROL: u32 = 0xc0;
@@ -21,8 +21,7 @@ const SEND_BUFFER: usize = 4 << 20;
 pub struct Socket {
     pub address: SocketAddr,
     socket: socket2::Socket,
-    /// This is a second descriptor, through which tokio waits for input and for nothing else.
-    input: Receiver,
+    input: Readiness,
 }
 
 impl Socket {
@@ -33,7 +32,7 @@ impl Socket {
         if setsockopt(&socket, sockopt::SndBufForce, &SEND_BUFFER).is_err() {
             socket.set_send_buffer_size(SEND_BUFFER)?;
         }
-        let input = Receiver::from_owned_fd_unchecked(socket.as_fd().try_clone_to_owned()?)?;
+        let input = Readiness::of(&socket)?;
         Ok(Self {
             address,
             socket,
@@ -64,12 +63,7 @@ impl Socket {
 
     /// Returns once a datagram has arrived since the last call.
     pub async fn arrival(&self) -> io::Result<()> {
-        self.input.readable().await?;
-        // This error makes tokio forget the readiness.
-        let _ = self
-            .input
-            .try_io::<()>(|| Err(ErrorKind::WouldBlock.into()));
-        Ok(())
+        self.input.next().await
     }
 }
 
