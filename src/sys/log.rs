@@ -105,4 +105,13 @@ impl Once {
         }
         new
     }
+
+    /// Warns of a failure when it begins or changes. `None` says that it has ended.
+    pub fn warn(&mut self, failure: Option<String>) {
+        let line = failure.unwrap_or_default();
+        if !line.is_empty() && line != self.0 {
+            warn(&line);
+        }
+        self.0 = line;
+    }
 }

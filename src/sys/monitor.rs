@@ -39,14 +39,14 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    /// Qdiscs, filters and the firewall are followed only `with_fence`, which needs `CAP_NET_ADMIN` for
+    /// Qdiscs, filters and the firewall are followed only `with_filters`, which needs `CAP_NET_ADMIN` for
     /// this call. Routes and rules are followed only `with_routes`.
-    pub fn open(with_fence: bool, with_routes: bool) -> io::Result<Self> {
+    pub fn open(with_filters: bool, with_routes: bool) -> io::Result<Self> {
         let mut socket = TokioSocket::new(NETLINK_ROUTE)?;
         SockRef::from(socket.socket_ref()).attach_filter(&Vec::from_iter(
             of_routes().into_iter().chain(all_but_renewals()),
         ))?;
-        let tc = if with_fence { RTMGRP_TC } else { 0 };
+        let tc = if with_filters { RTMGRP_TC } else { 0 };
         let routes = if with_routes { ROUTE_GROUPS } else { 0 };
         let groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR | tc | routes;
         socket
@@ -55,7 +55,7 @@ impl Monitor {
         Ok(Self {
             network: socket,
             // On a kernel with no nftables the helper reports that it cannot write its table.
-            firewall: with_fence.then(follow_firewall).and_then(Result::ok),
+            firewall: with_filters.then(follow_firewall).and_then(Result::ok),
         })
     }
 

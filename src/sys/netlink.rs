@@ -72,6 +72,10 @@ impl Netlink {
     }
 
     pub fn network(&self) -> io::Result<Network> {
+        Ok(self.network_and_links()?.0)
+    }
+
+    pub fn network_and_links(&self) -> io::Result<(Network, Vec<links::Link>)> {
         let mut listing = self.list()?;
         for _ in 1..MAX_LISTINGS {
             if listing.is_complete {
@@ -83,7 +87,8 @@ impl Netlink {
             addresses: listing.addresses.into_iter().map(|(it, _)| it).collect(),
             ..Network::default()
         };
-        for link in self.links()? {
+        let links = self.links()?;
+        for link in &links {
             let has_ipv6 = links::setting("ipv6", &link.names[0], "disable_ipv6") == Some(false);
             for name in &link.names {
                 if !link.has_neighbours() {
@@ -99,7 +104,7 @@ impl Netlink {
                 network.indexes.insert(name.clone(), link.index);
             }
         }
-        Ok(network)
+        Ok((network, links))
     }
 
     /// Adds at most [`BATCH`] addresses, and returns the kernel's answer to each. An IPv6 address

@@ -13,22 +13,27 @@ use jiff::Timestamp;
 use super::conflicts::{Conflicts, Step};
 use super::datagrams::Port;
 use super::fence::Fence;
-use super::fence::filters::Wanted;
 use super::helper::Helper;
 use super::lock;
-use super::orders::{Order, Outcome};
+use super::orders::{Answer, Carried, Order};
 use super::requests::Requests;
 use super::storage::Storage;
 use super::supervisor;
 use super::wishes::Wishes;
+use crate::config::Timing;
 use crate::config::model::Cluster;
 use crate::etcd;
 use crate::sys::clock::{self, Alarm};
 use crate::sys::moment::Moment;
 use crate::sys::monitor::Monitor;
-use crate::sys::{fence, log, netlink, privileges};
+use crate::sys::network::Network;
+use crate::sys::packets::{self, Maps};
+use crate::sys::{log, netlink, privileges};
 use crate::vip::election::{Action, Election, Event, Role, Seed};
-use crate::vip::lease::{Carry, Identity, lifetime};
+use crate::vip::lease::Identity;
+use crate::vip::resource::packets::filters::{Coverage, Wanted};
+use crate::vip::resource::packets::macs::VirtualMac;
+use crate::vip::resource::packets::{Attachment, Tenures};
 use crate::vip::resource::routing;
 use crate::vip::state::folders;
 use crate::vip::store::{Secret, Store};
@@ -36,8 +41,8 @@ use crate::vip::store::{Secret, Store};
 /// The addresses are listed this often even if the kernel has reported no change.
 const LIST_EVERY: Duration = Duration::from_secs(5);
 /// The flags and the room under /run are looked at this seldom, unless a command asks or etcd
-/// has news.
-const OBSERVE_EVERY: Duration = Duration::from_millis(400);
+/// has news. Neither this nor a listing wakes the daemon: each waits for the election's next step.
+const OBSERVE_EVERY: Duration = Duration::from_secs(1);
 /// A daemon that parts gives a frozen helper only this long, as the addresses' lifetimes are running
 /// out. `holdfast stopped` then does the same work with a new helper.
 const PARTING_HELPER_TIMEOUT: Duration = Duration::from_millis(200);
@@ -45,13 +50,14 @@ const PARTING_HELPER_TIMEOUT: Duration = Duration::from_millis(200);
 pub struct Driver {
     pub election: Election,
     pub store: Rc<Store>,
-    /// This is the error of the last request to etcd that failed.
+    /// A request that succeeds does not clear this.
     pub etcd_error: Option<etcd::Error>,
     pub wishes: Wishes,
     /// The election is next told about the intent and the storage at this time.
     pub observe_at: Moment,
     pub conflicts: Conflicts,
     role: Role,
+    has_supervisor: bool,
     storage: Storage,
     cluster: Arc<Cluster>,
     requests: Requests,
@@ -62,6 +68,9 @@ pub struct Driver {
     removals_ordered: u64,
     removals_done: u64,
     fence: Fence,
+    tenures: Tenures,
+    attachment: Attachment,
+    /// A process that leaves has no port.
     port: Option<Port>,
     monitor: Monitor,
     list_at: Moment,
@@ -73,28 +82,33 @@ impl Driver {
     /// Takes charge of this node's VIPs. The process has no privileges when this returns.
     pub async fn start(cluster: &Cluster, me: &str, role: Role) -> Result<Self> {
         folders::prepare_runtime_folder()?;
-        let takeover = Some(cluster.timing.takeover()).filter(|_| role != Role::Leave);
-        let (loaded, load_fault) = match takeover.map(|_| fence::load()).transpose() {
-            Ok(loaded) => (loaded, None),
-            Err(error) => (None, Some(error)),
+        let stays = role != Role::Leave;
+        let (classifier, maps) = match stays.then(packets::load) {
+            Some(Ok((classifier, maps))) => (Some(classifier), Some(Ok(maps))),
+            Some(Err(error)) => (None, Some(Err(error))),
+            None => (None, None),
         };
-        let (classifier, maps) = loaded.unzip();
+        let has_filters = classifier.is_some();
         privileges::keep_only_network()?;
         let lock = lock::acquire().await?;
         let helper = Helper::spawn(cluster, me, &lock, classifier).await?;
-        let port = takeover.map(|it| Port::open(cluster, me, it.port));
+        let port = stays.then(|| Port::open(cluster, me, cluster.timing.takeover().port));
         let has_routes = !routing::paths(cluster, me).is_empty();
-        let monitor = Monitor::open(maps.is_some(), has_routes);
+        let monitor = Monitor::open(has_filters, has_routes);
         let monitor = monitor.context("cannot follow the kernel's addresses")?;
         privileges::drop_all()?;
         log::spool()?;
+        let (maps, load_fault) = match maps.map(|it| it.and_then(Maps::if_writable)).transpose() {
+            Ok(maps) => (maps, None),
+            Err(error) => (None, Some(error)),
+        };
+        let (fence_maps, mac_maps) = maps.map(|it| (it.fence, it.macs)).unzip();
 
         let cluster = Arc::new(cluster.clone());
         let addresses = cluster.vips.iter().map(|vip| vip.addresses.len());
         let (storage, persisted) = Storage::open(addresses.sum());
         let store = Rc::new(Store::new(&cluster, me));
         let network = netlink::network().context("cannot list the addresses")?;
-        let fence = Fence::new(maps, &cluster, &network, clock::now())?;
         let mut driver = Self {
             election: Election::new(
                 cluster.clone(),
@@ -111,6 +125,10 @@ impl Driver {
             observe_at: Moment::default(),
             conflicts: Conflicts::new(&cluster, me),
             role,
+            has_supervisor: role == Role::Serve && cluster.needs_supervisor(),
+            attachment: Attachment::new(fence_maps.is_some()),
+            fence: Fence::new(fence_maps),
+            tenures: Tenures::new(mac_maps, &VirtualMac::all(&cluster, me))?,
             storage,
             cluster,
             needs_poll: false,
@@ -118,12 +136,12 @@ impl Driver {
             removals_ordered: 0,
             removals_done: 0,
             monitor,
-            fence,
             port,
             list_at: Moment::default(),
             alarm: Alarm::new()?,
             _lock: lock,
         };
+        driver.inherit(&network)?;
         driver.handle(Event::Network(network));
         if let Some(fault) = load_fault {
             // The causes can include pages from the kernel's verifier, which only the log can take.
@@ -195,10 +213,7 @@ impl Driver {
         let wake_at = self.helper.wake_at().map_or(wake_at, |it| it.min(wake_at));
         let arrival = async { Some(self.port.as_ref()?.arrival().await) };
         tokio::select! {
-            reply = self.helper.reply() => {
-                let (order, outcome) = reply?;
-                self.conclude(order, outcome)?;
-            }
+            answer = self.helper.answer() => self.conclude(answer?)?,
             changed = self.monitor.changed() => {
                 let links = changed?;
                 if !links.is_empty() {
@@ -213,19 +228,34 @@ impl Driver {
         Ok(())
     }
 
-    /// Waits for the helper's earlier orders, and then removes all that the fence has left.
+    /// Waits for the helper's earlier orders, and then removes all that the packet path has left.
     pub async fn clear_fence(&mut self) -> Result<()> {
-        self.helper.order(Order::Fence(Wanted::Cleared))?;
+        self.helper.order(Order::Filters(Wanted::Cleared))?;
         while let Some(check_at) = self.helper.wake_at() {
             tokio::select! {
-                reply = self.helper.reply() => {
-                    let (order, outcome) = reply?;
-                    self.conclude(order, outcome)?;
-                }
+                answer = self.helper.answer() => self.conclude(answer?)?,
                 _ = self.alarm.sleep_until(check_at) => self.helper.check(clock::now())?,
             }
         }
         Ok(())
+    }
+
+    /// The last process's addresses keep their virtual MACs, and are fenced on every interface.
+    fn inherit(&mut self, network: &Network) -> Result<()> {
+        let now = clock::now();
+        let addresses = network.addresses.iter();
+        // The kernel rounds what is left of a lifetime down.
+        let ends = addresses
+            .filter(|it| it.marked && it.is_bounded())
+            .map(|it| {
+                (
+                    it.address,
+                    now + Duration::from_secs(u64::from(it.valid_s) + 1),
+                )
+            });
+        self.tenures.set(ends.clone())?;
+        let expiries = ends.map(|(address, end)| (address, end + Timing::KERNEL_MARGIN));
+        self.fence.extend(expiries)
     }
 
     fn perform(&mut self, action: Action) -> Result<()> {
@@ -238,8 +268,10 @@ impl Driver {
             // A process that leaves keeps the last one's fence until the addresses are gone.
             Action::Fence(_) if self.role == Role::Leave => {}
             Action::Fence(order) => {
-                if self.fence.perform(order)? {
-                    self.helper.order(Order::Fence(self.fence.wanted()))?;
+                let has_members = order.members.as_ref().map(|it| !it.is_empty());
+                self.fence.perform(order)?;
+                if has_members.is_some_and(|it| self.attachment.follow_members(it)) {
+                    self.order_filters()?;
                 }
             }
             Action::Send(datagram) => {
@@ -250,6 +282,7 @@ impl Driver {
             Action::Drop(addresses) => {
                 self.removals_ordered += 1;
                 self.fence.close(&addresses, self.removals_ordered)?;
+                self.tenures.end(&addresses)?;
                 self.helper.order(Order::Drop(addresses))?;
             }
             Action::Evict(placed) => {
@@ -257,9 +290,10 @@ impl Driver {
                 self.helper.order(Order::Evict(placed))?;
             }
             Action::Carry(orders) => {
-                self.fence
-                    .extend(orders.iter().map(|it| (it.address, it.deadline)))?;
-                let needs_fence = self.fence.is_relied_on();
+                let deadlines = orders.iter().map(|it| (it.address, it.deadline));
+                self.fence.extend(deadlines.clone())?;
+                self.tenures.set(deadlines)?;
+                let needs_fence = self.attachment.is_relied_on(self.fence.has_addresses());
                 self.helper.order(Order::Carry {
                     orders,
                     needs_fence,
@@ -279,56 +313,55 @@ impl Driver {
     }
 
     /// Takes in the helper's answer to an order, and only then gives it the next.
-    fn conclude(&mut self, order: Order, mut outcome: Outcome) -> Result<()> {
-        let now = clock::now();
-        outcome.warnings.iter().for_each(log::warn);
-        if let Some(coverage) = outcome.coverage.take() {
-            let events = self.fence.record(coverage, now);
-            events.into_iter().for_each(|it| self.handle(it));
-        }
-        if outcome.needs_listing {
-            self.list_at = Moment::default();
-        }
-        if let Some(faults) = outcome.faults.take() {
-            self.handle(Event::Routing(faults));
-        }
-        if let Some(network) = outcome.network.take() {
-            // The election would take an address that is on its way for one that has been removed.
-            if self.helper.outstanding().any(Order::changes_addresses) {
-                self.helper.order(Order::List)?;
-            } else {
-                self.handle(Event::Network(network));
-            }
-        }
-        match order {
-            Order::Carry { orders, .. } => self.report_carried(&orders, outcome),
-            Order::Drop(_) | Order::Evict(_) => {
+    fn conclude(&mut self, answer: Answer) -> Result<()> {
+        match answer {
+            Answer::Carried(carried) => self.report_carried(carried),
+            Answer::Removed => {
                 self.removals_done += 1;
                 self.fence.dropped(self.removals_done)?;
             }
-            Order::Listen => {
-                let is_nobody_elses = |it| self.election.is_nobody_elses(it);
-                self.conflicts.hear(&outcome.answers, now, is_nobody_elses);
+            Answer::Filters(coverage) => self.report_coverage(coverage),
+            Answer::Listed(network, faults) => {
+                self.handle(Event::Routing(faults));
+                // The election would take an address that is on its way for one that has been removed.
+                if self.helper.outstanding().any(Order::changes_addresses) {
+                    self.helper.order(Order::List)?;
+                } else {
+                    self.handle(Event::Network(network));
+                }
             }
-            Order::Ask(_) => self.handle(Event::Answered(outcome.answers.into_keys().collect())),
-            Order::Fence(_) | Order::List | Order::Probe(_) => {}
+            Answer::Probed => {}
+            Answer::Heard(rivals) => {
+                let is_nobody_elses = |it| self.election.is_nobody_elses(it);
+                self.conflicts.hear(&rivals, clock::now(), is_nobody_elses);
+            }
+            Answer::Asked(answered) => self.handle(Event::Answered(answered)),
         }
         self.helper.proceed()
     }
 
-    fn report_carried(&mut self, orders: &[Carry], outcome: Outcome) {
-        // The helper leaves out an order whose time has passed.
-        let now = clock::now();
-        let timely = orders
-            .iter()
-            .filter(|it| lifetime(it.deadline, now).is_some());
-        let accepted = timely
-            .map(|it| it.address)
-            .filter(|it| !outcome.refusals.contains_key(it) && !outcome.unfenced.contains(it));
-        self.handle(Event::Carried(accepted.collect()));
-        for (address, reason) in outcome.refusals {
+    fn report_carried(&mut self, carried: Carried) {
+        if let Some(coverage) = carried.coverage {
+            self.report_coverage(coverage);
+        }
+        if carried.needs_listing {
+            self.list_at = Moment::default();
+        }
+        self.handle(Event::Carried(carried.added.into_iter().collect()));
+        for (address, reason) in carried.refusals {
             self.handle(Event::Refused { address, reason });
         }
+    }
+
+    fn report_coverage(&mut self, coverage: Coverage) {
+        for status in self.attachment.record(coverage, clock::now()) {
+            self.handle(Event::Fence(status));
+        }
+    }
+
+    fn order_filters(&mut self) -> Result<()> {
+        let wanted = self.attachment.wanted(self.fence.has_addresses());
+        self.helper.order(Order::Filters(wanted))
     }
 
     fn receive(&mut self, reply: etcd::Result<Event>) {
@@ -357,7 +390,7 @@ impl Driver {
             self.handle(Event::Intent(self.wishes.intent(&self.cluster, now)));
             let fault = self.storage.fault(now)?;
             self.handle(Event::Storage(fault));
-            if self.role == Role::Serve && self.cluster.needs_supervisor() {
+            if self.has_supervisor {
                 self.handle(Event::Units(supervisor::last_word()));
             }
         }
@@ -367,8 +400,8 @@ impl Driver {
     /// Has the helper look at the filters and the addresses, if that is due.
     fn survey(&mut self, now: Moment) -> Result<()> {
         let is_due = self.list_at <= now;
-        if self.fence.is_retry_due(now) || is_due && self.fence.is_watched() {
-            self.helper.order(Order::Fence(self.fence.wanted()))?;
+        if self.attachment.is_look_due(is_due, now) {
+            self.order_filters()?;
         }
         if is_due {
             self.list_at = now + LIST_EVERY;

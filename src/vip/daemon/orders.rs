@@ -1,15 +1,15 @@
-//! This pure module defines the helper's orders, and keeps those that it has not answered yet.
+//! This pure module defines the helper's orders and answers, and queues the orders.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::fence::filters::{Coverage, Wanted};
 use crate::sys::announce::Mac;
 use crate::sys::network::{Network, Placed};
 use crate::vip::lease::Carry;
 use crate::vip::resource::addresses::Refusals;
+use crate::vip::resource::packets::filters::{Coverage, Wanted};
 use crate::vip::resource::routing::Faults;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -21,7 +21,7 @@ pub enum Order {
     },
     Drop(Vec<IpAddr>),
     Evict(Placed),
-    Fence(Wanted),
+    Filters(Wanted),
     /// The helper lists the interfaces and addresses, which can mean a wait for the kernel, and
     /// repairs the routes.
     List,
@@ -34,22 +34,28 @@ pub enum Order {
     Ask(Vec<IpAddr>),
 }
 
-#[derive(Default, Serialize, Deserialize)]
-pub struct Outcome {
-    pub refusals: Refusals,
-    /// These addresses were left out, because their interface lacks the fence.
-    pub unfenced: BTreeSet<IpAddr>,
-    /// This is set if the helper has looked at the fence's filters.
-    pub coverage: Option<Coverage>,
-    pub network: Option<Network>,
-    /// This comes with a listing.
-    pub faults: Option<Faults>,
-    /// This is true if a route was refused. A listing tries it again, and says why.
-    pub needs_listing: bool,
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Answer {
+    Carried(Carried),
+    /// This answers both a drop and an eviction.
+    Removed,
+    Filters(Coverage),
+    Listed(Network, Faults),
+    Probed,
     /// These other machines answer for a VIP's address.
-    pub answers: BTreeMap<IpAddr, Mac>,
-    /// The daemon logs these, as the helper must never wait for the journal.
-    pub warnings: Vec<String>,
+    Heard(BTreeMap<IpAddr, Mac>),
+    Asked(BTreeSet<IpAddr>),
+}
+
+/// An address is neither added nor refused if its time had passed, or its interface lacked the fence.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Carried {
+    pub added: BTreeSet<IpAddr>,
+    pub refusals: Refusals,
+    /// The helper sees to the filters first if it meets an interface that has been made anew.
+    pub coverage: Option<Coverage>,
+    /// A route or a MAC was refused. A listing tries it again, and says why.
+    pub needs_listing: bool,
 }
 
 /// The helper has one order at a time. The others wait here, where a later one can still update or
@@ -79,7 +85,7 @@ impl Queue {
             Order::Drop(addresses) => self.cancel(&BTreeSet::from_iter(addresses)),
             Order::Evict(_) | Order::Ask(_) => {}
             // The earlier one is as good, unless a change that it must follow has come between.
-            Order::Fence(_) | Order::List | Order::Probe(_) | Order::Listen => {
+            Order::Filters(_) | Order::List | Order::Probe(_) | Order::Listen => {
                 let latest = self.waiting.iter().rev();
                 let mut latest = latest.take_while(|it| !it.is_removal());
                 if latest.any(|it| *it == order) {
@@ -99,16 +105,16 @@ impl Queue {
         self.in_flight.as_ref()
     }
 
-    /// Returns the order that the helper has answered. A `Carry` comes without the addresses that a
+    /// Ends the order in flight, if there is one. Returns its answer without the addresses that a
     /// later `Drop` has overtaken.
-    pub fn finish(&mut self) -> Option<Order> {
-        let mut order = self.in_flight.take()?;
+    pub fn finish(&mut self, mut answer: Answer) -> Option<Answer> {
+        self.in_flight.take()?;
         for later in &self.waiting {
-            if let Order::Drop(addresses) = later {
-                order.leave_out(&BTreeSet::from_iter(addresses));
+            if let (Order::Drop(addresses), Answer::Carried(carried)) = (later, &mut answer) {
+                addresses.iter().for_each(|it| _ = carried.added.remove(it));
             }
         }
-        Some(order)
+        Some(answer)
     }
 
     /// Returns the orders that have no answer yet.
@@ -117,9 +123,12 @@ impl Queue {
     }
 
     fn cancel(&mut self, addresses: &BTreeSet<&IpAddr>) {
-        self.waiting.retain_mut(|order| {
-            order.leave_out(addresses);
-            !matches!(order, Order::Carry { orders, .. } if orders.is_empty())
+        self.waiting.retain_mut(|order| match order {
+            Order::Carry { orders, .. } => {
+                orders.retain(|it| !addresses.contains(&it.address));
+                !orders.is_empty()
+            }
+            _ => true,
         });
     }
 }
@@ -134,13 +143,7 @@ impl Order {
     }
 
     fn is_change(&self) -> bool {
-        self.changes_addresses() || matches!(self, Self::Fence(_))
-    }
-
-    fn leave_out(&mut self, addresses: &BTreeSet<&IpAddr>) {
-        if let Self::Carry { orders, .. } = self {
-            orders.retain(|it| !addresses.contains(&it.address));
-        }
+        self.changes_addresses() || matches!(self, Self::Filters(_))
     }
 }
 
@@ -192,10 +195,10 @@ mod tests {
     #[test]
     fn no_order_moves_ahead_of_a_change_that_it_must_follow() {
         let orders = [
-            Order::Fence(Wanted::Attached),
+            Order::Filters(Wanted::Attached),
             carry(&[1], 1, false),
             Order::Drop(vec![ip(2)]),
-            Order::Fence(Wanted::Attached),
+            Order::Filters(Wanted::Attached),
             carry(&[2], 2, false),
         ];
         assert_eq!(outstanding(orders.clone()), orders);
@@ -209,7 +212,11 @@ mod tests {
         queue.push(carry(&[1], 2, false));
         queue.push(Order::Drop(vec![ip(1)]));
         assert_eq!(queue.start(), None);
-        assert_eq!(queue.finish(), Some(carry(&[2], 1, false)));
+        let answer = queue.finish(Answer::Carried(Carried {
+            added: [ip(1), ip(2)].into(),
+            ..Carried::default()
+        }));
+        assert!(matches!(answer, Some(Answer::Carried(it)) if it.added == [ip(2)].into()));
         assert_eq!(queue.start(), Some(&Order::Drop(vec![ip(1)])));
     }
 }

@@ -12,16 +12,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::Resource;
 use crate::config::model::Place;
 use crate::sys::clock::{self, KillTimer};
 use crate::sys::links;
 use crate::sys::moment::Moment;
-use crate::sys::netlink::{Addition, Netlink};
+use crate::sys::netlink::{Addition, BATCH, Netlink};
 use crate::sys::network::{Network, Placed, is_link_local};
 use crate::vip::lease::{Carry, lifetime, send_by};
 
-/// This map says where each configured address goes.
 pub type Places = BTreeMap<IpAddr, Place>;
 /// This map gives the reason for each address that the kernel would not add.
 pub type Refusals = BTreeMap<IpAddr, String>;
@@ -39,24 +37,11 @@ pub struct Addresses<T = Netlink> {
     pub table: T,
 }
 
-pub enum Wanted<'a> {
-    /// These addresses are present until their deadlines. They must fit in one netlink batch.
-    Present(&'a [Carry]),
-    /// These addresses are on no interface.
-    Absent(Vec<IpAddr>),
-    /// This one copy of an address is gone, and any other stays.
-    Evicted(Placed),
-}
-
 #[derive(Debug, PartialEq)]
-pub enum Repair {
-    Add {
-        lifetimes: Vec<(IpAddr, Duration)>,
-        /// A lifetime that reached the kernel later than this would outlast its deadline.
-        send_by: Moment,
-    },
-    Remove(Vec<IpAddr>),
-    Evict(Placed),
+struct Batch {
+    lifetimes: Vec<(IpAddr, Duration)>,
+    /// A lifetime that reached the kernel later than this would outlast its deadline.
+    send_by: Moment,
 }
 
 /// A test stands in for the kernel through this trait. [`Netlink`]'s methods of the same names give
@@ -68,45 +53,35 @@ pub trait AddressTable {
     fn delete(&self, chosen: impl Fn(&Placed) -> bool) -> io::Result<Vec<Placed>>;
 }
 
-impl<T: AddressTable> Resource for Addresses<T> {
-    type Wanted<'a> = Wanted<'a>;
-    type Observed = Moment;
-    type Repair = Repair;
-    type Outcome = Refusals;
-    type Error = anyhow::Error;
-
-    async fn observe(&self) -> Result<Moment> {
-        Ok(clock::now())
-    }
-
-    fn plan(wanted: Wanted, &now: &Moment) -> Vec<Repair> {
-        match wanted {
-            Wanted::Present(orders) => Vec::from_iter(plan_addition(orders, now)),
-            Wanted::Absent(addresses) => vec![Repair::Remove(addresses)],
-            Wanted::Evicted(copy) => vec![Repair::Evict(copy)],
-        }
-    }
-
-    async fn repair(&self, repair: Repair) -> Result<Refusals> {
-        match repair {
-            Repair::Add { lifetimes, send_by } => return self.add(&lifetimes, send_by),
-            Repair::Remove(addresses) => {
-                // Clients wait for this in a handover, so it comes before the slower listing.
-                self.table
-                    .delete_added(self.places(addresses.iter().copied()))?;
-                let addresses = BTreeSet::from_iter(addresses);
-                self.delete(|it| addresses.contains(&it.address))?;
-            }
-            Repair::Evict(copy) => {
-                let place = (copy.address, copy.prefix, &copy.interface);
-                self.delete(|it| (it.address, it.prefix, &it.interface) == place)?;
-            }
-        }
-        Ok(Refusals::new())
-    }
-}
-
 impl<T: AddressTable> Addresses<T> {
+    /// Keeps the addresses until their deadlines. Returns those that the kernel has accepted, and
+    /// those that it has refused. An order whose time has passed is in neither.
+    pub fn add(&self, orders: &[Carry]) -> Result<(BTreeSet<IpAddr>, Refusals)> {
+        let (mut added, mut refusals) = (BTreeSet::new(), Refusals::new());
+        // Each batch has a plan of its own, so that a slow one cannot make the next late.
+        for batch in orders.chunks(BATCH).filter_map(|it| plan(it, clock::now())) {
+            refusals.extend(self.send(&batch)?);
+            let sent = batch.lifetimes.iter().map(|it| it.0);
+            added.extend(sent.filter(|it| !refusals.contains_key(it)));
+        }
+        Ok((added, refusals))
+    }
+
+    /// Removes the addresses from every interface.
+    pub fn remove(&mut self, addresses: &BTreeSet<IpAddr>) -> io::Result<()> {
+        self.misfits.retain(|it, _| !addresses.contains(it));
+        // Clients wait for this in a handover, so it comes before the slower listing.
+        let places = self.places(addresses.iter().copied());
+        self.table.delete_added(places)?;
+        self.delete(|it| addresses.contains(&it.address))
+    }
+
+    /// Removes this one copy of an address, and leaves any other.
+    pub fn evict(&self, copy: &Placed) -> io::Result<()> {
+        let place = (copy.address, copy.prefix, &copy.interface);
+        self.delete(|it| (it.address, it.prefix, &it.interface) == place)
+    }
+
     /// Returns those of `addresses` that are configured, each with its place.
     pub fn places(
         &self,
@@ -115,9 +90,9 @@ impl<T: AddressTable> Addresses<T> {
         addresses.filter_map(|it| Some((self.configured.get(&it)?, it)))
     }
 
-    fn add(&self, lifetimes: &[(IpAddr, Duration)], send_by: Moment) -> Result<Refusals> {
+    fn send(&self, batch: &Batch) -> Result<Refusals> {
         let mut additions = Vec::new();
-        for &(address, lifetime) in lifetimes {
+        for &(address, lifetime) in &batch.lifetimes {
             let place = self.configured.get(&address);
             let place = place.with_context(|| format!("{address} is not a VIP"))?;
             additions.push(Addition {
@@ -129,7 +104,7 @@ impl<T: AddressTable> Addresses<T> {
             });
         }
         // A process that froze between the plan and the send would wake and overshoot a deadline.
-        let _timer = KillTimer::arm(send_by)?;
+        let _timer = KillTimer::arm(batch.send_by)?;
         let answers = self.table.add(&additions)?;
         let refusals = additions.iter().zip(answers).filter_map(|(it, answer)| {
             let error = answer.err()?;
@@ -191,12 +166,12 @@ fn hides_own_address(listed: &[Placed], position: usize, places: &Places) -> boo
 }
 
 /// Leaves out each order whose time has passed, and returns `None` if none remains.
-fn plan_addition(orders: &[Carry], now: Moment) -> Option<Repair> {
+fn plan(orders: &[Carry], now: Moment) -> Option<Batch> {
     let timely = orders
         .iter()
         .filter_map(|order| Some((order, lifetime(order.deadline, now)?)));
     let limits = timely.clone().map(|(it, left)| send_by(it.deadline, left));
-    Some(Repair::Add {
+    Some(Batch {
         send_by: limits.min()?,
         lifetimes: timely.map(|(it, left)| (it.address, left)).collect(),
     })
@@ -225,7 +200,6 @@ mod tests {
 
     use super::*;
     use crate::sys::clock::tests::is_killed;
-    use crate::vip::resource::reconcile;
 
     /// This table stands in for the kernel's, and calls `on_add` in place of adding anything.
     struct FakeTable {
@@ -321,21 +295,20 @@ mod tests {
     #[test]
     fn a_batch_omits_late_orders_and_is_due_by_its_earliest_limit() {
         let at = |millis| Moment(Duration::from_millis(millis));
-        let plan = |orders| Addresses::<FakeTable>::plan(Wanted::Present(orders), &at(0));
         let orders = [
             carry(50, at(6_000)),
             carry(51, at(3_600)),
             carry(52, at(2_000)),
         ];
-        let expected = Repair::Add {
+        let expected = Batch {
             lifetimes: vec![
                 (ip(50), Duration::from_secs(4)),
                 (ip(51), Duration::from_secs(2)),
             ],
             send_by: at(350),
         };
-        assert_eq!(plan(&orders), [expected]);
-        assert_eq!(plan(&orders[2..]), []);
+        assert_eq!(plan(&orders, at(0)), Some(expected));
+        assert_eq!(plan(&orders[2..], at(0)), None);
     }
 
     #[test]
@@ -343,33 +316,42 @@ mod tests {
         assert!(is_killed(async || {
             let stalling = addresses(|| std::thread::sleep(Duration::from_secs(20)));
             let orders = [carry(50, clock::now() + Duration::from_secs(15))];
-            let sent = reconcile(&stalling, Wanted::Present(&orders), drop).await;
-            sent.unwrap();
+            stalling.add(&orders).unwrap();
         }));
     }
 
     #[test]
     fn a_process_that_stalled_after_the_plan_is_killed_before_the_send() {
         assert!(is_killed(async || {
-            let late = Repair::Add {
+            let late = Batch {
                 lifetimes: vec![(ip(50), Duration::from_secs(4))],
                 send_by: clock::now(),
             };
             let exiting = addresses(|| std::process::exit(0));
-            exiting.repair(late).await.unwrap();
+            exiting.send(&late).unwrap();
         }));
     }
 
-    #[tokio::test]
-    async fn an_address_that_is_not_configured_is_never_added() {
+    #[test]
+    fn an_order_whose_time_has_passed_is_not_reported_as_added() {
+        let added = |deadline| addresses(|| {}).add(&[carry(50, deadline)]).unwrap().0;
+        assert_eq!(added(clock::now()), [].into());
+        assert_eq!(
+            added(clock::now() + Duration::from_secs(600)),
+            [ip(50)].into()
+        );
+    }
+
+    #[test]
+    fn an_address_that_is_not_configured_is_never_added() {
         let orders = [carry(51, clock::now() + Duration::from_secs(600))];
         let addresses = addresses(|| panic!("the address was sent"));
-        let refused = reconcile(&addresses, Wanted::Present(&orders), drop).await;
+        let refused = addresses.add(&orders);
         assert_eq!(refused.unwrap_err().to_string(), "192.0.2.51 is not a VIP");
     }
 
-    #[tokio::test]
-    async fn only_an_address_that_is_configured_or_marked_is_removed() {
+    #[test]
+    fn only_an_address_that_is_configured_or_marked_is_removed() {
         let placed = |host, marked| Placed {
             address: ip(host),
             prefix: 32,
@@ -378,11 +360,10 @@ mod tests {
             valid_s: 4,
             marked,
         };
-        let addresses = addresses(|| {});
+        let mut addresses = addresses(|| {});
         let present = vec![placed(50, false), placed(51, true), placed(52, false)];
         addresses.table.present.replace(present);
-        let wanted = Wanted::Absent(vec![ip(50), ip(51), ip(52)]);
-        reconcile(&addresses, wanted, drop).await.unwrap();
+        addresses.remove(&[50, 51, 52].map(ip).into()).unwrap();
         assert_eq!(addresses.table.present.take(), [placed(52, false)]);
     }
 }

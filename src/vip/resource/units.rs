@@ -10,7 +10,6 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use futures_util::future::join_all;
 
-use super::Resource;
 use crate::names::RUN_PERMITS;
 use crate::sys::service::systemctl;
 use crate::sys::{dpkg, systemd};
@@ -78,17 +77,8 @@ impl Units {
     pub fn are_permitted(&self) -> bool {
         self.0.iter().any(|it| permit(it).exists())
     }
-}
 
-impl Resource for Units {
-    type Wanted<'a> = Wanted;
-    type Observed = Vec<Unit>;
-    type Repair = Repair;
-    /// A job that systemd refuses comes with the reason.
-    type Outcome = (Repair, Result<()>);
-    type Error = anyhow::Error;
-
-    async fn observe(&self) -> Result<Vec<Unit>> {
+    pub async fn observe(&self) -> Result<Vec<Unit>> {
         let unit = async |name: &String| {
             let state = systemd::state(name)
                 .await
@@ -105,35 +95,10 @@ impl Resource for Units {
             .into_iter()
             .collect()
     }
+}
 
-    fn plan(wanted: Wanted, units: &Vec<Unit>) -> Vec<Repair> {
-        let named = |is_meant: fn(&Unit) -> bool| {
-            Vec::from_iter(
-                units
-                    .iter()
-                    .filter(|it| is_meant(it))
-                    .map(|it| it.name.clone()),
-            )
-        };
-        let mut repairs = Vec::new();
-        if wanted == Wanted::Stopped {
-            repairs.extend(named(|it| it.is_permitted).into_iter().map(Repair::Forbid));
-            // A unit that is stopping may be in a restart, which its drop-in now cuts short.
-            let up = named(|it| !it.state.is_down() && it.state != State::Stopping);
-            repairs.extend((!up.is_empty()).then_some(Repair::Stop(up)));
-        } else {
-            repairs.extend(named(|it| !it.is_permitted).into_iter().map(Repair::Permit));
-            let down = named(|it| {
-                it.state.is_down() && !(it.state == State::Upgrading && it.is_permitted)
-            });
-            repairs.extend(
-                (wanted == Wanted::Running && !down.is_empty()).then_some(Repair::Start(down)),
-            );
-        }
-        repairs
-    }
-
-    async fn repair(&self, repair: Repair) -> Result<Self::Outcome> {
+impl Repair {
+    pub async fn perform(&self) -> Result<()> {
         let ask = |words: &[&str], units: &[String]| {
             let units = units.iter().map(String::as_str);
             systemctl(&Vec::from_iter(
@@ -141,7 +106,7 @@ impl Resource for Units {
             ))
             .map(drop)
         };
-        let done = match &repair {
+        match self {
             Repair::Permit(unit) => fs::create_dir_all(RUN_PERMITS)
                 .and_then(|()| fs::write(permit(unit), ""))
                 .with_context(|| format!("cannot write in {RUN_PERMITS}")),
@@ -160,9 +125,34 @@ impl Resource for Units {
                 units,
             ),
             Repair::Stop(units) => ask(&["stop", "--no-block"], units),
-        };
-        Ok((repair, done))
+        }
     }
+}
+
+/// Returns the repairs in the order in which they must be made.
+pub fn plan(wanted: Wanted, units: &[Unit]) -> Vec<Repair> {
+    let named = |is_meant: fn(&Unit) -> bool| {
+        Vec::from_iter(
+            units
+                .iter()
+                .filter(|it| is_meant(it))
+                .map(|it| it.name.clone()),
+        )
+    };
+    let mut repairs = Vec::new();
+    if wanted == Wanted::Stopped {
+        repairs.extend(named(|it| it.is_permitted).into_iter().map(Repair::Forbid));
+        // A unit that is stopping may be in a restart, which its drop-in now cuts short.
+        let up = named(|it| !it.state.is_down() && it.state != State::Stopping);
+        repairs.extend((!up.is_empty()).then_some(Repair::Stop(up)));
+    } else {
+        repairs.extend(named(|it| !it.is_permitted).into_iter().map(Repair::Permit));
+        let down =
+            named(|it| it.state.is_down() && !(it.state == State::Upgrading && it.is_permitted));
+        repairs
+            .extend((wanted == Wanted::Running && !down.is_empty()).then_some(Repair::Start(down)));
+    }
+    repairs
 }
 
 /// Returns what a unit's `LoadState` means, unless it lets the unit start.
@@ -185,9 +175,9 @@ mod tests {
 
     fn plan(wanted: Wanted, state: State, is_permitted: bool) -> Vec<Repair> {
         let name = "kea.service".to_owned();
-        Units::plan(
+        super::plan(
             wanted,
-            &vec![Unit {
+            &[Unit {
                 name,
                 state,
                 is_permitted,

@@ -6,8 +6,8 @@ use std::net::IpAddr;
 
 use crate::sys::netlink::Netlink;
 use crate::sys::network::Network;
-use crate::vip::daemon::fence::macs::VirtualMac;
-use crate::vip::daemon::fence::reception::listen;
+use crate::vip::resource::packets::macs::VirtualMac;
+use crate::vip::resource::packets::reception::listen;
 use crate::vip::resource::routing::{Faults, Router};
 
 pub struct Dependents {

@@ -2,7 +2,7 @@
 //! network it reads only the answers to its probes.
 //!
 //! Its first line of input is a [`Setup`], which is sent before the daemon has spoken to anyone. Each
-//! later line is an [`Order`], answered by one line.
+//! later line is an [`Order`], answered by a [`Reply`].
 
 mod dependents;
 mod process;
@@ -23,13 +23,13 @@ use tokio::process::{Child, ChildStdout, Command};
 
 pub use process::main;
 
-use super::fence::macs::VirtualMac;
-use super::orders::{Order, Outcome, Queue};
+use super::orders::{Answer, Order, Queue};
 use crate::config::model::Cluster;
-use crate::sys::clock;
-use crate::sys::fence::{Classifier, Programs};
 use crate::sys::moment::Moment;
+use crate::sys::packets::{Classifier, Programs};
+use crate::sys::{clock, log};
 use crate::vip::resource::addresses::Places;
+use crate::vip::resource::packets::macs::VirtualMac;
 use crate::vip::resource::routing::{self, Paths};
 
 /// The daemon starts the helper with this as its only argument.
@@ -49,8 +49,14 @@ struct Setup {
     macs: Vec<VirtualMac>,
     programs: Option<Programs>,
     tiebreaker: Option<IpAddr>,
-    /// These are the nodes' own addresses.
-    nodes: Vec<IpAddr>,
+    node_addresses: Vec<IpAddr>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Reply {
+    answer: Answer,
+    /// The daemon logs these, as the helper must never wait for the journal.
+    warnings: Vec<String>,
 }
 
 /// The daemon gives its orders through this handle, and never waits for one to be done.
@@ -62,7 +68,6 @@ pub struct Helper {
     queue: Queue,
     /// The pipe has had no room for this end of the current order.
     unsent: Vec<u8>,
-    /// The current order's slice ends at this time.
     slice_ends: Option<Moment>,
     /// The current order has taken this long, in whole slices.
     waited: Duration,
@@ -100,7 +105,7 @@ impl Helper {
             macs: VirtualMac::all(cluster, me),
             programs: classifier.map(|it| it.programs),
             tiebreaker: cluster.timing.tiebreaker(),
-            nodes: cluster.nodes.iter().map(|it| it.address).collect(),
+            node_addresses: cluster.nodes.iter().map(|it| it.address).collect(),
         };
         input.write_all(&line(&setup)?).await.context(DIED)?;
         Ok(Self {
@@ -135,9 +140,9 @@ impl Helper {
         self.queue.outstanding()
     }
 
-    /// Returns an order once the kernel has acknowledged every part of it. The next waits for
-    /// [`Self::proceed`]. Nothing is lost if the call is cancelled.
-    pub async fn reply(&mut self) -> Result<(Order, Outcome)> {
+    /// Returns the answer to an order once the kernel has acknowledged every part of it. The next
+    /// order waits for [`Self::proceed`]. Nothing is lost if the call is cancelled.
+    pub async fn answer(&mut self) -> Result<Answer> {
         while !self.unsent.is_empty() {
             self.input.writable().await?;
             self.send()?;
@@ -146,8 +151,11 @@ impl Helper {
             return Err(anyhow!("{DIED}: {}", self.process.wait().await?));
         };
         self.slice_ends = None;
-        let order = self.queue.finish().context("the helper spoke unasked")?;
-        Ok((order, serde_json::from_str(&line)?))
+        let Reply { answer, warnings } = serde_json::from_str(&line)?;
+        warnings.iter().for_each(log::warn);
+        self.queue
+            .finish(answer)
+            .context("the helper spoke unasked")
     }
 
     /// Returns when [`Self::check`] is next due.

@@ -6,20 +6,18 @@ use std::mem::take;
 use std::net::IpAddr;
 
 use anyhow::{Context, Result};
-use futures_util::FutureExt;
 use nix::sys::{prctl, signal::Signal};
 
 use super::dependents::Dependents;
-use super::{Setup, line};
+use super::{Reply, Setup, line};
 use crate::sys::announce::{Announcer, Mac};
 use crate::sys::clock;
 use crate::sys::neighbours::Prober;
-use crate::sys::netlink::{BATCH, Netlink};
-use crate::vip::daemon::fence::filters::{self, Filters};
-use crate::vip::daemon::orders::{Order, Outcome};
+use crate::sys::netlink::Netlink;
+use crate::vip::daemon::orders::{Answer, Carried, Order};
 use crate::vip::lease::{Carry, lifetime};
-use crate::vip::resource::addresses::{self, Addresses, Places, Refusals, Wanted};
-use crate::vip::resource::reconcile;
+use crate::vip::resource::addresses::{self, Addresses, Places};
+use crate::vip::resource::packets::filters::{Coverage, Filters, Wanted};
 use crate::vip::resource::routing::{Router, narrowed};
 
 /// Runs `holdfast helper` until its input ends. It fails if an address cannot be removed.
@@ -31,10 +29,11 @@ pub fn main() -> Result<()> {
         return Ok(());
     };
     let setup: Setup = serde_json::from_str(&first?)?;
-    let router = Router::new(setup.paths, setup.configured.keys().copied().collect());
-    let router = router.context("cannot open a netlink socket")?;
     let table = Netlink::open().context("cannot open a netlink socket")?;
     let network = table.network().context("cannot list the addresses")?;
+    let of_vips = setup.configured.keys().copied().collect();
+    let router = Router::new(setup.paths, of_vips, &network);
+    let router = router.context("cannot open a netlink socket")?;
     let mut kernel = Kernel {
         filters: Filters::new(setup.programs, &setup.configured, &setup.macs),
         addresses: Addresses {
@@ -48,18 +47,19 @@ pub fn main() -> Result<()> {
         announcer: Announcer::open().context("cannot open a packet socket")?,
         prober: Prober::open().context("cannot open a packet socket")?,
         tiebreaker: setup.tiebreaker,
-        nodes: setup.nodes,
+        node_addresses: setup.node_addresses,
         unheard: BTreeMap::new(),
-        unasked: BTreeMap::new(),
+        unasked: BTreeSet::new(),
+        warnings: Vec::new(),
     };
     for order in lines {
-        let outcome = kernel.perform(serde_json::from_str(&order?)?)?;
-        std::io::stdout().write_all(&line(&outcome)?)?;
+        let answer = kernel.perform(serde_json::from_str(&order?)?)?;
+        let warnings = take(&mut kernel.warnings);
+        std::io::stdout().write_all(&line(&Reply { answer, warnings })?)?;
     }
     Ok(())
 }
 
-/// The helper holds these privileged sockets.
 struct Kernel {
     addresses: Addresses,
     /// These have the prefix lengths of the config, which `addresses` may go without.
@@ -69,92 +69,89 @@ struct Kernel {
     announcer: Announcer,
     prober: Prober,
     tiebreaker: Option<IpAddr>,
-    nodes: Vec<IpAddr>,
+    node_addresses: Vec<IpAddr>,
     /// [`Order::Listen`] has yet to report these answers.
     unheard: BTreeMap<IpAddr, Mac>,
     /// [`Order::Ask`] has yet to report these.
-    unasked: BTreeMap<IpAddr, Mac>,
+    unasked: BTreeSet<IpAddr>,
+    warnings: Vec<String>,
 }
 
 impl Kernel {
-    fn perform(&mut self, order: Order) -> Result<Outcome> {
-        let mut outcome = Outcome::default();
-        match order {
+    fn perform(&mut self, order: Order) -> Result<Answer> {
+        Ok(match order {
             Order::Carry {
-                mut orders,
+                orders,
                 needs_fence,
-            } => {
-                self.fence_new_interfaces(&orders, &mut outcome);
-                if needs_fence {
-                    outcome.unfenced = self.unfenced(&orders);
-                    orders.retain(|it| !outcome.unfenced.contains(&it.address));
-                }
-                self.dependents
-                    .router
-                    .prepare(orders.iter().map(|it| it.address));
-                // Each batch has a plan of its own, so that a slow one cannot make the next late.
-                for batch in orders.chunks(BATCH) {
-                    self.reconcile(Wanted::Present(batch), &mut outcome)?;
-                }
-                self.add_dependents(&orders, &mut outcome);
-                self.announce(&orders, &mut outcome);
-            }
+            } => Answer::Carried(self.carry(orders, needs_fence)?),
             Order::Drop(addresses) => {
-                let dropped = addresses.iter().copied().collect();
-                self.reconcile(Wanted::Absent(addresses), &mut outcome)?;
-                self.addresses
-                    .misfits
-                    .retain(|it, _| !BTreeSet::contains(&dropped, it));
-                self.dependents.remove(&self.addresses.table, &dropped);
+                let addresses = BTreeSet::from_iter(addresses);
+                self.addresses.remove(&addresses)?;
+                self.dependents.remove(&self.addresses.table, &addresses);
+                Answer::Removed
             }
-            Order::Evict(copy) => self.reconcile(Wanted::Evicted(copy), &mut outcome)?,
-            Order::Fence(wanted) => self.fence(wanted, &mut outcome),
+            Order::Evict(copy) => {
+                self.addresses.evict(&copy)?;
+                Answer::Removed
+            }
+            Order::Filters(wanted) => Answer::Filters(self.reconcile_filters(wanted)),
             Order::List => {
                 let network = self.addresses.table.network();
                 let mut network = network.context("cannot list the addresses")?;
                 self.addresses.configured = narrowed(&self.places, &network);
                 self.addresses.misfits = addresses::misfits(&network, &self.addresses.configured);
-                let (netlink, warnings) = (&self.addresses.table, &mut outcome.warnings);
-                outcome.faults = Some(self.dependents.repair(netlink, &mut network, warnings));
-                outcome.network = Some(network);
+                let (netlink, warnings) = (&self.addresses.table, &mut self.warnings);
+                let faults = self.dependents.repair(netlink, &mut network, warnings);
+                Answer::Listed(network, faults)
             }
             Order::Probe(addresses) => {
                 self.collect_answers()?;
                 self.unheard.clear();
                 self.probe(addresses)?;
+                Answer::Probed
             }
             Order::Listen => {
                 self.collect_answers()?;
-                outcome.answers = take(&mut self.unheard);
+                Answer::Heard(take(&mut self.unheard))
             }
             Order::Ask(addresses) => {
                 self.collect_answers()?;
-                outcome.answers = take(&mut self.unasked);
                 self.ask_neighbours(&addresses)?;
                 self.probe(addresses)?;
+                Answer::Asked(take(&mut self.unasked))
             }
-        }
-        Ok(outcome)
+        })
     }
 
-    fn add_dependents(&mut self, orders: &[Carry], outcome: &mut Outcome) {
-        let now = clock::now();
-        let timely = orders
-            .iter()
-            .filter(|it| lifetime(it.deadline, now).is_some());
-        let mut added = BTreeSet::from_iter(timely.map(|it| it.address));
-        added.retain(|it| !outcome.refusals.contains_key(it));
-        for (address, _) in self
-            .addresses
-            .misfits
-            .extract_if(.., |it, _| added.contains(it))
-        {
-            self.dependents.router.forget(address);
-            outcome.warnings.push(format!(
+    fn carry(&mut self, mut orders: Vec<Carry>, needs_fence: bool) -> Result<Carried> {
+        // An order can be ahead of the daemon's news that its interface has been made anew.
+        let interfaces = self.by_interface(orders.iter().map(|it| it.address));
+        let has_new_interface = interfaces.keys().any(|it| self.filters.is_new(it));
+        let coverage = has_new_interface.then(|| self.reconcile_filters(Wanted::Attached));
+        if needs_fence {
+            orders.retain(|it| {
+                let place = self.places.get(&it.address);
+                !place.is_some_and(|it| self.filters.has_failed_on(&it.interface))
+            });
+        }
+        let router = &mut self.dependents.router;
+        router.prepare(orders.iter().map(|it| it.address));
+        let (added, refusals) = self.addresses.add(&orders)?;
+        let misfits = &mut self.addresses.misfits;
+        for (address, _) in misfits.extract_if(.., |it, _| added.contains(it)) {
+            router.forget(address);
+            self.warnings.push(format!(
                 "added {address} anew: its prefix length or label was wrong, or it came before this node's own address"
             ));
         }
-        outcome.needs_listing = self.dependents.add(&self.addresses.table, &added);
+        let needs_listing = self.dependents.add(&self.addresses.table, &added);
+        self.announce(orders.iter().filter(|it| added.contains(&it.address)));
+        Ok(Carried {
+            added,
+            refusals,
+            coverage,
+            needs_listing,
+        })
     }
 
     fn probe(&self, addresses: Vec<IpAddr>) -> Result<()> {
@@ -169,7 +166,7 @@ impl Kernel {
         let nodes = addresses
             .iter()
             .copied()
-            .filter(|it| self.nodes.contains(it));
+            .filter(|it| self.node_addresses.contains(it));
         let (wanted, configured) = (
             Vec::from_iter(nodes.chain(self.tiebreaker)),
             &self.addresses.configured,
@@ -186,56 +183,30 @@ impl Kernel {
         answers.retain(|&it, _| {
             self.addresses.configured.contains_key(&it)
                 || Some(it) == self.tiebreaker
-                || self.nodes.contains(&it)
+                || self.node_addresses.contains(&it)
         });
-        self.unheard.extend(&answers);
-        self.unasked.extend(answers);
+        self.unasked.extend(answers.keys());
+        self.unheard.extend(answers);
         Ok(())
     }
 
-    fn fence(&mut self, wanted: filters::Wanted, outcome: &mut Outcome) {
-        outcome.coverage = Some(self.filters.reconcile(&self.addresses.table, wanted));
+    fn reconcile_filters(&mut self, wanted: Wanted) -> Coverage {
+        let coverage = self.filters.reconcile(&self.addresses.table, wanted);
         self.addresses.indexes = self.filters.indexes();
+        coverage
     }
 
-    /// An order to carry can be ahead of the daemon's news that its interface has been made anew.
-    fn fence_new_interfaces(&mut self, orders: &[Carry], outcome: &mut Outcome) {
-        let places = self.addresses.places(orders.iter().map(|it| it.address));
-        let interfaces: BTreeSet<_> = places.map(|(place, _)| &place.interface).collect();
-        if interfaces.iter().any(|it| self.filters.is_new(it)) {
-            self.fence(filters::Wanted::Attached, outcome);
-        }
-    }
-
-    fn unfenced(&self, orders: &[Carry]) -> BTreeSet<IpAddr> {
-        let places = self.addresses.places(orders.iter().map(|it| it.address));
-        let unfenced = places.filter(|(place, _)| self.filters.has_failed_on(&place.interface));
-        unfenced.map(|(_, address)| address).collect()
-    }
-
-    fn reconcile(&self, wanted: Wanted, outcome: &mut Outcome) -> Result<()> {
-        let record = |refusals: Refusals| outcome.refusals.extend(refusals);
-        // The helper has no runtime, and needs none: netlink does its work within the call.
-        let finished = reconcile(&self.addresses, wanted, record).now_or_never();
-        finished.context("a change of addresses did not finish")??;
-        Ok(())
-    }
-
-    fn announce(&self, orders: &[Carry], outcome: &mut Outcome) {
+    fn announce<'a>(&mut self, orders: impl Iterator<Item = &'a Carry>) {
         // A late announcement would point clients away from the next holder.
         let now = clock::now();
-        let is_due = |it: &&Carry| {
-            it.announce
-                && lifetime(it.deadline, now).is_some()
-                && !outcome.refusals.contains_key(&it.address)
+        let due = orders.filter(|it| it.announce && lifetime(it.deadline, now).is_some());
+        let announce = |(interface, addresses): (&str, Vec<_>)| {
+            let error = self.announcer.announce(interface, &addresses).err()?;
+            Some(format!("cannot announce on {interface}: {error}"))
         };
-        let due = self.by_interface(orders.iter().filter(is_due).map(|it| it.address));
-        for (interface, addresses) in due {
-            if let Err(error) = self.announcer.announce(interface, &addresses) {
-                let warning = format!("cannot announce on {interface}: {error}");
-                outcome.warnings.push(warning);
-            }
-        }
+        let due = self.by_interface(due.map(|it| it.address));
+        let failures = Vec::from_iter(due.into_iter().filter_map(announce));
+        self.warnings.extend(failures);
     }
 
     fn by_interface(&self, addresses: impl Iterator<Item = IpAddr>) -> BTreeMap<&str, Vec<IpAddr>> {

@@ -4,9 +4,11 @@
 //!
 //! It takes the units from the config, and from the daemon only whether each VIP is here.
 
+pub(super) mod follow;
 mod policy;
 mod sweeper;
 
+use std::net::IpAddr;
 use std::path::Path;
 use std::time::Duration;
 
@@ -14,10 +16,9 @@ use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
-use tokio::time::sleep;
 
-use super::control::{Follower, Request};
-use crate::config::model::Vip;
+use super::control::Request;
+use crate::config::model::{Cluster, Vip};
 use crate::names::RUN_REPORT;
 use crate::sys::files::{self, Durability};
 use crate::sys::monitor::Monitor;
@@ -25,23 +26,24 @@ use crate::sys::site::Site;
 use crate::sys::{clock, log, netlink};
 use crate::vip::election::Report;
 use crate::vip::placement::UnitsReport;
-use crate::vip::resource::units::{Repair, State, Units, Wanted};
-use crate::vip::resource::{reconcile, routing};
+use crate::vip::resource::routing;
+use crate::vip::resource::units::{self, Repair, State, Units, Wanted};
 use crate::vip::state::runtime_file;
+use follow::{Heard, follow};
 use policy::Policy;
 use sweeper::Sweeper;
 
 /// The units are looked at this often, and more often while one starts or stops.
 const LOOK_EVERY: Duration = Duration::from_secs(2);
 const FIRST_LOOK_AFTER: Duration = Duration::from_millis(10);
-const RECONNECT_EVERY: Duration = Duration::from_millis(100);
 
-struct Charge<'a> {
-    vip: &'a Vip,
+struct Charge {
+    vip: String,
+    addresses: Vec<IpAddr>,
     units: Units,
     policy: Policy,
-    /// The last look had this outcome, if it failed. That is logged once.
-    error: Option<String>,
+    objection: log::Once,
+    error: log::Once,
 }
 
 /// Returns what the supervisor has last told the daemon.
@@ -54,78 +56,44 @@ pub fn last_word() -> UnitsReport {
     }
 }
 
-/// Runs until it is killed, which leaves the units as they are. It starts afresh whenever a new
-/// daemon has come, as that may have a new config.
+/// Runs until it is killed, which leaves the units as they are. It starts afresh if a new daemon has
+/// come with a new config.
 pub async fn run(site: &Site) -> Result<()> {
     let (mut cluster, me) = site.cluster_and_name()?;
     let sweeper = Sweeper::start()?;
-    loop {
-        sweeper.follow(routing::paths(&cluster, &me));
+    let take_charge = |cluster: &Cluster| {
+        sweeper.follow(routing::paths(cluster, &me));
         let vips = cluster.vips.iter().filter(|it| it.units().next().is_some());
-        let has_changed = || site.cluster().ok().filter(|it| *it != cluster);
-        cluster = supervise(vips.map(Charge::new).collect(), has_changed).await?;
-    }
-}
-
-async fn supervise<T>(
-    mut charges: Vec<Charge<'_>>,
-    has_changed: impl Fn() -> Option<T>,
-) -> Result<T> {
-    let monitor = Monitor::open(false, false).context("cannot follow the kernel's addresses")?;
-    let (mut follower, mut report) = (None::<Follower>, Report::default());
+        Vec::from_iter(vips.map(Charge::new))
+    };
+    let mut charges = take_charge(&cluster);
     let (mut told, mut pause) = (UnitsReport::default(), FIRST_LOOK_AFTER);
-    loop {
-        let (mut word, is_settled) = look(&mut charges, &report).await?;
-        pause = if is_settled {
-            LOOK_EVERY
-        } else {
-            (pause * 3 / 2).min(LOOK_EVERY / 8)
-        };
+    let repair = async |heard: &Heard| {
+        if heard.is_new_daemon
+            && let Some(changed) = site.cluster().ok().filter(|it| *it != cluster)
+        {
+            (charges, cluster) = (take_charge(&changed), changed);
+        }
+        let (mut word, is_settled) = look(&mut charges, &heard.report).await?;
         (word.at, word.pid) = (clock::now(), Some(Pid::this().as_raw()));
         tell(&word, &told).await;
         told = word;
+        pause = match is_settled {
+            true => FIRST_LOOK_AFTER,
+            false => (pause * 3 / 2).min(LOOK_EVERY / 8),
+        };
+        let longest = if is_settled { LOOK_EVERY } else { pause };
         let due = charges.iter().filter_map(|it| it.policy.wake_at());
-        let wait = due
+        Ok(due
             .map(|it| it.since(clock::now()))
-            .fold(pause, Duration::min);
-        tokio::select! {
-            (news, is_new_daemon) = next_report(&mut follower) => {
-                report = news;
-                if let Some(changed) = is_new_daemon.then(&has_changed).flatten() {
-                    return Ok(changed);
-                }
-            }
-            changed = monitor.changed(), if !charges.is_empty() => drop(changed?),
-            () = sleep(wait) => {}
-        }
-        if is_settled {
-            pause = FIRST_LOOK_AFTER;
-        }
-    }
-}
-
-/// Returns the daemon's next report, and whether it is the first on a new connection. The call may be
-/// cancelled, as a connection starts with the current report.
-async fn next_report(follower: &mut Option<Follower>) -> (Report, bool) {
-    if let Some(connected) = follower
-        && let Some(report) = connected.next().await
-    {
-        return (report, false);
-    }
-    *follower = None;
-    loop {
-        if let Some(mut connected) = Follower::connect().await
-            && let Some(report) = connected.next().await
-        {
-            *follower = Some(connected);
-            return (report, true);
-        }
-        sleep(RECONNECT_EVERY).await;
-    }
+            .fold(longest, Duration::min))
+    };
+    let monitor = Monitor::open(false, false).context("cannot follow the kernel's addresses")?;
+    match follow(Some(monitor), repair).await? {}
 }
 
 /// Repairs every VIP's units. Returns the word for the daemon, and whether all have settled.
-async fn look(charges: &mut [Charge<'_>], report: &Report) -> Result<(UnitsReport, bool)> {
+async fn look(charges: &mut [Charge], report: &Report) -> Result<(UnitsReport, bool)> {
     if charges.is_empty() {
         return Ok((UnitsReport::default(), true));
     }
@@ -134,9 +102,9 @@ async fn look(charges: &mut [Charge<'_>], report: &Report) -> Result<(UnitsRepor
         .bounded();
     let (mut word, mut are_settled) = (UnitsReport::default(), true);
     for charge in charges {
-        let name = &charge.vip.name;
-        let of_vip = report.vips.iter().find(|it| it.name == *name);
-        let has_address = charge.vip.addresses.iter().any(|it| present.contains(it));
+        let name = charge.vip.clone();
+        let of_vip = report.vips.iter().find(|it| it.name == name);
+        let has_address = charge.addresses.iter().any(|it| present.contains(it));
         let wanted = charge.policy.wanted(of_vip, has_address, clock::now());
         let is_settled = charge.repair(wanted).await;
         are_settled &= is_settled;
@@ -166,59 +134,62 @@ async fn tell(word: &UnitsReport, before: &UnitsReport) {
     }
 }
 
-impl<'a> Charge<'a> {
-    fn new(vip: &'a Vip) -> Self {
+impl Charge {
+    fn new(vip: &Vip) -> Self {
         let units = Units(vip.units().cloned().collect());
         Self {
-            vip,
+            vip: vip.name.clone(),
+            addresses: vip.addresses.clone(),
             policy: Policy::new(units.are_permitted()),
             units,
-            error: None,
+            objection: log::Once::default(),
+            error: log::Once::default(),
         }
     }
 
     /// Returns whether the units have settled: they are down if they should be, and else none is on
     /// its way.
     async fn repair(&mut self, wanted: Wanted) -> bool {
-        let (name, before) = (&self.vip.name, self.policy.objection());
-        let mut outcomes = Vec::new();
-        let observed = reconcile(&self.units, wanted, |it| outcomes.push(it)).await;
-        let now = clock::now();
-        let mut error = observed.as_ref().err().map(|it| format!("{it:#}"));
-        let is_settled = observed.is_ok_and(|units| {
-            self.policy.judge(&units, now);
-            let mut states = units.iter().map(|it| it.state);
-            match wanted {
-                Wanted::Stopped => states.all(State::is_down),
-                _ => {
-                    outcomes.is_empty()
-                        && !states.any(|it| matches!(it, State::Starting | State::Stopping))
+        let (mut is_settled, mut error) = (false, None);
+        match self.units.observe().await {
+            Ok(units) => {
+                self.policy.judge(&units, clock::now());
+                let repairs = units::plan(wanted, &units);
+                let mut states = units.iter().map(|it| it.state);
+                let is_on_its_way = |it| matches!(it, State::Starting | State::Stopping);
+                is_settled = match wanted {
+                    Wanted::Stopped => states.all(State::is_down),
+                    _ => repairs.is_empty() && !states.any(is_on_its_way),
+                };
+                for repair in repairs {
+                    error = error.or(self.perform(repair).await.err());
                 }
             }
-        });
-        for (repair, done) in outcomes {
-            match (repair, done) {
-                (Repair::Start(units), Ok(())) => {
-                    log::info(format_args!("{name}: starting {}", units.join(", ")));
-                    self.policy.started(now);
-                }
-                (Repair::Stop(units), Ok(())) => {
-                    log::info(format_args!("{name}: stopping {}", units.join(", ")))
-                }
-                (Repair::Start(_) | Repair::Permit(_), Err(why)) => {
-                    self.policy.fail(format!("{why:#}"), now)
-                }
-                (_, done) => error = error.or(done.err().map(|it| format!("{it:#}"))),
-            }
+            Err(why) => error = Some(why),
         }
-        let objection = self.policy.objection();
-        let news = [(&objection, &before), (&error, &self.error)];
-        for (now, before) in news {
-            if let Some(line) = now.as_ref().filter(|_| now != before) {
-                log::warn(format_args!("{name}: {line}"));
-            }
-        }
-        self.error = error;
+        let (vip, objection) = (&self.vip, self.policy.objection());
+        self.objection
+            .warn(objection.map(|it| format!("{vip}: {it}")));
+        self.error.warn(error.map(|it| format!("{vip}: {it:#}")));
         is_settled
+    }
+
+    /// A failure to start goes to the policy, and any other is returned.
+    async fn perform(&mut self, repair: Repair) -> Result<()> {
+        let (vip, done) = (&self.vip, repair.perform().await);
+        match (repair, done) {
+            (Repair::Start(units), Ok(())) => {
+                log::info(format_args!("{vip}: starting {}", units.join(", ")));
+                self.policy.started(clock::now());
+            }
+            (Repair::Stop(units), Ok(())) => {
+                log::info(format_args!("{vip}: stopping {}", units.join(", ")))
+            }
+            (Repair::Start(_) | Repair::Permit(_), Err(why)) => {
+                self.policy.fail(format!("{why:#}"), clock::now())
+            }
+            (_, done) => done?,
+        }
+        Ok(())
     }
 }

@@ -10,8 +10,7 @@ use tokio::time::sleep;
 use crate::sys::monitor::Monitor;
 use crate::sys::routes::Tables;
 use crate::sys::{log, netlink, thread};
-use crate::vip::resource::Resource;
-use crate::vip::resource::routing::{self, Paths, Repair, Routing};
+use crate::vip::resource::routing::{self, Paths, Routing};
 
 /// A daemon that runs has done the same work by then, and a handover has had the processor.
 const HEAD_START: Duration = Duration::from_millis(100);
@@ -46,7 +45,7 @@ async fn run(mut configured: watch::Receiver<Vec<Paths>>) -> Result<()> {
         let paths = configured.borrow_and_update().clone();
         if !paths.is_empty() {
             sleep(HEAD_START).await;
-            if let Err(error) = sweep(&routing, &paths).await {
+            if let Err(error) = sweep(&routing, &paths) {
                 log::warn(format_args!("{error:#}"));
             }
         }
@@ -59,12 +58,12 @@ async fn run(mut configured: watch::Receiver<Vec<Paths>>) -> Result<()> {
     }
 }
 
-async fn sweep(routing: &Routing, paths: &[Paths]) -> Result<()> {
+fn sweep(routing: &Routing, paths: &[Paths]) -> Result<()> {
     // In this order, the routes of a VIP that arrives in between are not taken for leftovers.
-    let listed = routing.observe().await.context("cannot list the routes")?;
+    let listed = routing.list().context("cannot list the routes")?;
     let network = netlink::network().context("cannot list the addresses")?;
     for it in routing::leftovers(paths, &network, &listed) {
-        let removed = routing.repair(Repair::Delete(it.entry)).await;
+        let removed = routing.delete(&it.entry);
         removed.with_context(|| format!("{}: cannot remove {}", it.vip, it.words))?;
         log::warn(format_args!(
             "{}: removed {}, which had outlasted its address",

@@ -7,7 +7,6 @@ mod record;
 mod retry;
 mod run;
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,14 +15,12 @@ use futures_util::future::join_all;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Resource, reconcile};
 use crate::config::model::{Cluster, Part, Transition};
-use crate::sys::moment::Moment;
 use crate::sys::{clock, privileges};
-use crate::vip::election::{Problem, Report, VipReport};
+use crate::vip::election::{Problem, Report};
 use crate::vip::runner;
 use crate::vip::vips_for;
-use record::{Due, Entry, has_idle_hooks};
+use record::{Due, has_idle_hooks};
 use run::Hooks;
 
 /// Until etcd answers, a node cannot know that it has been drained from elsewhere. Standby and
@@ -83,12 +80,10 @@ impl PartHooks<'_> {
                 return;
             };
             let is_sure = report.epoch.is_some() || unsure_until <= Instant::now();
-            let mut has_run = false;
-            let now = clock::now();
-            let wanted = (&report, has_idle_hooks && is_sure, now);
-            let Ok(entry) = reconcile(&self, wanted, |()| has_run = true).await;
-            // The VIP may have moved again while its hooks ran, so a run is followed by a new look.
-            if has_run {
+            let (entry, now) = (self.hooks.entry(&self.part.name), clock::now());
+            if let Some(due) = entry.due(&report, has_idle_hooks && is_sure, now) {
+                self.run(due).await;
+                // The VIP may have moved again while its hooks ran.
                 continue;
             }
             let retry_at = entry.retry.map(|it| it.at).filter(|&it| now < it);
@@ -101,26 +96,8 @@ impl PartHooks<'_> {
             }
         }
     }
-}
 
-impl Resource for PartHooks<'_> {
-    /// The flag says whether standby and fault hooks may run.
-    type Wanted<'a> = (&'a VipReport, bool, Moment);
-    type Observed = Entry;
-    type Repair = Due;
-    type Outcome = ();
-    /// A hook that fails is reported as a problem.
-    type Error = Infallible;
-
-    async fn observe(&self) -> Result<Entry, Infallible> {
-        Ok(self.hooks.entry(&self.part.name))
-    }
-
-    fn plan((report, tells_idle, now): (&VipReport, bool, Moment), entry: &Entry) -> Vec<Due> {
-        Vec::from_iter(entry.due(report, tells_idle, now))
-    }
-
-    async fn repair(&self, due: Due) -> Result<(), Infallible> {
+    async fn run(&self, due: Due) {
         let Self { hooks, part, me } = *self;
         match due {
             Due::Acquire { epoch } => hooks.acquire(part, me, epoch).await,
@@ -128,6 +105,5 @@ impl Resource for PartHooks<'_> {
             Due::Notice { event, epoch } => hooks.notify(part, me, event, epoch).await,
             Due::Retry { retry, epoch } => hooks.retry(part, me, &retry, epoch).await,
         }
-        Ok(())
     }
 }

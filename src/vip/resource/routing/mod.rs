@@ -13,11 +13,11 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::Resource;
 use crate::config::model::{Address, Cluster, Part, Route, Rule, Vip};
 use crate::sys::links;
 use crate::sys::network::{Network, is_link_local};
 use crate::sys::routes::Tables;
+pub use Change as Outcome;
 pub use obstacles::Surroundings;
 use routability::Terms;
 pub use router::Router;
@@ -53,12 +53,12 @@ pub struct Wanted {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Repair {
+enum Repair {
     Add(Wanted),
     Delete(Entry),
 }
 
-pub enum Outcome {
+pub enum Change {
     Added(Wanted),
     Refused(Wanted, io::Error),
     Deleted,
@@ -213,6 +213,28 @@ impl Entry {
 }
 
 impl Routing {
+    /// Returns the entries that bear holdfast's mark, with the rules first.
+    pub fn list(&self) -> io::Result<Vec<Entry>> {
+        let rules = self.0.rules()?.into_iter().map(Entry::Rule);
+        let routes = self.0.routes()?.into_iter().map(Entry::Route);
+        Ok(rules.chain(routes).collect())
+    }
+
+    /// Leaves holdfast with just the `wanted` entries. One that the kernel refuses does not keep the
+    /// others out. `report` hears of each change at once, so a later failure hides none.
+    pub fn reconcile(&self, wanted: &[Wanted], mut report: impl FnMut(Change)) -> io::Result<()> {
+        for repair in plan(wanted, &self.list()?) {
+            report(match repair {
+                Repair::Add(wanted) => match self.add(&wanted.entry) {
+                    Ok(()) => Change::Added(wanted),
+                    Err(error) => Change::Refused(wanted, error),
+                },
+                Repair::Delete(entry) => self.delete(&entry).map(|()| Change::Deleted)?,
+            });
+        }
+        Ok(())
+    }
+
     /// Adds what a handover needs, with no listing. Returns false if the kernel refused any of it.
     fn add_all<'a>(&self, entries: impl Iterator<Item = &'a Wanted>) -> bool {
         let is_refused = |it: &&Wanted| {
@@ -236,7 +258,7 @@ impl Routing {
         }
     }
 
-    fn delete(&self, entry: &Entry) -> io::Result<()> {
+    pub fn delete(&self, entry: &Entry) -> io::Result<()> {
         match entry {
             Entry::Route(route) => self.0.delete_route(route),
             Entry::Rule(rule) => self.0.delete_rule(rule),
@@ -244,46 +266,19 @@ impl Routing {
     }
 }
 
-impl Resource for Routing {
-    type Wanted<'a> = &'a [Wanted];
-    /// These entries bear holdfast's mark. The rules come first.
-    type Observed = Vec<Entry>;
-    type Repair = Repair;
-    type Outcome = Outcome;
-    type Error = io::Error;
-
-    async fn observe(&self) -> io::Result<Vec<Entry>> {
-        let rules = self.0.rules()?.into_iter().map(Entry::Rule);
-        Ok(rules
-            .chain(self.0.routes()?.into_iter().map(Entry::Route))
-            .collect())
-    }
-
-    /// The deletions come first, since an earlier config's route can be in a new one's way.
-    fn plan(wanted: &[Wanted], listed: &Vec<Entry>) -> Vec<Repair> {
-        let stale = listed
-            .iter()
-            .filter(|listed| !wanted.iter().any(|it| it.entry.is_met_by(listed)));
-        let missing = wanted
-            .iter()
-            .filter(|it| !listed.iter().any(|listed| it.entry.is_met_by(listed)));
-        stale
-            .cloned()
-            .map(Repair::Delete)
-            .chain(missing.cloned().map(Repair::Add))
-            .collect()
-    }
-
-    /// One entry that the kernel refuses does not keep the others out.
-    async fn repair(&self, repair: Repair) -> io::Result<Outcome> {
-        match repair {
-            Repair::Add(wanted) => Ok(match self.add(&wanted.entry) {
-                Ok(()) => Outcome::Added(wanted),
-                Err(error) => Outcome::Refused(wanted, error),
-            }),
-            Repair::Delete(entry) => self.delete(&entry).map(|()| Outcome::Deleted),
-        }
-    }
+/// The deletions come first, since an earlier config's route can be in a new one's way.
+fn plan(wanted: &[Wanted], listed: &[Entry]) -> Vec<Repair> {
+    let stale = listed
+        .iter()
+        .filter(|listed| !wanted.iter().any(|it| it.entry.is_met_by(listed)));
+    let missing = wanted
+        .iter()
+        .filter(|it| !listed.iter().any(|listed| it.entry.is_met_by(listed)));
+    stale
+        .cloned()
+        .map(Repair::Delete)
+        .chain(missing.cloned().map(Repair::Add))
+        .collect()
 }
 
 #[cfg(test)]
@@ -353,14 +348,11 @@ mod tests {
         assert_eq!(leftovers(&paths, &having("192.0.2.50"), &listed), []);
         assert_eq!(leftovers(&paths, &Network::default(), &listed).len(), 1);
         let here = wanted(&paths, &having("192.0.2.50"));
-        assert_eq!(Routing::plan(&here, &listed), []);
-        assert_eq!(
-            Routing::plan(&here, &Vec::new()),
-            [Repair::Add(here[0].clone())]
-        );
+        assert_eq!(plan(&here, &listed), []);
+        assert_eq!(plan(&here, &[]), [Repair::Add(here[0].clone())]);
         let elsewhere = wanted(&paths, &having("192.0.2.51"));
         assert_eq!(
-            Routing::plan(&elsewhere, &listed),
+            plan(&elsewhere, &listed),
             [Repair::Delete(listed[0].clone())]
         );
     }

@@ -5,14 +5,11 @@ use std::collections::BTreeSet;
 use std::io;
 use std::net::IpAddr;
 
-use futures_util::FutureExt;
-
 use super::routability::{Routability, Sight};
-use super::{Faults, Outcome, Paths, Routing, Surroundings, Wanted, wanted_with};
+use super::{Change, Faults, Paths, Routing, Surroundings, Wanted, wanted_with};
+use crate::sys::clock;
 use crate::sys::network::Network;
 use crate::sys::routes::Tables;
-use crate::sys::{clock, netlink};
-use crate::vip::resource::reconcile;
 
 pub struct Router {
     paths: Vec<Paths>,
@@ -29,14 +26,14 @@ pub struct Router {
 }
 
 impl Router {
-    pub fn new(paths: Vec<Paths>, of_vips: BTreeSet<IpAddr>) -> io::Result<Self> {
+    pub fn new(
+        paths: Vec<Paths>,
+        of_vips: BTreeSet<IpAddr>,
+        network: &Network,
+    ) -> io::Result<Self> {
         Ok(Self {
             routabilities: paths.iter().map(|_| Routability::default()).collect(),
-            network: if paths.is_empty() {
-                Network::default()
-            } else {
-                netlink::network()?
-            },
+            network: network.clone(),
             paths,
             of_vips,
             routing: Routing(Tables::open()?),
@@ -131,11 +128,11 @@ impl Router {
 
     fn reconcile(&self, warnings: &mut Vec<String>) -> Faults {
         let mut faults = Faults::new();
-        let record = |outcome| match outcome {
-            Outcome::Added(it) => {
+        let record = |change| match change {
+            Change::Added(it) => {
                 warnings.push(format!("{}: added {}, which was missing", it.vip, it.words))
             }
-            Outcome::Refused(it, error) => {
+            Change::Refused(it, error) => {
                 let hint = match error.kind() {
                     io::ErrorKind::AlreadyExists => "; another has the same metric",
                     _ => "",
@@ -143,11 +140,10 @@ impl Router {
                 let cause = format!("cannot add {}: {error}{hint}", it.words);
                 faults.entry(it.vip).or_insert(cause);
             }
-            Outcome::Deleted => {}
+            Change::Deleted => {}
         };
         let wanted = self.wanted(&self.served);
-        // Netlink does its work within the call.
-        if let Some(Err(error)) = reconcile(&self.routing, &wanted, record).now_or_never() {
+        if let Err(error) = self.routing.reconcile(&wanted, record) {
             let cause = format!("cannot list or delete routes: {error}");
             faults.extend(self.paths.iter().map(|it| (it.vip.clone(), cause.clone())));
         }

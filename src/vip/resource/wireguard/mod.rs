@@ -13,23 +13,11 @@ use anyhow::{Context, Result, anyhow};
 pub use device::peers;
 pub use plan::{Peer, peer_of};
 
-use super::{Resource, reconcile};
 use crate::config::Node;
 use crate::config::model::{Cluster, Part};
 use crate::sys::log;
 use plan::{Edit, Key};
 use record::Entries;
-
-/// This resource is the AllowedIPs of the peers of one interface.
-struct AllowedIps<'a> {
-    interface: &'a str,
-}
-
-struct Wanted<'a> {
-    addresses: &'a [IpAddr],
-    /// The addresses belong with this node's peer, or with no peer if this is `None`.
-    node: Option<&'a Node>,
-}
 
 /// A move gives one address to a peer, or takes it from all of them.
 #[derive(Debug, PartialEq)]
@@ -37,34 +25,6 @@ struct Move {
     address: IpAddr,
     to: Option<Key>,
     edits: Vec<Edit>,
-}
-
-impl Resource for AllowedIps<'_> {
-    type Wanted<'a> = Wanted<'a>;
-    type Observed = Vec<Peer>;
-    type Repair = Move;
-    type Outcome = Move;
-    type Error = anyhow::Error;
-
-    async fn observe(&self) -> Result<Vec<Peer>> {
-        peers(self.interface).await
-    }
-
-    fn plan(Wanted { addresses, node }: Wanted, peers: &Vec<Peer>) -> Vec<Move> {
-        // Even if no peer leads to the holder, an address must not stay with one that has lost it.
-        let to = node.and_then(|node| peer_of(node, peers).ok());
-        let moves = addresses.iter().map(|&address| Move {
-            address,
-            to,
-            edits: plan::edits(peers, address, to),
-        });
-        moves.filter(|it| !it.edits.is_empty()).collect()
-    }
-
-    async fn repair(&self, repair: Move) -> Result<Move> {
-        device::apply(self.interface, &repair.edits).await?;
-        Ok(repair)
-    }
 }
 
 /// Records the config's addresses before any is given to a peer, so that [`sweep`] can find them
@@ -82,23 +42,12 @@ pub async fn sweep(site: Option<(&Cluster, &str)>) -> Result<()> {
     );
     for (interface, address) in &recorded - &wanted {
         if device::exists(&interface) {
-            let wanted = Wanted {
-                addresses: &[address],
-                node: None,
-            };
-            let log_move = |_| {
+            for Move { edits, .. } in moves(&[address], None, &peers(&interface).await?) {
+                device::apply(&interface, &edits).await?;
                 log::info(format_args!(
                     "removed {address}, no longer a VIP, from the peers of {interface}"
                 ));
-            };
-            reconcile(
-                &AllowedIps {
-                    interface: &interface,
-                },
-                wanted,
-                log_move,
-            )
-            .await?;
+            }
         }
     }
     record::save(&recorded & &wanted)
@@ -121,17 +70,14 @@ pub async fn steer(cluster: &Cluster, me: &str, part: &Part, holder: &str) -> Re
     let node =
         node.with_context(|| format!("its holder, {holder}, is not in this node's config"))?;
     let node = (holder != me).then_some(node);
-    let wanted = Wanted {
-        addresses: &Vec::from_iter(part.ips()),
-        node,
-    };
-    let log_move = |Move { address, to, .. }| {
+    let peers = peers(interface).await?;
+    for Move { address, to, edits } in moves(&Vec::from_iter(part.ips()), node, &peers) {
+        device::apply(interface, &edits).await?;
         let peer = to.map_or("no peer".to_owned(), |key| format!("peer {key}"));
         log::info(format_args!(
             "{name}: {holder} holds it, so {address} is now with {peer} of {interface}"
         ));
-    };
-    let peers = reconcile(&AllowedIps { interface }, wanted, log_move).await?;
+    }
     let target = node.map(|node| peer_of(node, &peers)).transpose();
     target.map(drop).map_err(|missing| {
         anyhow!(
@@ -139,6 +85,18 @@ pub async fn steer(cluster: &Cluster, me: &str, part: &Part, holder: &str) -> Re
             missing.fix()
         )
     })
+}
+
+/// The addresses belong with the peer of `node`, or with no peer if that is `None`.
+fn moves(addresses: &[IpAddr], node: Option<&Node>, peers: &[Peer]) -> Vec<Move> {
+    // Even if no peer leads to the holder, an address must not stay with one that has lost it.
+    let to = node.and_then(|node| peer_of(node, peers).ok());
+    let moves = addresses.iter().map(|&address| Move {
+        address,
+        to,
+        edits: plan::edits(peers, address, to),
+    });
+    moves.filter(|it| !it.edits.is_empty()).collect()
 }
 
 #[cfg(test)]
@@ -158,11 +116,7 @@ mod tests {
                 address: [10, 0, 0, host].into(),
                 wireguard_key: None,
             };
-            let wanted = Wanted {
-                addresses: &addresses,
-                node: Some(&node),
-            };
-            let planned = AllowedIps::plan(wanted, &peers).into_iter();
+            let planned = moves(&addresses, Some(&node), &peers).into_iter();
             Vec::from_iter(planned.map(|it| (it.address, it.to)))
         };
         assert_eq!(moves(1), [(addresses[1], Some(peers[0].key))]);

@@ -1,4 +1,4 @@
-//! This module records what the fence has changed on interfaces, so that a plain stop undoes just that.
+//! Records what the packet path has changed on interfaces, so that a plain stop undoes just that.
 
 use std::collections::BTreeSet;
 

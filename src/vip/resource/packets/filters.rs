@@ -1,5 +1,5 @@
-//! This is the helper's side of the fence. It keeps the classifier first on each interface that
-//! needs it, keeps the table for ARP in step, and changes no filter of another program.
+//! Keeps the classifier first on each interface that needs it, keeps the table for ARP in step, and
+//! changes no filter of another program.
 //!
 //! The kernel stops an interface for a moment when a qdisc is added or deleted. So a qdisc stays
 //! until holdfast stops for good.
@@ -13,11 +13,11 @@ use serde::{Deserialize, Serialize};
 use super::macs::VirtualMac;
 use super::reach::{Post, Reach};
 use super::traces::Traces;
-use crate::sys::fence::arp;
-use crate::sys::fence::tc::{CLSACT, FIRST_PRIORITY, Filter, Hook, Qdisc, Role};
-use crate::sys::fence::{Program, Programs};
 use crate::sys::links;
 use crate::sys::netlink::Netlink;
+use crate::sys::packets::arp;
+use crate::sys::packets::tc::{CLSACT, FIRST_PRIORITY, Filter, Hook, Role};
+use crate::sys::packets::{Program, Programs};
 use crate::vip::resource::addresses::Places;
 
 /// This spells "hold". It is far from the small handles that other programs pick and then replace.
@@ -28,7 +28,7 @@ pub enum Wanted {
     /// This process's classifier is on every interface that needs it, and no other has one.
     Attached,
     /// This is the same, but no address needs the fence. So an older process's filter goes even
-    /// where this one's cannot replace it.
+    /// where this one's cannot replace it, and such an interface works as it would without holdfast.
     AttachedOrAbsent,
     Absent,
     /// No filter is left, nor any qdisc that holdfast added and nobody else uses.
@@ -50,9 +50,8 @@ pub struct Filters {
     /// such interface. It is empty until the fence has been wanted.
     homes: BTreeMap<String, u32>,
     /// The last attempt left the classifier on the interfaces with these indexes.
-    fenced: BTreeSet<u32>,
-    /// Some attempt has put it on a VIP's interface of each of these names.
-    fenced_once: BTreeSet<String>,
+    attached: BTreeSet<u32>,
+    homes_once_attached: BTreeSet<String>,
     table: arp::Table,
 }
 
@@ -62,8 +61,8 @@ impl Filters {
             programs,
             reach: Reach::new(places, macs),
             homes: BTreeMap::new(),
-            fenced: BTreeSet::new(),
-            fenced_once: BTreeSet::new(),
+            attached: BTreeSet::new(),
+            homes_once_attached: BTreeSet::new(),
             table: arp::Table::default(),
         }
     }
@@ -89,7 +88,7 @@ impl Filters {
 
     pub fn has_failed_on(&self, interface: &str) -> bool {
         let index = self.homes.get(interface);
-        index.is_some_and(|it| *it != 0 && !self.fenced.contains(it))
+        index.is_some_and(|it| *it != 0 && !self.attached.contains(it))
     }
 
     /// Returns the index that each VIP's interface had at the last attempt.
@@ -107,14 +106,13 @@ impl Filters {
         let is_first = self.homes.is_empty();
         let locate = |name: &String| (name.clone(), links::index(name).unwrap_or(0));
         self.homes = self.reach.homes().map(locate).collect();
-        let before = take(&mut self.fenced);
-        let links = netlink.links().context("cannot list the interfaces")?;
-        let network = netlink.network().context("cannot list the addresses")?;
-        let qdiscs = netlink.qdiscs().context("cannot list the qdiscs")?;
+        let before = take(&mut self.attached);
+        let listing = netlink.network_and_links();
+        let (network, links) = listing.context("cannot list the interfaces")?;
         let posts = self.reach.posts(&self.homes, &links, &network);
         for post in &posts {
             if !is_attached(netlink, post, programs) {
-                let attached = attach(netlink, post, programs, &qdiscs);
+                let attached = attach(netlink, post, programs);
                 // A guest's interface can be gone as soon as it has come.
                 if attached.is_err()
                     && post.role == Role::Other
@@ -122,7 +120,7 @@ impl Filters {
                 {
                     continue;
                 }
-                if before.contains(&post.index) || self.fenced_once.contains(&post.name) {
+                if before.contains(&post.index) || self.homes_once_attached.contains(&post.name) {
                     let lapse =
                         format!("something removed or displaced the fence on {}", post.name);
                     coverage.lapse = Some(lapse);
@@ -137,9 +135,9 @@ impl Filters {
                     continue;
                 }
             }
-            self.fenced.insert(post.index);
+            self.attached.insert(post.index);
             if post.role != Role::Other {
-                self.fenced_once.insert(post.name.clone());
+                self.homes_once_attached.insert(post.name.clone());
             }
         }
         if let Some(post) = posts.iter().find(|it| it.has_foreign_arp(&links)) {
@@ -150,17 +148,24 @@ impl Filters {
             let lapse = "something removed or changed the fence's table in nftables";
             coverage.lapse = Some(lapse.to_owned());
         }
-        let policy = self.reach.policy(&self.fenced, &links, &network);
-        let written = self.table.write(policy);
-        let is_spare = |index| posts.iter().all(|it| it.index != index);
-        detach_all(netlink, |it| {
-            (is_first || before.contains(&it)) && is_spare(it)
-        })?;
+        let posted = BTreeSet::from_iter(posts.iter().map(|it| it.index));
+        // What a neighbour learns through a post is harmless once that has the classifier, and no
+        // address is fenced before then.
+        let open = match wanted {
+            Wanted::AttachedOrAbsent => &posted,
+            _ => &self.attached,
+        };
+        let written = self.table.write(self.reach.policy(open, &links, &network));
+        if is_first || !before.is_subset(&posted) {
+            detach_all(netlink, |it| {
+                (is_first || before.contains(&it)) && !posted.contains(&it)
+            })?;
+        }
         written.context("cannot write the fence's table to nftables")
     }
 }
 
-/// Removes all that the fence has left on this node.
+/// Removes all that the packet path has left on this node.
 pub fn clear(netlink: &Netlink) -> Result<()> {
     remove(netlink)?;
     let traces = Traces::load();
@@ -203,20 +208,20 @@ fn is_attached(netlink: &Netlink, post: &Post, programs: Programs) -> bool {
         .all(|(hook, program)| {
             let filters = netlink.filters(hook).unwrap_or_default();
             first(&filters)
-                .is_some_and(|it| it.fence == Some(program.id) && it.class == post.role as u32)
+                .is_some_and(|it| it.program_id == Some(program.id) && it.class == post.role as u32)
         })
 }
 
-fn attach(netlink: &Netlink, post: &Post, programs: Programs, qdiscs: &[Qdisc]) -> Result<()> {
-    provide_qdisc(netlink, post.index, qdiscs)?;
+fn attach(netlink: &Netlink, post: &Post, programs: Programs) -> Result<()> {
+    provide_qdisc(netlink, post.index)?;
     for (hook, program) in hooks(post.index, programs) {
         let filters = netlink.filters(hook)?;
         let handle = choose_handle(&filters)?;
-        let put = netlink.put_fence(hook, handle, program, post.role);
+        let put = netlink.put_classifier(hook, handle, program, post.role);
         put.context("the kernel refuses the filter")?;
-        let is_superseded = |it: &&Filter| it.fence.is_some() && it.handle != handle;
+        let is_superseded = |it: &&Filter| it.program_id.is_some() && it.handle != handle;
         for filter in filters.iter().filter(is_superseded) {
-            netlink.delete_fence(hook, filter)?;
+            netlink.delete_filter(hook, filter)?;
         }
     }
     ensure!(
@@ -226,7 +231,8 @@ fn attach(netlink: &Netlink, post: &Post, programs: Programs, qdiscs: &[Qdisc]) 
     Ok(())
 }
 
-fn provide_qdisc(netlink: &Netlink, interface: u32, qdiscs: &[Qdisc]) -> Result<()> {
+fn provide_qdisc(netlink: &Netlink, interface: u32) -> Result<()> {
+    let qdiscs = netlink.qdiscs().context("cannot list the qdiscs")?;
     match qdiscs.iter().find(|it| it.interface == interface) {
         Some(qdisc) if qdisc.kind == CLSACT => return Ok(()),
         Some(qdisc) => bail!(
@@ -253,8 +259,8 @@ fn detach_all(netlink: &Netlink, is_chosen: impl Fn(u32) -> bool) -> Result<()> 
 fn detach(netlink: &Netlink, interface: u32) -> Result<()> {
     for hook in Hook::both(interface) {
         let filters = netlink.filters(hook)?;
-        for filter in filters.iter().filter(|it| it.fence.is_some()) {
-            netlink.delete_fence(hook, filter)?;
+        for filter in filters.iter().filter(|it| it.program_id.is_some()) {
+            netlink.delete_filter(hook, filter)?;
         }
     }
     Ok(())
@@ -264,15 +270,15 @@ fn first(filters: &[Filter]) -> Option<&Filter> {
     filters.iter().find(|it| it.handle != 0)
 }
 
-/// Returns the handle under which the fence would run first. A filter that ran before it could
+/// Returns the handle under which the classifier would run first. A filter that ran before it could
 /// accept a packet, and the fence would never see that.
 fn choose_handle(filters: &[Filter]) -> Result<u32> {
     let mut rivals = filters.iter().filter(|it| it.priority == FIRST_PRIORITY);
     ensure!(
-        rivals.all(|it| it.is_like_the_fence),
+        rivals.all(|it| it.can_share_priority),
         "another program's tc filter has priority {FIRST_PRIORITY}; give it a higher number"
     );
-    if let Some(own) = first(filters).filter(|it| it.fence.is_some()) {
+    if let Some(own) = first(filters).filter(|it| it.program_id.is_some()) {
         return Ok(own.handle);
     }
     // Within one priority the newest BPF filter runs first.
@@ -285,18 +291,18 @@ fn choose_handle(filters: &[Filter]) -> Result<u32> {
 mod tests {
     use super::*;
 
-    fn bpf(priority: u16, handle: u32, fence: Option<u32>) -> Filter {
+    fn bpf(priority: u16, handle: u32, program_id: Option<u32>) -> Filter {
         Filter {
             priority,
             handle,
-            is_like_the_fence: true,
-            fence,
+            can_share_priority: true,
+            program_id,
             class: 0,
         }
     }
 
     #[test]
-    fn an_older_fence_is_replaced_in_place_unless_another_filter_has_got_before_it() {
+    fn an_older_classifier_is_replaced_in_place_unless_another_filter_has_got_before_it() {
         let (heading, own) = (bpf(1, 0, None), bpf(1, FIRST_HANDLE, Some(9)));
         let handle = |filters: &[Filter]| choose_handle(filters).unwrap();
         assert_eq!(handle(&[heading.clone(), own.clone()]), FIRST_HANDLE);
@@ -306,7 +312,7 @@ mod tests {
     #[test]
     fn a_filter_of_another_kind_is_in_the_way_only_at_the_first_priority() {
         let other = |priority| Filter {
-            is_like_the_fence: false,
+            can_share_priority: false,
             ..bpf(priority, 1, None)
         };
         assert!(choose_handle(&[other(1)]).is_err());

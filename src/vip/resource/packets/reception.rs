@@ -1,4 +1,4 @@
-//! This module makes an interface pass the frames for a virtual MAC up to the fence, in a way that
+//! Makes an interface pass the frames for a virtual MAC up to the classifier, in a way that
 //! keeps none of them from the next holder.
 
 use std::io;
@@ -21,7 +21,7 @@ pub fn listen(netlink: &Netlink, mac: &VirtualMac, is_wanted: bool) -> io::Resul
                 netlink.set_promiscuous(link.index, true)?;
                 Traces::note(|it| it.promiscuous.insert(link.index));
             }
-            // An earlier release gave a bridge an entry too.
+            // A daemon of 0.2.0 gave a bridge an entry too.
             netlink.listen_to(link.index, mac.mac, false)
         }
         Reception::Unfiltered | Reception::Impossible => Ok(()),

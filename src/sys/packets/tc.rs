@@ -19,7 +19,8 @@ use rtnetlink::packet_route::tc::{
 use super::Program;
 use crate::sys::netlink::{Netlink, text};
 
-/// A filter with this name is holdfast's, whichever process attached it.
+/// A filter with this name is holdfast's, whichever process attached it. With another name, a
+/// daemon would not replace its predecessor's filters.
 const NAME: &str = "holdfast-fence";
 /// The filters of this priority run before all others.
 pub const FIRST_PRIORITY: u16 = 1;
@@ -64,11 +65,10 @@ pub struct Filter {
     pub priority: u16,
     /// The kernel lists each priority's own entry with the handle zero.
     pub handle: u32,
-    /// This is true for a BPF filter of every protocol. Only such filters can share a priority with
-    /// the fence.
-    pub is_like_the_fence: bool,
-    /// This is the id of the program, if the filter is holdfast's.
-    pub fence: Option<u32>,
+    /// Only a BPF filter of every protocol can share a priority with holdfast's.
+    pub can_share_priority: bool,
+    /// Another program's filter has none.
+    pub program_id: Option<u32>,
     pub class: u32,
 }
 
@@ -116,8 +116,8 @@ impl Netlink {
         let filter = |it: Record| Filter {
             priority: (it.header.info >> 16) as u16,
             handle: it.header.handle.into(),
-            is_like_the_fence: it.kind == BPF && it.header.info as u16 == EVERY_PROTOCOL,
-            fence: it.program.filter(|_| it.name == NAME),
+            can_share_priority: it.kind == BPF && it.header.info as u16 == EVERY_PROTOCOL,
+            program_id: it.program.filter(|_| it.name == NAME),
             class: it.class,
         };
         let first_chain = records.into_iter().filter(|it| it.chain == 0);
@@ -131,7 +131,7 @@ impl Netlink {
     }
 
     /// Replaces the filter that has `handle` atomically, or else adds one that runs first.
-    pub fn put_fence(
+    pub fn put_classifier(
         &self,
         hook: Hook,
         handle: u32,
@@ -145,14 +145,14 @@ impl Netlink {
             TcFilterBpfOption::Flags(TcBpfFlags::DirectAction),
             TcFilterBpfOption::FlagsGeneric(TcU32OptionFlags::SkipHw),
         ];
-        let mut message = hook.fence(FIRST_PRIORITY, handle);
+        let mut message = hook.filter(FIRST_PRIORITY, handle);
         let options = TcAttribute::Options(options.map(TcOption::Bpf).into());
         message.attributes.push(options);
         self.change_one(NewTrafficFilter(message), NLM_F_CREATE | NLM_F_REPLACE)
     }
 
-    pub fn delete_fence(&self, hook: Hook, filter: &Filter) -> io::Result<()> {
-        let message = hook.fence(filter.priority, filter.handle);
+    pub fn delete_filter(&self, hook: Hook, filter: &Filter) -> io::Result<()> {
+        let message = hook.filter(filter.priority, filter.handle);
         self.change_one(DelTrafficFilter(message), 0)
     }
 }
@@ -175,7 +175,7 @@ impl Hook {
         message
     }
 
-    fn fence(self, priority: u16, handle: u32) -> TcMessage {
+    fn filter(self, priority: u16, handle: u32) -> TcMessage {
         let mut message = self.message();
         message.header.handle = handle.into();
         message.header.info = u32::from(priority) << 16 | u32::from(EVERY_PROTOCOL);

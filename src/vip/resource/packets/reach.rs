@@ -7,10 +7,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
 
 use super::macs::VirtualMac;
-use crate::sys::fence::arp::{Policy, Sender};
-use crate::sys::fence::tc::Role;
 use crate::sys::links::{Link, Reception};
 use crate::sys::network::{Network, Placed, is_link_local};
+use crate::sys::packets::arp::{Policy, Sender};
+use crate::sys::packets::tc::Role;
 use crate::vip::resource::addresses::Places;
 
 pub struct Reach {
@@ -85,8 +85,8 @@ impl Reach {
             .collect()
     }
 
-    /// `fenced` has the indexes of the interfaces that have the classifier.
-    pub fn policy(&self, fenced: &BTreeSet<u32>, links: &[Link], network: &Network) -> Policy {
+    /// `open` has the indexes of the interfaces on which the table need not silence a VIP.
+    pub fn policy(&self, open: &BTreeSet<u32>, links: &[Link], network: &Network) -> Policy {
         let sender = |(address, name): (&IpAddr, &String)| {
             let link = links.iter().find(|it| it.is_called(name));
             let sender = Sender {
@@ -103,7 +103,7 @@ impl Reach {
         // The classifier reads ARP only in Ethernet's layout.
         let open = links
             .iter()
-            .filter(|it| it.is_ethernet && fenced.contains(&it.index));
+            .filter(|it| it.is_ethernet && open.contains(&it.index));
         Policy {
             stand_in: own.min_by_key(|&(is_away, _)| is_away).map(|(_, it)| it),
             open: open.map(|it| it.index).collect(),
@@ -191,7 +191,7 @@ mod tests {
     }
 
     #[test]
-    fn arp_leaves_by_fenced_ethernet_links_and_with_a_virtual_mac_only_by_its_own() {
+    fn arp_leaves_by_open_ethernet_links_and_with_a_virtual_mac_only_by_its_own() {
         let policy =
             |with_mac, home| reach(with_mac).policy(&[1, 2, 6].into(), &links(home), &network());
         let plain = policy(false, "");

@@ -1,12 +1,14 @@
-//! This pure module decides until when the fence accepts frames for each virtual MAC.
+//! Tells the classifier which address has which virtual MAC, and until when to accept its frames.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::config::model::{Cluster, Mac};
 use crate::sys::moment::Moment;
+use crate::sys::packets::MacMaps;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct VirtualMac {
@@ -19,8 +21,9 @@ pub struct VirtualMac {
 /// A MAC is this node's for as long as any of its addresses is.
 #[derive(Default)]
 pub struct Tenures {
-    pub macs: BTreeMap<IpAddr, Mac>,
-    deadlines: BTreeMap<IpAddr, Moment>,
+    maps: Option<MacMaps>,
+    macs: BTreeMap<IpAddr, Mac>,
+    deadlines: BTreeMap<Mac, BTreeMap<IpAddr, Moment>>,
 }
 
 impl VirtualMac {
@@ -42,32 +45,53 @@ impl VirtualMac {
 }
 
 impl Tenures {
-    pub fn new(cluster: &Cluster) -> Self {
-        let macs = cluster
-            .parts()
-            .flat_map(|part| part.ips().filter_map(|it| Some((it, part.mac?))));
-        Self {
-            macs: macs.collect(),
-            deadlines: BTreeMap::new(),
+    pub fn new(maps: Option<MacMaps>, all: &[VirtualMac]) -> Result<Self> {
+        let Some(mut maps) = maps else {
+            return Ok(Self::default());
+        };
+        let mut macs = BTreeMap::new();
+        for VirtualMac { mac, addresses, .. } in all {
+            for &address in addresses {
+                maps.set_mac(address, *mac)?;
+                macs.insert(address, *mac);
+            }
         }
+        Ok(Self {
+            maps: Some(maps),
+            macs,
+            deadlines: BTreeMap::new(),
+        })
     }
 
-    /// Notes until when addresses are here. Returns, for each MAC that this touches, the address that
-    /// stays longest and its deadline.
-    pub fn record(
+    /// Accepts frames for the MACs of these addresses until their deadlines.
+    pub fn set(&mut self, deadlines: impl Iterator<Item = (IpAddr, Moment)>) -> Result<()> {
+        for (mac, address, deadline) in self.record(deadlines) {
+            if let Some(maps) = &mut self.maps {
+                maps.set_tenure(mac, address, deadline)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn end(&mut self, addresses: &[IpAddr]) -> Result<()> {
+        self.set(addresses.iter().map(|&it| (it, Moment::default())))
+    }
+
+    /// Returns, for each MAC that this touches, the address that stays longest and its deadline.
+    fn record(
         &mut self,
         deadlines: impl Iterator<Item = (IpAddr, Moment)>,
     ) -> Vec<(Mac, IpAddr, Moment)> {
         let mut touched = BTreeSet::new();
         for (address, deadline) in deadlines {
             if let Some(&mac) = self.macs.get(&address) {
-                self.deadlines.insert(address, deadline);
+                let own = self.deadlines.entry(mac).or_default();
+                own.insert(address, deadline);
                 touched.insert(mac);
             }
         }
         let longest = |mac| {
-            let own = self.deadlines.iter().filter(|(it, _)| self.macs[it] == mac);
-            let (&address, &deadline) = own.max_by_key(|(_, deadline)| **deadline)?;
+            let (&address, &deadline) = self.deadlines[&mac].iter().max_by_key(|it| it.1)?;
             Some((mac, address, deadline))
         };
         touched.into_iter().filter_map(longest).collect()
