@@ -39,7 +39,7 @@ MOST_SEEDS = 20_000
 @dataclass(frozen=True)
 class Rule:
     name: str
-    promise: str
+    guarantee: str
     file: str
     find: str
     replace: str
@@ -65,16 +65,16 @@ def main() -> None:
     for number, rule in chosen:
         how = catch(program, rule, number)
         missed += how is None
-        print(f"{how or 'MISSED':12} {rule.promise}: {rule.name}", flush=True)
+        print(f"{how or 'MISSED':12} {rule.guarantee}: {rule.name}", flush=True)
     print(f"rules: {len(chosen) - missed} passed, {missed} failed")
     sys.exit(missed > 0)
 
 
 def catch(program: str, rule: Rule, number: int) -> str | None:
-    """Returns what shows that the promise breaks without the rule, or None if nothing does."""
-    test = rule.scenario or rule.histories or HISTORIES[rule.promise]
+    """Returns what shows that the guarantee breaks without the rule, or None if nothing does."""
+    test = rule.scenario or rule.histories or HISTORIES[rule.guarantee]
     said = simulate(program, test, number, range(MOST_SEEDS)).stdout
-    seeds = re.findall(rf"^broken: {rule.promise}, with HOLDFAST_SEEDS=(\d+)", said, re.M)
+    seeds = re.findall(rf"^broken: {rule.guarantee}, with HOLDFAST_SEEDS=(\d+)", said, re.M)
     if not seeds:
         return None
     seed = min(map(int, seeds))

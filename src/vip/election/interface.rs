@@ -1,4 +1,4 @@
-//! Defines what the driver tells the election, and what the election has the driver do.
+//! Defines what the driver tells the election.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -6,29 +6,28 @@ use std::sync::Arc;
 
 use crate::etcd::Lease;
 use crate::sys::moment::Moment;
-use crate::sys::network::{Network, Placed};
+use crate::sys::network::Network;
 use crate::vip::lease::datagram::Datagram;
-use crate::vip::lease::{Carry, FenceOrder, PersistedState};
 use crate::vip::placement::{Intent, UnitsReport, Verdicts};
-use crate::vip::store::{Change, News, Snapshot, Versions};
+use crate::vip::store::{News, Snapshot, Versions};
 
 #[derive(Clone, Debug)]
 pub enum Event {
-    /// etcd has replied to an [`Action::Read`] that was issued at `sent`.
+    /// etcd has replied to an [`super::Action::Read`] that was issued at `sent`.
     Read {
         sent: Moment,
         snapshot: Arc<Snapshot>,
     },
-    /// etcd has replied to an [`Action::Write`], whether or not its guards held.
+    /// etcd has replied to an [`super::Action::Write`], whether or not its guards held.
     Written {
         sent: Moment,
         snapshot: Arc<Snapshot>,
     },
     /// The watch has seen a write.
     Changed(News),
-    /// An [`Action::Heartbeat`] has ended, with the lease that is now alive if it succeeded.
+    /// An [`super::Action::Heartbeat`] has ended, with the lease that is now alive if it succeeded.
     Leased(Option<Lease>),
-    /// etcd has replied to an [`Action::Probe`].
+    /// etcd has replied to an [`super::Action::Probe`].
     LeaseTtl {
         lease: i64,
         remaining_s: i64,
@@ -47,7 +46,7 @@ pub enum Event {
     Excuses(BTreeMap<String, String>),
     /// This says why the node cannot store its state, or is `None` if it can.
     Storage(Option<String>),
-    /// The kernel has accepted these parts of an [`Action::Carry`].
+    /// The kernel has accepted these parts of an [`super::Action::Carry`].
     Carried(Vec<IpAddr>),
     /// The kernel would not add an address.
     Refused {
@@ -62,35 +61,9 @@ pub enum Event {
     Fence(Result<(), String>),
     /// This says whether this node's machine runs etcd's leader.
     LeadsEtcd(bool),
-    /// The probes of an [`Action::Ask`] are sent. These addresses were answered since the last one.
+    /// The probes of an [`super::Action::Ask`] are sent. These addresses were answered since the last one.
     Answered(BTreeSet<IpAddr>),
     Versions(Versions),
     /// The process will exit as soon as [`super::Election::is_finished`], and another may follow it.
     Parting,
-}
-
-/// The driver performs these in order. Safety needs a `Save` or a `Fence` to have succeeded before
-/// the next action begins. A `Drop` must by then have closed the fence for its addresses, and must
-/// have removed them before the next `Write`.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Action {
-    Log(String),
-    Save(PersistedState),
-    /// The driver removes these addresses from every interface.
-    Drop(Vec<IpAddr>),
-    /// The driver removes this one copy of an address.
-    Evict(Placed),
-    Carry(Vec<Carry>),
-    Write(Vec<Change>),
-    Read,
-    /// The driver keeps this lease alive, or gets a new one if there is none.
-    Heartbeat(Option<Lease>),
-    /// The driver asks how much of a peer's lease remains.
-    Probe(i64),
-    Fence(FenceOrder),
-    Send(Datagram),
-    /// The driver probes the link for these addresses, and for the tiebreaker.
-    Ask(Vec<IpAddr>),
-    /// The driver forgets that the operator has forced this VIP.
-    Unforce(String),
 }

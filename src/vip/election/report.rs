@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Election, Problem, ProblemKind, cluster_problems};
 use crate::config::model::{Check, Vip};
 use crate::sys::moment::Moment;
-use crate::vip::lease::{LONGEST_WAIT, Override, Stage};
+use crate::vip::lease::{HeldBack, LONGEST_WAIT, Override, Right, Stage, probed};
 use crate::vip::placement::{View, check_id};
 use crate::vip::store::{Claim, Fitness, Unarmed};
 
@@ -150,30 +150,28 @@ impl Report {
 
 impl Election {
     pub fn report(&self, now: Moment) -> Report {
-        let evidence = self.evidence(now);
+        let evidence = self.host.evidence(&self.rights, now);
         let check = |check: &Check| CheckReport {
             name: check.name.clone(),
             healthy: evidence.verdict(check),
-            excuse: self.excuses.get(&check_id(check)).cloned(),
+            excuse: self.host.excuses.get(&check_id(check)).cloned(),
         };
         let vip = |view: View| VipReport {
             on_promises_alone: self.rests_on_promises(&view),
-            without_quorum: self.override_of(view.vip),
+            without_quorum: self.rights.override_of(view.vip),
             heard_from: self.heard_from(&view),
             name: view.vip.name.clone(),
-            carried: view
-                .addresses()
-                .any(|it| self.leases.held.carries(it) || self.listed.contains(&it)),
+            carried: view.addresses().any(|it| self.rights.has_address(it)),
             eligible: !view.fitness.is_unfit(),
             willing: evidence.is_willing(view.fitness),
             faulty: evidence.is_faulty(view.vip, view.fitness),
-            resigned: self.intent.resigned,
+            resigned: self.host.intent.resigned,
             epoch: evidence.seen.map(|seen| {
                 seen.lead(&view.vip.addresses)
                     .map_or(0, |(_, claim)| claim.epoch)
             }),
             checks: view.vip.checks.iter().map(check).collect(),
-            claimed: view.addresses().any(|address| self.has_claim(address)),
+            claimed: view.addresses().any(|address| view.has_claim(address)),
             handing_over: view.standing.handed_to.is_some(),
             holder: view.anchor().map(|(_, claim)| claim.holder.clone()),
             arriving: view.anchor().is_some() && view.carrier().is_none(),
@@ -189,9 +187,9 @@ impl Election {
             ..self.report_of_terms(&view)
         };
         Report {
-            in_touch: self.in_touch(now),
+            in_touch: self.rights.in_touch(now),
             published: self.is_published(),
-            draining: self.intent.draining,
+            draining: self.host.intent.draining,
             drained: Some(evidence.is_drained()),
             vips: self.views(now).map(vip).collect(),
             problems: self.problems(now),
@@ -204,22 +202,22 @@ impl Election {
             return VipReport::default();
         };
         // Without quorum nobody inherits, and the claim may still be the last holder's.
-        let is_overridden = self.override_of(view.vip).is_some();
+        let is_overridden = self.rights.override_of(view.vip).is_some();
         if is_overridden && !view.persisted.holds(address) {
             return VipReport::default();
         }
         let heir = claim.heir().filter(|_| !is_overridden);
         let mut report = VipReport {
             heir: heir.map(|it| it.node.clone()),
-            armed: heir.is_some() && self.in_touch(view.now),
+            armed: heir.is_some() && self.rights.in_touch(view.now),
             outlasts_etcd: !claim.peers().is_empty(),
             ..VipReport::default()
         };
         if view.persisted.holds(address) {
-            let readiness = &self.readiness[view.index];
+            let readiness = &self.vips[view.index].readiness;
             report.armed &= readiness.no_heir.is_none() && readiness.heir.as_ref() == claim.heir();
             report.outlasts_etcd &= readiness.no_peers.is_none();
-            report.unarmed = self.presence.offers[view.index].unarmed.clone();
+            report.unarmed = self.vips[view.index].offer.unarmed.clone();
         } else if let Some(offer) = view.seen().offer(&claim.holder, view.index, address) {
             report.armed &= offer.unarmed.takeover.is_empty();
             report.outlasts_etcd &= offer.unarmed.outage.is_empty();
@@ -229,29 +227,28 @@ impl Election {
     }
 
     fn heard_from(&self, view: &View) -> Option<String> {
+        let mut peers = self.rights.carriers_heard().map(|(peer, _)| peer);
         let is_heard = |peer: &&String| {
             let mut addresses = view.addresses();
             addresses.any(|it| view.promises.alive_until(peer, it) > Some(view.now))
         };
-        self.beats.heard_at.keys().find(is_heard).cloned()
+        peers.find(is_heard).cloned()
     }
 
     fn rests_on_promises(&self, view: &View) -> bool {
-        let period = view.timing.renew_every() * 4;
+        let (held, period) = (self.rights.held(), view.timing.renew_every() * 4);
         view.addresses().any(|address| {
-            let own = view.persisted.own_claims.get(&address);
-            let renewed = self.leases.held.renewed_at(address);
-            own.and_then(|it| it.terms.as_ref())
-                .is_some_and(|it| !it.peers.is_empty())
-                && self.leases.held.carries(address)
-                && !self.leases.overrides.contains_key(&address)
-                && renewed.is_none_or(|at| at + period <= view.now)
+            held.right(address) == Some(Right::Promises)
+                && held.carries(address)
+                && held
+                    .renewed_at(address)
+                    .is_none_or(|at| at + period <= view.now)
         })
     }
 
     /// Returns when etcd last answered. Within a generation, only that changes [`Self::renewals`].
     pub fn last_answer(&self) -> Option<Moment> {
-        self.leases.observed.received
+        self.rights.observed().received
     }
 
     /// Returns, for each VIP of the config, when the oldest of its confirmed renewals was sent.
@@ -259,7 +256,7 @@ impl Election {
         let oldest = |vip: &Vip| {
             let addresses = vip.addresses.iter();
             addresses
-                .filter_map(|&it| self.leases.held.renewed_at(it))
+                .filter_map(|&it| self.rights.held().renewed_at(it))
                 .min()
         };
         self.cluster.vips.iter().map(oldest).collect()
@@ -268,24 +265,21 @@ impl Election {
     /// Returns whether any other machine that answers for `address` on the link is wrong to have
     /// it.
     pub fn is_nobody_elses(&self, address: IpAddr) -> bool {
-        let is_unclaimed = self.leases.observed.received.is_some()
-            && self.leases.observed.snapshot.claim(address).is_none();
-        is_unclaimed || self.leases.held.carries(address)
+        let is_unclaimed = self.rights.observed().received.is_some()
+            && self.rights.seen().claim(address).is_none();
+        is_unclaimed || self.rights.held().carries(address)
     }
 
     fn problems(&self, now: Moment) -> Vec<Problem> {
-        let is_alive = |address, _: &Claim| {
-            let view = self.view(self.owners[&address], now);
-            view.live_claim(address).is_some()
-        };
+        let is_alive = |address, _: &Claim| self.rights.live_claim(address, now).is_some();
         let mut problems = Vec::new();
-        if self.in_touch(now) {
-            problems = cluster_problems(&self.cluster, &self.leases.observed.snapshot, is_alive);
+        if self.rights.in_touch(now) {
+            problems = cluster_problems(&self.cluster, self.rights.seen(), is_alive);
         }
-        let storage = self.storage_fault.clone();
+        let storage = self.host.storage_fault.clone();
         problems.extend(storage.map(|cause| Problem::of_node(ProblemKind::StateNotSaved, cause)));
-        problems.extend(self.off_subnet.iter().cloned());
-        for (vip, cause) in &self.route_faults {
+        problems.extend(self.host.off_subnet.iter().cloned());
+        for (vip, cause) in &self.host.route_faults {
             problems.push(Problem::of_vip(
                 ProblemKind::RouteMissing,
                 vip,
@@ -295,7 +289,8 @@ impl Election {
         for view in self.views(now).filter(View::is_candidate) {
             let of_vip = |kind, cause| Problem::of_vip(kind, &view.vip.name, cause);
             problems.extend(
-                self.units
+                self.host
+                    .units
                     .failure(view.vip)
                     .map(|it| of_vip(ProblemKind::UnitFailed, it)),
             );
@@ -304,7 +299,7 @@ impl Election {
                     .map(|it| of_vip(ProblemKind::MacUnused, it)),
             );
         }
-        problems.extend(self.problems_of_overrides());
+        problems.extend(self.problems_of_link(now));
         problems.extend(
             self.views(now)
                 .filter_map(|it| self.check_that_never_passed(&it)),
@@ -314,31 +309,35 @@ impl Election {
 
     fn why_no_mac(&self, vip: &Vip) -> Option<String> {
         let macs = vip.parts.iter();
-        let mut macs = macs.filter_map(|it| Some((it.mac?, it.interface.on(&self.me))));
-        let is_unfit = |&(_, interface): &(_, &str)| self.network.without_macs.contains(interface);
+        let mut macs = macs.filter_map(|it| Some((it.mac?, it.interface.on(self.rights.me()))));
+        let is_unfit = |&(_, interface): &(_, &str)| {
+            self.rights
+                .copies()
+                .network
+                .without_macs
+                .contains(interface)
+        };
         if let Some((mac, interface)) = macs.clone().find(is_unfit) {
             return Some(format!(
                 "this node does not use {mac}: {interface} cannot receive for a second MAC"
             ));
         }
         let (mac, _) = macs.next()?;
-        let fault = self.leases.fence.status.as_ref()?.as_ref().err()?;
+        let fault = self.rights.fence().fault()?;
         Some(format!(
             "this node may answer with its own MAC in place of {mac}: {fault}"
         ))
     }
 
-    /// A VIP that nobody holds has a problem of its own, and the first release does not say which
-    /// of its checks pass.
+    /// A VIP that nobody holds has a problem of its own.
     fn check_that_never_passed(&self, view: &View) -> Option<Problem> {
-        let evidence = self.evidence(view.now);
+        let evidence = self.host.evidence(&self.rights, view.now);
         let check = view
             .vip
             .checks
             .iter()
             .find(|it| evidence.has_never_passed(it))?;
         let holder = &view.anchor()?.1.holder;
-        view.seen().nodes.get(holder)?.value.versions.as_ref()?;
         let cause = format!(
             "check {} has never passed on any node; {holder} keeps the VIP regardless, but a node that has this check may not take over",
             check.name
@@ -350,11 +349,39 @@ impl Election {
         ))
     }
 
-    /// Returns whether the claim is this node's, or has been handed to it.
-    pub(super) fn has_claim(&self, address: IpAddr) -> bool {
-        let claim = self.leases.observed.snapshot.claim(address);
-        self.leases.persisted.owns(address)
-            || claim.is_some_and(|claim| claim.successor.as_ref() == Some(&self.me))
+    fn problems_of_link(&self, now: Moment) -> Vec<Problem> {
+        let (rights, me) = (&self.rights, self.rights.me());
+        let tiebreaker = self.cluster.timing.tiebreaker();
+        let silent = tiebreaker
+            .filter(|_| rights.is_tiebreaker_silent())
+            .map(|address| {
+                let cause = format!(
+                    "the tiebreaker {address} does not answer {me}, which could not carry alone"
+                );
+                Problem::of_node(ProblemKind::TiebreakerSilent, cause)
+            });
+        let of_vip = |(index, vip): (usize, &Vip)| {
+            if let Some(kind) = rights.override_of(vip) {
+                let cause = format!("{me} carries it without quorum, {}", kind.in_words());
+                return Some(Problem::of_vip(
+                    ProblemKind::WithoutQuorum,
+                    &vip.name,
+                    cause,
+                ));
+            }
+            let cause = format!(
+                "{me} has the claim and waits: another machine answers for {}, and {} is out of touch with etcd and may have been forced",
+                probed(vip),
+                rights.rival(index, now)?
+            );
+            Some(Problem::of_vip(
+                ProblemKind::AddressConflict,
+                &vip.name,
+                cause,
+            ))
+        };
+        let of_vips = self.cluster.vips.iter().enumerate().filter_map(of_vip);
+        silent.into_iter().chain(of_vips).collect()
     }
 
     fn reason(&self, view: &View) -> String {
@@ -362,8 +389,12 @@ impl Election {
         let epoch = lead.map_or(0, |(_, claim)| claim.epoch);
         let (carried, lacking): (Vec<_>, Vec<_>) = view
             .addresses()
-            .partition(|&address| self.leases.held.carries(address));
-        if let Some(kind) = self.override_of(view.vip).filter(|_| !carried.is_empty()) {
+            .partition(|&address| self.rights.held().carries(address));
+        if let Some(kind) = self
+            .rights
+            .override_of(view.vip)
+            .filter(|_| !carried.is_empty())
+        {
             return format!("carrying it without quorum, {}", kind.in_words());
         }
         if !carried.is_empty() {
@@ -372,7 +403,7 @@ impl Election {
                     format!("carrying it, epoch {epoch}, until its units have stopped")
                 }
                 None => format!("carrying it, epoch {epoch}"),
-                Some(address) if self.barred.contains(address) => format!(
+                Some(address) if self.host.barred.contains(address) => format!(
                     "carrying it, epoch {epoch}, but without {address}: {}",
                     view.fitness.objection().unwrap_or_default()
                 ),
@@ -384,7 +415,7 @@ impl Election {
         if let Fitness::Unfit(reason) = view.fitness {
             return format!("not eligible: {reason}");
         }
-        if let Some(reason) = self.why_held_back(view.vip, view.now) {
+        if let Some(reason) = why_held_back(view) {
             return reason.to_owned();
         }
         if view
@@ -396,17 +427,17 @@ impl Election {
         }
         if view
             .addresses()
-            .any(|address| self.leases.persisted.holds(address))
+            .any(|address| self.rights.persisted().holds(address))
         {
             return "has the claim, but etcd has confirmed no renewal".to_owned();
         }
         if view
             .addresses()
-            .any(|address| self.leases.persisted.stage(address) == Some(Stage::Leaving))
+            .any(|address| self.rights.persisted().stage(address) == Some(Stage::Leaving))
         {
             return "releasing its claim".to_owned();
         }
-        if !self.in_touch(view.now) {
+        if !self.rights.in_touch(view.now) {
             return "standing by: no answer from etcd".to_owned();
         }
         match lead {
@@ -424,4 +455,24 @@ impl Election {
             Some((_, claim)) => format!("standing by: {} holds it, epoch {epoch}", claim.holder),
         }
     }
+}
+
+/// Returns why the link or a restore keeps this node from carrying the VIP, if it does.
+fn why_held_back(view: &View) -> Option<&'static str> {
+    let (observed, now) = (view.observed, view.now);
+    let is_restored =
+        now < observed.trusted_from() && observed.vacant_from(probed(view.vip)).is_some();
+    Some(match view.rights.held_back(view.index, now) {
+        Some(HeldBack::Unverified) => {
+            "has the claim, and waits until no other machine answers for it"
+        }
+        Some(HeldBack::Forced) => "forced, and waits until no other node can still have it",
+        Some(HeldBack::Answered) if !view.rights.in_touch(now) => {
+            "standing by: no answer from etcd, and another machine answers for it"
+        }
+        _ if is_restored => {
+            "standing by: etcd has been restored, and an earlier holder may still have it"
+        }
+        _ => return None,
+    })
 }

@@ -2,47 +2,22 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
-use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::challenges::challenges;
+use super::chronicle::Arrival;
+use super::collection::{collection, orphans};
+use super::pacing::Pause;
 use super::{Election, Role};
-use crate::config::Timing;
 use crate::sys::moment::Moment;
-use crate::vip::lease::{Amendment, Stage, transactions};
+use crate::vip::lease::{Amendment, Stage};
 use crate::vip::placement::{View, moves};
 use crate::vip::store::{Change, Edit, Fitness, Key};
 
-/// A pause keeps a request from being sent again while etcd is still at work on it.
-#[derive(Clone, Copy, Default)]
-pub struct Pause {
-    from: Moment,
-    pub until: Moment,
-}
-
-impl Pause {
-    pub fn new(from: Moment, length: Duration) -> Self {
-        Self {
-            from,
-            until: from + length,
-        }
-    }
-
-    fn after(changes: &[Change], timing: Timing, now: Moment) -> Self {
-        Self::new(now, timing.renew_every() / 2 * Change::weight(changes))
-    }
-
-    /// A reply ends the pause, unless it is to an earlier request.
-    pub fn answered(&mut self, sent: Moment, now: Moment) {
-        if self.from <= sent {
-            self.until = now;
-        }
-    }
-}
-
 impl Election {
     pub(super) fn writes(&mut self, now: Moment, wall: Timestamp) -> Vec<Change> {
-        if !self.in_touch(now) {
+        if !self.rights.in_touch(now) {
             return Vec::new();
         }
         let mut all = self.dismissals(now);
@@ -55,11 +30,7 @@ impl Election {
         if now < self.pacing.dismissal.until {
             return Vec::new();
         }
-        let seen = &self.leases.observed.snapshot;
-        let held = self.leases.persisted.at(Stage::Held);
-        let all: Vec<_> = held
-            .filter_map(|it| transactions::dismiss(seen, it))
-            .collect();
+        let all = self.rights.dismissals();
         if !all.is_empty() {
             self.pacing.dismissal = Pause::after(&all, self.cluster.timing, now);
         }
@@ -71,31 +42,43 @@ impl Election {
         if now < self.pacing.write.until {
             return all;
         }
-        if self.role != Role::Leave {
+        if self.rights.role() != Role::Leave {
             all.extend(self.amendments(now));
         }
-        if self.role == Role::Serve && self.parting_since.is_none() {
+        if self.rights.may_take() {
             all.extend(self.share_secret());
-            let orphans = self.orphans();
+            let orphans = orphans(&self.rights);
             // A seizure deletes the challenge, and etcd refuses to edit a key twice in one request.
-            let seizures = self.seizures(wall);
+            let seizures = self.rights.seizures(wall);
             if seizures.is_empty() {
                 all.extend(self.challenges(&orphans, now));
             }
             all.extend(seizures);
-            all.extend(self.collection(&orphans, now));
+            all.extend(collection(&self.rights, &orphans, now));
             all.extend(self.takes(now, wall));
             all.extend(self.moves(now));
         }
-        if self.role != Role::RenewOnce {
+        if self.rights.role() != Role::RenewOnce {
             all.extend(self.releases(now, wall));
         }
-        if self.role == Role::Serve {
-            all.extend(self.publish(now));
+        if self.rights.role() == Role::Serve && !self.is_published() {
+            all.extend(self.presence.publish(self.presence(), &self.rights, now));
         }
         all.retain(|change| !change.edits.is_empty());
         if !all.is_empty() {
             self.pacing.write = Pause::after(&all, self.cluster.timing, now);
+        }
+        all
+    }
+
+    fn challenges(&mut self, orphans: &BTreeSet<IpAddr>, now: Moment) -> Vec<Change> {
+        if now < self.pacing.challenge {
+            return Vec::new();
+        }
+        let all = challenges(&self.rights, self.views(now), orphans, now);
+        if !all.is_empty() {
+            // A false suspicion lasts until the next probe, and is not worth a write at each reply.
+            self.pacing.challenge = now + self.cluster.timing.renew_every();
         }
         all
     }
@@ -108,7 +91,7 @@ impl Election {
                     .filter_map(|it| Some((it, self.amendment(&view, it)?))),
             );
         }
-        let amend = |(address, amendment)| self.leases.amend(address, amendment);
+        let amend = |(address, amendment)| self.rights.amend(address, amendment);
         wanted.into_iter().filter_map(amend).collect()
     }
 
@@ -118,18 +101,18 @@ impl Election {
             .seen()
             .claim(address)
             .filter(|_| own.stage == Stage::Held)?;
-        if let Some(since) = self.parting_since {
+        if let Some(since) = self.rights.parting_since() {
             // A write that etcd leaves unanswered would cost the VIP its peers just when it needs them.
-            let is_etcd_up = self.leases.held.renewed_at(address) >= Some(since);
+            let is_etcd_up = self.rights.held().renewed_at(address) >= Some(since);
             return (own.terms.is_some() && is_etcd_up).then(Amendment::default);
         }
         let is_renamed = claim.vip != view.vip.name && view.is_anchored_here();
         // After a restart, neither is true until the kernel has answered.
-        let is_barred = self.barred.contains(&address) || self.is_held_back(view.index);
-        let readiness = &self.readiness[view.index];
+        let is_barred = self.host.barred.contains(&address) || self.rights.has_rival(view.index);
+        let readiness = &self.vips[view.index].readiness;
         Some(Amendment {
             vip: is_renamed.then(|| view.vip.name.clone()),
-            pending: (is_barred || self.leases.held.carries(address)).then_some(is_barred),
+            pending: (is_barred || self.rights.held().carries(address)).then_some(is_barred),
             heir: readiness.heir.clone(),
             peers: readiness.peers.clone(),
         })
@@ -137,25 +120,29 @@ impl Election {
 
     fn takes(&mut self, now: Moment, wall: Timestamp) -> Vec<Change> {
         // Peers would challenge a holder whose presence they cannot see.
-        if !self.leases.observed.snapshot.nodes.contains_key(&self.me) {
+        if !self.rights.seen().nodes.contains_key(self.rights.me()) {
             return Vec::new();
         }
         let mut all = Vec::new();
-        for index in 0..self.standings.len() {
+        for index in 0..self.vips.len() {
             let view = self.view(index, now);
             let is_due = |&it: &IpAddr| view.take_at(it).is_some_and(|at| at <= now);
             let due: Vec<_> = view.addresses().filter(is_due).collect();
-            let Some(&first) = due.first().filter(|_| self.override_of(view.vip).is_none()) else {
+            let Some(&first) = due.first().filter(|_| !view.is_overridden()) else {
                 continue;
             };
             // An address that joins a VIP which this node already holds shares its epoch.
             let joined_epoch = view.anchor().map_or(0, |(_, claim)| claim.epoch);
-            let is_planned = view.move_target() == Some(self.me.as_str());
-            self.note_arrival(index, first, now, wall);
+            let is_planned = view.move_target() == Some(self.rights.me());
+            if !view.addresses().any(|it| self.rights.held().carries(it)) {
+                let expected = self.vips[index].arrival.as_ref();
+                self.vips[index].arrival =
+                    Some(Arrival::of_take(&view, first, expected, &self.beats, wall));
+            }
             self.note_take(index, first, is_planned, now);
-            all.push(
-                self.leases
-                    .take(&self.cluster.vips[index].name, &due, joined_epoch, wall),
+            all.extend(
+                self.rights
+                    .take(index, due, joined_epoch, is_planned, (now, wall)),
             );
         }
         all
@@ -163,7 +150,7 @@ impl Election {
 
     /// Remembers where the VIP comes from, and whether it comes back from a move that failed.
     fn note_take(&mut self, index: usize, address: IpAddr, is_planned: bool, now: Moment) {
-        let (seen, standing) = (&self.leases.observed.snapshot, &mut self.standings[index]);
+        let (seen, standing) = (self.rights.seen(), &mut self.vips[index].standing);
         let handed = seen
             .claim(address)
             .filter(|claim| claim.released || is_planned);
@@ -175,7 +162,7 @@ impl Election {
         let offer = seen.offer(&successor, index, address);
         if offer.is_none_or(|offer| offer.fitness == Fitness::Ready) {
             let vip = &self.cluster.vips[index].name;
-            self.log_lines.push(format!(
+            self.chronicle.lines.push(format!(
                 "{vip}: taking it back, as {successor} did not carry it; no move there is made unasked for a while"
             ));
             standing.move_failed(successor, now);
@@ -183,48 +170,33 @@ impl Election {
     }
 
     fn releases(&mut self, now: Moment, wall: Timestamp) -> Vec<Change> {
-        let persisted = &self.leases.persisted;
-        // The next node would not wait for a holder that still counts on this one's promise.
-        let leaving = persisted
-            .at(Stage::Leaving)
-            .filter(|&it| !persisted.is_bound(it));
-        let leaving: BTreeSet<_> = leaving.collect();
-        if leaving.is_empty() {
-            return Vec::new();
-        }
-        // The process that began to leave may have died before the address was gone.
-        self.leases.drops.extend(&leaving);
-        let seen = &self.leases.observed.snapshot;
         let mut all = Vec::new();
-        let mut handovers = Vec::new();
-        for view in self.views(now) {
+        let leaving = BTreeSet::from_iter(self.rights.releasable());
+        for index in self.rights.owners_of(leaving.iter().copied()) {
+            let view = self.view(index, now);
             let addresses: Vec<_> = view.addresses().filter(|it| leaving.contains(it)).collect();
-            let successor = view.successor();
-            all.push(transactions::release(seen, &addresses, successor, wall));
+            let successor = view.successor().map(str::to_owned);
             if addresses.len() == view.vip.addresses.len() {
-                let peer = successor.filter(|&node| node != self.me);
-                handovers.push((view.index, peer.map(str::to_owned)));
+                self.vips[index].standing.handed_to = successor.clone().filter(|it| it != view.me);
             }
+            all.push(self.rights.release(addresses, successor.as_deref(), wall));
         }
-        let removed = leaving
-            .iter()
-            .filter(|address| !self.owners.contains_key(address));
-        all.extend(removed.map(|&it| transactions::release(seen, &[it], None, wall)));
-        for (index, successor) in handovers {
-            self.standings[index].handed_to = successor;
+        for address in leaving {
+            if self.rights.owner(address).is_none() {
+                all.push(self.rights.release(vec![address], None, wall));
+            }
         }
         all
     }
 
     fn moves(&self, now: Moment) -> Vec<Change> {
         let mut all = Vec::new();
-        let lease = self.leases.persisted.lease.map(|lease| lease.id);
+        let lease = self.rights.persisted().lease.map(|lease| lease.id);
         let may_ask = self.is_published();
         for view in self.views(now) {
-            let mut held = view
-                .addresses()
-                .filter(|&it| self.leases.persisted.holds(it));
-            let carried = held.all(|address| self.leases.held.carries(address));
+            let carried = view
+                .held()
+                .all(|address| self.rights.held().carries(address));
             let answers = view.addresses();
             all.extend(answers.filter_map(|it| moves::answer_move(&view, it, carried)));
             let Some(lease) = lease else { continue };
@@ -242,43 +214,18 @@ impl Election {
         all
     }
 
-    fn publish(&mut self, now: Moment) -> Option<Change> {
-        let lease = self
-            .leases
-            .persisted
-            .lease
-            .filter(|_| !self.is_published())?
-            .id;
-        let presence = self.presence.clone();
-        // Two hosts with one name would otherwise overwrite each other without pause.
-        if self
-            .pacing
-            .presence
-            .as_ref()
-            .is_some_and(|(sent, again)| *sent == presence && now < *again)
-        {
-            return None;
-        }
-        self.pacing.presence = Some((
-            presence.clone(),
-            now + self.cluster.timing.renew_every() / 2,
-        ));
-        let edit = Edit::Presence {
-            node: self.me.clone(),
-            presence,
-            lease,
-        };
+    /// Returns the write that gives the site its key for datagrams, if it has none.
+    fn share_secret(&self) -> Option<Change> {
+        let seen = self.rights.seen();
+        let identity = self
+            .rights
+            .persisted()
+            .identity
+            .filter(|_| seen.secret().is_none())?;
         Some(Change::single(
-            &self.leases.observed.snapshot,
-            Key::Node(self.me.clone()),
-            edit,
+            seen,
+            Key::Secret,
+            Edit::Secret(identity.secret),
         ))
-    }
-
-    /// Returns whether peers see this node as it now is.
-    pub(super) fn is_published(&self) -> bool {
-        let lease = self.leases.persisted.lease.map(|lease| lease.id);
-        let stored = self.leases.observed.snapshot.nodes.get(&self.me);
-        stored.is_some_and(|it| Some(it.lease) == lease && *it.value == self.presence)
     }
 }

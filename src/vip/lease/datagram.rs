@@ -66,7 +66,7 @@ pub struct Beat {
 }
 
 /// The sender will not carry `addresses` for `length_ms`, counted from when it made the promise.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Promise {
     pub addresses: AddressSet,
     /// This is zero in a greeting, which only gives the holder a stamp to repeat.

@@ -24,7 +24,7 @@ pub struct FenceOrder {
 #[derive(Debug, Default)]
 pub struct Fence {
     /// The driver has said this of the fence, or has said nothing yet.
-    pub status: Option<Result<(), String>>,
+    pub(super) status: Option<Result<(), String>>,
     deadlines: BTreeMap<Slot, Moment>,
     /// This is `None` until the first order, which replaces the fence of the last process.
     members: Option<BTreeMap<IpAddr, Slot>>,

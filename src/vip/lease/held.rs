@@ -1,6 +1,6 @@
-//! Keeps the kernel's addresses in step with confirmed renewals and promises.
+//! Keeps each address's right and deadline, and the kernel's addresses in step with them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -22,14 +22,42 @@ pub struct Carry {
     pub announce: bool,
 }
 
-/// This tracks the addresses whose claims the process has confirmed.
+/// This says what last extended the time for which an address may be carried.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Right {
+    /// etcd has confirmed a renewal.
+    #[default]
+    Claim,
+    /// Every peer that the claim lists has promised not to carry.
+    Promises,
+    /// The tiebreaker answers, and the fence stops the address at this time unless it does so again.
+    Tiebreaker { fenced_until: Moment },
+    /// The operator has said that the other nodes are off.
+    Force,
+}
+
+/// These are the rights that need no claim, and so are outside the argument for single holder.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Override {
+    Force,
+    Tiebreaker,
+}
+
 #[derive(Debug, Default)]
 pub struct HeldAddresses {
     addresses: BTreeMap<IpAddr, HeldAddress>,
+    /// These addresses must leave the kernel before anything more is written to etcd.
+    pub(super) drops: BTreeSet<IpAddr>,
+    /// This is true while a held claim has a shorter `release_after` than the config.
+    pub(super) has_short_claim: bool,
 }
 
 #[derive(Debug, Default)]
 struct HeldAddress {
+    right: Right,
+    /// An override last gave the address a lifetime at this time.
+    overridden_at: Moment,
     renewed_at: Option<Moment>,
     deadline: Moment,
     /// The kernel's copy runs out at this time. It is `None` while no copy has been ordered.
@@ -42,18 +70,95 @@ struct HeldAddress {
     is_due: bool,
 }
 
+impl Right {
+    pub fn as_override(self) -> Option<Override> {
+        match self {
+            Self::Claim | Self::Promises => None,
+            Self::Tiebreaker { .. } => Some(Override::Tiebreaker),
+            Self::Force => Some(Override::Force),
+        }
+    }
+}
+
+impl Override {
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::Force => "by `holdfast force`",
+            Self::Tiebreaker => "while the tiebreaker answers",
+        }
+    }
+}
+
 impl HeldAddresses {
     /// Records a renewal that was `sent`, which allows `address` until `release_after` later.
-    pub fn confirm(&mut self, address: IpAddr, sent: Moment, release_after: Duration) {
+    pub(super) fn confirm(&mut self, address: IpAddr, sent: Moment, release_after: Duration) {
         let held = self.addresses.entry(address).or_default();
         held.renewed_at = held.renewed_at.max(Some(sent));
-        held.deadline = held.deadline.max(sent + release_after);
+        held.extend(Right::Claim, sent + release_after);
     }
 
     /// Allows `address` until `deadline`, up to which every peer has promised not to carry it.
-    pub fn extend(&mut self, address: IpAddr, deadline: Moment) {
+    /// Returns whether that gains time.
+    pub(super) fn rely(&mut self, address: IpAddr, deadline: Moment) -> bool {
         let held = self.addresses.entry(address).or_default();
-        held.deadline = held.deadline.max(deadline);
+        held.extend(Right::Promises, deadline)
+    }
+
+    /// Begins or continues an override. It adds no time while `is_renewed`, so that the claim can
+    /// catch up with what the override has given.
+    pub(super) fn overrule(
+        &mut self,
+        address: IpAddr,
+        right: Right,
+        is_renewed: bool,
+        release_after: Duration,
+        now: Moment,
+    ) {
+        let held = self.addresses.entry(address).or_default();
+        if !is_renewed || held.right.as_override().is_none() {
+            held.overridden_at = now;
+        }
+        if !is_renewed {
+            held.deadline = held.deadline.max(now + release_after);
+        }
+        held.right = right;
+    }
+
+    /// Returns whether a renewal allows all that any override has given `address`.
+    pub(super) fn is_covered(&self, address: IpAddr) -> bool {
+        let held = self.addresses.get(&address);
+        held.is_none_or(|it| {
+            it.right.as_override().is_none() || it.renewed_at > Some(it.overridden_at)
+        })
+    }
+
+    pub(super) fn end_override(&mut self, address: IpAddr) {
+        if let Some(held) = self.addresses.get_mut(&address) {
+            (held.right, held.announcements) = (Right::Claim, 0);
+        }
+    }
+
+    pub fn right(&self, address: IpAddr) -> Option<Right> {
+        self.addresses.get(&address).map(|it| it.right)
+    }
+
+    pub fn override_of(&self, address: IpAddr) -> Option<Override> {
+        self.right(address)?.as_override()
+    }
+
+    pub(super) fn rights(&self) -> impl Iterator<Item = (IpAddr, Right)> {
+        self.addresses
+            .iter()
+            .map(|(&address, it)| (address, it.right))
+    }
+
+    pub fn overridden(&self) -> impl Iterator<Item = IpAddr> {
+        self.rights()
+            .filter_map(|(address, it)| it.as_override().map(|_| address))
+    }
+
+    pub fn has_overrides(&self) -> bool {
+        self.overridden().next().is_some()
     }
 
     /// Returns when the last confirmed renewal was sent.
@@ -69,25 +174,26 @@ impl HeldAddresses {
     }
 
     /// Makes the next orders announce `address`, as another machine may have drawn its clients.
-    pub fn announce_again(&mut self, address: IpAddr) {
+    pub(super) fn announce_again(&mut self, address: IpAddr) {
         if let Some(held) = self.addresses.get_mut(&address) {
             held.announcements = 0;
         }
     }
 
     /// Does the same, and does not wait for a renewal to send the first.
-    pub fn announce_now(&mut self, address: IpAddr) {
+    pub(super) fn announce_now(&mut self, address: IpAddr) {
         if let Some(held) = self.addresses.get_mut(&address) {
             (held.announcements, held.is_due) = (0, true);
         }
     }
 
-    pub fn forget(&mut self, address: IpAddr) {
+    pub(super) fn drop(&mut self, address: IpAddr) {
         self.addresses.remove(&address);
+        self.drops.insert(address);
     }
 
     /// Notes that the kernel has accepted an order. Returns whether that is news.
-    pub fn acknowledge(&mut self, address: IpAddr) -> bool {
+    pub(super) fn acknowledge(&mut self, address: IpAddr) -> bool {
         let ordered = self
             .addresses
             .get_mut(&address)
@@ -114,7 +220,7 @@ impl HeldAddresses {
     }
 
     /// Forgets the copies that `is_intact` denies, and returns those that will be put back.
-    pub fn forget_missing(
+    pub(super) fn forget_missing(
         &mut self,
         is_intact: impl Fn(IpAddr) -> bool,
         now: Moment,
@@ -131,13 +237,12 @@ impl HeldAddresses {
         repairs
     }
 
-    /// Forgets the addresses whose time is up, and returns them. The caller must drop them.
-    pub fn expire(&mut self, now: Moment) -> Vec<IpAddr> {
-        let overdue = |_: &IpAddr, held: &mut HeldAddress| held.drop_at() <= now;
-        self.addresses
-            .extract_if(.., overdue)
-            .map(|(address, _)| address)
-            .collect()
+    /// Drops the addresses whose time is up, and returns them.
+    pub(super) fn expire(&mut self, now: Moment) -> Vec<IpAddr> {
+        let overdue = self.addresses.extract_if(.., |_, it| it.drop_at() <= now);
+        let expired = Vec::from_iter(overdue.map(|(address, _)| address));
+        self.drops.extend(&expired);
+        expired
     }
 
     pub fn next_expiry(&self) -> Option<Moment> {
@@ -146,11 +251,11 @@ impl HeldAddresses {
 
     /// Returns an order for each address that the kernel lacks, or could keep for longer. It leaves
     /// out any but those that `is_allowed`.
-    pub fn orders(
+    pub(super) fn orders(
         &mut self,
         renew_every: Duration,
         announce_every: Duration,
-        is_allowed: impl Fn(IpAddr) -> bool,
+        is_allowed: impl Fn(IpAddr, Right) -> bool,
         now: Moment,
     ) -> Vec<Carry> {
         let step = renew_every / 2;
@@ -160,7 +265,7 @@ impl HeldAddresses {
             if !held.is_due && held.expires.is_some_and(|before| expires < before + step) {
                 return None;
             }
-            if !is_allowed(address) {
+            if !is_allowed(address, held.right) {
                 return None;
             }
             held.expires = Some(expires);
@@ -177,6 +282,18 @@ impl HeldAddresses {
 }
 
 impl HeldAddress {
+    /// Returns whether `deadline` gains time. An override lasts until it is ended.
+    fn extend(&mut self, right: Right, deadline: Moment) -> bool {
+        let gains = self.deadline < deadline;
+        if gains {
+            self.deadline = deadline;
+            if self.right.as_override().is_none() {
+                self.right = right;
+            }
+        }
+        gains
+    }
+
     /// A running daemon removes the address at this time, and does not wait for the kernel.
     fn drop_at(&self) -> Moment {
         self.deadline - Timing::KERNEL_MARGIN

@@ -4,27 +4,104 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::datagram::{AddressSet, Beat};
+use super::datagram::{AddressSet, Beat, Body, Promise};
 use super::fence::{CLOSED, FenceOrder, Slot};
 use super::persisted::{OwnTerms, Stage};
-use super::{Carry, Leases, lifetime};
+use super::{Carry, Notice, Right, Rights, Sender, lifetime, reliable};
 use crate::sys::moment::Moment;
 use crate::vip::store::{Heir, millis};
 
 /// The holder gives up an address this long before its heir's promise ends. The fence then stays
 /// open for the other addresses of that heir.
-pub const LAPSE_MARGIN: Duration = Duration::from_millis(5);
+pub(super) const LAPSE_MARGIN: Duration = Duration::from_millis(5);
 
-impl Leases {
+/// The node should ask these peers for promises of this length. Any length is safe.
+pub struct BeatOrder<'a> {
+    pub peers: &'a BTreeSet<String>,
+    pub length: Duration,
+}
+
+/// A peer has answered a beat, and the node has taken its promise in.
+pub struct Answer {
+    pub peer: Heir,
+    pub promise: Promise,
+    pub has_same_addresses: bool,
+    /// The node counts on the promise until this time.
+    pub until: Moment,
+}
+
+impl Rights {
+    /// Takes in the answer to the beat which was `sent`.
+    pub(super) fn hear_answer(
+        &mut self,
+        Sender { node, stamp }: Sender,
+        (mut promise, has_same_addresses): (Promise, bool),
+        may_outlast_etcd: impl Fn(usize) -> bool,
+        sent: Moment,
+        now: Moment,
+    ) -> Answer {
+        let peer = Heir {
+            node,
+            token: stamp.token,
+        };
+        if !has_same_addresses {
+            promise.addresses = AddressSet::default();
+        } else if self.would_waive(&promise, sent, now) && self.waive(&peer, &promise.addresses) {
+            self.exchange.peer(&peer.node).waived_before = Some(stamp);
+        }
+        let length = Duration::from_millis(promise.length_ms);
+        let delay = Duration::from_millis(promise.delay_ms).min(now.since(sent));
+        let times = (sent, delay, length);
+        let counted = self.accept_promise(&peer, &promise.addresses, times, may_outlast_etcd, now);
+        Answer {
+            peer,
+            promise,
+            has_same_addresses,
+            until: sent + reliable(counted),
+        }
+    }
+
+    /// A peer that is bound by a long promise cannot be heir. So it is freed once a whole short one
+    /// has come in good time. A node that parts keeps what it has, for the next process.
+    fn would_waive(&self, promise: &Promise, sent: Moment, now: Moment) -> bool {
+        let after = self.timing.takeover().after;
+        promise.is_bound
+            && promise.length_ms == millis(after)
+            && now < sent + after / 2
+            && self.parting_since.is_none()
+    }
+
+    /// Forgets all that `peer` has promised, if its new promise about `addresses` is enough by itself.
+    /// Returns whether it has done so. The beats may then tell the peer, since the next order to the
+    /// fence goes before them.
+    fn waive(&mut self, peer: &Heir, addresses: &AddressSet) -> bool {
+        let may_waive = !self.held.has_overrides()
+            && self.persisted.at(Stage::Held).all(|address| {
+                let place = self.promises.index.place(address);
+                let heir = self.persisted.own_claims[&address].heir();
+                // The kernel's lifetime cannot be taken back, so a renewal must cover it.
+                let is_renewed = self.held.renewed_at(address) >= Some(self.promises.relied_at);
+                // Until this process has its own fence, the last one's deadline stands.
+                let is_fenced = heir.is_none() || self.fence.works();
+                // An heir that has rebooted cannot repeat what it promised under its old token.
+                let is_repeated = place.is_some_and(|it| addresses.contains(it))
+                    && heir.is_none_or(|it| it.node != peer.node || it == peer);
+                is_renewed && is_fenced && is_repeated
+            });
+        if may_waive {
+            self.promises.forget_received(&peer.node);
+        }
+        may_waive
+    }
+
     /// Takes in a promise about `addresses` that answers, after a `delay`, the beat which was `sent`.
-    /// It can replace a renewal only for an address that `may_outlast_etcd`. Returns how much time
-    /// from that beat counts.
-    pub fn accept_promise(
+    /// Returns how much time from that beat counts.
+    fn accept_promise(
         &mut self,
         from: &Heir,
         addresses: &AddressSet,
         (sent, delay, length): (Moment, Duration, Duration),
-        may_outlast_etcd: impl Fn(IpAddr) -> bool,
+        may_outlast_etcd: impl Fn(usize) -> bool,
         now: Moment,
     ) -> Duration {
         let length = length.min(self.timing.release_after());
@@ -58,11 +135,11 @@ impl Leases {
             let deadline = earliest
                 .flatten()
                 .filter(|&it| lifetime(it, sent + delay).is_some());
-            if let Some(deadline) = deadline.filter(|_| may_outlast_etcd(address)) {
-                if self.held.deadline(address) < deadline {
-                    self.promises.relied_at = now;
-                }
-                self.held.extend(address, deadline);
+            if let Some(deadline) = deadline
+                && self.owner(address).is_some_and(&may_outlast_etcd)
+                && self.held.rely(address, deadline)
+            {
+                self.promises.relied_at = now;
             }
         }
         shortest
@@ -73,7 +150,7 @@ impl Leases {
         let own_claims = self.persisted.own_claims.iter();
         own_claims.filter_map(|(&address, own)| {
             let heir = own.heir().filter(|_| own.stage == Stage::Held)?;
-            if self.overrides.contains_key(&address) {
+            if self.held.override_of(address).is_some() {
                 return None;
             }
             Some((address, heir, self.promises.of_heir(heir, address)))
@@ -81,20 +158,17 @@ impl Leases {
     }
 
     /// Returns what the fence must be told, and drops the addresses whose heir's promise has ended.
-    ///
-    /// `has_strays` says that the kernel has an address which this node does not hold.
-    pub fn fence_order(
-        &mut self,
-        slot_of: impl Fn(&str) -> Option<Slot>,
-        has_strays: bool,
-        now: Moment,
-    ) -> Option<FenceOrder> {
+    pub(super) fn fence_order(&mut self, now: Moment) -> Option<FenceOrder> {
+        let slot_of = |node: &str| {
+            let mut slots = (CLOSED + 1..).zip(&self.cluster.nodes);
+            slots.find(|(_, it)| it.name == node).map(|(slot, _)| slot)
+        };
         if !self.fence.is_own() {
             // The last process's fence may be all that stops a stray address. And it has deadlines
             // that this process cannot know, so replacing it too soon would close it.
             let is_waiting = now < self.promises.started + self.timing.release_after()
                 && self.heirs().any(|(_, _, until)| until.is_none());
-            if is_waiting || has_strays {
+            if is_waiting || self.has_strays() {
                 return None;
             }
         }
@@ -109,58 +183,73 @@ impl Leases {
             members.push((address, open.map_or(CLOSED, |(slot, _)| slot)));
         }
         // A node is never its own heir, so its own slot is free for the tiebreaker's deadline.
-        for (&address, active) in self
-            .overrides
-            .iter()
-            .filter(|_| self.fence.fault().is_none())
-        {
-            if let Some((slot, until)) = slot_of(&self.me).zip(active.fenced_until) {
-                deadlines.insert(slot, until);
+        for (address, right) in self.held.rights() {
+            if let (Right::Tiebreaker { fenced_until }, None) = (right, self.fence.fault())
+                && let Some(slot) = slot_of(&self.me)
+            {
+                deadlines.insert(slot, fenced_until);
                 members.insert(
                     members.partition_point(|it| it.0 < address),
                     (address, slot),
                 );
             }
         }
-        for &(address, slot) in &members {
-            if slot == CLOSED && self.fence.slot(address) != Some(CLOSED) {
-                self.drop_address(address);
-            }
-        }
+        let closing = members
+            .iter()
+            .filter(|&&(it, slot)| slot == CLOSED && self.fence.slot(it) != Some(CLOSED));
+        self.drop_fenced(closing.map(|&(address, _)| address).collect());
         self.fence.order(deadlines, members)
     }
 
-    /// Returns the orders to carry, without those that the fence or a promise forbids. The kernel is
-    /// known to refuse the addresses that are `barred`.
-    pub fn carry_orders(
+    fn drop_fenced(&mut self, mut addresses: Vec<IpAddr>) {
+        addresses.retain(|&it| {
+            let is_news = !self.held.drops.contains(&it);
+            self.drop_address(it);
+            is_news
+        });
+        if addresses.is_empty() {
+            return;
+        }
+        self.log(format!(
+            "dropping {} of its addresses: their heir's promise has run out, and etcd has not confirmed that the heir is dropped",
+            addresses.len()
+        ));
+        let lapsed = self.owners_of(addresses);
+        self.notices.extend(lapsed.into_iter().map(Notice::Fenced));
+    }
+
+    /// Returns the orders to carry, without those that the fence, a promise or the link forbids.
+    pub(super) fn carry_orders(
         &mut self,
-        announce_every: Duration,
-        barred: &BTreeSet<IpAddr>,
+        is_barred: impl Fn(IpAddr) -> bool,
         now: Moment,
     ) -> Vec<Carry> {
         let renew_every = self.renew_every();
         let (own_claims, fence) = (&self.persisted.own_claims, &self.fence);
-        let (overrides, unverified) = (&self.overrides, &self.unverified);
-        let is_allowed = |address| {
-            if let Some(active) = overrides.get(&address) {
-                let needs_fence = active.fenced_until.is_some() && fence.fault().is_none();
-                return !barred.contains(&address) && (!needs_fence || fence.guards(address));
-            }
-            if unverified.contains(&address) {
-                return false;
-            }
-            let terms = own_claims.get(&address).and_then(|it| it.terms.as_ref());
+        let is_allowed = |address, right| {
             let is_safe = |terms: &OwnTerms| {
                 terms.predecessor.is_none() && (terms.heir.is_none() || fence.guards(address))
             };
-            !barred.contains(&address) && terms.is_none_or(is_safe)
+            let may_carry = match right {
+                Right::Force => true,
+                Right::Tiebreaker { .. } => fence.fault().is_some() || fence.guards(address),
+                Right::Claim | Right::Promises => {
+                    let terms = own_claims.get(&address).and_then(|it| it.terms.as_ref());
+                    let is_verified = self
+                        .owners
+                        .get(&address)
+                        .is_none_or(|&it| !self.link.holds_back(it));
+                    is_verified && terms.is_none_or(is_safe)
+                }
+            };
+            may_carry && !is_barred(address)
         };
         self.held
-            .orders(renew_every, announce_every, is_allowed, now)
+            .orders(renew_every, self.cluster.announce_every, is_allowed, now)
     }
 
     /// Returns when a promise next ends that this node waits for or counts on.
-    pub fn next_promise_end(&self) -> impl Iterator<Item = Moment> {
+    pub(super) fn promise_ends(&self) -> impl Iterator<Item = Moment> {
         let lapses = self.fence.deadlines().map(|it| it - LAPSE_MARGIN);
         lapses.chain(self.waits().map(|(_, free_at)| free_at))
     }
@@ -176,10 +265,19 @@ impl Leases {
         })
     }
 
-    /// Returns the beat that asks for promises of `length`, unless it would say nothing.
-    pub fn beat(&mut self, length: Duration, now: Moment) -> Option<Beat> {
-        let remembered = self.timing.release_after();
-        self.given_up.retain(|_, &mut at| now < at + remembered);
+    /// Returns whether a beat would say anything.
+    pub fn has_beat(&self, now: Moment) -> bool {
+        let is_known = |it| self.promises.index.place(it).is_some();
+        self.persisted.at(Stage::Held).any(is_known) || self.given_up(now).any(is_known)
+    }
+
+    /// Returns the addresses that were given up so recently that a promise about them may still run.
+    fn given_up(&self, now: Moment) -> impl Iterator<Item = IpAddr> {
+        let all = self.exchange.given_up.iter();
+        all.filter_map(move |(&it, &at)| (now < at + self.timing.release_after()).then_some(it))
+    }
+
+    pub(super) fn beat(&mut self, BeatOrder { peers, length }: BeatOrder, now: Moment) {
         let index = &self.promises.index;
         let held = || self.persisted.at(Stage::Held);
         // A new process has no deadlines yet, while the kernel still has those of the last.
@@ -193,11 +291,23 @@ impl Leases {
         let beat = Beat {
             held: index.set(held()),
             lapsed: index.set(held().filter(has_lapsed)),
-            given_up: index.set(self.given_up.keys().copied()),
+            given_up: index.set(self.given_up(now)),
             revision: self.revision(),
             ask_ms: millis(length),
             waived_before: None,
         };
-        (!beat.held.is_empty() || !beat.given_up.is_empty()).then_some(beat)
+        for node in peers {
+            let peer = self.exchange.peer(node);
+            let (echo, waived_before) = (peer.echo(), peer.waived_before);
+            self.send(
+                node,
+                echo,
+                Body::Beat(Beat {
+                    waived_before,
+                    ..beat.clone()
+                }),
+                now,
+            );
+        }
     }
 }

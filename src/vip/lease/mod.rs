@@ -1,310 +1,328 @@
-//! Decides who may carry which address, and until when. It is pure.
+//! Decides by what right this node may carry each address, and until when. It is pure.
 //!
-//! Single holder rests on this folder, and on the order in which `Election::poll` returns its
-//! actions. These are the steps of the argument in `docs/safety.md`:
+//! Single holder rests on this folder alone. [`Rights`] keeps all that it depends on, and checks
+//! whatever it is asked to do, so a mistake elsewhere can leave a VIP on the wrong node or on none,
+//! but never on two. These are the steps of the argument in `docs/contributing/safety.md`:
 //!
-//! 1. A claim is known by its token, which [`Leases::take`] makes and [`PersistedState`] keeps.
-//! 2. [`Leases::apply_reply`] confirms a renewal only for an unchallenged claim with that token.
+//! 1. A claim is known by its token, which [`Rights::take`] makes and [`PersistedState`] keeps.
+//! 2. [`Rights::apply_reply`] confirms a renewal only for an unchallenged claim with that token.
 //! 3. [`HeldAddresses`] turns a renewal into a deadline, and [`lifetime()`] turns that into the
 //!    kernel's `valid_lft`.
-//! 4. [`Observed::vacant_from`] says when a challenge has stood for long enough, and
+//! 4. [`Rights::vacant_from`] says when a challenge has stood for long enough, and
 //!    [`transactions::take`] commits only if the claim and the challenge are unchanged.
 //! 5. A holder can renew again only by [`transactions::dismiss`], which deletes that challenge and
 //!    so makes the take fail.
 //!
-//! A release skips the wait. [`Leases::begin_release`] retires the token and drops the address, and
-//! only then does [`transactions::release`] tell the peers.
+//! A release skips the wait. [`Rights::begin_release`] retires the token and drops the address, and
+//! [`Rights::actions`] puts both before the write that tells the peers.
 //!
-//! With `takeover`, a claim may have terms, and the argument has more steps:
+//! A claim may have terms, an heir and a list of peers, which rest on their promises:
 //!
-//! 6. [`Leases::amend`] notes an heir before it names one, and forgets the peers before it drops them.
-//! 7. [`Leases::accept_promise`] extends a deadline only as far as every peer has promised, and
-//!    [`Leases::fence_order`] stops an address when its heir's promise ends.
-//! 8. [`Leases::promise`] promises nothing to a holder that has been replaced.
-//! 9. A node that takes such a claim does nothing with it until [`Leases::end_waits`] finds that its
-//!    own promises have run out.
-//! 10. [`Leases::waive`] ends a promise early only when neither the fence nor a lifetime rests on it.
+//! 6. [`Rights::amend`] notes an heir before it names one, and forgets the peers before it drops them.
+//! 7. `accept_promise` extends a deadline only as far as every peer has promised, and `fence_order`
+//!    stops an address when its heir's promise ends.
+//! 8. [`Rights::promise`] promises nothing to a holder that has been replaced.
+//! 9. A node that takes such a claim does nothing with it until `end_waits` finds that its own
+//!    promises have run out.
+//! 10. `waive` ends a promise early only when neither the fence nor a lifetime rests on it.
 //!
-//! An [`Override`] sets all that aside while etcd has no quorum, and relies on [`Probes`] instead.
+//! An [`Override`] sets all that aside while etcd has no quorum, and rests on the `link` instead.
 
-mod amendment;
-mod channel;
+mod actions;
+mod claims;
 mod copies;
 pub mod datagram;
+mod exchange;
 mod fence;
 mod held;
 mod holder;
 mod lifetime;
+mod link;
+mod liveness;
 mod observed;
-mod overrides;
 mod peer;
 mod persisted;
-mod probes;
 mod promises;
 mod restored;
-pub mod transactions;
-mod waivers;
+mod transactions;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
-use jiff::Timestamp;
-
-pub use amendment::Amendment;
-pub use channel::{Channel, Freshness};
+pub use actions::Action;
+pub use claims::Amendment;
+pub use copies::Copies;
+pub use exchange::{Heard, HeardBeat, Sender};
 pub use fence::{CLOSED, Fence, FenceOrder, Slot};
-pub use held::{Carry, HeldAddresses};
-pub use holder::LAPSE_MARGIN;
+pub use held::{Carry, HeldAddresses, Override, Right};
+pub use holder::{Answer, BeatOrder};
 pub use lifetime::{lifetime, send_by};
+pub use link::{HeldBack, probed};
+pub use liveness::Liveness;
 pub use observed::{LONGEST_WAIT, Observed, Reading};
-pub use overrides::{ActiveOverride, Override};
-pub use persisted::{Identity, OwnClaim, OwnTerms, PersistedState, Stage};
-pub use probes::Probes;
+pub use persisted::{Identity, OwnTerms, PersistedState, Stage};
 pub use promises::{Promises, reliable};
+pub use transactions::challenge;
 
 use crate::config::Timing;
-use crate::etcd::Stored;
+use crate::config::model::Cluster;
+use crate::etcd::Lease;
 use crate::sys::moment::Moment;
-use crate::vip::store::{Change, Claim, Heir, Key, Snapshot, millis};
+use crate::vip::store::{Secret, Snapshot};
+use datagram::AddressIndex;
+use exchange::Exchange;
+use link::Link;
 
-/// This keeps the node's claims, and what they allow it to carry. They are not etcd's leases.
-pub struct Leases {
+/// This is the node's right to each address, with the evidence for it.
+pub struct Rights {
+    cluster: Arc<Cluster>,
+    /// Each address has the index of its VIP in the config.
+    owners: BTreeMap<IpAddr, usize>,
     me: String,
     timing: Timing,
-    /// A token is this random number and a count, so no other process makes the same one.
-    seed: u128,
-    tokens_made: u64,
-    /// This is true while a held claim promises less time than the config would.
-    has_short_promise: bool,
-    pub persisted: PersistedState,
-    pub observed: Observed,
-    pub held: HeldAddresses,
-    pub promises: Promises,
-    pub fence: Fence,
-    /// The fence has stopped these addresses for good since the given times, and the beats say so.
-    given_up: BTreeMap<IpAddr, Moment>,
-    /// These addresses must leave the kernel before anything more is written to etcd.
-    pub drops: BTreeSet<IpAddr>,
-    /// These addresses are carried whatever their claims say.
-    pub overrides: BTreeMap<IpAddr, ActiveOverride>,
-    /// The operator has forced these addresses, so this node promises nothing more about them.
-    pub forced: BTreeSet<IpAddr>,
-    /// These addresses must wait, because another node may be carrying them by an override.
-    pub unverified: BTreeSet<IpAddr>,
+    role: Role,
+    /// The process has been handing over to the next one since this time.
+    parting_since: Option<Moment>,
+    tokens: Tokens,
+    persisted: PersistedState,
+    saved: PersistedState,
+    observed: Observed,
+    held: HeldAddresses,
+    promises: Promises,
+    exchange: Exchange,
+    fence: Fence,
+    copies: Copies,
+    link: Link,
+    notices: Vec<Notice>,
 }
 
-impl Leases {
-    /// `seed` must be random.
+/// The role says what this process is here to do.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    /// The process takes part in the whole election.
+    Serve,
+    /// The process runs between two daemons. It renews what is held, and changes nothing else.
+    RenewOnce,
+    /// The process gives everything up.
+    Leave,
+}
+
+/// Each process needs these random values. Tokens are public, so the secret is drawn apart.
+#[derive(Clone, Copy, Debug)]
+pub struct Seed {
+    pub claims: u128,
+    /// A node uses this one unless it has kept another since it booted.
+    pub identity: Identity,
+}
+
+/// Something has happened that people should hear of. A `usize` is a VIP's index in the config.
+#[derive(Debug)]
+pub enum Notice {
+    Log(String),
+    /// The claim is still this node's, but no renewal has come in time.
+    Expired(usize),
+    /// The heir's promise has ended, and with it the right to carry.
+    Fenced(usize),
+    Overridden(usize, Override),
+    /// The override is over, and the claim is enough again.
+    ClaimedAgain(usize),
+    /// The override is over for this reason, and the VIP is dropped.
+    Dropped(usize, String),
+    /// A right has ended, or the link has said something new.
+    Changed,
+}
+
+/// A token is a random number and a count, so no other process makes the same one.
+struct Tokens {
+    seed: u128,
+    made: u64,
+}
+
+impl Rights {
+    /// No earlier process may be running at `now`.
     pub fn new(
+        cluster: Arc<Cluster>,
         me: &str,
-        timing: Timing,
-        persisted: PersistedState,
-        promises: Promises,
-        seed: u128,
+        role: Role,
+        saved: PersistedState,
+        seed: Seed,
+        now: Moment,
     ) -> Self {
+        let mut persisted = saved.clone();
+        let ttl_s = cluster.timing.lease_ttl().as_secs();
+        persisted
+            .lease
+            .take_if(|it| role == Role::Serve && it.ttl_s != ttl_s);
+        let identity = *persisted.identity.get_or_insert(seed.identity);
+        let owners = owners(&cluster);
         Self {
             me: me.to_owned(),
-            timing,
-            seed,
-            tokens_made: 0,
-            has_short_promise: false,
+            timing: cluster.timing,
+            role,
+            parting_since: (role == Role::RenewOnce).then_some(now),
+            tokens: Tokens {
+                seed: seed.claims,
+                made: 0,
+            },
             persisted,
+            saved,
             observed: Observed::default(),
             held: HeldAddresses::default(),
-            promises,
+            promises: Promises::new(AddressIndex::new(owners.keys().copied()), now),
+            exchange: Exchange::new(identity.token, now),
             fence: Fence::default(),
-            given_up: BTreeMap::new(),
-            drops: BTreeSet::new(),
-            overrides: BTreeMap::new(),
-            forced: BTreeSet::new(),
-            unverified: BTreeSet::new(),
+            copies: Copies::new(cluster.places(me)),
+            link: Link::new(cluster.vips.len()),
+            notices: Vec::new(),
+            owners,
+            cluster,
         }
     }
 
-    /// Takes in the reply to a request that was `sent`, and returns the addresses that are lost.
-    ///
-    /// The reply renews each claim that it shows to be this node's and unchallenged. The renewal
-    /// counts from `sent`, because a challenge may have been written at any time after that.
-    pub fn apply_reply(
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    pub fn me(&self) -> &str {
+        &self.me
+    }
+
+    pub fn role(&self) -> Role {
+        self.role
+    }
+
+    pub fn parting_since(&self) -> Option<Moment> {
+        self.parting_since
+    }
+
+    pub fn persisted(&self) -> &PersistedState {
+        &self.persisted
+    }
+
+    pub fn observed(&self) -> &Observed {
+        &self.observed
+    }
+
+    pub fn seen(&self) -> &Snapshot {
+        &self.observed.snapshot
+    }
+
+    pub fn held(&self) -> &HeldAddresses {
+        &self.held
+    }
+
+    pub fn promises(&self) -> &Promises {
+        &self.promises
+    }
+
+    pub fn fence(&self) -> &Fence {
+        &self.fence
+    }
+
+    pub fn copies(&self) -> &Copies {
+        &self.copies
+    }
+
+    /// Returns the index in the config of the VIP that has `address`.
+    pub fn owner(&self, address: IpAddr) -> Option<usize> {
+        self.owners.get(&address).copied()
+    }
+
+    pub fn owners_of(&self, addresses: impl IntoIterator<Item = IpAddr>) -> BTreeSet<usize> {
+        addresses
+            .into_iter()
+            .filter_map(|it| self.owner(it))
+            .collect()
+    }
+
+    /// Returns the key for datagrams, once this node has heard from etcd since it booted.
+    pub fn secret(&self) -> Option<Secret> {
+        let persisted = &self.persisted;
+        persisted.floor.and(persisted.identity).map(|it| it.secret)
+    }
+
+    /// Returns whether etcd has answered recently enough to act on what it said.
+    pub fn in_touch(&self, now: Moment) -> bool {
+        self.observed
+            .heard_within(self.timing.renew_every() * 4, now)
+    }
+
+    /// Returns when etcd last answered, or else when this process began.
+    pub fn silent_since(&self) -> Moment {
+        self.observed.received.unwrap_or(self.promises.started)
+    }
+
+    /// Returns whether this process takes claims. One that parts only keeps what it has.
+    pub fn may_take(&self) -> bool {
+        self.role == Role::Serve && self.parting_since.is_none()
+    }
+
+    pub fn take_notices(&mut self) -> Vec<Notice> {
+        std::mem::take(&mut self.notices)
+    }
+
+    /// Begins to hand over to the next process.
+    pub fn part(&mut self, now: Moment) {
+        self.parting_since.get_or_insert(now);
+    }
+
+    /// Takes in the lease that is alive, and returns whether it is a new one.
+    pub fn record_lease(&mut self, lease: Lease) -> bool {
+        self.persisted.lease.replace(lease) != Some(lease)
+    }
+
+    /// Takes in what etcd says of a peer's lease. Returns whether a suspicion has begun or ended.
+    pub fn record_ttl(
         &mut self,
-        snapshot: Arc<Snapshot>,
-        sent: Moment,
+        lease: i64,
+        remaining_s: i64,
+        granted_s: i64,
         now: Moment,
-    ) -> (Reading, Vec<IpAddr>) {
-        let before = self.observed.snapshot.clone();
-        let is_new_holder = self.observed.received.is_none() && self.persisted.has_terms();
-        let known = if is_new_holder {
-            self.persisted.revision
-        } else {
-            0
-        };
-        let reading = self.observed.record(snapshot, known, sent, now);
-        match reading {
-            Reading::Stale => return (reading, Vec::new()),
-            Reading::Rewound => self.displace(&before, now),
-            Reading::Unchanged | Reading::Changed => {}
+    ) -> bool {
+        let Observed {
+            liveness, snapshot, ..
+        } = &mut self.observed;
+        let is_news = liveness.record_ttl(snapshot, lease, remaining_s, granted_s, now);
+        if is_news {
+            self.link.survey_at = now;
         }
-        let mut lost = self.settle_displaced(now);
-        let seen = &self.observed.snapshot;
-        let own_promise = self.timing.release_after();
-        self.has_short_promise = false;
-        let mut has_let_go = !lost.is_empty();
-        self.persisted.own_claims.retain(|&address, own_claim| {
-            let ours = |claim: &&Claim| claim.token == own_claim.token && !claim.released;
-            match (seen.claim(address).filter(ours), own_claim.stage) {
-                _ if own_claim.displaced.is_some() => true,
-                (None, Stage::Sought) | (Some(_), Stage::Leaving) => true,
-                (None, stage) => {
-                    has_let_go = true;
-                    lost.extend((stage == Stage::Held).then_some(address));
-                    false
-                }
-                (Some(claim), stage) => {
-                    if stage == Stage::Sought {
-                        self.promises.start_over(address, now);
-                        self.given_up.remove(&address);
-                        // After a restore of etcd, the records may not show who was promised.
-                        if self.promises.given_until(address) > now {
-                            let terms = own_claim.terms.get_or_insert_default();
-                            terms.predecessor.get_or_insert_default();
-                        }
-                    }
-                    own_claim.stage = Stage::Held;
-                    own_claim.follow(claim, seen.revision_of(&Key::Claim(address)));
-                    self.has_short_promise |= claim.release_after() < own_promise;
-                    if !seen.challenges.contains_key(&address) {
-                        self.held
-                            .confirm(address, sent, claim.release_after().min(own_promise));
-                    }
-                    true
-                }
-            }
-        });
-        if let Some(identity) = &mut self.persisted.identity {
-            identity.secret = seen.secret().unwrap_or(identity.secret);
-            if has_let_go || reading == Reading::Rewound || self.persisted.floor.is_none() {
-                self.persisted.floor = Some(seen.revision);
-            }
-        }
-        // A peer's floor rises only with the records, and the next daemon must be able to pass it.
-        if reading != Reading::Unchanged && self.persisted.has_terms() {
-            self.persisted.revision = seen.revision;
-        }
-        lost.retain(|address| !self.overrides.contains_key(address));
-        lost.iter().for_each(|&address| self.give_up(address, now));
-        (reading, lost)
+        is_news
     }
 
-    /// Returns the newest revision at which this node knows the held claims to have been its own.
-    fn revision(&self) -> i64 {
-        match self.observed.received {
-            Some(_) => self.observed.snapshot.revision,
-            None => self.persisted.revision,
-        }
+    /// Takes in whether this process's fence is on every interface, and returns whether that is news.
+    pub fn record_fence(&mut self, status: Result<(), String>) -> bool {
+        self.fence.status.replace(status) != self.fence.status
     }
 
-    /// Returns how often to renew. Single holder does not depend on it.
-    ///
-    /// After a change to a slower timing, the old promise stands until etcd accepts the new one,
-    /// which a full etcd does not. The address would run out between two of the slower renewals.
-    pub fn renew_every(&self) -> Duration {
-        if self.has_short_promise {
-            self.timing.renew_every().min(Timing::FAST.renew_every())
-        } else {
-            self.timing.renew_every()
+    /// Notes that the kernel has accepted an order to carry, and returns whether that is news.
+    pub fn record_carried(&mut self, address: IpAddr) -> bool {
+        let is_news = self.held.acknowledge(address);
+        if is_news {
+            self.forget_assurance(address);
         }
+        is_news
     }
 
-    /// Takes in the claims that a watch has seen, so that a successor can take without a read.
-    ///
-    /// What a watch says may be old. So it confirms nothing, and it has no say in a claim that this
-    /// node holds or is releasing.
-    pub fn apply_watch(&mut self, claims: BTreeMap<IpAddr, Stored<Claim>>, now: Moment) {
-        for (address, claim) in claims {
-            // The reply to this node's own take is on its way, and says more.
-            let own = self.persisted.own_claims.get(&address);
-            if own.is_some_and(|it| it.stage == Stage::Sought && it.token == claim.value.token) {
-                continue;
-            }
-            if !self.persisted.owns(address) {
-                self.observed.insert_claim(address, claim, now);
-            }
-        }
+    /// Announces `address` at once if it is held, as another machine may have drawn its clients.
+    pub fn announce(&mut self, address: IpAddr) {
+        self.held.announce_now(address);
     }
 
-    /// Asks for `addresses` of `vip`, each of which must be past [`Observed::vacant_from`] or
-    /// name this node as its heir.
-    /// `joined_epoch` is that of any part of the VIP which this node already holds.
-    pub fn take(
-        &mut self,
-        vip: &str,
-        addresses: &[IpAddr],
-        joined_epoch: u64,
-        since: Timestamp,
-    ) -> Change {
-        let token = |&address: &IpAddr| {
-            let own_claim = self.persisted.own_claims.entry(address).or_insert_with(|| {
-                self.tokens_made += 1;
-                OwnClaim {
-                    token: format!("{:032x}-{}", self.seed, self.tokens_made),
-                    stage: Stage::Sought,
-                    terms: None,
-                    displaced: None,
-                }
-            });
-            let old = self.observed.snapshot.claim(address);
-            if let Some(old) = old.filter(|it| it.released) {
-                let revision = self.observed.snapshot.revision_of(&Key::Claim(address));
-                self.promises.void(&old.holder, address, revision);
-            }
-            own_claim.terms = old.filter(|it| it.terms.is_some()).map(|old| OwnTerms {
-                predecessor: Some(old.holder.clone()),
-                ..OwnTerms::default()
-            });
-            (address, own_claim.token.clone())
-        };
-        let tokens = addresses.iter().map(token).collect();
-        let template = Claim {
-            holder: self.me.clone(),
-            vip: vip.to_owned(),
-            epoch: joined_epoch,
-            release_after_ms: millis(self.timing.release_after()),
-            since,
-            pending: true,
-            ..Claim::default()
-        };
-        let me = self.persisted.identity.map(|it| Heir {
-            node: self.me.clone(),
-            token: it.token,
-        });
-        transactions::take(&self.observed.snapshot, tokens, &template, me.as_ref())
-    }
-
-    /// Retires the token, so that it can mark the claim released and never carry again.
-    pub fn begin_release(&mut self, address: IpAddr, now: Moment) {
-        // The record is another node's, or has replaced one that such a node may still count on.
-        if self.persisted.is_displaced(address) {
-            self.persisted.own_claims.remove(&address);
-        }
-        if let Some(own_claim) = self.persisted.own_claims.get_mut(&address) {
-            own_claim.stage = Stage::Leaving;
-        }
-        self.give_up(address, now);
-    }
-
-    /// A beat does not wait for an address to be deleted. So it may free the peers of their promises
-    /// only if the fence has the address, which it closes at once.
-    fn give_up(&mut self, address: IpAddr, now: Moment) {
-        if self.fence.guards(address) {
-            self.given_up.insert(address, now);
-        }
-        self.drop_address(address);
-    }
-
+    /// Ends the right to `address`, and has it removed. A renewal may bring it back.
     pub fn drop_address(&mut self, address: IpAddr) {
-        self.held.forget(address);
-        self.drops.insert(address);
+        self.held.drop(address);
+        self.forget_assurance(address);
     }
+
+    fn log(&mut self, line: String) {
+        self.notices.push(Notice::Log(line));
+    }
+}
+
+/// Maps each address to the index in `cluster.vips` of the VIP that lists it.
+pub fn owners(cluster: &Cluster) -> BTreeMap<IpAddr, usize> {
+    let vips = cluster.vips.iter().enumerate();
+    vips.flat_map(|(index, vip)| vip.addresses.iter().map(move |&address| (address, index)))
+        .collect()
 }

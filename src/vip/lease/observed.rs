@@ -5,14 +5,15 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::Liveness;
 use crate::config::Timing;
 use crate::etcd::Stored;
 use crate::sys::moment::Moment;
 use crate::vip::store::{Claim, Key, Snapshot};
 
-/// A taker waits this much longer than the holder's promise, since clocks run at different rates.
+/// A taker waits this much longer than the claim's `release_after`, since clocks run at different rates.
 const TAKER_MARGIN: Duration = Duration::from_millis(500);
-/// This outlasts any promise that a claim could have made.
+/// This outlasts any `release_after` that a claim could have had.
 pub const LONGEST_WAIT: Duration = Timing::LONGEST_RELEASE.saturating_add(TAKER_MARGIN);
 
 #[derive(Debug, Default)]
@@ -20,6 +21,11 @@ pub struct Observed {
     pub snapshot: Arc<Snapshot>,
     /// The snapshot arrived at this time, which is `None` until the first one has.
     pub received: Option<Moment>,
+    /// The node last got back in touch with etcd at this time.
+    pub regained_at: Moment,
+    /// Before that, etcd had last answered at this time, unless it had never answered this process.
+    pub lost_at: Option<Moment>,
+    pub liveness: Liveness,
     /// This node last found at this time that etcd had gone back to an earlier state.
     rewound: Option<Moment>,
     first_seen: BTreeMap<IpAddr, FirstSeen>,
@@ -52,10 +58,11 @@ struct FirstSeen {
 impl Observed {
     /// Keeps `snapshot`, the reply to a request that was `sent`, unless it is stale. An earlier
     /// process has seen etcd at the revision `known`.
-    pub fn record(
+    pub(super) fn record(
         &mut self,
         snapshot: Arc<Snapshot>,
         known: i64,
+        was_in_touch: bool,
         sent: Moment,
         now: Moment,
     ) -> Reading {
@@ -87,8 +94,12 @@ impl Observed {
             self.first_seen = addresses
                 .map(|&address| (address, self.first_seen_in(&snapshot, address, now)))
                 .collect();
+            self.liveness.forget_unused(&snapshot);
         } else {
             reading = Reading::Unchanged;
+        }
+        if !was_in_touch {
+            (self.regained_at, self.lost_at) = (now, self.received);
         }
         self.snapshot = snapshot;
         self.received = Some(now);
@@ -96,7 +107,7 @@ impl Observed {
     }
 
     /// Puts one newer claim into the snapshot, until the next reply replaces all of it.
-    pub fn insert_claim(&mut self, address: IpAddr, claim: Stored<Claim>, now: Moment) {
+    pub(super) fn insert_claim(&mut self, address: IpAddr, claim: Stored<Claim>, now: Moment) {
         if claim.revision > self.snapshot.revision {
             Arc::make_mut(&mut self.snapshot)
                 .claims
@@ -120,6 +131,12 @@ impl Observed {
             claim_since: same_claim.map_or(now, |old| old.claim_since),
             both_since: same_both.map_or(now, |old| old.both_since),
         }
+    }
+
+    /// Returns whether `node` has no presence, or one whose lease is silent.
+    pub fn suspects(&self, node: &str) -> bool {
+        let presence = self.snapshot.nodes.get(node);
+        presence.is_none_or(|it| self.liveness.is_silent(it.lease))
     }
 
     pub fn heard_within(&self, period: Duration, now: Moment) -> bool {

@@ -3,18 +3,79 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::Leases;
-use super::datagram::{AddressSet, Beat, Promise};
+use super::datagram::{AddressSet, Beat, Body, Promise};
 use super::persisted::Stage;
 use super::promises::Given;
+use super::{HeardBeat, Rights, Sender};
 use crate::sys::moment::Moment;
 use crate::vip::store::millis;
 
-impl Leases {
-    /// Answers a fresh `beat` of `holder` with a promise that lasts for `length` from now. Also
-    /// returns whether the holder is heard again after a silence. Any waiver in the beat must name
-    /// a promise of this process.
+impl Rights {
+    /// Answers a beat with a promise that lasts for `length` from now. Any length is safe. Returns
+    /// whether the holder is heard again after a silence.
     pub fn promise(
+        &mut self,
+        heard: &HeardBeat,
+        length: Duration,
+        leads_etcd: bool,
+        now: Moment,
+    ) -> bool {
+        // A waiver names a promise by its stamp, so the record must have the very same time.
+        let now = self.exchange.next_stamp(now);
+        let (promise, is_news) = self.bind(heard.holder(), &heard.beat, length, now);
+        self.answer(
+            &heard.sender,
+            Promise {
+                leads_etcd,
+                ..promise
+            },
+            now,
+        );
+        is_news
+    }
+
+    /// Answers an old beat again, as etcd's leader, and says how much later that is.
+    pub fn promise_again(&mut self, heard: &HeardBeat, length: Duration, now: Moment) {
+        // An old beat is no sign of life, and what it gave up or waived has been dealt with.
+        let beat = Beat {
+            lapsed: heard.beat.held.clone(),
+            given_up: AddressSet::default(),
+            waived_before: None,
+            ..heard.beat.clone()
+        };
+        let now = self.exchange.next_stamp(now);
+        let (promise, _) = self.bind(heard.holder(), &beat, length, now);
+        let delay_ms = millis(now.since(heard.at));
+        self.answer(
+            &heard.sender,
+            Promise {
+                leads_etcd: true,
+                delay_ms,
+                ..promise
+            },
+            now,
+        );
+    }
+
+    /// Answers a beat with no promise, so that the holder learns this node's stamp and digest.
+    pub fn decline(&mut self, sender: &Sender, length_ms: u64, leads_etcd: bool, now: Moment) {
+        self.answer(
+            sender,
+            Promise {
+                length_ms,
+                leads_etcd,
+                ..Promise::default()
+            },
+            now,
+        );
+    }
+
+    fn answer(&mut self, to: &Sender, promise: Promise, now: Moment) {
+        self.send(&to.node, Some(to.stamp), Body::Promise(promise), now);
+    }
+
+    /// Records what this node may promise of all that `beat` asks for.
+    fn bind(
         &mut self,
         holder: &str,
         beat: &Beat,
@@ -53,8 +114,7 @@ impl Leases {
             addresses: promised,
             length_ms: millis(length),
             is_bound,
-            leads_etcd: false,
-            delay_ms: 0,
+            ..Promise::default()
         };
         (promise, is_news)
     }
@@ -65,7 +125,7 @@ impl Leases {
         if self.persisted.owns(address) {
             return false;
         }
-        if self.overrides.contains_key(&address) || self.forced.contains(&address) {
+        if self.held.override_of(address).is_some() || self.is_forced(address) {
             return false;
         }
         if self.observed.received.is_none() {
@@ -93,7 +153,7 @@ impl Leases {
     }
 
     /// Frees the claims whose promises have run out, and returns whether there were any.
-    pub fn end_waits(&mut self, now: Moment) -> bool {
+    pub(super) fn end_waits(&mut self, now: Moment) -> bool {
         let over = self.waits().filter(|&(_, free_at)| free_at <= now);
         let over: Vec<_> = over.map(|(address, _)| address).collect();
         for address in &over {

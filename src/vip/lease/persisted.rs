@@ -11,11 +11,11 @@ use crate::etcd::Lease;
 use crate::vip::store::{Claim, Heir, Secret, millis};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(from = "Stored", into = "Stored")]
+#[serde(from = "Stored")]
 pub struct PersistedState {
     pub lease: Option<Lease>,
+    #[serde(rename = "tickets")]
     pub own_claims: BTreeMap<IpAddr, OwnClaim>,
-    /// A node has this while its config has `takeover`.
     pub identity: Option<Identity>,
     /// This node has not given up a claim since this revision of etcd, nor rebooted.
     pub floor: Option<i64>,
@@ -30,19 +30,15 @@ pub struct Identity {
     pub secret: Secret,
 }
 
-/// This is the stored form. It keeps the claims that have terms where a release that knows no terms
-/// will not look. That release would carry them with no fence and no beats.
-#[derive(Serialize, Deserialize)]
+/// A file from 0.2.0 has the claims in two maps, and may lack the fields after them.
+#[derive(Deserialize)]
 struct Stored {
     lease: Option<Lease>,
     tickets: BTreeMap<IpAddr, OwnClaim>,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(default)]
     claims_with_terms: BTreeMap<IpAddr, OwnClaim>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     identity: Option<Identity>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     floor: Option<i64>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     revision: Option<i64>,
 }
 
@@ -141,21 +137,6 @@ impl From<Stored> for PersistedState {
     }
 }
 
-impl From<PersistedState> for Stored {
-    fn from(state: PersistedState) -> Self {
-        let own_claims = state.own_claims.into_iter();
-        let (tickets, claims_with_terms) = own_claims.partition(|(_, it)| it.terms.is_none());
-        Self {
-            lease: state.lease,
-            tickets,
-            claims_with_terms,
-            identity: state.identity,
-            floor: state.floor,
-            revision: state.identity.map(|_| state.revision),
-        }
-    }
-}
-
 impl PersistedState {
     /// Returns whether this node has the claim on `address`, and must still wait out a promise.
     pub fn is_bound(&self, address: IpAddr) -> bool {
@@ -201,5 +182,26 @@ impl PersistedState {
             .iter()
             .filter(move |(_, own_claim)| own_claim.stage == stage);
         matching.map(|(&address, _)| address)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn claims_that_were_stored_in_two_maps_are_read_and_written_as_one() {
+        let stored = r#"{"lease": null, "tickets": {"192.0.2.50": {"token": "a", "stage": "held"}},
+            "claims_with_terms": {"192.0.2.51": {"token": "b", "stage": "held", "terms": {
+                "release_after_ms": 6000, "predecessor": "n2", "heir": null, "peers": [], "proposed_at": null}}}}"#;
+        let state: PersistedState = serde_json::from_str(stored).unwrap();
+        assert_eq!(state.at(Stage::Held).count(), 2);
+        assert!(state.is_bound([192, 0, 2, 51].into()));
+        let written = serde_json::to_value(&state).unwrap();
+        assert_eq!(written["tickets"].as_object().unwrap().len(), 2);
+        assert_eq!(
+            serde_json::from_value::<PersistedState>(written).unwrap(),
+            state
+        );
     }
 }

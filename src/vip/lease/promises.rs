@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::datagram::AddressIndex;
 use crate::sys::moment::Moment;
-use crate::vip::store::Heir;
+use crate::vip::store::{Claim, Heir};
 
 /// Returns how much of a promise its receiver may count on, since clocks run at different rates.
 pub fn reliable(length: Duration) -> Duration {
@@ -47,7 +47,7 @@ pub struct Given {
 }
 
 impl Given {
-    pub fn add(&mut self, until: Moment, now: Moment) {
+    pub(super) fn add(&mut self, until: Moment, now: Moment) {
         if self.until <= until {
             (self.until, self.made_at, self.rest_until) = (until, now, Moment::default());
         } else {
@@ -56,7 +56,7 @@ impl Given {
     }
 
     /// Ends the promises that were made `before` a time in the life of this process.
-    pub fn waive(&mut self, before: Moment, now: Moment) {
+    pub(super) fn waive(&mut self, before: Moment, now: Moment) {
         self.is_complete = true;
         if self.made_at < before {
             self.until = self.until.min(std::mem::take(&mut self.rest_until));
@@ -78,7 +78,7 @@ impl Promises {
         }
     }
 
-    pub fn given_to(&mut self, holder: &str) -> (&AddressIndex, &mut [Given]) {
+    pub(super) fn given_to(&mut self, holder: &str) -> (&AddressIndex, &mut [Given]) {
         let given = self.given.entry(holder.to_owned()).or_default();
         given.resize(self.index.len(), Given::default());
         (&self.index, given)
@@ -89,7 +89,7 @@ impl Promises {
     }
 
     /// Forgets what was promised to a holder before it released `address` at `revision`.
-    pub fn void(&mut self, holder: &str, address: IpAddr, revision: i64) {
+    pub(super) fn void(&mut self, holder: &str, address: IpAddr, revision: i64) {
         if let Some((given, place)) = self.given.get_mut(holder).zip(self.index.place(address))
             && given[place].revision < revision
         {
@@ -127,6 +127,13 @@ impl Promises {
         self.given(holder, address)?.alive_until
     }
 
+    /// Returns whether the holder's beats say that it carries `address`. It may be doing so on
+    /// promises alone, with no lease in etcd.
+    pub fn hears(&self, claim: &Claim, address: IpAddr, now: Moment) -> bool {
+        let until = self.alive_until(&claim.holder, address);
+        !claim.released && until.is_some_and(|it| now < it)
+    }
+
     /// Returns the first time later than `after` at which a holder's beats stop vouching.
     pub fn next_silence(&self, after: Moment) -> Option<Moment> {
         let ends = self
@@ -138,7 +145,7 @@ impl Promises {
     }
 
     /// Records a promise that answers the beat which was `sent`, and lasts for `length` from then.
-    pub fn receive(&mut self, from: &Heir, address: IpAddr, sent: Moment, length: Duration) {
+    pub(super) fn receive(&mut self, from: &Heir, address: IpAddr, sent: Moment, length: Duration) {
         let place = self.index.place(address);
         let Some(place) = place.filter(|&it| self.held_since[it] <= sent) else {
             return;
@@ -169,12 +176,12 @@ impl Promises {
     }
 
     /// Forgets every promise of `peer`, under any token.
-    pub fn forget_received(&mut self, peer: &str) {
+    pub(super) fn forget_received(&mut self, peer: &str) {
         self.received.remove(peer);
     }
 
     /// Forgets every promise about `address`, as a new claim on it begins at `now`.
-    pub fn start_over(&mut self, address: IpAddr, now: Moment) {
+    pub(super) fn start_over(&mut self, address: IpAddr, now: Moment) {
         if let Some(place) = self.index.place(address) {
             self.held_since[place] = now;
             let all = self.received.values_mut().flat_map(BTreeMap::values_mut);

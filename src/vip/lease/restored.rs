@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::persisted::{OwnClaim, Stage};
-use super::{Leases, reliable};
+use super::{Rights, reliable};
 use crate::sys::moment::Moment;
 use crate::vip::store::{Change, Claim, Edit, Key, Snapshot};
 
@@ -33,7 +33,7 @@ impl OwnClaim {
     }
 }
 
-impl Leases {
+impl Rights {
     /// Marks the claims that the restored etcd lacks, and that every peer's promise still stands in
     /// for. `before` is the last snapshot of the old etcd.
     pub(super) fn displace(&mut self, before: &Snapshot, now: Moment) {
@@ -89,7 +89,7 @@ impl Leases {
     ///
     /// It names no heir and keeps the longer `release_after`, in case a peer has taken the restored
     /// claim and the write commits late.
-    pub fn write_back(&self, vip: &str, address: IpAddr, since: Timestamp) -> Option<Change> {
+    pub(super) fn write_back(&self, address: IpAddr, since: Timestamp) -> Option<Change> {
         let (own, seen) = (
             self.persisted.own_claims.get(&address)?,
             &self.observed.snapshot,
@@ -103,7 +103,7 @@ impl Leases {
         let mut claim = Claim {
             holder: self.me.clone(),
             token: own.token.clone(),
-            vip: vip.to_owned(),
+            vip: self.cluster.vips[self.owner(address)?].name.clone(),
             epoch: displaced.epoch.max(least_epoch),
             since,
             ..Claim::default()

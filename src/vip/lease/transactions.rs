@@ -7,7 +7,7 @@ use std::net::IpAddr;
 
 use jiff::Timestamp;
 
-use crate::vip::store::{Challenge, Change, Claim, Edit, Heir, Key, Snapshot};
+use crate::vip::store::{Challenge, Change, Claim, Edit, Key, Snapshot};
 
 /// Deletes the challenge to a claim that this node holds, so that the reply confirms a renewal.
 pub fn dismiss(seen: &Snapshot, address: IpAddr) -> Option<Change> {
@@ -38,7 +38,7 @@ pub fn take(
     seen: &Snapshot,
     tokens: BTreeMap<IpAddr, String>,
     template: &Claim,
-    me: Option<&Heir>,
+    is_heir: impl Fn(IpAddr) -> bool,
 ) -> Change {
     let next = |&address| seen.last_epoch(address).saturating_add(1);
     let epoch = tokens.keys().map(next).fold(template.epoch, u64::max);
@@ -56,7 +56,7 @@ pub fn take(
             claim.set_terms(release_after, None, old.peers().to_vec());
         }
         // An heir needs no challenge, and one that a peer writes meanwhile must not hold it up.
-        if me.is_none() || seen.claim(address).and_then(Claim::heir) != me {
+        if !is_heir(address) {
             change.guard(seen, Key::Challenge(address));
         }
         change

@@ -1,17 +1,17 @@
 //! Chooses a VIP's heir and decides whether it can outlast etcd, or else says why not.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 
 use super::contact::Contact;
 use super::view::View;
-use crate::config::Takeover;
 use crate::config::model::{Check, Probe, Vip};
 use crate::vip::store::ReasonKind::{
     LeadsEtcd, LongPromise, NoTakeover, NotEligible, NotRunning, Other, OtherConfig, Silent,
 };
 use crate::vip::store::{Heir, Reason};
 
+/// A holder beats to this many of a VIP's candidates at most, and a claim lists no more.
+pub const MAX_PEERS: usize = 16;
 /// Patroni's API answers these paths with 200 only on a running primary.
 const PRIMARY_PATHS: [&str; 3] = ["/primary", "/read-write", "/master"];
 
@@ -19,7 +19,6 @@ const PRIMARY_PATHS: [&str; 3] = ["/primary", "/read-write", "/master"];
 #[derive(Clone, Copy)]
 pub struct Arming<'a> {
     pub view: View<'a>,
-    pub takeover: Takeover,
     pub contacts: &'a BTreeMap<String, Contact>,
 }
 
@@ -41,25 +40,22 @@ pub fn proves_primary(check: &Check) -> bool {
 }
 
 impl<'a> Arming<'a> {
-    fn others(&self) -> impl Iterator<Item = &'a str> + use<'a> {
-        let (me, candidates) = (self.view.me, self.view.vip.candidates.iter());
+    /// Returns the candidates that this node beats to.
+    pub fn others(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        let (me, candidates) = (
+            self.view.me,
+            self.view.vip.candidates.iter().take(MAX_PEERS),
+        );
         candidates.map(String::as_str).filter(move |&it| it != me)
-    }
-
-    fn held(&self) -> impl Iterator<Item = IpAddr> + use<'a> {
-        let persisted = self.view.persisted;
-        self.view.addresses().filter(|&it| persisted.holds(it))
     }
 
     /// Returns the last answer of `node`, if that is recent and promises all that is held here.
     fn promising(&self, node: &str) -> Option<&'a Contact> {
-        // A daemon's last promise is a long one, also if the next daemon will give none.
-        let presence = self.view.seen().nodes.get(node);
-        let has_left = presence.is_some_and(|it| it.value.port.is_none());
-        let contact = self.contacts.get(node).filter(|_| !has_left)?;
+        let contact = self.contacts.get(node)?;
         let (index, promised) = (&self.view.promises.index, contact.addresses.as_ref()?);
         let is_promised = |it| index.place(it).is_some_and(|at| promised.contains(at));
-        (self.view.now < contact.fresh_until && self.held().all(is_promised)).then_some(contact)
+        (self.view.now < contact.fresh_until && self.view.held().all(is_promised))
+            .then_some(contact)
     }
 
     fn as_heir(&self, node: &str) -> Option<Heir> {
@@ -68,14 +64,14 @@ impl<'a> Arming<'a> {
             token: self.promising(node)?.token,
         };
         // A promise does not count if it came before this node knew its own claim.
-        let soon = self.view.now + self.takeover.after / 4;
+        let soon = self.view.now + self.view.timing.takeover().after / 4;
         let is_counted = |it| self.view.promises.of_heir(&heir, it) > Some(soon);
-        self.held().all(is_counted).then_some(heir)
+        self.view.held().all(is_counted).then_some(heir)
     }
 
     /// Returns the target of the planned move, if it can take the claim while this node carries.
     pub fn target(&self) -> Option<Heir> {
-        let is_whole = self.held().count() == self.view.vip.addresses.len();
+        let is_whole = self.view.held().count() == self.view.vip.addresses.len();
         let runs_units = self.view.vip.units().next().is_some();
         self.as_heir(
             self.view
@@ -146,16 +142,13 @@ impl<'a> Arming<'a> {
     }
 
     fn why_silent(&self, node: &str) -> Reason {
-        let (me, port) = (self.view.me, self.takeover.port);
+        let (me, port) = (self.view.me, self.view.timing.takeover().port);
         let contact = self.contacts.get(node);
         let answer = contact.filter(|it| self.view.now < it.fresh_until);
         let presence = self.view.seen().nodes.get(node);
         let silent = |why: &str| format!("{node} does not answer beats: {why}");
         let (kind, text) = match (answer, presence.map(|it| it.value.port)) {
-            (_, Some(None)) => (
-                NoTakeover,
-                silent("it runs an older holdfast, or its config has no takeover"),
-            ),
+            (_, Some(None)) => (NoTakeover, silent("it runs an older holdfast")),
             (Some(it), _) if it.addresses.is_none() => (
                 OtherConfig,
                 format!("the config of {node} has other addresses"),

@@ -3,26 +3,24 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::liveness::Liveness;
 use super::standing::Standing;
 use crate::config::Timing;
 use crate::config::model::Vip;
 use crate::etcd::Stored;
 use crate::sys::moment::Moment;
-use crate::vip::lease::{Observed, PersistedState, Promises, Stage};
+use crate::vip::lease::{Observed, PersistedState, Promises, Rights, Stage};
 use crate::vip::store::{Claim, Fitness, Move, Offer, Snapshot};
 
 #[derive(Clone, Copy)]
 pub struct View<'a> {
     pub me: &'a str,
-    /// This is the VIP's index in the config.
     pub index: usize,
     pub vip: &'a Vip,
     pub fitness: &'a Fitness,
     pub standing: &'a Standing,
     pub timing: Timing,
     pub observed: &'a Observed,
-    pub liveness: &'a Liveness,
+    pub rights: &'a Rights,
     pub persisted: &'a PersistedState,
     pub promises: &'a Promises,
     pub now: Moment,
@@ -38,6 +36,29 @@ pub struct Contender<'a> {
 }
 
 impl<'a> View<'a> {
+    /// `index` is the VIP's in the config.
+    pub fn new(
+        rights: &'a Rights,
+        index: usize,
+        fitness: &'a Fitness,
+        standing: &'a Standing,
+        now: Moment,
+    ) -> Self {
+        Self {
+            me: rights.me(),
+            index,
+            vip: &rights.cluster().vips[index],
+            fitness,
+            standing,
+            timing: rights.cluster().timing,
+            observed: rights.observed(),
+            rights,
+            persisted: rights.persisted(),
+            promises: rights.promises(),
+            now,
+        }
+    }
+
     pub fn seen(&self) -> &'a Snapshot {
         &self.observed.snapshot
     }
@@ -46,27 +67,27 @@ impl<'a> View<'a> {
         self.vip.addresses.iter().copied()
     }
 
-    /// Returns the claim on `address`, if it is this node's or its holder seems to be alive.
     pub fn live_claim(&self, address: IpAddr) -> Option<&'a Claim> {
-        let claim = self.seen().claim(address).filter(|claim| !claim.released)?;
-        let live = if claim.holder == self.me {
-            self.persisted.holds(address)
-        } else {
-            let vacant = self
-                .observed
-                .vacant_from(address)
-                .is_some_and(|from| from <= self.now);
-            self.hears(claim, address)
-                || !vacant && !self.liveness.suspects(self.seen(), &claim.holder)
-        };
-        live.then_some(claim)
+        self.rights.live_claim(address, self.now)
     }
 
-    /// Returns whether the holder's beats say that it carries `address`. It may be doing so on
-    /// promises alone, with no lease in etcd.
-    fn hears(&self, claim: &Claim, address: IpAddr) -> bool {
-        let until = self.promises.alive_until(&claim.holder, address);
-        !claim.released && until.is_some_and(|it| self.now < it)
+    /// Returns the addresses whose claims this node holds.
+    pub fn held(&self) -> impl Iterator<Item = IpAddr> + use<'a> {
+        let persisted = self.persisted;
+        self.addresses().filter(|&it| persisted.holds(it))
+    }
+
+    /// Returns whether the claim is this node's, or has been handed to it.
+    pub fn has_claim(&self, address: IpAddr) -> bool {
+        let successor = self
+            .seen()
+            .claim(address)
+            .and_then(|it| it.successor.as_deref());
+        self.persisted.owns(address) || successor == Some(self.me)
+    }
+
+    pub fn is_overridden(&self) -> bool {
+        self.rights.override_of(self.vip).is_some()
     }
 
     /// Returns the first address with a live claim. The VIP's other addresses go to its holder.
@@ -145,7 +166,7 @@ impl<'a> View<'a> {
             return Some(self.fitness);
         }
         let offer = self.offer(node, address)?;
-        (!self.liveness.suspects(self.seen(), node)).then_some(&offer.fitness)
+        (!self.observed.suspects(node)).then_some(&offer.fitness)
     }
 
     fn offer(&self, node: &str, address: IpAddr) -> Option<&'a Offer> {
@@ -328,14 +349,12 @@ impl<'a> View<'a> {
         ways.into_iter().flatten().min()
     }
 
-    /// Returns when to take a claim that names this node as its heir. Any time would be safe, since
-    /// the node must still wait out its promises.
+    /// Returns when to take a claim that names this node as its heir.
     fn inherit_at(&self, address: IpAddr) -> Option<Moment> {
-        let claim = self.seen().claim(address)?;
-        let token = self.persisted.identity?.token;
-        claim
-            .heir()
-            .filter(|it| it.node == self.me && it.token == token)?;
+        let (earliest, claim) = (
+            self.rights.inheritable_from(address)?,
+            self.seen().claim(address)?,
+        );
         let runs_units = self
             .offer(&claim.holder, address)
             .is_some_and(|it| it.runs_units);
@@ -346,7 +365,7 @@ impl<'a> View<'a> {
             // The holder may be restarting under a long promise that the last process gave it.
             None => self.promises.started + claim.release_after(),
         };
-        Some(silent_from.max(self.observed.trusted_from()))
+        Some(silent_from.max(earliest))
     }
 
     /// Returns whether etcd fell silent together with the holder, whose beats vouched `until` then.
@@ -354,19 +373,16 @@ impl<'a> View<'a> {
     /// The tiebreaker settles that case. A write would commit only when the quorum is back, and
     /// would then unseat a holder that has been carrying all along.
     fn may_be_cut_off(&self, until: Moment) -> bool {
-        let takeover = Some(self.timing.takeover()).filter(|it| it.tiebreaker.is_some());
-        takeover.is_some_and(|it| self.observed.received < Some(until - it.after / 2))
+        let takeover = self.timing.takeover();
+        takeover.tiebreaker.is_some() && self.observed.received < Some(until - takeover.after / 2)
     }
 
-    /// Less preferred nodes wait a little longer. Single holder requires that the result is never
-    /// before [`Observed::vacant_from`], and that the claim is open to this node.
+    /// Less preferred nodes wait a little longer.
     fn take_vacant_at(&self, address: IpAddr) -> Option<Moment> {
         let renew_every = self.timing.renew_every();
-        let vacant = self.observed.vacant_from(address)?;
+        let vacant = self.rights.vacant_from(address)?;
         let claim = self.seen().claim(address);
-        if claim.is_some_and(|it| !it.is_open_to(self.me) || self.hears(it, address))
-            || self.seen().foreign_holder(address).is_some()
-        {
+        if claim.is_some_and(|it| self.promises.hears(it, address, self.now)) {
             return None;
         }
         let (from, step) = match claim.map(|claim| claim.successor.as_deref()) {

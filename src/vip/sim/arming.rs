@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::promises::{FOR_GOOD, armed, with_takeover};
+use super::promises::{FOR_GOOD, armed};
 use super::world::World;
-use super::{WEB, address, cluster, ms, web_with};
+use super::{WEB, address, cluster, cluster_of, ms, unarmed_cluster, web_with};
 use crate::vip::election::{Event, Role};
 use crate::vip::placement::check_id;
 use crate::vip::store::in_words;
@@ -39,25 +39,38 @@ fn a_closed_port_leaves_the_challenge_to_do_the_work() {
 }
 
 #[test]
-fn a_released_peer_leaves_the_heir_but_ends_the_reliance_on_promises() {
+fn a_peer_that_answers_no_beats_leaves_the_heir_but_ends_the_reliance_on_promises() {
     let mut world = armed(3);
-    world.run_released(2);
+    world.restart(2, &unarmed_cluster(WEB));
+    world.run(ms(17_000));
     let (takeover, outage) = reasons(&mut world);
     assert_eq!((takeover, world.heir()), (None, Some(1)));
-    assert!(
-        outage
-            .unwrap()
-            .contains("n3 does not answer beats: it runs an older holdfast")
-    );
     assert_eq!(
+        outage.unwrap(),
+        "n3 uses port 9999 for beats, and n1 uses 9588"
+    );
+    assert!(
         world
             .etcd
             .store
             .claim(address(50))
             .unwrap()
-            .release_after_ms,
-        6_000
+            .peers()
+            .is_empty()
     );
+}
+
+#[test]
+fn a_vip_with_more_candidates_than_a_claim_lists_has_an_heir_and_needs_etcd() {
+    let mut world = World::new(1, &cluster_of(17, WEB));
+    world.run(ms(20_000));
+    assert_eq!(
+        reasons(&mut world),
+        (None, Some("it has more than 16 candidates".into()))
+    );
+    world.crash(0);
+    world.run(ms(800));
+    assert_eq!(world.web(), (vec![1], 2));
 }
 
 #[test]
@@ -148,7 +161,7 @@ fn a_prepared_move_that_the_kernel_refuses_goes_straight_back() {
 fn following_a_key(page: &str) -> World {
     let checks =
         format!("check = [{{ etcd_key = '/leader' }}, {{ http = 'http://127.0.0.1:8008{page}' }}]");
-    let mut world = World::new(1, &cluster(&with_takeover(&web_with(&checks))));
+    let mut world = World::new(1, &cluster(&web_with(&checks)));
     world.set_key("n1");
     world.set_verdicts(0, "++");
     world.run(ms(25_000));
@@ -188,11 +201,11 @@ fn a_vip_that_follows_a_key_outlasts_etcd_only_on_a_proven_primary() {
 
 #[test]
 fn a_claim_that_no_eligible_node_may_take_is_reported() {
-    let pair = with_takeover(&web_with("candidates = ['n1', 'n2']"));
+    let pair = web_with("candidates = ['n1', 'n2']");
     let mut world = World::new(1, &cluster(&pair));
     world.arm();
     (0..2).for_each(|index| world.crash(index));
-    world.nodes[2].cluster = cluster(&with_takeover(WEB));
+    world.nodes[2].cluster = cluster(WEB);
     world.start(2, Role::Serve);
     world.run(ms(30_000));
     let node = &world.nodes[2];

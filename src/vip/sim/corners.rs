@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::histories::{Configs, by_size};
 use super::links::{Link, LinkFault};
-use super::promises::{FOR_GOOD, armed, with_takeover};
+use super::promises::{FOR_GOOD, armed};
 use super::requests::MemberFault;
 use super::world::World;
 use super::{Temporary, WEB, address, cluster, cluster_of, ms, web_timed};
@@ -66,7 +66,7 @@ impl World {
 fn history_of_a_deaf_holder(seed: u64, configs: &Configs) {
     let mut world = World::established(seed, configs);
     world.arm_at_any_phase();
-    let takeover = world.takeover_of(0).unwrap();
+    let takeover = world.takeover_of(0);
     world.require_heir_within(takeover * 2, |world, holder| {
         world.deafen(holder, FOR_GOOD);
         // TCP may go on sending for a while, and then its writes still commit.
@@ -88,7 +88,7 @@ fn history_of_a_deaf_holder(seed: u64, configs: &Configs) {
 fn history_of_rearming(seed: u64, configs: &Configs) {
     let mut world = World::established(seed, configs);
     let config = world.nodes[0].cluster.clone();
-    let (takeover, renewal) = (world.takeover_of(0).unwrap(), config.timing.renew_every());
+    let (takeover, renewal) = (world.takeover_of(0), config.timing.renew_every());
     world.arm_at_any_phase();
     if world.rng.u8(..3) == 0 {
         let time = renewal * 2 + world.some_time(3_000);
@@ -156,7 +156,7 @@ fn promises_come_in_time_for_a_lifetime_of_one_second() {
 
 #[test]
 fn a_leader_behind_a_firewall_prevents_neither_a_first_claim_nor_a_takeover() {
-    let only_followers = with_takeover(&super::web_with("candidates = ['n1', 'n2']"));
+    let only_followers = super::web_with("candidates = ['n1', 'n2']");
     let mut world = World::new(1, &cluster(&only_followers));
     world.etcd_leader = Some(2);
     world.wall_in_leader(2, ms(0), FOR_GOOD);
@@ -191,7 +191,7 @@ fn simulated_corners_are_armed_again_after_restarts_and_outages() {
 
 #[test]
 fn a_machine_that_has_just_booted_takes_over_as_soon_as_it_is_heir() {
-    let keys = "cluster = { takeover = '0.75s', tiebreaker = '192.0.2.1' }";
+    let keys = "cluster.tiebreaker = '192.0.2.1'";
     for seed in 0..8 {
         let mut world = World::established(seed, &[cluster_of(2, &format!("{keys}\n{WEB}"))]);
         world.has_neighbours = true;

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::links::Link;
 use super::world::{Task, World};
+use crate::config::Takeover;
 use crate::vip::election::Event;
 use crate::vip::lease::datagram::Datagram;
 use crate::vip::store::Secret;
@@ -20,6 +21,12 @@ impl World {
         let Some(to) = self.nodes.iter().position(|it| it.name == datagram.to) else {
             return;
         };
+        let is_open = |index: usize| {
+            self.nodes[index].cluster.timing.takeover().port == Takeover::DEFAULT_PORT
+        };
+        if !(is_open(from) && is_open(to)) {
+            return;
+        }
         let sealed = Sealed { datagram, secret };
         if let Some(recorded) = &mut self.recorded {
             recorded.push((to, sealed.clone()));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::world::World;
-use super::{SIZES, WEB, address, cluster, cluster_of, ms};
+use super::{SIZES, WEB, address, cluster_of, ms, unarmed, unarmed_cluster};
 use crate::config::model::Cluster;
 use crate::testing::seeds::for_each_seed;
 use crate::vip::election::Handover;
@@ -93,7 +93,9 @@ fn racing_drains(seed: u64, config: &Arc<Cluster>) {
 
 #[test]
 fn simulated_drains_that_race_leave_one_node_serving() {
-    let configs: Vec<_> = SIZES.map(|size| cluster_of(size, WEB)).collect();
+    let configs: Vec<_> = SIZES
+        .flat_map(|size| [WEB, &unarmed(WEB)].map(|it| cluster_of(size, it)))
+        .collect();
     for_each_seed(0..32, |seed| {
         racing_drains(seed, &configs[seed as usize % configs.len()])
     });
@@ -102,6 +104,6 @@ fn simulated_drains_that_race_leave_one_node_serving() {
 #[test]
 fn a_drain_does_not_end_on_a_successor_that_is_about_to_hand_back_or_be_drained() {
     for seed in [11, 92, 244, 333, 408] {
-        racing_drains(seed, &cluster(WEB));
+        racing_drains(seed, &unarmed_cluster(WEB));
     }
 }

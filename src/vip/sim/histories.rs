@@ -9,10 +9,12 @@ use super::links::{Link, LinkFault};
 use super::node::InterfaceFault;
 use super::requests::MemberFault;
 use super::world::World;
-use super::{SIZES, Temporary, address, cluster_of, ms, web_timed, web_with};
+use super::{SIZES, Temporary, address, cluster_of, ms, unarmed, web_timed, web_with};
+use crate::config::Takeover;
 use crate::config::model::Cluster;
 use crate::testing::seeds::for_each_seed;
-use crate::vip::election::{Event, Role, owners};
+use crate::vip::election::{Event, Role};
+use crate::vip::lease::owners;
 use crate::vip::placement::Intent;
 use crate::vip::store::{Change, Claim, Edit};
 
@@ -111,7 +113,7 @@ const FAULTS: &[Fault] = &[
     Fault::DeleteAddress,
 ];
 
-/// These come as well where some config has `takeover`.
+/// These come as well where the nodes can exchange promises.
 const FAULTS_OF_PROMISES: &[Fault] = &[
     Fault::LinkToPeer,
     Fault::LinkToPeer,
@@ -137,7 +139,7 @@ const FAULTS_OF_PROMISES: &[Fault] = &[
     Fault::DeleteSecret,
 ];
 
-/// Returns configs that differ in timing, in the VIP's name, and in the order and number of its
+/// Returns unarmed configs that differ in timing, in the VIP's name, and in the order and number of its
 /// addresses. No roll-out among them may move the VIP.
 fn hitless_configs(size: usize) -> Vec<Arc<Cluster>> {
     let renamed = format!("vip = [{}]", vip("www", &[52, 51, 50]));
@@ -147,7 +149,7 @@ fn hitless_configs(size: usize) -> Vec<Arc<Cluster>> {
         web_timed("fast"),
         renamed,
     ]
-    .map(|text| cluster_of(size, &text))
+    .map(|text| cluster_of(size, &unarmed(&text)))
     .to_vec()
 }
 
@@ -159,24 +161,22 @@ fn all_configs(size: usize) -> Vec<Arc<Cluster>> {
         "{candidates}, failback = true, failback_after = 3"
     ));
     let split = format!("vip = [{}, {}]", vip("a", &[50]), vip("b", &[51, 52]));
-    configs.extend([cluster_of(size, &failback), cluster_of(size, &split)]);
+    configs.extend([failback, split].map(|text| cluster_of(size, &unarmed(&text))));
     configs
 }
 
-/// Most of these have `takeover`. The last is run by the release that has none.
-pub fn configs_with_takeover(size: usize) -> Vec<Arc<Cluster>> {
+/// The last of these is unarmed.
+pub fn armed_configs(size: usize) -> Vec<Arc<Cluster>> {
     let candidates = format!("candidates = ['n{size}', 'n{}']", size - 1);
     let failback = format!("{candidates}, failback = true, failback_after = 3");
     let split = format!("vip = [{}, {}]", vip("a", &[50]), vip("b", &[51, 52]));
-    let with = |takeover: &str, rest: &str| format!("cluster.takeover = '{takeover}'\n{rest}");
     let texts = [
-        with("0.75s", &web_timed("lan")),
-        with("0.75s", &web_with(&failback)),
-        with("0.75s", &split),
-        with("0.4s", &web_timed("fast")),
-        with("2s", &web_timed("wan")),
         web_timed("lan"),
-        web_timed("lan"),
+        web_with(&failback),
+        split,
+        format!("cluster.takeover = '0.4s'\n{}", web_timed("fast")),
+        web_timed("wan"),
+        unarmed(&web_timed("lan")),
     ];
     texts.map(|text| cluster_of(size, &text)).to_vec()
 }
@@ -213,16 +213,15 @@ impl World {
         world
     }
 
-    /// Starts a cluster in which the last of `configs` stands for the release before `takeover`, and
-    /// runs it until an heir can have been named. One node in four histories runs that release.
-    pub fn beside_released(seed: u64, configs: &Configs) -> Self {
-        let (released, current) = configs.split_last().unwrap();
-        let mut world = Self::established(seed, &current[..current.len() - 1]);
-        world.released = Some(released.clone());
+    /// Starts a cluster with any of `configs` but the last, which is unarmed, and runs it until an heir
+    /// can have been named. In one history of four, one node has that last config.
+    pub fn partly_armed(seed: u64, configs: &Configs) -> Self {
+        let (unarmed, armed) = configs.split_last().unwrap();
+        let mut world = Self::established(seed, armed);
         if world.rng.u8(..4) == 0 {
             let index = world.rng.usize(..world.nodes.len());
-            world.note(format_args!("n{} runs the last release", index + 1));
-            world.nodes[index].cluster = released.clone();
+            world.note(format_args!("n{}'s port is closed", index + 1));
+            world.nodes[index].cluster = unarmed.clone();
             world.start(index, Role::Serve);
         }
         world.run(world.nodes[0].cluster.timing.release_after());
@@ -244,7 +243,7 @@ impl World {
     }
 
     fn inject_fault(&mut self, configs: &Configs) {
-        let has_promises = self.released.is_some() && self.rng.bool();
+        let has_promises = can_arm(configs) && self.rng.bool();
         let fault = self.pick(if has_promises {
             FAULTS_OF_PROMISES
         } else {
@@ -385,10 +384,13 @@ impl World {
     }
 }
 
+fn can_arm(configs: &Configs) -> bool {
+    configs[0].timing.takeover().port == Takeover::DEFAULT_PORT
+}
+
 fn history_of_faults(seed: u64, configs: &Configs, lateness_ms: u64) {
-    let has_takeover = Some(configs[0].timing.takeover()).is_some();
-    let mut world = if has_takeover {
-        World::beside_released(seed, configs)
+    let mut world = if can_arm(configs) {
+        World::partly_armed(seed, configs)
     } else {
         World::established(seed, configs)
     };
@@ -408,9 +410,7 @@ fn history_of_faults(seed: u64, configs: &Configs, lateness_ms: u64) {
             world.run(ms(9_000));
         }
     }
-    // That release cannot take a claim with peers, nor remove a fence that a killed daemon has left.
-    let last = (!world.runs_released(0)).then_some(&world.nodes[0].cluster);
-    let config = last.unwrap_or(&configs[0]).clone();
+    let config = world.nodes[0].cluster.clone();
     world.end_faults(&config);
     // The cluster must also repair itself around a fault that nobody mends.
     if world.rng.u8(..6) == 0 {
@@ -450,10 +450,10 @@ fn history_of_upgrades(seed: u64, configs: &Configs) {
             3 => world.fill_etcd_somehow(),
             kind => {
                 let timing = world.nodes[before.0[0]].cluster.timing;
-                // A full etcd can keep the holder from raising its promise to that of its config.
+                // A full etcd can keep the holder from raising its `release_after` to that of its config.
                 let claim = world.etcd.store.claim(address(50)).unwrap();
-                let promise = claim.release_after().min(timing.release_after());
-                let most = promise.saturating_sub(ms(2_500) + timing.renew_every() * 2);
+                let limit = claim.release_after().min(timing.release_after());
+                let most = limit.saturating_sub(ms(2_500) + timing.renew_every() * 2);
                 let time = world.some_time(most.as_millis().min(2_500) as u64);
                 world.note(format_args!("etcd changes its leader, in {time:?}"));
                 world.outage(time);
@@ -487,7 +487,7 @@ fn simulated_faults_keep_single_holder_resign_first_and_self_repair() {
 
 #[test]
 fn simulated_promises_keep_single_holder_resign_first_and_self_repair() {
-    let configs = by_size(configs_with_takeover);
+    let configs = by_size(armed_configs);
     for_each_seed(0..64, |seed| {
         history_of_faults(seed, &configs(seed), MEASURED_LATENESS_MS)
     });

@@ -1,7 +1,7 @@
 //! Tests a holder of many addresses.
 
 use super::world::World;
-use super::{cluster, ms};
+use super::{ms, unarmed_cluster};
 
 const ADDRESSES: usize = 96;
 
@@ -12,8 +12,8 @@ fn settled(size: usize) -> World {
         format!("[[vip]]\nname = 'v{number}'\naddresses = {addresses:?}\ninterface = 'eth0'\n")
     };
     let vips: String = addresses.chunks(size).enumerate().map(vip).collect();
-    let mut world = World::new(1, &cluster(&vips));
-    world.run(ms(19_000));
+    let mut world = World::new(1, &unarmed_cluster(&vips));
+    world.run(ms(22_000));
     assert_eq!(world.nodes[0].kernel.len(), ADDRESSES);
     world
 }

@@ -1,6 +1,6 @@
 //! Runs the real election against models of etcd, the network and the kernel, in virtual time.
 //!
-//! `world`, `node`, `process`, `fence`, `released`, `links`, `datagrams`, `probes`, `requests` and
+//! `world`, `node`, `process`, `fence`, `links`, `datagrams`, `probes`, `requests` and
 //! `etcd` are the models. The other modules are the tests.
 
 mod arming;
@@ -19,7 +19,6 @@ mod probes;
 mod process;
 mod promises;
 mod races;
-mod released;
 mod requests;
 mod resources;
 mod restores;
@@ -44,6 +43,15 @@ const SIZES: RangeInclusive<usize> = 2..=5;
 /// Returns a cluster of three nodes, with `rest` as the rest of its config.
 fn cluster(rest: &str) -> Arc<Cluster> {
     cluster_of(3, rest)
+}
+
+/// Returns `config` with a UDP port that the sites' firewall closes, so that claims alone decide.
+fn unarmed(config: &str) -> String {
+    format!("cluster.port = 9999\n{config}")
+}
+
+fn unarmed_cluster(rest: &str) -> Arc<Cluster> {
+    cluster(&unarmed(rest))
 }
 
 fn cluster_of(size: usize, rest: &str) -> Arc<Cluster> {

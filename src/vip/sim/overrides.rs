@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::histories::by_size;
 use super::links::{Link, LinkFault};
 use super::world::World;
-use super::{WEB, address, cluster_of, ms, web_timed};
+use super::{WEB, address, cluster_of, ms, unarmed, web_timed};
 use crate::config::model::Cluster;
 use crate::testing::seeds::for_each_seed;
 use crate::vip::election::{ProblemKind, Role};
@@ -26,18 +26,11 @@ enum Loss {
 const LOSSES: [Loss; 3] = [Loss::Crash, Loss::Freeze, Loss::Unplug];
 
 fn pair() -> Arc<Cluster> {
-    cluster_of(
-        2,
-        &format!("cluster = {{ takeover = '0.75s', tiebreaker = '192.0.2.1' }}\n{WEB}"),
-    )
+    cluster_of(2, &format!("cluster.tiebreaker = '192.0.2.1'\n{WEB}"))
 }
 
 pub fn configs_to_force(size: usize) -> Vec<Arc<Cluster>> {
-    let texts = [
-        format!("cluster.takeover = '0.75s'\n{WEB}"),
-        WEB.to_owned(),
-        web_timed("wan"),
-    ];
+    let texts = [WEB.to_owned(), unarmed(WEB), unarmed(&web_timed("wan"))];
     texts.map(|text| cluster_of(size, &text)).to_vec()
 }
 

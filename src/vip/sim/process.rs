@@ -9,7 +9,6 @@ use jiff::Timestamp;
 
 use super::fence::SharedMaps;
 use super::node::InterfaceFault;
-use super::released;
 use super::world::{Task, World};
 use crate::sys::moment::Moment;
 use crate::vip::election::{Action, Election, Event, Role, Seed};
@@ -23,8 +22,6 @@ pub struct Process {
     pub election: Election,
     pub id: u64,
     pub role: Role,
-    /// This is true if the process runs the release that knows no terms.
-    pub is_released: bool,
     pub must_list: bool,
     /// These are decided but not yet done. A freeze or a kill can come between any two.
     steps: VecDeque<Step>,
@@ -78,7 +75,6 @@ impl Process {
 impl World {
     /// Ends any process on the node wherever it is, and starts another.
     pub fn start(&mut self, index: usize, role: Role) {
-        let is_released = self.runs_released(index);
         let (id, node) = (self.rng.u64(..), &mut self.nodes[index]);
         let secret = Secret {
             key: std::array::from_fn(|_| self.rng.u8(..)),
@@ -87,18 +83,14 @@ impl World {
             claims: id.into(),
             identity: Identity { token: id, secret },
         };
-        let mut persisted = node.persisted.clone();
-        if is_released {
-            persisted = released::state(&persisted);
-        }
+        let persisted = node.persisted.clone();
         let (cluster, clock) = (node.cluster.clone(), node.clock(self.now));
-        let wants_fence = Some(cluster.timing.takeover()).is_some() && role != Role::Leave;
+        let wants_fence = role != Role::Leave;
         let refusal = (wants_fence && node.lacks_bpf).then(|| "no CAP_BPF".to_owned());
         node.process = Some(Process {
             election: Election::new(cluster, &node.name, role, persisted, seed, clock),
             id,
             role,
-            is_released,
             must_list: true,
             steps: VecDeque::new(),
             orders: VecDeque::new(),
@@ -129,11 +121,6 @@ impl World {
     /// Gives `event` to whichever process runs on the node.
     pub fn tell(&mut self, index: usize, event: Event) {
         if let Some(process) = &mut self.nodes[index].process {
-            let event = if process.is_released {
-                released::event(event)
-            } else {
-                event
-            };
             process.inbox.push(event);
             self.step(index);
         }
@@ -314,7 +301,6 @@ impl World {
             Action::Carry(orders) => process.orders.extend(orders.into_iter().map(Step::Measure)),
             Action::Ask(addresses) => process.orders.push_back(Step::Ask(addresses)),
             Action::Unforce(vip) => _ = node.intent.forced.remove(&vip),
-            Action::Fence(_) if process.is_released => {}
             Action::Fence(order) => {
                 if let Some(members) = order.members {
                     process.steps.push_front(Step::SetMembers(members));

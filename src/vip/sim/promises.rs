@@ -13,13 +13,9 @@ use crate::vip::store::{Change, Claim, Edit};
 
 pub const FOR_GOOD: Duration = Duration::from_secs(3_600);
 
-pub fn with_takeover(config: &str) -> String {
-    format!("cluster.takeover = '0.75s'\n{config}")
-}
-
 /// Returns a cluster of `size` nodes in which n1 holds, and n2 is its heir.
 pub fn armed(size: usize) -> World {
-    let mut world = World::new(1, &cluster_of(size, &with_takeover(WEB)));
+    let mut world = World::new(1, &cluster_of(size, WEB));
     world.arm();
     assert_eq!((world.web(), world.heir()), ((vec![0], 1), Some(1)));
     world
@@ -28,7 +24,7 @@ pub fn armed(size: usize) -> World {
 /// Returns a cluster in which n1 counts on n2 alone, while the others take n3 for a candidate too.
 fn with_outsider() -> World {
     let mut world = armed(3);
-    let fewer = with_takeover(&web_with("candidates = ['n1', 'n2']"));
+    let fewer = web_with("candidates = ['n1', 'n2']");
     world.restart(0, &cluster(&fewer));
     world.arm();
     world
@@ -53,26 +49,14 @@ impl World {
         self.promote(address(50), 1);
         self.run_until_stage(1, stage);
     }
-
-    pub fn run_released(&mut self, index: usize) {
-        let config = cluster(WEB);
-        self.released = Some(config.clone());
-        self.nodes[index].cluster = config;
-        self.start(index, Role::Serve);
-    }
 }
 
 #[test]
 fn a_node_that_the_holder_does_not_count_on_cannot_take_the_claim() {
-    for is_released in [false, true] {
-        let mut world = with_outsider();
-        if is_released {
-            world.run_released(2);
-        }
-        world.cut_from_etcd(0);
-        world.run(ms(40_000));
-        assert_eq!((world.web(), world.removals), ((vec![0], 1), 0));
-    }
+    let mut world = with_outsider();
+    world.cut_from_etcd(0);
+    world.run(ms(40_000));
+    assert_eq!((world.web(), world.removals), ((vec![0], 1), 0));
 }
 
 #[test]
@@ -146,18 +130,12 @@ fn a_taker_passes_nothing_on_while_its_promise_runs() {
 }
 
 #[test]
-fn a_taker_that_restarts_or_is_downgraded_still_waits_for_its_promise() {
-    for is_downgraded in [false, true] {
-        let mut world = armed(3);
-        world.depose_unawares(Stage::Held);
-        if is_downgraded {
-            world.run_released(1);
-        } else {
-            world.start(1, Role::Serve);
-        }
-        world.run(ms(20_000));
-        assert_ne!(world.holder(), 0);
-    }
+fn a_taker_that_restarts_still_waits_for_its_promise() {
+    let mut world = armed(3);
+    world.depose_unawares(Stage::Held);
+    world.start(1, Role::Serve);
+    world.run(ms(20_000));
+    assert_ne!(world.holder(), 0);
 }
 
 #[test]

@@ -6,13 +6,13 @@ use super::etcd::NoSpace;
 use super::links::{Link, LinkFault};
 use super::scenarios::settled;
 use super::world::World;
-use super::{WEB, address, cluster, ms, web_timed};
+use super::{WEB, address, ms, unarmed_cluster, web_timed};
 use crate::vip::election::Role;
-use crate::vip::lease::transactions;
+use crate::vip::lease;
 
 impl World {
     fn challenge_web(&mut self) {
-        let change = transactions::challenge(&self.etcd.store, "n2", &[address(50), address(51)]);
+        let change = lease::challenge(&self.etcd.store, "n2", &[address(50), address(51)]);
         self.write(change);
         assert_eq!(self.etcd.store.challenges.len(), 2);
     }
@@ -20,7 +20,7 @@ impl World {
 
 #[test]
 fn a_shorter_timing_does_not_shorten_the_wait_for_a_longer_lifetime() {
-    let timed = |profile| cluster(&web_timed(profile));
+    let timed = |profile| unarmed_cluster(&web_timed(profile));
     let mut world = World::new(1, &timed("wan"));
     world.run(ms(25_000));
     world.challenge_web();

@@ -1,14 +1,13 @@
 //! Tests how units in `run`, a debounce and a follower bear on the election.
 
 use super::node::InterfaceFault;
-use super::promises::with_takeover;
 use super::world::World;
 use super::{address, cluster, ms, web_with};
 use crate::vip::election::Event;
 use crate::vip::placement::{STOP_TIMEOUT, UnitsReport};
 
 fn armed_with(config: &str) -> World {
-    let mut world = World::new(1, &cluster(&with_takeover(config)));
+    let mut world = World::new(1, &cluster(config));
     world.arm();
     assert_eq!((world.web(), world.heir()), ((vec![0], 1), Some(1)));
     world
@@ -18,7 +17,7 @@ fn armed_with(config: &str) -> World {
 fn stopping() -> World {
     let mut world = armed_with(&web_with("run = ['a.service']"));
     // The heir's own config need not have the units for it to wait.
-    world.restart(1, &cluster(&with_takeover(super::WEB)));
+    world.restart(1, &cluster(super::WEB));
     world.run_until(ms(100), |it| it.heir() == Some(1) && it.report_of(0).armed);
     world.promote(address(50), 1);
     world.run(ms(3_000));
@@ -86,7 +85,7 @@ fn a_vip_that_begins_to_follow_joins_its_leader_and_leaves_that_where_it_is() {
     assert_eq!(world.carriers(address(52)), [2]);
     world.must_stay = Some(address(50));
     for index in [2, 1, 0] {
-        world.restart(index, &cluster(&with_takeover(&two("follows = 'web'"))));
+        world.restart(index, &cluster(&two("follows = 'web'")));
         world.run(ms(10_000));
         assert_eq!(world.carriers(address(52)).len(), 1);
     }

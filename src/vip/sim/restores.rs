@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::histories::{Configs, by_size};
 use super::links::{Link, LinkFault};
-use super::promises::{FOR_GOOD, armed, with_takeover};
+use super::promises::{FOR_GOOD, armed};
 use super::world::World;
 use super::{WEB, address, cluster_of, ms, web_timed};
 use crate::config::model::Cluster;
@@ -15,10 +15,7 @@ use crate::vip::lease::LONGEST_WAIT;
 use crate::vip::store::Snapshot;
 
 fn configs(size: usize) -> Vec<Arc<Cluster>> {
-    let texts = [
-        with_takeover(WEB),
-        format!("cluster.takeover = '2s'\n{}", web_timed("wan")),
-    ];
+    let texts = [WEB.to_owned(), web_timed("wan")];
     texts.map(|text| cluster_of(size, &text)).to_vec()
 }
 

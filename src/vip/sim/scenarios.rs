@@ -1,17 +1,17 @@
-//! Tests one behaviour at a time, each in a fixed scenario.
+//! Tests one behaviour at a time, each in a fixed scenario in which claims alone decide.
 
 use super::etcd::NoSpace;
 use super::links::{Link, LinkFault};
 use super::node::InterfaceFault;
 use super::world::World;
-use super::{WEB, address, cluster, ms, web_timed, web_with};
+use super::{WEB, address, ms, unarmed_cluster, web_timed, web_with};
 use crate::vip::election::{Event, Role};
 use crate::vip::placement::{Verdicts, check_id};
 use crate::vip::store::{Fitness, News};
 
 /// Returns a cluster of three nodes in which n1 holds everything.
 pub fn settled(config: &str) -> World {
-    let mut world = World::new(1, &cluster(config));
+    let mut world = World::new(1, &unarmed_cluster(config));
     world.run(ms(20_000));
     assert_eq!(world.web(), (vec![0], 1));
     world
@@ -38,7 +38,7 @@ impl World {
 fn hitless_upgrade_restarts_and_a_lost_lease_move_nothing() {
     let mut world = settled(WEB);
     for index in [0, 1, 2, 0, 0] {
-        world.restart(index, &cluster(WEB));
+        world.restart(index, &unarmed_cluster(WEB));
         world.run(ms(300));
         world.etcd.revoke_leases();
     }
@@ -49,7 +49,7 @@ fn hitless_upgrade_restarts_and_a_lost_lease_move_nothing() {
 #[test]
 fn each_profile_rides_out_its_etcd_outage_at_any_phase() {
     for (profile, outage) in [("lan", 2_500), ("wan", 7_000), ("fast", 400)] {
-        let mut world = World::new(1, &cluster(&web_timed(profile)));
+        let mut world = World::new(1, &unarmed_cluster(&web_timed(profile)));
         world.lateness_ms = 0;
         world.run(ms(30_000));
         for _ in 0..25 {
@@ -131,7 +131,7 @@ fn failback_waits_its_time_and_is_off_by_default() {
 #[test]
 fn a_new_config_leaves_the_other_addresses_alone() {
     let mut world = settled(WEB);
-    let renamed = cluster(
+    let renamed = unarmed_cluster(
         "vip = [{ name = 'www', addresses = ['192.0.2.52', '192.0.2.50'], interface = 'eth0' }]",
     );
     for index in [2, 0, 1] {
@@ -148,7 +148,7 @@ fn a_new_config_leaves_the_other_addresses_alone() {
 #[test]
 fn an_address_that_changes_vips_is_the_one_that_moves() {
     let vips = |web, db| {
-        cluster(&format!(
+        unarmed_cluster(&format!(
             "[[vip]]\nname = 'web'\naddresses = [{web}]\ninterface = 'eth0'
              [[vip]]\nname = 'db'\naddresses = [{db}]\ninterface = 'eth0'\ncandidates = ['n3', 'n1']"
         ))
@@ -169,7 +169,7 @@ fn an_address_that_changes_vips_is_the_one_that_moves() {
 #[test]
 fn a_soft_check_moves_the_vip_only_to_a_healthier_node() {
     let checks = "check = [{ link = 'a', soft = true }, { link = 'b', soft = true, weight = 5 }]";
-    let mut world = World::new(1, &cluster(&web_with(checks)));
+    let mut world = World::new(1, &unarmed_cluster(&web_with(checks)));
     (0..3).for_each(|index| world.set_verdicts(index, "-+"));
     world.run(ms(30_000));
     world.set_verdicts(1, "+-");
@@ -184,7 +184,7 @@ fn a_soft_check_moves_the_vip_only_to_a_healthier_node() {
 fn a_vip_is_only_where_its_etcd_key_points() {
     let mut world = World::new(
         1,
-        &cluster(&web_with(
+        &unarmed_cluster(&web_with(
             "check = [{ etcd_key = '/leader', values.n3 = 'pg3' }]",
         )),
     );
@@ -225,7 +225,7 @@ fn a_restored_snapshot_that_offers_the_vip_is_not_believed() {
 
 #[test]
 fn single_holder_two_hosts_with_one_name_are_told_apart_by_their_tokens() {
-    let mut world = World::new(1, &cluster(WEB));
+    let mut world = World::new(1, &unarmed_cluster(WEB));
     world.nodes[1].name = "n1".into();
     world.start(1, Role::Serve);
     world.run(ms(16_500));
@@ -319,7 +319,7 @@ fn a_holder_does_not_let_go_for_a_peer_that_has_just_frozen() {
 
 #[test]
 fn what_no_node_can_carry_costs_no_other_address() {
-    let mut world = World::new(1, &cluster(WEB));
+    let mut world = World::new(1, &unarmed_cluster(WEB));
     world
         .nodes
         .iter_mut()
@@ -340,7 +340,8 @@ fn the_claims_of_removed_addresses_are_collected_and_their_epochs_never_repeat()
     let mut world = settled(WEB);
     world.promote(address(50), 1);
     world.run(ms(100));
-    let other = cluster("vip = [{ name = 'db', addresses = ['192.0.2.52'], interface = 'eth0' }]");
+    let other =
+        unarmed_cluster("vip = [{ name = 'db', addresses = ['192.0.2.52'], interface = 'eth0' }]");
     // A node with the old config keeps them, whether it is running or away.
     world.nodes[2].process = None;
     (0..2).for_each(|index| world.restart(index, &other));
@@ -355,7 +356,7 @@ fn the_claims_of_removed_addresses_are_collected_and_their_epochs_never_repeat()
     );
     assert!(world.etcd.store.challenges.is_empty());
 
-    (0..3).for_each(|index| world.restart(index, &cluster(WEB)));
+    (0..3).for_each(|index| world.restart(index, &unarmed_cluster(WEB)));
     world.run(ms(25_000));
     assert_eq!(world.web(), (vec![0], 3));
 }
@@ -436,7 +437,7 @@ fn a_holder_that_cannot_raise_its_promise_renews_often_enough_for_the_old_one() 
         world.lateness_ms = 0;
         world.fill_etcd(NoSpace::Puts, ms(60_000));
         world.must_stay = Some(address(50));
-        world.restart(0, &cluster(&web_timed(new)));
+        world.restart(0, &unarmed_cluster(&web_timed(new)));
         world.run(ms(30_000));
         assert_eq!(world.web(), (vec![0], 1), "{old} to {new}");
     }
@@ -450,7 +451,7 @@ fn an_address_that_returns_before_its_release_commits_stays_with_its_vip() {
     world.must_stay = Some(address(51));
     world.fill_etcd(NoSpace::Puts, ms(2_000));
     for config in [WEB.replace("'192.0.2.50', ", ""), WEB.to_owned()] {
-        world.restart(2, &cluster(&config));
+        world.restart(2, &unarmed_cluster(&config));
         world.run(ms(600));
     }
     assert!(world.web().0.is_empty());

@@ -1,11 +1,11 @@
-//! Runs seeded histories of what `takeover` promises: a quick heir, and no loss that is needless.
+//! Runs seeded histories of what an armed VIP gets: a quick heir, and no loss that is needless.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::histories::{Configs, by_size};
 use super::world::World;
-use super::{WEB, address, cluster_of, ms, web_timed};
+use super::{WEB, address, cluster_of, ms, unarmed, web_timed};
 use crate::config::model::Cluster;
 use crate::testing::seeds::for_each_seed;
 use crate::vip::election::{Role, VipReport};
@@ -15,17 +15,15 @@ const TAKEOVER_SLACK: Duration = Duration::from_millis(50);
 /// A message takes up to 3 ms, and the new holder may learn of its claim one message later.
 const PREPARED_GAP: Duration = Duration::from_millis(8);
 
-/// No roll-out among these may move the VIP. The last is run by the release that has no `takeover`.
+/// No roll-out among these may move the VIP. The last is unarmed.
 fn configs(size: usize) -> Vec<Arc<Cluster>> {
-    let with = |takeover: &str, rest: &str| format!("cluster.takeover = '{takeover}'\n{rest}");
     let more_addresses = WEB.replace("'192.0.2.51'", "'192.0.2.51', '192.0.2.52'");
     let texts = [
-        with("0.75s", WEB),
-        with("0.2s", WEB),
-        with("0.75s", &more_addresses),
-        with("2s", &web_timed("wan")),
         WEB.to_owned(),
-        WEB.to_owned(),
+        format!("cluster.takeover = '0.2s'\n{WEB}"),
+        more_addresses,
+        web_timed("wan"),
+        unarmed(WEB),
     ];
     texts.map(|text| cluster_of(size, &text)).to_vec()
 }
@@ -56,13 +54,13 @@ impl World {
         });
     }
 
-    pub fn takeover_of(&self, index: usize) -> Option<Duration> {
-        Some(Some(self.nodes[index].cluster.timing.takeover())?.after)
+    pub fn takeover_of(&self, index: usize) -> Duration {
+        self.nodes[index].cluster.timing.takeover().after
     }
 
     /// Kills a daemon, unless its successor could not be in time for some node's `takeover`.
     fn kill_briefly(&mut self, index: usize) {
-        let mut takeovers = (0..self.nodes.len()).filter_map(|it| self.takeover_of(it));
+        let mut takeovers = (0..self.nodes.len()).map(|it| self.takeover_of(it));
         if takeovers.all(|it| it >= ms(750)) {
             self.note(format_args!("n{} is killed", index + 1));
             self.nodes[index].process = None;
@@ -111,7 +109,7 @@ impl World {
 }
 
 fn history_of_no_loss(seed: u64, configs: &Configs) {
-    let mut world = World::beside_released(seed, configs);
+    let mut world = World::partly_armed(seed, configs);
     world.run(ms(1_000));
     let before = world.web();
     world.must_stay = Some(address(50));
@@ -133,14 +131,14 @@ fn history_of_no_loss(seed: u64, configs: &Configs) {
 }
 
 fn history_of_takeovers(seed: u64, configs: &Configs) {
-    let mut world = World::established(seed, &configs[..configs.len() - 2]);
+    let mut world = World::established(seed, &configs[..configs.len() - 1]);
     for _ in 0..2 {
         world.arm();
         let phase = world.some_time(1_000);
         world.run(phase);
         world.arm();
         let (holder, heir) = (world.holder(), world.heir().unwrap());
-        let mut limit = world.takeover_of(holder).unwrap().mul_f64(1.016) + TAKEOVER_SLACK;
+        let mut limit = world.takeover_of(holder).mul_f64(1.016) + TAKEOVER_SLACK;
         let (mut next, kind) = (heir, world.rng.u8(..4));
         world.note(format_args!("n{} has a fault of kind {kind}", holder + 1));
         match kind {

@@ -1,7 +1,7 @@
 //! Tests the rules by which a holder frees a peer of a long promise.
 
 use super::links::Link;
-use super::promises::{FOR_GOOD, armed, with_takeover};
+use super::promises::{FOR_GOOD, armed};
 use super::requests::MemberFault;
 use super::world::World;
 use super::{Temporary, address, cluster_of, ms, web_with};
@@ -67,7 +67,7 @@ fn a_daemon_with_no_fence_of_its_own_waives_nothing_of_its_heir() {
 fn nothing_is_waived_while_a_lifetime_rests_on_it() {
     // n4 hears no beats, so its challenge stands while n1 carries on promises alone.
     let mut world = armed(4);
-    let fewer = with_takeover(&web_with("candidates = ['n1', 'n2', 'n3']"));
+    let fewer = web_with("candidates = ['n1', 'n2', 'n3']");
     world.nodes[0].lacks_bpf = true;
     world.restart(0, &cluster_of(4, &fewer));
     world.run(ms(2_000));

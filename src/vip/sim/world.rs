@@ -25,8 +25,6 @@ pub struct World {
     pub rng: Rng,
     pub etcd: Etcd,
     pub nodes: Vec<Node>,
-    /// The nodes that have this very config run the release before `takeover`.
-    pub released: Option<Arc<Cluster>>,
     /// This node's machine runs etcd's leader.
     pub etcd_leader: Option<usize>,
     /// This node has yet to hear that its member no longer leads.
@@ -85,7 +83,6 @@ impl World {
                 .collect(),
             rng,
             etcd: Etcd::default(),
-            released: None,
             etcd_leader: None,
             former_leader: None,
             recorded: None,
@@ -203,11 +200,8 @@ impl World {
 
     /// Restarts the daemon as its unit does, with `config` as the file that is then on disk.
     pub fn restart(&mut self, index: usize, config: &Arc<Cluster>) {
-        let had_takeover = Some(self.nodes[index].cluster.timing.takeover()).is_some();
-        if had_takeover {
-            self.tell(index, Event::Parting);
-            self.let_finish(index, ms(3_000));
-        }
+        self.tell(index, Event::Parting);
+        self.let_finish(index, ms(3_000));
         self.nodes[index].cluster = config.clone();
         for role in [Role::RenewOnce, Role::Serve] {
             self.nodes[index].process = None;
@@ -215,8 +209,7 @@ impl World {
             self.run(gap);
             self.start(index, role);
             self.run(ms(30));
-            if role == Role::RenewOnce && (had_takeover || Some(config.timing.takeover()).is_some())
-            {
+            if role == Role::RenewOnce {
                 self.let_finish(index, config.timing.renew_every() * 3);
             }
         }
@@ -231,11 +224,6 @@ impl World {
         while self.now < deadline && is_busy(self) {
             self.run(ms(5));
         }
-    }
-
-    pub fn runs_released(&self, index: usize) -> bool {
-        let released = self.released.as_ref();
-        released.is_some_and(|it| Arc::ptr_eq(it, &self.nodes[index].cluster))
     }
 
     /// Does what `holdfast promote` does, which is nothing while etcd is full.

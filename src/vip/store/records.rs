@@ -16,7 +16,8 @@ use crate::config::Timing;
 use crate::config::model::Vip;
 use crate::etcd::Stored;
 
-/// A release that knows no terms makes no promises, so a claim with peers tells it to wait a century.
+/// A node that a claim does not list must never take it. One that reads no terms learns that from this
+/// `release_after_ms`, so a 0.1.0 that has skipped an upgrade is no second holder either.
 const NEVER_MS: u64 = 100 * 365 * 24 * 3_600_000;
 
 /// A snapshot has every record at one revision, from a linearizable request.
@@ -56,7 +57,7 @@ pub struct Claim {
     #[serde(default)]
     pub vip: String,
     pub epoch: u64,
-    /// The holder promises that the address is gone this long after a challenge appears. Read it
+    /// The address is gone this long after a challenge appears. Read it
     /// through [`Claim::release_after`], since [`Terms`] may have the real value.
     pub release_after_ms: u64,
     /// This time is only for people. No decision reads the wall clock.
@@ -136,10 +137,9 @@ pub struct Presence {
     /// Another running host has recently written this record too.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub duplicated: bool,
-    /// The node answers beats on this port. A node without `takeover` has none.
+    /// The node answers beats on this port. A 0.2.0 that answers none has no port.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub port: Option<u16>,
-    /// The first release publishes none, and heeds no [`Drain`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub versions: Option<Versions>,
     /// These are the digests of the node's checks that it knows to have passed on some node.
@@ -384,7 +384,7 @@ impl Claim {
 }
 
 /// The default stands in for a claim that cannot be read. An unknown node holds it, with the
-/// longest promise that any node may make.
+/// longest `release_after` that any node may have.
 impl Default for Claim {
     fn default() -> Self {
         Self {
@@ -481,4 +481,19 @@ impl Change {
 
 pub fn millis(duration: Duration) -> u64 {
     u64::try_from(duration.as_nanos().div_ceil(1_000_000)).unwrap_or(u64::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_claim_with_peers_never_runs_out_for_a_node_that_reads_no_terms() {
+        let (mut claim, release_after) = (Claim::default(), Duration::from_secs(6));
+        claim.set_terms(release_after, None, vec!["n1".into(), "n2".into()]);
+        assert_eq!(claim.release_after(), release_after);
+        assert!(claim.release_after_ms > 10 * 365 * 24 * 3_600_000);
+        claim.set_terms(release_after, None, Vec::new());
+        assert_eq!((claim.release_after_ms, claim.terms), (6_000, None));
+    }
 }

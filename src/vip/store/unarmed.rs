@@ -1,4 +1,4 @@
-//! Defines how a holder that has `takeover` says what a VIP must do without, and why.
+//! Defines how a holder says what a VIP must do without, and why.
 
 use serde::{Deserialize, Serialize};
 

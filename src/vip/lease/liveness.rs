@@ -1,6 +1,6 @@
 //! Guesses from their etcd leases which peers have stopped.
 //!
-//! A guess may cause a challenge, but it never decides who may carry an address.
+//! A guess may cause a challenge or a longer wait, but it never gives a right to carry.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -18,7 +18,7 @@ pub struct Liveness {
 
 impl Liveness {
     /// Takes in what etcd says of a lease. Returns whether a suspicion has begun or ended.
-    pub fn record_ttl(
+    pub(super) fn record_ttl(
         &mut self,
         seen: &Snapshot,
         lease: i64,
@@ -47,16 +47,14 @@ impl Liveness {
     }
 
     /// Forgets the leases that no node's presence is attached to any more.
-    pub fn forget_unused(&mut self, seen: &Snapshot) {
+    pub(super) fn forget_unused(&mut self, seen: &Snapshot) {
         let in_use = |lease: &i64| seen.nodes.values().any(|node| node.lease == *lease);
         self.silent.retain(in_use);
         self.extended.retain(|lease, _| in_use(lease));
     }
 
-    /// Returns whether `node` has no presence, or one whose lease is silent.
-    pub fn suspects(&self, seen: &Snapshot, node: &str) -> bool {
-        let presence = seen.nodes.get(node);
-        presence.is_none_or(|presence| self.silent.contains(&presence.lease))
+    pub(super) fn is_silent(&self, lease: i64) -> bool {
+        self.silent.contains(&lease)
     }
 
     pub fn silent_leases(&self) -> impl Iterator<Item = i64> {
