@@ -12,8 +12,8 @@ PUNCTUAL_TESTS := bats/restart.bats bats/takeover.bats bats/takeover-corners.bat
 HEAVY_TESTS := bats/large.bats
 # These take longest, so they start first and no lab is left to finish alone.
 LONG_TESTS := $(foreach name,member-states sequences rehearse debhelper forming archive migrating incidents reconfigure wireguard secured-etcd gate-doubts units two-machines upgrade runbook forced inspect reboot gateway patroni,bats/$(name).bats)
-# This many test files run side by side, each in a lab of its own. A lab mostly waits: five keep two processors busy.
-LABS ?= 5
+# This many test files run side by side, each in a lab of its own. Four keep two processors busy.
+LABS ?= 4
 
 # sudo clears the environment, so the lab's settings go on its command line.
 LAB_SETTINGS = $(foreach name,HOLDFAST LAB_CACHE REPEATS JOURNAL_LINES FAULTS SEED SPAN SUITE SUITES ACCEL ETCD_FROM UBUNTU_MIRROR,$(if $($(name)),$(name)='$($(name))'))

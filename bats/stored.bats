@@ -1,9 +1,11 @@
 #!/usr/bin/env bats
-# The config, records and files of the last release open whole. released/record made the samples.
+# The config, records and files of every release open whole. released/record made the samples.
 
 load helpers/bats
 load helpers/fixture
 load helpers/released
+
+declare -gA SAMPLES_OF=([0.1.0]=$FIXTURES/released [0.2.0]=$FIXTURES/released-0.2.0)
 
 # plant_records SED-SCRIPT: puts the sample records that the script prints into etcd.
 plant_records() { printf '\n%s\n\n\n' "$(sed -n "$1" "$SAMPLES/records")" | quietly on n1 etcdctl txn; }
@@ -15,7 +17,10 @@ plant_files() {
 
 claim_token() { on n1 etcdctl get --print-value-only "/holdfast/v1/vip/claim/$WEB4" | jq -er .token; }
 
-@test "the release's records and files are understood, and its holder goes on in the same epoch" {
+# goes_on_from RELEASE
+goes_on_from() {
+    SAMPLES=${SAMPLES_OF[$1]}
+    disposable
     use_fixture released
     lab each systemctl stop holdfast-vip
     lab each rm -f /run/holdfast/hooked
@@ -39,7 +44,7 @@ claim_token() { on n1 etcdctl get --print-value-only "/holdfast/v1/vip/claim/$WE
     prints 5 epoch
     # The address was gone when the daemon started, so the hook that the sample owes runs first.
     eventually prints 'release acquire' hooked n1
-    prints "$(jq -r ".tickets[\"$WEB4\"].token" "$SAMPLES/n1/run/holdfast/state.json")" claim_token
+    prints "$(jq -r "(.tickets + .claims_with_terms)[\"$WEB4\"].token" "$SAMPLES/n1/run/holdfast/state.json")" claim_token
     eventually prints '' on n1 etcdctl get --prefix --keys-only /holdfast/v1/vip/challenge
     prints 1 metric n1 gate_gave_up_total
     holds "$(on n1 cat /run/holdfast/health.json)" ". == $(<"$SAMPLES/n1/run/holdfast/health.json")"
@@ -53,8 +58,9 @@ claim_token() { on n1 etcdctl get --print-value-only "/holdfast/v1/vip/claim/$WE
     eventually carries n2 "${WEB[@]}"
 }
 
-@test "render knows the files that the release rendered, and tells an edited one" {
-    cp -r "$SAMPLES/rendered/." "$BATS_TEST_TMPDIR"
+# renders_over RELEASE
+renders_over() {
+    cp -r "${SAMPLES_OF[$1]}/rendered/." "$BATS_TEST_TMPDIR"
     cd "$BATS_TEST_TMPDIR"
     run -1 "$HOLDFAST" render --check
     contains "$output" 'postinst is out of date' 'fix: run the same command without --check'
@@ -71,3 +77,18 @@ claim_token() { on n1 etcdctl get --print-value-only "/holdfast/v1/vip/claim/$WE
     mentions 1.0.1 cat "$changelog"
     "$HOLDFAST" render --check
 }
+
+@test "0.1.0's records and files are understood, and its holder goes on in the same epoch" { goes_on_from 0.1.0; }
+
+@test "so are 0.2.0's, of an armed site, with its history and its key for datagrams" {
+    goes_on_from 0.2.0
+    history_holds n3 '.[:4] | map([.kind, .to, .epoch]) ==
+        [["handover", "n2", 2], ["handover", "n1", 3], ["takeover", "n2", 4], ["handover", "n1", 5]]'
+    prints "$(jq -c .identity.secret "$SAMPLES/n1/run/holdfast/state.json")" \
+        on n1 etcdctl get --print-value-only /holdfast/v1/vip/secret/beats
+    eventually is_armed
+}
+
+@test "render knows the files that 0.1.0 rendered, and tells an edited one" { renders_over 0.1.0; }
+
+@test "render knows the files that 0.2.0 rendered, and tells an edited one" { renders_over 0.2.0; }

@@ -51,6 +51,6 @@ eventually() {
     local deadline=$((SECONDS + ${WAIT_LIMIT:-45})) tries=0 said
     until said=$("$@" 2>&1); do
         ((SECONDS < deadline)) || fail "never came true: $*"$'\n'"$said" || return
-        if ((++tries < 5)); then sleep 0.1; else sleep 0.4; fi
+        if ((++tries < 5)); then sleep 0.1; elif ((tries < 12)); then sleep 0.4; else sleep 1; fi
     done
 }

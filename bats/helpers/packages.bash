@@ -5,8 +5,12 @@
 builds() {
     local key directory
     [[ -x $HOLDFAST ]] || fail "no program at $HOLDFAST: run cargo build --release" || return
-    key=$(cd "$CHECKOUT" && find "$HOLDFAST" holdfast.toml lab bats/fixtures docs/forming-etcd.md \
-        bats/helpers/{packages,cluster,fixture,forming}.bash -type f -print0 | sort -z | xargs -0 cat | sha256sum)
+    # Most tests come here, and reading the whole program would cost each of them a tenth of a second.
+    key=$(cd "$CHECKOUT" && {
+        stat --dereference --format '%n %s %y' "$HOLDFAST"
+        find holdfast.toml lab bats/fixtures docs/forming-etcd.md bats/helpers/{packages,cluster,fixture,forming}.bash \
+            -type f -print0 | sort -z | xargs -0 cat
+    } | sha256sum)
     directory=$LAB_CACHE/builds/${key:0:12}
     if [[ ! -d $directory ]]; then
         mkdir -p "$directory"
