@@ -79,7 +79,8 @@ has_two_runners() { equal "$(runners "$1" | wc -l)" 2; }
     prints 'holdfast 600' on n1 stat --format '%U %a' /run/holdfast-runner/socket
     is_unprivileged "$(on n1 cat "/proc/$(main_pid n1 holdfast-vip)/status")"
 
-    on n1 holdfast doctor --ignore open-etcd
+    lead_etcd n3 # the only other candidate of "outside" could not be its heir as the leader
+    eventually on n1 holdfast doctor --ignore open-etcd
     on n1 sh -c "sed 's/^neighbour = .198.*/link = \"lo\"/; s/^neighbour.*/link = \"eth0\"/' $CONFIG >/root/blind.toml"
     run -0 on n1 holdfast doctor --ignore open-etcd --config /root/blind.toml
     contains "$output" 'no-neighbour-check: outside is on eth1 and etcd is reached over eth0'

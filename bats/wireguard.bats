@@ -15,6 +15,7 @@ setup() {
         place web "$node"
         eventually web_is_served_by "$node"
     done
+    eventually is_armed
     on n4 holdfast doctor --ignore open-etcd
     on n2 holdfast doctor --ignore open-etcd
     # Only CAP_NET_ADMIN.

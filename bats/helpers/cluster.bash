@@ -41,7 +41,7 @@ restore_cluster() {
 }
 
 save_cluster() {
-    if [[ $1 == site ]]; then install_site; else install_three "$1" trixie; fi
+    if [[ $1 == site ]]; then install_site; else install_three "$1" trixie; fi >/dev/null
     newer_packages "$1" >/dev/null # while the first claim takes its time
     save_disks "$2"
 }
