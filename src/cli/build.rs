@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Context, bail};
 
 use super::{manual, say};
-use crate::config::model::{Config, Mode};
+use crate::config::{self, Config, Mode};
 use crate::package::build::{self, Executable, Wanted};
 use crate::package::render::{Plan, debhelper, load_config, overlays};
 use crate::package::repository::{Destination, Key, parse_url};
@@ -96,7 +96,7 @@ pub fn run(command: Command, config: &Path) -> anyhow::Result<ExitCode> {
             render(&sources, &out)?;
         }
         Command::Build(arguments) => build(&arguments, config)?,
-        Command::Schema => say(package::SCHEMA.trim_end()),
+        Command::Schema => say(format_args!("{:#}", config::schema())),
         Command::Completions { shell } => say(manual::completions(shell).trim_end()),
         Command::Manual { out } => manual::write_pages(&out)?,
         Command::Debhelper { package, tree } => {
@@ -193,7 +193,7 @@ fn check(config: &Path, sources: &[Source], out: &Path) -> anyhow::Result<ExitCo
 
 fn validate(path: &Path) -> anyhow::Result<()> {
     let config = load_config(path)?.config;
-    if let Mode::Cluster(cluster) = &config.mode {
+    if let Some(cluster) = config.cluster() {
         for warning in cluster.warnings() {
             log::warn(format_args!("{}: {warning}", path.display()));
         }

@@ -2,18 +2,15 @@
 //!
 //! It is written from the TOML tree and not from the model, so no key can be left out.
 
-use std::collections::HashMap;
 use std::fmt;
 
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 use toml_writer::{ToTomlKey, TomlWrite, WriteTomlValue};
 
-use super::Package;
+use super::model::Package;
+use super::reader::Spellings;
 use super::writer::{self, Quoted};
-
-/// This maps a value's byte offset in the file to its canonical spelling.
-pub(super) type Spellings = HashMap<usize, String>;
 
 type Entry<'a> = (&'a str, &'a Spanned<DeValue<'a>>);
 

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::io;
 use std::path::Path;
 
-/// This error says why a config cannot be used. `Display` gives the whole message for the user.
+/// `Display` gives the whole message for the user.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
@@ -22,7 +22,7 @@ pub struct Fault {
 /// A problem is a fault with its byte offset in the file.
 pub(super) type Problem = (usize, Fault);
 
-/// This holds the byte offset of each line after the first.
+/// The byte offset of each line after the first.
 pub(super) struct Lines(Vec<usize>);
 
 const MAX_SHOWN: usize = 100;
@@ -31,7 +31,6 @@ pub(super) const MAX_FOUND: usize = 1000;
 const LONGEST_SHOWN: usize = 300;
 
 impl Error {
-    /// Returns true if the file does not exist.
     pub fn is_missing(&self) -> bool {
         self.missing
     }
@@ -54,33 +53,24 @@ impl Error {
     }
 
     pub(super) fn too_large(path: &Path) -> Self {
-        Self {
-            message: format!(
-                "{} is larger than 1 MiB\n  fix: check that --config names the right file",
-                path.display()
-            ),
-            missing: false,
-        }
+        Self::new(format!(
+            "{} is larger than 1 MiB\n  fix: check that --config names the right file",
+            path.display()
+        ))
     }
 
     /// The line is not shown, since the file may be anything.
     pub(super) fn not_text(path: &Path, line: usize) -> Self {
-        Self {
-            message: format!(
-                "{}:{line}: this is not UTF-8 text\n  fix: name a config in TOML, and save the file as UTF-8",
-                path.display()
-            ),
-            missing: false,
-        }
+        Self::new(format!(
+            "{}:{line}: this is not UTF-8 text\n  fix: name a config in TOML, and save the file as UTF-8",
+            path.display()
+        ))
     }
 
     /// Reports a fault in a file other than the config, with no line number.
     pub(super) fn elsewhere(path: &Path, fault: &Fault) -> Self {
         let (what, fix) = (printable(&fault.what), printable(&fault.fix));
-        Self {
-            message: format!("{}: {what}\n  fix: {fix}", path.display()),
-            missing: false,
-        }
+        Self::new(format!("{}: {what}\n  fix: {fix}", path.display()))
     }
 
     pub(super) fn invalid(path: &Path, text: &str, mut problems: Vec<Problem>) -> Self {
@@ -110,6 +100,10 @@ impl Error {
             );
         }
         message.pop();
+        Self::new(message)
+    }
+
+    fn new(message: String) -> Self {
         Self {
             message,
             missing: false,

@@ -14,6 +14,7 @@ use toml_writer::ToTomlValue;
 use super::*;
 use crate::package::{STARTER_CONFIG, render};
 use crate::testing::fuzz::{self, Rng, edits, mutated, pick};
+use crate::testing::site::site;
 
 const FIXTURES: [&str; 5] = [
     include_str!("../../bats/fixtures/site.toml"),
@@ -81,18 +82,6 @@ fn damaged(corpus: &[&str]) -> impl Strategy<Value = String> {
     ]
 }
 
-fn cluster_with(tables: &str) -> Cluster {
-    let text = format!(
-        "package = {{ name = 'a1', version = '1', maintainer = 'A <a@example.org>' }}
-         node = [{{ name = 'n1', address = '192.0.2.11' }}]
-         {tables}"
-    );
-    match Config::parse(&text, Path::new("f")).unwrap().mode {
-        Mode::Cluster(cluster) => cluster,
-        _ => panic!("a config with nodes is a cluster"),
-    }
-}
-
 #[test]
 fn a_config_is_refused_by_its_lines_or_ships_with_its_meaning() {
     let every_key = every_key();
@@ -104,7 +93,7 @@ fn a_config_is_refused_by_its_lines_or_ships_with_its_meaning() {
             let shipped = parse(&site.text).unwrap();
             assert_eq!(shipped.config, site.config);
             assert_eq!(shipped.text, site.text);
-            if let Mode::Cluster(cluster) = &site.config.mode {
+            if let Some(cluster) = site.config.cluster() {
                 assert_invariants(cluster);
             }
             let wanted = render::overlays(&site).iter().any(|it| it.is_wanted());
@@ -213,7 +202,7 @@ fn every_spelling_of_a_duration_gives_its_milliseconds() {
         (ms, pick(&spellings, random))
     };
     fuzz::run(50, input, |(ms, spelling)| {
-        let cluster = cluster_with(&format!("[cluster]\nannounce_every = {spelling}"));
+        let cluster = site(0, &format!("[cluster]\nannounce_every = {spelling}"));
         assert_eq!(cluster.announce_every, Duration::from_millis(*ms));
         true
     });
@@ -240,7 +229,7 @@ fn a_window_is_open_from_its_opening_until_the_clock_shows_its_end() {
             clock(from),
             clock(until)
         );
-        let window = cluster_with(&format!("[reboot]\n{keys}")).reboot.unwrap();
+        let window = site(0, &format!("[reboot]\n{keys}")).reboot.unwrap();
         let length = (1..).find(|it| (from + it) % DAY == until % DAY).unwrap();
         for day in 0..7 {
             let since = |opening: usize| ((7 + day - opening) * DAY + now - from) % (7 * DAY);

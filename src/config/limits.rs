@@ -22,5 +22,6 @@ pub const MAX_TAKEOVER_CANDIDATES: usize = 16;
 pub const MAX_TIEBREAKER_VIPS: usize = 64;
 /// This counts the routes and rules of all the VIPs together.
 pub const MAX_ROUTES: usize = 1024;
+pub const MAX_TRIGGERS: usize = 64;
 pub const MAX_COMMAND_WORDS: usize = 256;
 pub const LONGEST_DEBOUNCE: Duration = Duration::from_secs(60);

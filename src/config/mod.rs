@@ -1,30 +1,25 @@
 //! Turns `holdfast.toml` into validated types. No other module sees the raw text.
+//!
+//! Imports run one way: `model` and the rules for single values, then `keys`, `reader`, `sections`
+//! and `document`, and this file on top.
 
 pub(crate) mod addresses;
 mod canonical;
-mod check;
-mod cluster;
 mod document;
 pub(crate) mod endpoint;
 mod error;
-mod etcd;
 #[cfg(test)]
 mod fuzz;
-mod hook;
+mod keys;
 pub(crate) mod limits;
 pub(crate) mod model;
-mod part;
 mod placeholders;
 mod reader;
-mod routing;
-mod service;
-mod takeover;
-mod timing;
+mod schema;
+mod sections;
 mod unique;
 pub(crate) mod values;
-mod vip;
 mod warnings;
-mod window;
 pub(crate) mod writer;
 
 use std::fs::File;
@@ -35,18 +30,15 @@ use sha2::{Digest, Sha256};
 
 pub(crate) use endpoint::{host_of, is_loopback};
 pub use error::{Error, Fault};
-pub use etcd::{Etcd, Login, Member, Tls};
 pub use model::*;
 pub(crate) use placeholders::PLACEHOLDER;
-pub use service::Upgrade;
-pub use timing::{Takeover, Timing, UnsafeTiming};
-pub use window::Window;
+pub(crate) use schema::schema;
 
 pub use crate::names::TLS_FOLDER;
 
 use limits::MAX_BYTES;
 
-/// Packages are rendered from this, which is a config together with the text that they ship.
+/// A config, with the text that its packages ship.
 pub(crate) struct Canonical {
     pub config: Config,
     /// This text is the same for every spelling of the file.
@@ -87,12 +79,16 @@ impl Canonical {
     /// This is for a config that is to be shipped, so a placeholder is an error. A node still reads
     /// one that it already has.
     pub fn load(path: &Path, owner: Option<Package>) -> Result<Self, Error> {
-        let text = read(path)?;
-        let placeholders = placeholders::find(&text, owner.is_some());
+        Self::to_ship(&read(path)?, path, owner)
+    }
+
+    /// Does what [`Self::load`] does, for the `text` that [`read`] has returned.
+    pub fn to_ship(text: &str, path: &Path, owner: Option<Package>) -> Result<Self, Error> {
+        let placeholders = placeholders::find(text, owner.is_some());
         if !placeholders.is_empty() {
-            return Err(Error::invalid(path, &text, placeholders));
+            return Err(Error::invalid(path, text, placeholders));
         }
-        let canonical = Self::parse(&text, path, owner)?;
+        let canonical = Self::parse(text, path, owner)?;
         // The canonical text can be longer than the original, and a node would then refuse it.
         if canonical.text.len() + PREAMBLE_BYTES > MAX_BYTES {
             return Err(Error::too_large(path));
@@ -107,7 +103,9 @@ impl Canonical {
     }
 
     fn parse(text: &str, path: &Path, owner: Option<Package>) -> Result<Self, Error> {
-        document::parse(text, owner).map_err(|problems| Error::invalid(path, text, problems))
+        let invalid = |problems| Error::invalid(path, text, problems);
+        let (config, text) = document::parse(text, owner).map_err(invalid)?;
+        Ok(Self { config, text })
     }
 }
 
@@ -130,7 +128,7 @@ impl Package {
 }
 
 /// Returns the text of the file at `path`, with no byte order mark and with Unix line ends.
-fn read(path: &Path) -> Result<String, Error> {
+pub(crate) fn read(path: &Path) -> Result<String, Error> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))

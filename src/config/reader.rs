@@ -2,16 +2,19 @@
 //! reports them all. A method that returns `None` for a value that is present has noted why.
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::fmt::Display;
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::canonical::Spellings;
 use super::error::{Fault, Lines, MAX_FOUND, Problem};
-use super::values;
+use super::keys::{Key, Kind, Need, Section};
+use super::values::{self, nearest};
+
+/// The canonical spelling of each value, by its byte offset in the file.
+pub(super) type Spellings = HashMap<usize, String>;
 
 /// A report collects the faults of one text.
 pub(super) struct Report<'a> {
@@ -23,12 +26,14 @@ pub(super) struct Report<'a> {
     damaged: bool,
 }
 
-/// The unknown keys of this table have been reported already.
+/// A table's unknown keys, and those that it must always have, have been reported already. Its typed
+/// methods give the declared default for a key that is absent or faulty.
 pub(super) struct Table<'a> {
     report: &'a Report<'a>,
-    title: &'static str,
+    section: Section,
     at: usize,
-    entries: &'a DeTable<'a>,
+    /// `None` stands for a table that the file leaves out.
+    entries: Option<&'a DeTable<'a>>,
     /// These keys were suggested for a misspelt one, and so need not be reported as missing.
     suggested: Vec<&'static str>,
 }
@@ -37,7 +42,7 @@ pub(super) struct Table<'a> {
 #[derive(Clone, Copy)]
 pub(super) struct Value<'a> {
     report: &'a Report<'a>,
-    key: &'static str,
+    key: &'static Key,
     inner: &'a Spanned<DeValue<'a>>,
 }
 
@@ -58,13 +63,14 @@ impl<'a> Report<'a> {
 
     pub fn table(
         &'a self,
-        title: &'static str,
+        section: Section,
         at: usize,
-        entries: &'a DeTable<'a>,
-        known: &[&'static str],
+        entries: Option<&'a DeTable<'a>>,
     ) -> Table<'a> {
+        let Section(title, keys) = section;
+        let known = Vec::from_iter(keys.iter().map(|it| it.name));
         let mut suggested = Vec::new();
-        for key in entries.keys() {
+        for key in entries.into_iter().flat_map(DeTable::keys) {
             let name: &str = key.get_ref();
             if known.contains(&name) || self.is_full() {
                 continue;
@@ -83,13 +89,19 @@ impl<'a> Report<'a> {
                 Fault::new(format!("unknown key `{name}` in {title}"), fix),
             );
         }
-        Table {
+        let table = Table {
             report: self,
-            title,
+            section,
             at,
             entries,
             suggested,
+        };
+        for key in keys {
+            if entries.is_some() && matches!(key.need, Need::Always(_)) {
+                table.require(key.name);
+            }
         }
+        table
     }
 
     fn is_full(&self) -> bool {
@@ -102,60 +114,108 @@ impl<'a> Report<'a> {
 }
 
 impl<'a> Table<'a> {
-    pub fn get(&self, key: &'static str) -> Option<Value<'a>> {
-        let inner = self.entries.get(key)?;
+    pub fn get(&self, name: &str) -> Option<Value<'a>> {
         Some(Value {
             report: self.report,
-            key,
-            inner,
+            key: self.key(name),
+            inner: self.entries?.get(name)?,
         })
     }
 
-    /// Works as `get` does, but reports a missing key, with the advice to add `example`.
-    pub fn require(&self, key: &'static str, example: &str) -> Option<Value<'a>> {
-        let value = self.get(key);
-        if value.is_none() && !self.suggested.contains(&key) && !self.report.damaged {
-            let what = format!("{} has no `{key}`", self.title);
-            self.report
-                .note(self.at, Fault::new(what, format!("add {example}")));
+    pub fn has(&self, name: &str) -> bool {
+        self.get(name).is_some()
+    }
+
+    /// Works as `get` does, but reports a missing key.
+    pub fn require(&self, name: &str) -> Option<Value<'a>> {
+        let key = self.key(name);
+        let (Need::Always(example) | Need::Sometimes(example)) = key.need else {
+            key.misread()
+        };
+        if !self.has(name) && !self.suggested.contains(&key.name) && !self.report.damaged {
+            let what = format!("{} has no `{name}`", self.section.0);
+            let fault = Fault::new(what, format!("add {example}"));
+            self.report.note(self.at, fault);
         }
-        value
+        self.get(name)
     }
 
-    pub fn flag(&self, key: &'static str, default: bool) -> bool {
-        self.get(key).and_then(Value::flag).unwrap_or(default)
+    pub fn flag(&self, name: &str) -> bool {
+        let key = self.key(name);
+        let Kind::Flag(default) = key.kind else {
+            key.misread()
+        };
+        self.get(name).and_then(Value::flag).unwrap_or(default)
     }
 
-    /// Returns the list under `key`, which may have up to `most` items and is empty if it is
-    /// absent.
-    pub fn list(&self, key: &'static str, most: usize) -> Vec<Value<'a>> {
-        self.get(key)
-            .and_then(|value| value.list_of(0..=most))
-            .unwrap_or_default()
+    pub fn duration(&self, name: &str) -> Duration {
+        let key = self.key(name);
+        let Kind::Time(_, default) = key.kind else {
+            key.misread()
+        };
+        self.get(name).and_then(Value::duration).unwrap_or(default)
+    }
+
+    pub fn whole<T: TryFrom<i64>>(&self, name: &str) -> Option<T> {
+        let key = self.key(name);
+        let Kind::Whole(_, default) = key.kind else {
+            key.misread()
+        };
+        let number = self.get(name).and_then(Value::whole).or(default)?;
+        Some(number.try_into().unwrap_or_else(|_| key.misread()))
+    }
+
+    pub fn text<T: Display>(
+        &self,
+        name: &str,
+        check: impl Fn(&str) -> Result<T, Fault>,
+    ) -> Option<T> {
+        let key = self.key(name);
+        let (Kind::Text(_, default) | Kind::Choice(_, default)) = key.kind else {
+            key.misread()
+        };
+        let given = self.get(name).and_then(|it| it.text(&check));
+        given.or_else(|| check(default?).ok())
+    }
+
+    pub fn list(&self, name: &str) -> Vec<Value<'a>> {
+        self.get(name).and_then(Value::list).unwrap_or_default()
+    }
+
+    pub fn section(&self, name: &str) -> Self {
+        let given = self.get(name).and_then(Value::table);
+        given.unwrap_or_else(|| self.report.table(self.key(name).section(), self.at, None))
     }
 
     /// Rejects `keys` unless they apply. `place` says where they would apply.
-    pub fn only_if(&self, applies: bool, keys: &[&'static str], place: &str) {
-        for value in keys
-            .iter()
-            .filter(|_| !applies)
-            .filter_map(|key| self.get(key))
-        {
-            value.reject::<()>(Fault::new(
-                format!("`{}` is only for {place}", value.key),
-                "remove it",
-            ));
+    pub fn only_if(&self, applies: bool, keys: &[&str], place: &str) {
+        for key in keys {
+            if let Some(value) = self.get(key).filter(|_| !applies) {
+                value.reject::<()>(Fault::new(
+                    format!("`{key}` is only for {place}"),
+                    "remove it",
+                ));
+            }
+        }
+    }
+
+    /// Rejects the key `given` without `other`.
+    pub fn needs(&self, given: &str, other: &str) {
+        if let Some(value) = self.get(given).filter(|_| !self.has(other)) {
+            let fix = format!("add `{other}`, or remove `{given}`");
+            value.reject::<()>(Fault::new(format!("`{given}` needs `{other}`"), fix));
         }
     }
 
     /// Rejects either key without the other.
-    pub fn together(&self, one: &'static str, other: &'static str) {
-        for (given, missing) in [(one, other), (other, one)] {
-            if let (Some(value), None) = (self.get(given), self.get(missing)) {
-                let fix = format!("add `{missing}`, or remove `{given}`");
-                value.reject::<()>(Fault::new(format!("`{given}` needs `{missing}`"), fix));
-            }
-        }
+    pub fn together(&self, one: &str, other: &str) {
+        self.needs(one, other);
+        self.needs(other, one);
+    }
+
+    fn key(&self, name: &str) -> &'static Key {
+        let key = self.section.1.iter().find(|it| it.name == name);
+        key.unwrap_or_else(|| panic!("`{name}` is not declared"))
     }
 }
 
@@ -180,19 +240,15 @@ impl<'a> Value<'a> {
         self.inner.get_ref().is_table()
     }
 
-    pub fn table(self, title: &'static str, known: &[&'static str]) -> Option<Table<'a>> {
+    pub fn table(self) -> Option<Table<'a>> {
+        let (section, at) = (self.key.section(), self.inner.span().start);
         match self.inner.get_ref() {
-            DeValue::Table(entries) => {
-                Some(
-                    self.report
-                        .table(title, self.inner.span().start, entries, known),
-                )
-            }
-            _ => self.mistyped("a table", format!("write it as a {title} section")),
+            DeValue::Table(entries) => Some(self.report.table(section, at, Some(entries))),
+            _ => self.mistyped("a table", format!("write it as a {} section", section.0)),
         }
     }
 
-    fn list(self) -> Option<Vec<Self>> {
+    fn items(self) -> Option<Vec<Self>> {
         match self.inner.get_ref() {
             DeValue::Array(items) => {
                 Some(items.iter().map(|inner| Self { inner, ..self }).collect())
@@ -203,7 +259,7 @@ impl<'a> Value<'a> {
             ),
             _ => self.mistyped(
                 "a list",
-                format!("write {} = [{}]", self.key, self.source()),
+                format!("write {} = [{}]", self.key.name, self.source()),
             ),
         }
     }
@@ -213,7 +269,7 @@ impl<'a> Value<'a> {
         let DeValue::Table(entries) = self.inner.get_ref() else {
             return self.mistyped(
                 "a table",
-                format!("write {} = {{ n1 = \"...\" }}", self.key),
+                format!("write {} = {{ n1 = \"...\" }}", self.key.name),
             );
         };
         let pair = |(key, inner): (&Spanned<_>, _)| {
@@ -222,14 +278,16 @@ impl<'a> Value<'a> {
         Some(entries.iter().take(MAX_FOUND).map(pair).collect())
     }
 
-    /// Returns the items of a list whose length is in `range`.
-    pub fn list_of(self, range: RangeInclusive<usize>) -> Option<Vec<Self>> {
-        let items = self.list()?;
+    pub fn list(self) -> Option<Vec<Self>> {
+        let (Kind::List(_, range) | Kind::Tables(_, range)) = &self.key.kind else {
+            self.key.misread()
+        };
+        let items = self.items()?;
         if range.contains(&items.len()) {
             return Some(items);
         }
         self.reject(Fault::new(
-            format!("`{}` has {} entries", self.key, items.len()),
+            format!("`{}` has {} entries", self.key.name, items.len()),
             format!("give it from {} to {}", range.start(), range.end()),
         ))
     }
@@ -265,20 +323,17 @@ impl<'a> Value<'a> {
         Some(minutes)
     }
 
-    pub fn whole<T: TryFrom<i64>>(self, range: RangeInclusive<i64>) -> Option<T> {
+    fn whole(self) -> Option<i64> {
+        let Kind::Whole(range, _) = &self.key.kind else {
+            self.key.misread()
+        };
         let number = self.integer().filter(|number| range.contains(number));
-        number
-            .and_then(|number| number.try_into().ok())
-            .or_else(|| {
-                self.reject(Fault::new(
-                    format!("{} = {} is out of range", self.key, self.source()),
-                    format!(
-                        "write a whole number from {} to {}, without quotes",
-                        range.start(),
-                        range.end()
-                    ),
-                ))
-            })
+        number.or_else(|| {
+            let (least, most) = (range.start(), range.end());
+            self.out_of_range(format!(
+                "write a whole number from {least} to {most}, without quotes"
+            ))
+        })
     }
 
     pub fn port(self) -> Option<u16> {
@@ -291,8 +346,11 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// Reads a duration within `range`, to the nearest millisecond.
-    pub fn duration(self, range: RangeInclusive<Duration>) -> Option<Duration> {
+    /// Reads a duration, to the nearest millisecond.
+    pub fn duration(self) -> Option<Duration> {
+        let Kind::Time(range, _) = &self.key.kind else {
+            self.key.misread()
+        };
         let seconds = match self.inner.get_ref() {
             DeValue::String(text) => values::seconds(text),
             DeValue::Float(number) => number.as_str().parse().ok(),
@@ -306,16 +364,12 @@ impl<'a> Value<'a> {
         };
         let duration = Duration::from_millis((seconds * 1000.0).round() as u64);
         if range.contains(&duration) {
-            self.respell(format_args!("{}s", duration.as_millis() as f64 / 1000.0));
+            self.respell(values::spell_duration(duration));
             return Some(duration);
         }
-        self.reject(Fault::new(
-            format!("{} = {} is out of range", self.key, self.source()),
-            format!(
-                "give from \"{:?}\" to \"{:?}\"; a bare number counts seconds",
-                range.start(),
-                range.end()
-            ),
+        let (least, most) = (range.start(), range.end());
+        self.out_of_range(format!(
+            "give from \"{least:?}\" to \"{most:?}\"; a bare number counts seconds"
         ))
     }
 
@@ -325,7 +379,7 @@ impl<'a> Value<'a> {
         spellings.insert(self.inner.span().start, spelling.to_string());
     }
 
-    fn flag(self) -> Option<bool> {
+    pub fn flag(self) -> Option<bool> {
         let flag = self.inner.get_ref().as_bool();
         flag.or_else(|| self.mistyped("true or false", "write true or false, without quotes"))
     }
@@ -343,21 +397,16 @@ impl<'a> Value<'a> {
         result.map_or_else(|fault| self.reject(fault), Some)
     }
 
+    fn out_of_range<T>(self, fix: String) -> Option<T> {
+        let what = format!("{} = {} is out of range", self.key.name, self.source());
+        self.reject(Fault::new(what, fix))
+    }
+
     fn mistyped<T>(self, wanted: &str, fix: impl Into<String>) -> Option<T> {
         let found = self.inner.get_ref().type_str();
         self.reject(Fault::new(
-            format!("`{}` takes {wanted}, not this {found}", self.key),
+            format!("`{}` takes {wanted}, not this {found}", self.key.name),
             fix,
         ))
     }
-}
-
-/// Returns the choice that `word` is most likely a misspelling of.
-pub(super) fn nearest<'a>(word: &str, choices: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let word: String = word.to_lowercase().chars().take(64).collect();
-    choices
-        .map(|choice| (strsim::damerau_levenshtein(&word, choice), choice))
-        .filter(|(distance, choice)| *distance <= (choice.len() / 3).max(1))
-        .min()
-        .map(|(_, choice)| choice)
 }

@@ -6,8 +6,8 @@ use std::fmt::Display;
 use super::error::Fault;
 use super::reader::Value;
 
-/// This remembers where each value first appeared, and in what role.
-pub(super) struct Unique<'a, T>(BTreeMap<T, (Value<'a>, &'static str)>);
+/// The line on which each value first appeared, and its role there.
+pub(super) struct Unique<T>(BTreeMap<T, (usize, &'static str)>);
 
 /// Returns the strings of a list that pass `check`. One that repeats another is a fault.
 pub(super) fn distinct<T: Clone + Display + Ord>(
@@ -21,7 +21,7 @@ pub(super) fn distinct<T: Clone + Display + Ord>(
         .collect()
 }
 
-impl<'a, T: Clone + Display + Ord> Unique<'a, T> {
+impl<T: Clone + Display + Ord> Unique<T> {
     pub fn new() -> Self {
         Self(BTreeMap::new())
     }
@@ -29,7 +29,7 @@ impl<'a, T: Clone + Display + Ord> Unique<'a, T> {
     /// Checks `value` and records it as `role`, unless it is already taken.
     pub fn admit(
         &mut self,
-        value: Value<'a>,
+        value: Value,
         role: &'static str,
         check: impl FnOnce(&str) -> Result<T, Fault>,
     ) -> Option<T> {
@@ -37,14 +37,14 @@ impl<'a, T: Clone + Display + Ord> Unique<'a, T> {
     }
 
     /// Works as `admit` does, for an `item` that is derived from `value`.
-    pub fn record(&mut self, value: Value<'a>, role: &'static str, item: T) -> Option<T> {
-        if let Some((first, role)) = self.0.get(&item) {
+    pub fn record(&mut self, value: Value, role: &'static str, item: T) -> Option<T> {
+        if let Some((line, role)) = self.0.get(&item) {
             return value.reject(Fault::new(
-                format!("{item} is already {role}, on line {}", first.line()),
+                format!("{item} is already {role}, on line {line}"),
                 "change or remove one of the two",
             ));
         }
-        self.0.insert(item.clone(), (value, role));
+        self.0.insert(item.clone(), (value.line(), role));
         Some(item)
     }
 }

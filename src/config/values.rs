@@ -1,12 +1,13 @@
 //! Validates single values. Names pass only with characters that mean nothing to a shell, to
 //! systemd or to dpkg, so templates can use them without escaping.
 
+use std::time::Duration;
+
 use hex::FromHex;
 use jiff::SignedDuration;
 
 use super::error::Fault;
 use super::model::Mac;
-use super::reader::nearest;
 use crate::names::UNIT_PREFIX;
 
 pub fn package_name(text: &str) -> Result<String, Fault> {
@@ -280,6 +281,10 @@ pub fn seconds(text: &str) -> Option<f64> {
         .or_else(|| text.parse().ok())
 }
 
+pub fn spell_duration(duration: Duration) -> String {
+    format!("{}s", duration.as_millis() as f64 / 1000.0)
+}
+
 /// Returns the minutes after midnight, for a time of up to "24:00".
 pub fn time_of_day(text: &str) -> Result<u16, Fault> {
     let fields: Option<Vec<u16>> = text.split(':').map(|field| field.parse().ok()).collect();
@@ -318,4 +323,14 @@ pub fn word<'a>(
             "use 1 to {longest} ASCII letters, digits and any of {punctuation:?}, starting with a letter or digit"
         ),
     ))
+}
+
+/// Returns the choice that `word` is most likely a misspelling of.
+pub fn nearest<'a>(word: &str, choices: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let word: String = word.to_lowercase().chars().take(64).collect();
+    choices
+        .map(|choice| (strsim::damerau_levenshtein(&word, choice), choice))
+        .filter(|(distance, choice)| *distance <= (choice.len() / 3).max(1))
+        .min()
+        .map(|(_, choice)| choice)
 }

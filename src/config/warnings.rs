@@ -4,8 +4,7 @@ use std::net::IpAddr;
 
 use hyper::Uri;
 
-use super::Member;
-use super::model::{Check, Cluster, Probe};
+use super::model::{Check, Cluster, Member, Probe};
 
 impl Cluster {
     /// Returns whether a machine of this site runs an etcd member that the others cannot do without.
@@ -51,22 +50,15 @@ impl Cluster {
 
     fn too_few_members(&self) -> Option<String> {
         let has_standby = self.vips.iter().any(|it| it.candidates.len() > 1);
-        (has_standby && self.needs_every_member() && self.timing.tiebreaker().is_none()).then(
-            || {
-                let names: Vec<_> = self
-                    .etcd
-                    .members
-                    .iter()
-                    .map(|it| it.name.as_str())
-                    .collect();
-                format!(
-                    "etcd cannot lose a member, so every VIP goes down while {} is off\n  \
-                 fix: bring etcd to three members, for which an [[etcd.witness]] will do; or, with \
-                 exactly two nodes, set `tiebreaker` under [cluster] to the gateway's address",
-                    names.join(" or ")
-                )
-            },
-        )
+        let names = Vec::from_iter(self.etcd.members.iter().map(|it| it.name.as_str()));
+        let warning = format!(
+            "etcd cannot lose a member, so every VIP goes down while {} is off\n  \
+             fix: bring etcd to three members, for which an [[etcd.witness]] will do; or, with \
+             exactly two nodes, set `tiebreaker` under [cluster] to the gateway's address",
+            names.join(" or ")
+        );
+        let is_at_risk = has_standby && self.needs_every_member();
+        (is_at_risk && self.timing.tiebreaker().is_none()).then_some(warning)
     }
 }
 

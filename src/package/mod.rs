@@ -18,9 +18,6 @@ pub use staging::create_new;
 /// A new site starts from this commented config.
 pub const STARTER_CONFIG: &str = include_str!("../../templates/holdfast.toml");
 
-/// Editors check a config against this JSON Schema.
-pub const SCHEMA: &str = include_str!("../../holdfast.schema.json");
-
 /// A file or key that the command line names cannot be used.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]

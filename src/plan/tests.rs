@@ -199,8 +199,7 @@ fn keys_of(schema: &Value, prefix: &str, found: &mut BTreeSet<String>) {
 #[test]
 fn a_change_of_any_key_is_named_and_explained() {
     let mut untried = BTreeSet::new();
-    let schema = serde_json::from_str(crate::package::SCHEMA).unwrap();
-    keys_of(&schema, "", &mut untried);
+    keys_of(&crate::config::schema(), "", &mut untried);
     for case in KEYS.trim().lines() {
         let [path, others, a, b, words] = Vec::from_iter(case.split('|').map(str::trim))[..] else {
             panic!("{case}");

@@ -5,13 +5,16 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use super::error::Fault;
-use super::limits::{MAX_ADDRESSES, MAX_NODES, MAX_ROUTES, MAX_VIP_ADDRESSES, MAX_VIP_SERVICES};
-use super::model::{Mac, OnRestart, Vip};
-use super::part::{self, Context, Taken};
-use super::reader::{Table, Value, nearest};
-use super::unique::{Unique, distinct};
-use super::{addresses, check, values};
+use super::check;
+use super::interface::Candidates;
+use super::part::{Context, Taken};
+use crate::config::addresses;
+use crate::config::error::Fault;
+use crate::config::limits::{MAX_ADDRESSES, MAX_VIP_ADDRESSES};
+use crate::config::model::{Mac, OnRestart, Vip};
+use crate::config::reader::{Table, Value};
+use crate::config::unique::{Unique, distinct};
+use crate::config::values::{self, nearest};
 
 /// The VIPs need these facts from the rest of the config.
 pub(super) struct Site<'a> {
@@ -21,12 +24,12 @@ pub(super) struct Site<'a> {
     pub is_spread: bool,
 }
 
-struct Reader<'a, 'b> {
+struct Reader<'b> {
     site: Site<'b>,
     /// The nodes' own addresses are in here too.
-    addresses: &'b mut Unique<'a, IpAddr>,
+    addresses: &'b mut Unique<IpAddr>,
     address_count: usize,
-    taken: Taken<'a>,
+    taken: Taken,
     /// With `spread`, this many VIPs have been given a node to prefer.
     turns: usize,
 }
@@ -42,14 +45,9 @@ struct Entry<'a> {
 
 /// These keys say where a VIP goes, so a follower cannot have them.
 const PLACEMENT_KEYS: [&str; 4] = ["candidates", "failback", "failback_after", "on_restart"];
-const DAY: Duration = Duration::from_secs(24 * 3600);
 
 /// Leaves out each faulty VIP, and each one with `managed = false`.
-pub(super) fn parse<'a>(
-    root: &Table<'a>,
-    site: Site,
-    addresses: &mut Unique<'a, IpAddr>,
-) -> Vec<Vip> {
+pub(super) fn parse(root: &Table, site: Site, addresses: &mut Unique<IpAddr>) -> Vec<Vip> {
     let mut reader = Reader {
         site,
         addresses,
@@ -58,40 +56,36 @@ pub(super) fn parse<'a>(
         turns: 0,
     };
     let mut names = Unique::new();
-    let listed = root.list("vip", MAX_ADDRESSES).into_iter();
+    let listed = root.list("vip").into_iter();
     let entries = Vec::from_iter(listed.filter_map(|it| reader.entry(it, &mut names)));
-    let (followers, leaders): (Vec<_>, Vec<_>) = entries
-        .iter()
-        .partition(|it| it.table.get("follows").is_some());
+    let (followers, leaders): (Vec<_>, Vec<_>) =
+        entries.iter().partition(|it| it.table.has("follows"));
     let mut vips = Vec::from_iter(leaders.iter().filter_map(|it| reader.leader(it)));
     for entry in followers {
-        let name = entry.table.get("follows");
-        let name = name.and_then(|it| it.text(|text| followed(text, entry, &entries)));
+        let name = entry
+            .table
+            .text("follows", |text| followed(text, entry, &entries));
         let leader = vips.iter_mut().find(|it| Some(&it.name) == name.as_ref());
         reader.follower(entry, leader);
-    }
-    let parts = vips.iter().flat_map(|vip| &vip.parts);
-    let routes: usize = parts.map(|it| it.routes.len() + it.rules.len()).sum();
-    if let Some(value) = root.get("vip").filter(|_| routes > MAX_ROUTES) {
-        value.reject::<()>(Fault::new(
-            format!("the VIPs have more than {MAX_ROUTES} routes and rules in all"),
-            "split them between clusters",
-        ));
     }
     vips
 }
 
-impl<'a> Reader<'a, '_> {
-    fn entry(&mut self, value: Value<'a>, names: &mut Unique<'a, String>) -> Option<Entry<'a>> {
-        let rest = ["follows", "services", "check", "managed"];
-        let known = [&part::KEYS[..], &PLACEMENT_KEYS, &rest].concat();
-        let table = value.table("[[vip]]", &known)?;
-        let is_managed = table.flag("managed", true);
-        let name = table.require("name", "name = \"web\"");
+/// Returns a fault if the VIPs together have a `count` of `things` that is above `most`.
+pub(super) fn excess(count: usize, most: usize, things: &str) -> Option<Fault> {
+    let what = format!("the VIPs have more than {most} {things} in all");
+    (count > most).then(|| Fault::new(what, "split them between clusters"))
+}
+
+impl Reader<'_> {
+    fn entry<'a>(&mut self, value: Value<'a>, names: &mut Unique<String>) -> Option<Entry<'a>> {
+        let table = value.table()?;
+        let is_managed = table.flag("managed");
+        let name = table.get("name");
         let name = name.and_then(|it| names.admit(it, "the name of a VIP", values::vip_name));
         let nets = self.nets(&table);
         if is_managed {
-            table.require("interface", "interface = \"eth0\"");
+            table.require("interface");
         }
         Some(Entry {
             value,
@@ -102,17 +96,14 @@ impl<'a> Reader<'a, '_> {
         })
     }
 
-    fn nets(&mut self, table: &Table<'a>) -> Option<Vec<IpNet>> {
-        let value = table.require("addresses", "addresses = [\"192.0.2.50\"]")?;
-        let items = value.list_of(1..=MAX_VIP_ADDRESSES)?;
+    fn nets(&mut self, table: &Table) -> Option<Vec<IpNet>> {
+        let value = table.get("addresses")?;
+        let items = value.list()?;
         self.address_count += items.len();
-        if self.address_count > MAX_ADDRESSES {
-            return value.reject(Fault::new(
-                format!("the VIPs have more than {MAX_ADDRESSES} addresses in all"),
-                "split them between clusters",
-            ));
+        if let Some(fault) = excess(self.address_count, MAX_ADDRESSES, "addresses") {
+            return value.reject(fault);
         }
-        let admit = |item: Value<'a>| {
+        let admit = |item: Value| {
             let net = item.keyword(addresses::vip_address)?;
             item.respell(addresses::spell(net));
             let role = "an address of a VIP";
@@ -121,15 +112,11 @@ impl<'a> Reader<'a, '_> {
         Some(items.into_iter().filter_map(admit).collect())
     }
 
-    fn leader(&mut self, entry: &Entry<'a>) -> Option<Vip> {
+    fn leader(&mut self, entry: &Entry) -> Option<Vip> {
         let table = &entry.table;
-        let is_spread =
-            self.site.is_spread && entry.is_managed && table.get("candidates").is_none();
+        let is_spread = self.site.is_spread && entry.is_managed && !table.has("candidates");
         let nodes = self.site.nodes;
-        let candidates = match table
-            .get("candidates")
-            .and_then(|it| it.list_of(1..=MAX_NODES))
-        {
+        let candidates = match table.get("candidates").and_then(Value::list) {
             Some(items) => distinct(items, |text| values::node(text, nodes, "the candidate")),
             None => in_turn(nodes, if is_spread { self.turns } else { 0 }),
         };
@@ -147,7 +134,7 @@ impl<'a> Reader<'a, '_> {
     }
 
     /// `leader` is `None` if a fault has been reported in it, or in `follows`.
-    fn follower(&mut self, entry: &Entry<'a>, leader: Option<&mut Vip>) {
+    fn follower(&mut self, entry: &Entry, leader: Option<&mut Vip>) {
         entry
             .table
             .only_if(false, &PLACEMENT_KEYS, "a VIP that follows no other");
@@ -188,17 +175,19 @@ impl<'a> Reader<'a, '_> {
     /// Reads the keys that a leader and a follower both have.
     fn alone(
         &mut self,
-        entry: &Entry<'a>,
+        entry: &Entry,
         candidates: Vec<String>,
         shared_macs: Vec<Mac>,
     ) -> Option<Vip> {
         let (table, site) = (&entry.table, &self.site);
-        let services = distinct(table.list("services", MAX_VIP_SERVICES), |text| {
+        let services = distinct(table.list("services"), |text| {
             values::service_behind_vip(text, site.etcd_unit)
         });
         let context = Context {
-            nodes: site.nodes,
-            candidates: &candidates,
+            candidates: Candidates {
+                names: &candidates,
+                all_nodes: site.nodes,
+            },
             etcd_unit: site.etcd_unit,
             shared_macs,
         };
@@ -234,7 +223,7 @@ fn followed(text: &str, follower: &Entry, entries: &[Entry]) -> Result<String, F
         Some(leader) if leader.name == follower.name => {
             ("is this VIP itself", "remove `follows`".into())
         }
-        Some(leader) if leader.table.get("follows").is_some() => (
+        Some(leader) if leader.table.has("follows") => (
             "follows a VIP itself",
             "name the VIP that it follows; one VIP can have several followers".into(),
         ),
@@ -274,15 +263,16 @@ fn in_turn(nodes: &[String], turn: usize) -> Vec<String> {
 }
 
 fn failback(vip: &Table, is_spread: bool) -> Option<Duration> {
-    let after = vip
+    if let Some(after) = vip
         .get("failback_after")
-        .and_then(|value| match vip.get("failback") {
-            None if !is_spread => value.reject(Fault::new(
-                "failback_after does nothing while failback is off",
-                "add failback = true, or remove it",
-            )),
-            _ => value.duration(Duration::ZERO..=DAY),
-        });
-    vip.flag("failback", is_spread)
-        .then(|| after.unwrap_or(Duration::from_secs(30)))
+        .filter(|_| !is_spread && !vip.has("failback"))
+    {
+        return after.reject(Fault::new(
+            "failback_after does nothing while failback is off",
+            "add failback = true, or remove it",
+        ));
+    }
+    let after = vip.duration("failback_after");
+    let is_on = vip.get("failback").and_then(Value::flag);
+    is_on.unwrap_or(is_spread).then_some(after)
 }

@@ -13,7 +13,6 @@ pub struct Timing {
 
 /// These settings govern beats, the heir and the fence.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Takeover {
     /// The heir takes the claim once it has heard no beat for this long.
     pub after: Duration,
@@ -25,7 +24,7 @@ pub struct Takeover {
 
 impl Takeover {
     pub(crate) const DEFAULT_PORT: u16 = 9588;
-    pub(super) const SHORTEST: Duration = Duration::from_millis(100);
+    pub(in crate::config) const SHORTEST: Duration = Duration::from_millis(100);
 
     /// A timing that renews less often than a LAN's allows for longer delays, and so does this. Either
     /// wait is within half of the least `release_after` that such a timing can have.
@@ -39,7 +38,6 @@ impl Takeover {
     }
 }
 
-/// This error names the rule that a set of durations breaks.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub enum UnsafeTiming {
     #[error("renew_every is so short that renewals would flood etcd")]
@@ -66,7 +64,7 @@ impl Timing {
     pub const LONGEST_LIFETIME: Duration = Duration::from_secs(15);
     pub const LONGEST_RELEASE: Duration =
         Self::LONGEST_LIFETIME.saturating_add(Self::KERNEL_MARGIN);
-    pub(super) const SHORTEST_RENEWAL: Duration = Duration::from_millis(100);
+    pub(in crate::config) const SHORTEST_RENEWAL: Duration = Duration::from_millis(100);
 
     pub fn new(
         renew_every: Duration,
@@ -109,7 +107,7 @@ impl Timing {
         }
     }
 
-    pub(super) fn with_takeover(self, takeover: Takeover) -> Self {
+    pub(in crate::config) fn with_takeover(self, takeover: Takeover) -> Self {
         Self { takeover, ..self }
     }
 
@@ -117,7 +115,7 @@ impl Timing {
         self.with_takeover(Takeover::default_for(self.renew_every))
     }
 
-    pub fn takeover(&self) -> Takeover {
+    pub const fn takeover(&self) -> Takeover {
         self.takeover
     }
 
@@ -125,22 +123,22 @@ impl Timing {
         self.takeover.tiebreaker
     }
 
-    pub fn renew_every(&self) -> Duration {
+    pub const fn renew_every(&self) -> Duration {
         self.renew_every
     }
 
     /// Returns how long after sending its last confirmed renewal a holder is sure to be rid of the
     /// address.
-    pub fn release_after(&self) -> Duration {
+    pub const fn release_after(&self) -> Duration {
         self.release_after
     }
 
-    pub fn lease_ttl(&self) -> Duration {
+    pub const fn lease_ttl(&self) -> Duration {
         self.lease_ttl
     }
 }
 
-pub(super) fn whole_seconds_up(duration: Duration) -> Duration {
+pub(in crate::config) fn whole_seconds_up(duration: Duration) -> Duration {
     let part = u64::from(duration.subsec_nanos() > 0);
     Duration::from_secs(duration.as_secs().saturating_add(part))
 }

@@ -1,17 +1,31 @@
 //! Defines what a valid config says. Every string here has passed validation.
 
+mod check;
+mod hook;
+mod interface;
+mod machines;
+mod routing;
+mod service;
+mod timing;
+mod vip;
+mod window;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-pub use super::check::{Check, Probe};
-pub use super::hook::{Account, Hook, Transition};
-pub use super::part::{Address, Interface, Mac, Part, Place};
-pub use super::routing::{IPV6_METRIC, MAIN_TABLE, RULE_PRIORITY, Route, Rule};
-pub use super::service::Service;
-use super::{Etcd, Timing, Window};
+pub use check::{Check, Probe};
+pub use hook::{Account, Hook, Transition};
+pub use interface::{Address, Interface, Mac, Place};
+use machines::names_host;
+pub use machines::{Etcd, Login, Member, Node, Tls};
+pub use routing::{IPV6_METRIC, MAIN_TABLE, RULE_PRIORITY, Route, Rule, default_metric};
+pub use service::{Service, Upgrade};
+pub(super) use timing::whole_seconds_up;
+pub use timing::{Takeover, Timing, UnsafeTiming};
+pub use vip::{OnRestart, Part, Vip};
+pub use window::Window;
 
-/// This holds a whole config file.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     pub package: Package,
@@ -24,7 +38,6 @@ pub struct Config {
 pub struct Package {
     /// The packages are `NAME-overlay-vip` and `NAME-overlay-etcd`.
     pub name: String,
-    /// This is a valid Debian version.
     pub version: String,
     /// This has the form `Name <email>`.
     pub maintainer: String,
@@ -44,11 +57,9 @@ pub enum Mode {
     Services,
 }
 
-/// A cluster consists of the nodes, their etcd and the VIPs that they share.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cluster {
     pub timing: Timing,
-    /// A holder repeats its gratuitous ARP and unsolicited NA at this interval.
     pub announce_every: Duration,
     pub nodes: Vec<Node>,
     /// VIPs with `managed = false` are left out, and one that follows another is a part of it.
@@ -56,44 +67,7 @@ pub struct Cluster {
     pub etcd: Etcd,
     /// The reboot timer acts only in this window. Without a window there is no timer.
     pub reboot: Option<Window>,
-    /// The daemon serves Prometheus metrics here, if this is set.
     pub metrics: Option<SocketAddr>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Node {
-    /// This is the host name, in lower case.
-    pub name: String,
-    pub address: IpAddr,
-    /// This public key identifies the node's WireGuard peer where `address` does not.
-    pub wireguard_key: Option<String>,
-}
-
-/// A VIP is a set of addresses that move together. Its addresses, services and checks include
-/// those of the VIPs that follow it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Vip {
-    pub name: String,
-    /// There is at least one address, and none is in two VIPs.
-    pub addresses: Vec<IpAddr>,
-    /// The VIP's own part comes first, and then each VIP that follows it.
-    pub parts: Vec<Part>,
-    /// These nodes may carry the VIP. There is at least one, and the most preferred comes first.
-    pub candidates: Vec<String>,
-    /// A more preferred node asks for the VIP back once it has been eligible for this long.
-    pub failback: Option<Duration>,
-    /// These systemd units answer on the addresses.
-    pub services: Vec<String>,
-    pub on_restart: OnRestart,
-    pub checks: Vec<Check>,
-}
-
-/// This says what a VIP does when one of its services restarts on the holder.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum OnRestart {
-    #[default]
-    Stay,
-    Move,
 }
 
 /// `[keepalived]` describes a site where keepalived goes on electing the holder.
@@ -103,6 +77,15 @@ pub struct Keepalived {
     pub addresses: Vec<IpAddr>,
     pub services: Vec<String>,
     pub unit: String,
+}
+
+impl Config {
+    pub fn cluster(&self) -> Option<&Cluster> {
+        match &self.mode {
+            Mode::Cluster(cluster) => Some(cluster),
+            _ => None,
+        }
+    }
 }
 
 impl Cluster {
@@ -136,31 +119,16 @@ impl Cluster {
     pub fn places(&self, node: &str) -> BTreeMap<IpAddr, Place> {
         self.parts().flat_map(|part| part.places(node)).collect()
     }
-}
 
-impl Vip {
-    pub fn part(&self, name: &str) -> Option<&Part> {
-        self.parts.iter().find(|part| part.name == name)
+    /// Returns whether any check or hook has a `user`.
+    pub fn has_accounts(&self) -> bool {
+        let mut checks = self.vips.iter().flat_map(|vip| &vip.checks);
+        let mut hooks = self.parts().flat_map(|part| &part.hooks);
+        checks.any(|it| it.account.is_some()) || hooks.any(|it| it.account.is_some())
     }
 
-    /// Returns the interface on which `node` puts `address`, which must be one of this VIP's.
-    pub fn interface_of(&self, address: IpAddr, node: &str) -> &str {
-        let part = self
-            .parts
-            .iter()
-            .find(|it| it.ips().any(|it| it == address));
-        part.unwrap_or(&self.parts[0]).interface.on(node)
+    pub fn needs_supervisor(&self) -> bool {
+        let needs_it = |it: &Vip| it.units().next().is_some() || it.has_lasting_routes();
+        self.vips.iter().any(needs_it)
     }
-
-    /// Returns the units that run on the holder only, in the order in which they start.
-    pub fn units(&self) -> impl DoubleEndedIterator<Item = &String> + Clone {
-        self.parts.iter().flat_map(|part| &part.run)
-    }
-}
-
-/// Returns true if `host` is `name`, or `name` followed by a domain.
-pub(super) fn names_host(name: &str, host: &str) -> bool {
-    host.to_ascii_lowercase()
-        .strip_prefix(name)
-        .is_some_and(|domain| domain.is_empty() || domain.starts_with('.'))
 }
