@@ -8,9 +8,8 @@ use anyhow::Result;
 
 use super::{NO, Usage, say};
 use crate::cluster::certs::{self, Renewal, Step, Store, Update};
-use crate::cluster::form::{self, Outcome, waiter};
-use crate::config::Etcd;
-use crate::config::model::{Config, Mode};
+use crate::cluster::form::{self, Formation, waiter};
+use crate::config::{Config, Etcd};
 use crate::sys::log;
 use crate::sys::privileges::require_root;
 use crate::sys::site::{Site, names};
@@ -51,10 +50,8 @@ pub fn certs(
     path: &Path,
 ) -> Result<ExitCode> {
     let config = Config::load(path)?;
-    let cluster = match &config.mode {
-        Mode::Cluster(cluster) if cluster.etcd.form => cluster,
-        _ => return Err(not_formed(&path.display().to_string()).into()),
-    };
+    let cluster = config.cluster().filter(|it| it.etcd.form);
+    let cluster = cluster.ok_or_else(|| not_formed(&path.display().to_string()))?;
     let machines = certs::machines(cluster);
     let renew = renew.or(replace_ca.map(|_| Vec::new()));
     let renewal = Renewal::new(renew, &machines).map_err(|error| Usage(error.to_string()))?;
@@ -126,26 +123,26 @@ pub async fn form(
     require_majority_without(&without, &cluster.etcd, host)?;
     say(
         match form::form(&cluster, host, site.path(), &without).await? {
-            Outcome::NoMember => {
+            Formation::NoMember => {
                 format!("the config gives {host} no etcd member; etcd is left alone")
             }
-            Outcome::Unchanged => format!("{host} is an etcd member already; etcd is left alone"),
-            Outcome::Retimed => format!(
+            Formation::Unchanged => format!("{host} is an etcd member already; etcd is left alone"),
+            Formation::Retimed => format!(
                 "{host} is an etcd member already; its election timeouts change at its next restart, \
              which `systemctl restart {}` does in its turn",
                 cluster.etcd.unit
             ),
-            Outcome::Joined => format!("{host} has joined the etcd that was running"),
-            Outcome::Waiting(None) => {
+            Formation::Joined => format!("{host} has joined the etcd that was running"),
+            Formation::Waiting(None) => {
                 format!("{host} is now an etcd member, and founds the cluster with the others")
             }
-            Outcome::Waiting(Some(reason)) => format!(
+            Formation::Waiting(Some(reason)) => format!(
                 "{host} is set up as an etcd member, and is waiting for {reason}; {journal} takes it from here"
             ),
-            Outcome::Moved => format!(
+            Formation::Moved => format!(
                 "{host} is an etcd member at the config's address, with the data that it had"
             ),
-            Outcome::Moving(reason) => format!(
+            Formation::Moving(reason) => format!(
                 "{host} keeps its etcd data, and is waiting for {reason}; {journal} takes it from here"
             ),
         },

@@ -8,8 +8,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::{Usage, answer};
-use crate::config::Canonical;
-use crate::config::model::{Cluster, Config, Mode};
+use crate::config::{Canonical, Cluster};
 use crate::names::{DAEMON_UNIT, NODE_CONFIG, PACKAGED_CONFIG, UNIT_FOLDER, in_package};
 use crate::package::render::load_config;
 use crate::plan::trial::{self, Trial};
@@ -65,30 +64,25 @@ pub async fn run(
     let mut plan = Plan {
         version: 1,
         changes: plan::changes(&old, &new, &holders),
-        warnings: cluster(&new.config)
+        warnings: new
+            .config
+            .cluster()
             .map(Cluster::warnings)
             .unwrap_or_default(),
         checks: Vec::new(),
     };
     let unit = from.is_none().then(|| unit_in_use(path, is_node)).flatten();
-    if let Some((unit, after)) = unit.zip(cluster(&new.config)) {
+    if let Some((unit, after)) = unit.zip(new.config.cluster()) {
         plan.changes.extend(plan::new_fence(&unit, after));
     }
-    let here = cluster(&new.config).filter(|_| is_node);
+    let here = new.config.cluster().filter(|_| is_node);
     if let Some((after, me)) = here.and_then(|it| Some((it, it.node(&site.host)?))) {
-        for (vip, check) in trial::new_checks(cluster(&old.config), after, &me.name) {
+        for (vip, check) in trial::new_checks(old.config.cluster(), after, &me.name) {
             require_root("try a check in the daemon's sandbox")?;
             plan.checks.push(trial::run(&new, vip, check)?);
         }
     }
     answer(&plan, json, words, plan.checks.iter().all(|it| it.passed))
-}
-
-fn cluster(config: &Config) -> Option<&Cluster> {
-    match &config.mode {
-        Mode::Cluster(cluster) => Some(cluster),
-        _ => None,
-    }
 }
 
 fn config_in_use(path: &Path, is_node: bool) -> Result<Canonical> {

@@ -10,7 +10,7 @@ use super::{Usage, answer, say};
 use crate::cluster::backup::{self, Backup};
 use crate::cluster::certs::{self, Machine};
 use crate::cluster::membership;
-use crate::cluster::restore::{self, Outcome};
+use crate::cluster::restore::{self, Restoration};
 use crate::config::model::Cluster;
 use crate::sys::privileges::require_root;
 use crate::sys::site::{Site, names};
@@ -122,10 +122,10 @@ pub async fn run(command: Command, site: &Site) -> Result<ExitCode> {
             say(
                 match restore::restore(cluster, &me, site.path(), (&file, &checksum), force).await?
                 {
-                    Outcome::Restored => format!(
+                    Restoration::Restored => format!(
                         "{host} is restored; etcd serves once most of its members have restored the same file"
                     ),
-                    Outcome::Joined => format!(
+                    Restoration::Joined => format!(
                         "the other members are restored already, and {host} has joined them"
                     ),
                 },

@@ -37,7 +37,6 @@ pub struct Backup {
     pub revision: i64,
 }
 
-/// This running member has sent the snapshot.
 struct Source {
     member: String,
     roster: Roster,
@@ -66,9 +65,9 @@ pub async fn save(etcd: &Etcd, host: &str, path: &Path, from: Option<&Path>) -> 
             Some(source) => origin::is(etcd, &source.roster, &checksum).await,
             None => false,
         };
-        if let Some(objection) = objection(&earlier, &contents, descends) {
+        if let Some(obstacle) = obstacle(&earlier, &contents, descends) {
             bail!(
-                "{}: {objection}\n  fix: keep that file, and name a new one",
+                "{}: {obstacle}\n  fix: keep that file, and name a new one",
                 refusal()
             );
         }
@@ -91,7 +90,7 @@ pub async fn save(etcd: &Etcd, host: &str, path: &Path, from: Option<&Path>) -> 
 
 /// Says what would be lost with `earlier`. `descends` is true if `new` is of a cluster that was
 /// restored from it.
-fn objection(earlier: &Contents, new: &Contents, descends: bool) -> Option<String> {
+fn obstacle(earlier: &Contents, new: &Contents, descends: bool) -> Option<String> {
     if earlier.members.is_disjoint(&new.members) && !descends {
         return Some("it is a snapshot of another cluster".to_owned());
     }
@@ -227,7 +226,7 @@ mod tests {
             revision,
             members: members.iter().map(|&it| vec![it]).collect(),
         };
-        let verdict = |new, descends| objection(&contents(9, &[1, 2]), &new, descends);
+        let verdict = |new, descends| obstacle(&contents(9, &[1, 2]), &new, descends);
         assert_eq!(verdict(contents(9, &[2, 3]), false), None);
         assert_eq!(verdict(contents(10, &[4]), true), None);
         assert!(

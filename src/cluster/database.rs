@@ -28,7 +28,6 @@ pub struct Database<'a> {
 }
 
 struct Page {
-    /// This is the page's place in the file.
     offset: u64,
     bytes: Vec<u8>,
 }

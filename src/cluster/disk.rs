@@ -110,6 +110,22 @@ pub fn exists(path: &Path) -> Result<bool> {
         .with_context(|| format!("cannot read {}", path.display()))
 }
 
+/// Returns `None` if there is no such file.
+pub fn read(path: &Path) -> Result<Option<String>> {
+    match fs::read_to_string(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        text => text.map(Some),
+    }
+    .with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Returns once the whole file would survive a power cut.
+pub fn write(path: &Path, content: &[u8], mode: u32) -> Result<()> {
+    fs::create_dir_all(files::parent(path))
+        .and_then(|()| files::replace(path, content, mode, Durability::PowerCut))
+        .with_context(|| format!("cannot write {}", path.display()))
+}
+
 pub fn remove(path: &Path) -> Result<()> {
     match fs::remove_file(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
@@ -127,9 +143,7 @@ pub fn scratch() -> Result<TempDir> {
 }
 
 pub fn permit_first_start() -> Result<()> {
-    let path = make_home()?.join(PERMIT);
-    files::replace(&path, b"", 0o600, Durability::PowerCut)
-        .with_context(|| format!("cannot write {}", path.display()))
+    write(&make_home()?.join(PERMIT), b"", 0o600)
 }
 
 /// Returns whose data is here, or `None` if there is no log. etcd would then start afresh.

@@ -13,13 +13,12 @@ use askama::Template;
 use tokio::time::{Instant, sleep};
 
 use super::certs::{MEMBER_NAME, Machine};
-use super::disk::PERMIT;
+use super::disk::{self, PERMIT};
 use super::form::elections;
 use super::roster::{self, Listed, url};
 use crate::config::Etcd;
 use crate::config::model::Cluster;
 use crate::names::{self, MEMBER_SETTINGS, MEMBER_STATE_DIRECTORY, TLS_FOLDER};
-use crate::sys::files::{self, Durability};
 use crate::sys::service::{Unit, systemctl};
 use crate::sys::{systemd, unit_file};
 
@@ -190,25 +189,14 @@ pub fn start(etcd: &Etcd) -> Result<()> {
     systemctl(&["start", "--no-block", "--", &etcd.unit]).map(drop)
 }
 
-/// Returns once the whole file would survive a power cut.
 pub fn write(path: &Path, template: impl Template) -> Result<()> {
-    let write = || -> Result<()> {
-        fs::create_dir_all(files::parent(path))?;
-        let text = template.render()? + "\n";
-        Ok(files::replace(
-            path,
-            text.as_bytes(),
-            0o644,
-            Durability::PowerCut,
-        )?)
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
+    disk::write(path, (template.render()? + "\n").as_bytes(), 0o644)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::model::{Config, Mode};
+    use crate::config::Config;
 
     #[test]
     fn the_founders_are_the_members_and_the_witnesses() {
@@ -219,11 +207,9 @@ mod tests {
                 { name = "n1", address = "2001:db8::1" },
                 { name = "n2", address = "192.0.2.2", etcd = false },
             ]"#;
-        let Mode::Cluster(cluster) = Config::parse(text, Path::new("test")).unwrap().mode else {
-            panic!("not a cluster")
-        };
+        let config = Config::parse(text, Path::new("test")).unwrap();
         assert_eq!(
-            initial_members(&cluster.etcd),
+            initial_members(&config.cluster().unwrap().etcd),
             "n1=https://[2001:db8::1]:2380,w=https://192.0.2.3:2380"
         );
     }

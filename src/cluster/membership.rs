@@ -240,7 +240,7 @@ async fn retry(limit: Duration, mut attempt: impl AsyncFnMut() -> Result<()>) ->
     loop {
         match attempt().await {
             Err(_) if started.elapsed() < limit => sleep(RETRY_EVERY).await,
-            outcome => return outcome,
+            result => return result,
         }
     }
 }

@@ -20,7 +20,7 @@ use crate::config::model::Cluster;
 use crate::sys::log;
 use crate::vip::LONGEST_WAIT;
 
-pub enum Outcome {
+pub enum Restoration {
     /// The member starts from the snapshot once a majority of the members have it.
     Restored,
     /// The others had been restored already, and this member has joined them.
@@ -46,7 +46,7 @@ pub async fn restore(
     config: &Path,
     (file, checksum): (&Path, &str),
     force: bool,
-) -> Result<Outcome> {
+) -> Result<Restoration> {
     let _lock = Lock::take()?;
     let etcd = &cluster.etcd;
     form::prepare(etcd, me).await?;
@@ -83,11 +83,11 @@ pub async fn restore(
             disk::set_data_aside(None)?;
             fs::rename(&database, founding::seed()).context("cannot keep the snapshot")?;
             Record::new(etcd, Some(checksum))?.save()?;
-            return waiter::start(config).map(|()| Outcome::Restored);
+            return waiter::start(config).map(|()| Restoration::Restored);
         }
     }
     membership::join(cluster, me).await?;
-    Ok(Outcome::Joined)
+    Ok(Restoration::Joined)
 }
 
 impl Running {

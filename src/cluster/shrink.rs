@@ -4,19 +4,16 @@
 //! whom its config has named, and votes in etcd against one that it names no longer.
 
 use std::collections::BTreeSet;
-use std::fs;
-use std::io::ErrorKind;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use etcd_client::{DeleteOptions, GetOptions};
 
 use super::certs::Machine;
-use super::membership;
 use super::roster::{Listed, Roster, answer, configured};
+use super::{disk, membership};
 use crate::config::Etcd;
 use crate::config::model::Cluster;
-use crate::sys::files::{self, Durability};
 use crate::sys::log;
 use crate::vip::state::folders;
 
@@ -26,10 +23,7 @@ const FILE: &str = "etcd-members-v1";
 /// Adds the config's members to those that this machine remembers, and returns them all.
 pub fn remember(etcd: &Etcd) -> Result<BTreeSet<String>> {
     let path = folders::state_folder()?.join(FILE);
-    let text = match fs::read_to_string(&path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
-        text => text.with_context(|| format!("cannot read {}", path.display()))?,
-    };
+    let text = disk::read(&path)?.unwrap_or_default();
     let mut named: BTreeSet<_> = text.lines().map(str::to_owned).collect();
     named.extend(configured(etcd).into_iter().map(|(_, url)| url));
     save(&path, &named)?;
@@ -38,8 +32,7 @@ pub fn remember(etcd: &Etcd) -> Result<BTreeSet<String>> {
 
 fn save(path: &Path, named: &BTreeSet<String>) -> Result<()> {
     let text: String = named.iter().flat_map(|url| [url, "\n"]).collect();
-    files::replace(path, text.as_bytes(), 0o644, Durability::PowerCut)
-        .with_context(|| format!("cannot write {}", path.display()))
+    disk::write(path, text.as_bytes(), 0o644)
 }
 
 /// Casts this member's votes, and removes each member against which all the votes are in.

@@ -30,7 +30,6 @@ pub enum State {
     Stray,
 }
 
-/// This is what the member's folder holds.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Disk {
     Empty,
@@ -57,10 +56,10 @@ pub enum Heard<'a> {
 pub struct Facts<'a> {
     pub name: &'a str,
     pub peer_url: &'a str,
-    /// This is true if etcd's settings have the config's address.
+    /// Whether etcd's settings have the config's address.
     pub is_set_up: bool,
     pub disk: Disk,
-    /// This is true if the disk has a snapshot to restore, and no cluster that began with it serves.
+    /// Whether the disk has a snapshot to restore, and no cluster that began with it serves.
     pub wants_other_data: bool,
     pub heard: Heard<'a>,
 }

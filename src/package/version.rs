@@ -19,7 +19,7 @@ pub fn date() -> Timestamp {
         .expect("the build script gives a date")
 }
 
-/// Returns the version of the holdfast in `executable`, which the first release does not state.
+/// Returns the version of the holdfast in `executable`, if it states one.
 pub(super) fn of_executable(executable: &[u8]) -> Option<&str> {
     // An optimiser that could see the text would keep only the part that is used.
     let (name, _) = std::hint::black_box(STAMP).split_once('=')?;

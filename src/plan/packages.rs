@@ -3,13 +3,12 @@
 use std::collections::BTreeSet;
 
 use super::changes::{Action, Changes, list};
-use crate::config::model::{Cluster, Config, Mode, OnRestart, Service};
+use crate::config::model::{Cluster, Config, OnRestart, Service};
 use crate::config::{Canonical, Upgrade};
 use crate::names::{DAEMON_UNIT, RUN_UNIT, WIREGUARD_UNIT};
 use crate::package::Source;
 use crate::package::render::overlays;
 
-/// This has one overlay as each of the two configs renders it.
 pub(super) struct Overlay {
     old: Source,
     new: Source,
@@ -155,10 +154,8 @@ impl Changes {
             );
             restarted.insert(socket.map_or(service.unit.clone(), |it| format!("{it}.service")));
         }
-        let Mode::Cluster(Cluster { vips, .. }) = &new.mode else {
-            return;
-        };
-        for vip in vips.iter().filter(|it| it.on_restart == OnRestart::Move) {
+        let vips = new.cluster().into_iter().flat_map(|it| &it.vips);
+        for vip in vips.filter(|it| it.on_restart == OnRestart::Move) {
             let causes = Vec::from_iter(vip.services.iter().filter(|it| restarted.contains(*it)));
             if !causes.is_empty() {
                 let detail = format_args!("off its holder, to restart {}", list(&causes));

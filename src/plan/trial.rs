@@ -5,11 +5,11 @@ use std::io::{Seek, Write};
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::config::Canonical;
-use crate::config::model::{Check, Cluster, Config, Mode, Probe};
+use crate::config::model::{Check, Cluster, Config, Probe};
 use crate::names::{DAEMON_UNIT, PROGRAM, RUNNER_UNIT};
 use crate::sys::service::systemctl;
 use crate::sys::{privileges, unit_file};
@@ -122,13 +122,11 @@ pub async fn sample(host: &str, vip: &str, check: &str) -> Result<String> {
         &std::io::read_to_string(std::io::stdin())?,
         Path::new("standard input"),
     )?;
-    let Mode::Cluster(cluster) = &config.mode else {
-        bail!("the config has no checks");
-    };
+    let cluster = config.cluster().context("the config has no checks")?;
     let mut checks = cluster.vip(vip).into_iter().flat_map(|it| &it.checks);
     let check = checks.find(|it| hex::encode(&it.name) == check);
     let check = check.context("the config has no such check")?;
-    let outcome = if check.account.is_some() {
+    let sampled = if check.account.is_some() {
         privileges::require_root("try a check that has a user")?;
         runner::sample(check).await
     } else {
@@ -138,7 +136,7 @@ pub async fn sample(host: &str, vip: &str, check: &str) -> Result<String> {
         let sampler = Sampler::new(cluster, me, sockets);
         sampler.sample(check, &mut Client::default()).await
     };
-    let (cause, output) = match outcome {
+    let (cause, output) = match sampled {
         Ok(output) => (None, output),
         Err(failure) => (Some(failure.cause), failure.output),
     };

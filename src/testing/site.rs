@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::config::model::{Cluster, Config, Mode, Vip};
+use crate::config::model::{Cluster, Config, Vip};
 use crate::etcd::Stored;
 use crate::vip::store::{Claim, Fitness, Offer, Presence, Snapshot};
 
@@ -20,10 +20,8 @@ pub fn site(vips: usize, more: &str) -> Cluster {
         Vec::from_iter((1..=3).map(node)).join(", "),
         Vec::from_iter((0..vips).map(vip)).join(", "),
     );
-    match Config::parse(&text, Path::new("test")).unwrap().mode {
-        Mode::Cluster(cluster) => cluster,
-        _ => panic!("a config with nodes is a cluster"),
-    }
+    let config = Config::parse(&text, Path::new("test")).unwrap();
+    config.cluster().unwrap().clone()
 }
 
 pub fn stored<T>(value: T) -> Stored<T> {

@@ -7,7 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use holdfast::config::{Cluster, Config, Mode};
+use holdfast::config::{Cluster, Config};
 use tempfile::TempDir;
 
 pub struct Site(TempDir);
@@ -71,10 +71,7 @@ pub fn parse(text: &str) -> Config {
 }
 
 pub fn parse_cluster(text: &str) -> Cluster {
-    match parse(text).mode {
-        Mode::Cluster(cluster) => cluster,
-        other => panic!("not a cluster: {other:?}"),
-    }
+    parse(text).cluster().expect("it has nodes").clone()
 }
 
 /// Returns a config with three nodes and a VIP, whose table `more` continues.

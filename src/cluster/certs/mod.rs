@@ -35,7 +35,6 @@ pub struct Store {
     folder: PathBuf,
     authority: Authority,
     trust: Trust,
-    /// This is true if opening the store made the CA.
     pub is_new: bool,
 }
 

@@ -1,14 +1,13 @@
 //! Shortens a formed member's elections, so that a takeover does not wait long for a new leader.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use askama::Template;
 
 use super::existing::DEBIAN_COMMAND;
-use crate::cluster::local;
+use crate::cluster::{disk, local};
 use crate::config::Timing;
 use crate::config::model::Cluster;
 use crate::names;
@@ -34,12 +33,13 @@ struct DropIn;
 /// reload, and etcd follows when it next starts.
 pub fn adjust(cluster: &Cluster) -> Result<bool> {
     let path = PathBuf::from(names::elections_drop_in(&cluster.etcd.unit));
-    let is_wanted = suits(cluster.timing) && {
+    let is_lan = cluster.timing.renew_every() <= Timing::LAN.renew_every();
+    let is_wanted = is_lan && {
         let unit = Unit::show(&cluster.etcd.unit)?;
         let command: String = unit.commands("ExecStart").collect();
         !has_own_settings(&command, &unit.environment())
     };
-    let present = fs::read_to_string(&path).ok();
+    let present = disk::read(&path)?;
     let wanted = is_wanted.then_some(DropIn.render()?);
     if present.as_deref().map(settings) == wanted.as_deref().map(settings) {
         return Ok(false);
@@ -47,13 +47,9 @@ pub fn adjust(cluster: &Cluster) -> Result<bool> {
     if is_wanted {
         local::write(&path, DropIn)?;
     } else {
-        fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))?;
+        disk::remove(&path)?;
     }
     Ok(true)
-}
-
-fn suits(timing: Timing) -> bool {
-    timing.renew_every() <= Timing::LAN.renew_every()
 }
 
 /// Returns whether the operator may have chosen any of [`SETTINGS`]. etcd refuses to start if a flag

@@ -61,7 +61,7 @@ impl ExistingEtcd {
 
     /// Returns why this etcd must stay, as a phrase to follow "it". Whatever cannot be seen counts
     /// as a reason.
-    pub fn objection(&self) -> Option<String> {
+    pub fn obstacle(&self) -> Option<String> {
         let setting = |name| self.environment.get(name).filter(|it| !it.is_empty());
         let names_peers = setting("ETCD_INITIAL_CLUSTER").is_some_and(|it| it.contains(','));
         let overridden = OVERRIDES.into_iter().find(|name| setting(name).is_some());
@@ -113,20 +113,20 @@ mod tests {
     };
     const NEVER_RUN: State = State::Stopped { has_files: false };
 
-    fn objection(state: State, (name, value): (&str, &str)) -> Option<String> {
+    fn obstacle(state: State, (name, value): (&str, &str)) -> Option<String> {
         let existing = ExistingEtcd {
             command: DEBIAN_COMMAND.to_owned(),
             environment: [(name.to_owned(), value.to_owned())].into(),
             state,
         };
-        existing.objection()
+        existing.obstacle()
     }
 
     #[test]
     fn only_an_etcd_that_is_seen_to_be_empty_and_alone_may_go() {
         let plain = ("DAEMON_ARGS", "");
-        assert_eq!(objection(EMPTY, plain), None);
-        assert_eq!(objection(NEVER_RUN, plain), None);
+        assert_eq!(obstacle(EMPTY, plain), None);
+        assert_eq!(obstacle(NEVER_RUN, plain), None);
         let serving = |members, keys| State::Serving { members, keys };
         for (state, setting, word) in [
             (serving(1, 1), plain, "holds data"),
@@ -137,7 +137,7 @@ mod tests {
             (EMPTY, ("DAEMON_ARGS", "--name x"), "DAEMON_ARGS"),
             (EMPTY, ("ETCD_ENABLE_V2", "true"), "v2"),
         ] {
-            assert!(objection(state, setting).unwrap().contains(word), "{word}");
+            assert!(obstacle(state, setting).unwrap().contains(word), "{word}");
         }
     }
 }

@@ -24,7 +24,7 @@ use crate::etcd::is_assigned_here;
 use crate::sys::service::systemctl;
 use crate::sys::systemd;
 
-pub enum Outcome {
+pub enum Formation {
     /// The config gives this machine no member.
     NoMember,
     Unchanged,
@@ -70,18 +70,18 @@ pub async fn form(
     host: &str,
     config: &Path,
     excused: &[String],
-) -> Result<Outcome> {
+) -> Result<Formation> {
     let etcd = &cluster.etcd;
     let Some(me) = &certs::machine(cluster, host) else {
-        return Ok(Outcome::NoMember);
+        return Ok(Formation::NoMember);
     };
     if !me.runs_etcd {
-        return prepare::credentials(me).map(|()| Outcome::NoMember);
+        return prepare::credentials(me).map(|()| Formation::NoMember);
     }
     let _lock = Lock::take()?;
     prepare(etcd, me).await?;
     if !systemd::is_booted() {
-        return Ok(Outcome::Unchanged);
+        return Ok(Formation::Unchanged);
     }
     prepare::require_same_port(etcd)?;
     shrink::remember(etcd)?;
@@ -100,20 +100,20 @@ pub async fn form(
             record.excused.extend_from_slice(excused);
             record.save()?;
             waiter::start(config)?;
-            Ok(Outcome::Waiting(
+            Ok(Formation::Waiting(
                 match record.offer.step(&survey.peers, &record.excused) {
                     Step::Wait(reason) => Some(reason),
                     Step::Offer(_) | Step::Start { .. } => None,
                 },
             ))
         }
-        State::Starting => local::start(etcd).map(|()| Outcome::Unchanged),
+        State::Starting => local::start(etcd).map(|()| Formation::Unchanged),
         State::Joining => membership::join(cluster, me)
             .await
-            .map(|()| Outcome::Joined),
+            .map(|()| Formation::Joined),
         State::Renumbered | State::Moving { .. } => match relocate(cluster, me, &survey).await {
-            Ok(None) => Ok(Outcome::Moved),
-            Ok(Some(reason)) => waiter::start(config).map(|()| Outcome::Moving(reason)),
+            Ok(None) => Ok(Formation::Moved),
+            Ok(Some(reason)) => waiter::start(config).map(|()| Formation::Moving(reason)),
             Err(error) => waiter::start(config).and(Err(error)),
         },
         State::Voting | State::Isolated => {
@@ -123,9 +123,9 @@ pub async fn form(
             }
             shrink::follow_config(cluster, me, survey.roster).await?;
             Ok(if is_retimed {
-                Outcome::Retimed
+                Formation::Retimed
             } else {
-                Outcome::Unchanged
+                Formation::Unchanged
             })
         }
         State::Lost | State::Removed | State::Stray => bail!(survey.advice(me.name)),

@@ -46,9 +46,9 @@ async fn require_replaceable(etcd: &Etcd, me: &Machine<'_>, unit: &Unit) -> Resu
          fix: install etcd-server or unmask the unit, then run `holdfast form`",
         unit.get("LoadState")
     );
-    if let Some(objection) = ExistingEtcd::examine(unit).await.objection() {
+    if let Some(obstacle) = ExistingEtcd::examine(unit).await.obstacle() {
         bail!(
-            "refusing to displace {name}: it {objection}\n  \
+            "refusing to displace {name}: it {obstacle}\n  \
              Nothing has been changed, and a restart leaves it as it is.\n  \
              fix: to use that etcd, remove `form = true` from the config; to give it up, stop it, \
              move its data folder and its settings away, and run `holdfast form`"

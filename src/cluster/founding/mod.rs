@@ -3,7 +3,6 @@
 mod pact;
 mod peers;
 
-use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -21,7 +20,6 @@ use super::local::{self, InitialCluster};
 use super::roster::peer_url;
 use crate::config::Etcd;
 use crate::config::model::Cluster;
-use crate::sys::files::{self, Durability};
 use pact::Offer;
 
 const RECORD: &str = "founding.json";
@@ -58,11 +56,8 @@ impl Record {
 
     pub fn read() -> Result<Option<Self>> {
         let path = disk::home().join(RECORD);
-        let read = || match fs::read(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            text => anyhow::Ok(Some(serde_json::from_slice(&text?)?)),
-        };
-        read().with_context(|| format!("cannot read {}", path.display()))
+        let record = disk::read(&path)?.map(|text| serde_json::from_str(&text));
+        (record.transpose()).with_context(|| format!("cannot read {}", path.display()))
     }
 
     /// Returns the record on the disk, or a new one. A change of the config's members ends a pact.
@@ -79,13 +74,7 @@ impl Record {
 
     pub fn save(&self) -> Result<()> {
         let path = disk::make_home()?.join(RECORD);
-        files::replace(
-            &path,
-            &serde_json::to_vec(self)?,
-            0o600,
-            Durability::PowerCut,
-        )
-        .with_context(|| format!("cannot write {}", path.display()))
+        disk::write(&path, &serde_json::to_vec(self)?, 0o600)
     }
 
     pub fn is_pledged(&self) -> bool {

@@ -21,7 +21,6 @@ use super::{Changelog, Source, changelog, render};
 use crate::config::Canonical;
 use crate::config::model::Mode;
 
-/// This says which packages to build.
 pub enum Wanted<'a> {
     /// These are all that the nodes of a site need.
     Site(&'a Canonical, Option<Changelog>),

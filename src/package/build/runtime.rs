@@ -1,10 +1,8 @@
 //! Makes the source of the `holdfast` package from the project's own `debian/` folder and an
 //! executable.
 
-use std::process::Command;
-
 use super::Executable;
-use crate::package::{Source, changelog, tool};
+use crate::package::{Source, changelog, folder};
 
 /// This build profile tells `debian/rules` to install `./holdfast` instead of compiling it.
 const PREBUILT: &str = "pkg.holdfast.prebuilt";
@@ -50,8 +48,7 @@ pub(super) fn source(add_on: bool, other: Option<Executable>) -> anyhow::Result<
 
     let running = Executable::running()?;
     let packed = other.as_ref().unwrap_or(&running);
-    let native = tool::output(Command::new("dpkg").arg("--print-architecture"))?;
-    if packed.architecture != native.trim() {
+    if packed.architecture != folder::native_architecture()? {
         source.foreign = Some(packed.architecture);
         source.build_profiles.push(FOREIGN);
         let variables = format!("shlibs:Depends={}\n", packed.dependencies()?);

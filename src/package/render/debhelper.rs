@@ -15,6 +15,7 @@ use super::units::{Name, UnitFiles};
 use crate::config::{Canonical, Package};
 use crate::package::Source;
 use crate::package::staging::Staging;
+use crate::package::tool::field;
 
 /// `dh_holdfast` merges these into the package's control files.
 #[derive(Serialize)]
@@ -184,10 +185,4 @@ fn snippet(script: &str) -> String {
         .trim_start_matches("#!/bin/sh\n")
         .trim_end_matches("#DEBHELPER#\n");
     format!("(\n{}\n)\n", body.trim_end())
-}
-
-fn field<'a>(stanza: &'a str, name: &str) -> Option<&'a str> {
-    stanza
-        .lines()
-        .find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
 }

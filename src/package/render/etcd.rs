@@ -73,7 +73,7 @@ pub(super) fn overlay<'a>(package: &'a Package, cluster: &Cluster, text: &str) -
         package,
         units,
         files: gate_files(text, &cluster.etcd.unit, cluster.etcd.wait),
-        forms: cluster.etcd.form,
+        forms_etcd: cluster.etcd.form,
     }
 }
 
@@ -88,7 +88,7 @@ pub(super) fn generic(package: &Package) -> Overlay<'_> {
         package,
         units: vec![Unit::new(REBOOTED_UNIT, Start::OnBoot, Rebooted { after })],
         files: gate_files(&text, Etcd::DEFAULT_UNIT, Etcd::DEFAULT_WAIT),
-        forms: false,
+        forms_etcd: false,
     }
 }
 

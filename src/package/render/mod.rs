@@ -8,7 +8,6 @@ mod manifest;
 mod overlay;
 mod plan;
 mod run;
-mod runner;
 mod services;
 mod tables;
 mod units;
@@ -22,6 +21,7 @@ pub use plan::Plan;
 use units::UnitFiles;
 
 use super::source::{Source, sha256};
+use super::tool::field;
 use crate::config::model::Mode;
 use crate::config::{Canonical, Package};
 
@@ -40,9 +40,7 @@ pub fn overlays(site: &Canonical) -> [Source; 3] {
 /// Renders the two overlays that suit any site, for nodes whose config comes by other means.
 pub fn generic_overlays() -> [Source; 2] {
     let control = include_str!("../../../debian/control");
-    let maintainer = control
-        .lines()
-        .find_map(|it| it.strip_prefix("Maintainer: "));
+    let maintainer = field(control, "Maintainer");
     let package = Package {
         name: "holdfast".to_owned(),
         version: super::version::VERSION.to_owned(),

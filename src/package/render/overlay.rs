@@ -19,8 +19,7 @@ pub(super) struct Overlay<'a> {
     pub units: Vec<Unit>,
     /// The overlay also installs these. Each has a path relative to `/`, and a text.
     pub files: Vec<(String, String)>,
-    /// If this is true, the overlay forms the etcd cluster.
-    pub forms: bool,
+    pub forms_etcd: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -36,7 +35,6 @@ pub(super) struct Unit {
     pub text: String,
 }
 
-/// This says what starts a unit.
 #[derive(PartialEq)]
 pub(super) enum Start {
     /// The first installation starts the unit, and so does every boot.
@@ -224,6 +222,12 @@ impl Unit {
 /// Returns the path and text of holdfast's drop-in for another package's `unit`.
 pub(super) fn drop_in(unit: &str, template: impl Template) -> (String, String) {
     (in_package(&names::drop_in(unit)), fill(template))
+}
+
+/// Returns the path and text of a drop-in that has another `name` than holdfast's usual one.
+pub(super) fn named_drop_in(unit: &str, name: &str, template: impl Template) -> (String, String) {
+    let path = format!("{UNIT_FOLDER}/{unit}.d/{name}.conf");
+    (in_package(&path), fill(template))
 }
 
 /// Returns `path` both with and without /usr where the two are merged. dpkg matches triggers as

@@ -151,7 +151,7 @@ impl Plan {
             let at_risk = found
                 .as_ref()
                 .filter(|file| wanted.is_none_or(|wanted| wanted.content != file.content));
-            let objection = match at_risk.map(|file| old.is_unchanged(name, file)) {
+            let obstacle = match at_risk.map(|file| old.is_unchanged(name, file)) {
                 Some(None) => "was not written by holdfast",
                 Some(Some(false)) => "was edited after holdfast wrote it",
                 Some(Some(true)) | None => {
@@ -160,12 +160,12 @@ impl Plan {
                 }
             };
             self.obstacles
-                .insert(format!("{} {objection}", path.display()));
+                .insert(format!("{} {obstacle}", path.display()));
             self.refused.push(Change {
                 path,
                 found,
                 wanted: wanted.cloned(),
-                reason: objection,
+                reason: obstacle,
             });
         }
         let new_file = source.is_wanted().then(|| Manifest::of(source).to_file());
@@ -221,13 +221,13 @@ fn find(root: &Path, relative: &Path) -> anyhow::Result<Found> {
         };
         // The owner's execute bit is the only one that git keeps and that no usable umask clears.
         executable = metadata.permissions().mode() & 0o100 != 0;
-        let objection = match metadata.file_type() {
+        let obstacle = match metadata.file_type() {
             kind if kind.is_symlink() => "is a symbolic link",
             kind if path == target && !kind.is_file() => "is not a file",
             kind if path != target && !kind.is_dir() => "is not a folder",
             _ => continue,
         };
-        return Ok(Found::Obstacle(format!("{} {objection}", path.display())));
+        return Ok(Found::Obstacle(format!("{} {obstacle}", path.display())));
     }
     let content = fs::read(&target).with_context(|| cannot("read", &target))?;
     Ok(Found::File(File {

@@ -2,9 +2,8 @@
 
 use askama::Template;
 
-use super::fill;
-use super::overlay::{Overlay, Start, Unit};
-use crate::names::{DAEMON_UNIT, RUN_PERMITS, RUN_UNIT, UNIT_FOLDER, in_package};
+use super::overlay::{Overlay, Start, Unit, named_drop_in};
+use crate::names::{DAEMON_UNIT, RUN_PERMITS, RUN_UNIT};
 use crate::vip::STOP_TIMEOUT;
 
 #[derive(Template)]
@@ -30,17 +29,11 @@ pub(super) fn add<'a>(
     release_hooks: u128,
     units: impl Iterator<Item = &'a String>,
 ) {
-    let path = |unit: &str| in_package(&format!("{UNIT_FOLDER}/{unit}.d/holdfast-run.conf"));
-    overlay
-        .units
-        .push(Unit::new(RUN_UNIT, Start::OnInstall, Supervisor));
-    overlay.files.push((
-        path(DAEMON_UNIT),
-        fill(Stopping {
-            timeout: 10 + release_hooks + u128::from(STOP_TIMEOUT.as_secs()),
-        }),
-    ));
-    overlay
-        .files
-        .extend(units.map(|unit| (path(unit), fill(Permit { unit }))));
+    let name = "holdfast-run";
+    let timeout = 10 + release_hooks + u128::from(STOP_TIMEOUT.as_secs());
+    let stopping = named_drop_in(DAEMON_UNIT, name, Stopping { timeout });
+    let permits = units.map(|unit| named_drop_in(unit, name, Permit { unit }));
+    overlay.files.extend([stopping].into_iter().chain(permits));
+    let supervisor = Unit::new(RUN_UNIT, Start::OnInstall, Supervisor);
+    overlay.units.push(supervisor);
 }

@@ -21,7 +21,6 @@ struct Managed {
     /// Only a unit of the package itself is enabled, or stopped on removal.
     origin: Origin,
     start: bool,
-    /// This is `None` if the table does not say.
     enable: Option<bool>,
     policy: Policy,
     paths: Vec<String>,
@@ -73,7 +72,7 @@ pub(super) fn source(config: &Config, files: &UnitFiles) -> Source {
         package: &config.package,
         units: Vec::new(),
         files: Vec::new(),
-        forms: false,
+        forms_etcd: false,
     };
     let services = &managed(&config.services, files);
     let paths = services.iter().flat_map(|it| it.paths.clone()).collect();

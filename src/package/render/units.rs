@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::config::model::Service;
 use crate::sys::unit_file::{self, Setting};
 
-/// These are the unit files of a package.
 #[derive(Default)]
 pub(super) struct UnitFiles {
     settings: BTreeMap<String, Vec<Setting>>,
@@ -14,7 +13,6 @@ pub(super) struct UnitFiles {
     is_overlay: bool,
 }
 
-/// This says where the file of a unit comes from.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Origin {
     OwnFile,

@@ -5,14 +5,13 @@ use std::collections::BTreeSet;
 
 use askama::Template;
 
-use super::overlay::{Overlay, Role, Start, Unit, drop_in};
+use super::overlay::{Overlay, Role, Start, Unit, drop_in, named_drop_in};
 use super::run;
-use super::{fill, runner};
 use crate::config::model::{Cluster, Config, Mode, Part, Transition, Vip};
 use crate::config::{Keepalived, OnRestart, Package};
 use crate::names::{
     AUDIT_TIMER, AUDIT_UNIT, DAEMON_UNIT, NODE_CONFIG, PACKAGED_CONFIG, RESIGN_UNIT, RUN_UNIT,
-    UNIT_FOLDER, WIREGUARD_UNIT, in_package, move_unit,
+    RUNNER_SOCKET_UNIT, WIREGUARD_UNIT, in_package, move_unit,
 };
 
 #[derive(Template)]
@@ -25,6 +24,10 @@ struct Daemon {
 #[derive(Template)]
 #[template(path = "vip/slice.conf", escape = "none")]
 struct SliceDropIn;
+
+#[derive(Template)]
+#[template(path = "vip/runner.conf", escape = "none")]
+struct RunnerDropIn;
 
 #[derive(Template)]
 #[template(path = "vip/holdfast-audit.service", escape = "none")]
@@ -76,7 +79,7 @@ pub(super) fn overlay<'a>(config: &'a Config, text: &str) -> Overlay<'a> {
         package: &config.package,
         units: Vec::new(),
         files: vec![(in_package(PACKAGED_CONFIG), text.to_owned())],
-        forms: false,
+        forms_etcd: false,
     };
     match &config.mode {
         Mode::Cluster(cluster) => add_cluster(&mut overlay, cluster),
@@ -104,13 +107,13 @@ pub(super) fn generic(package: &Package) -> Overlay<'_> {
         units,
         files: vec![
             slice_drop_in(),
-            runner::drop_in(),
+            runner_drop_in(),
             generic(DAEMON_UNIT),
             generic(AUDIT_TIMER),
             generic(RESIGN_UNIT),
             generic(RUN_UNIT),
         ],
-        forms: false,
+        forms_etcd: false,
     };
     run::add(&mut overlay, release_hooks, [].iter());
     overlay
@@ -127,8 +130,13 @@ fn daemon_units(hosts: &[&str], release_hooks: u128) -> [Unit; 3] {
 
 /// The low number lets any setting of the administrator's win.
 fn slice_drop_in() -> (String, String) {
-    let path = format!("{UNIT_FOLDER}/system.slice.d/10-holdfast.conf");
-    (in_package(&path), fill(SliceDropIn))
+    named_drop_in("system.slice", "10-holdfast", SliceDropIn)
+}
+
+/// The runner's own units are in the runtime package, since a release hook can outlast the config
+/// that had it.
+fn runner_drop_in() -> (String, String) {
+    named_drop_in(DAEMON_UNIT, "holdfast-runner", RunnerDropIn)
 }
 
 /// Returns the daemon and every service behind a VIP.
@@ -151,7 +159,7 @@ fn add_cluster(overlay: &mut Overlay, cluster: &Cluster) {
     overlay.files.push(slice_drop_in());
     overlay
         .files
-        .extend(cluster.has_accounts().then(runner::drop_in));
+        .extend(cluster.has_accounts().then(runner_drop_in));
     // The daemon ships even with no VIP: it is what drops an address that the config has lost.
     overlay.units.extend(daemon_units(hosts, release_hooks));
     if cluster.parts().any(|it| it.wireguard) {

@@ -27,7 +27,6 @@ use earlier::{Earlier, SUPERSEDED};
 
 const BY_HASH: &str = "by-hash/SHA256";
 
-/// This says where packages go, and on what terms.
 pub struct Destination<'a> {
     pub folder: &'a Path,
     /// A new repository has this `Origin`.

@@ -12,7 +12,6 @@ use crate::package::{BadInput, tool};
 /// The first line of a `.sources` file shows that `--sign` wrote it, and with which key.
 const HEADER: &str = "# holdfast-sources-v1 ";
 
-/// This is a secret key that gpg has.
 pub struct Key {
     /// The user's own words may choose a subkey.
     name: String,
