@@ -59,11 +59,6 @@ impl Transition {
     pub fn is_retried(self) -> bool {
         self == Self::Acquire || self.is_idle()
     }
-
-    /// Returns whether the first release would refuse this event, in a config or in a record.
-    pub fn is_newer(self) -> bool {
-        !matches!(self, Self::Acquire | Self::Release)
-    }
 }
 
 impl fmt::Display for Transition {
