@@ -18,7 +18,6 @@ use super::lock;
 use super::orders::{Answer, Carried, Order};
 use super::requests::Requests;
 use super::storage::Storage;
-use super::supervisor;
 use super::wishes::Wishes;
 use crate::config::Timing;
 use crate::config::model::Cluster;
@@ -40,8 +39,9 @@ use crate::vip::store::{Secret, Store};
 
 /// The addresses are listed this often even if the kernel has reported no change.
 const LIST_EVERY: Duration = Duration::from_secs(5);
-/// The flags and the room under /run are looked at this seldom, unless a command asks or etcd
-/// has news. Neither this nor a listing wakes the daemon: each waits for the election's next step.
+/// The wishes that end by themselves, and the room under /run, are looked at this seldom, unless a
+/// request comes or etcd has news. Neither this nor a listing wakes the daemon: each waits for the
+/// election's next step.
 const OBSERVE_EVERY: Duration = Duration::from_secs(1);
 /// A daemon that parts gives a frozen helper only this long, as the addresses' lifetimes are running
 /// out. `holdfast stopped` then does the same work with a new helper.
@@ -121,7 +121,7 @@ impl Driver {
             requests: Requests::new(store.clone()),
             store,
             etcd_error: None,
-            wishes: Wishes::default(),
+            wishes: Wishes::load(),
             observe_at: Moment::default(),
             conflicts: Conflicts::new(&cluster, me),
             role,
@@ -387,11 +387,11 @@ impl Driver {
         }
         if self.observe_at <= now {
             self.observe_at = now + OBSERVE_EVERY;
-            self.handle(Event::Intent(self.wishes.intent(&self.cluster, now)));
+            self.handle(Event::Intent(self.wishes.intent(now)));
             let fault = self.storage.fault(now)?;
             self.handle(Event::Storage(fault));
             if self.has_supervisor {
-                self.handle(Event::Units(supervisor::last_word()));
+                self.handle(Event::Units(self.wishes.units()));
             }
         }
         Ok(())

@@ -5,7 +5,7 @@ mod connections;
 pub mod control;
 mod datagrams;
 mod driver;
-pub mod fence;
+mod fence;
 pub mod helper;
 pub mod historian;
 pub mod journal;
@@ -124,7 +124,7 @@ async fn serve(
     let mut of_worker = forward_findings(&findings, &mut driver);
     control::listen(sender, reports)?;
     // A command that has found no socket has left its flag by now, and any other will ask.
-    driver.wishes = Wishes::default();
+    driver.wishes = Wishes::load();
     let mut journal = Journal::ready()?;
 
     let (store, changed) = (driver.store.clone(), Notify::new());

@@ -1,14 +1,17 @@
-//! Keeps what the commands have asked of this node.
+//! Keeps what the commands have asked of this node, and what the supervisor has told it.
 
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use nix::errno::Errno;
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
 
 use super::control::{DrainCause, Request};
 use crate::config::model::Cluster;
 use crate::sys::log;
 use crate::sys::moment::Moment;
-use crate::vip::placement::Intent;
+use crate::vip::placement::{Intent, UnitsReport};
 use crate::vip::state::Flag;
 use crate::vip::vips_for;
 
@@ -17,16 +20,18 @@ const RESIGNATION_TTL: Duration = Duration::from_secs(600);
 /// A drain that is interrupted ends by itself this long after its last request.
 const DRAIN_REQUEST_TTL: Duration = Duration::from_secs(3);
 
+#[derive(Default)]
 pub struct Wishes {
     /// This has all that does not end by itself.
     lasting: Intent,
     resigned_until: Moment,
     draining_until: Moment,
+    units: UnitsReport,
 }
 
-impl Default for Wishes {
+impl Wishes {
     /// Reads the flags. From then on, only a request changes anything.
-    fn default() -> Self {
+    pub fn load() -> Self {
         Self {
             lasting: Intent {
                 drain_mark: Flag::drained().set_at(),
@@ -34,13 +39,10 @@ impl Default for Wishes {
                 stopped_services: Flag::stopped_services(),
                 ..Intent::default()
             },
-            resigned_until: Moment::default(),
-            draining_until: Moment::default(),
+            ..Self::default()
         }
     }
-}
 
-impl Wishes {
     /// An error is the reason for a refusal.
     pub fn grant(
         &mut self,
@@ -74,6 +76,8 @@ impl Wishes {
             Request::Unforce { vip } => self.end_force(&vip)?,
             Request::ServiceStopped { unit } => _ = lasting.stopped_services.insert(unit),
             Request::ServiceStarted { unit } => _ = lasting.stopped_services.remove(&unit),
+            Request::Units(word) if word.at >= self.units.at => self.units = word,
+            Request::Units(_) => {}
         }
         Ok(())
     }
@@ -91,7 +95,15 @@ impl Wishes {
         }
     }
 
-    pub fn intent(&self, _: &Cluster, now: Moment) -> Intent {
+    pub fn units(&self) -> UnitsReport {
+        let is_gone = |pid| kill(Pid::from_raw(pid), None) == Err(Errno::ESRCH);
+        UnitsReport {
+            has_ended: self.units.pid.is_some_and(is_gone),
+            ..self.units.clone()
+        }
+    }
+
+    pub fn intent(&self, now: Moment) -> Intent {
         Intent {
             drained: self.lasting.drain_mark.is_some(),
             resigned: now < self.resigned_until,
@@ -106,17 +118,9 @@ mod tests {
     use super::*;
     use crate::testing::site::site;
 
-    fn none() -> Wishes {
-        Wishes {
-            lasting: Intent::default(),
-            resigned_until: Moment::default(),
-            draining_until: Moment::default(),
-        }
-    }
-
     #[test]
     fn a_drain_ends_by_itself_and_a_stopped_service_does_not() {
-        let (cluster, mut wishes, now) = (site(1, ""), none(), Moment::default());
+        let (cluster, mut wishes, now) = (site(1, ""), Wishes::default(), Moment::default());
         let unit = "a.service".to_owned();
         for request in [
             Request::Drain(DrainCause::Reboot),
@@ -124,15 +128,15 @@ mod tests {
         ] {
             wishes.grant(request, &cluster, "n1", now).unwrap();
         }
-        let at_first = wishes.intent(&cluster, now);
+        let at_first = wishes.intent(now);
         assert!(at_first.draining && at_first.rebooting);
-        let later = wishes.intent(&cluster, now + DRAIN_REQUEST_TTL);
+        let later = wishes.intent(now + DRAIN_REQUEST_TTL);
         assert!(!later.draining && later.stopped_services.contains("a.service"));
     }
 
     #[test]
     fn a_vip_that_the_daemon_does_not_know_is_not_forced() {
-        let (request, mut wishes) = (Request::Force { vip: "new".into() }, none());
+        let (request, mut wishes) = (Request::Force { vip: "new".into() }, Wishes::default());
         let granted = wishes.grant(request, &site(1, ""), "n1", Moment::default());
         assert!(
             granted

@@ -9,10 +9,9 @@ use crate::sys::netlink::{self, Netlink};
 use crate::sys::network::Placed;
 use crate::sys::routes::Tables;
 use crate::vip::daemon::control::Request;
-use crate::vip::daemon::fence::macs::VirtualMac;
-use crate::vip::daemon::fence::{filters, reception};
-use crate::vip::resource::reconcile;
-use crate::vip::resource::routing::{self, Outcome, Routing, Wanted};
+use crate::vip::resource::packets::macs::VirtualMac;
+use crate::vip::resource::packets::{filters, reception};
+use crate::vip::resource::routing::{self, Change, Routing, Wanted};
 
 /// Removes the addresses, MACs and routes that a daemon would, unless a daemon answers. This is `holdfast audit`.
 pub async fn audit(cluster: &Cluster, me: &str) -> Result<()> {
@@ -30,7 +29,7 @@ pub async fn audit(cluster: &Cluster, me: &str) -> Result<()> {
             let _ = reception::listen(&netlink, &mac, false);
         }
     }
-    keep_routes(&routing::wanted(&routing::paths(cluster, me), &network)).await
+    keep_routes(&routing::wanted(&routing::paths(cluster, me), &network))
 }
 
 pub fn remove_marked() -> Result<()> {
@@ -43,7 +42,7 @@ pub async fn clear() -> Result<()> {
         return Ok(());
     }
     remove_marked()?;
-    keep_routes(&[]).await?;
+    keep_routes(&[])?;
     filters::clear(&Netlink::open()?)
 }
 
@@ -58,14 +57,14 @@ pub fn carried() -> Result<Vec<Placed>> {
 }
 
 /// Removes each route and rule of holdfast's that is not `wanted`.
-async fn keep_routes(wanted: &[Wanted]) -> Result<()> {
-    let log_removal = |outcome| {
-        if let Outcome::Deleted = outcome {
+fn keep_routes(wanted: &[Wanted]) -> Result<()> {
+    let log_removal = |change| {
+        if let Change::Deleted = change {
             log::warn("removed a route or rule of a VIP that is not here");
         }
     };
-    let kept = reconcile(&Routing(Tables::open()?), wanted, log_removal).await;
-    kept.map(drop).context("cannot remove a route")
+    let kept = Routing(Tables::open()?).reconcile(wanted, log_removal);
+    kept.context("cannot remove a route")
 }
 
 fn remove(reason: impl Fn(&Placed) -> Option<&'static str>) -> Result<()> {

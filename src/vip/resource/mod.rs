@@ -10,12 +10,3 @@ pub mod packets;
 pub mod routing;
 pub mod units;
 pub mod wireguard;
-
-/// Calls [`routing::Routing::reconcile`].
-pub async fn reconcile(
-    routing: &routing::Routing,
-    wanted: &[routing::Wanted],
-    report: impl FnMut(routing::Change),
-) -> std::io::Result<()> {
-    routing.reconcile(wanted, report)
-}

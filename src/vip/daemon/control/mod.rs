@@ -11,6 +11,7 @@ use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use crate::vip::election::Report;
+use crate::vip::placement::UnitsReport;
 pub use client::Follower;
 pub use server::{Call, Caller, listen};
 
@@ -46,6 +47,8 @@ pub enum Request {
     ServiceStarted {
         unit: String,
     },
+    /// The supervisor sends this after each look at its units, which also shows that it runs.
+    Units(UnitsReport),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -60,6 +63,8 @@ pub enum DrainCause {
 pub enum Reply {
     /// The daemon has acted on the request, and the kernel has lost any address that this lacks.
     Report(Report),
+    /// This answers [`Request::Units`], which comes too often to be worth a report.
+    Noted,
     /// A daemon runs, and has done nothing, for this reason.
     Refused(String),
     /// No daemon is running.

@@ -6,14 +6,24 @@
 //! meet the old daemon, which hangs up on a request that it does not know. After that, the new daemon
 //! meets old followers until their own restart, and an old `holdfast reboot` that waited for dpkg.
 
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
 use tokio::io::AsyncReadExt;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::sleep;
 
 use super::client::exchange;
 use super::server::Connection;
-use super::{DrainCause, Reply, Request, line};
-use crate::vip::state::Flag;
+use super::{Call, DrainCause, Reply, Request, line};
+use crate::names::RUN_REPORT;
+use crate::sys::files::{self, Durability};
+use crate::vip::placement::UnitsReport;
+use crate::vip::state::{Flag, runtime_file};
 
 pub const FOLLOW: &[u8] = b"follow";
+const RELAY_EVERY: Duration = Duration::from_millis(200);
 
 /// Asks the old daemon, which learns from files whatever it has no word for.
 pub async fn send(request: &Request) -> Reply {
@@ -23,6 +33,7 @@ pub async fn send(request: &Request) -> Reply {
         Request::Resume | Request::Undrained => (b"resume", Ok(())),
         Request::Force { vip } => (b"report", Flag::forced(vip).set(true)),
         Request::Unforce { vip } => (b"report", Flag::forced(vip).set(false)),
+        Request::Units(word) => (b"report", store_units(word)),
         _ => (b"report", Ok(())),
     };
     match stored {
@@ -37,6 +48,13 @@ pub async fn serve(mut connection: Connection) -> Option<()> {
     connection.stream.read_exact(&mut word).await.ok()?;
     connection.encode = encode;
     let request = match &word[..] {
+        FOLLOW if connection.is_root => {
+            let relay = relay_units(connection.calls.clone());
+            return tokio::select! {
+                ended = connection.answer(Request::Follow) => ended,
+                ended = relay => ended,
+            };
+        }
         FOLLOW => Request::Follow,
         b"report" if connection.is_root => Request::Drained,
         b"report" => Request::Report,
@@ -46,6 +64,21 @@ pub async fn serve(mut connection: Connection) -> Option<()> {
         _ => return None,
     };
     connection.answer(request).await
+}
+
+fn store_units(word: &UnitsReport) -> Result<()> {
+    let (path, text) = (Path::new(RUN_REPORT), runtime_file::encode(word)?);
+    Ok(files::replace(path, &text, 0o644, Durability::Process)?)
+}
+
+/// Passes on what an old supervisor stores. Without that, a holder would give its VIP up.
+async fn relay_units(calls: mpsc::UnboundedSender<Call>) -> Option<()> {
+    loop {
+        let request = Request::Units(runtime_file::load_from(Path::new(RUN_REPORT)));
+        let (caller, _) = oneshot::channel();
+        calls.send(Call { request, caller }).ok()?;
+        sleep(RELAY_EVERY).await;
+    }
 }
 
 pub fn decode(text: &[u8]) -> serde_json::Result<Reply> {

@@ -98,7 +98,7 @@ impl Connection {
         };
         match request {
             Ok(request) => self.answer(request).await,
-            Err(why) => self.reply(Err(why)).await,
+            Err(why) => self.reply(Reply::Refused(why)).await,
         }
     }
 
@@ -107,14 +107,25 @@ impl Connection {
             Request::Follow => return self.feed().await,
             Request::Report => {}
             _ if self.is_root => {}
-            _ => return self.reply(Err("only root may ask that".to_owned())).await,
+            _ => {
+                return self
+                    .reply(Reply::Refused("only root may ask that".to_owned()))
+                    .await;
+            }
         }
+        let needs_report = !matches!(request, Request::Units(_));
         let (caller, mut answer) = oneshot::channel();
         self.calls.send(Call { request, caller }).ok()?;
+        if !needs_report {
+            return self.reply(Reply::Noted).await;
+        }
         let asked = Instant::now();
         loop {
             match timeout(KEEPALIVE_EVERY, &mut answer).await {
-                Ok(answer) => return self.reply(answer.ok()?).await,
+                Ok(answer) => {
+                    let report = answer.ok()?.map(|it| Reply::Report(Report::clone(&it)));
+                    return self.reply(report.unwrap_or_else(Reply::Refused)).await;
+                }
                 Err(_) if asked.elapsed() < REPORT_TIMEOUT => {
                     self.stream.write_all(b" ").await.ok()?
                 }
@@ -124,8 +135,7 @@ impl Connection {
         }
     }
 
-    async fn reply(mut self, answer: Result<Arc<Report>, String>) -> Option<()> {
-        let reply = answer.map_or_else(Reply::Refused, |it| Reply::Report((*it).clone()));
+    async fn reply(mut self, reply: Reply) -> Option<()> {
         let text = (self.encode)(&reply);
         let written = timeout(REPORT_TIMEOUT, self.stream.write_all(&text)).await;
         written.ok()?.ok()

@@ -13,7 +13,6 @@ use crate::sys::moment::Moment;
 use crate::sys::network::is_link_local;
 use crate::sys::packets::FenceMaps;
 use crate::vip::lease::{CLOSED, FenceOrder};
-pub use crate::vip::resource::packets::{filters, macs, reception};
 use table::{Edit, Table};
 
 /// An expiry is written this much late, so that most renewals need no write. A late one only keeps

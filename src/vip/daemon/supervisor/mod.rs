@@ -9,18 +9,14 @@ mod policy;
 mod sweeper;
 
 use std::net::IpAddr;
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use nix::errno::Errno;
-use nix::sys::signal::kill;
 use nix::unistd::Pid;
+use tokio::sync::watch;
 
-use super::control::Request;
+use super::control::{Reply, Request};
 use crate::config::model::{Cluster, Vip};
-use crate::names::RUN_REPORT;
-use crate::sys::files::{self, Durability};
 use crate::sys::monitor::Monitor;
 use crate::sys::site::Site;
 use crate::sys::{clock, log, netlink};
@@ -28,7 +24,6 @@ use crate::vip::election::Report;
 use crate::vip::placement::UnitsReport;
 use crate::vip::resource::routing;
 use crate::vip::resource::units::{self, Repair, State, Units, Wanted};
-use crate::vip::state::runtime_file;
 use follow::{Heard, follow};
 use policy::Policy;
 use sweeper::Sweeper;
@@ -46,16 +41,6 @@ struct Charge {
     error: log::Once,
 }
 
-/// Returns what the supervisor has last told the daemon.
-pub fn last_word() -> UnitsReport {
-    let word: UnitsReport = runtime_file::load_from(Path::new(RUN_REPORT));
-    let is_gone = |pid| kill(Pid::from_raw(pid), None) == Err(Errno::ESRCH);
-    UnitsReport {
-        has_ended: word.pid.is_some_and(is_gone),
-        ..word
-    }
-}
-
 /// Runs until it is killed, which leaves the units as they are. It starts afresh if a new daemon has
 /// come with a new config.
 pub async fn run(site: &Site) -> Result<()> {
@@ -67,7 +52,8 @@ pub async fn run(site: &Site) -> Result<()> {
         Vec::from_iter(vips.map(Charge::new))
     };
     let mut charges = take_charge(&cluster);
-    let (mut told, mut pause) = (UnitsReport::default(), FIRST_LOOK_AFTER);
+    let (words, mut pause) = (watch::Sender::default(), FIRST_LOOK_AFTER);
+    tokio::spawn(tell(words.subscribe()));
     let repair = async |heard: &Heard| {
         if heard.is_new_daemon
             && let Some(changed) = site.cluster().ok().filter(|it| *it != cluster)
@@ -76,8 +62,7 @@ pub async fn run(site: &Site) -> Result<()> {
         }
         let (mut word, is_settled) = look(&mut charges, &heard.report).await?;
         (word.at, word.pid) = (clock::now(), Some(Pid::this().as_raw()));
-        tell(&word, &told).await;
-        told = word;
+        words.send_replace(word);
         pause = match is_settled {
             true => FIRST_LOOK_AFTER,
             false => (pause * 3 / 2).min(LOOK_EVERY / 8),
@@ -117,20 +102,15 @@ async fn look(charges: &mut [Charge], report: &Report) -> Result<(UnitsReport, b
     Ok((word, are_settled))
 }
 
-async fn tell(word: &UnitsReport, before: &UnitsReport) {
-    let write = |text: Vec<u8>| {
-        Ok(files::replace(
-            Path::new(RUN_REPORT),
-            &text,
-            0o644,
-            Durability::Process,
-        )?)
-    };
-    // The daemon reports a supervisor that stays silent.
-    let _ = runtime_file::encode(word).and_then(write);
-    if (&word.stopped, &word.failures, word.pid) != (&before.stopped, &before.failures, before.pid)
-    {
-        Request::Report.send().await;
+/// Sends the daemon each word. This runs beside the looks, which a frozen daemon must not hold up.
+async fn tell(mut words: watch::Receiver<UnitsReport>) {
+    let mut refusal = log::Once::default();
+    while words.changed().await.is_ok() {
+        let request = Request::Units(words.borrow_and_update().clone());
+        refusal.warn(match request.send().await {
+            Reply::Refused(why) => Some(format!("the daemon refuses to hear of the units: {why}")),
+            _ => None,
+        });
     }
 }
 

@@ -17,7 +17,6 @@ use crate::config::model::{Address, Cluster, Part, Route, Rule, Vip};
 use crate::sys::links;
 use crate::sys::network::{Network, is_link_local};
 use crate::sys::routes::Tables;
-pub use Change as Outcome;
 pub use obstacles::Surroundings;
 use routability::Terms;
 pub use router::Router;
