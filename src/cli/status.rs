@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::text::{row, span, table, when};
 use crate::doctor::status::{ClaimState, LockStatus, NodeStatus, Status, VipStatus};
-use crate::doctor::takeover::Arming;
+use crate::doctor::takeover::ArmingStatus;
 use crate::doctor::upgrade::UpgradeCheck;
 use crate::vip::daemon::journal::list;
 
@@ -284,7 +284,7 @@ fn arming(vip: &VipStatus) -> Vec<String> {
     if !is_held && arming.outlasts_etcd && !arming.armed {
         return vec![row("  takeover", "NOT possible until etcd answers")];
     }
-    if !is_held && *arming == Arming::default() {
+    if !is_held && *arming == ArmingStatus::default() {
         return Vec::new();
     }
     let takeover = match (&arming.heir, &arming.unarmed.takeover) {
@@ -314,7 +314,7 @@ mod tests {
     use super::*;
     use crate::vip::store::{ReasonKind, Unarmed};
 
-    fn web(state: ClaimState, arming: Arming) -> VipStatus {
+    fn web(state: ClaimState, arming: ArmingStatus) -> VipStatus {
         VipStatus {
             name: "web".into(),
             addresses: Vec::new(),
@@ -338,7 +338,7 @@ mod tests {
         }
     }
 
-    fn rows(state: ClaimState, arming: Arming) -> String {
+    fn rows(state: ClaimState, arming: ArmingStatus) -> String {
         let vip = web(state, arming);
         [vec![holder(&vip)], super::arming(&vip)]
             .concat()
@@ -348,17 +348,17 @@ mod tests {
     #[test]
     fn without_etcd_the_holder_says_that_it_carries_and_a_standby_names_it() {
         let during_outage = |on_promises_alone| {
-            let arming = Arming {
+            let arming = ArmingStatus {
                 outlasts_etcd: true,
                 on_promises_alone,
-                ..Arming::default()
+                ..ArmingStatus::default()
             };
             rows(ClaimState::Unknown, arming)
         };
         assert!(during_outage(true).starts_with("this node, which still carries it"));
         assert!(during_outage(false).starts_with("last known to be n1"));
         assert!(during_outage(false).ends_with("NOT possible until etcd answers"));
-        let blind = rows(ClaimState::Unknown, Arming::default());
+        let blind = rows(ClaimState::Unknown, ArmingStatus::default());
         assert_eq!(blind, "unknown, as etcd cannot be read");
     }
 
@@ -398,18 +398,18 @@ mod tests {
         };
         let vip = web(
             ClaimState::Held,
-            Arming {
+            ArmingStatus {
                 unarmed: (&unarmed).into(),
-                ..Arming::default()
+                ..ArmingStatus::default()
             },
         );
         assert!(arming(&vip)[0].ends_with("NOT armed: UDP port 9588 is closed"));
         assert!(fixes(&[vip])[0].contains("to arm web, start that node, or open that UDP port"));
-        assert!(fixes(&[web(ClaimState::Held, Arming::default())]).is_empty());
+        assert!(fixes(&[web(ClaimState::Held, ArmingStatus::default())]).is_empty());
     }
 
     #[test]
     fn a_held_vip_always_says_whether_it_is_armed() {
-        assert!(rows(ClaimState::Held, Arming::default()).contains("takeover not armed"));
+        assert!(rows(ClaimState::Held, ArmingStatus::default()).contains("takeover not armed"));
     }
 }

@@ -6,7 +6,6 @@ use crate::config::model::Cluster;
 use crate::etcd::{self, Etcd, Voter};
 
 struct Facts {
-    /// These are the voters of the configured cluster.
     voters: etcd::Result<Vec<Voter>>,
     alarms: Vec<String>,
     has_tiebreaker: bool,

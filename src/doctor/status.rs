@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 
 use super::problems;
 use super::summary::{self, Summary};
-use super::takeover::Arming;
+use super::takeover::ArmingStatus;
 use crate::config::model::{Address, Cluster, Part, Route, Vip};
 use crate::etcd::certificate::{self, Expiry};
 use crate::etcd::{Lock, Voter, spare_voters};
@@ -37,7 +37,6 @@ pub struct Status {
     pub node: String,
     /// This is true on a machine that runs an etcd member and is no node.
     pub witness: bool,
-    /// This is true if the daemon answers.
     pub daemon: bool,
     pub drained: bool,
     pub takeover_ms: u64,
@@ -89,14 +88,13 @@ pub struct VipStatus {
     pub since: Option<Timestamp>,
     pub state: ClaimState,
     pub carried_here: bool,
-    /// This says why this node does or does not carry the VIP.
     pub reason: String,
-    /// These are the checks on this node. The list is empty while its daemon does not answer.
+    /// The list is empty while this node's daemon does not answer.
     pub checks: Vec<CheckReport>,
     /// Only the node that carries without quorum can tell this.
     pub without_quorum: Option<Override>,
     #[serde(flatten)]
-    pub arming: Arming,
+    pub arming: ArmingStatus,
     /// The daemon last knew this node as the holder, which is all there is while etcd is down.
     #[serde(skip)]
     pub last_holder: Option<String>,
@@ -119,12 +117,10 @@ pub struct NodeStatus {
     pub ready_for: Vec<String>,
     /// This gives the reason for the first VIP that the node is a candidate for and not ready for.
     pub reason: Option<String>,
-    /// This gives the reason for each such VIP.
     pub not_ready_for: BTreeMap<String, String>,
     /// This gives the reason for the first VIP that would lack a service or a route there.
     #[serde(skip)]
     pub impairment: Option<String>,
-    /// This is `None` for a node that is away.
     pub versions: Option<Versions>,
 }
 
@@ -169,9 +165,9 @@ async fn gather(
         _ if witness => "this machine is a witness, and carries nothing".to_owned(),
         _ if node.is_none() => format!("the config does not name this host, {host}"),
         Reply::Absent => format!("{DAEMON_UNIT} is not running"),
-        Reply::Silent(_) => "the daemon does not answer".to_owned(),
+        Reply::Silent(_) | Reply::Noted => "the daemon does not answer".to_owned(),
         Reply::Refused(why) => format!("the daemon refuses: {why}"),
-        Reply::Report(report) => match report.vips.iter().find(|it| it.name == vip.name) {
+        Reply::Report(report) => match report.vip(&vip.name) {
             None => format!("the daemon runs an older config; restart {DAEMON_UNIT}"),
             Some(it) => it.reason.clone(),
         },
@@ -184,7 +180,7 @@ async fn gather(
     let me = node.map_or(host, |node| &node.name);
     let mut vips = Vec::new();
     for (index, vip) in cluster.vips.iter().enumerate() {
-        let daemon = report.and_then(|it| it.vips.iter().find(|it| it.name == vip.name));
+        let daemon = report.and_then(|it| it.vip(&vip.name));
         for part in &vip.parts {
             let subject = Subject {
                 index,
@@ -214,9 +210,7 @@ async fn gather(
         version: FORMAT,
         node: me.to_owned(),
         daemon: report.is_some(),
-        drained: report
-            .and_then(|it| it.drained)
-            .unwrap_or_else(|| Flag::drained().is_set()),
+        drained: report.map_or_else(|| Flag::drained().is_set(), |it| it.drained),
         takeover_ms: millis(cluster.timing.takeover().after),
         lock: lock
             .ok()
@@ -371,8 +365,8 @@ impl VipStatus {
             state,
             carried_here: is_here(vip, network),
             checks: daemon.map(|it| it.checks.clone()).unwrap_or_default(),
-            without_quorum: daemon.and_then(|it| it.without_quorum),
-            arming: Arming::new(index, vip, seen, daemon),
+            without_quorum: daemon.and_then(|it| it.phase.without_quorum()),
+            arming: ArmingStatus::new(index, vip, seen, daemon),
             last_holder: daemon.and_then(|it| it.holder.clone()),
             reason,
         }

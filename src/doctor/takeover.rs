@@ -19,7 +19,7 @@ const MARGIN: Duration = Duration::from_secs(2);
 
 /// This is part of the JSON of `status`.
 #[derive(Debug, Default, PartialEq, Serialize)]
-pub struct Arming {
+pub struct ArmingStatus {
     pub heir: Option<String>,
     pub armed: bool,
     pub outlasts_etcd: bool,
@@ -48,7 +48,7 @@ impl From<&Unarmed> for Reasons {
     }
 }
 
-impl Arming {
+impl ArmingStatus {
     /// Goes by the daemon if it carries the VIP or if etcd cannot be read, and otherwise by the
     /// records.
     pub fn new(
@@ -58,13 +58,17 @@ impl Arming {
         daemon: Option<&VipReport>,
     ) -> Self {
         match (daemon, seen) {
-            (Some(report), _) if report.carried && report.claimed || seen.is_none() => Self {
-                heir: report.heir.clone(),
-                armed: report.armed,
-                outlasts_etcd: report.outlasts_etcd,
-                on_promises_alone: report.on_promises_alone,
-                unarmed: Reasons::from(&report.unarmed),
-            },
+            (Some(report), _)
+                if report.phase.is_carried() && report.phase.has_claim() || seen.is_none() =>
+            {
+                Self {
+                    heir: report.arming.heir().map(str::to_owned),
+                    armed: report.arming.is_armed(),
+                    outlasts_etcd: report.outlasts_etcd,
+                    on_promises_alone: report.phase.is_on_promises_alone(),
+                    unarmed: Reasons::from(&report.unarmed),
+                }
+            }
             _ => seen
                 .and_then(|seen| Self::of_records(index, vip, seen))
                 .unwrap_or_default(),
@@ -236,7 +240,7 @@ mod tests {
         let cluster = site(1, "");
         let mut seen = records(&cluster, &["n1"], &[]);
         let flags = |seen: &Snapshot| {
-            let it = Arming::new(0, &cluster.vips[0], Some(seen), None);
+            let it = ArmingStatus::new(0, &cluster.vips[0], Some(seen), None);
             (it.heir, it.armed, it.outlasts_etcd)
         };
         assert_eq!(flags(&seen), (None, false, false));

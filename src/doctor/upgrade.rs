@@ -21,7 +21,7 @@ pub struct UpgradeCheck {
     pub voters: Vec<VoterStatus>,
     pub lock: Option<LockStatus>,
     pub alarms: Vec<String>,
-    /// This node carries these VIPs.
+    /// Only those that this node carries are listed.
     pub vips: Vec<String>,
 }
 

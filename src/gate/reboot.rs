@@ -121,7 +121,7 @@ async fn attempt(cluster: &Cluster, host: &str, gate: &mut Gate) -> Result<Optio
         Ok(locks) => locks,
         Err(reason) => return Ok(Some(reason)),
     };
-    let outcome =
+    let obstacle =
         match drain::hand_over(cluster, host, DrainCause::Reboot, &report, is_shared).await {
             Ok(stranded) if stranded.is_empty() => begin_reboot(gate, &locks).await.map(|()| None),
             Ok(stranded) => Ok(Some(format!(
@@ -130,12 +130,12 @@ async fn attempt(cluster: &Cluster, host: &str, gate: &mut Gate) -> Result<Optio
             ))),
             Err(error) => Err(error.context("not rebooting: the VIPs were not handed over")),
         };
-    if !matches!(outcome, Ok(None)) {
+    if !matches!(obstacle, Ok(None)) {
         Request::Resume.send().await;
         // If this fails, `holdfast rebooted` goes on trying.
         let _ = gate.abandon(&locks.cluster.value).await;
     }
-    outcome
+    obstacle
 }
 
 /// Takes every lock or none. An inner error says what there is to wait for.

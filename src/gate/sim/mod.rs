@@ -15,7 +15,7 @@ use crate::etcd::Purpose;
 use crate::testing::seeds::for_each_seed;
 use etcd::{Client, Cluster, Shared, name};
 
-/// This outlasts any history, because quorum kept promises nothing once the gate's wait runs out.
+/// This outlasts any history, because quorum kept guarantees nothing once the gate's wait runs out.
 const FOREVER: Duration = Duration::from_secs(3_600);
 
 /// Each node runs one etcd member.

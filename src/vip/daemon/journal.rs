@@ -13,7 +13,7 @@ use super::datagrams::IGNORED;
 use crate::etcd;
 use crate::sys::log::{self, Once};
 use crate::sys::thread;
-use crate::vip::election::{Problem, ProblemKind, Report, VipReport};
+use crate::vip::election::{Arming, Basis, Problem, ProblemKind, Report, VipReport};
 use crate::vip::store::in_words;
 
 /// States that last only until etcd's first answer, or for one handover, are not worth a line.
@@ -183,8 +183,8 @@ impl ArmingLog {
                     changes.entry(line).or_default().push(vip.name.as_str());
                 }
             }
-            logged[2].take_if(|_| !vip.on_promises_alone);
-            if vip.carried {
+            logged[2].take_if(|_| !vip.phase.is_on_promises_alone());
+            if vip.phase.is_carried() {
                 self.0.insert(vip.name.clone(), logged);
             }
         }
@@ -195,16 +195,22 @@ impl ArmingLog {
     fn lines(vip: &VipReport, was_on_promises: bool) -> [Option<Line>; 3] {
         let info = |text: &str| Some(Line::Info(text.to_owned()));
         let warning = |text: &str| Some(Line::Warning(text.to_owned()));
-        if !vip.carried {
+        if !vip.phase.is_carried() {
             let text = "no longer carried here, on promises or otherwise";
             return [None, None, warning(text).filter(|_| was_on_promises)];
         }
-        let takeover = match (&vip.heir, in_words(&vip.unarmed.takeover)) {
-            (Some(heir), _) if vip.armed => {
+        let takeover = match (&vip.arming, in_words(&vip.unarmed.takeover)) {
+            (Arming::Armed { heir }, _) => {
                 info(&format!("fast takeover is armed; the heir is {heir}"))
             }
             // Without etcd nothing can take over, and another line says so.
-            _ if vip.on_promises_alone || vip.without_quorum.is_some() => None,
+            _ if matches!(
+                vip.phase.basis(),
+                Some(Basis::PromisesAlone | Basis::WithoutQuorum { .. })
+            ) =>
+            {
+                None
+            }
             (_, Some(reason)) => warning(&format!("fast takeover is not armed: {reason}")),
             _ => None,
         };
@@ -213,7 +219,7 @@ impl ArmingLog {
             Some(reason) => warning(&format!("would not outlast an outage of etcd: {reason}")),
             None => None,
         };
-        let promises = match (vip.on_promises_alone, was_on_promises) {
+        let promises = match (vip.phase.is_on_promises_alone(), was_on_promises) {
             (true, _) => warning("carried on promises alone; nothing can move until etcd answers"),
             (false, true) => info("no longer carried on promises alone"),
             (false, false) => None,
@@ -246,6 +252,7 @@ impl Notice {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::vip::election::Phase;
 
     /// Returns what is logged when 250 VIPs are all in the state of `vip`.
     fn lines(log: &mut ArmingLog, vip: &VipReport) -> Vec<String> {
@@ -267,45 +274,47 @@ mod tests {
     #[test]
     fn the_holder_logs_a_lasting_change_of_arming_once_for_all_its_vips() {
         let mut log = ArmingLog::default();
+        let arming = |is_armed| Arming::new(Some("n2".into()), is_armed);
         let mut vip = VipReport {
-            heir: Some("n2".into()),
-            armed: true,
+            arming: arming(true),
             ..VipReport::default()
         };
         assert!(lines(&mut log, &vip).is_empty());
-        vip.carried = true;
+        vip.phase = Phase::Carrying(Basis::Claim);
         let armed = ["fast takeover is armed; the heir is n2"];
         assert_eq!(lines(&mut log, &vip), armed);
         for armed in [true, false, true, false] {
-            vip.armed = armed;
+            vip.arming = arming(armed);
             assert!(lines(&mut log, &vip).is_empty());
         }
         vip.unarmed.takeover = vec![crate::vip::store::ReasonKind::Other.of("n2", "why".into())];
         assert_eq!(lines(&mut log, &vip), ["fast takeover is not armed: why"]);
-        vip.armed = true;
+        vip.arming = arming(true);
         assert_eq!(lines(&mut log, &vip), armed);
     }
 
     #[test]
     fn resting_on_promises_is_logged_when_it_starts_and_however_it_ends() {
         let mut log = ArmingLog::default();
-        for (carried, on_promises_alone, words) in [
-            (true, false, ""),
-            (true, true, "carried on promises alone"),
-            (true, true, ""),
-            (true, false, "no longer carried on promises alone"),
-            (true, false, ""),
-            (true, true, "carried on promises alone"),
+        let (claim, promises) = (
+            Phase::Carrying(Basis::Claim),
+            Phase::Carrying(Basis::PromisesAlone),
+        );
+        for (phase, words) in [
+            (claim, ""),
+            (promises, "carried on promises alone"),
+            (promises, ""),
+            (claim, "no longer carried on promises alone"),
+            (claim, ""),
+            (promises, "carried on promises alone"),
             (
-                false,
-                false,
+                Phase::StandingBy,
                 "no longer carried here, on promises or otherwise",
             ),
-            (false, false, ""),
+            (Phase::StandingBy, ""),
         ] {
             let vip = VipReport {
-                carried,
-                on_promises_alone,
+                phase,
                 ..VipReport::default()
             };
             let logged = lines(&mut log, &vip).concat();

@@ -152,7 +152,8 @@ async fn serve(
             let renamed = renaming.problem(cluster, me, clock::now())?;
             let problems = of_worker.iter().chain(renamed).cloned();
             let problems = driver.conflicts.problems().chain(problems);
-            let report = publisher.publish(&driver.election, problems.collect());
+            let report =
+                publisher.publish(&driver.election, problems.collect(), driver.wishes.forced());
             driver.etcd_error.take_if(|_| report.in_touch);
             journal.record(&report, driver.etcd_error.as_ref());
             for caller in callers.drain(..) {

@@ -1,5 +1,6 @@
 //! The publisher shares the election's state with the daemon's other threads.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tokio::sync::watch;
@@ -25,15 +26,22 @@ struct Sources {
 }
 
 impl Publisher {
-    /// Returns the current report, which also has the `problems` that were found outside the
-    /// election.
-    pub fn publish(&mut self, election: &Election, problems: Vec<Problem>) -> Arc<Report> {
+    /// Returns the current report, which also has what is known outside the election.
+    pub fn publish(
+        &mut self,
+        election: &Election,
+        problems: Vec<Problem>,
+        forced: &BTreeSet<String>,
+    ) -> Arc<Report> {
         let (generation, last_answer) = (election.generation(), election.last_answer());
         let before = self.published.as_ref();
         let before = before.filter(|it| it.generation == generation);
-        if before.is_none_or(|it| it.problems != problems) {
+        if before.is_none_or(|it| it.problems != problems)
+            || self.reports.borrow().forced != *forced
+        {
             let mut report = election.report(clock::now());
             report.problems.extend_from_slice(&problems);
+            report.forced.clone_from(forced);
             if report != **self.reports.borrow() {
                 self.reports.send_replace(Arc::new(report));
             }

@@ -74,6 +74,6 @@ async fn follow_holders(cluster: &Cluster, me: &str) -> Result<Infallible> {
 /// Returns the holder of `vip`. A daemon that cannot reach etcd knows only who used to hold it, so
 /// its report gives `None`.
 fn holder<'a>(report: &'a Report, vip: &Vip) -> Option<&'a str> {
-    let state = report.vips.iter().find(|it| it.name == vip.name)?;
+    let state = report.vip(&vip.name)?;
     state.holder.as_deref().filter(|_| report.in_touch)
 }

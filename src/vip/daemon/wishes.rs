@@ -1,5 +1,6 @@
 //! Keeps what the commands have asked of this node, and what the supervisor has told it.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -93,6 +94,10 @@ impl Wishes {
             true => Flag::forced(vip).set(false),
             false => Ok(()),
         }
+    }
+
+    pub fn forced(&self) -> &BTreeSet<String> {
+        &self.lasting.forced
     }
 
     pub fn units(&self) -> UnitsReport {

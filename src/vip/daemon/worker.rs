@@ -22,7 +22,6 @@ use crate::vip::vips_for;
 
 const HEALTH: &str = "health.json";
 
-/// The worker sends the daemon's loop what it has found out.
 #[derive(Clone, Default)]
 pub struct Findings {
     pub verdicts: Verdicts,

@@ -15,6 +15,7 @@ mod presence;
 mod problems;
 mod readiness;
 mod report;
+mod reporting;
 mod step;
 mod writes;
 
@@ -25,7 +26,9 @@ use std::sync::Arc;
 pub use crate::vip::lease::{Action, Override, Role, Seed};
 pub use interface::Event;
 pub use problems::{Problem, ProblemKind, cluster_problems, off_subnet, renamed};
-pub use report::{CheckReport, Handover, Report, VipReport};
+pub use report::{
+    Arming, Basis, CheckReport, Eligibility, Handover, Phase, Report, Successor, Tenure, VipReport,
+};
 
 use crate::config::model::{Cluster, Vip};
 use crate::etcd::Lease;

@@ -11,7 +11,7 @@ use crate::config::model::Cluster;
 use crate::etcd::Etcd;
 use crate::sys::log;
 use crate::vip::daemon::control::{DrainCause, Request};
-use crate::vip::election::{Handover, Report, VipReport};
+use crate::vip::election::{Basis, Handover, Report, Successor, Tenure, VipReport};
 use crate::vip::state::Flag;
 
 pub(super) const HANDOVER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -31,10 +31,7 @@ pub async fn drain(cluster: &Cluster, host: &str, force: bool) -> Result<Vec<Vip
     };
     let held = held(&before);
     ensure!(
-        force
-            || before.in_touch
-            || !before.vips.iter().any(|it| it.carried
-                && (it.outlasts_etcd || it.on_promises_alone || it.without_quorum.is_some())),
+        force || before.in_touch || !before.vips.iter().any(is_carried_without_etcd),
         "not drained: no VIP can move until etcd answers; --force drains anyway, and leaves this node's VIPs unserved"
     );
     if !force && before.in_touch {
@@ -53,7 +50,7 @@ pub async fn drain(cluster: &Cluster, host: &str, force: bool) -> Result<Vec<Vip
         );
     }
     // Another machine may have lifted the mark that is there, and a new one is not lifted.
-    if before.drained != Some(true) {
+    if !before.drained {
         Flag::drained().set(false)?;
     }
     Flag::drained().set(true)?;
@@ -63,7 +60,9 @@ pub async fn drain(cluster: &Cluster, host: &str, force: bool) -> Result<Vec<Vip
     }
     let was_held = |vip: &VipReport| held.contains(vip.name.as_str());
     let moved = |vip: &VipReport| {
-        !vip.claimed && (vip.holder.is_some() && !vip.arriving || vip.best_peer.is_none())
+        !vip.phase.has_claim()
+            && (matches!(vip.tenure, Tenure::Settled | Tenure::Outranked)
+                || vip.successor == Successor::Nobody)
     };
     let is_done = |report: &Report| {
         !report.in_touch
@@ -124,14 +123,19 @@ pub async fn hand_over(
 /// Returns the names of the VIPs that `is_meant` picks, that this node holds, and that no other node
 /// can take.
 pub fn stranded(report: &Report, is_meant: impl Fn(&VipReport) -> bool) -> Vec<String> {
-    let held = report.vips.iter().filter(|vip| vip.claimed);
-    held.filter(|vip| vip.best_peer.is_none() && is_meant(vip))
+    let held = report.vips.iter().filter(|vip| vip.phase.has_claim());
+    held.filter(|vip| vip.successor == Successor::Nobody && is_meant(vip))
         .map(|vip| vip.name.clone())
         .collect()
 }
 
+fn is_carried_without_etcd(vip: &VipReport) -> bool {
+    let is_beyond_claim = vip.phase.basis().is_some_and(|it| it != Basis::Claim);
+    vip.phase.is_carried() && (vip.outlasts_etcd || is_beyond_claim)
+}
+
 fn held(report: &Report) -> BTreeSet<&str> {
-    let claimed = report.vips.iter().filter(|vip| vip.claimed);
+    let claimed = report.vips.iter().filter(|vip| vip.phase.has_claim());
     claimed.map(|vip| vip.name.as_str()).collect()
 }
 
@@ -145,7 +149,7 @@ pub async fn undrain(cluster: &Cluster, host: &str) -> Result<()> {
     let report = ask_daemon(Request::Undrained).await?;
     let me = cluster.node(host).map_or(host, |node| &node.name);
     match &report {
-        Some(report) if report.drained == Some(true) => {
+        Some(report) if report.drained => {
             let forgotten = remote_drain::forget(cluster, me).await;
             forgotten.context(
                 "still drained: another machine asked for that, and only etcd can end it",
@@ -161,8 +165,7 @@ pub async fn undrain(cluster: &Cluster, host: &str) -> Result<()> {
         }
     }
     if report.is_some() {
-        let told =
-            |report: &Report| report.published && report.drained != Some(true) || !report.in_touch;
+        let told = |report: &Report| report.published && !report.drained || !report.in_touch;
         await_report(Request::Report, HANDOVER_TIMEOUT, told)
             .await
             .context("undrained, but peers do not know yet")?;

@@ -36,7 +36,7 @@ pub async fn force(cluster: &Cluster, me: &str, vip: &Vip) -> Result<()> {
     let report = report.with_context(|| {
         format!("the daemon is not running\n  fix: run `systemctl start {DAEMON_UNIT}`")
     })?;
-    let state = of(&report, vip).with_context(|| {
+    let state = report.vip(&vip.name).with_context(|| {
         format!("the daemon runs an older config\n  fix: restart {DAEMON_UNIT}")
     })?;
     if let Some(peer) = &state.heard_from {
@@ -47,7 +47,13 @@ pub async fn force(cluster: &Cluster, me: &str, vip: &Vip) -> Result<()> {
     require_unanswered(vip, me).await?;
 
     match begin(vip, cluster.timing.release_after() + MARGIN).await {
-        Ok(report) if of(&report, vip).is_some_and(|it| it.carried) => Ok(()),
+        Ok(report)
+            if report
+                .vip(&vip.name)
+                .is_some_and(|it| it.phase.is_carried()) =>
+        {
+            Ok(())
+        }
         Ok(_) => bail!("etcd has its quorum again, so the election decides"),
         Err(error) => end(name).await.and(Err(error)),
     }
@@ -55,7 +61,8 @@ pub async fn force(cluster: &Cluster, me: &str, vip: &Vip) -> Result<()> {
 
 /// Returns the names of those `vips` that were forced, once their addresses are gone.
 pub async fn unforce<'a>(vips: &[&'a Vip]) -> Result<Vec<&'a str>> {
-    let forced = Flag::forced_vips();
+    let report = ask_daemon(Request::Report).await?;
+    let forced = report.map_or_else(Flag::forced_vips, |it| it.forced);
     let mut ended = Vec::new();
     for vip in vips.iter().filter(|it| forced.contains(&it.name)) {
         end(&vip.name).await?;
@@ -71,9 +78,11 @@ async fn begin(vip: &Vip, limit: Duration) -> Result<Report> {
     })
     .await?;
     granted.context("the daemon does not answer")?;
-    let is_carried = |it: &VipReport| it.carried && it.without_quorum == Some(Override::Force);
+    let is_carried = |it: &VipReport| {
+        it.phase.is_carried() && it.phase.without_quorum() == Some(Override::Force)
+    };
     let is_over = |report: &Report| {
-        of(report, vip).is_some_and(is_carried) || !Flag::forced(&vip.name).is_set()
+        report.vip(&vip.name).is_some_and(is_carried) || !report.forced.contains(&vip.name)
     };
     await_report(Request::Report, limit, is_over).await
 }
@@ -88,10 +97,6 @@ async fn end(vip: &str) -> Result<()> {
         ask_daemon(request).await?;
     }
     Ok(())
-}
-
-fn of<'a>(report: &'a Report, vip: &Vip) -> Option<&'a VipReport> {
-    report.vips.iter().find(|it| it.name == vip.name)
 }
 
 async fn require_unanswered(vip: &Vip, me: &str) -> Result<()> {

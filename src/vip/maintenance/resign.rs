@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
-use super::{ask_daemon, await_report, keepalived, kill_daemon, sweep};
+use super::{ask_daemon, await_report, keepalived, kill_daemon, sweep, unless_refused};
 use crate::config::Keepalived;
 use crate::config::model::{Cluster, Mode};
 use crate::names::DAEMON_UNIT;
@@ -16,7 +16,7 @@ use crate::sys::systemd::{self, Job};
 use crate::vip::STOP_TIMEOUT;
 use crate::vip::daemon;
 use crate::vip::daemon::control::{Reply, Request};
-use crate::vip::election::Report;
+use crate::vip::election::{Report, Successor};
 
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(4);
 
@@ -42,13 +42,13 @@ async fn resign_claims(cluster: &Cluster, me: &str) -> Result<()> {
         Reply::Report(report) if has_released(&report) => Ok(()),
         // Unless units must stop first, the addresses are gone by the time of its first answer.
         Reply::Report(report) => await_release(&report).await,
-        Reply::Refused(why) => bail!("the daemon refuses: {why}"),
         Reply::Silent(pid) => {
             kill_daemon(pid);
             daemon::leave(cluster, me).await
         }
         Reply::Absent if sweep::carried()?.is_empty() => Ok(()),
         Reply::Absent => daemon::leave(cluster, me).await,
+        other => unless_refused(other).map(drop),
     }
 }
 
@@ -95,7 +95,10 @@ pub async fn before_daemon_stops(site: &Site) -> Result<()> {
 }
 
 async fn await_release(first: &Report) -> Result<()> {
-    let stops_units = first.vips.iter().any(|it| it.stopping.is_some());
+    let stops_units = first
+        .vips
+        .iter()
+        .any(|it| it.phase.stopping_since().is_some());
     let limit = RELEASE_TIMEOUT
         + if stops_units {
             STOP_TIMEOUT
@@ -114,7 +117,7 @@ pub async fn before_etcd_stops() {
             && report
                 .vips
                 .iter()
-                .all(|vip| vip.holder.is_some() || vip.best_peer.is_none())
+                .all(|vip| vip.holder.is_some() || vip.successor == Successor::Nobody)
     };
     if Request::Resign
         .send()
@@ -127,5 +130,5 @@ pub async fn before_etcd_stops() {
 }
 
 fn has_released(report: &Report) -> bool {
-    report.vips.iter().all(|vip| !vip.claimed)
+    report.vips.iter().all(|vip| !vip.phase.has_claim())
 }

@@ -8,7 +8,7 @@ use super::{ask_daemon, await_report};
 use crate::config::OnRestart;
 use crate::config::model::Cluster;
 use crate::vip::daemon::control::Request;
-use crate::vip::election::{Report, VipReport};
+use crate::vip::election::{Report, Successor, Tenure, VipReport};
 use crate::vip::state::Flag;
 
 /// Peers may be restarting the same service, and are worth waiting for.
@@ -34,7 +34,9 @@ pub async fn stopping(cluster: &Cluster, unit: &str) -> Result<()> {
     .await;
     in_touch.with_context(|| format!("{unit} stops with no move, as etcd does not answer"))?;
     let gone = |vip: &VipReport| {
-        !vips.contains(&&*vip.name) || !vip.claimed && !vip.arriving || vip.best_peer.is_none()
+        !vips.contains(&&*vip.name)
+            || !vip.phase.has_claim() && vip.tenure != Tenure::Arriving
+            || vip.successor == Successor::Nobody
     };
     let is_done = |report: &Report| report.published && report.vips.iter().all(gone);
     let moved = await_report(Request::Report, PEER_TIMEOUT, is_done).await;

@@ -15,8 +15,8 @@ fn reasons(world: &mut World) -> (Option<String>, Option<String>) {
     let (holder, standby) = (world.report_of(0), world.report_of(1));
     assert_eq!(holder.unarmed, standby.unarmed);
     assert_eq!(
-        (holder.armed, holder.outlasts_etcd),
-        (standby.armed, standby.outlasts_etcd)
+        (holder.arming.is_armed(), holder.outlasts_etcd),
+        (standby.arming.is_armed(), standby.outlasts_etcd)
     );
     assert_eq!((world.web(), world.removals), ((vec![0], 1), 0));
     (
@@ -82,12 +82,12 @@ fn a_holder_with_no_fence_names_no_heir_but_outlasts_etcd() {
         reasons(&mut world),
         (Some("n1 has no fence: no CAP_BPF".into()), None)
     );
-    assert!(world.heir().is_none() && !world.report_of(0).on_promises_alone);
+    assert!(world.heir().is_none() && !world.report_of(0).phase.is_on_promises_alone());
     world.outage(ms(60_000));
     world.run(ms(59_000));
-    assert!(world.report_of(0).on_promises_alone);
+    assert!(world.report_of(0).phase.is_on_promises_alone());
     world.run(ms(5_000));
-    assert!(!world.report_of(0).on_promises_alone);
+    assert!(!world.report_of(0).phase.is_on_promises_alone());
     assert_eq!((world.web(), world.removals), ((vec![0], 1), 0));
 }
 

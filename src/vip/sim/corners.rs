@@ -108,7 +108,7 @@ fn history_of_rearming(seed: u64, configs: &Configs) {
     }
     // A renewal must cover the long promises, and then two beats carry the waiver.
     world.run(renewal + (takeover / 5).min(renewal) * 3 + ms(50));
-    let is_armed = world.report_of(world.holder()).armed;
+    let is_armed = world.report_of(world.holder()).arming.is_armed();
     world.trace.require(is_armed, "quick takeover");
     world.require_heir_within(takeover.mul_f64(1.016) + ms(50), |world, holder| {
         if world.rng.bool() {
@@ -207,7 +207,7 @@ fn a_machine_that_has_just_booted_takes_over_as_soon_as_it_is_heir() {
             world.outage(FOR_GOOD);
         });
         let report = world.report_of(peer);
-        assert!(report.without_quorum.is_some() && peer != holder);
-        assert_eq!((report.heir, report.armed), (None, false));
+        assert!(report.phase.without_quorum().is_some() && peer != holder);
+        assert_eq!(report.arming.heir(), None);
     }
 }

@@ -27,7 +27,9 @@ impl World {
         let node = &mut self.nodes[index];
         let election = &node.process.as_ref().unwrap().election;
         let report = election.report(node.clock(now));
-        let was_held = *drain.was_held.get_or_insert(report.vips[0].claimed);
+        let was_held = *drain
+            .was_held
+            .get_or_insert(report.vips[0].phase.has_claim());
         let progress = report.handover(|_| true, |_| was_held);
         let is_stranded = matches!(progress, Handover::Stranded(_));
         drain.stranded_since = is_stranded.then(|| drain.stranded_since.unwrap_or(now));

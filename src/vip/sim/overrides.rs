@@ -82,7 +82,7 @@ impl World {
             let claim = world.etcd.store.claim(address(50));
             let is_own =
                 claim.is_some_and(|it| it.holder == world.nodes[index].name && !it.released);
-            is_own && world.report_of(index).without_quorum.is_none()
+            is_own && world.report_of(index).phase.without_quorum().is_none()
         });
     }
 
@@ -217,7 +217,7 @@ fn history_of_force(seed: u64, configs: &[Arc<Cluster>]) {
     world.note(format_args!("n{} is forced", survivor + 1));
     world.nodes[survivor].intent.forced.insert("web".to_owned());
     world.run_until(ms(100), |it| {
-        it.web().0 == [survivor] && it.report_of(survivor).without_quorum.is_some()
+        it.web().0 == [survivor] && it.report_of(survivor).phase.without_quorum().is_some()
     });
     if world.rng.bool() {
         world.restart_in_place(survivor);

@@ -18,7 +18,9 @@ fn stopping() -> World {
     let mut world = armed_with(&web_with("run = ['a.service']"));
     // The heir's own config need not have the units for it to wait.
     world.restart(1, &cluster(super::WEB));
-    world.run_until(ms(100), |it| it.heir() == Some(1) && it.report_of(0).armed);
+    world.run_until(ms(100), |it| {
+        it.heir() == Some(1) && it.report_of(0).arming.is_armed()
+    });
     world.promote(address(50), 1);
     world.run(ms(3_000));
     assert_eq!(world.web(), (vec![0], 1));
@@ -28,7 +30,7 @@ fn stopping() -> World {
 #[test]
 fn a_planned_move_waits_for_the_word_that_this_release_has_stopped_the_units() {
     let mut world = stopping();
-    let since = world.report_of(0).stopping.unwrap();
+    let since = world.report_of(0).phase.stopping_since().unwrap();
     for (answered, expected) in [(since - ms(1), (vec![0], 1)), (since, (vec![1], 2))] {
         let report = UnitsReport {
             at: world.nodes[0].clock(world.now),

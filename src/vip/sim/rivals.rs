@@ -21,7 +21,7 @@ impl World {
         self.note(format_args!("n{} is forced", index + 1));
         self.nodes[index].intent.forced.insert("web".to_owned());
         self.run_until(ms(100), |it| {
-            it.web().0 == [index] && it.report_of(index).without_quorum.is_some()
+            it.web().0 == [index] && it.report_of(index).phase.without_quorum().is_some()
         });
         others
     }

@@ -50,7 +50,7 @@ impl World {
     pub fn arm(&mut self) {
         self.run_until(ms(100), |world| {
             let report = world.web().0.pop().map(|it| world.report_of(it));
-            report.is_some_and(|it| it.armed && it.outlasts_etcd)
+            report.is_some_and(|it| it.arming.is_armed() && it.outlasts_etcd)
         });
     }
 

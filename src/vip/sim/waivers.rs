@@ -35,7 +35,7 @@ fn a_waiver_covers_only_the_process_that_it_answers() {
         world.part_heir();
         world.start(1, Role::Serve);
         world.run(ms(1_000));
-        assert!(world.report_of(0).armed);
+        assert!(world.report_of(0).arming.is_armed());
     }
     world.freeze_holder_until_replaced();
 }
@@ -48,7 +48,7 @@ fn a_waiver_covers_no_later_promise() {
     world.run(ms(1_000));
     world.outage(ms(2_000));
     world.run(ms(3_500));
-    assert!(world.report_of(0).armed);
+    assert!(world.report_of(0).arming.is_armed());
     world.freeze_holder_until_replaced();
 }
 

@@ -228,7 +228,7 @@ mod tests {
     async fn the_words_of_the_last_release_are_answered_in_its_form() {
         let (request, reply) = exchange("resign", true).await;
         assert_eq!(request, Some(Request::Resign));
-        assert!(reply.starts_with("{\"in_touch\":"));
+        assert!(reply.starts_with("{\"vips\":[],\"in_touch\":"));
         assert_eq!(exchange("resign", false).await, (None, String::new()));
     }
 }

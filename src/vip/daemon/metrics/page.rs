@@ -56,22 +56,22 @@ impl Scrape {
         page.add(
             "vip_holder",
             "1 if this node carries the VIP.",
-            flags(|vip| vip.carried),
+            flags(|vip| vip.phase.is_carried()),
         )?;
         page.add(
             "vip_eligible",
             "1 if this node may carry the VIP.",
-            flags(|vip| vip.eligible),
+            flags(|vip| vip.eligibility.is_eligible()),
         )?;
         page.add(
             "vip_without_quorum",
             "1 if this node carries the VIP by holdfast force or by the tiebreaker.",
-            flags(|vip| vip.without_quorum.is_some()),
+            flags(|vip| vip.phase.without_quorum().is_some()),
         )?;
         page.add(
             "vip_takeover_armed",
             "1 if the heir would take the VIP over within takeover.",
-            flags(|vip| vip.armed),
+            flags(|vip| vip.arming.is_armed()),
         )?;
         page.add(
             "vip_outlasts_etcd",
@@ -81,9 +81,9 @@ impl Scrape {
         page.add(
             "vip_on_promises_alone",
             "1 if this node carries the VIP only because its peers keep promising.",
-            flags(|vip| vip.on_promises_alone),
+            flags(|vip| vip.phase.is_on_promises_alone()),
         )?;
-        let heirs = vips().filter_map(|(name, vip)| Some((name, vip.heir.as_deref()?)));
+        let heirs = vips().filter_map(|(name, vip)| Some((name, vip.arming.heir()?)));
         page.add(
             "vip_heir",
             "1 for the node that the VIP's claim names as its heir.",
@@ -229,6 +229,7 @@ fn flag(value: bool) -> ConstGauge {
 mod tests {
     use super::*;
     use crate::vip::election::Problem;
+    use crate::vip::election::{Arming, Basis, Phase};
 
     /// Leaves out `holdfast_problems`, which has a sample for every kind.
     fn samples(report: Report, scrape: Scrape) -> Vec<String> {
@@ -257,15 +258,14 @@ mod tests {
     fn what_is_known_has_a_sample_and_what_is_unknown_has_none() {
         let armed = VipReport {
             name: "a".into(),
-            heir: Some("n2".into()),
+            arming: Arming::Armed { heir: "n2".into() },
             epoch: Some(7),
-            armed: true,
             ..VipReport::default()
         };
         let promised = VipReport {
             name: "b".into(),
             outlasts_etcd: true,
-            on_promises_alone: true,
+            phase: Phase::Carrying(Basis::PromisesAlone),
             ..VipReport::default()
         };
         let report = Report {
@@ -281,7 +281,7 @@ mod tests {
         };
         let expected = [
             r#"vip_holder{vip="a"} 0"#,
-            r#"vip_holder{vip="b"} 0"#,
+            r#"vip_holder{vip="b"} 1"#,
             r#"vip_eligible{vip="a"} 0"#,
             r#"vip_eligible{vip="b"} 0"#,
             r#"vip_without_quorum{vip="a"} 0"#,

@@ -88,12 +88,14 @@ async fn look(charges: &mut [Charge], report: &Report) -> Result<(UnitsReport, b
     let (mut word, mut are_settled) = (UnitsReport::default(), true);
     for charge in charges {
         let name = charge.vip.clone();
-        let of_vip = report.vips.iter().find(|it| it.name == name);
+        let of_vip = report.vip(&name);
         let has_address = charge.addresses.iter().any(|it| present.contains(it));
         let wanted = charge.policy.wanted(of_vip, has_address, clock::now());
         let is_settled = charge.repair(wanted).await;
         are_settled &= is_settled;
-        let stopping = of_vip.and_then(|it| it.stopping).filter(|_| is_settled);
+        let stopping = of_vip
+            .and_then(|it| it.phase.stopping_since())
+            .filter(|_| is_settled);
         word.stopped
             .extend(stopping.map(|since| (name.clone(), since)));
         word.failures

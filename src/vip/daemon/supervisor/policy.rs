@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::sys::moment::Moment;
-use crate::vip::election::VipReport;
+use crate::vip::election::{Phase, VipReport};
 use crate::vip::placement::Backoff;
 use crate::vip::resource::units::{State, Unit, Wanted};
 
@@ -42,15 +42,20 @@ impl Policy {
     /// `report` is the daemon's last, which says nothing new once the daemon is dead or frozen. The
     /// kernel then ends the tenure, so `has_address` comes from the kernel.
     pub fn wanted(&mut self, report: Option<&VipReport>, has_address: bool, now: Moment) -> Wanted {
-        let has_right =
-            |it: &VipReport| (it.claimed || it.without_quorum.is_some()) && it.stopping.is_none();
+        let phase = report.map(|it| it.phase);
+        let has_right = |it| {
+            matches!(
+                it,
+                Phase::Acquiring(_) | Phase::Carrying(_) | Phase::Releasing
+            )
+        };
         self.missing_since = (!has_address).then(|| self.missing_since.unwrap_or(now));
         self.is_holder = match self.is_holder {
             true => {
-                report.is_none_or(has_right)
+                phase.is_none_or(has_right)
                     && self.missing_since.is_none_or(|it| now < it + REPAIR_TIME)
             }
-            false => has_address && report.is_some_and(|it| it.carried && has_right(it)),
+            false => has_address && matches!(phase, Some(Phase::Carrying(_))),
         };
         if !self.is_holder {
             (self.trial_ends, self.retry_at, self.has_stopped) = (None, Moment::default(), false);
@@ -125,6 +130,7 @@ impl Policy {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::vip::election::Basis;
 
     fn at(millis: u64) -> Moment {
         Moment(Duration::from_millis(millis))
@@ -132,8 +138,7 @@ mod tests {
 
     fn holding() -> VipReport {
         VipReport {
-            carried: true,
-            claimed: true,
+            phase: Phase::Carrying(Basis::Claim),
             ..VipReport::default()
         }
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::retry::Retry;
 use crate::config::model::{Hook, Part, Transition};
 use crate::sys::moment::Moment;
-use crate::vip::election::VipReport;
+use crate::vip::election::{Eligibility, VipReport};
 use crate::vip::runner::Facts;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -219,25 +219,29 @@ impl Entry {
             (Some(retry.event) == state && retry.at <= at).then_some(Due::Retry { retry, epoch })
         };
         let pending = self.pending.as_ref();
-        if !now.carried {
-            let event = match now {
-                VipReport { faulty: true, .. } => Some(Transition::Fault),
-                VipReport { willing: true, .. } => Some(Transition::Standby),
+        if !now.phase.is_carried() {
+            let event = match now.eligibility {
+                Eligibility::Faulty => Some(Transition::Fault),
+                Eligibility::Willing => Some(Transition::Standby),
+                Eligibility::Resigned => None,
                 // Whatever the acquire hooks started must hear that the VIP has gone.
-                _ if self.is_untold && !now.resigned => Some(Transition::Standby),
-                _ => None,
+                Eligibility::Draining | Eligibility::Excluded => {
+                    self.is_untold.then_some(Transition::Standby)
+                }
             };
             let news = event.filter(|&it| tells_idle && self.notice != Some(it));
             let epoch = now.epoch.unwrap_or(0);
             let release = pending.cloned().map(Due::Release);
             // A drain does not end the state that the last hooks were told.
-            let state = self.notice.filter(|_| !now.resigned);
+            let state = self
+                .notice
+                .filter(|_| now.eligibility != Eligibility::Resigned);
             let notice = news.map(|event| Due::Notice { event, epoch });
             return release.or(notice).or_else(|| retry(state, epoch));
         }
         // A node that boots alone carries before etcd has told it any epoch. Otherwise an address
         // with no epoch is inherited from the last daemon.
-        let alone = now.without_quorum;
+        let alone = now.phase.without_quorum();
         let epoch = now
             .epoch
             .or(alone.map(|_| pending.map_or(0, |it| it.facts.epoch)))?;
@@ -273,6 +277,7 @@ fn successor<'a>(parts: &[&'a Part], vip: &str, addresses: &[IpAddr]) -> Option<
 mod tests {
     use super::*;
     use crate::config::model::{Config, Mode};
+    use crate::vip::election::{Basis, Phase};
     use crate::vip::state::runtime_file;
 
     fn part(name: &str, address: &str) -> Part {
@@ -298,11 +303,15 @@ mod tests {
         }
     }
 
+    fn phase(is_carried: bool) -> Phase {
+        Phase::new(is_carried.then_some(Basis::Claim), is_carried, false)
+    }
+
     fn due(pending: Option<PendingRelease>, carried: bool, epoch: Option<u64>) -> Option<Due> {
         let now = VipReport {
-            carried,
+            phase: phase(carried),
             epoch,
-            willing: true,
+            eligibility: Eligibility::Willing,
             ..VipReport::default()
         };
         let entry = Entry {
@@ -345,8 +354,11 @@ mod tests {
         let mut entry = Entry::default();
         let told = "?ssdsffdfs".chars().map(|state| {
             let now = VipReport {
-                willing: state == 's',
-                faulty: state == 'f',
+                eligibility: match state {
+                    's' => Eligibility::Willing,
+                    'f' => Eligibility::Faulty,
+                    _ => Eligibility::Excluded,
+                },
                 ..VipReport::default()
             };
             let Some(Due::Notice { event, .. }) = entry.due(&now, true, Moment::default()) else {
@@ -367,16 +379,19 @@ mod tests {
             is_untold: true,
             ..Entry::default()
         };
-        let told = |resigned| {
+        let told = |eligibility| {
             let now = VipReport {
-                resigned,
+                eligibility,
                 ..VipReport::default()
             };
             entry.due(&now, true, Moment::default())
         };
         let (event, epoch) = (Transition::Standby, 0);
-        assert_eq!(told(false), Some(Due::Notice { event, epoch }));
-        assert_eq!(told(true), None);
+        assert_eq!(
+            told(Eligibility::Excluded),
+            Some(Due::Notice { event, epoch })
+        );
+        assert_eq!(told(Eligibility::Resigned), None);
     }
 
     #[test]
@@ -395,7 +410,7 @@ mod tests {
                 ..Entry::default()
             };
             let now = VipReport {
-                carried,
+                phase: phase(carried),
                 epoch: Some(3),
                 ..VipReport::default()
             };
