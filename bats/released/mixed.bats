@@ -30,15 +30,24 @@ use_mixed_site() {
     settle
 }
 
-# upgrade_hitlessly NODE: it costs no ping, address or epoch, and runs no hook.
+# upgrade_hitlessly NODE: it costs no address or epoch, and runs no hook. Nor does it cost a ping, except
+# that the holder's kernel may drop its packets for a moment as it adds the fence's qdisc.
 upgrade_hitlessly() {
     local hooks
     hooks=$(hooked n1)
     watch_web
     upgrade "$1"
     settle
-    web_never_left
-    no_ping_lost
+    await_renewals 2
+    finish_watching
+    if [[ $1 == "$HOLDER" ]]; then
+        stayed_on "$HOLDER" "${WEB[@]}"
+        prints "$EPOCH" epoch
+        seen 'all(.addresses[]; .pings_sent > 0 and .pings_lost < 20 and (.unanswered | length <= 1 and all(.[1] - .[0] < 0.1)))'
+    else
+        hitless_upgrade
+        no_ping_lost
+    fi
     single_holder
     prints "$hooks" hooked n1
 }
