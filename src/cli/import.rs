@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail};
 
 use super::{Usage, say};
-use crate::import::{self, Effect, Format, Import, Note, Options, Outcome, SCRIPT_USER, TODO};
+use crate::import::{self, Effect, Format, Import, Note, Options, SCRIPT_USER, TODO, Treatment};
 use crate::package;
 use crate::sys::files::{self, Durability};
 use crate::sys::log;
@@ -103,18 +103,18 @@ pub fn run(arguments: Arguments, config: &Path) -> Result<ExitCode> {
     }
     let balancers = write(config, &toml, &import)?;
     import.identities.iter().for_each(say);
-    let count = |outcome| {
+    let count = |treatment| {
         import
             .notes
             .iter()
-            .filter(|it| it.outcome == outcome)
+            .filter(|it| it.treatment == treatment)
             .count()
     };
     say(format!(
         "wrote {}: {} not carried over, {} changed, {} marked {TODO}",
         config.display(),
-        count(Outcome::NotCarried),
-        count(Outcome::Changed),
+        count(Treatment::NotCarried),
+        count(Treatment::Changed),
         toml.matches(&format!("# {TODO}")).count(),
     ));
     for path in balancers {
@@ -123,7 +123,7 @@ pub fn run(arguments: Arguments, config: &Path) -> Result<ExitCode> {
             path.display()
         ));
     }
-    say(import.takeover_advice);
+    say(import::takeover_advice());
     say(import::verdict(&import.notes));
     Ok(ExitCode::SUCCESS)
 }

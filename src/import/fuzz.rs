@@ -75,10 +75,10 @@ impl Input {
         let said = all_text(&import);
         assert!(!said.contains(SECRET), "a secret is copied:\n{said}");
         assert!(!said.contains(['\u{1b}', '\r']), "{said:?}");
-        for outcome in [Outcome::Changed, Outcome::NotCarried] {
+        for treatment in [Treatment::Changed, Treatment::NotCarried] {
             let exists = |line: &usize| (1..=self.text.lines().count()).contains(line);
             assert!(
-                lines(&import, "input", outcome).iter().all(exists),
+                lines(&import, "input", treatment).iter().all(exists),
                 "{said}"
             );
         }
@@ -87,7 +87,7 @@ impl Input {
 
     fn is_accounted_for(&self, format: Format) -> bool {
         self.import(format).is_some_and(|import| {
-            let reported = lines(&import, "input", Outcome::NotCarried);
+            let reported = lines(&import, "input", Treatment::NotCarried);
             assert!(
                 reported.contains(&self.unknown_line),
                 "a line is dropped in silence"

@@ -5,9 +5,9 @@ mod draft;
 mod fuzz;
 mod keepalived;
 mod network;
+mod render;
 mod report;
 mod roster;
-mod rules;
 mod secrets;
 mod source;
 #[cfg(test)]
@@ -20,16 +20,18 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use crate::config::limits::{MAX_BYTES, MAX_NODES};
+use crate::config::{Takeover, model::Config};
 use draft::Draft;
+use render::render;
 use source::Source;
 use vip_manager::settings;
 
 pub use draft::TODO;
 pub use keepalived::{Balancer, SCRIPT_USER};
-pub use report::{Effect, Note, Outcome, Place, verdict};
+pub use report::{Effect, Note, Place, Treatment, verdict};
 
 pub struct Import {
-    /// This is `None` when the input has no address that holdfast can carry.
+    /// `None` when the input has no address that holdfast can carry.
     pub toml: Option<String>,
     /// These configs keep keepalived's load balancing, if it has any.
     pub balancers: Vec<Balancer>,
@@ -37,8 +39,6 @@ pub struct Import {
     pub notes: Vec<Note>,
     /// Each sentence says which node an input is.
     pub identities: Vec<String>,
-    /// This sentence says what the operator must do about `takeover`.
-    pub takeover_advice: String,
 }
 
 /// The command line supplies what the input cannot tell.
@@ -135,15 +135,21 @@ pub fn vip_manager_address(path: &Path) -> Option<String> {
         .pop()
 }
 
+pub fn takeover_advice() -> String {
+    let port = Takeover::DEFAULT_PORT;
+    format!("`takeover` needs UDP port {port} to be open between the nodes.")
+}
+
 fn finish(mut draft: Draft, origin: &str, options: &Options) -> Result<Import> {
-    let toml = (!draft.vips.is_empty()).then(|| draft.render(origin, options));
+    let toml = (!draft.vips.is_empty()).then(|| render(&draft, origin, options));
     if let Some(toml) = &toml {
         ensure!(
             toml.len() <= MAX_BYTES,
             "{origin} would make a config of more than 1 MiB"
         );
         // Each value has been validated on its own, so only the options or a limit can fail here.
-        crate::config::model::Config::parse(&draft.with_examples(toml), Path::new("the result"))?;
+        draft.invent_addresses();
+        Config::parse(&render(&draft, origin, options), Path::new("the result"))?;
     }
     if toml.is_some() && draft.lacks_quorum() {
         let text = "you give etcd a third member, or two nodes a `tiebreaker`; without that no VIP outlasts a node";
@@ -154,7 +160,6 @@ fn finish(mut draft: Draft, origin: &str, options: &Options) -> Result<Import> {
     draft.notes.append(&mut draft.roster.notes);
     Ok(Import {
         toml,
-        takeover_advice: draft.takeover_advice(),
         balancers: draft.balancers,
         notes: draft.notes,
         identities: draft.roster.identities,

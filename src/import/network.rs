@@ -1,4 +1,4 @@
-//! Reads and writes addresses that may have a prefix length.
+//! Reads addresses that may have a prefix length.
 
 use std::net::IpAddr;
 
@@ -12,14 +12,6 @@ pub fn parse(text: &str) -> Option<IpNet> {
             .parse()
             .ok()
             .filter(|it: &IpNet| it.addr() == it.addr().to_canonical()),
-    }
-}
-
-/// Leaves the prefix length out if it covers the address alone.
-pub fn spell(net: IpNet) -> String {
-    match net.prefix_len() == net.max_prefix_len() {
-        true => net.addr().to_string(),
-        false => net.to_string(),
     }
 }
 

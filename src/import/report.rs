@@ -10,18 +10,18 @@ use std::rc::Rc;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Note {
     pub place: Place,
-    pub outcome: Outcome,
+    pub treatment: Treatment,
     pub effect: Effect,
     pub text: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Outcome {
+pub enum Treatment {
     Changed,
     NotCarried,
 }
 
-/// This says what the operator would notice.
+/// What the operator would notice.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Effect {
     Same,
@@ -42,16 +42,26 @@ pub struct Place {
 /// The verdict lists this many notes of each effect. The report has them all.
 const MAX_LISTED: usize = 10;
 
-impl Note {
-    /// Returns a note about a file as a whole.
-    pub fn about(file: &Rc<str>, effect: Effect, text: impl Into<String>) -> Self {
+impl Place {
+    pub fn new(file: &Rc<str>, line: Option<usize>) -> Self {
         let file = file.clone();
+        Self { file, line }
+    }
+}
+
+impl Note {
+    pub fn new(place: &Place, treatment: Treatment, effect: Effect, text: &str) -> Self {
         Self {
-            place: Place { file, line: None },
-            outcome: Outcome::Changed,
+            place: place.clone(),
+            treatment,
             effect,
-            text: text.into(),
+            text: text.to_owned(),
         }
+    }
+
+    /// Returns a note about a file as a whole.
+    pub fn about(file: &Rc<str>, effect: Effect, text: &str) -> Self {
+        Self::new(&Place::new(file, None), Treatment::Changed, effect, text)
     }
 
     fn printable(&self) -> String {
@@ -109,10 +119,10 @@ impl fmt::Display for Place {
 
 impl fmt::Display for Note {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let outcome = match self.outcome {
-            Outcome::Changed => "changed",
-            Outcome::NotCarried => "not carried over",
+        let treatment = match self.treatment {
+            Treatment::Changed => "changed",
+            Treatment::NotCarried => "not carried over",
         };
-        write!(out, "{}: {outcome}: {}", self.place, self.printable())
+        write!(out, "{}: {treatment}: {}", self.place, self.printable())
     }
 }

@@ -7,13 +7,14 @@ use std::rc::Rc;
 
 use anyhow::{Result, bail, ensure};
 
-use super::draft::PLACEHOLDER;
-use super::{Effect, Note, Options, rules};
+use super::{Effect, Note, Options};
 use crate::config::limits::MAX_NODES;
+use crate::config::{PLACEHOLDER, values};
 
+#[derive(Default)]
 pub struct Roster {
     pub nodes: Vec<Node>,
-    /// This has the index of each input's node, in the order of the inputs.
+    /// The index of each input's node, in the order of the inputs.
     pub owners: Vec<usize>,
     /// These nodes may carry the VIPs, though no input is theirs.
     pub unseen: Vec<usize>,
@@ -28,11 +29,11 @@ pub struct Node {
     /// If this is false, the name is a guess or a placeholder.
     pub is_named: bool,
     pub address: Option<IpAddr>,
-    /// This names the node's own input, if there is one.
+    /// The name of the node's own input, if there is one.
     pub file: Option<Rc<str>>,
 }
 
-/// This is what one input tells about its node.
+/// What one input tells about its node.
 #[derive(Default)]
 pub struct Clues {
     pub file: Rc<str>,
@@ -88,10 +89,6 @@ impl Roster {
         })
     }
 
-    pub fn names(&self, nodes: &[usize]) -> Vec<&str> {
-        nodes.iter().map(|&at| &*self.nodes[at].name).collect()
-    }
-
     pub fn has_address(&self, address: IpAddr) -> bool {
         self.nodes.iter().any(|it| it.address == Some(address))
     }
@@ -125,7 +122,7 @@ fn own_addresses(inputs: &[Clues]) -> Result<Vec<Option<IpAddr>>> {
     Ok(addresses)
 }
 
-/// This tells whether the input at an index could be that of a node on the command line.
+/// Tells whether the input at an index could be that of a node on the command line.
 type Evidence<'a> = &'a dyn Fn(usize, &(String, IpAddr)) -> bool;
 type Assignment = (Vec<Node>, Vec<usize>, Vec<Note>);
 
@@ -152,7 +149,7 @@ fn discovered(inputs: &[Clues], addresses: &[Option<IpAddr>]) -> Assignment {
         let is_shared = (0..inputs.len()).any(|it| it != at && name_of(it).as_ref() == Some(&name));
         (inputs.len() > 1 && !is_shared && !name.starts_with(PLACEHOLDER))
             .then_some(name)
-            .filter(|it| rules::allows_node_name(it))
+            .filter(|it| values::host_name(it).is_ok())
     };
     let (mut nodes, mut owners) = (Vec::new(), vec![0; inputs.len()]);
     for (index, (input, address)) in slots.into_iter().enumerate() {
@@ -220,7 +217,7 @@ fn given(
                 "this is the config of {}; only the order of the files and of --node says so",
                 given[node].0
             );
-            notes.extend(is_open.then(|| Note::about(&input.file, Effect::Assumes, text)));
+            notes.extend(is_open.then(|| Note::about(&input.file, Effect::Assumes, &text)));
             node
         })
     };

@@ -7,7 +7,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use hyper::Uri;
 
-use super::draft::PLACEHOLDER;
+use crate::config::PLACEHOLDER;
 use crate::config::is_loopback;
 
 #[derive(Default)]

@@ -7,12 +7,14 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::config::normalise;
+
 /// A source is one node's config, as the command line names it.
 pub struct Source {
     pub path: PathBuf,
     pub name: Rc<str>,
     pub text: String,
-    /// This goes on counting for the files that the text includes.
+    /// It goes on counting for the files that the text includes.
     pub reader: Reader,
 }
 
@@ -61,11 +63,7 @@ impl Reader {
             "{name} is not UTF-8 text\n  fix: name the config itself, saved as UTF-8"
         );
         // keepalived and vip-manager both accept another encoding in a comment.
-        let text = String::from_utf8_lossy(&bytes);
-        Ok(text
-            .trim_start_matches('\u{feff}')
-            .replace("\r\n", "\n")
-            .replace('\r', "\n"))
+        Ok(normalise(&String::from_utf8_lossy(&bytes)).replace('\r', "\n"))
     }
 }
 

@@ -61,7 +61,7 @@ const NEEDS: [(&str, &str); 5] = [
     ("nft", "nftables"),
     ("python3", "python3"),
 ];
-/// This leaves time to build an image from a slow mirror.
+/// Leaves time to build an image from a slow mirror.
 const LONGEST_COMMAND: Duration = Duration::from_secs(1800);
 const LINES_SHOWN: usize = 25;
 

@@ -1,5 +1,6 @@
 //! Reads the two folders and the config, and says what in them a rehearsal cannot show.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
@@ -31,14 +32,24 @@ pub struct Upgrade {
     pub services: BTreeSet<String>,
 }
 
+/// The config beside the folders, which is loaded when it is first needed.
+struct Given<'a> {
+    path: &'a Path,
+    loaded: OnceCell<Canonical>,
+}
+
 impl Upgrade {
     /// The packages' own config counts, since that is what nodes get. `config` serves where they have
     /// none, and need only exist then or if the user `has_named` it.
     pub fn read(from: &Path, to: &Path, config: &Path, has_named: bool) -> Result<Self> {
         let mut notes = Vec::new();
-        let old = Release::read(from, config)?.0;
-        let (new, digest) = Release::read(to, config)?;
-        if (has_named || config.exists()) && given(config)?.digest() != digest {
+        let given = Given {
+            path: config,
+            loaded: OnceCell::new(),
+        };
+        let old = Release::read(from, &given)?.0;
+        let (new, digest) = Release::read(to, &given)?;
+        if (has_named || config.exists()) && given.get()?.digest() != digest {
             notes.push(format!(
                 "{} differs from the config in the new packages, which is the one rehearsed",
                 config.display()
@@ -104,7 +115,7 @@ impl Release {
     }
 
     /// Returns the release, and the digest of its config.
-    fn read(folder: &Path, config: &Path) -> Result<(Self, String)> {
+    fn read(folder: &Path, given: &Given) -> Result<(Self, String)> {
         let mut packages = folder::newest(folder)?;
         packages.retain(|it| it.name != "dh-holdfast" && !it.name.ends_with("-dbgsym"));
         ensure!(
@@ -126,12 +137,14 @@ impl Release {
             }
             configs.extend(files.remove(PACKAGED_CONFIG).map(|text| (deb, text)));
         }
+        let packaged;
         let (canonical, is_packaged) = match &configs[..] {
-            [] => (given(config)?, false),
+            [] => (given.get()?, false),
             [(deb, text)] => {
                 let canonical = Canonical::of_text(str::from_utf8(text)?, PACKAGED_CONFIG.as_ref());
                 let blame = || format!("cannot use the config in {}", deb.path.display());
-                (canonical.with_context(blame)?, true)
+                packaged = canonical.with_context(blame)?;
+                (&packaged, true)
             }
             [(first, _), (second, _), ..] => bail!(
                 "{} and {} in {} are the overlays of two sites\n  fix: keep one site's packages in a folder",
@@ -144,22 +157,32 @@ impl Release {
         ensure!(
             has_daemon || !is_cluster,
             "{} has nodes, but {} has no VIP overlay\n  fix: put all of a release's packages in its folder",
-            config.display(),
+            given.path.display(),
             folder.display()
         );
         let digest = canonical.digest();
         let release = Self {
             packages,
             for_witnesses,
-            config: canonical.config,
-            unpackaged: (is_cluster && !is_packaged).then_some(canonical.text),
+            config: canonical.config.clone(),
+            unpackaged: (is_cluster && !is_packaged).then(|| canonical.text.clone()),
         };
         Ok((release, digest))
     }
 }
 
+impl Given<'_> {
+    fn get(&self) -> Result<&Canonical> {
+        if let Some(loaded) = self.loaded.get() {
+            return Ok(loaded);
+        }
+        let loaded = load(self.path)?;
+        Ok(self.loaded.get_or_init(|| loaded))
+    }
+}
+
 /// The config of a debhelper package needs no `[package]`, which matters nothing here.
-fn given(path: &Path) -> Result<Canonical> {
+fn load(path: &Path) -> Result<Canonical> {
     let owner = Package {
         name: "rehearsal".into(),
         version: "1".into(),

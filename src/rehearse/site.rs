@@ -25,7 +25,7 @@ pub struct Machine {
     /// The config's etcd endpoints also call it by these names.
     pub aliases: Vec<String>,
     pub address: IpAddr,
-    /// This is of the other family, so that the machine can reach every peer.
+    /// Of the other family, so that the machine can reach every peer.
     second_address: IpAddr,
     pub role: Role,
     pub runs_etcd: bool,

@@ -15,7 +15,7 @@ use crate::names::UNIT_PREFIX;
 /// A machine needs the services behind these sockets, and no release of a site brings them.
 const OF_THE_SYSTEM: [&str; 4] = ["systemd-", "dbus.", "syslog.", UNIT_PREFIX];
 
-/// This has the answer of each socket unit on one machine.
+/// The answer of each socket unit on one machine.
 pub type Answers = BTreeMap<String, Answer>;
 
 #[derive(Clone, Debug, PartialEq)]

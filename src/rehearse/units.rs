@@ -9,7 +9,7 @@ pub const PROPERTIES: &str = "--property=Id,LoadState,ActiveState,SubState,Invoc
     StopWhenUnneeded,NRestarts,ReloadResult,Type,UnitFileState,ExecMainStartTimestampMonotonic,\
     Triggers,Accept,Listen";
 
-/// This has what `systemctl show` said of each unit.
+/// What `systemctl show` said of each unit.
 #[derive(Clone, Default)]
 pub struct Snapshot(BTreeMap<String, String>);
 

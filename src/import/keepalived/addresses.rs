@@ -7,34 +7,34 @@ use ipnet::IpNet;
 use super::globals::Globals;
 use super::protocol::Protocol;
 use super::tree::Statement;
-use crate::config::writer;
+use crate::config::model::Mac;
+use crate::config::{addresses, values};
 use crate::import::network;
-use crate::import::rules;
 
 pub struct Address<'a> {
     pub entry: &'a Statement,
     pub net: IpNet,
     pub interface: Option<String>,
     pub label: Option<String>,
-    pub mac: Option<String>,
+    pub mac: Option<Mac>,
     /// The interface may be down for this many seconds unnoticed.
     pub debounce: Option<f64>,
-    /// This is false with `no_track`.
+    /// False with `no_track`.
     pub is_tracked: bool,
 }
 
-/// This says where an instance puts its addresses.
+/// Where an instance puts its addresses.
 pub struct Link<'a> {
     pub protocol: Protocol<'a>,
-    vmac: Option<Vmac<'a>>,
+    vmac: Option<Vmac>,
     /// If this is true, the addresses of the other family or on other interfaces get a virtual MAC too.
     has_vmac_everywhere: bool,
 }
 
-struct Vmac<'a> {
+struct Vmac {
     /// keepalived makes a macvlan of this name.
     name: String,
-    mac: Option<&'a str>,
+    mac: Option<Mac>,
 }
 
 /// The kernel's names of interfaces and labels are shorter than this.
@@ -54,7 +54,7 @@ impl<'a> Link<'a> {
     pub fn device(&self, name: &str) -> Option<String> {
         match &self.vmac {
             Some(vmac) if vmac.name == name => self.protocol.interface.clone(),
-            _ => rules::allows_interface(name).then(|| name.to_owned()),
+            _ => values::interface(name).ok(),
         }
     }
 
@@ -65,7 +65,7 @@ impl<'a> Link<'a> {
         is_advertised: bool,
         globals: &Globals,
     ) -> Option<Address<'a>> {
-        let is_allowed = |it: &IpNet| rules::allows_vip(&it.to_string(), "");
+        let is_allowed = |it: &IpNet| addresses::vip_address(&it.to_string()).is_ok();
         let written = network::parse(entry.keyword());
         let single = written.map(|it| IpNet::from(it.addr()));
         let Some(net) = written.filter(is_allowed).or(single.filter(is_allowed)) else {
@@ -109,7 +109,7 @@ impl<'a> Link<'a> {
             true => self.vmac.is_some(),
             false => self.has_vmac_everywhere,
         };
-        let standard = |id| format!("00:00:5e:00:{}:{id:02x}", if is_ipv4 { "01" } else { "02" });
+        let standard = |id| Mac([0, 0, 0x5e, 0, if is_ipv4 { 1 } else { 2 }, id]);
         let chosen = self.vmac.as_ref().and_then(|it| it.mac);
         Some(Address {
             entry,
@@ -117,7 +117,6 @@ impl<'a> Link<'a> {
             label,
             is_tracked,
             mac: chosen
-                .map(str::to_ascii_lowercase)
                 .or(self.protocol.router_id.map(standard))
                 .filter(|_| has_vmac),
             debounce: interface
@@ -149,7 +148,7 @@ pub fn is_readable(entry: &Statement) -> bool {
     true
 }
 
-fn vmac<'a>(protocol: &Protocol<'a>) -> Option<Vmac<'a>> {
+fn vmac(protocol: &Protocol) -> Option<Vmac> {
     let lines: Vec<_> = protocol.instance.all(&["use_vmac"]).collect();
     let (statement, more) = lines.split_first()?;
     more.iter().for_each(|it| it.carry());
@@ -176,8 +175,8 @@ fn vmac<'a>(protocol: &Protocol<'a>) -> Option<Vmac<'a>> {
     if mac.is_none() && !macs.is_empty() {
         statement.restate("keepalived ignores a MAC in VRRP's own range, or in strict mode");
     }
-    let usable = mac.filter(|it| rules::allows_in_vip(&writer::string("mac", it)));
-    if usable != mac {
+    let usable = mac.and_then(|it| values::mac(it).ok());
+    if mac.is_some() && usable.is_none() {
         statement.change("holdfast cannot use this MAC, so the VIP has VRRP's standard one");
     }
     statement.assume("no firewall rule or script names the macvlan; the VIP keeps its MAC, but is on the interface itself");
@@ -190,10 +189,9 @@ fn vmac<'a>(protocol: &Protocol<'a>) -> Option<Vmac<'a>> {
 }
 
 fn label_of(entry: &Statement, address: IpNet, label: &str) -> Option<String> {
-    let line = writer::inline_table("labels", &address.addr().to_string(), label);
     if address.addr().is_ipv6() {
         entry.restate("the kernel keeps no label for an IPv6 address");
-    } else if rules::allows_vip(&address.to_string(), &line) {
+    } else if values::label(label).is_ok() {
         return Some(label.to_owned());
     } else {
         entry.change("holdfast cannot use this label");

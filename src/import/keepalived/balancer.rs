@@ -5,7 +5,7 @@ use super::{File, scripts};
 use crate::import::network;
 use crate::import::roster::Roster;
 
-/// This is a config for keepalived, which may have secrets in it.
+/// A config for keepalived, which may have secrets in it.
 pub struct Balancer {
     pub file_name: String,
     pub text: String,

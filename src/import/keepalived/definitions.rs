@@ -6,7 +6,6 @@ use super::globals::Globals;
 use super::probes::Probe;
 use super::scripts;
 use super::tree::Statement;
-use crate::import::draft::comment;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -18,7 +17,7 @@ pub enum Kind {
 
 pub struct Definitions<'a, 'g> {
     by_name: BTreeMap<(Kind, &'a str), &'a Statement>,
-    /// This caches the probe of each definition, so that each is converted once.
+    /// Caches the probe of each definition, so that each is converted once.
     probes: BTreeMap<(Kind, &'a str), Option<Probe>>,
     globals: &'g Globals<'a>,
 }
@@ -157,7 +156,7 @@ impl<'a, 'g> Definitions<'a, 'g> {
             }?;
             definition.carry();
             let origin = format!("{}, {}", definition.keyword(), definition.place);
-            probe.test.comments.insert(0, comment(&origin));
+            probe.check.annotation.comments.insert(0, origin);
             Some(probe)
         };
         self.probes

@@ -1,14 +1,13 @@
 //! Reads priorities and preemption, and turns them into `candidates` and `failback`.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use super::group::Group;
 use super::protocol::{Protocol, decimal};
 use super::tree::Statement;
-use crate::config::writer;
-use crate::import::draft::comment;
 
-/// This is one node's part in the election of a group, with keepalived's defaults applied.
+/// One node's part in the election of a group, with keepalived's defaults applied.
 pub struct Election<'a> {
     /// Notes about the node's rank go on this line.
     pub statement: &'a Statement,
@@ -22,7 +21,7 @@ pub struct Election<'a> {
 /// A node with this priority owns the address. It always preempts, and no weight applies to it.
 pub const OWNER: u8 = 255;
 const USUAL: u8 = 100;
-/// keepalived takes over after three adverts, so this interval matches the `takeover` of an import.
+/// keepalived takes over after three adverts, so this interval matches the default `takeover`.
 const QUICKEST_ADVERT: f64 = 0.25;
 
 impl<'a> Election<'a> {
@@ -157,24 +156,22 @@ pub fn leads(groups: &[Group]) -> Vec<bool> {
     each().map(leads).collect()
 }
 
-/// Returns the failback settings for nodes with these parts, of which the most preferred is first.
-pub fn failback(ranked: &[&Election]) -> Vec<String> {
+/// Returns the delay of any failback for nodes with these parts, of which the most preferred is first.
+pub fn failback(ranked: &[&Election]) -> Option<Duration> {
     // Only a higher priority preempts, so it does not matter what the lowest would do.
     let lowest = ranked[ranked.len() - 1].priority;
     let rivals: Vec<_> = match ranked {
         [only] => vec![only],
         _ => ranked.iter().filter(|it| it.priority > lowest).collect(),
     };
-    let Some(first) = rivals.first() else {
-        return Vec::new();
-    };
+    let first = rivals.first()?;
     for other in &rivals {
         if (other.preempts, other.delay) != (first.preempts, first.delay) {
             other.statement.change("the nodes differ in nopreempt or preempt_delay, and now all do as the most preferred one");
         }
     }
     if !first.preempts {
-        return Vec::new();
+        return None;
     }
     for pair in ranked
         .windows(2)
@@ -184,9 +181,5 @@ pub fn failback(ranked: &[&Election]) -> Vec<String> {
             .statement
             .change("another node has the same priority, and now takes the VIP back from this one");
     }
-    vec![
-        comment("keepalived preempts here. Without these two lines, the VIP stays where it is."),
-        writer::pair("failback", true),
-        writer::string("failback_after", format_args!("{}s", first.delay.ceil())),
-    ]
+    Some(Duration::from_secs_f64(first.delay.ceil()))
 }

@@ -1,21 +1,23 @@
 //! Reads the settings that apply to every instance of a file.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::File;
 use super::protocol::{Protocol, decimal};
 use super::scripts::{Account, Scripts};
 use super::tree::Statement;
-use crate::import::{Options, rules};
+use crate::config::limits::LONGEST_DEBOUNCE;
+use crate::import::Options;
 
 pub struct Globals<'a> {
     pub scripts: Scripts<'a>,
-    /// This has the seconds for which each interface may be down unnoticed.
+    /// The seconds for which each interface may be down unnoticed.
     pub debounces: BTreeMap<&'a str, f64>,
     pub strict: Option<&'a Statement>,
     pub version: u8,
     pub down_timer_adverts: Option<&'a Statement>,
-    /// This turns on mail for every instance that does not decide for itself.
+    /// Turns on mail for every instance that does not decide for itself.
     alert: Option<&'a Statement>,
     can_mail: bool,
 }
@@ -78,9 +80,7 @@ fn debounces(root: &Statement) -> BTreeMap<&str, f64> {
     let mut debounces = BTreeMap::new();
     for entry in root.entries(&["interface_up_down_delays"]) {
         let seconds = |at: usize| decimal(entry.words.get(at)?);
-        let is_allowed = |it: &f64| {
-            *it == 0.0 || rules::allows_in_vip(&format!("debounce = '{}'", duration(*it)))
-        };
+        let is_allowed = |it: &f64| duration(*it) <= LONGEST_DEBOUNCE;
         let is_whole = |_: &f64| entry.words.len() < 3 || seconds(2).is_some();
         let Some(down) = seconds(1).filter(is_allowed).filter(is_whole) else {
             entry.refuse("holdfast cannot use this value");
@@ -96,7 +96,7 @@ fn debounces(root: &Statement) -> BTreeMap<&str, f64> {
     debounces
 }
 
-/// Writes seconds as the config does.
-pub fn duration(seconds: f64) -> String {
-    format!("{}s", (seconds * 1000.0).round() / 1000.0)
+/// Rounds to the millisecond, as the config does.
+pub fn duration(seconds: f64) -> Duration {
+    Duration::from_millis((seconds * 1000.0).round() as u64)
 }

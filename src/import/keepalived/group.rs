@@ -11,21 +11,22 @@ use super::election::Election;
 use super::globals::Globals;
 use super::notify::Notifications;
 use super::protocol::{self, Protocol};
-use super::routes::{Route, RulePriorities};
+use super::routes::{self, Line, RulePriorities};
 use super::tracking::{Track, Tracker};
 use super::tree::Statement;
 use crate::config::limits::MAX_ADDRESSES;
+use crate::import::draft::{Route, Rule};
 
 pub struct Group<'a> {
-    /// This is the sync group, or else the instance.
+    /// The sync group, or else the instance.
     pub head: &'a Statement,
     /// There is one for each instance, in the order of their router ids.
     pub protocols: Vec<Protocol<'a>>,
     pub election: Election<'a>,
     /// There is at least one.
     pub addresses: Vec<Address<'a>>,
-    pub routes: Vec<Route<'a>>,
-    pub rules: Vec<Route<'a>>,
+    pub routes: Vec<Line<'a, Route>>,
+    pub rules: Vec<Line<'a, Rule>>,
     pub tracks: Vec<Track<'a>>,
     pub notifications: Notifications<'a>,
 }
@@ -33,8 +34,8 @@ pub struct Group<'a> {
 pub struct Instance<'a> {
     pub link: Link<'a>,
     pub addresses: Vec<Address<'a>>,
-    pub routes: Vec<Route<'a>>,
-    pub rules: Vec<Route<'a>>,
+    pub routes: Vec<Line<'a, Route>>,
+    pub rules: Vec<Line<'a, Rule>>,
 }
 
 pub fn read<'a>(file: &'a File, globals: &Globals<'a>) -> Result<Vec<Group<'a>>> {
@@ -99,10 +100,10 @@ impl<'a> Instance<'a> {
         let entries = |keyword| link.protocol.instance.entries(keyword);
         Self {
             routes: entries(&["virtual_routes"])
-                .filter_map(|it| Route::read(it, &link))
+                .filter_map(|it| routes::route(it, &link))
                 .collect(),
             rules: entries(&["virtual_rules"])
-                .filter_map(|it| Route::read_rule(it, &link, priorities))
+                .filter_map(|it| routes::rule(it, &link, priorities))
                 .collect(),
             addresses,
             link,

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use crate::config::limits::MAX_NODES;
 use crate::import::secrets::names_a_secret;
 use crate::import::source::{MAX_FILES, Reader, Source, name_of};
-use crate::import::{Effect, Note, Outcome, Place};
+use crate::import::{Effect, Note, Place, Treatment};
 
 pub struct Line {
     pub place: Place,
@@ -21,13 +21,13 @@ pub struct Lines {
     pub lines: Vec<Line>,
     /// Each note comes with the number of lines before it, by which the notes are sorted.
     pub notes: Vec<(usize, Note)>,
-    /// These are the values of the parameters that are named like secrets.
+    /// The values of the parameters that are named like secrets.
     pub secrets: BTreeSet<String>,
     /// The `@` conditions name these nodes, in this order.
     pub named: Vec<String>,
     /// The conditions are tested against this name, which by default is the first that they have.
     pub id: Option<String>,
-    /// These are the places of the lines that a condition left out.
+    /// The places of the lines that a condition left out.
     pub skipped: Vec<(usize, Place)>,
     reader: Reader,
     parameters: BTreeMap<String, String>,
@@ -77,10 +77,7 @@ impl Lines {
         let (file, folder) = (name_of(path), path.parent().unwrap_or(Path::new("")));
         let mut lines = text.lines().enumerate();
         while let Some((index, raw)) = lines.next() {
-            let place = Place {
-                file: file.clone(),
-                line: Some(index + 1),
-            };
+            let place = Place::new(&file, Some(index + 1));
             let mut text = decomment(raw);
             // Only a definition can go on to the next line.
             while text.ends_with('\\') && (text.starts_with(['$', '@']) && text.contains('=')) {
@@ -231,20 +228,10 @@ impl Lines {
             require_literal_leading_dot: true,
             ..glob::MatchOptions::new()
         };
-        let mut paths = vec![
-            if pattern.starts_with('/') {
-                Path::new("/")
-            } else {
-                folder
-            }
-            .to_owned(),
-        ];
+        let root = pattern.starts_with('/').then_some(Path::new("/"));
+        let mut paths = vec![root.unwrap_or(folder).to_owned()];
         for part in pattern.split('/').filter(|part| !part.is_empty()) {
-            self.searched += paths.len();
-            ensure!(
-                self.searched <= MAX_SEARCHED,
-                "the includes search more than {MAX_SEARCHED} names"
-            );
+            self.count_searched(paths.len())?;
             let wild = glob::Pattern::new(&part.replace("**", "*"))
                 .ok()
                 .filter(|_| part.len() < 256 && part.contains(['*', '?', '[']));
@@ -254,11 +241,7 @@ impl Lines {
             };
             for parent in std::mem::take(&mut paths) {
                 for entry in parent.join(".").read_dir().into_iter().flatten().flatten() {
-                    self.searched += 1;
-                    ensure!(
-                        self.searched <= MAX_SEARCHED,
-                        "the includes search more than {MAX_SEARCHED} names"
-                    );
+                    self.count_searched(1)?;
                     if wild.matches_with(&entry.file_name().to_string_lossy(), rules) {
                         paths.push(parent.join(entry.file_name()));
                     }
@@ -271,16 +254,18 @@ impl Lines {
         Ok(paths)
     }
 
+    fn count_searched(&mut self, names: usize) -> Result<()> {
+        self.searched += names;
+        ensure!(
+            self.searched <= MAX_SEARCHED,
+            "the includes search more than {MAX_SEARCHED} names"
+        );
+        Ok(())
+    }
+
     fn note(&mut self, place: &Place, effect: Effect, text: &str) {
-        self.notes.push((
-            self.lines.len(),
-            Note {
-                place: place.clone(),
-                outcome: Outcome::NotCarried,
-                effect,
-                text: text.to_owned(),
-            },
-        ));
+        let note = Note::new(place, Treatment::NotCarried, effect, text);
+        self.notes.push((self.lines.len(), note));
     }
 }
 

@@ -7,25 +7,25 @@ use std::net::IpAddr;
 use super::addresses::Address;
 use super::globals::duration;
 use super::group::Group;
-use super::routes::Route;
+use super::routes::Line;
 use super::{election, notify, weights};
 use crate::config::limits::{MAX_ENTRIES, MAX_VIP_ADDRESSES};
-use crate::config::writer;
-use crate::import::draft::{Draft, Interfaces, Table, Vip, comment, table, todo};
-use crate::import::{network, rules};
+use crate::config::model::{self, Mac};
+use crate::import::draft::{Draft, Interfaces, Route, Vip, free_name, todo};
+use crate::import::network;
 
-/// This is one election, as each node that takes part has it.
+/// One election, as each node that takes part has it.
 struct Shared<'a> {
     /// Each group comes with its node. The most preferred comes first.
     members: Vec<(usize, &'a Group<'a>)>,
-    /// These include the nodes whose files are not given.
+    /// Including the nodes whose files are not given.
     candidates: Vec<usize>,
 }
 
 /// A part has those addresses of a group that can be in one `[[vip]]`.
 struct Part<'a> {
     interface: Interfaces,
-    mac: Option<&'a str>,
+    mac: Option<Mac>,
     addresses: Vec<&'a Address<'a>>,
 }
 
@@ -33,8 +33,9 @@ struct Part<'a> {
 #[derive(Default)]
 struct Taken {
     addresses: BTreeSet<IpAddr>,
-    /// These are the units, routes, rules and virtual MACs, as text.
-    others: BTreeSet<String>,
+    units: BTreeSet<String>,
+    macs: BTreeSet<Mac>,
+    routing: BTreeSet<String>,
 }
 
 /// Adds the VIPs to `draft`. `files` has the groups of each of its inputs.
@@ -45,16 +46,13 @@ pub fn vips(files: &[Vec<Group>], draft: &mut Draft) {
         let ranked: Vec<_> = shared.members.iter().map(|it| it.1).collect();
         let head = ranked[0].head;
         election::review(&ranked);
-        let mut comments = vec![comment(&format!("{}, {}", head.keyword(), head.place))];
+        let mut comments = vec![format!("{}, {}", head.keyword(), head.place)];
         if addresses.len() > MAX_VIP_ADDRESSES {
             let text = "at most 32 addresses move together, so this is several VIPs, which can be on different nodes";
             head.change(text);
             comments.push(todo(text));
         }
-        let mut settings = Vec::from_iter(draft.candidates(&shared.candidates));
-        settings.extend(election::failback(&Vec::from_iter(
-            ranked.iter().map(|it| &it.election),
-        )));
+        let failback = election::failback(&Vec::from_iter(ranked.iter().map(|it| &it.election)));
         let checks = weights::checks(&ranked);
         for (index, chunk) in addresses.chunks(MAX_VIP_ADDRESSES).enumerate() {
             let first = draft.vips.len();
@@ -65,7 +63,7 @@ pub fn vips(files: &[Vec<Group>], draft: &mut Draft) {
             }
             let leader = &mut draft.vips[first];
             (leader.comments, leader.checks) = (comments.clone(), checks.clone());
-            leader.settings.extend(settings.iter().cloned());
+            (leader.candidates, leader.failback) = (shared.candidates.clone(), failback);
             if index == 0 {
                 shared.add_scripts(first, draft, &mut taken);
                 shared.add_routes(first, draft, &mut taken);
@@ -160,7 +158,7 @@ impl<'a> Shared<'a> {
                 let own = group.address(address).unwrap_or(&group.addresses[0]);
                 Some(own.interface.clone())
             });
-            let mac = address.mac.as_deref();
+            let mac = address.mac;
             match parts
                 .iter_mut()
                 .find(|it| it.interface == interface && it.mac == mac)
@@ -208,49 +206,61 @@ impl<'a> Shared<'a> {
                     "another node's file does not start this unit, and now any holder runs it",
                 );
             }
-            if units.len() < MAX_ENTRIES && taken.others.insert(unit.clone()) {
-                units.push(unit);
-            } else if !units.contains(&unit) {
+            if units.len() < MAX_ENTRIES && taken.units.insert(unit.clone()) {
+                units.push(unit.clone());
+            } else if !units.contains(unit) {
                 statement.refuse("a unit can run with one VIP only, and a VIP has at most 32");
             }
         }
         let vip = &mut draft.vips[leader];
         vip.hooks = notify::hooks(&ranked);
-        vip.settings
-            .extend((!units.is_empty()).then(|| writer::strings("run", &units)));
+        vip.run = units;
     }
 
     /// Gives the routes and rules to the VIP at `leader` and those after it, which follow it.
     fn add_routes(&self, leader: usize, draft: &mut Draft, taken: &mut Taken) {
         for route in self.common(|group| &group.routes) {
-            let interface = route.interface.is_some().then(|| {
-                self.interfaces(draft, &route.interface, |group| {
-                    let twin = group.routes.iter().find(|it| it.lines == route.lines)?;
-                    twin.interface.clone().map(Some)
+            let interface = route.interface().map(|usual| {
+                self.interfaces(draft, &Some(usual), |group| {
+                    let twin = group.routes.iter().find(|it| it.value == route.value)?;
+                    twin.interface().map(Some)
                 })
             });
             let vips = &mut draft.vips[leader..];
             // A route can be added only after the address that makes its gateway reachable.
-            let home = vips.iter().position(|vip| match (&interface, route.via) {
-                (Some(interface), _) => vip.interface == *interface,
-                (None, via) => via.is_some_and(|via| {
-                    vip.addresses
-                        .iter()
-                        .any(|it| network::is_neighbour(*it, via))
-                }),
-            });
-            let interface = interface.filter(|_| home.is_none()).map(|it| it.line());
-            add(&mut vips[home.unwrap_or(0)].routes, route, interface, taken);
+            let home = vips
+                .iter()
+                .position(|vip| match (&interface, route.value.via) {
+                    (Some(interface), _) => vip.interface == *interface,
+                    (None, via) => via.is_some_and(|via| {
+                        vip.addresses
+                            .iter()
+                            .any(|it| network::is_neighbour(it.net, via))
+                    }),
+                });
+            let value = Route {
+                interface: interface.filter(|_| home.is_none()),
+                ..route.value.clone()
+            };
+            add(&mut vips[home.unwrap_or(0)].routes, route, value, taken);
         }
         for rule in self.common(|group| &group.rules) {
-            add(&mut draft.vips[leader].rules, rule, None, taken);
+            add(
+                &mut draft.vips[leader].rules,
+                rule,
+                rule.value.clone(),
+                taken,
+            );
         }
     }
 
     /// Returns the most preferred node's routes or rules, and reports where the others differ.
-    fn common(&self, list: impl Fn(&'a Group<'a>) -> &'a Vec<Route<'a>>) -> &'a [Route<'a>] {
+    fn common<T: PartialEq>(
+        &self,
+        list: impl Fn(&'a Group<'a>) -> &'a Vec<Line<'a, T>>,
+    ) -> &'a [Line<'a, T>] {
         let first = list(self.members[0].1);
-        let lacks = |all: &[Route], route: &Route| all.iter().all(|it| it.lines != route.lines);
+        let lacks = |all: &[Line<T>], line: &Line<T>| all.iter().all(|it| it.value != line.value);
         for other in self.members[1..].iter().map(|it| list(it.1)) {
             for route in other.iter().filter(|it| lacks(first, it)) {
                 route.entry.refuse("the most preferred node lacks this, and every holder gets that node's routes and rules");
@@ -268,50 +278,37 @@ impl<'a> Shared<'a> {
 impl Part<'_> {
     fn vip(self, name: &str, draft: &Draft, taken: &mut Taken) -> Vip {
         let first = self.addresses[0];
-        let labels: Vec<_> = self
-            .addresses
-            .iter()
-            .filter_map(|it| Some((it.net.addr().to_string(), it.label.clone()?)))
-            .collect();
-        let mut settings = Vec::from_iter((!labels.is_empty()).then(|| table("labels", labels)));
-        if let Some(mac) = self.mac {
-            if draft.allows_takeover() && taken.others.insert(mac.to_owned()) {
-                settings.push(writer::string("mac", mac));
-            } else {
-                first.entry.change(
-                    "it loses its virtual MAC, which needs `takeover` and can be in one VIP only",
-                );
-            }
-        }
-        settings.extend(
+        let mac = self.mac.filter(|&it| taken.macs.insert(it));
+        if mac != self.mac {
             first
-                .debounce
-                .map(|it| writer::string("debounce", duration(it))),
-        );
+                .entry
+                .change("it loses its virtual MAC, which can be in one VIP only");
+        }
+        let address = |it: &Address| model::Address {
+            net: it.net,
+            label: it.label.clone(),
+        };
         Vip {
-            name: rules::name(name.trim_end_matches('{'), |name| {
+            name: free_name(name.trim_end_matches('{'), |name| {
                 draft.vips.iter().any(|vip| vip.name == name)
             }),
-            addresses: self.addresses.iter().map(|it| it.net).collect(),
+            addresses: self.addresses.into_iter().map(address).collect(),
             interface: self.interface,
-            settings,
+            mac,
+            debounce: first.debounce.map(duration),
             ..Vip::default()
         }
     }
 }
 
-fn add(tables: &mut Vec<Table>, route: &Route, interface: Option<String>, taken: &mut Taken) {
-    if tables.len() == MAX_ENTRIES {
-        route
-            .entry
+fn add<T>(values: &mut Vec<T>, line: &Line<T>, value: T, taken: &mut Taken) {
+    if values.len() == MAX_ENTRIES {
+        line.entry
             .refuse("a VIP has at most 32 routes and 32 rules");
-    } else if taken.others.insert(route.key.clone()) {
-        tables.push(Table {
-            lines: route.lines.iter().cloned().chain(interface).collect(),
-            ..Table::default()
-        });
+    } else if taken.routing.insert(line.key.clone()) {
+        values.push(value);
     } else {
-        route.entry.refuse(
+        line.entry.refuse(
             "an earlier line has the same rule, or a route to the same place with the same metric",
         );
     }

@@ -33,7 +33,7 @@ use super::draft::Draft;
 use super::roster::Roster;
 use super::secrets::Redactor;
 use super::source::Source;
-use super::{Effect, Note, Options, Outcome, Place};
+use super::{Effect, Note, Options, Place, Treatment};
 use crate::config::limits::{MAX_ADDRESSES, MAX_NODES};
 pub use balancer::Balancer;
 use globals::Globals;
@@ -157,9 +157,7 @@ fn ids(mut named: Vec<String>, options: &Options) -> Vec<String> {
 
 impl File {
     fn parse(source: &Source, lines: Lines, is_shared: bool, options: &Options) -> Result<Self> {
-        let file = source.name.clone();
-        let place = Place { file, line: None };
-        let root = tree::parse(&lines.lines, place)?;
+        let root = tree::parse(&lines.lines, Place::new(&source.name, None))?;
         let redactor = redactor(&root, lines.secrets, options);
         let name = &source.name;
         ensure!(
@@ -177,13 +175,8 @@ impl File {
         braces::review(&root);
         let mut notes = lines.notes;
         for (order, place) in lines.skipped.into_iter().filter(|_| !is_shared) {
-            let note = Note {
-                place,
-                outcome: Outcome::NotCarried,
-                effect: Effect::Differs,
-                text: "its @ condition is for another node, and holdfast has one config for all"
-                    .into(),
-            };
+            let text = "its @ condition is for another node, and holdfast has one config for all";
+            let note = Note::new(&place, Treatment::NotCarried, Effect::Differs, text);
             notes.push((order, note));
         }
         let id = lines.id.filter(|it| !redactor.reveals(it, false));

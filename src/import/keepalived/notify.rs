@@ -7,12 +7,12 @@ use super::scripts::{self, Account, Command};
 use super::tracking::Track;
 use super::tree::Statement;
 use crate::config::limits::MAX_ENTRIES;
-use crate::config::writer;
-use crate::import::draft::{Table, comment};
+use crate::config::model::Transition;
+use crate::config::{Etcd, values};
+use crate::import::draft::Hook;
 use crate::import::roster::Node;
-use crate::import::rules;
 
-/// This is what one node does when a group changes its state.
+/// What one node does when a group changes its state.
 #[derive(Default)]
 pub struct Notifications<'a> {
     calls: Vec<Call<'a>>,
@@ -22,40 +22,18 @@ pub struct Notifications<'a> {
 
 struct Call<'a> {
     statement: &'a Statement,
-    state: &'static State,
+    on: Transition,
     command: Command,
     /// A `notify` script gets this as its last argument.
     priority: Option<u8>,
 }
 
-#[derive(PartialEq)]
-struct State {
-    name: &'static str,
-    keyword: &'static str,
-    event: &'static str,
-}
-
-static STATES: [State; 4] = [
-    State {
-        name: "MASTER",
-        keyword: "notify_master",
-        event: "acquire",
-    },
-    State {
-        name: "BACKUP",
-        keyword: "notify_backup",
-        event: "standby",
-    },
-    State {
-        name: "FAULT",
-        keyword: "notify_fault",
-        event: "fault",
-    },
-    State {
-        name: "STOP",
-        keyword: "notify_stop",
-        event: "stop",
-    },
+/// keepalived's states, each with the event of its hook. MASTER's script is in `notify_master`.
+const STATES: [(&str, Transition); 4] = [
+    ("MASTER", Transition::Acquire),
+    ("BACKUP", Transition::Standby),
+    ("FAULT", Transition::Fault),
+    ("STOP", Transition::Stop),
 ];
 
 impl<'a> Notifications<'a> {
@@ -64,11 +42,12 @@ impl<'a> Notifications<'a> {
         let mut all = Self::default();
         for owner in owners {
             let first = all.calls.len();
-            for state in &STATES {
-                if let Some((statement, command)) = script(owner, state.keyword, globals) {
+            for (state, on) in STATES {
+                let keyword = format!("notify_{}", state.to_ascii_lowercase());
+                if let Some((statement, command)) = script(owner, &keyword, globals) {
                     all.calls.push(Call {
                         statement,
-                        state,
+                        on,
                         command,
                         priority: None,
                     });
@@ -83,14 +62,14 @@ impl<'a> Notifications<'a> {
                 if kind == "INSTANCE" && tracks.iter().any(|it| it.weight != 0) {
                     statement.assume("the script does not watch its fourth argument, which is now the priority with every check passing");
                 }
-                for state in &STATES {
+                for (state, on) in STATES {
                     let mut command = command.clone();
                     command
                         .words
-                        .extend([kind, &owner.words[1], state.name].map(str::to_owned));
+                        .extend([kind, &owner.words[1], state].map(str::to_owned));
                     all.calls.push(Call {
                         statement,
-                        state,
+                        on,
                         command,
                         priority: Some(priority),
                     });
@@ -105,14 +84,14 @@ impl<'a> Notifications<'a> {
         let [start, stops @ ..] = &self.calls[first..] else {
             return;
         };
-        let Some(unit) = unit_of(start, "start").filter(|_| start.state.name == "MASTER") else {
+        let Some(unit) = unit_of(start, "start").filter(|_| start.on == Transition::Acquire) else {
             return;
         };
-        if stops.first().is_some_and(|it| it.state.name == "BACKUP")
+        if stops.first().is_some_and(|it| it.on == Transition::Standby)
             && stops
                 .iter()
                 .all(|it| unit_of(it, "stop").as_ref() == Some(&unit))
-            && rules::allows_in_vip(&writer::strings("run", &[&unit]))
+            && values::service_behind_vip(&unit, Etcd::DEFAULT_UNIT).is_ok()
         {
             start
                 .statement
@@ -124,12 +103,12 @@ impl<'a> Notifications<'a> {
 }
 
 /// Returns the hooks of a VIP, given each node that has a file. The most preferred comes first.
-pub fn hooks(ranked: &[(&Node, &Notifications)]) -> Vec<Table> {
+pub fn hooks(ranked: &[(&Node, &Notifications)]) -> Vec<Hook> {
     let mut hooks = Vec::new();
     for (rank, (_, own)) in ranked.iter().enumerate() {
         for call in &own.calls {
             let twin = |other: &Notifications| {
-                let is_twin = |it: &&Call| it.state == call.state && it.command == call.command;
+                let is_twin = |it: &&Call| it.on == call.on && it.command == call.command;
                 other.calls.iter().find(is_twin).map(|it| it.priority)
             };
             if ranked[..rank]
@@ -146,15 +125,15 @@ pub fn hooks(ranked: &[(&Node, &Notifications)]) -> Vec<Table> {
                 .iter()
                 .map(|(node, it)| (&*node.name, twin(it)))
                 .collect();
-            let mut hook = command(call, &twins).table();
+            let (command, mut annotation) = command(call, &twins).into_draft();
             let origin = format!("{}, {}", call.statement.keyword(), call.statement.place);
-            hook.comments.insert(0, comment(&origin));
-            hook.lines.insert(0, writer::string("on", call.state.event));
-            // keepalived calls a script once, whatever its exit status.
-            if call.state.name != "STOP" {
-                hook.lines.insert(1, writer::pair("retries", 0));
-            }
-            hooks.push(hook);
+            annotation.comments.insert(0, origin);
+            let on = call.on;
+            hooks.push(Hook {
+                annotation,
+                on,
+                command,
+            });
         }
     }
     hooks
@@ -200,7 +179,7 @@ fn script<'a>(
     let rest: Vec<_> = rest.iter().map(String::as_str).collect();
     let account = match rest[..] {
         [] => globals.scripts.account.clone(),
-        [user, ..] if STATES.iter().any(|it| it.name.eq_ignore_ascii_case(user)) => {
+        [user, ..] if STATES.iter().any(|it| it.0.eq_ignore_ascii_case(user)) => {
             statement.assume("this script is not meant to run; keepalived 2 takes the word outside its quotes for a user, and skips it");
             return None;
         }

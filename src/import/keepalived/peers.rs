@@ -5,10 +5,10 @@ use std::net::IpAddr;
 use super::group::Group;
 use super::tree::Statement;
 use super::{File, election};
+use crate::config::addresses;
 use crate::config::limits::MAX_NODES;
 use crate::import::network;
 use crate::import::roster::{Clues, Roster};
-use crate::import::rules;
 
 const SOURCES: &[&str] = &["unicast_src_ip", "mcast_src_ip"];
 
@@ -88,5 +88,5 @@ fn peers(instance: &Statement) -> Vec<IpAddr> {
 /// keepalived ignores a prefix length after a node's address.
 fn address(statement: &Statement, at: usize) -> Option<IpAddr> {
     let ip = network::parse(statement.words.get(at)?)?.addr();
-    rules::allows_address(ip).then_some(ip)
+    addresses::address(&ip.to_string()).ok()
 }

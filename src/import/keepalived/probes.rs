@@ -6,16 +6,13 @@ use super::globals::duration;
 use super::protocol::decimal;
 use super::scripts::{self, Account, Command, Scripts};
 use super::tree::Statement;
-use crate::config::writer;
-use crate::import::draft::Table;
-use crate::import::rules;
+use crate::config::{endpoint, values};
+use crate::import::draft::{self, Check, Pace, Test};
 
 #[derive(Clone)]
 pub struct Probe {
-    /// This says what is tested.
-    pub test: Table,
-    /// These lines say how often.
-    pub pace: Vec<String>,
+    /// It has no name and no weight yet.
+    pub check: Check,
     /// If this is true, the test is known to change nothing.
     pub only_looks: bool,
     /// The test is a ping of this address.
@@ -37,9 +34,7 @@ const ONLY_LOOK: [&str; 7] = [
 
 impl Probe {
     pub fn link(name: &str, debounce: f64) -> Self {
-        let mut probe = Self::native(writer::string("link", name));
-        probe.pace = pace(LINK_POLL, debounce);
-        probe
+        Self::native(Test::Link(name.to_owned()), pace(LINK_POLL, debounce))
     }
 
     pub fn script(definition: &Statement, scripts: &Scripts) -> Option<Self> {
@@ -61,19 +56,21 @@ impl Probe {
             statement.change("Debian's /bin/sh has no /dev/tcp, so under keepalived this fails even if the port is open");
         }
         let mut probe = match native(program, &command) {
-            Some(line) => {
+            Some(test) => {
                 statement.carry();
                 scripts.review(statement, &command[0], &account);
-                let mut probe = Self::native(line);
-                account.qualify(&mut probe.test);
+                let mut probe = Self::native(test, Pace::default());
+                account.qualify(&mut probe.check.annotation);
                 probe
             }
             None => Self {
-                test: scripts.command(statement, &command, account)?.table(),
-                pace: Vec::new(),
                 only_looks: ONLY_LOOK.contains(&program)
                     || (["killall", "pkill"].contains(&program) && command.contains(&"-0".into())),
                 pings: pinged(program, &command),
+                ..Self::command(
+                    scripts.command(statement, &command, account)?,
+                    Pace::default(),
+                )
             },
         };
         let seconds = |text: &str| decimal(text).filter(|it| (0.05..=3600.0).contains(it));
@@ -81,12 +78,12 @@ impl Probe {
         // These defaults are keepalived's, which differ from holdfast's.
         let interval = definition.take("interval", seconds).unwrap_or(1.0);
         let timeout = definition.take("timeout", seconds).unwrap_or(interval);
-        probe.pace = vec![
-            writer::string("interval", duration(interval)),
-            writer::string("timeout", duration(timeout)),
-            writer::pair("rise", definition.take("rise", count).unwrap_or(1)),
-            writer::pair("fall", definition.take("fall", count).unwrap_or(1)),
-        ];
+        probe.check.pace = Pace {
+            interval: Some(duration(interval)),
+            timeout: Some(duration(timeout)),
+            rise: definition.take("rise", count).or(Some(1)),
+            fall: definition.take("fall", count).or(Some(1)),
+        };
         Some(probe)
     }
 
@@ -127,16 +124,19 @@ impl Probe {
         Self::polled(command.map(str::to_owned).into(), 0.0)
     }
 
-    fn native(line: String) -> Self {
+    fn native(test: Test, pace: Pace) -> Self {
         Self {
-            test: Table {
-                lines: vec![line],
-                ..Table::default()
-            },
-            pace: Vec::new(),
+            check: Check::new("", test, pace),
             only_looks: true,
             pings: None,
         }
+    }
+
+    fn command(command: Command, pace: Pace) -> Self {
+        let (command, annotation) = command.into_draft();
+        let mut probe = Self::native(Test::Command(command), pace);
+        probe.check.annotation = annotation;
+        probe
     }
 
     /// keepalived looks at these itself, as root.
@@ -146,43 +146,46 @@ impl Probe {
             account: Account::of("root"),
             has_placeholder: false,
         };
-        let test = command.table();
-        rules::allows_check(&test.lines.join("\n")).then(|| Self {
-            test,
-            pace: pace(COMMAND_POLL, delay),
-            only_looks: true,
-            pings: None,
-        })
+        scripts::is_allowed(&command.words)
+            .then(|| Self::command(command, pace(COMMAND_POLL, delay)))
     }
 }
 
-/// Returns the settings of a check that fails once its test has for `delay` seconds.
-fn pace(interval: f64, delay: f64) -> Vec<String> {
-    let fall = ((delay / interval).ceil() as u32 + 1).min(1000);
-    vec![
-        writer::string("interval", duration(interval)),
-        writer::pair("rise", 1),
-        writer::pair("fall", fall),
-    ]
+/// Returns the pace of a check that fails once its test has for `delay` seconds.
+fn pace(interval: f64, delay: f64) -> Pace {
+    Pace {
+        interval: Some(duration(interval)),
+        timeout: None,
+        rise: Some(1),
+        fall: Some(((delay / interval).ceil() as u32 + 1).min(1000)),
+    }
 }
 
-/// Returns the line of the check that holdfast has for the same test as a one-line script.
-fn native(program: &str, command: &[String]) -> Option<String> {
+/// Returns holdfast's own test for what a one-line script does.
+fn native(program: &str, command: &[String]) -> Option<Test> {
     let arguments: Vec<_> = command[1..]
         .iter()
         .map(String::as_str)
         .filter(|it| !["-q", "--quiet"].contains(it))
         .collect();
-    let line = match (program, &arguments[..]) {
-        ("systemctl", ["is-active" | "status", unit]) => writer::string("unit", service(unit)),
+    let socket = match (program, &arguments[..]) {
+        ("systemctl", ["is-active" | "status", unit]) => {
+            return values::service(&service(unit)).ok().map(Test::Unit);
+        }
         ("bash" | "sh", ["-c", text]) => tcp(text)?,
-        (_, []) => tcp(&command[0]).or_else(|| {
-            let path = command[0].strip_prefix('<')?.trim();
-            Some(writer::strings("command", &["/usr/bin/test", "-e", path]))
-        })?,
+        (_, []) => match tcp(&command[0]) {
+            Some(socket) => socket,
+            None => return exists(command[0].strip_prefix('<')?.trim()),
+        },
         _ => return None,
     };
-    rules::allows_check(&line).then_some(line)
+    endpoint::socket(&socket.to_string()).ok().map(Test::Tcp)
+}
+
+fn exists(path: &str) -> Option<Test> {
+    let words = Vec::from(["/usr/bin/test", "-e", path].map(str::to_owned));
+    let account = None;
+    scripts::is_allowed(&words).then_some(Test::Command(draft::Command { words, account }))
 }
 
 /// Returns the unit that systemctl takes `name` for.
@@ -193,7 +196,7 @@ pub fn service(name: &str) -> String {
     }
 }
 
-fn tcp(text: &str) -> Option<String> {
+fn tcp(text: &str) -> Option<SocketAddr> {
     let rest = text.strip_prefix('<')?.trim().strip_prefix("/dev/tcp/")?;
     let (host, port) = rest.split_once('/')?;
     let host = if host == "localhost" {
@@ -201,8 +204,7 @@ fn tcp(text: &str) -> Option<String> {
     } else {
         host
     };
-    let socket = SocketAddr::new(host.parse().ok()?, port.parse().ok()?);
-    Some(writer::string("tcp", socket))
+    Some(SocketAddr::new(host.parse().ok()?, port.parse().ok()?))
 }
 
 /// Returns the address of a ping that has only options for how long it tries.

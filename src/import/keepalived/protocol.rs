@@ -4,7 +4,8 @@
 use super::addresses;
 use super::globals::{Globals, switch};
 use super::tree::Statement;
-use crate::import::{network, rules};
+use crate::config::values;
+use crate::import::network;
 
 pub struct Protocol<'a> {
     pub instance: &'a Statement,
@@ -15,9 +16,9 @@ pub struct Protocol<'a> {
     pub version: u8,
     /// This line turns strict mode on.
     pub strict: Option<&'a Statement>,
-    /// This is in seconds.
+    /// In seconds.
     pub advert: f64,
-    /// This has the type and the password, if keepalived uses them.
+    /// The type and the password, if keepalived uses them.
     pub authentication: Option<(&'a str, &'a [u8])>,
     peers: Vec<&'a str>,
 }
@@ -53,9 +54,7 @@ impl<'a> Protocol<'a> {
         let peers = instance.all(&["unicast_peer"]).flat_map(|it| &it.block);
         Self {
             instance,
-            interface: instance.take("interface", |name| {
-                rules::allows_interface(name).then(|| name.to_owned())
-            }),
+            interface: instance.take("interface", |name| values::interface(name).ok()),
             router_id: values(&["virtual_router_id"])
                 .filter_map(|it| it.parse().ok())
                 .rfind(|it| *it > 0),

@@ -3,41 +3,33 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use ipnet::{IpNet, Ipv6Net};
+
 use super::addresses::Link;
 use super::tree::Statement;
-use crate::config::model::Part;
-use crate::config::writer;
+use crate::config::model::{IPV6_METRIC, MAIN_TABLE};
+use crate::config::{addresses, values};
+use crate::import::draft::{Route, Rule};
 use crate::import::network;
-use crate::import::rules;
 
-/// This is a route or a policy rule.
-pub struct Route<'a> {
+/// A route, as yet with no interface, or a policy rule.
+pub struct Line<'a, T> {
     pub entry: &'a Statement,
-    /// These are all its settings but the interface.
-    pub lines: Vec<String>,
+    pub value: T,
     /// The config allows one route or rule with this key.
     pub key: String,
-    pub interface: Option<String>,
-    pub via: Option<IpAddr>,
-    /// These are the interfaces that the line names.
-    pub links: Vec<String>,
-    /// This is false with `no_track`.
-    pub is_tracked: bool,
+    /// The interfaces that the line names.
+    links: Vec<String>,
 }
 
-/// This has the priority that keepalived gives each rule that has none.
+/// The priority that keepalived gives each rule that has none.
 pub struct RulePriorities(BTreeMap<*const Statement, u32>);
-
-/// Each key of the config has its line.
-type Settings = BTreeMap<&'static str, String>;
 
 /// keepalived numbers the rules of each family that have no priority downwards from this.
 const FIRST_RULE_PRIORITY: u32 = 16384;
 const PRIORITY_WORDS: [&str; 3] = ["priority", "preference", "order"];
 const EVERYTHING: [&str; 3] = ["default", "any", "all"];
 const UNREADABLE: &str = "keepalived cannot read this line, and ignores it too";
-const ROUTE_KEYS: [&str; 6] = ["to", "via", "source", "blackhole", "metric", "table"];
-const RULE_KEYS: [&str; 7] = ["from", "to", "fwmark", "iif", "oif", "table", "priority"];
 /// Without these a route still leads the same way.
 const TUNING: &str = "mtu advmss hoplimit window cwnd initcwnd initrwnd ssthresh rtt rttvar rto_min reordering \
     quickack congctl realms pref expires";
@@ -61,120 +53,161 @@ impl RulePriorities {
     }
 }
 
-impl<'a> Route<'a> {
-    pub fn read(entry: &'a Statement, link: &Link) -> Option<Self> {
-        if !is_readable_route(entry) {
-            entry.ignore(UNREADABLE);
-            return None;
-        }
-        let (mut interface, mut via) = (None, None);
-        let settings = settings(entry, |word, value| {
-            Some(match word {
-                "to" | "unicast" | "prepend" | "no_track" => None,
-                "inet" | "inet6" => value().and(None),
-                "add" | "append" => {
-                    entry.assume("the node has no route of its own to the same place; this one now goes in front of it");
-                    None
-                }
-                "default" | "any" | "all" if !has(entry, "inet6") => text("to", "default"),
-                "default" | "any" | "all" | "default6" => text("to", "::/0"),
-                "blackhole" => Some(("blackhole", writer::pair("blackhole", true))),
-                "via" | "gw" => {
-                    let first = value()?;
-                    let gateway = if first.starts_with("inet") {
-                        value()?
-                    } else {
-                        first
-                    };
-                    text("via", *via.insert(gateway.parse::<IpAddr>().ok()?))
-                }
-                "src" => text("source", network::parse(value()?)?.addr()),
-                "dev" | "oif" => {
-                    interface = Some(link.device(value()?)?);
-                    None
-                }
-                "metric" | "priority" | "preference" => Some((
-                    "metric",
-                    writer::pair("metric", value()?.parse::<u32>().ok()?),
-                )),
-                "table" => table(value()?)?,
-                "scope" | "protocol" => value().map(|_| None)?,
-                _ if TUNING.split(' ').any(|it| it == word) => {
-                    entry.change("an option that tunes the route, such as `mtu`, is left out");
-                    value().map(|_| None)?
-                }
-                _ => text("to", network::spell(network::parse(word)?)),
-            })
-        });
-        let (lines, part) = lines(entry, settings, "[[vip.route]]", &ROUTE_KEYS)?;
-        let route = part.routes.first()?;
-        let is_local = entry.words.windows(2).any(|it| it == ["scope", "link"]);
-        let is_refused = match (route.blackhole, via, &interface) {
-            (false, None, None) => true,
-            (true, _, Some(_)) => route.to.addr().is_ipv4(),
-            (_, via, _) => is_local && via.is_some_and(|it| it.is_ipv4()),
-        };
-        if is_refused {
-            entry.change(
-                "the kernel refuses this route as keepalived gives it, and accepts holdfast's",
-            );
-        }
-        Some(Self {
-            entry,
-            lines,
-            key: format!("{} {} {}", route.to, route.metric, route.table),
-            links: Vec::from_iter(interface.clone()),
-            is_tracked: !has(entry, "no_track"),
-            interface: interface.filter(|_| !route.blackhole),
-            via,
-        })
+impl<'a, T> Line<'a, T> {
+    /// Returns the interfaces that keepalived tracks for this line.
+    pub fn tracked(&self) -> impl Iterator<Item = (&'a Statement, &String)> {
+        let links = self.links.iter().filter(|_| !has(self.entry, "no_track"));
+        links.map(|name| (self.entry, name))
     }
+}
 
-    pub fn read_rule(
-        entry: &'a Statement,
-        link: &Link,
-        priorities: &RulePriorities,
-    ) -> Option<Self> {
-        if !is_readable_rule(entry) {
-            entry.ignore(UNREADABLE);
-            return None;
-        }
-        let mut links = Vec::new();
-        let mut settings = settings(entry, |word, value| {
-            let selector = |key, written: &str| match written {
-                "all" | "any" | "default" => Some(None),
-                _ => Some(text(key, network::spell(network::parse(written)?.trunc()))),
-            };
-            Some(match word {
-                "inet" | "no_track" => None,
-                "from" => selector("from", value()?)?,
-                "to" => selector("to", value()?)?,
-                "fwmark" => number("fwmark", value()?)?,
-                "iif" | "dev" | "oif" => {
-                    links.push(link.device(value()?)?);
-                    text(if word == "oif" { "oif" } else { "iif" }, links.last()?)
-                }
-                "table" | "lookup" => table(value()?)?,
-                "priority" | "preference" | "order" => number("priority", value()?)?,
-                "protocol" => value().map(|_| None)?,
-                _ => return None,
-            })
-        });
-        let priority = priorities.0.get(&std::ptr::from_ref(entry));
-        if let (Some(settings), Some(&priority)) = (&mut settings, priority) {
-            settings.insert("priority", writer::pair("priority", priority));
-        }
-        let (lines, part) = lines(entry, settings, "[[vip.rule]]", &RULE_KEYS)?;
-        Some(Self {
-            entry,
-            lines,
-            key: part.rules.first()?.to_string(),
-            interface: None,
-            via: None,
-            links,
-            is_tracked: !has(entry, "no_track"),
-        })
+impl Line<'_, Route> {
+    pub fn interface(&self) -> Option<String> {
+        let name = self.links.first().cloned();
+        name.filter(|_| !self.value.blackhole)
     }
+}
+
+pub fn route<'a>(entry: &'a Statement, link: &Link) -> Option<Line<'a, Route>> {
+    if !is_readable_route(entry) {
+        entry.ignore(UNREADABLE);
+        return None;
+    }
+    let keys = "to, via, source, blackhole, metric, table";
+    settle(entry, read_route(entry, link), "[[vip.route]]", keys)
+}
+
+pub fn rule<'a>(
+    entry: &'a Statement,
+    link: &Link,
+    priorities: &RulePriorities,
+) -> Option<Line<'a, Rule>> {
+    if !is_readable_rule(entry) {
+        entry.ignore(UNREADABLE);
+        return None;
+    }
+    let priority = priorities.0.get(&std::ptr::from_ref(entry)).copied();
+    let keys = "from, to, fwmark, iif, oif, table, priority";
+    let line = read_rule(entry, link, priority);
+    settle(entry, line, "[[vip.rule]]", keys)
+}
+
+fn settle<T>(entry: &Statement, line: Option<T>, header: &str, keys: &str) -> Option<T> {
+    match line {
+        Some(_) => entry.carry(),
+        None => entry.refuse(&format!(
+            "a {header} cannot say this; it has only {keys}, and a table needs its number"
+        )),
+    }
+    line
+}
+
+fn read_route<'a>(entry: &'a Statement, link: &Link) -> Option<Line<'a, Route>> {
+    let (mut route, mut to, mut interface) = (Route::default(), None, None);
+    let host = |ip: IpAddr| addresses::on_link_address(&ip.to_string()).ok();
+    let mut words = entry.words.iter().map(String::as_str);
+    while let Some(word) = words.next() {
+        match word {
+            "to" | "unicast" | "prepend" | "no_track" => {}
+            "inet" | "inet6" => drop(words.next()),
+            "add" | "append" => entry.assume("the node has no route of its own to the same place; this one now goes in front of it"),
+            "default" | "any" | "all" if !has(entry, "inet6") => set(&mut to, None)?,
+            "default" | "any" | "all" | "default6" => set(&mut to, Some(Ipv6Net::default().into()))?,
+            "blackhole" if !route.blackhole => route.blackhole = true,
+            "via" | "gw" => {
+                let gateway = words.next().filter(|it| !it.starts_with("inet")).or_else(|| words.next())?;
+                set(&mut route.via, host(gateway.parse().ok()?)?)?;
+            }
+            "src" => set(&mut route.source, host(network::parse(words.next()?)?.addr())?)?,
+            "dev" | "oif" => interface = Some(link.device(words.next()?)?),
+            "metric" | "priority" | "preference" => set(&mut route.metric, words.next()?.parse().ok()?)?,
+            "table" => set(&mut route.table, table(words.next()?)?)?,
+            "scope" | "protocol" => drop(words.next()?),
+            _ if TUNING.split(' ').any(|it| it == word) => {
+                entry.change("an option that tunes the route, such as `mtu`, is left out");
+                words.next()?;
+            }
+            _ => set(&mut to, Some(network::parse(word).filter(|it| *it == it.trunc())?))?,
+        }
+    }
+    route.to = to?;
+    let is_ipv6 = is_ipv6(&[route.to.map(|it| it.addr()), route.via, route.source])?;
+    let is_local = entry.words.windows(2).any(|it| it == ["scope", "link"]);
+    let is_refused = match (route.blackhole, route.via, &interface) {
+        (true, via, _) if via.or(route.source).is_some() => return None,
+        (false, None, None) => true,
+        (true, _, Some(_)) => !is_ipv6,
+        (_, via, _) => is_local && via.is_some() && !is_ipv6,
+    };
+    if is_refused {
+        entry
+            .change("the kernel refuses this route as keepalived gives it, and accepts holdfast's");
+    }
+    let least = is_ipv6.then_some(IPV6_METRIC);
+    let metric = route.metric.filter(|&it| it > 0).or(least);
+    let table = route.table.unwrap_or(MAIN_TABLE);
+    Some(Line {
+        entry,
+        key: format!("{:?}", (is_ipv6, narrow(route.to), metric, table)),
+        value: route,
+        links: Vec::from_iter(interface),
+    })
+}
+
+fn read_rule<'a>(
+    entry: &'a Statement,
+    link: &Link,
+    priority: Option<u32>,
+) -> Option<Line<'a, Rule>> {
+    let (mut rule, mut links) = (Rule::default(), Vec::new());
+    let mut device = |name| {
+        links.push(values::plain_interface(&link.device(name)?).ok()?);
+        links.last().cloned()
+    };
+    let mut words = entry.words.iter().map(String::as_str);
+    while let Some(word) = words.next() {
+        if ["inet", "no_track"].contains(&word) {
+            continue;
+        }
+        match (word, words.next()?) {
+            ("from" | "to", "all" | "any" | "default") | ("protocol", _) => {}
+            ("from", net) => set(&mut rule.from, network::parse(net)?.trunc())?,
+            ("to", net) => set(&mut rule.to, network::parse(net)?.trunc())?,
+            ("fwmark", mark) => set(&mut rule.fwmark, positive(mark)?)?,
+            ("iif" | "dev", name) => set(&mut rule.iif, device(name)?)?,
+            ("oif", name) => set(&mut rule.oif, device(name)?)?,
+            ("table" | "lookup", name) => set(&mut rule.table, table(name)?)?,
+            ("priority" | "preference" | "order", it) => set(&mut rule.priority, positive(it)?)?,
+            _ => return None,
+        }
+    }
+    rule.priority = Some(priority.or(rule.priority).filter(|&it| it > 0)?);
+    rule.table?;
+    let is_ipv6 = is_ipv6(&[rule.from, rule.to].map(|net| net.map(|it| it.addr())))?;
+    let mut key = rule.clone();
+    (key.from, key.to) = (narrow(rule.from), narrow(rule.to));
+    Some(Line {
+        entry,
+        key: format!("{is_ipv6} {key:?}"),
+        value: rule,
+        links,
+    })
+}
+
+/// Returns `None` if the setting comes twice, as it does in a route with several gateways.
+fn set<T>(setting: &mut Option<T>, value: T) -> Option<()> {
+    setting.replace(value).is_none().then_some(())
+}
+
+/// Returns `None` if the addresses are of both families.
+fn is_ipv6(addresses: &[Option<IpAddr>]) -> Option<bool> {
+    let has = |family: fn(&IpAddr) -> bool| addresses.iter().flatten().any(family);
+    Some(has(IpAddr::is_ipv6)).filter(|&it| !(it && has(IpAddr::is_ipv4)))
+}
+
+/// A network of all addresses means the same as none.
+fn narrow(net: Option<IpNet>) -> Option<IpNet> {
+    net.filter(|it| it.prefix_len() > 0)
 }
 
 fn has(entry: &Statement, word: &str) -> bool {
@@ -227,67 +260,21 @@ fn is_readable_rule(entry: &Statement) -> bool {
     })
 }
 
-/// A word gives one key of the config with its line, or none.
-type Setting = Option<(&'static str, String)>;
-
-/// Gives each word to `read`, with a way to take the words after it. Returns `None` if `read` does,
-/// or if a key comes twice, as it does in a route with several gateways.
-fn settings<'a>(
-    entry: &'a Statement,
-    mut read: impl FnMut(&'a str, &mut dyn FnMut() -> Option<&'a str>) -> Option<Setting>,
-) -> Option<Settings> {
-    let (mut words, mut settings) = (entry.words.iter().map(String::as_str), Settings::new());
-    while let Some(word) = words.next() {
-        if let Some((key, line)) = read(word, &mut || words.next())?
-            && settings.insert(key, line).is_some()
-        {
-            return None;
-        }
-    }
-    Some(settings)
-}
-
-fn lines(
-    entry: &Statement,
-    settings: Option<Settings>,
-    header: &str,
-    keys: &[&str],
-) -> Option<(Vec<String>, Part)> {
-    let lines = settings
-        .map(|mut settings| Vec::from_iter(keys.iter().filter_map(|key| settings.remove(key))))
-        .and_then(|lines| {
-            let part = rules::in_vip(&format!("{header}\n{}", lines.join("\n")))?;
-            Some((lines, part))
-        });
-    match lines {
-        Some(_) => entry.carry(),
-        None => entry.refuse(&format!(
-            "a {header} cannot say this; it has only {}, and a table needs its number",
-            keys.join(", ")
-        )),
-    }
-    lines
-}
-
-fn text(key: &'static str, value: impl std::fmt::Display) -> Setting {
-    Some((key, writer::string(key, value)))
-}
-
 /// Reads a number as C writes one.
-fn number(key: &'static str, text: &str) -> Option<Setting> {
+fn positive(text: &str) -> Option<u32> {
     let number = match text.strip_prefix("0x") {
         Some(digits) => u32::from_str_radix(digits, 16),
         None if text.starts_with('0') => u32::from_str_radix(text, 8),
         None => text.parse(),
     };
-    Some(Some((key, writer::pair(key, number.ok()?))))
+    number.ok().filter(|&it| it > 0)
 }
 
 /// Only the node's own rt_tables knows the number of any other name.
-fn table(name: &str) -> Option<Setting> {
+fn table(name: &str) -> Option<u32> {
     match name {
-        "main" => number("table", "254"),
-        "default" => number("table", "253"),
-        _ => number("table", name),
+        "main" => Some(MAIN_TABLE),
+        "default" => Some(253),
+        _ => positive(name),
     }
 }

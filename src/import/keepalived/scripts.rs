@@ -6,9 +6,9 @@ use std::path::Path;
 
 use super::quoting::{self, Escapes};
 use super::tree::Statement;
-use crate::config::writer;
-use crate::import::draft::{Table, todo};
-use crate::import::rules;
+use crate::config::limits::MAX_COMMAND_WORDS;
+use crate::config::{model, values};
+use crate::import::draft::{self, Annotation, todo};
 use crate::import::secrets::Redactor;
 use crate::import::source::Reader;
 
@@ -30,7 +30,7 @@ pub struct Account {
     source: Source,
 }
 
-/// This says why a script has its account. Only the nodes know their users, so this machine's stand
+/// Why a script has its account. Only the nodes know their users, so this machine's stand
 /// in for them.
 #[derive(Clone, Copy, PartialEq)]
 enum Source {
@@ -41,7 +41,7 @@ enum Source {
     Missing,
 }
 
-/// This is a command that the config allows, with a placeholder for whatever could be a secret.
+/// A command that the config allows, with a placeholder for whatever could be a secret.
 #[derive(Clone, PartialEq)]
 pub struct Command {
     pub words: Vec<String>,
@@ -76,10 +76,9 @@ impl Account {
     }
 
     /// Comments out a check or hook that keepalived does not run for want of this account.
-    pub fn qualify(&self, table: &mut Table) {
+    pub fn qualify(&self, annotation: &mut Annotation) {
         if self.source == Source::Missing {
-            table.unfinished = true;
-            table.comments.push(todo(&format!(
+            annotation.comment_out(todo(&format!(
                 "uncomment this if the nodes have the user {SCRIPT_USER}; without it, keepalived never ran this."
             )));
         }
@@ -91,23 +90,18 @@ impl Account {
             group: words.get(1).map(|&it| it.to_owned()),
             ..Self::of(user)
         });
-        let account = account.filter(|it| {
-            !words.iter().any(|word| redactor.reveals(word, true))
-                && rules::allows_check(&format!("command = ['/a']\n{}", it.lines().join("\n")))
+        let account = account.filter(|_| {
+            !words.iter().any(|it| redactor.reveals(it, true))
+                && words
+                    .iter()
+                    .take(2)
+                    .all(|it| values::account_name("user", it).is_ok())
         });
         match account {
             Some(_) => statement.carry(),
             None => statement.refuse("holdfast cannot use this user or group"),
         }
         account
-    }
-
-    fn lines(&self) -> Vec<String> {
-        let group = self.group.iter().map(|it| writer::string("group", it));
-        [writer::string("user", &self.user)]
-            .into_iter()
-            .chain(group)
-            .collect()
     }
 }
 
@@ -205,7 +199,7 @@ impl<'a> Scripts<'a> {
         }
         // A notify script is given four more arguments.
         let longest = [&words[..], &vec![String::new(); 4]].concat();
-        if !rules::allows_check(&writer::strings("command", &longest)) {
+        if !is_allowed(&longest) {
             statement.refuse("holdfast cannot run this command");
             return None;
         }
@@ -250,20 +244,22 @@ impl Command {
         }
     }
 
-    pub fn table(&self) -> Table {
+    pub fn into_draft(self) -> (draft::Command, Annotation) {
         let advice = "put the arguments back. The config is public: let the script read secrets from a file.";
-        let mut table = Table {
-            comments: Vec::from_iter(self.has_placeholder.then(|| todo(advice))),
-            lines: [
-                vec![writer::strings("command", &self.words)],
-                self.account.lines(),
-            ]
-            .concat(),
-            unfinished: false,
-        };
-        self.account.qualify(&mut table);
-        table
+        let mut annotation = Annotation::default();
+        annotation
+            .comments
+            .extend(self.has_placeholder.then(|| todo(advice)));
+        self.account.qualify(&mut annotation);
+        let (words, Account { user, group, .. }) = (self.words, self.account);
+        let account = Some(model::Account { user, group });
+        (draft::Command { words, account }, annotation)
     }
+}
+
+pub fn is_allowed(command: &[String]) -> bool {
+    let mut words = command.iter().enumerate();
+    command.len() <= MAX_COMMAND_WORDS && words.all(|(at, it)| values::command_word(at, it).is_ok())
 }
 
 /// Returns the text of a script, if it is on this machine. An executable has none.

@@ -8,15 +8,15 @@ use super::election::{self, OWNER};
 use super::globals::Globals;
 use super::group::Instance;
 use super::probes::Probe;
+use super::routes::Line;
 use super::tree::Statement;
 use crate::config::limits::MAX_ENTRIES;
-use crate::config::writer;
-use crate::import::draft::{PLACEHOLDER, comment};
-use crate::import::{network, rules};
+use crate::config::{PLACEHOLDER, values};
+use crate::import::draft::Test;
+use crate::import::network;
 
 pub struct Track<'a> {
     pub entry: &'a Statement,
-    /// This names the check.
     pub name: String,
     pub probe: Probe,
     /// A failure makes a fault if this is 0. Otherwise it costs the node this much priority, which
@@ -139,7 +139,9 @@ impl<'a, 'g> Tracker<'a, 'g> {
             return None;
         }
         let probe = match kind {
-            Kind::Interface => rules::allows_interface(&watch.name).then(|| self.link(watch)),
+            Kind::Interface => values::interface(&watch.name)
+                .is_ok()
+                .then(|| self.link(watch)),
             _ => self.definitions.probe(kind, entry.keyword()),
         };
         let Some(mut probe) = probe else {
@@ -158,7 +160,7 @@ impl<'a, 'g> Tracker<'a, 'g> {
             entry.restate(
                 "the ping of a neighbour becomes a `neighbour` check, which asks by ARP or NS",
             );
-            probe.test.lines = vec![writer::string("neighbour", ip)];
+            probe.check.test = Test::Neighbour(ip);
         }
         Some(Track {
             entry,
@@ -172,7 +174,7 @@ impl<'a, 'g> Tracker<'a, 'g> {
         let debounce = self.globals.debounces.get(&*watch.name).copied();
         let mut probe = Probe::link(&watch.name, debounce.unwrap_or(0.0));
         let origin = format!("A tracked interface, {}", watch.entry.place);
-        probe.test.comments.push(comment(&origin));
+        probe.check.annotation.comments.push(origin);
         probe
     }
 }
@@ -215,8 +217,10 @@ impl Watch<'_> {
 impl Track<'_> {
     /// Tells whether the two test the same thing. With a placeholder, only the names can say.
     pub fn tests_as(&self, other: &Track) -> bool {
-        let (own, theirs) = (&self.probe.test.lines, &other.probe.test.lines);
-        own == theirs && (self.name == other.name || !own[0].contains(PLACEHOLDER))
+        let test = &self.probe.check.test;
+        let has_placeholder =
+            matches!(test, Test::Command(it) if it.words.iter().any(|it| it.contains(PLACEHOLDER)));
+        *test == other.probe.check.test && (self.name == other.name || !has_placeholder)
     }
 }
 
@@ -227,14 +231,14 @@ fn implied<'a>(instance: &Instance<'a>) -> impl Iterator<Item = Watch<'a>> {
     let tracks_own = instance.statement().get("dont_track_primary").is_none();
     let addresses = instance.addresses.iter().filter(|it| it.is_tracked);
     let addresses = addresses.filter_map(|it| Some((it.entry, it.interface.as_ref()?)));
-    let routes = instance.routes.iter().chain(&instance.rules);
-    let routes = routes.filter(|it| it.is_tracked);
+    let routes = instance.routes.iter().flat_map(Line::tracked);
+    let rules = instance.rules.iter().flat_map(Line::tracked);
     let own_line = own.map(|name| (instance.statement(), name));
     own_line
         .into_iter()
         .chain(addresses)
         .filter(move |(_, name)| tracks_own || Some(*name) != own)
-        .chain(routes.flat_map(|it| it.links.iter().map(|name| (it.entry, name))))
+        .chain(routes.chain(rules))
         .map(|(entry, name)| Watch {
             entry,
             kind: Kind::Interface,
@@ -268,7 +272,11 @@ fn review_untracked(instance: &Instance, all: &[&Address], is_needed: impl Fn(&s
                 .restate("holdfast puts the address back if it is removed"),
         }
     }
-    for route in instance.routes.iter().filter(|it| is_spared(&it.interface)) {
+    for route in instance
+        .routes
+        .iter()
+        .filter(|it| is_spared(&it.interface()))
+    {
         route.entry.change(
             "with `no_track`, keepalived keeps the instance while this interface is down, and holdfast prefers another node",
         );
@@ -306,8 +314,9 @@ fn weight_in_group(watch: &Watch, each: &[Vec<Watch>]) -> i32 {
 
 fn add<'a>(tracks: &mut Vec<Track<'a>>, track: Track<'a>) {
     // Two names can have one test. Their weights add up, so only a second fault is superfluous.
-    let is_repeated =
-        |it: &Track| it.tests_as(&track) && it.probe.pace == track.probe.pace && it.weight == 0;
+    let is_repeated = |it: &Track| {
+        it.tests_as(&track) && it.probe.check.pace == track.probe.check.pace && it.weight == 0
+    };
     if track.weight == 0 && tracks.iter().any(is_repeated) {
         return;
     }

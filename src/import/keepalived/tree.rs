@@ -7,13 +7,13 @@ use anyhow::{Result, ensure};
 
 use super::lines::Line;
 use super::reasons;
-use crate::import::{Effect, Note, Outcome, Place};
+use crate::import::{Effect, Note, Place, Treatment};
 
 pub struct Statement {
     pub place: Place,
-    /// This is empty for a brace that belongs to nothing.
+    /// Empty for a brace that belongs to nothing.
     pub words: Vec<String>,
-    /// This is the text as written, for the statements that keepalived splits as a shell would.
+    /// The text as written, for the statements that keepalived splits as a shell would.
     pub text: String,
     pub block: Vec<Statement>,
     pub has_block: bool,
@@ -21,10 +21,10 @@ pub struct Statement {
     /// This many lines come before it, with every include expanded.
     pub order: usize,
     settled: Cell<bool>,
-    remarks: RefCell<Vec<(Outcome, Effect, String)>>,
+    remarks: RefCell<Vec<(Treatment, Effect, String)>>,
 }
 
-/// This says how the braces of a block are laid out.
+/// How the braces of a block are laid out.
 #[derive(Default)]
 pub struct Braces {
     /// No space comes before the opening one.
@@ -224,17 +224,17 @@ impl Statement {
 
     /// Notes a change that the operator would not notice.
     pub fn restate(&self, text: &str) {
-        self.remark(Outcome::Changed, Effect::Same, text);
+        self.remark(Treatment::Changed, Effect::Same, text);
     }
 
     /// Notes a condition on which the behaviour stays the same.
     pub fn assume(&self, text: &str) {
-        self.remark(Outcome::Changed, Effect::Assumes, text);
+        self.remark(Treatment::Changed, Effect::Assumes, text);
     }
 
     /// Notes a change in behaviour.
     pub fn change(&self, text: &str) {
-        self.remark(Outcome::Changed, Effect::Differs, text);
+        self.remark(Treatment::Changed, Effect::Differs, text);
     }
 
     /// Notes a change in behaviour that holds whatever becomes of the statement.
@@ -246,17 +246,17 @@ impl Statement {
 
     /// Leaves the statement out, which the operator would not notice.
     pub fn ignore(&self, text: &str) {
-        self.remark(Outcome::NotCarried, Effect::Same, text);
+        self.remark(Treatment::NotCarried, Effect::Same, text);
     }
 
     /// Leaves the statement out, and its behaviour with it.
     pub fn refuse(&self, text: &str) {
-        self.remark(Outcome::NotCarried, Effect::Differs, text);
+        self.remark(Treatment::NotCarried, Effect::Differs, text);
     }
 
     /// Notes that the operator must complete the config here.
     pub fn defer(&self, text: &str) {
-        self.remark(Outcome::Changed, Effect::Unusable, text);
+        self.remark(Treatment::Changed, Effect::Unusable, text);
     }
 
     /// Returns this statement and all those within it.
@@ -274,7 +274,7 @@ impl Statement {
             let own = reasons::for_keyword(statement.keyword());
             let label = reasons::label(statement.keyword(), self.keyword());
             let mut remarks = statement.remarks.borrow().clone();
-            let is_refused = remarks.iter().any(|it| it.0 == Outcome::NotCarried);
+            let is_refused = remarks.iter().any(|it| it.0 == Treatment::NotCarried);
             let is_lost = is_refused || !statement.settled.get() || inherited.is_some();
             if is_lost && !is_refused {
                 // The note on a block that is left out speaks for all that is in it.
@@ -282,15 +282,15 @@ impl Statement {
                     Some(reason) => (Effect::Same, own.map_or(reason, |it| it.1)),
                     None => own.unwrap_or((Effect::Differs, reasons::OTHERWISE)),
                 };
-                remarks.push((Outcome::NotCarried, effect, reason.to_owned()));
+                remarks.push((Treatment::NotCarried, effect, reason.to_owned()));
             }
-            for (outcome, effect, text) in remarks {
-                let note = Note {
-                    place: statement.place.clone(),
-                    outcome,
+            for (treatment, effect, text) in remarks {
+                let note = Note::new(
+                    &statement.place,
+                    treatment,
                     effect,
-                    text: format!("{label}{text}"),
-                };
+                    &format!("{label}{text}"),
+                );
                 notes.push((statement.order, note));
             }
             let reason = own.map(|it| it.1).or(inherited);
@@ -301,11 +301,11 @@ impl Statement {
         }
     }
 
-    fn remark(&self, outcome: Outcome, effect: Effect, text: &str) {
+    fn remark(&self, treatment: Treatment, effect: Effect, text: &str) {
         self.carry();
         let mut remarks = self.remarks.borrow_mut();
         if !remarks.iter().any(|(_, _, said)| said == text) {
-            remarks.push((outcome, effect, text.to_owned()));
+            remarks.push((treatment, effect, text.to_owned()));
         }
     }
 }

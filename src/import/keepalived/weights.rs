@@ -10,11 +10,9 @@ use super::election::{Election, OWNER};
 use super::group::Group;
 use super::tracking::Track;
 use crate::config::limits::MAX_ENTRIES;
-use crate::config::writer;
-use crate::import::draft::{Table, comment, todo};
-use crate::import::rules;
+use crate::import::draft::{Annotation, Check, free_name, todo};
 
-/// This says how the two programs compare when a weighted test fails.
+/// How the two programs compare when a weighted test fails.
 #[derive(Debug, PartialEq)]
 enum Comparison {
     Agree,
@@ -26,7 +24,7 @@ enum Comparison {
 }
 
 /// Returns the checks of a VIP whose nodes have these groups, the most preferred first.
-pub fn checks(ranked: &[&Group]) -> Vec<Table> {
+pub fn checks(ranked: &[&Group]) -> Vec<Check> {
     let mut tracks: Vec<&Track> = Vec::new();
     for track in ranked.iter().flat_map(|it| &it.tracks) {
         let is_known = |it: &&Track| it.tests_as(track) || it.name == track.name;
@@ -49,28 +47,22 @@ pub fn checks(ranked: &[&Group]) -> Vec<Table> {
         .filter(|it| *it != 0)
         .collect();
     let comparison = compare(&elections, &weights);
-    let (mut checks, mut names) = (Vec::new(), Vec::new());
+    let mut checks: Vec<Check> = Vec::new();
     for track in tracks {
-        let mut check = track.probe.test.clone();
-        let name = rules::name(&track.name, |name| names.iter().any(|it| it == name));
-        check.lines.insert(0, writer::string("name", &name));
-        names.push(name);
-        check.lines.extend(track.probe.pace.iter().cloned());
+        let mut check = track.probe.check.clone();
+        check.name = free_name(&track.name, |name| checks.iter().any(|it| it.name == name));
         if !ranked
             .iter()
             .all(|group| group.tracks.iter().any(|it| it.tests_as(track)))
         {
             // A test of an interface or a file that a node lacks would keep the VIP off it for good.
             track.entry.defer("not every node tracks this in the same way, and a check runs on all; it is commented out");
-            check.comments.push(todo(
-                "make this a test that suits every node, and uncomment it.",
-            ));
-            check.unfinished = true;
+            let advice = "make this a test that suits every node, and uncomment it.";
+            check.annotation.comment_out(todo(advice));
         }
         if track.weight != 0 {
-            check.lines.push(writer::pair("soft", true));
-            check.lines.push(writer::pair("weight", track.weight.abs()));
-            soften(track, &comparison, &mut check);
+            check.weight = Some(track.weight.unsigned_abs());
+            soften(track, &comparison, &mut check.annotation);
         }
         checks.push(check);
     }
@@ -78,10 +70,12 @@ pub fn checks(ranked: &[&Group]) -> Vec<Table> {
 }
 
 fn is_equal(one: &Track, other: &Track) -> bool {
-    one.tests_as(other) && one.weight == other.weight && one.probe.pace == other.probe.pace
+    one.tests_as(other)
+        && one.weight == other.weight
+        && one.probe.check.pace == other.probe.check.pace
 }
 
-fn soften(track: &Track, comparison: &Comparison, check: &mut Table) {
+fn soften(track: &Track, comparison: &Comparison, annotation: &mut Annotation) {
     let entry = track.entry;
     match comparison {
         Comparison::Agree => {}
@@ -90,8 +84,7 @@ fn soften(track: &Track, comparison: &Comparison, check: &mut Table) {
         )),
         Comparison::NeverMoves(why) if track.probe.only_looks => {
             entry.ignore(&format!("keepalived never moves the VIP for this weight, {why}; the check is commented out"));
-            check.comments.push(comment("keepalived never moved the VIP for this. Uncomment it if holdfast should."));
-            check.unfinished = true;
+            annotation.comment_out("keepalived never moved the VIP for this. Uncomment it if holdfast should.".into());
         }
         // A script could do more than test, so it must go on running.
         Comparison::NeverMoves(why) => entry.change(&format!(

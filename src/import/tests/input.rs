@@ -3,20 +3,21 @@
 use super::*;
 
 #[test]
-fn takeover_is_on_unless_a_vip_has_too_many_candidates() {
+fn a_large_site_keeps_the_default_takeover_and_its_virtual_mac() {
     let node = |host| (format!("n{host}"), IpAddr::from([198, 51, 100, host]));
-    for input in [instance(""), sample("vip-manager.yml")] {
-        for (nodes, after_ms, advice) in [(16, Some(750), "UDP port 9588"), (17, None, "is off")] {
-            let options = Options {
-                nodes: (1..=nodes).map(node).collect(),
-                ..Options::default()
-            };
-            let import = import_with(&[("input", &input)], &options).unwrap();
-            let takeover = cluster(&import).timing.takeover();
-            assert_eq!(takeover.after.as_millis(), after_ms.unwrap_or(750));
-            assert!(import.takeover_advice.contains(advice));
-            assert!(import.toml.unwrap().contains(advice));
-        }
+    let options = Options {
+        nodes: (1..=17).map(node).collect(),
+        ..Options::default()
+    };
+    for (input, has_mac) in [
+        (instance("use_vmac"), true),
+        (sample("vip-manager.yml"), false),
+    ] {
+        let import = import_with(&[("input", &input)], &options).unwrap();
+        assert_eq!(cluster(&import).timing.takeover().after.as_millis(), 750);
+        assert_eq!(vip(&import).parts[0].mac.is_some(), has_mac);
+        let toml = import.toml.unwrap();
+        assert!(toml.contains("UDP port 9588") && !toml.contains("takeover ="));
     }
 }
 
@@ -24,12 +25,12 @@ fn takeover_is_on_unless_a_vip_has_too_many_candidates() {
 fn each_line_that_is_not_carried_over_is_reported() {
     let import = fixture("keepalived.conf");
     assert_eq!(
-        lines(&import, "keepalived.conf", Outcome::NotCarried),
+        lines(&import, "keepalived.conf", Treatment::NotCarried),
         [4, 21, 23, 25, 26, 27, 39, 49, 57, 64]
     );
-    assert_eq!(lines(&import, "checks.conf", Outcome::NotCarried), [6, 7]);
+    assert_eq!(lines(&import, "checks.conf", Treatment::NotCarried), [6, 7]);
     assert_eq!(
-        lines(&import, "keepalived.conf", Outcome::Changed),
+        lines(&import, "keepalived.conf", Treatment::Changed),
         [22, 55, 69]
     );
 }
@@ -45,7 +46,7 @@ fn a_strange_line_is_reported_wherever_it_is_put() {
         for at in 2..=text.lines().count() {
             let mut edited: Vec<_> = text.lines().collect();
             edited.insert(at, strange);
-            let reported = lines(&import(&edited.join("\n")), "input", Outcome::NotCarried);
+            let reported = lines(&import(&edited.join("\n")), "input", Treatment::NotCarried);
             assert!(
                 reported.contains(&(at + 1)),
                 "line {} was dropped in silence",
@@ -60,7 +61,7 @@ fn every_line_of_an_instance_that_is_left_out_is_reported() {
     let import = import(&instance("").replace("192.0.2.50", "224.0.0.1"));
     assert!(import.toml.is_none());
     assert_eq!(
-        lines(&import, "input", Outcome::NotCarried),
+        lines(&import, "input", Treatment::NotCarried),
         [1, 2, 3, 4, 7]
     );
 }
@@ -105,7 +106,7 @@ fn conditions_and_parameters_are_expanded() {
             cluster(&import).vips[0].parts[0].interface.on(""),
             interface
         );
-        assert_eq!(lines(&import, "input", Outcome::NotCarried), [5, 8, 9]);
+        assert_eq!(lines(&import, "input", Treatment::NotCarried), [5, 8, 9]);
     }
 }
 
@@ -118,8 +119,8 @@ fn includes_are_relative_to_their_file_and_a_cycle_is_reported() {
     ];
     let import = import_with(&files, &Options::default()).unwrap();
     assert_eq!(cluster(&import).vips.len(), 1);
-    assert_eq!(lines(&import, "d/a", Outcome::NotCarried), [2]);
-    assert_eq!(lines(&import, "main", Outcome::NotCarried), [2]);
+    assert_eq!(lines(&import, "d/a", Treatment::NotCarried), [2]);
+    assert_eq!(lines(&import, "main", Treatment::NotCarried), [2]);
 }
 
 #[test]
@@ -163,8 +164,8 @@ fn input_past_a_limit_is_refused() {
 #[test]
 fn a_block_that_is_never_closed_is_still_reported_as_left_out() {
     let import = import(&format!("{}static_routes {{", instance("")));
-    assert_eq!(lines(&import, "input", Outcome::NotCarried), [7, 9]);
-    assert_eq!(lines(&import, "input", Outcome::Changed), [1, 9]);
+    assert_eq!(lines(&import, "input", Treatment::NotCarried), [7, 9]);
+    assert_eq!(lines(&import, "input", Treatment::Changed), [1, 9]);
 }
 
 #[test]

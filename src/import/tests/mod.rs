@@ -89,11 +89,11 @@ fn cluster(import: &Import) -> Cluster {
     }
 }
 
-pub(super) fn lines(import: &Import, file: &str, outcome: Outcome) -> Vec<usize> {
+pub(super) fn lines(import: &Import, file: &str, treatment: Treatment) -> Vec<usize> {
     let notes = import
         .notes
         .iter()
-        .filter(|note| note.outcome == outcome && note.place.file.ends_with(file));
+        .filter(|note| note.treatment == treatment && note.place.file.ends_with(file));
     let mut lines: Vec<_> = notes.filter_map(|note| note.place.line).collect();
     lines.dedup();
     lines

@@ -23,8 +23,11 @@ fn vip_manager_yaml_becomes_a_check_of_the_leader_key() {
             values
         }
     );
-    assert_eq!(lines(&import, ".yml", Outcome::NotCarried), [11, 15, 16]);
-    assert_eq!(lines(&import, ".yml", Outcome::Changed), [4, 5, 7, 10, 14]);
+    assert_eq!(lines(&import, ".yml", Treatment::NotCarried), [11, 15, 16]);
+    assert_eq!(
+        lines(&import, ".yml", Treatment::Changed),
+        [4, 5, 7, 10, 14]
+    );
 }
 
 #[test]

@@ -1,74 +1,53 @@
-//! Converts vip-manager's etcd settings to the lines of `[etcd]`.
+//! Converts vip-manager's etcd settings to those of `[etcd]`.
+
+use std::path::PathBuf;
 
 use super::resolved::Resolved;
 use crate::config::limits::MAX_ENDPOINTS;
-use crate::config::{host_of, is_loopback, writer};
-use crate::import::draft::{comment, todo};
-use crate::import::{Effect, rules};
+use crate::config::{Tls, endpoint, host_of, is_loopback, values};
+use crate::import::Effect;
+use crate::import::draft::Etcd;
 use crate::names::ETCD_PASSWORD_FILE;
 
-pub fn table(resolved: &mut Resolved) -> Vec<String> {
-    let mut lines = tls_files(resolved, ["ca_file", "cert_file", "key_file"]);
-    let has_tls = !lines.is_empty();
-    if has_tls {
-        lines.insert(
-            0,
-            comment("The group holdfast must be able to read these files."),
-        );
-    }
-    let login = |user: &str| {
-        let login = [
-            writer::string("user", user),
-            writer::string("password_file", ETCD_PASSWORD_FILE),
-        ]
-        .join("\n");
-        // A name with a colon may be etcdctl's "user:password", which must not be copied.
-        (!user.contains(':') && rules::allows_etcd(&login)).then_some(login)
-    };
-    if let Some(login) = resolved.take("etcd-user", login) {
-        lines.push(todo(
-            "put the password in this file on each node, and let the user write under /holdfast/.",
-        ));
-        lines.push(login);
+pub fn settings(resolved: &mut Resolved) -> Etcd {
+    let tls = tls(resolved);
+    // A name with a colon may be etcdctl's "user:password", which must not be copied.
+    let user = resolved.take("etcd-user", |it| {
+        values::line(it).ok().filter(|it| !it.contains(':'))
+    });
+    if user.is_some() {
         let text = format!(
             "its password is in {ETCD_PASSWORD_FILE} on each node, and it may write under /holdfast/"
         );
         resolved.change("etcd-user", Effect::Assumes, &text);
     }
-    endpoints(resolved, has_tls)
-        .into_iter()
-        .chain(lines)
-        .collect()
+    let endpoints = endpoints(resolved, tls.is_some()).unwrap_or_default();
+    Etcd {
+        tls,
+        user,
+        ..endpoints
+    }
 }
 
-/// Returns the lines for the CA, the certificate and its key, under these `keys`.
-pub fn tls_files(resolved: &mut Resolved, keys: [&str; 3]) -> Vec<String> {
-    const NAMES: [&str; 3] = ["etcd-ca-file", "etcd-cert-file", "etcd-key-file"];
-    let is_file = |text: &str| rules::allows_etcd(&writer::string("ca_file", text));
-    let has_identity = NAMES[1..]
+pub fn tls(resolved: &mut Resolved) -> Option<Tls> {
+    const IDENTITY: [&str; 2] = ["etcd-cert-file", "etcd-key-file"];
+    let file = |text: &str| values::file(text.trim()).ok().map(PathBuf::from);
+    let ca_file = resolved.take("etcd-ca-file", file);
+    let mut identity = None;
+    if IDENTITY
         .iter()
-        .all(|name| resolved.text(name).is_some_and(|text| is_file(text.trim())));
-    let line = |(name, key)| {
-        let line = resolved.take(name, |text| {
-            is_file(text).then(|| writer::string(key, text))
-        })?;
-        if name == NAMES[2] {
-            resolved.change(
-                name,
-                Effect::Assumes,
-                "the group holdfast can read this file",
-            );
-        }
-        Some(line)
-    };
-    let files = NAMES
-        .into_iter()
-        .zip(keys)
-        .take(if has_identity { 3 } else { 1 });
-    files.filter_map(line).collect()
+        .all(|name| resolved.text(name).and_then(|it| file(&it)).is_some())
+    {
+        let [certificate, key] = IDENTITY.map(|name| resolved.take(name, file));
+        identity = certificate.zip(key);
+        let text = "the group holdfast can read this file";
+        resolved.change(IDENTITY[1], Effect::Assumes, text);
+    }
+    (ca_file.is_some() || identity.is_some()).then_some(Tls { ca_file, identity })
 }
 
-fn endpoints(resolved: &mut Resolved, has_tls: bool) -> Option<String> {
+/// Returns the endpoints, or only the port of a local one.
+fn endpoints(resolved: &mut Resolved, has_tls: bool) -> Option<Etcd> {
     const NAME: &str = "dcs-endpoints";
     let listed = resolved.take(NAME, |text| Some(text.to_owned()))?;
     let secure = has_tls || listed.contains("https://");
@@ -99,11 +78,7 @@ fn endpoints(resolved: &mut Resolved, has_tls: bool) -> Option<String> {
         let is_part_of_login =
             has_login && (!text.contains("://") || following.any(|it| it.contains('@')));
         let problem = match scheme {
-            _ if is_part_of_login
-                || !rules::allows_etcd(&writer::strings("endpoints", &[&url])) =>
-            {
-                "is not an etcd URL"
-            }
+            _ if is_part_of_login || endpoint::etcd(&url).is_err() => "is not an etcd URL",
             "http" if secure => "is not encrypted, and holdfast does not mix that with TLS",
             _ if urls.len() == MAX_ENDPOINTS => "is past the limit of 64",
             _ => "",
@@ -121,19 +96,18 @@ fn endpoints(resolved: &mut Resolved, has_tls: bool) -> Option<String> {
             "the login in a URL is left out; set `user` and `password_file` in [etcd]",
         );
     }
+    let mut etcd = Etcd::default();
     match &urls[..] {
-        [] => None,
+        [] => {}
         [url] if is_loopback(host_of(url)) && secure == has_tls => {
             resolved.change(
                 NAME,
                 Effect::Same,
                 "holdfast uses the member on every node, so that it outlives the local one",
             );
-            url.rsplit(':')
-                .next()
-                .and_then(|it| it.parse::<u16>().ok())
-                .map(|port| writer::pair("port", port))
+            etcd.port = url.rsplit(':').next().and_then(|it| it.parse().ok());
         }
-        _ => Some(writer::strings("endpoints", &urls)),
+        _ => etcd.endpoints = Some(urls),
     }
+    Some(etcd)
 }

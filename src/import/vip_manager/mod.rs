@@ -14,7 +14,9 @@ use ipnet::IpNet;
 
 use super::draft::{Draft, Interfaces, Vip, todo};
 use super::roster::{Clues, Roster};
-use super::{Effect, Note, Options, network, rules};
+use super::{Effect, Note, Options, network};
+use crate::config::model::Address;
+use crate::config::{addresses, values};
 use resolved::Resolved;
 use settings::Setting;
 
@@ -52,7 +54,7 @@ pub fn convert(inputs: Vec<(Rc<str>, Vec<Setting>)>, options: &Options) -> Resul
 }
 
 fn vip(nodes: &mut [Resolved], draft: &mut Draft) -> Option<Vip> {
-    let address = address(&mut nodes[0], &draft.roster)?;
+    let net = address(&mut nodes[0], &draft.roster)?;
     let mut candidates = [&draft.roster.owners[..], &draft.roster.unseen].concat();
     candidates.sort();
     let interface = interfaces(nodes, &candidates, draft);
@@ -72,16 +74,16 @@ fn vip(nodes: &mut [Resolved], draft: &mut Draft) -> Option<Vip> {
         Some("patroni") => leader::rest_api(nodes),
         Some("consul") => leader::in_place_of_consul(first),
         _ => {
-            draft.etcd = etcd::table(first);
+            draft.etcd = etcd::settings(first);
             leader::key(nodes, draft)
         }
     };
     Some(Vip {
         name: "postgres".into(),
         comments,
-        addresses: vec![address],
+        addresses: vec![Address { net, label: None }],
         interface,
-        settings: Vec::from_iter(draft.candidates(&candidates)),
+        candidates,
         checks: vec![check],
         ..Vip::default()
     })
@@ -89,8 +91,8 @@ fn vip(nodes: &mut [Resolved], draft: &mut Draft) -> Option<Vip> {
 
 fn address(resolved: &mut Resolved, roster: &Roster) -> Option<IpNet> {
     let ip = resolved.take("ip", |text| {
-        let ip = text.parse::<IpAddr>().ok()?.to_canonical();
-        (rules::allows_address(ip) && !roster.has_address(ip)).then_some(ip)
+        let ip = addresses::address(&text.parse::<IpAddr>().ok()?.to_string()).ok()?;
+        (!roster.has_address(ip)).then_some(ip)
     })?;
     let net = resolved.take("netmask", |text| {
         let length = match (text, ip) {
@@ -103,7 +105,7 @@ fn address(resolved: &mut Resolved, roster: &Roster) -> Option<IpNet> {
             _ => text,
         };
         network::parse(&format!("{ip}/{length}"))
-            .filter(|it| rules::allows_vip(&it.to_string(), ""))
+            .filter(|it| addresses::vip_address(&it.to_string()).is_ok())
     });
     Some(net.unwrap_or(IpNet::from(ip)))
 }
@@ -112,9 +114,7 @@ fn interfaces(nodes: &mut [Resolved], candidates: &[usize], draft: &mut Draft) -
     let roster = &draft.roster;
     let mut names = Vec::new();
     for (resolved, &node) in nodes.iter_mut().zip(&roster.owners) {
-        let name = resolved.take("interface", |text| {
-            rules::allows_interface(text).then(|| text.to_owned())
-        });
+        let name = resolved.take("interface", |text| values::interface(text).ok());
         if let (None, Some(file)) = (&name, &roster.nodes[node].file) {
             let text = "it has no `interface` that holdfast can use";
             draft.notes.push(Note::about(file, Effect::Unusable, text));

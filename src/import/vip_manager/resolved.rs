@@ -4,15 +4,15 @@
 use std::collections::BTreeMap;
 
 use super::settings::Setting;
-use crate::import::{Effect, Note, Outcome};
+use crate::import::{Effect, Note, Treatment};
 use crate::names::ETCD_PASSWORD_FILE;
 
 pub struct Resolved {
     settings: Vec<Setting>,
-    /// This maps each present name to the index of the setting in force.
+    /// Maps each present name to the index of the setting in force.
     chosen: BTreeMap<&'static str, usize>,
     /// A setting with no entry here is reported as not carried over.
-    remarks: BTreeMap<usize, Vec<(Outcome, Effect, String)>>,
+    remarks: BTreeMap<usize, Vec<Note>>,
 }
 
 /// Each list has a setting's present name, and then its older ones.
@@ -55,12 +55,8 @@ impl Resolved {
     }
 
     pub fn text(&self, name: &str) -> Option<String> {
-        Some(
-            self.settings[*self.chosen.get(name)?]
-                .values
-                .as_ref()?
-                .join(","),
-        )
+        let values = &self.settings[*self.chosen.get(name)?].values;
+        Some(values.as_ref()?.join(","))
     }
 
     /// Counts the setting as carried over if `read` accepts it.
@@ -75,12 +71,12 @@ impl Resolved {
 
     /// Notes a setting that is carried over in another form.
     pub fn change(&mut self, name: &str, effect: Effect, text: &str) {
-        self.remark(name, Outcome::Changed, effect, text);
+        self.remark(name, Treatment::Changed, effect, text);
     }
 
     /// Leaves a setting out, and its behaviour with it.
     pub fn refuse(&mut self, name: &str, text: &str) {
-        self.remark(name, Outcome::NotCarried, Effect::Differs, text);
+        self.remark(name, Treatment::NotCarried, Effect::Differs, text);
     }
 
     /// Counts as carried over each setting that `first`, another node's, has dealt with.
@@ -103,12 +99,10 @@ impl Resolved {
         }
     }
 
-    fn remark(&mut self, name: &str, outcome: Outcome, effect: Effect, text: &str) {
-        self.remarks.entry(self.chosen[name]).or_default().push((
-            outcome,
-            effect,
-            format!("{name}: {text}"),
-        ));
+    fn remark(&mut self, name: &str, treatment: Treatment, effect: Effect, text: &str) {
+        let (index, text) = (self.chosen[name], format!("{name}: {text}"));
+        let note = Note::new(&self.settings[index].place, treatment, effect, &text);
+        self.remarks.entry(index).or_default().push(note);
     }
 
     pub fn notes(&self) -> Vec<Note> {
@@ -140,14 +134,11 @@ impl Resolved {
                 }
                 Some(name) => (effect(name), format!("{name}: {}", reason(name))),
             };
-            let unused = Vec::from_iter((!repeats).then_some((Outcome::NotCarried, effect, why)));
-            let remarks = self.remarks.get(&index).cloned().unwrap_or(unused);
-            notes.extend(remarks.into_iter().map(|(outcome, effect, text)| Note {
-                place: setting.place.clone(),
-                outcome,
-                effect,
-                text,
-            }));
+            let unused = Note::new(&setting.place, Treatment::NotCarried, effect, &why);
+            match self.remarks.get(&index) {
+                Some(remarks) => notes.extend_from_slice(remarks),
+                None => notes.extend((!repeats).then_some(unused)),
+            }
         }
         notes
     }

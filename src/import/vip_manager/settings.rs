@@ -12,7 +12,7 @@ pub struct Setting {
     /// The key is in lower case with hyphens, as in the YAML. It is empty for a line that sets
     /// nothing.
     pub key: String,
-    /// This is `None` for anything but text or a list of texts.
+    /// `None` for anything but text or a list of texts.
     pub values: Option<Vec<String>>,
 }
 
@@ -33,10 +33,7 @@ pub fn from_yaml(file: &Rc<str>, text: &str) -> Result<Vec<Setting>> {
                 error.marker().line()
             )
         })?;
-        let place = Place {
-            file: file.clone(),
-            line: Some(span.start.line()),
-        };
+        let place = Place::new(file, Some(span.start.line()));
         let wrong = format!(
             "{place}: this is not a vip-manager config, which is one list of `key: value` lines"
         );
@@ -92,10 +89,7 @@ pub fn from_lines(file: &Rc<str>, text: &str) -> Vec<Setting> {
         if line.is_empty() || line.starts_with(['#', ';']) {
             continue;
         }
-        let place = Place {
-            file: file.clone(),
-            line: Some(index + 1),
-        };
+        let place = Place::new(file, Some(index + 1));
         let (name, value) = line
             .trim_start_matches("export ")
             .split_once('=')
