@@ -6,9 +6,10 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use toml::de::DeTable;
 
 use crate::config::model::{Cluster, Config, Mode};
-use crate::config::{Canonical, Package};
+use crate::config::{self, Canonical, Package};
 use crate::names::{DAEMON_UNIT, GATE_CONFIG, PACKAGED_CONFIG, PROGRAM, UNIT_FOLDER};
 use crate::package::folder::{self, Deb};
 
@@ -183,12 +184,16 @@ impl Given<'_> {
 
 /// The config of a debhelper package needs no `[package]`, which matters nothing here.
 fn load(path: &Path) -> Result<Canonical> {
-    let owner = Package {
+    let text = config::read(path)?;
+    let (document, _) = DeTable::parse_recoverable(&text);
+    let package = document.get_ref().get("package");
+    let has = |key| package.is_some_and(|it| it.get_ref().get(key).is_some());
+    let is_owned = has("name") || has("version") || has("maintainer");
+    let owner = (!is_owned).then(|| Package {
         name: "rehearsal".into(),
         version: "1".into(),
         maintainer: "Rehearsal <root@localhost.invalid>".into(),
         restart_on: Vec::new(),
-    };
-    let of_debhelper = |error| Canonical::load(path, Some(owner)).map_err(|_| error);
-    Ok(Canonical::load(path, None).or_else(of_debhelper)?)
+    });
+    Ok(Canonical::to_ship(&text, path, owner)?)
 }

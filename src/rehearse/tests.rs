@@ -379,6 +379,28 @@ fn folders_that_allow_no_upgrade_are_refused_with_the_cause() {
 }
 
 #[test]
+fn a_debhelper_config_needs_no_package_and_is_blamed_only_for_its_own_faults() {
+    let root = tempfile::tempdir().unwrap();
+    let [old, new, config] = ["old", "new", "holdfast.toml"].map(|it| root.path().join(it));
+    let unit = [("usr/lib/systemd/system/holdfast-vip.service", "")];
+    pack(&old, "acme", "1", "all", &unit);
+    pack(&new, "acme", "2", "all", &unit);
+    let read = |text: &str| {
+        fs::write(&config, text).unwrap();
+        Upgrade::read(&old, &new, &config, true)
+    };
+    let unowned = &SITE[SITE.find("[[node]]").unwrap()..];
+    assert_eq!(read(SITE).unwrap().new.config.package.name, "acme");
+    assert!(read(unowned).unwrap().new.unpackaged.is_some());
+    let error = read(&unowned.replace("ens3", "a b")).err().unwrap();
+    let error = format!("{error:#}");
+    assert!(
+        error.contains("a b") && !error.contains("[package]"),
+        "{error}"
+    );
+}
+
+#[test]
 fn an_upgrade_that_apt_did_not_make_is_no_success() {
     let root = tempfile::tempdir().unwrap();
     let [old, new, config] = ["old", "new", "none.toml"].map(|it| root.path().join(it));
