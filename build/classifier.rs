@@ -3,7 +3,7 @@
 use std::env::var;
 use std::process::Command;
 
-const SOURCE: &str = "src/sys/fence/classifier.c";
+const SOURCE: &str = "src/sys/packets/classifier.c";
 
 pub fn compile() -> Result<(), String> {
     println!("cargo::rerun-if-changed={SOURCE}");

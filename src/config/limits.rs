@@ -16,8 +16,6 @@ pub const MAX_ENTRIES: usize = 32;
 /// Each followed key is read in every transaction, and etcd limits those to 128 operations.
 pub const MAX_FOLLOWED_KEYS: usize = 16;
 pub const MAX_SERVICES: usize = 256;
-/// A holder beats every other candidate of its VIP and lists them in the claim.
-pub const MAX_TAKEOVER_CANDIDATES: usize = 16;
 /// Without quorum, a node probes the link for each VIP many times a second.
 pub const MAX_TIEBREAKER_VIPS: usize = 64;
 /// This counts the routes and rules of all the VIPs together.

@@ -2,12 +2,9 @@
 //!
 //! Both need control of each line: one has a fixed layout, and the other has comments.
 
-use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
-use toml_writer::{
-    ToTomlKey, ToTomlValue, TomlKeyBuilder, TomlStringBuilder, TomlWrite, WriteTomlValue,
-};
+use toml_writer::{ToTomlKey, ToTomlValue, TomlStringBuilder, TomlWrite, WriteTomlValue};
 
 /// This value is written as a basic string, which has double quotes and stays on one line.
 pub struct Quoted<T>(pub T);
@@ -25,12 +22,6 @@ pub fn string(key: &str, value: impl Display) -> String {
 /// Returns the line `key = ["one", "two"]`.
 pub fn strings(key: &str, values: &[impl Display]) -> String {
     pair(key, Vec::from_iter(values.iter().map(Quoted)))
-}
-
-/// Returns the line `key = { "name" = "value" }`.
-pub fn inline_table(key: &str, name: &str, value: &str) -> String {
-    let entry = (TomlKeyBuilder::new(name).as_basic(), Quoted(value));
-    pair(key, BTreeMap::from([entry]))
 }
 
 impl<T: Display> WriteTomlValue for Quoted<T> {

@@ -67,7 +67,7 @@ fn the_published_crate_has_every_file_that_the_program_embeds() {
     // The build compiles the classifier, so the crate needs its source.
     let sources = inputs.lines().map(|input| {
         if input.ends_with("/out/classifier.o") {
-            "src/sys/fence/classifier.c"
+            "src/sys/packets/classifier.c"
         } else {
             input
         }
