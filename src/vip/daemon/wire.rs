@@ -77,6 +77,7 @@ mod tests {
             stamp,
             echo: Some(stamp),
             addresses: u64::MAX,
+            has_lease: true,
             body: Body::Beat(Beat {
                 held: every(),
                 lapsed: every(),
@@ -98,6 +99,7 @@ mod tests {
             },
             echo: None,
             addresses: 9,
+            has_lease: false,
             body: Body::Promise(Promise {
                 addresses: AddressSet::from_iter([0, 65]),
                 length_ms: 750,

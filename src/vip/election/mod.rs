@@ -111,7 +111,7 @@ impl Election {
             }
             Event::Leased(lease) => {
                 self.pacing.end_heartbeat(lease.is_some(), rights, now);
-                lease.is_some_and(|it| rights.record_lease(it))
+                lease.is_some_and(|it| rights.record_lease(it, now))
             }
             Event::LeaseTtl {
                 lease,

@@ -32,8 +32,9 @@ pub struct Pacing {
     replaces_lease: bool,
     /// A watch has seen this revision, and no read has been sent for it.
     pub watched: Option<i64>,
-    /// The node asks about these leases of its peers with each heartbeat.
-    pub probed_leases: BTreeSet<i64>,
+    /// With each heartbeat, the node asks about the leases of those of these peers that do not vouch
+    /// for their own.
+    pub watched_peers: BTreeSet<String>,
 }
 
 /// A pause keeps a request from being sent again while etcd is still at work on it.
@@ -67,7 +68,17 @@ impl Pacing {
                 let lease = rights.persisted().lease;
                 requests.push(Action::Heartbeat(lease.filter(|_| !self.replaces_lease)));
             }
-            requests.extend(self.probed_leases.iter().copied().map(Action::Probe));
+            let unknown = self
+                .watched_peers
+                .iter()
+                .filter(|it| !rights.has_vouched(it, now));
+            let leases = unknown.filter_map(|it| Some(rights.seen().nodes.get(it)?.lease));
+            let suspected = rights.observed().liveness.silent_leases();
+            requests.extend(
+                BTreeSet::from_iter(leases.chain(suspected))
+                    .into_iter()
+                    .map(Action::Probe),
+            );
         }
         requests
     }

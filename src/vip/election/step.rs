@@ -111,7 +111,7 @@ impl Election {
                 .filter_map(|it| Some(it.standing.stopping_since? + STOP_TIMEOUT)),
         );
         self.pacing.take = takes.filter(|&moment| moment > now).min();
-        self.pacing.probed_leases = self.leases_to_probe(now);
+        self.pacing.watched_peers = self.peers_to_watch(now);
         self.pacing.review = if self.is_at_rest(now) {
             now + self.cluster.timing.renew_every() * RENEWALS_AT_REST
         } else {
@@ -281,9 +281,8 @@ impl Election {
         running_since.is_some() && !is_overdue
     }
 
-    /// Returns the leases of the holders that this node would replace, of the peers that would
-    /// replace it, and of the nodes that it suspects.
-    fn leases_to_probe(&self, now: Moment) -> BTreeSet<i64> {
+    /// Returns the holders that this node would replace, and the peers that would replace it.
+    fn peers_to_watch(&self, now: Moment) -> BTreeSet<String> {
         let seen = self.rights.seen();
         let mut nodes = BTreeSet::new();
         for view in self.views(now).filter(|view| view.is_candidate()) {
@@ -298,11 +297,6 @@ impl Election {
             }
         }
         nodes.remove(self.rights.me());
-        let leases = nodes
-            .into_iter()
-            .filter_map(|node| Some(seen.nodes.get(node)?.lease));
-        leases
-            .chain(self.rights.observed().liveness.silent_leases())
-            .collect()
+        nodes.into_iter().map(str::to_owned).collect()
     }
 }

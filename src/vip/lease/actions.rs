@@ -66,17 +66,12 @@ impl Rights {
         is_barred: impl Fn(IpAddr) -> bool,
         now: Moment,
     ) -> Vec<Action> {
-        self.expire(now);
         self.verify(now);
         let fence = self.fence_order(now);
         let orders = self.carry_orders(is_barred, now);
         beat.into_iter().for_each(|it| self.beat(it, now));
 
-        let mut actions = Vec::new();
-        if self.persisted != self.saved {
-            self.saved = self.persisted.clone();
-            actions.push(Action::Save(self.persisted.clone()));
-        }
+        let mut actions = Vec::from_iter(self.persisted.unsaved().map(Action::Save));
         let drops = take(&mut self.held.drops);
         if !drops.is_empty() {
             self.copies.listed.retain(|it| !drops.contains(it));

@@ -22,6 +22,9 @@ pub struct Datagram {
     pub echo: Option<Stamp>,
     /// This is a digest of the addresses in the sender's config, which each [`AddressSet`] indexes.
     pub addresses: u64,
+    /// The sender is keeping its lease alive, so the receiver need not ask etcd about that.
+    #[serde(default)]
+    pub has_lease: bool,
     pub body: Body,
 }
 

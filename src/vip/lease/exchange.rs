@@ -45,6 +45,8 @@ pub struct Exchange {
     /// The process would have given a datagram this stamp when it started.
     first: Stamp,
     last_stamp: Moment,
+    /// This node last kept its lease alive at this time.
+    pub leased_at: Option<Moment>,
     peers: BTreeMap<String, Peer>,
     /// The fence has stopped these addresses for good since the given times, and the beats say so.
     pub given_up: BTreeMap<IpAddr, Moment>,
@@ -57,6 +59,8 @@ pub struct Peer {
     promises: Channel,
     /// The peer last said at this time that it carries something.
     carried_at: Option<Moment>,
+    /// The peer last said at this time that it is keeping its lease alive.
+    leased_at: Option<Moment>,
     /// This node has waived all that the peer promised before the answer with this stamp.
     pub waived_before: Option<Stamp>,
 }
@@ -113,6 +117,9 @@ impl Rights {
             Body::Promise(_) => &mut peer.promises,
         };
         let freshness = channel.admit(&datagram, first);
+        if matches!(freshness, Freshness::Fresh(_)) {
+            peer.leased_at = datagram.has_lease.then_some(now);
+        }
         let has_same_addresses = datagram.addresses == self.promises.index.digest;
         let sender = Sender {
             node: datagram.from,
@@ -161,6 +168,13 @@ impl Rights {
         self.exchange.peers.get(node)?.carried_at
     }
 
+    /// Returns whether `node` has vouched for its lease too recently for etcd to show it as silent,
+    /// which takes two renewals.
+    pub fn has_vouched(&self, node: &str, now: Moment) -> bool {
+        let leased_at = self.exchange.peers.get(node).and_then(|it| it.leased_at);
+        leased_at.is_some_and(|it| now < it + self.timing.renew_every() / 2)
+    }
+
     /// Returns whether this process sends beats and answers them.
     pub fn exchanges_datagrams(&self) -> bool {
         self.role != Role::Leave && self.secret().is_some()
@@ -169,6 +183,9 @@ impl Rights {
     pub(super) fn send(&mut self, to: &str, echo: Option<Stamp>, body: Body, now: Moment) {
         let exchange = &mut self.exchange;
         exchange.last_stamp = exchange.next_stamp(now);
+        let next_due = exchange
+            .leased_at
+            .map(|it| it + self.timing.renew_every() * 5 / 4);
         exchange.outbox.push(Datagram {
             from: self.me.clone(),
             to: to.to_owned(),
@@ -178,6 +195,7 @@ impl Rights {
             },
             echo,
             addresses: self.promises.index.digest,
+            has_lease: Some(now) < next_due,
             body,
         });
     }
@@ -188,6 +206,7 @@ impl Exchange {
         Self {
             first: Stamp { token, at: started },
             last_stamp: Moment::default(),
+            leased_at: None,
             peers: BTreeMap::new(),
             given_up: BTreeMap::new(),
             outbox: Vec::new(),

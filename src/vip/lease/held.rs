@@ -62,6 +62,8 @@ struct HeldAddress {
     deadline: Moment,
     /// The kernel's copy runs out at this time. It is `None` while no copy has been ordered.
     expires: Option<Moment>,
+    /// That order was given at the first time, for the deadline that is the second.
+    ordered: (Moment, Moment),
     /// This is true once the kernel has acknowledged that copy.
     acknowledged: bool,
     announcements: u32,
@@ -261,14 +263,21 @@ impl HeldAddresses {
         let step = renew_every / 2;
         let order = |(&address, held): (&IpAddr, &mut HeldAddress)| {
             let expires = now + lifetime(held.deadline, now)?;
-            // Rounding down can make a later renewal end sooner, so send only what gains time.
-            if !held.is_due && held.expires.is_some_and(|before| expires < before + step) {
+            // Rounding down can make a later renewal end sooner, so send only what gains time. What
+            // it took off is worth an order of its own only once the next renewal is late.
+            let (ordered_at, deadline) = held.ordered;
+            let awaits_renewal = deadline == held.deadline && now < ordered_at + renew_every + step;
+            if !held.is_due
+                && held
+                    .expires
+                    .is_some_and(|it| awaits_renewal || expires < it + step)
+            {
                 return None;
             }
             if !is_allowed(address, held.right) {
                 return None;
             }
-            held.expires = Some(expires);
+            (held.expires, held.ordered) = (Some(expires), (now, held.deadline));
             held.is_due = false;
             let announce = held.announce(announce_every, now);
             Some(Carry {

@@ -105,9 +105,8 @@ impl Rights {
         now: Moment,
     ) -> Duration {
         let length = length.min(self.timing.release_after());
-        let mut shortest = delay + length;
-        let promised: Vec<_> = self.promises.index.members(addresses).collect();
-        for (_, address) in promised {
+        let (mut promised, mut lasting) = (Vec::new(), Vec::new());
+        for (place, address) in self.promises.index.members(addresses) {
             let own = self.persisted.own_claims.get(&address);
             let Some(own) = own.filter(|it| it.stage == Stage::Held) else {
                 continue;
@@ -126,43 +125,60 @@ impl Rights {
                     .map(|it| it.release_after()),
             };
             let counted = delay + length.min(in_claim.unwrap_or_default());
-            shortest = shortest.min(counted);
-            self.promises.receive(from, address, sent, counted);
-            let peers = own.terms.iter().flat_map(|it| &it.peers);
-            let others = peers.filter(|&peer| *peer != self.me);
-            let earliest = others.map(|it| self.promises.of_peer(it, address)).min();
-            // A short promise buys no lifetime, and must not end one that the last process gave.
-            let deadline = earliest
-                .flatten()
-                .filter(|&it| lifetime(it, sent + delay).is_some());
-            if let Some(deadline) = deadline
+            promised.push((place, counted));
+            // A short promise buys no lifetime.
+            let is_long = lifetime(sent + counted, sent + delay).is_some();
+            lasting.extend(
+                own.terms
+                    .as_ref()
+                    .filter(|_| is_long)
+                    .map(|it| (address, it)),
+            );
+        }
+        self.promises.receive(from, &promised, sent);
+        for (address, terms) in lasting {
+            // Another peer's short promise must not end a lifetime that the last process gave.
+            if let Some(deadline) = self.promises.of_all(&terms.peers, &self.me, address)
+                && lifetime(deadline, sent + delay).is_some()
                 && self.owner(address).is_some_and(&may_outlast_etcd)
                 && self.held.rely(address, deadline)
             {
                 self.promises.relied_at = now;
             }
         }
-        shortest
+        promised
+            .iter()
+            .map(|it| it.1)
+            .fold(delay + length, Duration::min)
     }
 
-    /// Returns each held address that has or may have an heir, with the end of that heir's promise.
-    fn heirs(&self) -> impl Iterator<Item = (IpAddr, &Heir, Option<Moment>)> {
+    /// Returns each held address that has or may have an heir, with that heir's slot and the end of its
+    /// promise.
+    fn heirs(&self) -> impl Iterator<Item = (IpAddr, Option<Slot>, Option<Moment>)> {
+        let has_overrides = self.held.has_overrides();
+        // A thousand addresses have one or two heirs, and this runs with every datagram.
+        let mut last = None;
         let own_claims = self.persisted.own_claims.iter();
-        own_claims.filter_map(|(&address, own)| {
+        own_claims.filter_map(move |(&address, own)| {
             let heir = own.heir().filter(|_| own.stage == Stage::Held)?;
-            if self.held.override_of(address).is_some() {
+            if has_overrides && self.held.override_of(address).is_some() {
                 return None;
             }
-            Some((address, heir, self.promises.of_heir(heir, address)))
+            last.take_if(|(it, _, _)| *it != heir);
+            let (_, slot, ends) = last.get_or_insert_with(|| {
+                (heir, self.slot_of(&heir.node), self.promises.ends_of(heir))
+            });
+            Some((address, *slot, ends(address)))
         })
+    }
+
+    fn slot_of(&self, node: &str) -> Option<Slot> {
+        let mut slots = (CLOSED + 1..).zip(&self.cluster.nodes);
+        slots.find(|(_, it)| it.name == node).map(|(slot, _)| slot)
     }
 
     /// Returns what the fence must be told, and drops the addresses whose heir's promise has ended.
     pub(super) fn fence_order(&mut self, now: Moment) -> Option<FenceOrder> {
-        let slot_of = |node: &str| {
-            let mut slots = (CLOSED + 1..).zip(&self.cluster.nodes);
-            slots.find(|(_, it)| it.name == node).map(|(slot, _)| slot)
-        };
         if !self.fence.is_own() {
             // The last process's fence may be all that stops a stray address. And it has deadlines
             // that this process cannot know, so replacing it too soon would close it.
@@ -174,8 +190,8 @@ impl Rights {
         }
         let mut deadlines = BTreeMap::<Slot, Moment>::new();
         let mut members = Vec::new();
-        for (address, heir, until) in self.heirs() {
-            let open = slot_of(&heir.node).zip(until.filter(|&it| now + LAPSE_MARGIN < it));
+        for (address, slot, until) in self.heirs() {
+            let open = slot.zip(until.filter(|&it| now + LAPSE_MARGIN < it));
             if let Some((slot, until)) = open {
                 let deadline = deadlines.entry(slot).or_insert(until);
                 *deadline = until.min(*deadline);
@@ -185,7 +201,7 @@ impl Rights {
         // A node is never its own heir, so its own slot is free for the tiebreaker's deadline.
         for (address, right) in self.held.rights() {
             if let (Right::Tiebreaker { fenced_until }, None) = (right, self.fence.fault())
-                && let Some(slot) = slot_of(&self.me)
+                && let Some(slot) = self.slot_of(&self.me)
             {
                 deadlines.insert(slot, fenced_until);
                 members.insert(

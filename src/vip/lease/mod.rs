@@ -73,6 +73,7 @@ use crate::vip::store::{Secret, Snapshot};
 use datagram::AddressIndex;
 use exchange::Exchange;
 use link::Link;
+use persisted::Tracked;
 
 /// This is the node's right to each address, with the evidence for it.
 pub struct Rights {
@@ -85,8 +86,7 @@ pub struct Rights {
     /// The process has been handing over to the next one since this time.
     parting_since: Option<Moment>,
     tokens: Tokens,
-    persisted: PersistedState,
-    saved: PersistedState,
+    persisted: Tracked,
     observed: Observed,
     held: HeldAddresses,
     promises: Promises,
@@ -149,7 +149,7 @@ impl Rights {
         seed: Seed,
         now: Moment,
     ) -> Self {
-        let mut persisted = saved.clone();
+        let mut persisted = Tracked::new(saved);
         let ttl_s = cluster.timing.lease_ttl().as_secs();
         persisted
             .lease
@@ -166,7 +166,6 @@ impl Rights {
                 made: 0,
             },
             persisted,
-            saved,
             observed: Observed::default(),
             held: HeldAddresses::default(),
             promises: Promises::new(AddressIndex::new(owners.keys().copied()), now),
@@ -268,7 +267,8 @@ impl Rights {
     }
 
     /// Takes in the lease that is alive, and returns whether it is a new one.
-    pub fn record_lease(&mut self, lease: Lease) -> bool {
+    pub fn record_lease(&mut self, lease: Lease, now: Moment) -> bool {
+        self.exchange.leased_at = Some(now);
         self.persisted.lease.replace(lease) != Some(lease)
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -21,6 +22,14 @@ pub struct PersistedState {
     pub floor: Option<i64>,
     /// The held claims were this node's at this revision.
     pub revision: i64,
+}
+
+/// This knows whether its state may differ from the one that was last saved, since comparing a
+/// thousand claims is too costly for each datagram.
+pub(super) struct Tracked {
+    state: PersistedState,
+    saved: PersistedState,
+    is_touched: bool,
 }
 
 /// A node needs these to send and receive datagrams, even while etcd is down.
@@ -79,6 +88,40 @@ pub enum Stage {
     Held,
     /// The token may still mark the claim released, but may never carry the address again.
     Leaving,
+}
+
+impl Tracked {
+    pub fn new(saved: PersistedState) -> Self {
+        Self {
+            state: saved.clone(),
+            saved,
+            is_touched: false,
+        }
+    }
+
+    /// Returns the state if it has changed since the last call.
+    pub fn unsaved(&mut self) -> Option<PersistedState> {
+        let has_changed = std::mem::take(&mut self.is_touched) && self.state != self.saved;
+        has_changed.then(|| {
+            self.saved.clone_from(&self.state);
+            self.state.clone()
+        })
+    }
+}
+
+impl Deref for Tracked {
+    type Target = PersistedState;
+
+    fn deref(&self) -> &PersistedState {
+        &self.state
+    }
+}
+
+impl DerefMut for Tracked {
+    fn deref_mut(&mut self) -> &mut PersistedState {
+        self.is_touched = true;
+        &mut self.state
+    }
 }
 
 impl OwnTerms {

@@ -144,35 +144,35 @@ impl Promises {
         ends.filter(|&it| it > after).min()
     }
 
-    /// Records a promise that answers the beat which was `sent`, and lasts for `length` from then.
-    pub(super) fn receive(&mut self, from: &Heir, address: IpAddr, sent: Moment, length: Duration) {
-        let place = self.index.place(address);
-        let Some(place) = place.filter(|&it| self.held_since[it] <= sent) else {
-            return;
-        };
-        if !self.received.contains_key(&from.node) {
-            self.received.insert(from.node.clone(), BTreeMap::new());
-        }
-        let Some(tokens) = self.received.get_mut(&from.node) else {
-            return;
-        };
+    /// Records a promise that answers the beat which was `sent`. For the address at each place, it
+    /// lasts for the given length from then.
+    pub(super) fn receive(&mut self, from: &Heir, lengths: &[(usize, Duration)], sent: Moment) {
+        let tokens = self.received.entry(from.node.clone()).or_default();
         if !tokens.contains_key(&from.token) {
             tokens.retain(|_, ends| ends.iter().any(|&it| it > sent));
         }
         let ends = tokens.entry(from.token).or_default();
         ends.resize(self.index.len(), Moment::default());
-        ends[place] = ends[place].max(sent + reliable(length));
+        for &(place, length) in lengths.iter().filter(|it| self.held_since[it.0] <= sent) {
+            ends[place] = ends[place].max(sent + reliable(length));
+        }
     }
 
-    /// Returns until when `heir` has promised `address`. Another host of its name does not count.
-    pub fn of_heir(&self, heir: &Heir, address: IpAddr) -> Option<Moment> {
-        let ends = self.received.get(&heir.node)?.get(&heir.token)?;
-        Some(ends[self.index.place(address)?]).filter(|&it| it > Moment::default())
+    /// Returns a function that says until when `heir` has promised an address. Another host of its
+    /// name does not count.
+    pub fn ends_of<'a>(&'a self, heir: &Heir) -> impl Fn(IpAddr) -> Option<Moment> + use<'a> {
+        let ends = self
+            .received
+            .get(&heir.node)
+            .and_then(|it| it.get(&heir.token));
+        move |address| Some(ends?[self.index.place(address)?]).filter(|&it| it > Moment::default())
     }
 
-    pub fn of_peer(&self, peer: &str, address: IpAddr) -> Option<Moment> {
+    /// Returns when the first promise of the `peers` other than `me` ends, if each has given one.
+    pub(super) fn of_all(&self, peers: &[String], me: &str, address: IpAddr) -> Option<Moment> {
         let place = self.index.place(address)?;
-        self.received.get(peer)?.values().map(|it| it[place]).max()
+        let of_peer = |peer| self.received.get(peer)?.values().map(|it| it[place]).max();
+        peers.iter().filter(|&it| it != me).map(of_peer).min()?
     }
 
     /// Forgets every promise of `peer`, under any token.

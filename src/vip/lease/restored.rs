@@ -123,7 +123,6 @@ impl Rights {
     fn earliest_promise(&self, address: IpAddr) -> Option<Moment> {
         let terms = self.persisted.own_claims.get(&address)?.terms.as_ref();
         let peers = &terms.filter(|it| it.predecessor.is_none())?.peers;
-        let others = peers.iter().filter(|&peer| *peer != self.me);
-        others.map(|it| self.promises.of_peer(it, address)).min()?
+        self.promises.of_all(peers, &self.me, address)
     }
 }

@@ -65,8 +65,11 @@ impl<'a> Arming<'a> {
         };
         // A promise does not count if it came before this node knew its own claim.
         let soon = self.view.now + self.view.timing.takeover().after / 4;
-        let is_counted = |it| self.view.promises.of_heir(&heir, it) > Some(soon);
-        self.view.held().all(is_counted).then_some(heir)
+        let ends = self.view.promises.ends_of(&heir);
+        self.view
+            .held()
+            .all(|it| ends(it) > Some(soon))
+            .then_some(heir)
     }
 
     /// Returns the target of the planned move, if it can take the claim while this node carries.

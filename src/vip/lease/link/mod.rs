@@ -352,7 +352,7 @@ impl<'a> Case<'a> {
         } = self.rights;
         let heir = persisted.own_claims.get(&address).and_then(|it| it.heir());
         let soon = self.now + timing.takeover().after / 2;
-        heir.is_some_and(|it| promises.of_heir(it, address) <= Some(soon))
+        heir.is_some_and(|it| promises.ends_of(it)(address) <= Some(soon))
     }
 
     /// Returns until when this process has promised any of the VIP.
