@@ -90,7 +90,7 @@ is_well() { eventually status_holds "$1" '.problems == []'; }
     # shellcheck disable=SC2016 # Perl expands it
     on n1 systemd-run --quiet --unit idlers --expand-environment=no -p User=nobody -p Type=exec \
         -p StandardOutput=file:/run/idlers perl -MIO::Socket -e '$| = 1;
-        @followers = map { $s = IO::Socket::UNIX->new("/run/holdfast/control"); print $s "follow"; $s } 1 .. 100;
+        @followers = map { $s = IO::Socket::UNIX->new("/run/holdfast/control"); print $s qq({"version":1,"request":"follow"}\n); $s } 1 .. 100;
         @scrapers = map { IO::Socket::INET->new("127.0.0.1:9587") or die } 1 .. 300;
         print "connected"; sleep'
     eventually prints connected on n1 cat /run/idlers

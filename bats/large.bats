@@ -127,5 +127,5 @@ loses_nothing_in_a_stall() {
     await_beats 4
     prints 0 removals n1
     on n2 holdfast promote web
-    carries n2 "$WEB4"
+    eventually carries n2 "$WEB4"
 }

@@ -21,7 +21,8 @@ runbook() { on "$1" sh -c "$(PAGE=$CHECKOUT/docs/runbook.md page_block sh "$2")"
     last=$(holder)
     for node in $(peers_of "$last") "$last"; do on "$node" holdfast drain --force; done
     run runbook n2 1
-    contains "$output" 'CRITICAL: web: no node holds it: n1 is not eligible: drained' 'no-holder: web' "web  -     $last"
+    contains "$output" 'CRITICAL: web: no node holds it: n1 is not eligible: drained' 'no-holder: web'
+    equal "$(awk '$3 == "UTC" && $4 == "web" { to = $6 } END { print to }' <<<"$output")" "$last"
     on n1 holdfast undrain n2
     eventually carries n2 "${WEB[@]}"
     lab each holdfast undrain

@@ -142,7 +142,7 @@ disable_ipv6() {
         system(@promote) == 0 or die "the first move failed";
         my $command = fork || exec @promote;
         my $daemon = IO::Socket::UNIX->new("/run/holdfast/control");
-        print $daemon "report";
+        print $daemon qq({"version":1,"request":"report"}\n);
         getc($daemon) eq " " or die "the daemon was not waiting" for 1 .. 6;
         waitpid($command, WNOHANG) == 0 or die "promote was not waiting";
         kill CONT => $helper;

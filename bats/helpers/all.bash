@@ -24,8 +24,8 @@ source "$CHECKOUT/bats/helpers/packages.bash"
 source "$CHECKOUT/bats/helpers/node.bash"
 # shellcheck source=bats/helpers/cluster.bash
 source "$CHECKOUT/bats/helpers/cluster.bash"
-# shellcheck source=bats/helpers/promises.bash
-source "$CHECKOUT/bats/helpers/promises.bash"
+# shellcheck source=bats/helpers/guarantees.bash
+source "$CHECKOUT/bats/helpers/guarantees.bash"
 # shellcheck source=bats/helpers/upgrade.bash
 source "$CHECKOUT/bats/helpers/upgrade.bash"
 # shellcheck source=bats/helpers/takeover.bash

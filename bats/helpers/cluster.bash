@@ -54,9 +54,6 @@ save_disks() {
     lab down
 }
 
-# watch_addresses ADDRESS... [OPTION...]: starts the observer.
-watch_addresses() { lab watch --ping "${PING_EVERY:-5}" --ask "${ASK_EVERY:-0}" --link "${ASK_ON:-lan}" "$@"; }
-
 # status_of NODE: its JSON, whether or not it can read etcd.
 status_of() { on "$1" holdfast status --json || (($? == 1)); }
 

@@ -52,7 +52,7 @@ save_formed_cluster() (
     rm -rf "$1.site"
     mkdir "$1.site"
     cd "$1.site" || return
-    form_cluster 3
+    form_cluster 3 >/dev/null
     save_disks "$1"
     mv "$1.site" "$1/site"
 )

@@ -1,12 +1,15 @@
 # shellcheck shell=bash
 # These helpers check holdfast's guarantees against what the observer saw. `finish_watching` sets SEEN.
 
+# watch_addresses ADDRESS... [OPTION...]: starts the observer. A fence may silence a kernel's copy of an
+# address, so it asks who answers every ASK_EVERY milliseconds, on the client's link ASK_ON.
+watch_addresses() { lab watch --ping "${PING_EVERY:-5}" --ask "${ASK_EVERY:-0}" --link "${ASK_ON:-lan}" "$@"; }
+
 # watch_web [ADDRESS...] [OPTION...]: remembers the holder and the epoch, and starts the observer.
-# A test in which a fence may silence a copy sets ASK_EVERY, in milliseconds, so that it is judged by packets.
 watch_web() {
     HOLDER=$(holder)
     EPOCH=$(epoch)
-    lab watch --ping "${PING_EVERY:-5}" --ask "${ASK_EVERY:-0}" "${WEB[@]}" "$@"
+    watch_addresses "${WEB[@]}" "$@"
 }
 
 finish_watching() { SEEN=$(lab report); }
@@ -79,7 +82,7 @@ resign_first() {
 # Prints the evidence after a failure.
 explain() {
     local node
-    printf '\n--- timeline\n%s\n' "$(lab timeline | tail -n 60)"
+    printf '\n--- timeline\n%s\n' "$(lab timeline | grep -v 'silent for 0\.0' | tail -n 60)"
     for node in $(lab nodes); do
         printf '\n--- journal of %s (%s)\n' "$node" "$(lab state "$node")"
         TZ=UTC lab journal "$node" | grep -Ei 'holdfast|etcd\.service|keepalived|haproxy\.service|slow|Shutting down' |
