@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
-# The stated limits: 1,024 addresses, and 256 nodes.
+# The stated limits: 1,024 addresses, and 256 nodes. These tests count moves and writes, so the port is
+# closed: a daemon with so many VIPs can be slow enough on a busy machine for its heir to take some.
 
 load helpers/bats
 load helpers/fixture
@@ -7,7 +8,7 @@ load helpers/large
 
 setup() {
     if [[ ! -d $LAB ]]; then
-        start_cluster example
+        use_unarmed_cluster example
         enlarge 1
     fi
     eventually gather_on n1
@@ -17,17 +18,9 @@ records() { on n1 etcdctl get --prefix --keys-only "/holdfast/v1/vip/$1" | grep 
 
 writes() { etcd_counter '^etcd_(debugging_)?mvcc_put_total'; }
 
-writes_nothing() {
-    local before
-    before=$(writes) && await_beats 4 && prints "$before" writes
-}
-
 # Stalls n1 until its peers have challenged it.
 loses_nothing_in_a_stall() {
     local before
-    disarm # an heir would not wait for so long
-    eventually gather_on n1
-    eventually writes_nothing
     count_removals n1
     before=$(writes)
     for _ in {1..5}; do
@@ -38,7 +31,6 @@ loses_nothing_in_a_stall() {
     eventually all_are_served n1
     prints 0 removals n1
     holds $(($(writes) - before)) '. > 0 and . < 60' # each put counts on three members, and in two series
-    open_port
 }
 
 @test "a stall of 2 s loses none of 1,024 VIPs, and the suspicion costs a few writes" {
@@ -59,7 +51,6 @@ loses_nothing_in_a_stall() {
 }
 
 @test "single holder: a release is right while other addresses come and go" {
-    disarm # so that a move waits for the removal, and not for the fence
     daemon=$(main_pid n1 holdfast-vip)
     since=$(now)
     # shellcheck disable=SC2016 # the node's shell expands it
@@ -72,7 +63,6 @@ loses_nothing_in_a_stall() {
     on n1 systemctl stop churn
     prints "$daemon" main_pid n1 holdfast-vip
     omits putting messages n1 holdfast-vip --since "$since"
-    open_port
 }
 
 @test "a journal that has stopped costs log lines, which are counted, and no VIP" {
@@ -104,6 +94,12 @@ loses_nothing_in_a_stall() {
     loses_nothing_in_a_stall
 }
 
+@test "with the port open, 1,024 addresses are armed and would outlast etcd" {
+    open_port
+    eventually status_holds n1 "all(.vips[]; $ARMED) and ([.vips[].addresses[]] | length == 1024)"
+    disarm
+}
+
 @test "the claims of a config that has shrunk are collected" {
     disposable
     configure <"$(config_of example)"
@@ -127,5 +123,5 @@ loses_nothing_in_a_stall() {
     await_beats 4
     prints 0 removals n1
     on n2 holdfast promote web
-    eventually carries n2 "$WEB4"
+    carries n2 "$WEB4"
 }
