@@ -61,7 +61,7 @@ goes_on_from() {
 # renders_over RELEASE
 renders_over() {
     cp -r "${SAMPLES_OF[$1]}/rendered/." "$BATS_TEST_TMPDIR"
-    cd "$BATS_TEST_TMPDIR"
+    cd "$BATS_TEST_TMPDIR" || return
     run -1 "$HOLDFAST" render --check
     contains "$output" 'postinst is out of date' 'fix: run the same command without --check'
     sed -i 's/1\.0\.0/1.0.1/' holdfast.toml
