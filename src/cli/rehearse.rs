@@ -1,5 +1,6 @@
 //! Defines the arguments and output of `holdfast rehearse`.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -97,58 +98,42 @@ fn package_name(text: &str) -> Result<String, &'static str> {
 }
 
 fn words(report: &Report) -> String {
-    let mut packages = Vec::new();
-    let mut units = Vec::new();
+    // Each fact stands once, with the machines that it is true of.
+    let mut packages: BTreeMap<_, Vec<&str>> = BTreeMap::new();
+    let mut units: BTreeMap<_, Vec<&str>> = BTreeMap::new();
     for machine in &report.machines {
-        for package in &machine.packages {
-            let [from, to] =
-                [&package.from, &package.to].map(|it| it.clone().unwrap_or("none".into()));
-            gather(
-                &mut packages,
-                [package.name.clone(), from, to],
-                &machine.name,
-            );
+        for it in &machine.packages {
+            let [from, to] = [&it.from, &it.to].map(|it| it.clone().unwrap_or("none".into()));
+            let fact = (it.name.clone(), from, to);
+            packages.entry(fact).or_default().push(&machine.name);
         }
-        for unit in &machine.units {
-            gather(
-                &mut units,
-                [unit.name.clone(), effect(unit.effect).into()],
-                &machine.name,
-            );
+        for it in &machine.units {
+            let fact = (it.name.clone(), effect(it.effect).to_owned());
+            units.entry(fact).or_default().push(&machine.name);
         }
     }
+    let packages = packages.into_iter();
+    let packages = packages.map(|((name, from, to), on)| [name, from, to, on.join(", ")]);
+    let units = units.into_iter();
+    let units = units.map(|((name, effect), on)| [name, effect, on.join(", ")]);
     let mut blocks = vec![
-        match packages.is_empty() {
-            true => vec!["apt changed no package.".to_owned()],
-            false => table(
-                ["PACKAGE", "FROM", "TO", "ON"],
-                packages
-                    .into_iter()
-                    .map(|([name, from, to], on)| [name, from, to, on]),
-            ),
+        match packages.len() {
+            0 => vec!["apt changed no package.".to_owned()],
+            _ => table(["PACKAGE", "FROM", "TO", "ON"], packages),
         },
-        match units.is_empty() {
-            true => vec!["No unit was started, restarted or stopped.".to_owned()],
-            false => table(
-                ["UNIT", "WAS", "ON"],
-                units
-                    .into_iter()
-                    .map(|([name, effect], on)| [name, effect, on]),
-            ),
+        match units.len() {
+            0 => vec!["No unit was started, restarted or stopped.".to_owned()],
+            _ => table(["UNIT", "WAS", "ON"], units),
         },
     ];
     if !report.addresses.is_empty() {
         let rows = report.addresses.iter().map(|it| {
-            let (lost, gap) = (
-                format!("{} of {}", it.pings_lost, it.pings_sent),
-                format!("{:.0} ms", it.longest_gap_ms),
-            );
             [
                 it.vip.clone(),
                 it.address.to_string(),
                 it.holders.join(" > "),
-                lost,
-                gap,
+                format!("{} of {}", it.pings_lost, it.pings_sent),
+                format!("{:.0} ms", it.longest_gap_ms),
             ]
         });
         blocks.push(table(
@@ -166,43 +151,23 @@ fn words(report: &Report) -> String {
             format!("most etcd members down  {down} of {}", report.etcd_members),
         ]);
     }
-    blocks.push(
-        report
-            .notes
-            .iter()
-            .map(|it| format!("note: {it}"))
-            .collect(),
-    );
-    let broken = report.broken.iter().flat_map(|it| {
-        let head = format!("BROKEN: {}: {}", guarantee(it.guarantee), it.detail);
-        [head]
-            .into_iter()
-            .chain(it.log.iter().map(|line| format!("  {line}")))
-    });
-    blocks.push(
-        broken
-            .chain(
-                report
-                    .broken
-                    .is_empty()
-                    .then(|| "Every guarantee was kept.".into()),
-            )
-            .collect(),
-    );
+    let notes = report.notes.iter().map(|it| format!("note: {it}"));
+    blocks.push(notes.collect());
+    let mut verdict = Vec::new();
+    for it in &report.broken {
+        verdict.push(format!(
+            "BROKEN: {}: {}",
+            guarantee(it.guarantee),
+            it.detail
+        ));
+        verdict.extend(it.log.iter().map(|line| format!("  {line}")));
+    }
+    if verdict.is_empty() {
+        verdict.push("Every guarantee was kept.".to_owned());
+    }
+    blocks.push(verdict);
     blocks.retain(|it| !it.is_empty());
     Vec::from_iter(blocks.iter().map(|it| it.join("\n"))).join("\n\n")
-}
-
-/// Adds `machine` to the row that has these cells, so that each fact stands once.
-fn gather<const N: usize>(
-    rows: &mut Vec<([String; N], String)>,
-    cells: [String; N],
-    machine: &str,
-) {
-    match rows.binary_search_by(|(it, _)| it.cmp(&cells)) {
-        Ok(at) => rows[at].1 += &format!(", {machine}"),
-        Err(at) => rows.insert(at, (cells, machine.to_owned())),
-    }
 }
 
 fn effect(effect: Effect) -> &'static str {

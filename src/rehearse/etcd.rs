@@ -1,11 +1,11 @@
 //! Gives the site an etcd that answers where its config says, with throwaway credentials.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::lab::Lab;
 use super::site::{Machine, Site};
@@ -17,27 +17,15 @@ use crate::config::{Etcd, host_of, is_loopback};
 const FOLDER: &str = "/etc/rehearsal";
 const PASSWORD: &str = "rehearsal";
 
-pub fn check(etcd: &Etcd) -> Result<()> {
-    ensure!(
-        etcd.cluster_id.is_none(),
-        "no throwaway etcd can have the `cluster_id` that the config demands\n  \
-         fix: rehearse packages that are built without that key"
-    );
-    Ok(())
-}
-
 /// Makes a CA and each machine's certificates, and returns the folder with a client's.
 pub async fn certify(lab: &Lab, site: &Site, configs: &[&Etcd]) -> Result<PathBuf> {
     let store = Store::open(&lab.folder.join("certs"), "rehearsal")?;
     let mut last = PathBuf::new();
+    let forms = configs.iter().any(|it| it.form);
     for machine in &site.machines {
-        let forms = configs.iter().any(|it| it.form);
+        let alias = machine.aliases.first().filter(|_| !forms);
         let owner = certs::Machine {
-            name: machine
-                .aliases
-                .first()
-                .filter(|_| !forms)
-                .unwrap_or(&machine.name),
+            name: alias.unwrap_or(&machine.name),
             address: machine.address,
             runs_etcd: machine.runs_etcd,
         };
@@ -57,9 +45,11 @@ pub async fn certify(lab: &Lab, site: &Site, configs: &[&Etcd]) -> Result<PathBu
 }
 
 async fn give_credentials(lab: &Lab, machine: &Machine, etcd: &Etcd, own: &Path) -> Result<()> {
-    let mut files = Vec::new();
+    // One file may be named for both a certificate and its key.
+    let mut files: BTreeMap<PathBuf, String> = BTreeMap::new();
+    let mut append = |path: &Path, text: &str| *files.entry(path.into()).or_default() += text;
     if let Some(login) = &etcd.login {
-        files.push((&login.password_file, PASSWORD.to_owned()));
+        append(&login.password_file, PASSWORD);
     }
     if etcd.form {
         lab.sh(&machine.id, r#"sh "$1/install""#, &[FOLDER], "")
@@ -67,34 +57,15 @@ async fn give_credentials(lab: &Lab, machine: &Machine, etcd: &Etcd, own: &Path)
     } else if let Some(tls) = &etcd.tls {
         let read = |name| fs::read_to_string(own.join(name));
         if let Some((certificate, key)) = &tls.identity {
-            files.extend([(certificate, read(CLIENT[0])?), (key, read(CLIENT[1])?)]);
+            append(certificate, &read(CLIENT[0])?);
+            append(key, &read(CLIENT[1])?);
         }
-        match &tls.ca_file {
-            Some(path) => files.push((path, read(CA)?)),
-            None => {
-                lab.put(
-                    &machine.id,
-                    "/etc/ssl/certs/rehearsal.pem",
-                    "644",
-                    &read(CA)?,
-                )
-                .await?
-            }
-        }
+        let trusted = Path::new("/etc/ssl/certs/rehearsal.pem");
+        append(tls.ca_file.as_deref().unwrap_or(trusted), &read(CA)?);
     }
-    // One file may be named for both a certificate and its key.
-    for (path, _) in &files {
-        let texts = files
-            .iter()
-            .filter(|it| it.0 == *path)
-            .map(|it| it.1.as_str());
-        lab.put(
-            &machine.id,
-            &path.display().to_string(),
-            "644",
-            &String::from_iter(texts),
-        )
-        .await?;
+    for (path, text) in &files {
+        lab.put(&machine.id, &path.to_string_lossy(), "644", text)
+            .await?;
     }
     Ok(())
 }
@@ -139,21 +110,17 @@ pub async fn fill(lab: &Lab, site: &Site, clusters: &[&Cluster]) -> Result<()> {
     if first.etcd.login.is_some() {
         commands.push(vec!["auth", "enable"]);
     }
-    let mut etcdctl = vec!["on".to_owned(), member.id.clone(), "etcdctl".into()];
-    etcdctl.push(format!("--endpoints={}", url(member, &first.etcd)));
-    etcdctl.push("--command-timeout=60s".into());
-    etcdctl.push("--dial-timeout=60s".into());
+    let endpoints = format!("--endpoints={}", url(member, &first.etcd));
+    let timeouts = ["--command-timeout=60s", "--dial-timeout=60s"];
+    let files = [("cacert", CA), ("cert", CLIENT[0]), ("key", CLIENT[1])];
+    let tls = files.map(|(option, file)| format!("--{option}={FOLDER}/{file}"));
+    let mut etcdctl = [["etcdctl", &endpoints], timeouts].concat();
     if first.etcd.tls.is_some() {
-        let files = ["cacert", "cert", "key"]
-            .into_iter()
-            .zip([CA, CLIENT[0], CLIENT[1]]);
-        etcdctl.extend(files.map(|(option, file)| format!("--{option}={FOLDER}/{file}")));
+        etcdctl.extend(tls.iter().map(String::as_str));
     }
     for command in commands {
-        lab.run(&Vec::from_iter(
-            etcdctl.iter().map(String::as_str).chain(command),
-        ))
-        .await?;
+        lab.on(&member.id, &[&etcdctl[..], &command].concat())
+            .await?;
     }
     Ok(())
 }
@@ -201,20 +168,14 @@ fn settings(site: &Site, machine: &Machine, etcd: &Etcd) -> String {
     let listening = ports(machine, etcd)
         .into_iter()
         .map(|port| format!("{}://0.0.0.0:{port}", scheme(etcd)));
-    let listed = etcd
-        .endpoints
-        .iter()
-        .find(|url| names(url, machine))
-        .cloned();
+    let listed = etcd.endpoints.iter().find(|url| names(url, machine));
+    let advertised = listed.cloned().unwrap_or_else(|| url(machine, etcd));
     let mut lines = vec![
         ("NAME", name(machine)),
         ("INITIAL_CLUSTER", Vec::from_iter(peers).join(",")),
         ("INITIAL_ADVERTISE_PEER_URLS", peer_url(machine)),
         ("LISTEN_PEER_URLS", peer_url(machine)),
-        (
-            "ADVERTISE_CLIENT_URLS",
-            listed.unwrap_or_else(|| url(machine, etcd)),
-        ),
+        ("ADVERTISE_CLIENT_URLS", advertised),
         ("LISTEN_CLIENT_URLS", Vec::from_iter(listening).join(",")),
     ];
     if etcd.tls.is_some() {

@@ -5,7 +5,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
-use std::io::{BufRead, BufReader, Seek, Write};
+use std::io::{BufRead, BufReader, Read, Seek, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -120,11 +120,10 @@ impl Lab {
         let mut cgroup = String::new();
         let heard =
             BufReader::new(keeper.stdout.take().expect("it is piped")).read_line(&mut cgroup);
-        let cgroup = cgroup.trim_end().to_owned();
         let lab = Self {
             folder,
             environment,
-            cgroup,
+            cgroup: cgroup.trim_end().to_owned(),
             keeper,
         };
         ensure!(
@@ -138,6 +137,15 @@ impl Lab {
     /// Runs `lab` with these arguments, and returns what it printed or fails with its complaint.
     pub async fn run(&self, words: &[impl AsRef<OsStr>]) -> Result<String> {
         self.try_run(words, "").await?.into_stdout()
+    }
+
+    /// Runs a program on a node, as [`Self::run`] runs `lab`.
+    pub async fn on(&self, id: &str, command: &[&str]) -> Result<String> {
+        self.try_on(id, command).await?.into_stdout()
+    }
+
+    pub async fn try_on(&self, id: &str, command: &[&str]) -> Result<Output> {
+        self.try_run(&[&["on", id], command].concat(), "").await
     }
 
     /// Runs a shell script on a node, which finds `arguments` in `$1` and so on.
@@ -159,7 +167,7 @@ impl Lab {
     }
 
     /// The output goes to files, since a program that the command leaves running would hold a pipe open.
-    pub async fn try_run(&self, words: &[impl AsRef<OsStr>], input: &str) -> Result<Output> {
+    async fn try_run(&self, words: &[impl AsRef<OsStr>], input: &str) -> Result<Output> {
         let scratch = || tempfile::tempfile_in(&self.folder);
         let (mut stdin, stdout, stderr) = (scratch()?, scratch()?, scratch()?);
         stdin.write_all(input.as_bytes())?;
@@ -204,9 +212,13 @@ impl Drop for Lab {
 }
 
 impl Output {
+    pub fn lines(&self) -> impl Iterator<Item = &str> {
+        self.stdout.lines().chain(self.stderr.lines())
+    }
+
     /// Returns the last lines that the command printed.
     pub fn end(&self) -> Vec<String> {
-        let lines = Vec::from_iter(self.stdout.lines().chain(self.stderr.lines()));
+        let lines = Vec::from_iter(self.lines());
         let shown = &lines[lines.len().saturating_sub(LINES_SHOWN)..];
         shown
             .iter()
@@ -252,7 +264,7 @@ fn unpack(cache: &str) -> Result<tempfile::TempDir> {
 fn text_of(mut file: File) -> Result<String> {
     let mut bytes = Vec::new();
     file.rewind()?;
-    std::io::copy(&mut file, &mut bytes)?;
+    file.read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 

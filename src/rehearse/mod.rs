@@ -18,7 +18,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::try_join_all;
 use tokio::time::sleep;
 
@@ -27,14 +27,13 @@ pub use release::Upgrade;
 pub use report::{Guarantee, Report};
 pub use units::Effect;
 
-use crate::config::model::Cluster;
 use crate::sys::log;
 use report::Broken;
 use site::Site;
 use sockets::Answers;
 use stage::Stage;
 use survey::Status;
-use units::{Snapshot, Span};
+use units::Snapshot;
 use verdict::State;
 use watch::Watch;
 
@@ -64,9 +63,11 @@ impl Rehearsal {
         with: Vec<String>,
         setup: Option<String>,
     ) -> Result<Self> {
-        upgrade
-            .clusters()
-            .try_for_each(|it| etcd::check(&it.etcd))?;
+        ensure!(
+            upgrade.clusters().all(|it| it.etcd.cluster_id.is_none()),
+            "no throwaway etcd can have the `cluster_id` that the config demands\n  \
+             fix: rehearse packages that are built without that key"
+        );
         let site = Site::new(upgrade.old.cluster(), upgrade.new.cluster())?;
         Ok(Self {
             upgrade,
@@ -89,11 +90,15 @@ impl Rehearsal {
             notes: verdict::caveats(&self.upgrade, &self.site),
             ..Report::default()
         };
-        let progress = Progress(Instant::now());
-        let credentials = self.prepare(&stage, &progress).await?;
+        let start = Instant::now();
+        let progress = |step: u8, what: &str| {
+            let seconds = start.elapsed().as_secs();
+            log::info(format_args!("[{step}/6 {seconds:>3} s] {what}"));
+        };
+        let credentials = self.prepare(&stage, progress).await?;
         let watch = old.map(|it| Watch::new(lab, &self.site, it, &credentials));
 
-        progress.say(4, "Waiting for the site to come to rest");
+        progress(4, "Waiting for the site to come to rest");
         self.come_to_rest(&stage, &mut report).await?;
         let idle = stage.units(&[]).await?;
         let answered = self.try_sockets(&stage, &idle, &[]).await?;
@@ -104,19 +109,16 @@ impl Rehearsal {
             None => sleep(LINGER).await,
         }
         let last = stage.units(&first).await?;
-        let (running, was) = (last.clone(), status(&stage, old).await?);
-        let before = State {
-            packages: stage.packages().await?,
-            units: spans(first, last.clone()),
-        };
+        let (running, was) = (last.clone(), stage.status(old).await?);
+        let before = State::new(stage.packages().await?, first, &last);
 
-        progress.say(5, "Running apt-get full-upgrade on every machine at once");
+        progress(5, "Running apt-get full-upgrade on every machine at once");
         if let Some(watch) = &watch {
             watch.start().await?;
         }
         let outputs = stage.full_upgrade().await.context("cannot upgrade")?;
 
-        progress.say(6, "Waiting for the site to come to rest again");
+        progress(6, "Waiting for the site to come to rest again");
         let turns = new.map_or(Duration::ZERO, |it| it.etcd.wait);
         stage.settle(None, turns + SETTLING, |_| true).await?;
         let has_settled = stage.settle(new, SETTLING / 3, |_| true).await?;
@@ -129,10 +131,7 @@ impl Rehearsal {
             Some(watch) => Some(watch.finish().await?),
             None => None,
         };
-        let after = State {
-            packages: stage.packages().await?,
-            units: spans(first, last.clone()),
-        };
+        let after = State::new(stage.packages().await?, first, &last);
         let lost =
             |now: &Status| new.map_or(Vec::new(), |it| verdict::lost_standbys(it, &was, now));
         let is_at_rest = has_settled
@@ -140,35 +139,25 @@ impl Rehearsal {
                 .settle(new, SETTLING / 3, |it| lost(it).is_empty())
                 .await?;
 
-        for (machine, output) in self
-            .site
-            .own()
-            .zip(&outputs)
-            .filter(|(_, it)| !it.succeeded)
-        {
-            let failed = Broken::new(
-                Guarantee::Upgraded,
-                format!("apt failed on {}", machine.name),
-            );
-            report.broken.push(Broken {
-                log: output.end(),
-                ..failed.at(&machine.name, None)
-            });
+        let machines = self.site.own().zip(&outputs);
+        for (machine, output) in machines.filter(|(_, it)| !it.succeeded) {
+            let detail = format!("apt failed on {}", machine.name);
+            let mut failed = Broken::new(Guarantee::Upgraded, detail).at(&machine.name, None);
+            failed.log = output.end();
+            report.broken.push(failed);
         }
         verdict::judge(&mut report, &self.upgrade, &self.site, &before, &after);
         if let Some((old, seen)) = old.zip(seen) {
-            let now = status(&stage, new).await?;
+            let now = stage.status(new).await?;
             let fenced = &was.fenced_addresses(Some(old)) | &now.fenced_addresses(new);
             report.add_seen(&self.site, old, new, &seen, &fenced);
         }
         if !is_at_rest {
             let mut causes = vec!["the site has not come to rest".to_owned()];
-            causes.extend(lost(&status(&stage, new).await?));
-            let restless = Broken::new(Guarantee::Upgraded, causes.join("; "));
-            report.broken.push(Broken {
-                log: complaint(&stage, new).await?,
-                ..restless
-            });
+            causes.extend(lost(&stage.status(new).await?));
+            let mut restless = Broken::new(Guarantee::Upgraded, causes.join("; "));
+            restless.log = stage.complaint(new).await?;
+            report.broken.push(restless);
         }
         // This comes last, because it stops services.
         let answers = self.try_sockets(&stage, &last, &running).await?;
@@ -216,7 +205,7 @@ impl Rehearsal {
     }
 
     /// Brings the site up on the old release, and returns a folder with an etcd client's files.
-    async fn prepare(&self, stage: &Stage<'_>, progress: &Progress) -> Result<PathBuf> {
+    async fn prepare(&self, stage: &Stage<'_>, progress: impl Fn(u8, &str)) -> Result<PathBuf> {
         let Self {
             upgrade,
             site,
@@ -224,7 +213,7 @@ impl Rehearsal {
             with,
             ..
         } = self;
-        progress.say(
+        progress(
             1,
             &format!("Preparing Debian {suite}, which takes some minutes the first time"),
         );
@@ -237,13 +226,13 @@ impl Rehearsal {
             })?;
         }
         let names = Vec::from_iter(site.machines.iter().map(|it| it.name.as_str()));
-        progress.say(2, &format!("Booting {}", names.join(", ")));
+        progress(2, &format!("Booting {}", names.join(", ")));
         stage
             .boot(suite)
             .await
             .context("cannot boot the machines")?;
 
-        progress.say(3, "Installing the old packages");
+        progress(3, "Installing the old packages");
         let clusters = Vec::from_iter(upgrade.clusters());
         let configs = Vec::from_iter(clusters.iter().map(|it| &it.etcd));
         let credentials = etcd::certify(stage.lab, site, &configs).await?;
@@ -274,43 +263,22 @@ impl Rehearsal {
             bail!(WaitRanOut(format!(
                 "the site does not come to rest on the old packages, so nothing was upgraded\n{}\n  \
                  fix: give the nodes what their checks and units need, with --with and --setup",
-                complaint(stage, old).await?.join("\n")
+                stage.complaint(old).await?.join("\n")
             )));
         }
         let Some(cluster) = old else { return Ok(()) };
         stage.fail_back(cluster).await?;
         let is_armed = |status: &Status| status.vips.iter().all(|it| it.armed);
         if !stage.settle(old, ARMING, is_armed).await? {
-            let unarmed = stage
-                .status(cluster)
-                .await?
-                .vips
-                .into_iter()
-                .filter(|it| !it.armed);
-            report.notes.extend(unarmed.map(|it| {
-                format!(
+            for vip in stage.status(old).await?.vips.iter().filter(|it| !it.armed) {
+                report.notes.push(format!(
                     "fast takeover was not armed for {} when the upgrade began",
-                    it.name
-                )
-            }));
+                    vip.name
+                ));
+            }
         }
         Ok(())
     }
-}
-
-async fn status(stage: &Stage<'_>, cluster: Option<&Cluster>) -> Result<Status> {
-    match cluster {
-        Some(cluster) => stage.status(cluster).await,
-        None => Ok(Status::default()),
-    }
-}
-
-fn spans(first: Vec<Snapshot>, last: Vec<Snapshot>) -> Vec<Span> {
-    first
-        .into_iter()
-        .zip(last)
-        .map(|(first, last)| Span(first, last))
-        .collect()
 }
 
 /// Shows that a quiet site loses no ping, so that the upgrade is not blamed for the lab.
@@ -329,31 +297,4 @@ async fn try_out(watch: &Watch<'_>) -> Result<()> {
     bail!(WaitRanOut(format!(
         "{trouble} on the old packages, so nothing was upgraded"
     )))
-}
-
-/// Returns what the machines say is keeping them busy.
-async fn complaint(stage: &Stage<'_>, cluster: Option<&Cluster>) -> Result<Vec<String>> {
-    let mut lines = stage.jobs().await?;
-    if let Some(cluster) = cluster {
-        let status = stage.ask(cluster, &[]).await?;
-        lines.extend(
-            status
-                .stdout
-                .lines()
-                .chain(status.stderr.lines())
-                .map(str::to_owned),
-        );
-    }
-    Ok(lines)
-}
-
-struct Progress(Instant);
-
-impl Progress {
-    fn say(&self, step: u8, what: &str) {
-        log::info(format_args!(
-            "[{step}/6 {:>3} s] {what}",
-            self.0.elapsed().as_secs()
-        ));
-    }
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use toml::de::DeTable;
 
-use crate::config::model::{Cluster, Config, Mode};
+use crate::config::model::{Cluster, Config};
 use crate::config::{self, Canonical, Package};
 use crate::names::{DAEMON_UNIT, GATE_CONFIG, PACKAGED_CONFIG, PROGRAM, UNIT_FOLDER};
 use crate::package::folder::{self, Deb};
@@ -109,10 +109,7 @@ impl Upgrade {
 
 impl Release {
     pub fn cluster(&self) -> Option<&Cluster> {
-        match &self.config.mode {
-            Mode::Cluster(cluster) => Some(cluster),
-            _ => None,
-        }
+        self.config.cluster()
     }
 
     /// Returns the release, and the digest of its config.
@@ -139,13 +136,13 @@ impl Release {
             configs.extend(files.remove(PACKAGED_CONFIG).map(|text| (deb, text)));
         }
         let packaged;
-        let (canonical, is_packaged) = match &configs[..] {
-            [] => (given.get()?, false),
+        let canonical = match &configs[..] {
+            [] => given.get()?,
             [(deb, text)] => {
                 let canonical = Canonical::of_text(str::from_utf8(text)?, PACKAGED_CONFIG.as_ref());
                 let blame = || format!("cannot use the config in {}", deb.path.display());
                 packaged = canonical.with_context(blame)?;
-                (&packaged, true)
+                &packaged
             }
             [(first, _), (second, _), ..] => bail!(
                 "{} and {} in {} are the overlays of two sites\n  fix: keep one site's packages in a folder",
@@ -154,21 +151,21 @@ impl Release {
                 folder.display()
             ),
         };
-        let is_cluster = matches!(canonical.config.mode, Mode::Cluster(_));
+        let is_cluster = canonical.config.cluster().is_some();
         ensure!(
             has_daemon || !is_cluster,
             "{} has nodes, but {} has no VIP overlay\n  fix: put all of a release's packages in its folder",
             given.path.display(),
             folder.display()
         );
-        let digest = canonical.digest();
+        let unpackaged = (is_cluster && configs.is_empty()).then(|| canonical.text.clone());
         let release = Self {
             packages,
             for_witnesses,
             config: canonical.config.clone(),
-            unpackaged: (is_cluster && !is_packaged).then(|| canonical.text.clone()),
+            unpackaged,
         };
-        Ok((release, digest))
+        Ok((release, canonical.digest()))
     }
 }
 

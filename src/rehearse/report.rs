@@ -114,16 +114,6 @@ pub enum Verdict {
     },
 }
 
-impl Verdict {
-    fn breach(&self, is_fenced: bool) -> Option<&str> {
-        match self {
-            Self::Kept => None,
-            Self::KeptIfFenced { .. } if is_fenced => None,
-            Self::KeptIfFenced { reason } | Self::Broken { reason } => Some(reason),
-        }
-    }
-}
-
 impl Broken {
     pub fn new(guarantee: Guarantee, detail: String) -> Self {
         Self {
@@ -201,7 +191,11 @@ impl Report {
                 holders.dedup();
                 moves = moves.max(holders.len().saturating_sub(1));
                 let holder = holders.first().map_or("", String::as_str);
-                let breach = seen.single_holder.breach(fenced.contains(&address));
+                let breach = match &seen.single_holder {
+                    Verdict::Kept => None,
+                    Verdict::KeptIfFenced { .. } if fenced.contains(&address) => None,
+                    Verdict::KeptIfFenced { reason } | Verdict::Broken { reason } => Some(reason),
+                };
                 let shared = breach
                     .map(|it| Broken::new(Guarantee::SingleHolder, format!("{address} {it}")));
                 let broken = shared
@@ -248,13 +242,8 @@ impl Report {
         old: &Cluster,
         new: Option<&Cluster>,
     ) -> Option<Broken> {
-        let next = new.and_then(|new| {
-            Some((
-                new,
-                new.vips.iter().find(|it| it.addresses.contains(&address))?,
-            ))
-        });
-        let Some((new, next)) = next else {
+        let next = new.and_then(|new| new.vips.iter().find(|it| it.addresses.contains(&address)));
+        let Some((new, next)) = new.zip(next) else {
             self.notes.push(format!(
                 "the new config has no {address}, so its lost pings break no guarantee"
             ));
@@ -273,11 +262,7 @@ impl Report {
                 && next.candidates[0] != holder
                 && (next.failback, &next.candidates) != (vip.failback, &vip.candidates))
             || old.places(holder).get(&address) != new.places(holder).get(&address);
-        let SeenAddress {
-            pings_lost: lost,
-            longest_gap_ms: gap,
-            ..
-        } = *seen;
+        let (lost, gap) = (seen.pings_lost, seen.longest_gap_ms);
         let is_hit = if is_asked {
             lost > 0 && gap > LONGEST_PLANNED_GAP_MS
         } else {

@@ -136,11 +136,8 @@ impl Site {
             .flat_map(|it| &it.addresses);
         let is_routed =
             |it: &IpAddr| is_link_local(it) || subnets.clone().any(|a| a.net.contains(it));
-        let unrouted = neighbours
-            .iter()
-            .copied()
-            .filter(|it| !is_routed(it))
-            .collect();
+        let mut unrouted = neighbours.clone();
+        unrouted.retain(|it| !is_routed(it));
         Ok(Self {
             machines,
             client,

@@ -1,14 +1,13 @@
 //! Connects to each socket unit, since nothing else starts the service behind it.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use anyhow::Result;
 
 use super::report::{Broken, Guarantee, Report};
 use super::site::Machine;
 use super::stage::Stage;
-use super::units::{KINDS, PROPERTIES, Snapshot};
+use super::units::{KINDS, SHOW, Snapshot};
 use super::{LINGER, SETTLING};
 use crate::names::UNIT_PREFIX;
 
@@ -61,10 +60,9 @@ impl Stage<'_> {
         }
         let addresses = sockets.iter().flat_map(|it| now.all(it, "Listen"));
         let input = String::from_iter(addresses.map(|it| format!("{it}\n")));
-        let [linger, limit] = [LINGER, SETTLING].map(|it: Duration| it.as_secs().to_string());
-        let mut words = vec![include_str!("connect.pl"), &linger, &limit];
-        words.extend(["systemctl", "show", "--all", PROPERTIES, "--"]);
-        words.extend(KINDS);
+        let [linger, limit] = [LINGER, SETTLING].map(|it| it.as_secs().to_string());
+        let connect = [include_str!("connect.pl"), &linger, &limit];
+        let words = [&connect[..], &SHOW, &KINDS].concat();
         let script = r#"exec perl -e "$@""#;
         let said = self.lab.sh(&machine.id, script, &words, &input).await?;
         let then = Snapshot::parse(&said);

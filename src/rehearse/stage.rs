@@ -12,6 +12,7 @@ use super::etcd;
 use super::lab::{Lab, Output};
 use super::release::Release;
 use super::site::{FIRST_LINK, Machine, Role, Site};
+use super::verdict::runs_on_holder;
 use crate::config::model::{Cluster, Probe};
 use crate::names::{DAEMON_UNIT, NODE_CONFIG};
 
@@ -31,16 +32,12 @@ pub struct Stage<'a> {
 impl Stage<'_> {
     /// Fetches from the mirror what the image lacks for `release` and the packages `with`.
     pub async fn download(&self, suite: &str, release: &Release, with: &[String]) -> Result<()> {
-        let command = ["download", suite, suite].map(OsString::from).into_iter();
-        let words = command
-            .chain([
-                self.downloads().into(),
-                "install".into(),
-                "--allow-downgrades".into(),
-            ])
-            .chain(release.packages.iter().map(|it| it.path.clone().into()))
-            .chain(with.iter().map(OsString::from));
-        self.lab.run(&Vec::from_iter(words)).await.map(drop)
+        let mut words = Vec::from(["download", suite, suite].map(OsString::from));
+        words.push(self.downloads().into());
+        words.extend(["install", "--allow-downgrades"].map(OsString::from));
+        words.extend(release.packages.iter().map(|it| it.path.clone().into()));
+        words.extend(with.iter().map(OsString::from));
+        self.lab.run(&words).await.map(drop)
     }
 
     fn downloads(&self) -> PathBuf {
@@ -115,32 +112,19 @@ impl Stage<'_> {
                 .filter(|it| is_node || release.for_witnesses.contains(&it.name));
             let mut names = Vec::from_iter(debs.map(|it| format!("{}={}", it.name, it.version)));
             names.extend(with.iter().filter(|_| is_node).cloned());
-            let command = [
-                &["on", &machine.id],
-                &APT[..],
-                &["install", "--allow-downgrades"],
-            ]
-            .concat();
-            lab.run(&Vec::from_iter(
-                command.into_iter().chain(names.iter().map(String::as_str)),
-            ))
-            .await?;
+            let mut command = [&APT[..], &["install", "--allow-downgrades"]].concat();
+            command.extend(names.iter().map(String::as_str));
+            lab.on(&machine.id, &command).await?;
             let Some((text, cluster)) = release.unpackaged.as_ref().zip(release.cluster()) else {
                 return Ok(());
             };
             lab.put(&machine.id, NODE_CONFIG, "644", text).await?;
             if cluster.etcd.form {
-                lab.run(&["on", &machine.id, "holdfast", "form"]).await?;
+                lab.on(&machine.id, &["holdfast", "form"]).await?;
             }
             if is_node {
-                lab.run(&[
-                    "on",
-                    &machine.id,
-                    "systemctl",
-                    "reload-or-restart",
-                    DAEMON_UNIT,
-                ])
-                .await?;
+                let command = ["systemctl", "reload-or-restart", DAEMON_UNIT];
+                lab.on(&machine.id, &command).await?;
             }
             Ok(())
         })
@@ -152,7 +136,7 @@ impl Stage<'_> {
     pub async fn set_up(&self, script: &str) -> Result<()> {
         each(self.site.nodes(), async |node| {
             self.lab.put(&node.id, "/root/setup", "700", script).await?;
-            self.lab.run(&["on", &node.id, "/root/setup"]).await
+            self.lab.on(&node.id, &["/root/setup"]).await
         })
         .await
         .map(drop)
@@ -168,12 +152,7 @@ impl Stage<'_> {
                 _ => None,
             }));
         }
-        units.retain(|unit| {
-            cluster
-                .vips
-                .iter()
-                .all(|vip| !vip.units().any(|it| it == *unit))
-        });
+        units.retain(|unit| !runs_on_holder(unit, Some(cluster)));
         let units = Vec::from_iter(units.into_iter().map(String::as_str));
         let script = r#"for unit; do systemctl start "$unit" || true; done"#;
         each(self.site.nodes(), async |node| {
@@ -184,9 +163,9 @@ impl Stage<'_> {
     }
 
     pub async fn full_upgrade(&self) -> Result<Vec<Output>> {
-        each(self.site.own(), async |machine| {
-            let words = [&["on", &machine.id], &APT[..], &["full-upgrade"]].concat();
-            self.lab.try_run(&words, "").await
+        let command = [&APT[..], &["full-upgrade"]].concat();
+        each(self.site.own(), async |it| {
+            self.lab.try_on(&it.id, &command).await
         })
         .await
     }

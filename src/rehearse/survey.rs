@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::lab::Output;
 use super::site::Machine;
 use super::stage::{Stage, each};
-use super::units::{KINDS, PROPERTIES, Snapshot};
+use super::units::{KINDS, SHOW, Snapshot};
 use super::verdict::Installed;
 use crate::config::model::Cluster;
 
@@ -75,13 +75,9 @@ impl Stage<'_> {
         let deadline = Instant::now() + limit;
         loop {
             let is_idle = self.jobs().await?.is_empty();
-            let is_whole = match cluster {
-                Some(cluster) => {
-                    let status = self.status(cluster).await?;
-                    self.is_whole(&status, cluster) && is_enough(&status)
-                }
-                None => true,
-            };
+            let status = self.status(cluster).await?;
+            let is_whole =
+                cluster.is_none_or(|it| self.is_whole(&status, it) && is_enough(&status));
             if is_idle && is_whole || Instant::now() > deadline {
                 return Ok(is_idle && is_whole);
             }
@@ -89,19 +85,32 @@ impl Stage<'_> {
         }
     }
 
+    /// Returns what `command` prints on each of the site's own machines.
+    async fn on_each(&self, command: &[&str]) -> Result<Vec<String>> {
+        each(self.site.own(), async |it| {
+            self.lab.on(&it.id, command).await
+        })
+        .await
+    }
+
     /// Returns a line for each job that a machine's systemd has not finished.
-    pub async fn jobs(&self) -> Result<Vec<String>> {
-        let lines = each(self.site.own(), async |machine| {
-            let jobs = self
-                .lab
-                .run(&["on", &machine.id, "systemctl", "list-jobs", "--no-legend"])
-                .await?;
-            Ok(Vec::from_iter(
-                jobs.lines()
-                    .map(|job| format!("{}: job {job}", machine.name)),
-            ))
-        });
-        Ok(lines.await?.concat())
+    async fn jobs(&self) -> Result<Vec<String>> {
+        let command = ["systemctl", "list-jobs", "--no-legend"];
+        let mut lines = Vec::new();
+        for (machine, jobs) in self.site.own().zip(self.on_each(&command).await?) {
+            let line = |job| format!("{}: job {job}", machine.name);
+            lines.extend(jobs.lines().map(line));
+        }
+        Ok(lines)
+    }
+
+    /// Returns what the machines say is keeping them busy.
+    pub async fn complaint(&self, cluster: Option<&Cluster>) -> Result<Vec<String>> {
+        let mut lines = self.jobs().await?;
+        if let Some(cluster) = cluster {
+            lines.extend(self.ask(cluster, &[]).await?.lines().map(str::to_owned));
+        }
+        Ok(lines)
     }
 
     fn is_whole(&self, status: &Status, cluster: &Cluster) -> bool {
@@ -118,23 +127,26 @@ impl Stage<'_> {
     }
 
     /// Returns the machines that are nodes of `cluster`, which may be the new release's.
-    pub fn nodes_of(&self, cluster: &Cluster) -> impl Iterator<Item = &Machine> {
+    fn nodes_of(&self, cluster: &Cluster) -> impl Iterator<Item = &Machine> {
         self.site
             .nodes()
             .filter(|node| cluster.nodes.iter().any(|it| it.name == node.name))
     }
 
     /// Runs `holdfast status` on a node. It fails when it finds a problem, and prints all the same.
-    pub async fn ask(&self, cluster: &Cluster, options: &[&str]) -> Result<Output> {
+    async fn ask(&self, cluster: &Cluster, options: &[&str]) -> Result<Output> {
         let node = self
             .nodes_of(cluster)
             .next()
             .unwrap_or(&self.site.machines[0]);
-        let words = [&["on", &node.id, "holdfast", "status"], options].concat();
-        self.lab.try_run(&words, "").await
+        let command = [&["holdfast", "status"], options].concat();
+        self.lab.try_on(&node.id, &command).await
     }
 
-    pub async fn status(&self, cluster: &Cluster) -> Result<Status> {
+    pub async fn status(&self, cluster: Option<&Cluster>) -> Result<Status> {
+        let Some(cluster) = cluster else {
+            return Ok(Status::default());
+        };
         let answer = self.ask(cluster, &["--json"]).await?;
         Ok(serde_json::from_str(&answer.stdout).unwrap_or_default())
     }
@@ -142,21 +154,17 @@ impl Stage<'_> {
     /// Puts each VIP with failback where it would go by itself, so that it does not go there during
     /// the upgrade.
     pub async fn fail_back(&self, cluster: &Cluster) -> Result<()> {
-        let status = self.status(cluster).await?;
+        let status = self.status(Some(cluster)).await?;
         for vip in cluster.vips.iter().filter(|it| it.failback.is_some()) {
             let best = (vip.candidates.iter()).find(|it| status.is_ready(it, &vip.name));
             let is_there = status
                 .vips
                 .iter()
                 .any(|it| it.name == vip.name && it.holder.as_ref() == best);
-            if let Some(node) = self
-                .site
-                .nodes()
-                .find(|it| !is_there && Some(&it.name) == best)
-            {
-                self.lab
-                    .run(&["on", &node.id, "holdfast", "promote", &vip.name])
-                    .await?;
+            let node = self.site.nodes().find(|it| Some(&it.name) == best);
+            if let Some(node) = node.filter(|_| !is_there) {
+                let command = ["holdfast", "promote", &vip.name];
+                self.lab.on(&node.id, &command).await?;
             }
         }
         Ok(())
@@ -166,70 +174,39 @@ impl Stage<'_> {
     pub async fn units(&self, earlier: &[Snapshot]) -> Result<Vec<Snapshot>> {
         let known =
             BTreeSet::from_iter(earlier.iter().flat_map(Snapshot::names).map(String::as_str));
-        each(self.site.own(), async |machine| {
-            let command = [
-                "on",
-                &machine.id,
-                "systemctl",
-                "show",
-                "--all",
-                PROPERTIES,
-                "--",
-            ];
-            let words = Vec::from_iter(
-                command
-                    .into_iter()
-                    .chain(KINDS)
-                    .chain(known.iter().copied()),
-            );
-            Ok(Snapshot::parse(&self.lab.run(&words).await?))
-        })
-        .await
+        let mut command = [SHOW.as_slice(), &KINDS].concat();
+        command.extend(known);
+        let shown = self.on_each(&command).await?;
+        Ok(shown.iter().map(|it| Snapshot::parse(it)).collect())
     }
 
     /// Makes systemd see which unit files are gone, as the next upgrade of any service would.
     pub async fn reload_systemd(&self) -> Result<()> {
-        each(self.site.own(), async |machine| {
-            let words = ["on", &machine.id, "systemctl", "daemon-reload"];
-            self.lab.run(&words).await
-        })
-        .await
-        .map(drop)
+        let command = ["systemctl", "daemon-reload"];
+        self.on_each(&command).await.map(drop)
     }
 
     /// Returns the version of each package that is fully installed, for each machine.
     pub async fn packages(&self) -> Result<Vec<Installed>> {
         let format = "--showformat=${Package} ${Version} ${db:Status-Status}\\n";
-        each(self.site.own(), async |machine| {
-            let listed = self
-                .lab
-                .run(&["on", &machine.id, "dpkg-query", "--show", format])
-                .await?;
-            let present = listed.lines().filter_map(|line| {
-                let (name, rest) = line.split_once(' ')?;
-                let version = match rest.split_once(' ')? {
-                    (_, "config-files" | "not-installed") => return None,
-                    (version, "installed") => version.to_owned(),
-                    (version, state) => format!("{version} ({state})"),
-                };
-                Some((name.to_owned(), version))
-            });
-            Ok(present.collect())
-        })
-        .await
+        let listed = self.on_each(&["dpkg-query", "--show", format]).await?;
+        let installed = |text: &String| text.lines().filter_map(package).collect();
+        Ok(listed.iter().map(installed).collect())
     }
 
     pub async fn journal(&self, machine: &Machine, unit: &str) -> Result<Vec<String>> {
         let unit = format!("--unit={unit}");
-        let words = [
-            "on",
-            &machine.id,
-            "journalctl",
-            "--quiet",
-            "--no-hostname",
-            "--lines=8",
-            &unit,
-        ];
-        Ok(self.lab.try_run(&words, "").await?.end())
+        let command = ["journalctl", "--quiet", "--no-hostname", "--lines=8", &unit];
+        Ok(self.lab.try_on(&machine.id, &command).await?.end())
     }
+}
+
+fn package(line: &str) -> Option<(String, String)> {
+    let (name, rest) = line.split_once(' ')?;
+    let version = match rest.split_once(' ')? {
+        (_, "config-files" | "not-installed") => return None,
+        (version, "installed") => version.to_owned(),
+        (version, state) => format!("{version} ({state})"),
+    };
+    Some((name.to_owned(), version))
 }

@@ -6,8 +6,9 @@ use serde_json::json;
 
 use super::report::{Seen, SeenAddress, Verdict};
 use super::site::Role;
+use super::units::Span;
 use super::*;
-use crate::config::model::{Config, Mode};
+use crate::config::model::{Cluster, Config, Mode};
 
 const SITE: &str = r#"
 [package]

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 pub const KINDS: [&str; 4] = ["*.service", "*.socket", "*.timer", "*.path"];
-pub const PROPERTIES: &str = "--property=Id,LoadState,ActiveState,SubState,InvocationID,TriggeredBy,\
+pub const SHOW: [&str; 5] = ["systemctl", "show", "--all", PROPERTIES, "--"];
+const PROPERTIES: &str = "--property=Id,LoadState,ActiveState,SubState,InvocationID,TriggeredBy,\
     StopWhenUnneeded,NRestarts,ReloadResult,Type,UnitFileState,ExecMainStartTimestampMonotonic,\
     Triggers,Accept,Listen";
 

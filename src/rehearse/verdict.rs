@@ -23,6 +23,13 @@ pub struct State {
 }
 
 impl State {
+    /// `first` and `last` are the two ends of each machine's span.
+    pub fn new(packages: Vec<Installed>, first: Vec<Snapshot>, last: &[Snapshot]) -> Self {
+        let ends = first.into_iter().zip(last.iter().cloned());
+        let units = ends.map(|(first, last)| Span(first, last)).collect();
+        Self { packages, units }
+    }
+
     fn runs(&self, unit: &str) -> bool {
         self.units.iter().any(|it| it.1.is_active(unit))
     }
@@ -69,11 +76,8 @@ pub fn judge(report: &mut Report, upgrade: &Upgrade, site: &Site, before: &State
             .iter()
             .any(|it| it.machine.as_ref() == Some(name));
         for deb in upgrade.new.packages.iter().filter(|_| !has_failed) {
-            let is_older = |it: &Installed| {
-                let version = it.get(&deb.name).and_then(|it| it.parse::<Version>().ok());
-                version.is_some_and(|it| it < deb.version)
-            };
-            if is_older(has) {
+            let version = has.get(&deb.name).and_then(|it| it.parse::<Version>().ok());
+            if version.is_some_and(|it| it < deb.version) {
                 let detail = format!("apt kept back {} {} on {name}", deb.name, deb.version);
                 report
                     .broken
