@@ -122,15 +122,9 @@ fn words(plan: &Plan) -> String {
     if lines.is_empty() {
         lines.push("nothing would change".to_owned());
     }
-    for Trial {
-        vip,
-        check,
-        cause,
-        output,
-        ..
-    } in &plan.checks
-    {
-        lines.push(match cause {
+    for trial in &plan.checks {
+        let (vip, check, output) = (&trial.vip, &trial.check, &trial.output);
+        lines.push(match &trial.cause {
             None => format!("passes   {vip}: check {check}"),
             Some(cause) => format!("FAILS    {vip}: check {check}: {cause}"),
         });

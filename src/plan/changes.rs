@@ -98,6 +98,13 @@ impl Changes {
         });
     }
 
+    /// Notes each of the settings that differs, in the words beside it.
+    pub(super) fn of_settings(&mut self, subject: &str, settings: &[(bool, &str)]) {
+        for (_, what) in settings.iter().filter(|(differs, _)| *differs) {
+            self.note(Action::Change, subject, what);
+        }
+    }
+
     fn of_cluster(&mut self, old: &Cluster, new: &Cluster, holders: &Holders) {
         self.of_daemons(old, new);
         self.of_machines(old, new);
@@ -114,9 +121,7 @@ impl Changes {
             (old.metrics != new.metrics, "where the metrics are served"),
             (old.reboot != new.reboot, "the window for reboots"),
         ];
-        for (_, what) in settings.iter().filter(|(differs, _)| *differs) {
-            self.note(Action::Change, "cluster", what);
-        }
+        self.of_settings("cluster", &settings);
         for vip in &new.vips {
             // An address has its own claim, so a VIP under another name is the same VIP.
             let shares_an_address =
@@ -171,37 +176,25 @@ impl Changes {
                 format_args!("it was called {}, and stays where it is", before.name),
             );
         }
-        for address in vip
-            .addresses
-            .iter()
-            .filter(|it| !before.addresses.contains(it))
-        {
-            match old.vips.iter().find(|it| it.addresses.contains(address)) {
-                None => self.note(
+        for address in without(&vip.addresses, &before.addresses) {
+            let (action, what) = match old.vips.iter().find(|it| it.addresses.contains(address)) {
+                None => (
                     Action::Add,
-                    name,
-                    format_args!("{address}, after a first claim's 17 s"),
+                    format!("{address}, after a first claim's 17 s"),
                 ),
-                Some(other) if holder.is_some() && holder == holders.get(&other.name) => {
-                    self.note(
-                        Action::Change,
-                        name,
-                        format_args!("it gains {address} from {}", other.name),
-                    );
+                Some(other) => {
+                    let gain = format!("it gains {address} from {}", other.name);
+                    match holder.is_some() && holder == holders.get(&other.name) {
+                        true => (Action::Change, gain),
+                        false => (Action::Move, gain + ", and all go to one holder"),
+                    }
                 }
-                Some(other) => self.note(
-                    Action::Move,
-                    name,
-                    format_args!(
-                        "it gains {address} from {}, and all go to one holder",
-                        other.name
-                    ),
-                ),
-            }
+            };
+            self.note(action, name, what);
         }
         self.of_parts(before, vip, old);
         self.of_candidates(before, vip, holder);
-        for check in vip.checks.iter().filter(|it| !before.checks.contains(it)) {
+        for check in without(&vip.checks, &before.checks) {
             let is_new = before.checks.iter().all(|it| it.name != check.name);
             let action = if is_new { Action::Add } else { Action::Change };
             self.note(action, name, format_args!("check {}", check.name));
@@ -242,11 +235,7 @@ impl Changes {
             |it| it == first,
         );
         if !dropped.is_empty() {
-            let condition = if holder.is_some() {
-                ""
-            } else {
-                ", if it is there"
-            };
+            let condition = holder.map_or(", if it is there", |_| "");
             self.note(
                 Action::Move,
                 name,
@@ -282,6 +271,11 @@ impl Display for Change {
         let action = format!("{:?}", self.action).to_lowercase();
         write!(out, "{action:<8} {}: {}", self.subject, self.detail)
     }
+}
+
+/// Returns those of `items` that are not among `others`.
+pub(super) fn without<'a, T: PartialEq>(items: &'a [T], others: &[T]) -> Vec<&'a T> {
+    items.iter().filter(|it| !others.contains(it)).collect()
 }
 
 pub(super) fn list(items: &[impl Display]) -> String {

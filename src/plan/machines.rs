@@ -1,6 +1,6 @@
 //! Compares the nodes and the etcd of two configs.
 
-use super::changes::{Action, Changes};
+use super::changes::{Action, Changes, without};
 use crate::config::model::Cluster;
 use crate::config::{Etcd, Member};
 
@@ -56,11 +56,7 @@ impl Changes {
                 "holdfast expects no etcd member there; remove that yourself",
             ],
         };
-        for member in after
-            .members
-            .iter()
-            .filter(|it| !before.members.contains(it))
-        {
+        for member in without(&after.members, &before.members) {
             match member.address.filter(|_| has(before, member)) {
                 None => self.note(Action::Add, &member.name, joins),
                 Some(address) if after.form => self.note(
@@ -87,19 +83,16 @@ impl Changes {
             && before.endpoints != after.endpoints
             || before.port != after.port;
         let access = |it: &Etcd| (it.tls.clone(), it.login.clone(), it.cluster_id, it.form);
-        if has_other_endpoints || access(before) != access(after) {
-            self.note(
-                Action::Change,
-                "etcd",
+        let settings = [
+            (
+                has_other_endpoints || access(before) != access(after),
                 "how the nodes reach it; a node that cannot loses its VIPs",
-            );
-        }
-        if (&before.unit, before.wait) != (&after.unit, after.wait) {
-            self.note(
-                Action::Change,
-                "etcd",
+            ),
+            (
+                (&before.unit, before.wait) != (&after.unit, after.wait),
                 "the gate's unit or its wait; etcd does not restart",
-            );
-        }
+            ),
+        ];
+        self.of_settings("etcd", &settings);
     }
 }

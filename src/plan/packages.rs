@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::changes::{Action, Changes, list};
+use super::changes::{Action, Changes, list, without};
 use crate::config::model::{Cluster, Config, OnRestart, Service};
 use crate::config::{Canonical, Upgrade};
 use crate::names::{DAEMON_UNIT, RUN_UNIT, WIREGUARD_UNIT};
@@ -110,7 +110,7 @@ impl Changes {
     }
 
     fn of_tables(&mut self, old: &[Service], new: &[Service]) {
-        for service in new.iter().filter(|it| !old.contains(it)) {
+        for service in without(new, old) {
             let (action, detail) = match old.iter().any(|it| it.unit == service.unit) {
                 true => (Action::Change, "how the services overlay treats it"),
                 false if service.start == Some(false) => {

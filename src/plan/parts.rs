@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use super::changes::{Action, Changes};
+use super::changes::{Action, Changes, without};
 use crate::config::model::{Cluster, Part, Vip};
 
 impl Changes {
@@ -75,9 +75,7 @@ impl Changes {
                 "whether WireGuard's peers follow it",
             ),
         ];
-        for (_, what) in rest.iter().filter(|(differs, _)| *differs) {
-            self.note(Action::Change, name, what);
-        }
+        self.of_settings(name, &rest);
     }
 
     pub(super) fn of_removed_part(&mut self, part: &Part) {
@@ -90,28 +88,20 @@ impl Changes {
         self.of_part(Some(part), &bare);
     }
 
-    /// `effects` say what comes of an item that is added, and of one that is removed.
+    /// The last two texts say what comes of an item that is added, and of one that is removed.
     fn of_list<T: Display + PartialEq>(
         &mut self,
         name: &str,
         kind: &str,
         old: &[T],
         new: &[T],
-        effects: [&str; 2],
+        [if_added, if_removed]: [&str; 2],
     ) {
-        for item in new.iter().filter(|it| !old.contains(it)) {
-            self.note(
-                Action::Add,
-                name,
-                format_args!("{kind} {item}{}", effects[0]),
-            );
+        for item in without(new, old) {
+            self.note(Action::Add, name, format!("{kind} {item}{if_added}"));
         }
-        for item in old.iter().filter(|it| !new.contains(it)) {
-            self.note(
-                Action::Remove,
-                name,
-                format_args!("{kind} {item}{}", effects[1]),
-            );
+        for item in without(old, new) {
+            self.note(Action::Remove, name, format!("{kind} {item}{if_removed}"));
         }
     }
 }

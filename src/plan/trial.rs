@@ -59,12 +59,9 @@ pub fn new_checks<'a>(
     };
     let mut found: Vec<(&str, &Check)> = Vec::new();
     for vip in vips_for(new, me) {
-        for check in vip
-            .checks
-            .iter()
-            .filter(|it| !matches!(it.probe, Probe::EtcdKey { .. }))
-        {
-            if !is_running(check) && found.iter().all(|(_, it)| *it != check) {
+        for check in &vip.checks {
+            let follows_a_key = matches!(check.probe, Probe::EtcdKey { .. });
+            if !follows_a_key && !is_running(check) && found.iter().all(|(_, it)| *it != check) {
                 found.push((&vip.name, check));
             }
         }
