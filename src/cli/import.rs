@@ -1,14 +1,13 @@
 //! Defines the arguments and output of `holdfast import`.
 
 use std::io::{self, ErrorKind};
-use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 
 use super::{Usage, say};
-use crate::import::{self, Effect, Format, Import, Note, Options, SCRIPT_USER, TODO, Treatment};
+use crate::import::{self, Effect, Import, Note, Options, SCRIPT_USER, TODO, Treatment};
 use crate::package;
 use crate::sys::files::{self, Durability};
 use crate::sys::log;
@@ -21,52 +20,18 @@ pub struct Arguments {
     /// Read vip-manager's VIP_* settings from the environment
     #[arg(long, conflicts_with_all = ["file", "format"])]
     env: bool,
-    /// What FILE is [default: told from its content]
-    #[arg(long)]
-    format: Option<Format>,
-    /// A node's host name and own address; give each, most preferred first or in the order of the files
-    #[arg(long, value_name = "NAME=ADDRESS", value_parser = node)]
-    node: Vec<(String, IpAddr)>,
-    /// The name of the packages
-    #[arg(long)]
-    name: Option<String>,
-    /// Their maintainer, as "Name <email>"
-    #[arg(long)]
-    maintainer: Option<String>,
-    /// The node to read keepalived's @ conditions as [default: each that they name]
-    #[arg(long)]
-    id: Option<String>,
-    /// Copy the arguments of scripts unless they look like secrets
-    #[arg(long)]
-    keep_arguments: bool,
+    #[command(flatten)]
+    options: Options,
     /// Print the config, and write no file
     #[arg(long)]
     stdout: bool,
 }
 
 pub fn run(arguments: Arguments, config: &Path) -> Result<ExitCode> {
-    let Arguments {
-        file,
-        format,
-        node: nodes,
-        name,
-        maintainer,
-        id,
-        keep_arguments,
-        stdout,
-        ..
-    } = arguments;
-    let options = Options {
-        format,
-        name,
-        maintainer,
-        nodes,
-        id,
-        keep_arguments,
-        has_script_user: matches!(nix::unistd::User::from_name(SCRIPT_USER), Ok(Some(_))),
-    };
+    let mut options = arguments.options;
+    options.has_script_user = matches!(nix::unistd::User::from_name(SCRIPT_USER), Ok(Some(_)));
     let lossy = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
-    let mut import = match &file[..] {
+    let mut import = match &arguments.file[..] {
         [] => import::from_environment(
             std::env::vars_os().map(|(name, value)| (lossy(name), lossy(value))),
             &options,
@@ -75,30 +40,23 @@ pub fn run(arguments: Arguments, config: &Path) -> Result<ExitCode> {
     }
     .map_err(|error| Usage(format!("{error:#}")))?;
 
-    for note in &import.notes {
-        log::info(format_args!("{note}"));
-    }
+    import.notes.iter().for_each(log::info);
     let Some(toml) = import.toml.take() else {
-        log::info(format_args!("verdict: cannot be used"));
+        log::info("verdict: cannot be used");
         bail!(
             "found no virtual address to import, and wrote nothing\n  \
              fix: name a file with a vrrp_instance and its virtual_ipaddress, or with vip-manager's `ip` or VIP_IP"
         );
     };
-    if stdout {
+    if arguments.stdout {
         say(toml.trim_end());
         if let Some(balancer) = import.balancers.first() {
             let text = "this keeps the load balancing, and is written only without --stdout";
             let file = balancer.file_name.as_str().into();
             import.notes.push(Note::about(&file, Effect::Assumes, text));
         }
-        for line in import
-            .identities
-            .iter()
-            .chain([&import::verdict(&import.notes)])
-        {
-            log::info(format_args!("{line}"));
-        }
+        import.identities.iter().for_each(log::info);
+        log::info(import::verdict(&import.notes));
         return Ok(ExitCode::SUCCESS);
     }
     let balancers = write(config, &toml, &import)?;
@@ -168,11 +126,4 @@ fn create_private(path: &Path, text: &str) -> io::Result<PathBuf> {
         number += 1;
         free = path.with_extension(format!("{number}.conf"));
     }
-}
-
-fn node(text: &str) -> Result<(String, IpAddr), &'static str> {
-    let parts = text
-        .split_once('=')
-        .and_then(|(name, address)| Some((name.to_owned(), address.parse().ok()?)));
-    parts.ok_or("write it as in n1=192.0.2.11")
 }

@@ -202,17 +202,8 @@ pub fn free_name(text: &str, taken: impl Fn(&str) -> bool) -> String {
         .chars()
         .take(56)
         .collect();
-    let stem = if stem.is_empty() {
-        "unnamed".to_owned()
-    } else {
-        stem
-    };
-    let mut numbered = (2..).map(|number| format!("{stem}-{number}"));
-    if taken(&stem) {
-        numbered
-            .find(|name| !taken(name))
-            .expect("the numbers never end")
-    } else {
-        stem
-    }
+    let stem = if stem.is_empty() { "unnamed" } else { &stem };
+    let numbered = (2..).map(|number| format!("{stem}-{number}"));
+    let mut names = std::iter::once(stem.to_owned()).chain(numbered);
+    names.find(|it| !taken(it)).expect("the numbers never end")
 }

@@ -41,19 +41,28 @@ pub struct Import {
     pub identities: Vec<String>,
 }
 
-/// The command line supplies what the input cannot tell.
-#[derive(Default)]
+#[derive(Default, clap::Args)]
 pub struct Options {
+    /// What FILE is [default: told from its content]
+    #[arg(long)]
     pub format: Option<Format>,
-    pub name: Option<String>,
-    pub maintainer: Option<String>,
-    /// The most preferred node comes first, unless several files say which that is.
+    /// A node's host name and own address; give each, most preferred first or in the order of the files
+    #[arg(long = "node", value_name = "NAME=ADDRESS", value_parser = node)]
     pub nodes: Vec<(String, IpAddr)>,
-    /// keepalived's `@` conditions are tested against this name.
+    /// The name of the packages
+    #[arg(long)]
+    pub name: Option<String>,
+    /// Their maintainer, as "Name <email>"
+    #[arg(long)]
+    pub maintainer: Option<String>,
+    /// The node to read keepalived's @ conditions as [default: each that they name]
+    #[arg(long)]
     pub id: Option<String>,
-    /// If this is true, every argument of a script is copied unless it looks like a secret.
+    /// Copy the arguments of scripts unless they look like secrets
+    #[arg(long)]
     pub keep_arguments: bool,
     /// If this is true, the nodes have the user as which keepalived runs scripts by default.
+    #[arg(skip)]
     pub has_script_user: bool,
 }
 
@@ -164,6 +173,13 @@ fn finish(mut draft: Draft, origin: &str, options: &Options) -> Result<Import> {
         notes: draft.notes,
         identities: draft.roster.identities,
     })
+}
+
+fn node(text: &str) -> Result<(String, IpAddr), &'static str> {
+    let parts = text
+        .split_once('=')
+        .and_then(|(name, address)| Some((name.to_owned(), address.parse().ok()?)));
+    parts.ok_or("write it as in n1=192.0.2.11")
 }
 
 fn recognise(source: &Source) -> Format {

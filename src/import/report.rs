@@ -32,7 +32,7 @@ pub enum Effect {
     Unusable,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Place {
     pub file: Rc<str>,
     /// Lines count from 1. A variable of the environment has no line.

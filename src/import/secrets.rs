@@ -7,8 +7,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use hyper::Uri;
 
-use crate::config::PLACEHOLDER;
-use crate::config::is_loopback;
+use crate::config::{PLACEHOLDER, is_loopback};
 
 #[derive(Default)]
 pub struct Redactor {

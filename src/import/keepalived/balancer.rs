@@ -102,15 +102,13 @@ fn sync_daemon(root: &Statement) -> Option<String> {
         .entries(&["global_defs"])
         .find(|it| it.keyword() == "lvs_sync_daemon");
     let (statement, instance) = match global {
-        Some(it) => (
-            it,
-            instances.find(|named| {
-                named
-                    .words
-                    .get(1)
-                    .is_some_and(|name| it.words.iter().skip(2).any(|it| it == name))
-            }),
-        ),
+        Some(global) => {
+            let is_named = |name: &str| global.words.iter().skip(2).any(|it| it == name);
+            (
+                global,
+                instances.find(|it| it.value().is_some_and(is_named)),
+            )
+        }
         None => instances.find_map(|it| Some((it.get("lvs_sync_daemon_interface")?, Some(it))))?,
     };
     let arguments = statement.arguments();
@@ -118,7 +116,7 @@ fn sync_daemon(root: &Statement) -> Option<String> {
     let mut words = vec![*interface];
     words.extend(rest.iter().skip_while(|it| !OPTIONS.contains(it)));
     // The instance's id was the default, and nodes that are not yet migrated still use it.
-    let id = instance.and_then(|it| it.get("virtual_router_id")?.words.get(1));
+    let id = instance.and_then(|it| it.get("virtual_router_id")?.value());
     if let Some(id) = id.filter(|_| !words.contains(&"id")) {
         words.extend(["id", id]);
     }
@@ -146,7 +144,7 @@ fn review(server: &Statement, roster: &Roster) {
     };
     let direct = reals.iter().filter(|it| is_direct(server) || is_direct(it));
     let addresses: Vec<_> = direct
-        .filter_map(|it| network::parse(it.words.get(1)?))
+        .filter_map(|it| network::parse(it.value()?))
         .collect();
     let why =
         "holdfast lets no standby answer for the VIP, which direct routing needs of a real server";

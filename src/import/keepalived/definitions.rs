@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::globals::Globals;
 use super::probes::Probe;
 use super::scripts;
-use super::tree::Statement;
+use super::tree::{Statement, UNUSABLE};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -28,26 +28,15 @@ struct Weight {
     reversed: bool,
 }
 
+/// The keyword of the lists that track each kind.
+pub const LISTS: [(Kind, &[&str]); 4] = [
+    (Kind::Script, &["track_script"]),
+    (Kind::Process, &["track_process"]),
+    (Kind::File, &["track_file"]),
+    (Kind::Interface, &["track_interface"]),
+];
 /// A file with this weight makes a fault.
 pub const FAULT_WEIGHT: i32 = -254;
-
-impl Kind {
-    pub const ALL: [Self; 4] = [Self::Script, Self::Process, Self::File, Self::Interface];
-
-    /// Returns the keyword of the lists that track this kind.
-    pub fn lists(self) -> &'static [&'static str] {
-        match self {
-            Self::Script => &["track_script"],
-            Self::Process => &["track_process"],
-            Self::File => &["track_file"],
-            Self::Interface => &["track_interface"],
-        }
-    }
-
-    fn usual_weight(self) -> i32 {
-        i32::from(self == Self::File)
-    }
-}
 
 impl<'a, 'g> Definitions<'a, 'g> {
     pub fn new(root: &'a Statement, globals: &'g Globals<'a>) -> Self {
@@ -127,19 +116,20 @@ impl<'a, 'g> Definitions<'a, 'g> {
     }
 
     fn usual_weight(&self, kind: Kind, name: &str) -> Weight {
+        let default = i32::from(kind == Kind::File);
         let mut usual = Weight {
-            amount: kind.usual_weight(),
+            amount: default,
             reversed: false,
         };
         let definition = self.by_name.get(&(kind, name));
         for statement in definition.iter().flat_map(|it| it.all(&["weight"])) {
-            if kind != Kind::Script && usual.amount != kind.usual_weight() {
+            if kind != Kind::Script && usual.amount != default {
                 statement.ignore("an earlier line sets this, so keepalived ignores it too");
             } else if let Some(weight) = weight(&statement.arguments(), usual.reversed) {
                 statement.carry();
                 usual = weight;
             } else {
-                statement.refuse("holdfast cannot use this value");
+                statement.refuse(UNUSABLE);
             }
         }
         usual

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::group::Group;
+use super::group::{Group, Instance};
 use super::protocol::{Protocol, decimal};
 use super::tree::Statement;
 
@@ -26,11 +26,8 @@ const QUICKEST_ADVERT: f64 = 0.25;
 
 impl<'a> Election<'a> {
     /// Reads the instances of one group, of which there is at least one.
-    pub fn read<'p>(instances: impl Iterator<Item = &'p Protocol<'a>>) -> Self
-    where
-        'a: 'p,
-    {
-        let mut each: Vec<_> = instances.map(Self::of).collect();
+    pub fn read(instances: &[Instance<'a>]) -> Self {
+        let mut each = Vec::from_iter(instances.iter().map(|it| Self::of(&it.link.protocol)));
         // A group becomes master only when every one of its instances may.
         let preempts = each.iter().all(|it| it.preempts);
         let delay = each.iter().map(|it| it.delay).fold(0.0, f64::max);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::File;
 use super::protocol::{Protocol, decimal};
 use super::scripts::{Account, Scripts};
-use super::tree::Statement;
+use super::tree::{Statement, UNUSABLE};
 use crate::config::limits::LONGEST_DEBOUNCE;
 use crate::import::Options;
 
@@ -32,7 +32,11 @@ impl<'a> Globals<'a> {
             .unwrap_or_else(|| Account::usual(options.has_script_user, is_secured.is_some()));
         let strict = settings.iter().filter(|it| it.keyword() == "vrrp_strict");
         let mut globals = Self {
-            scripts: Scripts::new(&file.redactor, account),
+            scripts: Scripts {
+                redactor: &file.redactor,
+                account,
+                assumptions: Default::default(),
+            },
             debounces: debounces(&file.root),
             strict: switch(strict.copied()),
             version: match last("vrrp_version").and_then(Statement::value) {
@@ -82,11 +86,10 @@ fn debounces(root: &Statement) -> BTreeMap<&str, f64> {
         let seconds = |at: usize| decimal(entry.words.get(at)?);
         let is_allowed = |it: &f64| duration(*it) <= LONGEST_DEBOUNCE;
         let is_whole = |_: &f64| entry.words.len() < 3 || seconds(2).is_some();
-        let Some(down) = seconds(1).filter(is_allowed).filter(is_whole) else {
-            entry.refuse("holdfast cannot use this value");
+        let down = seconds(1).filter(is_allowed).filter(is_whole);
+        let Some(down) = entry.carry_or_refuse(down, UNUSABLE) else {
             continue;
         };
-        entry.carry();
         if seconds(2).is_some_and(|up| up > 0.0) {
             entry
                 .change("a link counts as up at once; `failback_after` can delay the VIP's return");

@@ -76,7 +76,7 @@ pub fn read<'a>(file: &'a File, globals: &Globals<'a>) -> Result<Vec<Group<'a>>>
         let mut group = Group {
             head,
             protocols: Vec::new(),
-            election: Election::read(instances.iter().map(|it| &it.link.protocol)),
+            election: Election::read(&instances),
             addresses: Vec::new(),
             routes: Vec::new(),
             rules: Vec::new(),
@@ -183,7 +183,7 @@ fn groups_of<'a>(
     let mut free: BTreeMap<_, _> = statements.iter().map(|it| &it.words[1]).zip(all).collect();
     let mut groups = Vec::new();
     let has_members = |group: &&Statement| {
-        let has_members = group.all(&["group"]).any(|it| !it.block.is_empty());
+        let has_members = group.within(&["group"]).next().is_some();
         if !has_members {
             group.ignore(EMPTY);
         }

@@ -82,12 +82,8 @@ impl Lines {
             // Only a definition can go on to the next line.
             while text.ends_with('\\') && (text.starts_with(['$', '@']) && text.contains('=')) {
                 text.pop();
-                text = text
-                    + "\n"
-                    + &lines
-                        .next()
-                        .map(|(_, raw)| decomment(raw))
-                        .unwrap_or_default();
+                text.push('\n');
+                text.extend(lines.next().map(|(_, raw)| decomment(raw)));
                 ensure!(
                     text.len() <= MAX_LINE_BYTES,
                     "{place}: this definition is longer than 16 KiB"
@@ -276,12 +272,9 @@ fn decomment(raw: &str) -> String {
     while let Some(character) = characters.next() {
         match character {
             '#' | '!' if !quoted => {
-                text.extend(
-                    raw.trim_end()
-                        .ends_with('\\')
-                        .then_some('\\')
-                        .filter(|_| !text.is_empty()),
-                );
+                if !text.is_empty() && raw.trim_end().ends_with('\\') {
+                    text.push('\\');
+                }
                 break;
             }
             '\\' => match characters.next() {

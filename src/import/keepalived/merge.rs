@@ -97,12 +97,8 @@ fn elections<'a>(files: &'a [Vec<Group<'a>>], draft: &Draft) -> Vec<Shared<'a>> 
         });
         let (node, group) = members[0];
         let statement = group.election.statement;
-        let mut candidates = Vec::from_iter(
-            members
-                .iter()
-                .map(|it| it.0)
-                .chain(roster.unseen.iter().copied()),
-        );
+        let mut candidates = Vec::from_iter(members.iter().map(|it| it.0));
+        candidates.extend(&roster.unseen);
         if files.len() == 1 {
             candidates.sort();
             if leads.contains(&true) && leads.contains(&false) {

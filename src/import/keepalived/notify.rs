@@ -158,15 +158,15 @@ fn command(call: &Call, twins: &[(&str, Option<Option<u8>>)]) -> Command {
         Some(priority) if has_priorities => cases += &format!("*) priority={priority};; "),
         priority => command.words.extend(priority.map(|it| it.to_string())),
     }
-    let before = match cases.is_empty() {
-        true => String::new(),
-        false => format!("case $HOLDFAST_NODE in {cases}esac; "),
-    };
-    match (before.is_empty(), has_priorities) {
-        (true, _) => command,
-        (false, true) => command.in_shell(&before, " $priority"),
-        (false, false) => command.in_shell(&before, ""),
+    if !cases.is_empty() {
+        // The command is spelled out in the shell's text, so that a node can still see which file
+        // root is to run.
+        let text = shlex::try_join(command.words.iter().map(String::as_str)).unwrap_or_default();
+        let last = if has_priorities { " $priority" } else { "" };
+        let script = format!("case $HOLDFAST_NODE in {cases}esac; exec {text}{last}");
+        command.words = vec!["/bin/sh".into(), "-c".into(), script];
     }
+    command
 }
 
 fn script<'a>(

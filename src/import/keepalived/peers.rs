@@ -48,14 +48,9 @@ pub fn settle(root: &Statement, roster: &Roster) {
     let candidates = roster.owners.len() + roster.unseen.len();
     for instance in root.all(&["vrrp_instance"]) {
         let own = source(instance);
-        let entries: Vec<_> = instance
-            .entries(&["unicast_peer"])
-            .map(|it| (it, 0))
-            .collect();
-        let others = entries
-            .iter()
-            .filter(|it| own.is_none() || address(it.0, 0) != own)
-            .count();
+        let peers = Vec::from_iter(instance.entries(&["unicast_peer"]));
+        let is_other = |peer: &Statement| own.is_none() || address(peer, 0) != own;
+        let others = peers.iter().filter(|it| is_other(it)).count();
         if let Some(list) = instance.all(&["unicast_peer"]).next() {
             if others >= roster.nodes.len() {
                 list.change("it lists more machines than the config has nodes");
@@ -63,10 +58,8 @@ pub fn settle(root: &Statement, roster: &Roster) {
                 list.assume("the nodes that it does not list may carry the VIP too; if not, narrow `candidates`");
             }
         }
-        for (statement, at) in entries
-            .into_iter()
-            .chain(instance.all(SOURCES).map(|it| (it, 1)))
-        {
+        let sources = instance.all(SOURCES).map(|it| (it, 1));
+        for (statement, at) in peers.into_iter().map(|it| (it, 0)).chain(sources) {
             match statement.words.get(at).and_then(|it| network::parse(it)) {
                 Some(it) if roster.has_address(it.addr()) => statement.carry(),
                 Some(_) => statement.ignore("a [[node]] has one address, and none has this one"),

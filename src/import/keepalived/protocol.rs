@@ -44,14 +44,11 @@ impl<'a> Protocol<'a> {
             .filter_map(decimal)
             .rfind(|it| (0.01..=255.0).contains(it))
             .unwrap_or(1.0);
-        let secured: Vec<_> = instance
-            .all(&["authentication"])
-            .flat_map(|it| &it.block)
-            .collect();
+        let secured = Vec::from_iter(instance.within(&["authentication"]));
         let last = |keyword| secured.iter().rfind(|it| it.keyword() == keyword)?.value();
         let kind = last("auth_type").filter(|it| *it == "PASS" || (*it == "AH" && is_ipv4));
         let password = last("auth_pass").map(|it| &it.as_bytes()[..it.len().min(PASSWORD_BYTES)]);
-        let peers = instance.all(&["unicast_peer"]).flat_map(|it| &it.block);
+        let peers = instance.within(&["unicast_peer"]);
         Self {
             instance,
             interface: instance.take("interface", |name| values::interface(name).ok()),
@@ -100,11 +97,7 @@ impl<'a> Protocol<'a> {
     }
 
     fn has_address(&self) -> bool {
-        let mut entries = self
-            .instance
-            .all(&["virtual_ipaddress"])
-            .flat_map(|it| &it.block);
-        entries.any(|it| {
+        self.instance.within(&["virtual_ipaddress"]).any(|it| {
             family_of(it.keyword()) == Some(self.is_ipv4)
                 && addresses::is_readable(it)
                 && (self.interface.is_some() || it.words.iter().any(|word| word == "dev"))

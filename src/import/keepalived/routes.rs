@@ -73,8 +73,8 @@ pub fn route<'a>(entry: &'a Statement, link: &Link) -> Option<Line<'a, Route>> {
         entry.ignore(UNREADABLE);
         return None;
     }
-    let keys = "to, via, source, blackhole, metric, table";
-    settle(entry, read_route(entry, link), "[[vip.route]]", keys)
+    let why = cannot_say("route", "to, via, source, blackhole, metric, table");
+    entry.carry_or_refuse(read_route(entry, link), &why)
 }
 
 pub fn rule<'a>(
@@ -87,19 +87,12 @@ pub fn rule<'a>(
         return None;
     }
     let priority = priorities.0.get(&std::ptr::from_ref(entry)).copied();
-    let keys = "from, to, fwmark, iif, oif, table, priority";
-    let line = read_rule(entry, link, priority);
-    settle(entry, line, "[[vip.rule]]", keys)
+    let why = cannot_say("rule", "from, to, fwmark, iif, oif, table, priority");
+    entry.carry_or_refuse(read_rule(entry, link, priority), &why)
 }
 
-fn settle<T>(entry: &Statement, line: Option<T>, header: &str, keys: &str) -> Option<T> {
-    match line {
-        Some(_) => entry.carry(),
-        None => entry.refuse(&format!(
-            "a {header} cannot say this; it has only {keys}, and a table needs its number"
-        )),
-    }
-    line
+fn cannot_say(table: &str, keys: &str) -> String {
+    format!("a [[vip.{table}]] cannot say this; it has only {keys}, and a table needs its number")
 }
 
 fn read_route<'a>(entry: &'a Statement, link: &Link) -> Option<Line<'a, Route>> {

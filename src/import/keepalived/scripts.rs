@@ -97,11 +97,7 @@ impl Account {
                     .take(2)
                     .all(|it| values::account_name("user", it).is_ok())
         });
-        match account {
-            Some(_) => statement.carry(),
-            None => statement.refuse("holdfast cannot use this user or group"),
-        }
-        account
+        statement.carry_or_refuse(account, "holdfast cannot use this user or group")
     }
 }
 
@@ -136,14 +132,6 @@ fn parts(statement: &Statement) -> Option<(Vec<String>, Vec<String>)> {
 }
 
 impl<'a> Scripts<'a> {
-    pub fn new(redactor: &'a Redactor, account: Account) -> Self {
-        Self {
-            redactor,
-            account,
-            assumptions: RefCell::default(),
-        }
-    }
-
     /// Notes what the nodes must have for keepalived to run the script of `statement`.
     pub fn review(&self, statement: &Statement, program: &str, account: &Account) {
         // An earlier keepalived may have run it, so it stays.
@@ -233,17 +221,6 @@ impl<'a> Scripts<'a> {
 }
 
 impl Command {
-    /// Returns the command between two pieces of a shell's text. It is spelled out in that text, so
-    /// that a node can still see which file root is to run.
-    pub fn in_shell(self, before: &str, after: &str) -> Self {
-        let text = shlex::try_join(self.words.iter().map(String::as_str)).unwrap_or_default();
-        let script = format!("{before}exec {text}{after}");
-        Self {
-            words: vec!["/bin/sh".into(), "-c".into(), script],
-            ..self
-        }
-    }
-
     pub fn into_draft(self) -> (draft::Command, Annotation) {
         let advice = "put the arguments back. The config is public: let the script read secrets from a file.";
         let mut annotation = Annotation::default();

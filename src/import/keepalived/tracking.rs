@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::addresses::Address;
-use super::definitions::{Definitions, FAULT_WEIGHT, Kind};
+use super::definitions::{Definitions, FAULT_WEIGHT, Kind, LISTS};
 use super::election::{self, OWNER};
 use super::globals::Globals;
 use super::group::Instance;
@@ -106,8 +106,8 @@ impl<'a, 'g> Tracker<'a, 'g> {
     /// Returns the entries of `track_script` and the like that keepalived heeds.
     fn listed(&self, owner: &'a Statement) -> Vec<Watch<'a>> {
         let (mut watches, mut seen) = (Vec::new(), BTreeSet::new());
-        for kind in Kind::ALL {
-            let entries = owner.entries(kind.lists());
+        for (kind, keywords) in LISTS {
+            let entries = owner.entries(keywords);
             for entry in entries.filter(|it| self.definitions.heeds(kind, it)) {
                 if !seen.insert((kind, entry.keyword())) {
                     entry.ignore("an earlier line tracks this, so keepalived ignores it too");

@@ -9,6 +9,7 @@ use super::lines::Line;
 use super::reasons;
 use crate::import::{Effect, Note, Place, Treatment};
 
+#[derive(Default)]
 pub struct Statement {
     pub place: Place,
     /// Empty for a brace that belongs to nothing.
@@ -35,6 +36,7 @@ pub struct Braces {
     pub is_followed: bool,
 }
 
+pub const UNUSABLE: &str = "holdfast cannot use this value";
 const MAX_DEPTH: usize = 32;
 /// Where a block repeats one of these, keepalived heeds the first. Of any other it heeds the last.
 const SET_ONCE: &str = "notify notify_master notify_backup notify_fault notify_stop process file";
@@ -149,13 +151,7 @@ impl Statement {
         Self {
             place,
             order,
-            words: Vec::new(),
-            text: String::new(),
-            block: Vec::new(),
-            has_block: false,
-            braces: Braces::default(),
-            settled: Cell::new(false),
-            remarks: RefCell::default(),
+            ..Self::default()
         }
     }
 
@@ -176,6 +172,11 @@ impl Statement {
         self.block
             .iter()
             .filter(|it| keywords.contains(&it.keyword()))
+    }
+
+    /// Returns what is in the blocks with these keywords, and counts nothing as carried over.
+    pub fn within<'a>(&'a self, keywords: &'a [&str]) -> impl Iterator<Item = &'a Self> {
+        self.all(keywords).flat_map(|it| &it.block)
     }
 
     /// Returns the statement with `keyword` that keepalived heeds, and reports the others.
@@ -201,10 +202,14 @@ impl Statement {
     /// keepalived ignores any words after the value.
     pub fn take<T>(&self, keyword: &str, read: impl FnOnce(&str) -> Option<T>) -> Option<T> {
         let statement = self.get(keyword)?;
-        let value = statement.words.get(1).and_then(|text| read(text));
+        statement.carry_or_refuse(statement.value().and_then(read), UNUSABLE)
+    }
+
+    /// Counts the statement as carried over if it gave a `value`, and otherwise says `why` not.
+    pub fn carry_or_refuse<T>(&self, value: Option<T>, why: &str) -> Option<T> {
         match value {
-            Some(_) => statement.carry(),
-            None => statement.refuse("holdfast cannot use this value"),
+            Some(_) => self.carry(),
+            None => self.refuse(why),
         }
         value
     }

@@ -41,11 +41,7 @@ pub fn checks(ranked: &[&Group]) -> Vec<Check> {
         }
     }
     let elections: Vec<_> = ranked.iter().map(|it| &it.election).collect();
-    let weights: Vec<_> = tracks
-        .iter()
-        .map(|it| it.weight)
-        .filter(|it| *it != 0)
-        .collect();
+    let weights = Vec::from_iter(tracks.iter().map(|it| it.weight));
     let comparison = compare(&elections, &weights);
     let mut checks: Vec<Check> = Vec::new();
     for track in tracks {

@@ -107,6 +107,8 @@ impl Resolved {
 
     pub fn notes(&self) -> Vec<Note> {
         let mut notes = Vec::new();
+        let password =
+            format!("a secret is never copied; put it in {ETCD_PASSWORD_FILE} on each node");
         for (index, setting) in self.settings.iter().enumerate() {
             let name = NAMES
                 .iter()
@@ -120,20 +122,14 @@ impl Resolved {
                     && self.remarks.contains_key(&it)
             });
             let (effect, why) = match name {
-                None => (
-                    Effect::Same,
-                    "this is not a setting of vip-manager's".to_owned(),
-                ),
-                Some(name) if setting.values.is_none() => (
-                    Effect::Differs,
-                    format!("{name}: its value is not plain text"),
-                ),
-                Some(name) if chosen.is_none() => (Effect::Same, format!("{name}: it is empty")),
-                Some(name) if chosen != Some(index) => {
-                    (Effect::Same, format!("{name}: another line overrides it"))
-                }
-                Some(name) => (effect(name), format!("{name}: {}", reason(name))),
+                None => (Effect::Same, "this is not a setting of vip-manager's"),
+                _ if setting.values.is_none() => (Effect::Differs, "its value is not plain text"),
+                _ if chosen.is_none() => (Effect::Same, "it is empty"),
+                _ if chosen != Some(index) => (Effect::Same, "another line overrides it"),
+                Some("etcd-password") => (Effect::Same, &*password),
+                Some(name) => (effect(name), reason(name)),
             };
+            let why = name.map_or(why.to_owned(), |name| format!("{name}: {why}"));
             let unused = Note::new(&setting.place, Treatment::NotCarried, effect, &why);
             match self.remarks.get(&index) {
                 Some(remarks) => notes.extend_from_slice(remarks),
@@ -153,17 +149,17 @@ fn effect(name: &str) -> Effect {
     }
 }
 
-fn reason(name: &str) -> String {
+fn reason(name: &str) -> &'static str {
     match name {
-        "etcd-password" => return format!("a secret is never copied; put it in {ETCD_PASSWORD_FILE} on each node"),
         "consul-token" => "a secret is never copied, and holdfast does not use Consul",
         "interval" => "holdfast watches the key, and does not poll",
         "retry-after" | "retry-num" => "holdfast retries by itself",
         "verbose" => "holdfast has one level of logging",
         "log-file" => "holdfast logs to the journal",
         "config" => "import the file that it names",
-        "etcd-cert-file" | "etcd-key-file" => "holdfast needs the absolute paths of both a certificate and its key, and a connection with TLS",
+        "etcd-cert-file" | "etcd-key-file" => {
+            "holdfast needs the absolute paths of both a certificate and its key, and a connection with TLS"
+        }
         _ => "it has no use without a usable `ip`, or with this dcs-type",
     }
-    .to_owned()
 }

@@ -23,10 +23,10 @@ pub fn from_yaml(file: &Rc<str>, text: &str) -> Result<Vec<Setting>> {
     let mut settings: Vec<Setting> = Vec::new();
     let (mut depth, mut documents, mut in_value) = (0_usize, 0, false);
     for _ in 0..MAX_SETTINGS {
-        // The parser's own message is dropped, because it may quote a secret.
         let Some(next) = parser.next_event() else {
             return Ok(settings);
         };
+        // The parser's own message is dropped, because it may quote a secret.
         let (event, span) = next.map_err(|error| {
             anyhow!(
                 "{file}:{}: this is not valid YAML\n  fix: check its quotes and indentation",
@@ -106,11 +106,8 @@ pub fn from_environment(variables: impl Iterator<Item = (String, String)>) -> Ve
         .collect();
     ours.sort();
     let setting = |(name, value): (String, String)| {
-        let place = Place {
-            file: format!("${}", name.replace(char::is_control, " ")).into(),
-            line: None,
-        };
-        variable(place, &name, Some(value))
+        let file = format!("${}", name.replace(char::is_control, " ")).into();
+        variable(Place { file, line: None }, &name, Some(value))
     };
     ours.into_iter().map(setting).collect()
 }
