@@ -50,11 +50,8 @@ pub(super) const UNIT_FOLDERS: [&str; 3] = [
 /// Reads the package that a config in a `debian` folder belongs to from the changelog beside it.
 /// `name` replaces the source package's name. Returns `None` for a config anywhere else.
 pub(super) fn owner(config: &Path, name: Option<&str>) -> anyhow::Result<Option<Package>> {
-    let (changelog, control) = (
-        config.with_file_name("changelog"),
-        config.with_file_name("control"),
-    );
-    if !changelog.is_file() || !control.is_file() {
+    let changelog = config.with_file_name("changelog");
+    if !changelog.is_file() || !config.with_file_name("control").is_file() {
         return Ok(None);
     }
     let output = Command::new("dpkg-parsechangelog")
@@ -96,6 +93,10 @@ pub fn extend_package(config: &Path, package: &str, tree: &Path) -> anyhow::Resu
     staging.commit()?;
 
     let texts = |path| sources.iter().map(move |source| source.text(path));
+    let snippets = |path| {
+        let scripts = texts(path).filter(|it| !it.is_empty());
+        scripts.map(snippet).collect()
+    };
     let relations = |name| {
         texts("debian/control")
             .filter_map(|control| field(control, name))
@@ -106,30 +107,17 @@ pub fn extend_package(config: &Path, package: &str, tree: &Path) -> anyhow::Resu
     };
     let services: Vec<_> = tables.iter().map(|table| table.unit.clone()).collect();
     let companions = files.companions(tables);
-    let required_by = services
-        .iter()
-        .chain(&companions)
-        .flat_map(|unit| {
-            files
-                .requirements(unit)
-                .into_iter()
-                .map(|it| (it, unit.clone()))
-        })
-        .collect();
+    let mut required_by = BTreeMap::new();
+    for unit in services.iter().chain(&companions) {
+        for required in files.requirements(unit) {
+            required_by.insert(required, unit.clone());
+        }
+    }
     Ok(Additions {
         version: 3,
-        preinst: texts("debian/preinst")
-            .filter(|it| !it.is_empty())
-            .map(snippet)
-            .collect(),
-        early_postinst: texts(EARLY_POSTINST)
-            .filter(|it| !it.is_empty())
-            .map(snippet)
-            .collect(),
-        postinst: texts("debian/postinst")
-            .filter(|it| !it.is_empty())
-            .map(snippet)
-            .collect(),
+        preinst: snippets("debian/preinst"),
+        early_postinst: snippets(EARLY_POSTINST),
+        postinst: snippets("debian/postinst"),
         prerm: texts("debian/prerm").rev().map(snippet).collect(),
         postrm: texts("debian/postrm").rev().map(snippet).collect(),
         triggers: texts("debian/triggers")

@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use askama::Template;
 
-use super::overlay::{Overlay, Role, Start, Unit, drop_in};
+use super::overlay::{Overlay, Role, Start};
 use super::vip::serving_units;
 use crate::config::model::Cluster;
 use crate::config::{Etcd, Package};
 use crate::gate::LONGEST_OVERTIME;
 use crate::names::{
     APT_HOOK_CONFIG, DAEMON_UNIT, GATE_CONFIG, NODE_CONFIG, REBOOT_TIMER, REBOOT_UNIT,
-    REBOOTED_UNIT, in_package,
+    REBOOTED_UNIT,
 };
 use crate::sys::site::GENERIC_GATE_HEADER;
 
@@ -47,34 +47,23 @@ struct RebootTimer {
 const APT_HOOK_TEXT: &str = include_str!("../../../templates/etcd/apt.conf");
 
 pub(super) fn overlay<'a>(package: &'a Package, cluster: &Cluster, text: &str) -> Overlay<'a> {
-    let mut units = vec![Unit::new(
-        REBOOTED_UNIT,
-        Start::OnBoot,
-        Rebooted {
-            after: serving_units(cluster),
-        },
-    )];
+    let etcd = &cluster.etcd;
+    let mut overlay = Overlay::new(Role::Etcd, package);
+    overlay.forms_etcd = etcd.form;
+    add_gate(&mut overlay, text, &etcd.unit, etcd.wait);
+    let after = serving_units(cluster);
+    overlay.add_unit(REBOOTED_UNIT, Start::OnBoot, Rebooted { after });
     if let Some(window) = &cluster.reboot {
         let nodes = cluster.nodes.iter().map(|node| &node.name);
-        let members = cluster.etcd.members.iter().map(|member| &member.name);
+        let members = etcd.members.iter().map(|member| &member.name);
         // A member that is known only from an endpoint may have an address for its name.
         let named = members.filter(|name| name.parse::<IpAddr>().is_err());
         let hosts = nodes.chain(named).collect();
         let (hour, minute) = window.opens_at();
-        units.push(Unit::new(REBOOT_UNIT, Start::ByTimer, Reboot { hosts }));
-        units.push(Unit::new(
-            REBOOT_TIMER,
-            Start::OnInstall,
-            RebootTimer { hour, minute },
-        ));
+        overlay.add_unit(REBOOT_UNIT, Start::ByTimer, Reboot { hosts });
+        overlay.add_unit(REBOOT_TIMER, Start::OnInstall, RebootTimer { hour, minute });
     }
-    Overlay {
-        role: Role::Etcd,
-        package,
-        units,
-        files: gate_files(text, &cluster.etcd.unit, cluster.etcd.wait),
-        forms_etcd: cluster.etcd.form,
-    }
+    overlay
 }
 
 /// Returns the overlay for any site, which needs no config.
@@ -83,24 +72,19 @@ pub(super) fn generic(package: &Package) -> Overlay<'_> {
     let text = format!(
         "{GENERIC_GATE_HEADER}\n# The gate goes by {NODE_CONFIG}, or else by the settings of etcd's own unit.\n"
     );
-    Overlay {
-        role: Role::Etcd,
-        package,
-        units: vec![Unit::new(REBOOTED_UNIT, Start::OnBoot, Rebooted { after })],
-        files: gate_files(&text, Etcd::DEFAULT_UNIT, Etcd::DEFAULT_WAIT),
-        forms_etcd: false,
-    }
+    let mut overlay = Overlay::new(Role::Etcd, package);
+    add_gate(&mut overlay, &text, Etcd::DEFAULT_UNIT, Etcd::DEFAULT_WAIT);
+    overlay.add_unit(REBOOTED_UNIT, Start::OnBoot, Rebooted { after });
+    overlay
 }
 
-fn gate_files(config: &str, unit: &str, wait: Duration) -> Vec<(String, String)> {
+fn add_gate(overlay: &mut Overlay, config: &str, unit: &str, wait: Duration) {
     let gate = Gate {
         wait: wait.as_secs(),
         overtime: LONGEST_OVERTIME.as_secs(),
     };
-    vec![
-        // The gate has its config from the moment that the drop-in is unpacked.
-        (in_package(GATE_CONFIG), config.to_owned()),
-        (in_package(APT_HOOK_CONFIG), APT_HOOK_TEXT.to_owned()),
-        drop_in(unit, gate),
-    ]
+    // The gate has its config from the moment that the drop-in is unpacked.
+    overlay.add_file(GATE_CONFIG, config);
+    overlay.add_file(APT_HOOK_CONFIG, APT_HOOK_TEXT);
+    overlay.add_drop_in(unit, gate);
 }

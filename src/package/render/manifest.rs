@@ -19,14 +19,10 @@ impl Manifest {
     const VERSION: u32 = 1;
 
     pub fn of(source: &Source) -> Self {
-        let hashes = source
-            .files
-            .iter()
-            .map(|(path, file)| (path.clone(), sha256(&file.content)))
-            .collect();
+        let hash = |(path, file): (&String, &File)| (path.clone(), sha256(&file.content));
         Self {
             version: Self::VERSION,
-            sha256: hashes,
+            sha256: source.files.iter().map(hash).collect(),
         }
     }
 

@@ -16,9 +16,9 @@ use crate::package::version::RELEASE;
 pub(super) struct Overlay<'a> {
     pub role: Role,
     pub package: &'a Package,
-    pub units: Vec<Unit>,
+    units: Vec<Unit>,
     /// The overlay also installs these. Each has a path relative to `/`, and a text.
-    pub files: Vec<(String, String)>,
+    files: Vec<(String, String)>,
     pub forms_etcd: bool,
 }
 
@@ -29,10 +29,10 @@ pub(super) enum Role {
     Services,
 }
 
-pub(super) struct Unit {
-    pub name: String,
-    pub start: Start,
-    pub text: String,
+struct Unit {
+    name: String,
+    start: Start,
+    text: String,
 }
 
 #[derive(PartialEq)]
@@ -70,15 +70,40 @@ pub(super) struct Triggers {
     pub paths: BTreeSet<String>,
 }
 
-impl Overlay<'_> {
+impl<'a> Overlay<'a> {
+    pub fn new(role: Role, package: &'a Package) -> Self {
+        Self {
+            role,
+            package,
+            units: Vec::new(),
+            files: Vec::new(),
+            forms_etcd: false,
+        }
+    }
+
+    pub fn add_unit(&mut self, name: &str, start: Start, template: impl Template) {
+        let (name, text) = (name.to_owned(), fill(template));
+        self.units.push(Unit { name, start, text });
+    }
+
+    pub fn add_file(&mut self, path: &str, text: &str) {
+        self.files.push((in_package(path), text.to_owned()));
+    }
+
+    /// Adds holdfast's usual drop-in to `unit`, which may be another package's.
+    pub fn add_drop_in(&mut self, unit: &str, template: impl Template) {
+        self.add_file(&names::drop_in(unit), &fill(template));
+    }
+
+    pub fn add_named_drop_in(&mut self, unit: &str, name: &str, template: impl Template) {
+        let path = format!("{UNIT_FOLDER}/{unit}.d/{name}.conf");
+        self.add_file(&path, &fill(template));
+    }
+
     pub fn source(&self) -> Source {
         let mut source = self.skeleton();
-        let units = self.units.iter().map(|unit| {
-            (
-                in_package(&format!("{UNIT_FOLDER}/{}", unit.name)),
-                unit.text.clone(),
-            )
-        });
+        let path_of = |unit: &Unit| in_package(&format!("{UNIT_FOLDER}/{}", unit.name));
+        let units = self.units.iter().map(|it| (path_of(it), it.text.clone()));
         let mut install = String::new();
         for (path, text) in self.files.iter().cloned().chain(units) {
             install += &format!("{path}\n");
@@ -89,11 +114,7 @@ impl Overlay<'_> {
         source.add("debian/prerm", fill(Prerm { overlay: self }));
         source.add("debian/postrm", fill(Postrm { overlay: self }));
         if self.daemons().is_some() {
-            let listed = self
-                .package
-                .restart_on
-                .iter()
-                .flat_map(|path| spellings(path));
+            let listed = self.package.restart_on.iter().flat_map(|it| spellings(it));
             let paths = listed.chain([PROGRAM.to_owned()]).collect();
             source.add("debian/triggers", fill(Triggers { paths }));
         }
@@ -110,12 +131,15 @@ impl Overlay<'_> {
     pub fn skeleton(&self) -> Source {
         let mut source = Source::new(self.role.folder());
         // Format 3.0 (native) refuses a version with a Debian revision.
-        let format = if self.package.version.contains('-') {
-            "1.0\n"
+        if self.package.version.contains('-') {
+            source.add("debian/source/format", "1.0\n");
+            source.add(
+                "debian/source/lintian-overrides",
+                include_str!("../../../templates/debian/revision-overrides"),
+            );
         } else {
-            "3.0 (native)\n"
-        };
-        source.add("debian/source/format", format);
+            source.add("debian/source/format", "3.0 (native)\n");
+        }
         source.add(
             "debian/rules",
             include_str!("../../../templates/debian/rules"),
@@ -126,12 +150,6 @@ impl Overlay<'_> {
         );
         source.add("debian/control", fill(Control { overlay: self }));
         source.add("debian/changelog", fill(Changelog { overlay: self }));
-        if self.package.version.contains('-') {
-            source.add(
-                "debian/source/lintian-overrides",
-                include_str!("../../../templates/debian/revision-overrides"),
-            );
-        }
         source
     }
 
@@ -207,27 +225,6 @@ impl Role {
             Self::Services => &[],
         }
     }
-}
-
-impl Unit {
-    pub fn new(name: &str, start: Start, template: impl Template) -> Self {
-        Self {
-            name: name.to_owned(),
-            start,
-            text: fill(template),
-        }
-    }
-}
-
-/// Returns the path and text of holdfast's drop-in for another package's `unit`.
-pub(super) fn drop_in(unit: &str, template: impl Template) -> (String, String) {
-    (in_package(&names::drop_in(unit)), fill(template))
-}
-
-/// Returns the path and text of a drop-in that has another `name` than holdfast's usual one.
-pub(super) fn named_drop_in(unit: &str, name: &str, template: impl Template) -> (String, String) {
-    let path = format!("{UNIT_FOLDER}/{unit}.d/{name}.conf");
-    (in_package(&path), fill(template))
 }
 
 /// Returns `path` both with and without /usr where the two are merged. dpkg matches triggers as

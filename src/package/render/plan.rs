@@ -18,6 +18,7 @@ use crate::sys::files::parent;
 
 /// A plan lists how a folder differs from the source packages that it should hold. Making one
 /// writes nothing.
+#[derive(Default)]
 pub struct Plan {
     root: PathBuf,
     /// Each manifest comes after its files, so an interrupted run can be repeated.
@@ -46,9 +47,7 @@ impl Plan {
     pub fn new(root: &Path, sources: &[Source]) -> anyhow::Result<Self> {
         let mut plan = Self {
             root: root.to_owned(),
-            changes: Vec::new(),
-            obstacles: BTreeSet::new(),
-            refused: Vec::new(),
+            ..Self::default()
         };
         for source in sources {
             plan.compare(source)?;
@@ -120,24 +119,14 @@ impl Plan {
                 return Ok(());
             }
         };
-        let old = old_file
-            .as_ref()
-            .map(Manifest::parse)
-            .transpose()
-            .with_context(|| {
-                format!(
-                    "cannot use {}; restore it, or move its whole folder away",
-                    manifest_path.display()
-                )
-            })?;
-        let old = old.unwrap_or_default();
+        let old = match &old_file {
+            Some(file) => Manifest::parse(file).with_context(|| {
+                cannot("use", &manifest_path) + "; restore it, or move its whole folder away"
+            })?,
+            None => Manifest::default(),
+        };
 
-        for name in source
-            .files
-            .keys()
-            .chain(old.paths())
-            .collect::<BTreeSet<_>>()
-        {
+        for name in BTreeSet::from_iter(source.files.keys().chain(old.paths())) {
             let path = self.root.join(within(name));
             let wanted = source.files.get(name);
             let found = match find(&self.root, &within(name))? {

@@ -2,7 +2,7 @@
 
 use askama::Template;
 
-use super::overlay::{Overlay, Start, Unit, named_drop_in};
+use super::overlay::{Overlay, Start};
 use crate::names::{DAEMON_UNIT, RUN_PERMITS, RUN_UNIT};
 use crate::vip::STOP_TIMEOUT;
 
@@ -31,9 +31,9 @@ pub(super) fn add<'a>(
 ) {
     let name = "holdfast-run";
     let timeout = 10 + release_hooks + u128::from(STOP_TIMEOUT.as_secs());
-    let stopping = named_drop_in(DAEMON_UNIT, name, Stopping { timeout });
-    let permits = units.map(|unit| named_drop_in(unit, name, Permit { unit }));
-    overlay.files.extend([stopping].into_iter().chain(permits));
-    let supervisor = Unit::new(RUN_UNIT, Start::OnInstall, Supervisor);
-    overlay.units.push(supervisor);
+    overlay.add_named_drop_in(DAEMON_UNIT, name, Stopping { timeout });
+    for unit in units {
+        overlay.add_named_drop_in(unit, name, Permit { unit });
+    }
+    overlay.add_unit(RUN_UNIT, Start::OnInstall, Supervisor);
 }

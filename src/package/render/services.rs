@@ -67,13 +67,7 @@ pub(super) fn source(config: &Config, files: &UnitFiles) -> Source {
     if config.services.is_empty() && files.is_overlay() {
         return Source::new(Role::Services.folder());
     }
-    let overlay = &Overlay {
-        role: Role::Services,
-        package: &config.package,
-        units: Vec::new(),
-        files: Vec::new(),
-        forms_etcd: false,
-    };
+    let overlay = &Overlay::new(Role::Services, &config.package);
     let services = &managed(&config.services, files);
     let paths = services.iter().flat_map(|it| it.paths.clone()).collect();
     let postinst = Postinst {

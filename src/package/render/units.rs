@@ -107,11 +107,9 @@ impl UnitFiles {
     /// Returns the shipped sockets, timers and paths that activate `service`.
     pub fn activators_of(&self, service: &str) -> Vec<String> {
         let instance = Name::of(service).instance.unwrap_or_default();
-        let units = self.settings.keys().map(|file| match Name::of(file) {
-            name if name.is_template() => format!("{}@{instance}.{}", name.prefix, name.kind),
-            _ => file.clone(),
-        });
-        units
+        self.settings
+            .keys()
+            .map(|file| instantiate(file, instance))
             .filter(|unit| self.activated_by(unit).as_deref() == Some(service))
             .chain(self.words(service, &["Sockets"]))
             .collect()
@@ -139,10 +137,7 @@ impl UnitFiles {
                 true => usize::from(name.kind != wanted.kind),
                 false => strsim::damerau_levenshtein(&file, choice),
             };
-            let spelt = match name.is_template() {
-                true => format!("{}@{instance}.{}", name.prefix, name.kind),
-                false => choice.clone(),
-            };
+            let spelt = instantiate(choice, instance);
             let is_near = distance <= (name.prefix.len() / 4).clamp(1, 2);
             (is_near && tables.iter().all(|it| it.unit != spelt)).then_some((distance, spelt))
         });
@@ -215,6 +210,14 @@ impl<'a> Name<'a> {
     pub fn file(self) -> String {
         let at = if self.instance.is_some() { "@" } else { "" };
         format!("{}{at}.{}", self.prefix, self.kind)
+    }
+}
+
+/// Returns the unit that `file` defines, which for a template is this `instance` of it.
+fn instantiate(file: &str, instance: &str) -> String {
+    match Name::of(file) {
+        name if name.is_template() => format!("{}@{instance}.{}", name.prefix, name.kind),
+        _ => file.to_owned(),
     }
 }
 

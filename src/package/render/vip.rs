@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 
 use askama::Template;
 
-use super::overlay::{Overlay, Role, Start, Unit, drop_in, named_drop_in};
+use super::overlay::{Overlay, Role, Start};
 use super::run;
 use crate::config::model::{Cluster, Config, Mode, Part, Transition, Vip};
 use crate::config::{Keepalived, OnRestart, Package};
 use crate::names::{
     AUDIT_TIMER, AUDIT_UNIT, DAEMON_UNIT, NODE_CONFIG, PACKAGED_CONFIG, RESIGN_UNIT, RUN_UNIT,
-    RUNNER_SOCKET_UNIT, WIREGUARD_UNIT, in_package, move_unit,
+    RUNNER_SOCKET_UNIT, WIREGUARD_UNIT, move_unit,
 };
 
 #[derive(Template)]
@@ -74,13 +74,8 @@ struct GenericDropIn<'a> {
 const GENERIC_RELEASE_HOOKS: u128 = 300;
 
 pub(super) fn overlay<'a>(config: &'a Config, text: &str) -> Overlay<'a> {
-    let mut overlay = Overlay {
-        role: Role::Vip,
-        package: &config.package,
-        units: Vec::new(),
-        files: vec![(in_package(PACKAGED_CONFIG), text.to_owned())],
-        forms_etcd: false,
-    };
+    let mut overlay = Overlay::new(Role::Vip, &config.package);
+    overlay.add_file(PACKAGED_CONFIG, text);
     match &config.mode {
         Mode::Cluster(cluster) => add_cluster(&mut overlay, cluster),
         Mode::Keepalived(keepalived) => add_keepalived(&mut overlay, keepalived),
@@ -93,50 +88,37 @@ pub(super) fn overlay<'a>(config: &'a Config, text: &str) -> Overlay<'a> {
 pub(super) fn generic(package: &Package) -> Overlay<'_> {
     // The services are not known, and all that start at boot come before this target.
     let after = [DAEMON_UNIT, "multi-user.target"].map(str::to_owned).into();
-    let release_hooks = GENERIC_RELEASE_HOOKS;
-    let resign = Resign {
-        after,
-        release_hooks,
-    };
-    let mut units = Vec::from(daemon_units(&[], release_hooks));
-    units.push(Unit::new(RESIGN_UNIT, Start::OnInstall, resign));
-    let generic = |unit| drop_in(unit, GenericDropIn { unit });
-    let mut overlay = Overlay {
-        role: Role::Vip,
-        package,
-        units,
-        files: vec![
-            slice_drop_in(),
-            runner_drop_in(),
-            generic(DAEMON_UNIT),
-            generic(AUDIT_TIMER),
-            generic(RESIGN_UNIT),
-            generic(RUN_UNIT),
-        ],
-        forms_etcd: false,
-    };
-    run::add(&mut overlay, release_hooks, [].iter());
+    let mut overlay = Overlay::new(Role::Vip, package);
+    add_daemon(&mut overlay, &[], GENERIC_RELEASE_HOOKS);
+    add_runner(&mut overlay);
+    add_resign(&mut overlay, after, GENERIC_RELEASE_HOOKS);
+    for unit in [DAEMON_UNIT, AUDIT_TIMER, RESIGN_UNIT, RUN_UNIT] {
+        overlay.add_drop_in(unit, GenericDropIn { unit });
+    }
+    run::add(&mut overlay, GENERIC_RELEASE_HOOKS, [].iter());
     overlay
 }
 
-fn daemon_units(hosts: &[&str], release_hooks: u128) -> [Unit; 3] {
-    let daemon = Daemon { release_hooks };
-    [
-        Unit::new(DAEMON_UNIT, Start::OnInstall, daemon),
-        Unit::new(AUDIT_UNIT, Start::ByTimer, Audit { hosts }),
-        Unit::new(AUDIT_TIMER, Start::OnInstall, AuditTimer),
-    ]
-}
-
-/// The low number lets any setting of the administrator's win.
-fn slice_drop_in() -> (String, String) {
-    named_drop_in("system.slice", "10-holdfast", SliceDropIn)
+fn add_daemon(overlay: &mut Overlay, hosts: &[&str], release_hooks: u128) {
+    overlay.add_unit(DAEMON_UNIT, Start::OnInstall, Daemon { release_hooks });
+    overlay.add_unit(AUDIT_UNIT, Start::ByTimer, Audit { hosts });
+    overlay.add_unit(AUDIT_TIMER, Start::OnInstall, AuditTimer);
+    // The low number lets any setting of the administrator's win.
+    overlay.add_named_drop_in("system.slice", "10-holdfast", SliceDropIn);
 }
 
 /// The runner's own units are in the runtime package, since a release hook can outlast the config
 /// that had it.
-fn runner_drop_in() -> (String, String) {
-    named_drop_in(DAEMON_UNIT, "holdfast-runner", RunnerDropIn)
+fn add_runner(overlay: &mut Overlay) {
+    overlay.add_named_drop_in(DAEMON_UNIT, "holdfast-runner", RunnerDropIn);
+}
+
+fn add_resign(overlay: &mut Overlay, after: Vec<String>, release_hooks: u128) {
+    let resign = Resign {
+        after,
+        release_hooks,
+    };
+    overlay.add_unit(RESIGN_UNIT, Start::OnInstall, resign);
 }
 
 /// Returns the daemon and every service behind a VIP.
@@ -150,22 +132,15 @@ pub(super) fn serving_units(cluster: &Cluster) -> Vec<String> {
 }
 
 fn add_cluster(overlay: &mut Overlay, cluster: &Cluster) {
-    let hosts: &Vec<&str> = &cluster
-        .nodes
-        .iter()
-        .map(|node| node.name.as_str())
-        .collect();
+    let hosts = Vec::from_iter(cluster.nodes.iter().map(|node| node.name.as_str()));
     let release_hooks = cluster.parts().map(release_seconds).max().unwrap_or(0);
-    overlay.files.push(slice_drop_in());
-    overlay
-        .files
-        .extend(cluster.has_accounts().then(runner_drop_in));
     // The daemon ships even with no VIP: it is what drops an address that the config has lost.
-    overlay.units.extend(daemon_units(hosts, release_hooks));
+    add_daemon(overlay, &hosts, release_hooks);
+    if cluster.has_accounts() {
+        add_runner(overlay);
+    }
     if cluster.parts().any(|it| it.wireguard) {
-        overlay
-            .units
-            .push(Unit::new(WIREGUARD_UNIT, Start::OnInstall, Wireguard));
+        overlay.add_unit(WIREGUARD_UNIT, Start::OnInstall, Wireguard);
     }
     if cluster.needs_supervisor() {
         let to_run = cluster.vips.iter().flat_map(Vip::units);
@@ -173,32 +148,15 @@ fn add_cluster(overlay: &mut Overlay, cluster: &Cluster) {
     }
     let mut after = serving_units(cluster);
     after.extend(tunnel_units(cluster));
-    for service in services(
-        cluster
-            .vips
-            .iter()
-            .filter(|vip| vip.on_restart == OnRestart::Move),
-    ) {
+    let moves = |vip: &&Vip| vip.on_restart == OnRestart::Move;
+    for service in services(cluster.vips.iter().filter(moves)) {
         let unit = move_unit(service);
-        overlay.units.push(Unit::new(
-            &unit,
-            Start::With(service.to_owned()),
-            Move { service },
-        ));
-        overlay
-            .files
-            .push(drop_in(service, MoveDropIn { unit: &unit }));
+        overlay.add_unit(&unit, Start::With(service.to_owned()), Move { service });
+        overlay.add_drop_in(service, MoveDropIn { unit: &unit });
         after.push(unit);
     }
     if !cluster.vips.is_empty() {
-        overlay.units.push(Unit::new(
-            RESIGN_UNIT,
-            Start::OnInstall,
-            Resign {
-                after,
-                release_hooks,
-            },
-        ));
+        add_resign(overlay, after, release_hooks);
     }
 }
 
@@ -222,19 +180,8 @@ fn tunnel_units(cluster: &Cluster) -> BTreeSet<String> {
 
 fn add_keepalived(overlay: &mut Overlay, keepalived: &Keepalived) {
     if !keepalived.addresses.is_empty() {
-        let after = [&keepalived.unit]
-            .into_iter()
-            .chain(&keepalived.services)
-            .cloned()
-            .collect();
-        overlay.units.push(Unit::new(
-            RESIGN_UNIT,
-            Start::OnInstall,
-            Resign {
-                after,
-                release_hooks: 0,
-            },
-        ));
+        let after = [&keepalived.unit].into_iter().chain(&keepalived.services);
+        add_resign(overlay, after.cloned().collect(), 0);
     }
 }
 
