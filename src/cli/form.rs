@@ -40,20 +40,13 @@ pub struct Form {
     until_done: bool,
 }
 
-pub fn certs(
-    Certs {
-        out,
-        renew,
-        replace_ca,
-        days,
-    }: Certs,
-    path: &Path,
-) -> Result<ExitCode> {
+pub fn certs(arguments: Certs, path: &Path) -> Result<ExitCode> {
+    let (out, replace_ca) = (arguments.out, arguments.replace_ca);
     let config = Config::load(path)?;
     let cluster = config.cluster().filter(|it| it.etcd.form);
     let cluster = cluster.ok_or_else(|| not_formed(&path.display().to_string()))?;
     let machines = certs::machines(cluster);
-    let renew = renew.or(replace_ca.map(|_| Vec::new()));
+    let renew = arguments.renew.or(replace_ca.map(|_| Vec::new()));
     let renewal = Renewal::new(renew, &machines).map_err(|error| Usage(error.to_string()))?;
 
     if let Some(step) = replace_ca {
@@ -69,7 +62,7 @@ pub fn certs(
     let mut status = ExitCode::SUCCESS;
     for machine in &machines {
         let (name, folder) = (machine.name, store.folder_of(machine));
-        match store.update(machine, &renewal, days)? {
+        match store.update(machine, &renewal, arguments.days)? {
             Update::Issued => say(format_args!(
                 "wrote {}; copy it to {name} and run `sh {name}/install` there",
                 folder.display()
@@ -103,14 +96,8 @@ fn what_follows(step: Step) -> &'static str {
     }
 }
 
-pub async fn form(
-    Form {
-        without,
-        until_done,
-    }: Form,
-    site: &Site,
-) -> Result<ExitCode> {
-    if until_done {
+pub async fn form(arguments: Form, site: &Site) -> Result<ExitCode> {
+    if arguments.until_done {
         require_root("form etcd")?;
         return waiter::run(site).await.map(|()| ExitCode::SUCCESS);
     }
@@ -120,33 +107,32 @@ pub async fn form(
     }
     require_root("form etcd")?;
     let (host, journal) = (&site.host, waiter::UNIT);
-    require_majority_without(&without, &cluster.etcd, host)?;
-    say(
-        match form::form(&cluster, host, site.path(), &without).await? {
-            Formation::NoMember => {
-                format!("the config gives {host} no etcd member; etcd is left alone")
-            }
-            Formation::Unchanged => format!("{host} is an etcd member already; etcd is left alone"),
-            Formation::Retimed => format!(
-                "{host} is an etcd member already; its election timeouts change at its next restart, \
+    require_majority_without(&arguments.without, &cluster.etcd, host)?;
+    let formation = form::form(&cluster, host, site.path(), &arguments.without).await?;
+    say(match formation {
+        Formation::NoMember => {
+            format!("the config gives {host} no etcd member; etcd is left alone")
+        }
+        Formation::Unchanged => format!("{host} is an etcd member already; etcd is left alone"),
+        Formation::Retimed => format!(
+            "{host} is an etcd member already; its election timeouts change at its next restart, \
              which `systemctl restart {}` does in its turn",
-                cluster.etcd.unit
-            ),
-            Formation::Joined => format!("{host} has joined the etcd that was running"),
-            Formation::Waiting(None) => {
-                format!("{host} is now an etcd member, and founds the cluster with the others")
-            }
-            Formation::Waiting(Some(reason)) => format!(
-                "{host} is set up as an etcd member, and is waiting for {reason}; {journal} takes it from here"
-            ),
-            Formation::Moved => format!(
-                "{host} is an etcd member at the config's address, with the data that it had"
-            ),
-            Formation::Moving(reason) => format!(
-                "{host} keeps its etcd data, and is waiting for {reason}; {journal} takes it from here"
-            ),
-        },
-    );
+            cluster.etcd.unit
+        ),
+        Formation::Joined => format!("{host} has joined the etcd that was running"),
+        Formation::Waiting(None) => {
+            format!("{host} is now an etcd member, and founds the cluster with the others")
+        }
+        Formation::Waiting(Some(reason)) => format!(
+            "{host} is set up as an etcd member, and is waiting for {reason}; {journal} takes it from here"
+        ),
+        Formation::Moved => {
+            format!("{host} is an etcd member at the config's address, with the data that it had")
+        }
+        Formation::Moving(reason) => format!(
+            "{host} keeps its etcd data, and is waiting for {reason}; {journal} takes it from here"
+        ),
+    });
     Ok(ExitCode::SUCCESS)
 }
 

@@ -104,12 +104,8 @@ pub async fn run(command: Command, site: &Site) -> Result<ExitCode> {
             ));
         }
         Command::Backup { file, from, json } => {
-            return answer(
-                &backup::save(&cluster.etcd, host, &file, from.as_deref()).await?,
-                json,
-                saved,
-                true,
-            );
+            let backup = backup::save(&cluster.etcd, host, &file, from.as_deref()).await?;
+            return answer(&backup, json, saved, true);
         }
         Command::Restore { file, force } => {
             let checksum = backup::checksum(&file).map_err(|error| {
@@ -119,17 +115,15 @@ pub async fn run(command: Command, site: &Site) -> Result<ExitCode> {
                 ))
             })?;
             let me = member(cluster, host)?;
-            say(
-                match restore::restore(cluster, &me, site.path(), (&file, &checksum), force).await?
-                {
-                    Restoration::Restored => format!(
-                        "{host} is restored; etcd serves once most of its members have restored the same file"
-                    ),
-                    Restoration::Joined => format!(
-                        "the other members are restored already, and {host} has joined them"
-                    ),
-                },
-            );
+            let restored = restore::restore(cluster, &me, site.path(), (&file, &checksum), force);
+            say(match restored.await? {
+                Restoration::Restored => format!(
+                    "{host} is restored; etcd serves once most of its members have restored the same file"
+                ),
+                Restoration::Joined => {
+                    format!("the other members are restored already, and {host} has joined them")
+                }
+            });
         }
     }
     Ok(ExitCode::SUCCESS)
@@ -146,19 +140,11 @@ fn member<'a>(cluster: &'a Cluster, name: &str) -> Result<Machine<'a>, Usage> {
         })
 }
 
-fn saved(
-    Backup {
-        file,
-        bytes,
-        member,
-        quorum,
-        ..
-    }: &Backup,
-) -> String {
-    let caveat = if *quorum {
-        ""
-    } else {
-        ", which has no quorum and may lack the last writes"
+fn saved(backup: &Backup) -> String {
+    let (bytes, file, member) = (backup.bytes, &backup.file, &backup.member);
+    let caveat = match backup.quorum {
+        true => "",
+        false => ", which has no quorum and may lack the last writes",
     };
     format!(
         "saved {bytes} bytes to {file} from {member}{caveat}; the file holds all of etcd's secrets"

@@ -100,12 +100,9 @@ fn obstacle(earlier: &Contents, new: &Contents, descends: bool) -> Option<String
 
 /// The draft's name is fixed, so that the next backup removes that of one which was killed.
 fn draft_of(path: &Path) -> Result<NamedTempFile> {
-    let (folder, name) = (
-        files::parent(path),
-        path.file_name().context("it has no name")?,
-    );
+    let folder = files::parent(path);
     let mut draft = std::ffi::OsString::from(".holdfast-");
-    draft.push(name);
+    draft.push(path.file_name().context("it has no name")?);
     disk::remove(&folder.join(&draft))?;
     Ok(tempfile::Builder::new()
         .prefix(&draft)
@@ -175,10 +172,8 @@ async fn copy(data: &Path, file: &mut File) -> Result<()> {
 fn examine(path: &Path) -> Result<(String, Contents)> {
     let checksum = checksum(path)?;
     let read = || Database::open(&File::open(path)?)?.contents();
-    Ok((
-        checksum,
-        read().with_context(|| format!("cannot read {}", path.display()))?,
-    ))
+    let contents = read().with_context(|| format!("cannot read {}", path.display()))?;
+    Ok((checksum, contents))
 }
 
 fn digest(mut bytes: impl Read) -> io::Result<[u8; CHECKSUM as usize]> {
@@ -202,10 +197,8 @@ pub fn checksum(path: &Path) -> Result<String> {
         let mut database = File::open(path)?.take(about.len() - CHECKSUM);
         let computed = digest(&mut database)?;
         let mut stated = [0; CHECKSUM as usize];
-        database
-            .into_inner()
-            .read_exact(&mut stated)
-            .map(|()| (computed, stated))
+        database.into_inner().read_exact(&mut stated)?;
+        io::Result::Ok((computed, stated))
     };
     let (computed, stated) = read().with_context(cannot_read)?;
     ensure!(

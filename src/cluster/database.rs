@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
 /// This says whose data a database has, and how recent that is.
 #[derive(Debug, Default, PartialEq)]
@@ -184,10 +184,8 @@ impl<'a> Database<'a> {
 }
 
 fn part(bytes: &[u8], start: usize, length: usize) -> Result<&[u8]> {
-    match bytes.get(start..start.saturating_add(length)) {
-        Some(part) => Ok(part),
-        None => bail!("an entry lies beyond its page"),
-    }
+    let part = bytes.get(start..start.saturating_add(length));
+    part.context("an entry lies beyond its page")
 }
 
 fn field<const N: usize>(bytes: &[u8], start: usize) -> Result<[u8; N]> {

@@ -70,16 +70,11 @@ impl Lock {
     /// Any scratch folder is now that of a command which was killed.
     fn taken(file: File) -> Self {
         for entry in fs::read_dir(home()).into_iter().flatten().flatten() {
-            let name = entry.file_name();
-            if name
-                .as_encoded_bytes()
-                .starts_with(SCRATCH_PREFIX.as_bytes())
-                && let Err(error) = fs::remove_dir_all(entry.path())
+            let (name, path) = (entry.file_name(), entry.path());
+            if name.to_string_lossy().starts_with(SCRATCH_PREFIX)
+                && let Err(error) = fs::remove_dir_all(&path)
             {
-                log::warn(format_args!(
-                    "cannot remove {}: {error}",
-                    entry.path().display()
-                ));
+                log::warn(format_args!("cannot remove {}: {error}", path.display()));
             }
         }
         Self { _file: file }

@@ -98,14 +98,13 @@ impl Running {
         let is_awaited = roster
             .at(&peer_url(etcd, me.address))
             .is_some_and(|it| !it.has_run());
-        Ok(
-            match (origin::is(etcd, &roster, checksum).await, is_awaited) {
-                (true, true) => Self::RestoredWithoutMe,
-                (true, false) => Self::Restored,
-                (false, true) => Self::NoneOfMine,
-                (false, false) => Self::Other,
-            },
-        )
+        let is_restored = origin::is(etcd, &roster, checksum).await;
+        Ok(match (is_restored, is_awaited) {
+            (true, true) => Self::RestoredWithoutMe,
+            (true, false) => Self::Restored,
+            (false, true) => Self::NoneOfMine,
+            (false, false) => Self::Other,
+        })
     }
 }
 

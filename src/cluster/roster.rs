@@ -31,6 +31,7 @@ pub struct Listed {
 }
 
 /// A roster is the member list, as a member with a quorum has it if there is one.
+#[derive(Clone)]
 pub struct Roster {
     pub cluster: u64,
     pub members: Vec<Listed>,
@@ -119,28 +120,17 @@ impl Roster {
             .ca_certificate(Certificate::from_pem(read(CA)?))
             .identity(Identity::from_pem(read(CLIENT[0])?, read(CLIENT[1])?));
         let ask_all = async |addresses: &[IpAddr]| {
-            let answers = join_all(
-                addresses
-                    .iter()
-                    .map(|&it| ask(url(it, etcd.port), tls.clone())),
-            );
-            let answers = answers.await.into_iter().flatten();
+            let urls = addresses.iter().map(|&it| url(it, etcd.port));
+            let answers = join_all(urls.map(|it| ask(it, tls.clone()))).await;
+            let answers = answers.into_iter().flatten();
             Vec::from_iter(answers.filter(|it| cluster.is_none_or(|id| id == it.roster.cluster)))
         };
         let known: Vec<_> = etcd.members.iter().filter_map(|it| it.address).collect();
         let mut answers = ask_all(&known).await;
-        let Some(best) = answers
-            .iter()
-            .position(|it| it.serves)
-            .or((!answers.is_empty()).then_some(0))
-        else {
+        let Some(best) = answers.iter().find(|it| it.serves).or(answers.first()) else {
             return Ok(None);
         };
-        let mut roster = Self {
-            cluster: answers[best].roster.cluster,
-            members: answers[best].roster.members.clone(),
-            client: answers[best].roster.client.clone(),
-        };
+        let mut roster = best.roster.clone();
         let others = roster
             .members
             .iter()
@@ -172,10 +162,10 @@ async fn ask(url: String, tls: TlsOptions) -> Option<Answer> {
     let (mut client, mut reply) = timeout(ANSWER_TIMEOUT, list).await.ok()??;
     // etcd confirms its quorum before it looks at the user's permissions.
     let read = timeout(ANSWER_TIMEOUT, client.get("/", None)).await;
-    let serves = read.is_ok_and(|it| {
-        it.err()
-            .is_none_or(|it| matches!(classify(&it), Error::Denied))
-    });
+    let serves = match read {
+        Ok(Err(error)) => matches!(classify(&error), Error::Denied),
+        read => read.is_ok(),
+    };
     // The list is the member's own, and the read has brought that up to date.
     if serves {
         reply = answer(client.member_list()).await.ok()?;

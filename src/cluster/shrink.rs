@@ -43,14 +43,10 @@ pub async fn follow_config(
 ) -> Result<()> {
     let etcd = &cluster.etcd;
     let mut named = remember(etcd)?;
-    let Some(Roster {
-        members,
-        mut client,
-        ..
-    }) = roster.filter(Roster::has_quorum)
-    else {
+    let Some(roster) = roster.filter(Roster::has_quorum) else {
         return Ok(());
     };
+    let (members, mut client) = (roster.members, roster.client);
     let wanted = configured(etcd);
     let is_wanted = |url: &String| wanted.iter().any(|(_, it)| it == url);
     // A member that the config has at another address moves there by itself.

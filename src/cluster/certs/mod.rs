@@ -44,7 +44,6 @@ pub enum Renewal {
     Named(Vec<String>),
 }
 
-/// [`Store::update`] did this with a machine's folder.
 pub enum Update {
     Issued,
     Kept,
@@ -58,7 +57,7 @@ struct Installer<'a> {
     name: &'a str,
     files: String,
     /// These files may replace a `ca.crt` that has this SHA-256.
-    replaces: &'a str,
+    replaces: String,
 }
 
 pub const CA: &str = CA_CERTIFICATE;
@@ -178,13 +177,7 @@ impl Store {
             create_ca(folder, site)
                 .with_context(|| format!("cannot make a CA in {}", folder.display()))?;
         }
-        let open = || {
-            Authority::open(Pair {
-                certificate: read(&folder.join(CA))?,
-                key: read(&folder.join(CA_KEY))?,
-            })
-        };
-        match open() {
+        match read_pair(folder, [CA, CA_KEY]).and_then(Authority::open) {
             Ok(authority) => Ok(Self {
                 folder: folder.to_owned(),
                 trust: Trust::read(folder, &authority.certificate)?,
@@ -224,11 +217,10 @@ impl Store {
             pairs.push((MEMBER, pair));
         }
         let before = self.trust.before.as_ref().unwrap_or(&self.trust.now);
-        let replaces = hex::encode(Sha256::digest(before));
         let installer = Installer {
             name: machine.name,
             files: machine.files().join(" "),
-            replaces: &replaces,
+            replaces: hex::encode(Sha256::digest(before)),
         };
         let installer = installer.render()? + "\n";
         let mut files = vec![(CA, &self.trust.now), (INSTALLER, &installer)];
@@ -236,15 +228,8 @@ impl Store {
             files.extend([(*certificate, &pair.certificate), (*key, &pair.key)]);
         }
         let target = self.folder_of(machine);
-        let write = || -> Result<()> {
-            let draft = stage(&self.folder, &files)?;
-            make_folder(&target)?;
-            for (name, _) in &files {
-                fs::rename(draft.path().join(name), target.join(name))?;
-            }
-            Ok(())
-        };
-        write().with_context(|| format!("cannot write {}", target.display()))
+        put(&self.folder, &target, &files)
+            .with_context(|| format!("cannot write {}", target.display()))
     }
 }
 
@@ -290,6 +275,16 @@ fn create_ca(folder: &Path, site: &str) -> Result<()> {
     Ok(File::open(folder)?.sync_all()?)
 }
 
+/// Makes `target` if it is missing, and replaces these files in it, in their order.
+fn put(beside: &Path, target: &Path, files: &[(&str, &String)]) -> Result<()> {
+    let draft = stage(beside, files)?;
+    make_folder(target)?;
+    for (name, _) in files {
+        fs::rename(draft.path().join(name), target.join(name))?;
+    }
+    Ok(())
+}
+
 /// Writes owner-only files into a scratch folder, so that a full disk cannot damage the real ones.
 fn stage(beside: &Path, files: &[(&str, &String)]) -> Result<TempDir> {
     let draft = tempfile::tempdir_in(beside)?;
@@ -307,6 +302,13 @@ fn stage(beside: &Path, files: &[(&str, &String)]) -> Result<TempDir> {
 
 fn make_folder(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+fn read_pair(folder: &Path, [certificate, key]: [&str; 2]) -> Result<Pair> {
+    Ok(Pair {
+        certificate: read(&folder.join(certificate))?,
+        key: read(&folder.join(key))?,
+    })
 }
 
 fn read(path: &Path) -> Result<String> {

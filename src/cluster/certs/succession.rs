@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use super::authority::{Authority, Pair};
-use super::{CA, CA_KEY, read, stage};
+use super::{CA, CA_KEY, put, read, read_pair};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Step {
@@ -61,7 +61,10 @@ impl Step {
         );
         let change = || -> Result<()> {
             match self {
-                Self::Add if !has(NEW) => put(folder, [NEW_KEY, NEW], &Authority::generate(site)?)?,
+                Self::Add if !has(NEW) => {
+                    let Pair { certificate, key } = Authority::generate(site)?;
+                    put(folder, folder, &[(NEW_KEY, &key), (NEW, &certificate)])?;
+                }
                 Self::Switch if has(NEW) => switch(folder)?,
                 Self::Drop if has(OLD) => fs::rename(folder.join(OLD), folder.join(DROPPED))?,
                 _ => {}
@@ -89,29 +92,14 @@ impl Trust {
 }
 
 fn switch(folder: &Path) -> Result<()> {
-    let new = || {
-        anyhow::Ok(Pair {
-            certificate: read(&folder.join(NEW))?,
-            key: read(&folder.join(NEW_KEY))?,
-        })
-    };
+    let new = || read_pair(folder, [NEW, NEW_KEY]);
     // The key that this overwrites is the only one that the machines' certificates come from.
     Authority::open(new()?).with_context(|| format!("cannot use {NEW} and {NEW_KEY}"))?;
     if !folder.join(OLD).exists() {
         fs::hard_link(folder.join(CA), folder.join(OLD))?;
     }
-    put(folder, [CA_KEY, CA], &new()?)?;
+    let Pair { certificate, key } = new()?;
+    put(folder, folder, &[(CA_KEY, &key), (CA, &certificate)])?;
     fs::remove_file(folder.join(NEW))?;
     Ok(fs::remove_file(folder.join(NEW_KEY))?)
-}
-
-fn put(folder: &Path, [key, certificate]: [&str; 2], pair: &Pair) -> Result<()> {
-    let draft = stage(
-        folder,
-        &[(key, &pair.key), (certificate, &pair.certificate)],
-    )?;
-    for name in [key, certificate] {
-        fs::rename(draft.path().join(name), folder.join(name))?;
-    }
-    Ok(())
 }

@@ -68,14 +68,7 @@ impl ExistingEtcd {
         Some(match (&self.state, overridden) {
             (State::Serving { members: 2.., .. }, _) => "has peers".to_owned(),
             _ if names_peers => "has peers in ETCD_INITIAL_CLUSTER".to_owned(),
-            (
-                State::Serving {
-                    keys: keys @ 1.., ..
-                },
-                _,
-            ) => {
-                format!("holds data (keys: {keys})")
-            }
+            (&State::Serving { keys, .. }, _) if keys > 0 => format!("holds data (keys: {keys})"),
             (_, Some(name)) => format!("has been set up with {name}"),
             _ if setting("ETCD_ENABLE_V2").is_some_and(|it| it != "false") => {
                 "may hold data under the v2 API".to_owned()

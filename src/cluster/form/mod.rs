@@ -76,7 +76,7 @@ pub async fn form(
         return Ok(Formation::NoMember);
     };
     if !me.runs_etcd {
-        return prepare::credentials(me).map(|()| Formation::NoMember);
+        return prepare(etcd, me).await.map(|()| Formation::NoMember);
     }
     let _lock = Lock::take()?;
     prepare(etcd, me).await?;
@@ -100,12 +100,11 @@ pub async fn form(
             record.excused.extend_from_slice(excused);
             record.save()?;
             waiter::start(config)?;
-            Ok(Formation::Waiting(
-                match record.offer.step(&survey.peers, &record.excused) {
-                    Step::Wait(reason) => Some(reason),
-                    Step::Offer(_) | Step::Start { .. } => None,
-                },
-            ))
+            let reason = match record.offer.step(&survey.peers, &record.excused) {
+                Step::Wait(reason) => Some(reason),
+                Step::Offer(_) | Step::Start { .. } => None,
+            };
+            Ok(Formation::Waiting(reason))
         }
         State::Starting => local::start(etcd).map(|()| Formation::Unchanged),
         State::Joining => membership::join(cluster, me)
@@ -117,16 +116,12 @@ pub async fn form(
             Err(error) => waiter::start(config).and(Err(error)),
         },
         State::Voting | State::Isolated => {
-            let is_retimed = elections::adjust(cluster)?;
-            if is_retimed {
-                systemctl(&["daemon-reload"])?;
-            }
+            let formation = match elections::adjust(cluster)? {
+                true => systemctl(&["daemon-reload"]).map(|_| Formation::Retimed)?,
+                false => Formation::Unchanged,
+            };
             shrink::follow_config(cluster, me, survey.roster).await?;
-            Ok(if is_retimed {
-                Formation::Retimed
-            } else {
-                Formation::Unchanged
-            })
+            Ok(formation)
         }
         State::Lost | State::Removed | State::Stray => bail!(survey.advice(me.name)),
     }

@@ -17,29 +17,31 @@ use crate::names::TLS_FOLDER;
 use crate::sys::service::Unit;
 use crate::sys::systemd;
 
-/// Fails unless this machine is a member, or can be made one with no loss.
+/// Fails unless this machine has its certificates, and any member that the config gives it is there
+/// already or can be made with no loss.
 pub async fn prepare(etcd: &Etcd, me: &Machine<'_>) -> Result<()> {
     set_tls_owners()?;
-    if local::is_formed(etcd) {
+    if me.runs_etcd && local::is_formed(etcd) {
         local::update_drop_in(etcd)?;
-        return require_files(me);
+    } else if me.runs_etcd {
+        require_replaceable(etcd, me).await?;
     }
+    me.verify(Path::new(TLS_FOLDER)).or_else(|error| {
+        bail!(
+            "{error:#}\n  fix: run `holdfast certs` beside the config, copy certs/{0} here and \
+             run `sh {0}/install`, which takes it from there; if this machine has a new address, \
+             install the config that has it",
+            me.name
+        )
+    })
+}
+
+async fn require_replaceable(etcd: &Etcd, me: &Machine<'_>) -> Result<()> {
     ensure!(
         systemd::is_booted(),
         "systemd is not running, so etcd is not formed\n  fix: run `holdfast form` once it is"
     );
-    require_replaceable(etcd, me, &Unit::show(&etcd.unit)?).await?;
-    require_files(me)
-}
-
-/// Does what a machine with no member needs.
-pub fn credentials(me: &Machine) -> Result<()> {
-    set_tls_owners()?;
-    require_files(me)
-}
-
-async fn require_replaceable(etcd: &Etcd, me: &Machine<'_>, unit: &Unit) -> Result<()> {
-    let name = &etcd.unit;
+    let (name, unit) = (&etcd.unit, &Unit::show(&etcd.unit)?);
     ensure!(
         unit.get("LoadState") == "loaded",
         "{name} is {}, so etcd is not formed\n  \
@@ -67,17 +69,6 @@ async fn require_replaceable(etcd: &Etcd, me: &Machine<'_>, unit: &Unit) -> Resu
         );
     }
     Ok(())
-}
-
-fn require_files(me: &Machine) -> Result<()> {
-    me.verify(Path::new(TLS_FOLDER)).or_else(|error| {
-        bail!(
-            "{error:#}\n  fix: run `holdfast certs` beside the config, copy certs/{0} here and \
-             run `sh {0}/install`, which takes it from there; if this machine has a new address, \
-             install the config that has it",
-            me.name
-        )
-    })
 }
 
 /// Members that changed their port one by one would lose each other's health, and so the gate.

@@ -115,21 +115,13 @@ pub fn unpack(database: &Path, etcd: &Etcd, me: &Machine, token: &str) -> Result
     let folder = disk::scratch()?;
     let run = |program| {
         Command::new(program)
-            .args([
-                "snapshot",
-                "restore",
-                "--skip-hash-check",
-                "--name",
-                me.name,
-            ])
+            .args(["snapshot", "restore", "--skip-hash-check"])
+            .args(["--name", me.name])
             .args(["--initial-cluster", &local::initial_members(etcd)])
             .args(["--initial-cluster-token", token])
-            .args([
-                "--initial-advertise-peer-urls",
-                &peer_url(etcd, me.address),
-                "--data-dir",
-            ])
-            .args([&folder.path().join("data"), Path::new("--"), database])
+            .args(["--initial-advertise-peer-urls", &peer_url(etcd, me.address)])
+            .args([Path::new("--data-dir"), &folder.path().join("data")])
+            .args([Path::new("--"), database])
             .env_clear()
             .output()
     };
