@@ -9,7 +9,7 @@ use anyhow::{Context, bail};
 use super::{manual, say};
 use crate::config::{self, Config, Mode};
 use crate::package::build::{self, Executable, Wanted};
-use crate::package::render::{Plan, debhelper, load_config, overlays};
+use crate::package::render::{Plan, debhelper, load_config};
 use crate::package::repository::{Destination, Key, parse_url};
 use crate::package::{self, Changelog, Source};
 use crate::sys::log;
@@ -152,7 +152,7 @@ fn build(arguments: &Build, config: &Path) -> anyhow::Result<()> {
         .map(Executable::load)
         .transpose()?;
     let sources = build::sources(wanted, executable)?;
-    for path in destination.publish(sources, &|step| log::info(format_args!("{step}")))? {
+    for path in destination.publish(sources, &|step| log::info(step))? {
         say(path.display());
     }
     Ok(())
@@ -160,11 +160,8 @@ fn build(arguments: &Build, config: &Path) -> anyhow::Result<()> {
 
 fn sources(config: &Path, changelog: Option<&Path>) -> anyhow::Result<[Source; 3]> {
     let site = load_config(config)?;
-    let mut sources = overlays(&site);
-    if let Some(changelog) = Changelog::find(config, changelog, &site.config.package.version)? {
-        sources.iter_mut().for_each(|it| changelog.apply(it));
-    }
-    Ok(sources)
+    let changelog = Changelog::find(config, changelog, &site.config.package.version)?;
+    Ok(build::site_sources(&site, changelog))
 }
 
 fn render(sources: &[Source], out: &Path) -> anyhow::Result<()> {
@@ -203,15 +200,17 @@ fn validate(path: &Path) -> anyhow::Result<()> {
 }
 
 fn summary(config: &Config) -> String {
-    let count = |number: usize, one: &str, many: &str| {
-        format!("{number} {}", if number == 1 { one } else { many })
+    let count = |number: usize, noun: &str| match number {
+        1 => format!("1 {noun}"),
+        _ if noun.ends_with('s') => format!("{number} {noun}es"),
+        _ => format!("{number} {noun}s"),
     };
     let site = match &config.mode {
         Mode::Cluster(cluster) => format!(
             "{}, {}, {}, takeover in {} s over UDP port {}{}",
-            count(cluster.nodes.len(), "node", "nodes"),
-            count(cluster.etcd.members.len(), "etcd member", "etcd members"),
-            count(cluster.vips.len(), "managed VIP", "managed VIPs"),
+            count(cluster.nodes.len(), "node"),
+            count(cluster.etcd.members.len(), "etcd member"),
+            count(cluster.vips.len(), "managed VIP"),
             cluster.timing.takeover().after.as_secs_f64(),
             cluster.timing.takeover().port,
             cluster
@@ -220,20 +219,14 @@ fn summary(config: &Config) -> String {
                 .map_or_else(String::new, |it| format!(", tiebreaker {it}")),
         ),
         Mode::Keepalived(keepalived) => {
-            format!(
-                "keepalived with {}",
-                count(
-                    keepalived.addresses.len(),
-                    "managed address",
-                    "managed addresses"
-                )
-            )
+            let addresses = count(keepalived.addresses.len(), "managed address");
+            format!("keepalived with {addresses}")
         }
         Mode::Services => "no cluster".to_owned(),
     };
     let services = match config.services.len() {
         0 => String::new(),
-        number => format!(", {}", count(number, "service", "services")),
+        number => format!(", {}", count(number, "service")),
     };
     format!(
         "{} {}, {site}{services}",

@@ -40,35 +40,28 @@ struct Inspected {
     objections: Vec<Objection>,
 }
 
-pub fn run(
-    Arguments {
-        files,
-        from,
-        strict,
-        accept,
-        json,
-    }: Arguments,
-) -> Result<ExitCode> {
+pub fn run(arguments: Arguments) -> Result<ExitCode> {
+    let accept = &arguments.accept;
     let read_old = |path| Package::read(path).map_err(|error| unreadable(path, &error));
-    let old = from.as_deref().map(read_old).transpose()?;
+    let old = arguments.from.as_deref().map(read_old).transpose()?;
     let (mut packages, mut errors) = (Vec::new(), Vec::new());
-    for path in &files {
+    for path in &arguments.files {
         match Package::read(path).and_then(|package| inspect(&package, old.as_ref())) {
             Ok(report) => packages.push(Inspected {
                 file: path.display().to_string(),
-                objections: report.objections(strict, &accept),
+                objections: report.objections(arguments.strict, accept),
                 report,
             }),
             Err(error) => errors.push(unreadable(path, &error).0),
         }
     }
-    if json {
+    if arguments.json {
         let all = serde_json::json!({ "version": 1, "packages": packages, "errors": errors });
         say(serde_json::to_string_pretty(&all)?);
     } else {
         packages
             .iter()
-            .flat_map(|package| describe(package, &accept))
+            .flat_map(|package| describe(package, accept))
             .for_each(|line| say(printable(&line)));
     }
     let mut status = 0;
@@ -104,34 +97,21 @@ fn unreadable(path: &Path, error: &anyhow::Error) -> Usage {
     )))
 }
 
-fn describe(
-    Inspected {
-        file,
-        report,
-        objections,
-    }: &Inspected,
-    accept: &[String],
-) -> Vec<String> {
+fn describe(package: &Inspected, accept: &[String]) -> Vec<String> {
+    let (file, report) = (&package.file, &package.report);
     let mark = |is_accepted| if is_accepted { " (accepted)" } else { "" };
     let mut lines = vec![format!("{} {} ({file})", report.package, report.version)];
     let of_system = report.units.iter().map(|it| (it, ""));
     for (unit, owner) in of_system.chain(report.user_units.iter().map(|it| (it, " (user unit)"))) {
-        let is_accepted = objections
-            .iter()
-            .any(|it| it.accepted && it.name == unit.name);
-        lines.extend(describe_unit(
-            unit,
-            &format!("{owner}{}", mark(is_accepted)),
-        ));
+        let accepts = |it: &Objection| it.accepted && it.name == unit.name;
+        let mark = mark(package.objections.iter().any(accepts));
+        lines.extend(describe_unit(unit, &format!("{owner}{mark}")));
     }
     if !report.hidden.is_empty() {
         lines.push("  caveat: what these lines do to units is unknown".into());
         for step in &report.hidden {
-            lines.push(format!(
-                "    {}{}",
-                place(step),
-                mark(accept.contains(&step.name()))
-            ));
+            let mark = mark(accept.contains(&step.name()));
+            lines.push(format!("    {}{mark}", place(step)));
         }
     } else if report.units.is_empty() && report.user_units.is_empty() {
         lines.push("  ships no unit and acts on none".into());
@@ -158,19 +138,14 @@ fn describe_unit(unit: &UnitReport, mark: &str) -> Vec<String> {
     for (label, finding) in rows {
         let is_fault =
             unit.left_stopped && label.starts_with("upgrade") && finding.effect == Effect::Stopped;
-        lines.push(format!(
-            "    {label:width$}  {}",
-            verdict(unit, &label, finding, is_fault)
-        ));
+        let verdict = verdict(unit, &label, finding, is_fault);
+        lines.push(format!("    {label:width$}  {verdict}"));
         let is_open = finding.effect == Effect::Unknown
             && (label == "upgrade" || !finding.possible.is_empty());
         if is_fault || is_open {
-            lines.extend(
-                finding
-                    .steps
-                    .iter()
-                    .map(|step| format!("    {:width$}    {}", "", place(step))),
-            );
+            for step in &finding.steps {
+                lines.push(format!("    {:width$}    {}", "", place(step)));
+            }
         }
     }
     if !unit.conditions.is_empty() {
@@ -184,14 +159,11 @@ fn describe_unit(unit: &UnitReport, mark: &str) -> Vec<String> {
 
 fn verdict(unit: &UnitReport, label: &str, finding: &Finding, is_fault: bool) -> String {
     let possible: Vec<_> = finding.possible.iter().map(Effect::to_string).collect();
-    match &possible[..] {
+    match (&possible[..], &unit.gives_way_to) {
         _ if is_fault => "STOPPED, and never started".into(),
         _ if label == "upgrade" && unit.left_running => "LEFT RUNNING, with no unit file".into(),
-        [] if label == "upgrade" => match &unit.gives_way_to {
-            Some(rival) => format!("stopped, to give way to {rival}"),
-            None => finding.effect.to_string(),
-        },
-        [] => finding.effect.to_string(),
+        ([], Some(rival)) if label == "upgrade" => format!("stopped, to give way to {rival}"),
+        ([], _) => finding.effect.to_string(),
         _ => format!("unknown: {}", possible.join(" or ")),
     }
 }

@@ -25,12 +25,15 @@ pub struct Deb {
 /// Returns the version of each package in `folder` that apt on this machine would choose.
 pub fn newest(folder: &Path) -> Result<Vec<Deb>> {
     let native = native_architecture()?;
-    let all: Result<Vec<_>> = debs(folder)?.iter().map(|it| Deb::read(it)).collect();
-    let mut all = all?;
+    let mut all = read_all(folder)?;
     all.retain(|deb| deb.suits(&native));
     all.sort_by(|a, b| (&a.version, &a.path).cmp(&(&b.version, &b.path)));
     let by_name: BTreeMap<_, _> = all.into_iter().map(|it| (it.name.clone(), it)).collect();
     Ok(by_name.into_values().collect())
+}
+
+pub(super) fn read_all(folder: &Path) -> Result<Vec<Deb>> {
+    debs(folder)?.iter().map(|it| Deb::read(it)).collect()
 }
 
 /// Returns the paths of the packages in `folder`, in order.

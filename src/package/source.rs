@@ -9,6 +9,7 @@ use super::changelog;
 use super::tool::field;
 
 /// A source package with no files stands for one that the config does not need.
+#[derive(Default)]
 pub struct Source {
     pub folder: &'static str,
     /// Each key is a path relative to `folder`.
@@ -28,9 +29,7 @@ impl Source {
     pub(super) fn new(folder: &'static str) -> Self {
         Self {
             folder,
-            files: BTreeMap::new(),
-            build_profiles: Vec::new(),
-            foreign: None,
+            ..Self::default()
         }
     }
 

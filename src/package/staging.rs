@@ -1,14 +1,12 @@
 //! Writes several files so that none appears until all have been written in full.
 
-use std::fs::{self, Permissions};
-use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use anyhow::Context;
 use tempfile::TempPath;
 
-use crate::sys::files::{self, Durability, parent};
+use crate::sys::files::{Durability, parent, write_beside};
 
 /// Staged files wait beside their destinations until `commit`. Dropping the staging before then
 /// removes them, and the folders that were made for them.
@@ -31,13 +29,15 @@ impl Staging {
     }
 
     pub fn add(&mut self, path: &Path, content: &[u8], executable: bool) -> anyhow::Result<()> {
+        let durability = match self.unsynced {
+            true => Durability::Process,
+            false => Durability::PowerCut,
+        };
         let staged = self
             .make_folder(parent(path))
-            .and_then(|()| write_beside(path, content, executable, !self.unsynced));
-        self.files.push((
-            staged.with_context(|| cannot("write", path))?,
-            path.to_owned(),
-        ));
+            .and_then(|()| write_beside(path, content, mode(executable), durability))
+            .with_context(|| cannot("write", path))?;
+        self.files.push((staged, path.to_owned()));
         Ok(())
     }
 
@@ -73,24 +73,15 @@ impl Drop for Staging {
 
 /// Writes a whole file, and fails with `AlreadyExists` if anything has its name.
 pub fn create_new(path: &Path, text: &str) -> io::Result<()> {
-    write_beside(path, text.as_bytes(), false, true)?
+    write_beside(path, text.as_bytes(), mode(false), Durability::PowerCut)?
         .persist_noclobber(path)
         .map_err(|failed| failed.error)
-}
-
-fn write_beside(path: &Path, content: &[u8], executable: bool, sync: bool) -> io::Result<TempPath> {
-    let durability = if sync {
-        Durability::PowerCut
-    } else {
-        Durability::Process
-    };
-    files::write_beside(path, content, permissions(executable).mode(), durability)
 }
 
 pub(super) fn cannot(verb: &str, path: &Path) -> String {
     format!("cannot {verb} {}", path.display())
 }
 
-pub(super) fn permissions(executable: bool) -> Permissions {
-    Permissions::from_mode(if executable { 0o755 } else { 0o644 })
+pub(super) fn mode(executable: bool) -> u32 {
+    if executable { 0o755 } else { 0o644 }
 }

@@ -4,6 +4,7 @@ mod executable;
 mod runtime;
 
 use std::collections::BTreeSet;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -16,7 +17,7 @@ use tempfile::TempDir;
 pub use executable::Executable;
 
 use super::folder::{self, Deb};
-use super::staging::permissions;
+use super::staging::mode;
 use super::{Changelog, Source, changelog, render};
 use crate::config::Canonical;
 use crate::config::model::Mode;
@@ -59,10 +60,7 @@ pub fn sources(wanted: Wanted, executable: Option<Executable>) -> anyhow::Result
             if site.config.mode != Mode::Services {
                 sources.push(runtime::source(false, executable)?);
             }
-            for mut overlay in render::overlays(site) {
-                changelog.iter().for_each(|it| it.apply(&mut overlay));
-                sources.push(overlay);
-            }
+            sources.extend(site_sources(site, changelog));
         }
         Wanted::Generic => {
             sources.push(runtime::source(false, executable)?);
@@ -74,6 +72,15 @@ pub fn sources(wanted: Wanted, executable: Option<Executable>) -> anyhow::Result
         Wanted::AddOn => sources.push(runtime::source(true, executable)?),
     }
     Ok(sources)
+}
+
+/// Renders a site's overlays, each with any `changelog` of the site's own.
+pub fn site_sources(site: &Canonical, changelog: Option<Changelog>) -> [Source; 3] {
+    let mut sources = render::overlays(site);
+    if let Some(changelog) = changelog {
+        sources.iter_mut().for_each(|it| changelog.apply(it));
+    }
+    sources
 }
 
 impl Built {
@@ -117,9 +124,7 @@ impl Built {
                 .into_iter()
                 .try_for_each(|build| build.join().expect("a build thread panicked"))
         })?;
-        let paths = folder::debs(self.folder())?;
-        let packages: anyhow::Result<_> = paths.iter().map(|it| Deb::read(it)).collect();
-        self.packages = packages?;
+        self.packages = folder::read_all(self.folder())?;
         Ok(())
     }
 }
@@ -131,6 +136,7 @@ fn build_one(source: &Source, scratch: &Path) -> anyhow::Result<()> {
     let kept = ["PATH", "SOURCE_DATE_EPOCH"]
         .into_iter()
         .filter_map(|name| Some((name, env::var_os(name)?)));
+    let profiles = source.build_profiles.join(",");
     let output = Command::new("dpkg-buildpackage")
         .args([
             "--build=binary",
@@ -138,10 +144,7 @@ fn build_one(source: &Source, scratch: &Path) -> anyhow::Result<()> {
             "--no-pre-clean",
             "--no-check-builddeps",
         ])
-        .arg(format!(
-            "--build-profiles={}",
-            source.build_profiles.join(",")
-        ))
+        .arg(format!("--build-profiles={profiles}"))
         .args(source.foreign.map(|it| format!("--host-arch={it}")))
         .current_dir(&folder)
         .env_clear()
@@ -171,7 +174,7 @@ fn write(source: &Source, folder: &Path) -> io::Result<()> {
         let path = folder.join(name);
         fs::create_dir_all(path.parent().unwrap_or(folder))?;
         fs::write(&path, &file.content)?;
-        fs::set_permissions(&path, permissions(file.executable))?;
+        fs::set_permissions(&path, fs::Permissions::from_mode(mode(file.executable)))?;
     }
     Ok(())
 }

@@ -59,11 +59,9 @@ impl Package {
         walk(tar, |name, _, entry| {
             let name = name.trim_start_matches('/');
             if is_listed(CONTROL_FILES, name) {
-                let plain = entry.header().entry_type().is_file();
-                let text = if plain {
-                    text_of(name, entry)?
-                } else {
-                    "#!link".into()
+                let text = match entry.header().entry_type().is_file() {
+                    true => text_of(name, entry)?,
+                    false => "#!link".into(),
                 };
                 self.control.insert(name.to_owned(), text);
             }
@@ -89,15 +87,12 @@ impl Package {
     }
 
     pub fn interests(&self) -> Vec<&str> {
-        let lines = self.lines("triggers").map(str::split_whitespace);
-        lines
-            .filter_map(|mut words| {
-                words
-                    .next()?
-                    .starts_with("interest")
-                    .then(|| words.next())?
-            })
-            .collect()
+        let interest = |line| {
+            let mut words = str::split_whitespace(line);
+            words.next().filter(|it| it.starts_with("interest"))?;
+            words.next()
+        };
+        self.lines("triggers").filter_map(interest).collect()
     }
 
     /// Returns the names of the init scripts that earlier versions had, and that this one deletes.
@@ -175,13 +170,8 @@ fn unpack(path: &Path, part: &str, read: impl FnOnce(&mut dyn Read) -> Result<()
         .context("cannot run dpkg-deb; install dpkg")?;
     let pipe = child.stdout.take().context("dpkg-deb has no output")?;
     let mut stream = io::BufReader::with_capacity(1 << 16, pipe).take(MAX_UNPACKED);
-    let mut walked = read(&mut stream);
-    if walked.is_ok() {
-        // The checksum of a compressed stream comes last.
-        walked = io::copy(&mut stream, &mut io::sink())
-            .map(drop)
-            .map_err(Into::into);
-    }
+    // The checksum of a compressed stream comes last.
+    let walked = read(&mut stream).and_then(|()| Ok(io::copy(&mut stream, &mut io::sink())?));
     let too_large = stream.limit() == 0;
     // Closing the pipe ends a dpkg-deb that has more to say.
     drop(stream);
@@ -193,7 +183,7 @@ fn unpack(path: &Path, part: &str, read: impl FnOnce(&mut dyn Read) -> Result<()
         let said = said.lines().next().unwrap_or("dpkg-deb failed");
         bail!("it is not a whole Debian package ({said})");
     }
-    walked
+    walked.map(drop)
 }
 
 fn walk<R: Read>(

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::archive::{Entry, Package, UNIT_FOLDERS, USER_UNIT_FOLDERS};
 use super::is_listed;
+use super::shell::file_name;
 use crate::sys::unit_file::{self, Setting};
 
 #[derive(Debug, Default)]
@@ -238,7 +239,7 @@ impl Catalog {
                 self.units.insert(name.to_owned(), unit);
             }
             Entry::Link(target) => {
-                let target = target.rsplit('/').next().unwrap_or_default();
+                let target = file_name(target);
                 if target != name && is_unit(target) {
                     self.aliases.insert(name.to_owned(), target.to_owned());
                 }

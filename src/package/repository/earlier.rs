@@ -30,10 +30,8 @@ impl Earlier {
     /// A file that dpkg cannot read is on no node, so it does not count.
     pub fn read(folder: &Path) -> Result<Self> {
         let readable = |folder: &Path| {
-            let paths = folder::debs(folder)?;
-            anyhow::Ok(Vec::from_iter(
-                paths.iter().filter_map(|it| Deb::read(it).ok()),
-            ))
+            let paths = folder::debs(folder)?.into_iter();
+            anyhow::Ok(paths.filter_map(|it| Deb::read(&it).ok()).collect())
         };
         let aside = folder.join(SUPERSEDED);
         Ok(Self {

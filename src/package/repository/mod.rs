@@ -26,6 +26,14 @@ use crate::sys::log;
 use earlier::{Earlier, SUPERSEDED};
 
 const BY_HASH: &str = "by-hash/SHA256";
+/// Any of these makes a folder a repository.
+const INDEXES: [&str; 5] = [
+    "Packages",
+    "Packages.gz",
+    "Packages.xz",
+    "Release",
+    "InRelease",
+];
 
 pub struct Destination<'a> {
     pub folder: &'a Path,
@@ -111,16 +119,7 @@ impl Destination<'_> {
         }
         if self.repository || self.key.is_some() || index::is_ours(&self.read("Release")?) {
             self.index(&built, &mut update)?;
-        } else if let Some(name) = [
-            "Packages",
-            "Packages.gz",
-            "Packages.xz",
-            "Release",
-            "InRelease",
-        ]
-        .into_iter()
-        .find(|name| folder.join(name).exists())
-        {
+        } else if let Some(name) = INDEXES.iter().find(|it| folder.join(it).exists()) {
             update.warnings.push(format!(
                 "{} is not holdfast's, and does not list this build\n  fix: make it again, or add --repository",
                 folder.join(name).display()
@@ -236,9 +235,7 @@ impl Update {
         for (from, to) in &self.superseded {
             fs::rename(from, to).with_context(|| cannot("move", from))?;
         }
-        for warning in self.warnings {
-            log::warn(format_args!("{warning}"));
-        }
+        self.warnings.iter().for_each(log::warn);
         Ok(self.written)
     }
 }

@@ -25,13 +25,11 @@ impl Shell<'_> {
                 let success = status
                     .and_then(|it| it.first()?.parse::<u8>().ok())
                     .map(|it| it == 0);
-                let leave = if name == "exit" {
-                    End::Exit
-                } else {
-                    End::Return
+                let leave = |end| match name.as_str() {
+                    "exit" => End::Exit(end == End::Status(true)),
+                    _ => End::Return(end == End::Status(true)),
                 };
-                Ends::status(success, state)
-                    .map(|end, state| (leave(end == End::Status(true)), state))
+                Ends::status(success, state).map(|end, state| (leave(end), state))
             }
             ("break" | "continue", _) if !self.looping => Ends::success(state),
             ("break", Some([] | ["1"])) => Ends::of(End::Break, state),

@@ -79,16 +79,13 @@ impl Shell<'_> {
     fn pieces(&mut self, word: &Word, state: &mut State) -> Expanded<Vec<Span>> {
         let mut spans = Vec::new();
         for piece in word {
-            let quoting = if piece.quoted {
-                Quoting::Quoted
-            } else {
-                Quoting::Split
+            let quoting = match piece.part {
+                _ if piece.quoted => Quoting::Quoted,
+                Part::Text(_) => Quoting::Bare,
+                _ => Quoting::Split,
             };
             let more = match &piece.part {
-                Part::Text(text) => {
-                    let quoting = if piece.quoted { quoting } else { Quoting::Bare };
-                    vec![span(Some(text.clone()), quoting)]
-                }
+                Part::Text(text) => vec![span(Some(text.clone()), quoting)],
                 Part::Output(list) => vec![span(self.output(list, state), quoting)],
                 Part::Opaque(word) => {
                     self.spans(word, state)?;

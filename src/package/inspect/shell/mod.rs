@@ -139,12 +139,8 @@ impl<'a> Shell<'a> {
         (self.script, self.line) = (script.name, 1);
         state.keep(|name| name.starts_with('/'));
         state.has_sourced = false;
-        state.arguments = Some(
-            arguments
-                .iter()
-                .map(|&it| Field::Known(it.into()))
-                .collect(),
-        );
+        let fields = arguments.iter().map(|&it| Field::Known(it.into()));
+        state.arguments = Some(fields.collect());
         state.set(ERREXIT, Value::exactly(script.errexit.then(String::new)));
         state.set("DPKG_MAINTSCRIPT_NAME", Value::text(script.name));
         state.set("DPKG_MAINTSCRIPT_PACKAGE", Value::text(&self.package.name));

@@ -106,11 +106,7 @@ impl<'a> Parser<'a> {
     }
 
     pub fn require(&self, holds: bool) -> Parsed<()> {
-        if holds {
-            Ok(())
-        } else {
-            Err(Unreadable(self.line))
-        }
+        holds.then_some(()).ok_or(Unreadable(self.line))
     }
 
     pub fn advance(&mut self, bytes: usize) -> &'a str {
@@ -118,6 +114,15 @@ impl<'a> Parser<'a> {
         self.line += taken.matches('\n').count();
         self.rest = rest;
         taken
+    }
+
+    /// Returns the text before the first character that `ends` it, or all of the rest.
+    pub fn until(&self, ends: impl Fn(char) -> bool) -> &'a str {
+        &self.rest[..self.rest.find(ends).unwrap_or(self.rest.len())]
+    }
+
+    pub fn peek(&self) -> Option<char> {
+        self.rest.chars().next()
     }
 
     pub fn eat(&mut self, text: &str) -> bool {
@@ -136,7 +141,7 @@ impl<'a> Parser<'a> {
     fn skip_blanks(&mut self) {
         while self.eat(" ") || self.eat("\t") || self.eat("\\\n") {}
         if self.rest.starts_with('#') {
-            self.advance(self.rest.find('\n').unwrap_or(self.rest.len()));
+            self.advance(self.until(|c| c == '\n').len());
         }
     }
 
@@ -177,8 +182,7 @@ impl<'a> Parser<'a> {
     /// Returns the next word as it is written, which is how reserved words are recognised.
     fn bare(&mut self) -> &'a str {
         self.skip_blanks();
-        let end = self.rest.find(|c| DELIMITERS.contains(c));
-        &self.rest[..end.unwrap_or(self.rest.len())]
+        self.until(|c| DELIMITERS.contains(c))
     }
 
     fn keyword(&mut self, word: &str) -> bool {
@@ -195,12 +199,9 @@ impl<'a> Parser<'a> {
     fn chain(&mut self) -> Parsed<Chain> {
         let first = self.pipeline()?;
         let mut rest = Vec::new();
-        while let Some(and) = [true, false]
-            .into_iter()
-            .find(|&and| self.eat(if and { "&&" } else { "||" }))
-        {
+        while let Some(operator) = ["&&", "||"].into_iter().find(|it| self.eat(it)) {
             self.skip_lines()?;
-            rest.push((and, self.pipeline()?));
+            rest.push((operator == "&&", self.pipeline()?));
         }
         // dash and bash disagree about `&>`.
         self.require(!self.rest.starts_with("&>"))?;
@@ -361,7 +362,7 @@ impl<'a> Parser<'a> {
 
     fn redirect(&mut self) -> Parsed<Option<Redirect>> {
         self.skip_blanks();
-        let digit = self.rest.chars().next().and_then(|c| c.to_digit(10));
+        let digit = self.peek().and_then(|c| c.to_digit(10));
         let after = &self.rest[usize::from(digit.is_some())..];
         let Some(operator) = REDIRECTS.into_iter().find(|it| after.starts_with(it)) else {
             return Ok(None);

@@ -109,29 +109,25 @@ impl Shell<'_> {
             return Ok(Ends::status((!ran).then_some(true), state));
         }
         let function = function_key(fields[0].known().unwrap_or_default());
-        let ends = match state.get(&function) {
+        let definition = match state.get(&function) {
             Value::OneOf(choices) if choices.len() > 1 => return Err(Undecided(function, choices)),
-            value => match value
-                .certain()
-                .map(|index| index.and_then(|it| it.parse().ok()))
-            {
-                Some(Some(index)) => match self.services_question(&fields, &state) {
-                    Some(answer) => answer,
-                    None => self.call(index, &fields[1..], state),
-                },
-                Some(None) => self.builtin(&fields, state),
-                None => self.give_up("calls a function that has many definitions", state),
+            value => value.certain().map(|index| index?.parse().ok()),
+        };
+        let ends = match definition {
+            Some(Some(index)) => match self.services_question(&fields, &state) {
+                Some(answer) => answer,
+                None => self.call(index, &fields[1..], state),
             },
+            Some(None) => self.builtin(&fields, state),
+            None => self.give_up("calls a function that has many definitions", state),
         };
         let may_keep = fields[0].known().is_some_and(|it| is_listed(SPECIAL, it));
         Ok(ends.map(|end, mut state| {
             for (name, before) in &outer {
-                let value = if may_keep {
-                    before.join(&state.get(name))
-                } else {
-                    before.clone()
-                };
-                state.set(name, value);
+                match may_keep {
+                    true => state.set(name, before.join(&state.get(name))),
+                    false => state.set(name, before.clone()),
+                }
             }
             (end, state)
         }))

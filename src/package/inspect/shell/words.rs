@@ -11,15 +11,10 @@ impl Parser<'_> {
     /// Reads up to one of `delimiters` that is not quoted, or to the end of the text.
     pub fn pieces(&mut self, delimiters: &str, quoted: bool) -> Parsed<Word> {
         let mut word = Word::new();
-        while let Some(next) = self
-            .rest
-            .chars()
-            .next()
-            .filter(|&c| !delimiters.contains(c))
-        {
+        while let Some(next) = self.peek().filter(|&c| !delimiters.contains(c)) {
             self.advance(next.len_utf8());
             match next {
-                '\\' => match self.rest.chars().next() {
+                '\\' => match self.peek() {
                     Some('\n') => drop(self.advance(1)),
                     Some(c) if !quoted || "$`\\".contains(c) || delimiters.contains(c) => {
                         push(&mut word, self.advance(c.len_utf8()), true);
@@ -40,12 +35,10 @@ impl Parser<'_> {
                     word.extend(inner);
                 }
                 '`' | '$' => {
-                    let read = if next == '`' {
-                        Self::backquoted
-                    } else {
-                        Self::expansion
-                    };
-                    let part = self.nested(|it| read(it, quoted))?;
+                    let part = self.nested(|it| match next {
+                        '`' => it.backquoted(quoted),
+                        _ => it.expansion(quoted),
+                    })?;
                     word.push(Piece { quoted, part });
                 }
                 _ => push(&mut word, next.encode_utf8(&mut [0; 4]), quoted),
@@ -63,7 +56,7 @@ impl Parser<'_> {
             if escapes || (quoted && self.rest.starts_with("\\\"")) {
                 self.advance(1);
             }
-            let next = self.rest.chars().next().ok_or(Unreadable(self.line))?;
+            let next = self.peek().ok_or(Unreadable(self.line))?;
             text.push_str(self.advance(next.len_utf8()));
         }
         Parser::new(&text, first, self.depth)
@@ -108,15 +101,10 @@ impl Parser<'_> {
     }
 
     fn parameter(&mut self, braced: bool) -> String {
-        let length = match self.rest.chars().next() {
+        let length = match self.peek() {
             Some('@' | '*' | '#' | '?' | '$' | '!' | '-') => 1,
             Some('0'..='9') if !braced => 1,
-            _ => {
-                let end = self
-                    .rest
-                    .find(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-                end.unwrap_or(self.rest.len())
-            }
+            _ => self.until(|c| !c.is_ascii_alphanumeric() && c != '_').len(),
         };
         self.advance(length).to_owned()
     }
