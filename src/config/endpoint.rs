@@ -41,10 +41,8 @@ pub fn etcd(text: &str) -> Result<String, Fault> {
             .scheme_str()
             .filter(|scheme| matches!(*scheme, "http" | "https"))?;
         let bare = url.path() == "/" && url.query().is_none();
-        let (host, port) = (
-            url.host()?.to_ascii_lowercase(),
-            url.port_u16().unwrap_or(2379),
-        );
+        let host = url.host()?.to_ascii_lowercase();
+        let port = url.port_u16().unwrap_or(2379);
         bare.then(|| format!("{scheme}://{host}:{port}"))
     };
     url(text).and_then(whole).ok_or_else(|| {

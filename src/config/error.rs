@@ -90,14 +90,11 @@ impl Error {
             );
         }
         if problems.len() > MAX_SHOWN {
-            let _ = writeln!(
-                message,
-                "and {} more",
-                match problems.len() {
-                    MAX_FOUND.. => "many".to_owned(),
-                    found => (found - MAX_SHOWN).to_string(),
-                }
-            );
+            let more = match problems.len() {
+                MAX_FOUND.. => "many".to_owned(),
+                found => (found - MAX_SHOWN).to_string(),
+            };
+            let _ = writeln!(message, "and {more} more");
         }
         message.pop();
         Self::new(message)

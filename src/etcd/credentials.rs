@@ -17,7 +17,7 @@ pub struct Credentials {
 }
 
 /// This holds the contents of the certificate files.
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, PartialEq)]
 struct Files {
     ca: Option<Vec<u8>>,
     identity: Option<(Vec<u8>, Vec<u8>)>,
@@ -33,23 +33,18 @@ impl Credentials {
     }
 
     /// Returns the files on disk if they fit together, or else the last that did.
-    async fn files(&self) -> Result<Files, String> {
-        let Some(tls) = &self.tls else {
-            return Ok(Files::default());
-        };
+    async fn files(&self, tls: &Tls) -> Result<Files, String> {
         let on_disk = async {
             let files = Files::read(tls)?;
             if self.last_valid.borrow().as_ref() != Some(&files) {
                 // This checks the key against the certificate. It dials nothing until it is used.
                 let options = ConnectOptions::new().with_tls(files.options());
-                Client::connect(["https://localhost"], Some(options))
-                    .await
-                    .map_err(|error| {
-                        format!(
-                            "the certificate files do not fit together: {}",
-                            super::status::describe(&error)
-                        )
-                    })?;
+                if let Err(error) = Client::connect(["https://localhost"], Some(options)).await {
+                    let cause = super::status::describe(&error);
+                    return Err(format!(
+                        "the certificate files do not fit together: {cause}"
+                    ));
+                }
             }
             Ok(files)
         };
@@ -62,22 +57,19 @@ impl Credentials {
     /// Returns the options with no login, and those with the login if the config has one.
     pub async fn options(&self) -> Result<(ConnectOptions, Option<ConnectOptions>), String> {
         let mut options = ConnectOptions::new();
-        if self.tls.is_some() {
-            options = options.with_tls(self.files().await?.options());
+        if let Some(tls) = &self.tls {
+            options = options.with_tls(self.files(tls).await?.options());
         }
-        let Some(Login {
-            user,
-            password_file,
-        }) = &self.login
-        else {
+        let Some(login) = &self.login else {
             return Ok((options, None));
         };
-        let text = String::from_utf8(read(password_file)?)
-            .map_err(|_| format!("{} is not UTF-8 text", password_file.display()))?;
+        let file = &login.password_file;
+        let text = String::from_utf8(read(file)?)
+            .map_err(|_| format!("{} is not UTF-8 text", file.display()))?;
         let password = text
             .trim_start_matches('\u{feff}')
             .trim_end_matches(['\r', '\n']);
-        let login = options.clone().with_user(user, password);
+        let login = options.clone().with_user(&login.user, password);
         Ok((options, Some(login.with_auto_token_refresh(true))))
     }
 }

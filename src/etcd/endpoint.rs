@@ -103,29 +103,21 @@ impl Endpoint {
         request: impl AsyncFn(Client) -> std::result::Result<T, etcd_client::Error>,
     ) -> Result<T> {
         let exchange = async {
-            let Connection {
-                client, cluster, ..
-            } = self.connect(access, limit).await?;
-            let answer = request(client).await.map_err(|error| classify(&error))?;
-            if answer
-                .origin()
-                .is_some_and(|header| header.cluster_id() != cluster)
-            {
-                return Err(Error::WrongCluster(
-                    "now belongs to another cluster".to_owned(),
-                ));
+            let connection = self.connect(access, limit).await?;
+            let answer = request(connection.client)
+                .await
+                .map_err(|it| classify(&it))?;
+            let cluster = answer.origin().map(ResponseHeader::cluster_id);
+            if cluster.is_some_and(|it| it != connection.cluster) {
+                return Err(Error::WrongCluster("now belongs to another cluster".into()));
             }
             if let Some(connection) = self.connection.borrow_mut().as_mut() {
                 connection.answered = Instant::now();
             }
             Ok(answer)
         };
-        let late = |_| {
-            Err(Error::Unavailable(
-                "does not answer, or has no quorum".to_owned(),
-            ))
-        };
-        let result = timeout(limit, exchange).await.unwrap_or_else(late);
+        let late = |_| Error::Unavailable("does not answer, or has no quorum".to_owned());
+        let result = timeout(limit, exchange).await.map_err(late).flatten();
         match &result {
             Err(error) if error.calls_for_failover() => self.disconnect(),
             // A new connection may bring a login or a new certificate. A user would be denied again.
@@ -206,11 +198,8 @@ impl Endpoint {
 
 impl fmt::Display for Endpoint {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(
-            self.url
-                .split_once("://")
-                .map_or(&self.url, |(_, rest)| rest),
-        )
+        let parts = self.url.split_once("://");
+        out.write_str(parts.map_or(&self.url, |(_, rest)| rest))
     }
 }
 

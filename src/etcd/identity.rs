@@ -26,13 +26,7 @@ pub struct Listed {
 
 impl Identity {
     pub fn check(&self, cluster: u64, listed: &[Listed]) -> Result<(), String> {
-        let names = || {
-            listed
-                .iter()
-                .map(Listed::label)
-                .collect::<Vec<_>>()
-                .join(", ")
-        };
+        let names = || Vec::from_iter(listed.iter().map(Listed::label)).join(", ");
         match self {
             Self::Members(expected) => {
                 let position = |member: &Listed| expected.iter().position(|it| member.is(it));

@@ -35,10 +35,8 @@ impl Etcd {
             let (sender, mut replies) = client.lease_keep_alive(lease.id).await?;
             // etcd counts a stream that is cancelled as an error, so this one is left to end.
             drop(sender);
-            tokio::spawn(timeout(
-                self.timeout,
-                async move { replies.message().await },
-            ));
+            let end = async move { replies.message().await };
+            tokio::spawn(timeout(self.timeout, end));
             Ok(())
         };
         match self.ask(once).await {
@@ -50,18 +48,15 @@ impl Etcd {
     /// Returns the seconds that remain of a lease, which are negative once it is gone, and the
     /// seconds that were granted.
     pub async fn time_to_live(&self, lease: i64) -> Result<(i64, i64)> {
-        let reply = self
-            .ask(async |mut client: Client| client.lease_time_to_live(lease, None).await)
-            .await?;
+        let request = async |mut client: Client| client.lease_time_to_live(lease, None).await;
+        let reply = self.ask(request).await?;
         Ok((reply.ttl(), reply.granted_ttl()))
     }
 
     /// Deletes the lease's keys, and makes any put that is still on its way fail.
     pub async fn revoke(&self, lease: i64) -> Result<()> {
-        match self
-            .ask(async |mut client: Client| client.lease_revoke(lease).await)
-            .await
-        {
+        let request = async |mut client: Client| client.lease_revoke(lease).await;
+        match self.ask(request).await {
             Ok(_) | Err(Error::LeaseGone) => Ok(()),
             Err(error) => Err(error),
         }

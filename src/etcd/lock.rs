@@ -31,10 +31,8 @@ pub enum Purpose {
 
 impl Etcd {
     pub async fn lock(&self) -> Result<Option<Stored<Lock>>> {
-        let reply = self
-            .ask(async |mut client: Client| client.get(&*self.lock_key, None).await)
-            .await?;
-        Ok(reply.kvs().first().map(stored))
+        let read = async |mut client: Client| client.get(&*self.lock_key, None).await;
+        Ok(self.ask(read).await?.kvs().first().map(stored))
     }
 
     /// Writes the lock if it is still at `revision`, and returns it as it then is.
@@ -61,12 +59,9 @@ impl Etcd {
             .when([unchanged(&self.lock_key, revision)])
             .and_then([edit, read.clone()])
             .or_else([read]);
-        let reply = self
-            .ask(async |mut client: Client| client.txn(txn.clone()).await)
-            .await?;
-        Ok(reads(&reply)
-            .iter()
-            .find_map(|read| read.kvs().first().map(stored)))
+        let send = async |mut client: Client| client.txn(txn.clone()).await;
+        let reads = reads(&self.ask(send).await?);
+        Ok(reads.iter().find_map(|it| it.kvs().first().map(stored)))
     }
 }
 

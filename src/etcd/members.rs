@@ -9,7 +9,6 @@ use std::time::Duration;
 use etcd_client::{AlarmAction, AlarmType, Client, MemberListResponse, ResponseHeader};
 use futures_util::future::join_all;
 use futures_util::stream::{FuturesUnordered, StreamExt};
-use nix::ifaddrs::getifaddrs;
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::{sleep, timeout};
 
@@ -17,6 +16,7 @@ use super::endpoint::Endpoint;
 use super::identity::{Identity, Listed};
 use super::{Error, Etcd, Result};
 use crate::config::{host_of, is_loopback};
+use crate::sys::udp;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Voter {
@@ -24,7 +24,6 @@ pub struct Voter {
     pub name: String,
     /// A voter is healthy if it has just answered a linearizable read itself.
     pub healthy: bool,
-    /// A voter is local if it runs on this node.
     pub local: bool,
 }
 
@@ -39,9 +38,7 @@ impl Etcd {
         let mut found = None;
         for endpoint in self.local_endpoints() {
             if let Ok(reply) = endpoint.call(&self.access, self.timeout, list).await {
-                found = reply
-                    .header()
-                    .map(|header| (header.cluster_id(), header.member_id()));
+                found = reply.header().map(|it| (it.cluster_id(), it.member_id()));
                 break;
             }
         }
@@ -52,15 +49,13 @@ impl Etcd {
     /// Returns whether this node's member has caught up with its cluster. A learner counts as
     /// caught up: it serves no read, but it has no vote to wait for.
     pub async fn local_member_serves(&self) -> bool {
-        let read = async |mut client: Client| client.get(&*self.lock_key, None).await;
         if self.local_endpoints().next().is_none() {
             let voters = self.voters(None).await;
             return voters.is_ok_and(|voters| voters.iter().all(|it| it.healthy || !it.local));
         }
         for endpoint in self.local_endpoints() {
-            match endpoint.call(&self.access, self.timeout, read).await {
-                Ok(_) | Err(Error::Learner(_)) => return true,
-                Err(_) => {}
+            if let Ok(_) | Err(Error::Learner(_)) = self.read_at(endpoint, self.timeout).await {
+                return true;
             }
         }
         false
@@ -204,21 +199,16 @@ impl Etcd {
     /// Returns each learner's name, or its peer URL if it has never started.
     pub async fn learners(&self) -> Vec<String> {
         let members = self.members().await.unwrap_or_default().into_iter();
-        let label = |it: Listed| {
-            if it.name.is_empty() {
-                it.peer_urls.concat()
-            } else {
-                it.name
-            }
+        let label = |it: Listed| match it.name.as_str() {
+            "" => it.peer_urls.concat(),
+            _ => it.name,
         };
         members.filter(|it| it.learner).map(label).collect()
     }
 
     pub(super) async fn members(&self) -> Result<Vec<Listed>> {
-        match self
-            .ask(async |mut client: Client| client.member_list().await)
-            .await
-        {
+        let list = async |mut client: Client| client.member_list().await;
+        match self.ask(list).await {
             Err(Error::Denied) => Err(Error::MembersDenied),
             list => Ok(listed(&list?)),
         }
@@ -269,11 +259,11 @@ impl Etcd {
     }
 
     /// Returns the id of the member that answers a linearizable read at `endpoint`.
-    pub(super) async fn probe(&self, endpoint: &Endpoint, limit: Duration) -> Option<u64> {
-        self.read_at(endpoint, limit).await.ok()?
-    }
-
-    async fn read_at(&self, endpoint: &Endpoint, limit: Duration) -> Result<Option<u64>> {
+    pub(super) async fn read_at(
+        &self,
+        endpoint: &Endpoint,
+        limit: Duration,
+    ) -> Result<Option<u64>> {
         let read = async |mut client: Client| client.get(&*self.lock_key, None).await;
         let reply = endpoint.call(&self.access, limit, read).await?;
         Ok(reply.header().map(ResponseHeader::member_id))
@@ -287,16 +277,7 @@ pub fn spare_voters(voters: &[Voter]) -> Option<usize> {
 }
 
 pub fn is_assigned_here(wanted: IpAddr) -> bool {
-    let mut assigned = getifaddrs()
-        .into_iter()
-        .flatten()
-        .filter_map(|it| it.address);
-    assigned.any(|address| match wanted {
-        IpAddr::V4(wanted) => address.as_sockaddr_in().is_some_and(|it| it.ip() == wanted),
-        IpAddr::V6(wanted) => address
-            .as_sockaddr_in6()
-            .is_some_and(|it| it.ip() == wanted),
-    })
+    udp::is_local(wanted).unwrap_or(false)
 }
 
 pub(super) fn listed(list: &MemberListResponse) -> Vec<Listed> {

@@ -114,35 +114,23 @@ impl Etcd {
     /// describes.
     pub fn new(cluster: &Cluster, host: &str) -> Self {
         let settings = &cluster.etcd;
-        let member = settings
-            .members
-            .iter()
-            .find(|member| member.is(host))
-            .cloned();
+        let (node, urls) = (cluster.node(host), &settings.endpoints);
+        let member = settings.members.iter().find(|it| it.is(host)).cloned();
+        let has_loopback = urls.iter().any(|url| is_loopback(host_of(url)));
         // The nodes declare the members only if loopback is among the endpoints.
-        let is_declared_outsider = member.is_none()
-            && cluster.node(host).is_some()
-            && settings
-                .endpoints
-                .iter()
-                .any(|url| is_loopback(host_of(url)));
-        let local = cluster.node(host).map(Member::from).or(member);
-        let mut endpoints: Vec<_> = settings
-            .endpoints
-            .iter()
-            .cloned()
-            .map(Endpoint::new)
-            .collect();
-        if endpoints
-            .iter()
-            .any(|endpoint| is_loopback(endpoint.host()))
-        {
-            // If loopback does not answer, the same member's other address is the least likely to,
-            // so it goes last.
-            endpoints.sort_by_key(|it| local.as_ref().is_some_and(|local| local.is(it.host())));
-        } else {
-            endpoints.sort_by_key(|it| !local.as_ref().is_some_and(|local| local.is(it.host())));
-        }
+        let is_declared_outsider = member.is_none() && node.is_some() && has_loopback;
+        let local = node.map(Member::from).or(member);
+        let mut endpoints = Vec::from_iter(urls.iter().cloned().map(Endpoint::new));
+        let is_own = |it: &Endpoint| local.as_ref().is_some_and(|local| local.is(it.host()));
+        // If loopback does not answer, the same member's other address is the least likely to, so
+        // it goes last.
+        endpoints.sort_by_key(|it| {
+            if has_loopback {
+                is_own(it)
+            } else {
+                !is_own(it)
+            }
+        });
         let identity = settings.cluster_id.map_or_else(
             || Identity::Members(settings.members.clone()),
             Identity::Cluster,
@@ -196,12 +184,8 @@ impl Etcd {
         };
         let mut untried = (0..count).map(|offset| (first + offset) % count);
         let attempt = async |index: usize| {
-            (
-                index,
-                self.endpoints[index]
-                    .call(&self.access, limit, &request)
-                    .await,
-            )
+            let answer = self.endpoints[index].call(&self.access, limit, &request);
+            (index, answer.await)
         };
         let mut running = FuturesUnordered::new();
         let mut problems = vec![None; count];

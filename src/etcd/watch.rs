@@ -79,8 +79,8 @@ impl Etcd {
             for &index in &nearest {
                 // The first try may be spent on logging in. The second must be as quick as a renewal.
                 let endpoint = &self.endpoints[index];
-                if self.probe(endpoint, self.timeout).await.is_some()
-                    && self.probe(endpoint, self.connected_hedge).await.is_some()
+                if let Ok(Some(_)) = self.read_at(endpoint, self.timeout).await
+                    && let Ok(Some(_)) = self.read_at(endpoint, self.connected_hedge).await
                 {
                     return self.prefer(index);
                 }

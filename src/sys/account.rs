@@ -9,7 +9,6 @@ use nix::unistd::{Gid, Group, User};
 use super::trust;
 use crate::config::model::Account;
 
-/// A launch is a command line and the variables that it is to have.
 pub struct Launch {
     pub words: Vec<String>,
     pub environment: Vec<(&'static str, String)>,

@@ -18,7 +18,7 @@ pub type Mac = [u8; 6];
 const ARPHRD_ETHER: u16 = 1;
 /// A buffer of this many bytes holds a frame for every address while the link sends the first.
 const SEND_BUFFER: usize = 2 << 20;
-const ICMPV6: u8 = 58;
+pub(super) const ICMPV6: u8 = 58;
 const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
 
 /// This packet socket receives nothing. It stays open because closing one takes milliseconds.
@@ -37,12 +37,8 @@ impl Link {
             .filter(|it| !it.flags.contains(InterfaceFlags::IFF_NOARP))
             .filter_map(|it| it.address?.as_link_addr().copied())
             .find(|link| link.ifindex() == index && link.hatype() == ARPHRD_ETHER);
-        Ok(address.and_then(|address| {
-            Some(Self {
-                address,
-                mac: address.addr()?,
-            })
-        }))
+        let mac = address.and_then(|it| it.addr());
+        Ok(address.zip(mac).map(|(address, mac)| Self { address, mac }))
     }
 }
 
@@ -92,38 +88,38 @@ pub fn arp_request(mac: Mac, sender: Ipv4Addr, target: Ipv4Addr) -> Vec<u8> {
 /// from their lists.
 fn neighbour_advertisement(mac: Mac, address: Ipv6Addr, router: bool) -> Vec<u8> {
     const OVERRIDE: u8 = 0x20;
-    const LENGTH: u8 = 32;
     let flags = OVERRIDE | if router { 0x80 } else { 0 };
     let target_mac_option = [2, 1];
-    let mut message = [
+    let message = [
         &[136, 0, 0, 0, flags, 0, 0, 0][..],
         &address.octets(),
         &target_mac_option,
         &mac,
     ]
     .concat();
-    let ends = [address.octets(), ALL_NODES.octets()].concat();
-    let sum = checksum(&[&ends[..], &[0, LENGTH, 0, ICMPV6], &message].concat());
+    icmpv6_frame(mac, address, ALL_NODES, message)
+}
+
+/// Builds the frame that takes a message of neighbour discovery to a multicast `group`.
+pub(super) fn icmpv6_frame(
+    mac: Mac,
+    source: Ipv6Addr,
+    group: Ipv6Addr,
+    mut message: Vec<u8>,
+) -> Vec<u8> {
+    let group = group.octets();
+    let (ends, length) = ([source.octets(), group].concat(), message.len() as u8);
+    let sum = checksum(&[&ends[..], &[0, length, 0, ICMPV6], &message].concat());
     message[2..4].copy_from_slice(&sum.to_be_bytes());
-    let ethernet = [&[0x33, 0x33, 0, 0, 0, 1][..], &mac, &[0x86, 0xdd]].concat();
-    [
-        &ethernet[..],
-        &[0x60, 0, 0, 0, 0, LENGTH, ICMPV6, 255],
-        &ends,
-        &message,
-    ]
-    .concat()
+    let ethernet = [&[0x33, 0x33][..], &group[12..], &mac, &[0x86, 0xdd]].concat();
+    let header = [0x60, 0, 0, 0, 0, length, ICMPV6, 255];
+    [&ethernet[..], &header, &ends, &message].concat()
 }
 
 /// Returns the Internet checksum of an even number of bytes.
-pub(super) fn checksum(bytes: &[u8]) -> u16 {
-    let words = bytes
-        .as_chunks()
-        .0
-        .iter()
-        .map(|&pair| u16::from_be_bytes(pair));
-    !words.fold(0u16, |sum, word| {
-        let (sum, carry) = sum.overflowing_add(word);
+fn checksum(bytes: &[u8]) -> u16 {
+    !bytes.as_chunks().0.iter().fold(0u16, |sum, &word| {
+        let (sum, carry) = sum.overflowing_add(u16::from_be_bytes(word));
         sum + u16::from(carry)
     })
 }

@@ -44,11 +44,8 @@ pub fn uptime() -> Duration {
 
 /// Returns the age of a timestamp. Nodes' wall clocks may differ, so no decision may rest on it.
 pub fn age_s(since: Timestamp) -> u64 {
-    Timestamp::now()
-        .duration_since(since)
-        .as_secs()
-        .max(0)
-        .unsigned_abs()
+    let age = Timestamp::now().duration_since(since);
+    u64::try_from(age.as_secs()).unwrap_or(0)
 }
 
 impl Alarm {

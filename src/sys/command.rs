@@ -18,7 +18,6 @@ use super::{log, priority};
 /// Dropping this kills the command and whatever it started, however the wait for it has ended.
 struct Group(Pid);
 
-/// This says why a command failed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Failure {
     pub cause: String,
@@ -53,14 +52,7 @@ pub async fn run(
         }
     };
     let outcome = supervise(words, environment, limit, heard).await;
-    let output = tail.to_string();
-    match outcome {
-        Ok(()) => Ok(output),
-        Err(cause) => Err(Failure {
-            output,
-            ..cause.into()
-        }),
-    }
+    tail.attach_to(outcome)
 }
 
 /// Runs a command whose output goes straight to this process's log. If it ends in time, a daemon
@@ -144,6 +136,18 @@ fn judge(
 }
 
 impl Tail {
+    /// Returns this output alone after a success, and beside the cause of a failure.
+    pub fn attach_to(&self, outcome: Result<(), String>) -> Result<String, Failure> {
+        let output = self.to_string();
+        match outcome {
+            Ok(()) => Ok(output),
+            Err(cause) => Err(Failure {
+                output,
+                ..cause.into()
+            }),
+        }
+    }
+
     pub fn push(&mut self, bytes: &[u8]) {
         self.0
             .extend(&bytes[bytes.len().saturating_sub(TAIL_BYTES)..]);
@@ -156,11 +160,8 @@ impl fmt::Display for Tail {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let text = String::from_utf8_lossy(&self.0);
         let lines = text.lines().map(str::trim).filter(|it| !it.is_empty());
-        out.write_str(
-            &Vec::from_iter(lines)
-                .join(" | ")
-                .replace(char::is_control, " "),
-        )
+        let line = Vec::from_iter(lines).join(" | ");
+        out.write_str(&line.replace(char::is_control, " "))
     }
 }
 

@@ -6,9 +6,8 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, fcntl};
-use nix::libc;
+
+use super::files::try_lock;
 
 const FRONTEND_LOCK: &str = "/var/lib/dpkg/lock-frontend";
 const DATABASE_LOCK: &str = "/var/lib/dpkg/lock";
@@ -26,18 +25,8 @@ pub fn hold_idle() -> Result<Option<Idle>> {
         .create(true)
         .open(FRONTEND_LOCK)
         .with_context(|| format!("cannot open {FRONTEND_LOCK}"))?;
-    let whole = libc::flock {
-        l_type: libc::F_WRLCK as _,
-        l_whence: 0,
-        l_start: 0,
-        l_len: 0,
-        l_pid: 0,
-    };
-    match fcntl(&file, FcntlArg::F_SETLK(&whole)) {
-        Ok(_) => Ok(Some(Idle { _lock: file })),
-        Err(Errno::EAGAIN | Errno::EACCES) => Ok(None),
-        Err(error) => Err(error).with_context(|| format!("cannot lock {FRONTEND_LOCK}")),
-    }
+    let is_locked = try_lock(&file).with_context(|| format!("cannot lock {FRONTEND_LOCK}"))?;
+    Ok(is_locked.then_some(Idle { _lock: file }))
 }
 
 /// Returns whether apt or dpkg is at work, which includes apt's hooks after the last package.

@@ -47,12 +47,8 @@ fn with_flags(
         let Some(flag) = word.strip_prefix('-').map(|it| it.trim_start_matches('-')) else {
             continue;
         };
-        let (name, value) = flag.split_once('=').unwrap_or_else(|| {
-            (
-                flag,
-                words.next_if(|it| !it.starts_with('-')).unwrap_or_default(),
-            )
-        });
+        let mut next = || words.next_if(|it| !it.starts_with('-')).unwrap_or_default();
+        let (name, value) = flag.split_once('=').unwrap_or_else(|| (flag, next()));
         let variable = format!("ETCD_{}", name.replace('-', "_").to_ascii_uppercase());
         environment.insert(variable, value.to_owned());
     }

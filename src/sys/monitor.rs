@@ -33,6 +33,10 @@ const ROUTE_PROTOCOL: u32 = 21;
 /// This many bytes of an event hold the type of any, and the index and the flags of a link.
 const START_LENGTH: usize = 28;
 
+const LOAD_TYPE: SockFilter = op(BPF_LD | BPF_H | BPF_ABS, 4);
+const DROP: SockFilter = op(BPF_RET, 0);
+const KEEP: SockFilter = op(BPF_RET, u32::MAX);
+
 pub struct Monitor {
     network: TokioSocket,
     firewall: Option<TokioSocket>,
@@ -42,18 +46,12 @@ impl Monitor {
     /// Qdiscs, filters and the firewall are followed only `with_filters`, which needs `CAP_NET_ADMIN` for
     /// this call. Routes and rules are followed only `with_routes`.
     pub fn open(with_filters: bool, with_routes: bool) -> io::Result<Self> {
-        let mut socket = TokioSocket::new(NETLINK_ROUTE)?;
-        SockRef::from(socket.socket_ref()).attach_filter(&Vec::from_iter(
-            of_routes().into_iter().chain(all_but_renewals()),
-        ))?;
+        let filter = Vec::from_iter(of_routes().into_iter().chain(all_but_renewals()));
         let tc = if with_filters { RTMGRP_TC } else { 0 };
         let routes = if with_routes { ROUTE_GROUPS } else { 0 };
         let groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR | tc | routes;
-        socket
-            .socket_mut()
-            .bind(&SocketAddr::new(0, groups.cast_unsigned()))?;
         Ok(Self {
-            network: socket,
+            network: subscribe(NETLINK_ROUTE, &filter, groups)?,
             // On a kernel with no nftables the helper reports that it cannot write its table.
             firewall: with_filters.then(follow_firewall).and_then(Result::ok),
         })
@@ -98,38 +96,42 @@ fn usable_link(start: &[u8; START_LENGTH]) -> Option<u32> {
 /// Opens a socket that gets one event for each transaction of nftables, however large that is.
 fn follow_firewall() -> io::Result<TokioSocket> {
     let new_generation = (NFNL_SUBSYS_NFTABLES << 8 | NFT_MSG_NEWGEN) as u16;
-    let mut socket = TokioSocket::new(NETLINK_NETFILTER)?;
-    SockRef::from(socket.socket_ref()).attach_filter(&[
-        SockFilter::new((BPF_LD | BPF_H | BPF_ABS) as u16, 0, 0, 4),
-        SockFilter::new(
-            (BPF_JMP | BPF_JEQ) as u16,
-            1,
-            0,
-            new_generation.to_be().into(),
-        ),
-        SockFilter::new(BPF_RET as u16, 0, 0, 0),
-        SockFilter::new(BPF_RET as u16, 0, 0, u32::MAX),
-    ])?;
-    let group = SocketAddr::new(0, 1 << (NFNLGRP_NFTABLES - 1));
-    socket.socket_mut().bind(&group)?;
+    let filter = [
+        LOAD_TYPE,
+        skip(1, 0, new_generation.to_be().into()),
+        DROP,
+        KEEP,
+    ];
+    subscribe(NETLINK_NETFILTER, &filter, 1 << (NFNLGRP_NFTABLES - 1))
+}
+
+fn subscribe(protocol: isize, filter: &[SockFilter], groups: i32) -> io::Result<TokioSocket> {
+    let mut socket = TokioSocket::new(protocol)?;
+    SockRef::from(socket.socket_ref()).attach_filter(filter)?;
+    let address = SocketAddr::new(0, groups.cast_unsigned());
+    socket.socket_mut().bind(&address)?;
     Ok(socket)
+}
+
+const fn op(code: u32, operand: u32) -> SockFilter {
+    SockFilter::new(code as u16, 0, 0, operand)
+}
+
+fn skip(if_equal: u8, otherwise: u8, operand: u32) -> SockFilter {
+    SockFilter::new((BPF_JMP | BPF_JEQ) as u16, if_equal, otherwise, operand)
 }
 
 /// Builds the start of a socket filter. Of all the events about routes, it keeps only the deletion of
 /// one with holdfast's mark. Any other kind of event goes on to the next instruction.
 fn of_routes() -> Vec<SockFilter> {
-    let op = |code: u32, operand: u32| SockFilter::new(code as u16, 0, 0, operand);
-    let skip = |if_equal, otherwise, operand| {
-        SockFilter::new((BPF_JMP | BPF_JEQ) as u16, if_equal, otherwise, operand)
-    };
     vec![
-        op(BPF_LD | BPF_H | BPF_ABS, 4),
+        LOAD_TYPE,
         skip(3, 0, RTM_NEWROUTE.to_be().into()),
         skip(0, 4, RTM_DELROUTE.to_be().into()),
         op(BPF_LD | BPF_B | BPF_ABS, ROUTE_PROTOCOL),
         skip(1, 0, MARK.into()),
-        op(BPF_RET, 0),
-        op(BPF_RET, u32::MAX),
+        DROP,
+        KEEP,
     ]
 }
 
@@ -139,13 +141,11 @@ fn of_routes() -> Vec<SockFilter> {
 /// A thousand addresses would otherwise wake the daemon two thousand times a second.
 fn all_but_renewals() -> Vec<SockFilter> {
     const LENGTH: u8 = 18;
-    let op = |code: u32, operand: u32| SockFilter::new(code as u16, 0, 0, operand);
     // The two jumps lead from instruction `at` to the last one, which keeps the message.
     let keep_if = |at: u8, test: u32, operand| {
         SockFilter::new((BPF_JMP | test) as u16, LENGTH - at - 2, 0, operand)
     };
-    let keep_unless =
-        |at: u8, operand| SockFilter::new((BPF_JMP | BPF_JEQ) as u16, 0, LENGTH - at - 2, operand);
+    let keep_unless = |at: u8, operand| skip(0, LENGTH - at - 2, operand);
     // These five instructions leave the attribute's offset in the index register.
     let find = |at: u8, attribute: u16| {
         [
@@ -161,10 +161,7 @@ fn all_but_renewals() -> Vec<SockFilter> {
     };
     // The filter loads numbers as big-endian, and the longest lifetime is all ones in binary.
     let too_long = (!(Timing::LONGEST_LIFETIME.as_secs() as u32)).to_be();
-    let mut program = vec![
-        op(BPF_LD | BPF_H | BPF_ABS, 4),
-        keep_unless(1, RTM_NEWADDR.to_be().into()),
-    ];
+    let mut program = vec![LOAD_TYPE, keep_unless(1, RTM_NEWADDR.to_be().into())];
     program.extend(find(2, IFA_PROTO));
     program.extend([op(BPF_LD | BPF_B | BPF_IND, 4), keep_unless(8, MARK.into())]);
     program.extend(find(9, IFA_CACHEINFO));
@@ -172,7 +169,7 @@ fn all_but_renewals() -> Vec<SockFilter> {
         op(BPF_LD | BPF_W | BPF_IND, 8),
         keep_if(15, BPF_JSET, too_long),
     ]);
-    program.extend([op(BPF_RET, 0), op(BPF_RET, u32::MAX)]);
+    program.extend([DROP, KEEP]);
     program
 }
 

@@ -18,6 +18,8 @@ use super::reachability::{own_addresses, question};
 
 /// A socket's buffer holds fewer frames than this, so reading ends even during a flood.
 pub(super) const MAX_FRAMES: usize = 1024;
+pub(super) const ARP_REPLY: u8 = 2;
+pub(super) const ADVERTISEMENT: u8 = 136;
 
 pub struct Prober {
     arp: Socket,
@@ -28,14 +30,13 @@ pub struct Prober {
 impl Prober {
     pub fn open() -> io::Result<Self> {
         let raw = Type::RAW.nonblocking();
-        let arp = Protocol::from(i32::from((ETH_P_ARP as u16).to_be()));
         let icmpv6 = Socket::new(Domain::IPV6, raw, Some(Protocol::ICMPV6)).ok();
         if let Some(socket) = &icmpv6 {
             socket.set_multicast_hops_v6(255)?;
             socket.set_multicast_loop_v6(false)?;
         }
         Ok(Self {
-            arp: Socket::new(Domain::PACKET, raw, Some(arp))?,
+            arp: packet_socket(ETH_P_ARP)?,
             icmpv6,
         })
     }
@@ -88,11 +89,9 @@ impl Prober {
     /// Returns the other machines that have answered for an address since the last call.
     pub fn answers(&self) -> io::Result<BTreeMap<IpAddr, Mac>> {
         let mut answers = drain(&self.arp, arp_reply);
-        answers.extend(
-            self.icmpv6
-                .iter()
-                .flat_map(|it| drain(it, solicited_advertisement)),
-        );
+        if let Some(socket) = &self.icmpv6 {
+            answers.extend(drain(socket, solicited_advertisement));
+        }
         if !answers.is_empty() {
             // A second interface on the same link answers for this machine's own addresses.
             let own = getifaddrs()?.filter_map(|it| it.address?.as_link_addr()?.addr());
@@ -101,6 +100,11 @@ impl Prober {
         }
         Ok(answers.into_iter().collect())
     }
+}
+
+pub(super) fn packet_socket(protocol: i32) -> io::Result<Socket> {
+    let protocol = Protocol::from(i32::from((protocol as u16).to_be()));
+    Socket::new(Domain::PACKET, Type::RAW.nonblocking(), Some(protocol))
 }
 
 fn drain(mut socket: &Socket, parse: fn(&[u8]) -> Option<(IpAddr, Mac)>) -> Vec<(IpAddr, Mac)> {
@@ -115,17 +119,23 @@ pub(super) fn field<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> 
 }
 
 /// Parses an ARP reply. A gratuitous one, whose target is its sender, answers no question.
-fn arp_reply(frame: &[u8]) -> Option<(IpAddr, Mac)> {
+pub(super) fn arp_reply(frame: &[u8]) -> Option<(IpAddr, Mac)> {
     let (sender, target) = (field::<4>(frame, 28)?, field(frame, 38)?);
-    let is_reply = field(frame, 14)? == [0, 1, 0x08, 0, 6, 4, 0, 2] && sender != target;
-    is_reply.then_some((sender.into(), field(frame, 22)?))
+    let is_reply = field(frame, 12)? == [0x08, 0x06, 0, 1, 0x08, 0, 6, 4, 0, ARP_REPLY];
+    (is_reply && sender != target).then_some((sender.into(), field(frame, 22)?))
 }
 
 fn solicited_advertisement(message: &[u8]) -> Option<(IpAddr, Mac)> {
+    let has_mac = field(message, 24)? == [2, 1];
+    has_mac.then_some((solicited_target(message)?, field(message, 26)?))
+}
+
+/// Returns the address that a neighbour advertisement is about. An unsolicited one is no answer, as
+/// it does not show that the link works in both directions.
+pub(super) fn solicited_target(message: &[u8]) -> Option<IpAddr> {
     const SOLICITED: u8 = 0x40;
     let [kind, _, _, _, flags] = field(message, 0)?;
-    let is_answer = kind == 136 && flags & SOLICITED != 0 && field(message, 24)? == [2, 1];
-    is_answer.then_some((field::<16>(message, 8)?.into(), field(message, 26)?))
+    (kind == ADVERTISEMENT && flags & SOLICITED != 0).then_some(field::<16>(message, 8)?.into())
 }
 
 /// Builds the message of RFC 4861 section 4.3. The kernel adds the checksum.

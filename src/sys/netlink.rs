@@ -8,11 +8,11 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use ipnet::IpNet;
-use nix::errno::Errno;
+use nix::libc::{EADDRNOTAVAIL, ENODEV, ENXIO, EOPNOTSUPP};
 use nix::net::if_::if_indextoname;
 use rtnetlink::packet_core::{
     NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REPLACE, NLM_F_REQUEST,
-    NetlinkDeserializable, NetlinkMessage, NetlinkPayload,
+    NetlinkDeserializable, NetlinkHeader, NetlinkMessage, NetlinkPayload, NetlinkSerializable,
 };
 use rtnetlink::packet_route::address::{
     AddressAttribute, AddressFlags, AddressMessage, AddressProtocol, CacheInfo,
@@ -32,8 +32,6 @@ pub const BATCH: usize = 64;
 const LARGEST_DATAGRAM: usize = 32 << 10;
 /// After this many listings in a row that a change has interrupted, the last is taken as it is.
 const MAX_LISTINGS: usize = 20;
-
-type Message = NetlinkMessage<RouteNetlinkMessage>;
 
 pub struct Netlink(pub(super) Socket);
 
@@ -163,20 +161,16 @@ impl Netlink {
         let mut interrupted = 0;
         // Only a program that puts the addresses back as fast as they go can use up these rounds.
         for _ in 0..MAX_LISTINGS * 10 {
-            let Listing {
-                mut addresses,
-                is_complete,
-            } = self.list()?;
-            addresses.retain(|(placed, _)| chosen(placed));
-            interrupted = if addresses.is_empty() {
-                interrupted + 1
-            } else {
-                0
-            };
-            if addresses.is_empty() && (is_complete || interrupted == MAX_LISTINGS) {
+            let mut listing = self.list()?;
+            listing.addresses.retain(|(placed, _)| chosen(placed));
+            if !listing.addresses.is_empty() {
+                interrupted = 0;
+            } else if listing.is_complete || interrupted + 1 == MAX_LISTINGS {
                 return Ok(deleted);
+            } else {
+                interrupted += 1;
             }
-            let (places, messages): (Vec<_>, _) = addresses.into_iter().unzip();
+            let (places, messages): (Vec<_>, _) = listing.addresses.into_iter().unzip();
             let outcomes = places.into_iter().zip(self.delete_each(messages)?);
             deleted.extend(outcomes.filter_map(|(placed, was_there)| was_there.then_some(placed)));
         }
@@ -212,10 +206,10 @@ impl Netlink {
         let mut bytes = Vec::new();
         for (number, (request, flags)) in requests.into_iter().enumerate() {
             let acknowledge = if number == last { NLM_F_ACK } else { 0 };
-            encode(request, flags | acknowledge, number, &mut bytes);
+            bytes.extend(encode(request, flags | acknowledge, number));
         }
         self.0.send(&bytes, 0)?;
-        self.receive(|message: Message| {
+        self.receive(|message: NetlinkMessage<RouteNetlinkMessage>| {
             let number = message.header.sequence_number as usize;
             if let NetlinkPayload::Error(error) = message.payload
                 && let Some(answer) = answers.get_mut(number).filter(|_| error.code.is_some())
@@ -236,9 +230,7 @@ impl Netlink {
         &self,
         request: RouteNetlinkMessage,
     ) -> io::Result<T> {
-        let mut bytes = Vec::new();
-        encode(request, 0, 0, &mut bytes);
-        self.0.send(&bytes, 0)?;
+        self.0.send(&encode(request, 0, 0), 0)?;
         let mut answer = Err(io::ErrorKind::InvalidData.into());
         self.receive(|message| {
             match message.payload {
@@ -285,9 +277,7 @@ impl Netlink {
         request: RouteNetlinkMessage,
         mut take: impl FnMut(T),
     ) -> io::Result<bool> {
-        let mut bytes = Vec::new();
-        encode(request, NLM_F_DUMP, 0, &mut bytes);
-        self.0.send(&bytes, 0)?;
+        self.0.send(&encode(request, NLM_F_DUMP, 0), 0)?;
         let mut is_complete = true;
         self.receive(|message| {
             is_complete &= message.header.flags & NLM_F_DUMP_INTR == 0;
@@ -368,14 +358,15 @@ fn has_secondaries(address: IpAddr, prefix: u8) -> bool {
     address.is_ipv4() && prefix < 32
 }
 
-fn encode(request: RouteNetlinkMessage, flags: u16, number: usize, bytes: &mut Vec<u8>) {
-    let mut message = Message::from(request);
+pub(super) fn encode(request: impl NetlinkSerializable, flags: u16, number: usize) -> Vec<u8> {
+    let payload = NetlinkPayload::InnerMessage(request);
+    let mut message = NetlinkMessage::new(NetlinkHeader::default(), payload);
     message.header.flags = NLM_F_REQUEST | flags;
     message.header.sequence_number = number as u32;
     message.finalize();
-    let start = bytes.len();
-    bytes.resize(start + message.buffer_len(), 0);
-    message.serialize(&mut bytes[start..]);
+    let mut bytes = vec![0; message.buffer_len()];
+    message.serialize(&mut bytes);
+    bytes
 }
 
 fn message(index: u32, address: IpAddr, prefix: u8) -> AddressMessage {
@@ -418,9 +409,6 @@ fn placed(message: &AddressMessage, interface: String) -> Option<Placed> {
 /// Returns whether a deletion failed because the address is not there. A kernel with no IPv6 says
 /// that by supporting no request about such an address.
 fn is_gone(error: &io::Error) -> bool {
-    let errno = error.raw_os_error().map(Errno::from_raw);
-    matches!(
-        errno,
-        Some(Errno::EADDRNOTAVAIL | Errno::ENODEV | Errno::ENXIO | Errno::EOPNOTSUPP)
-    )
+    let errno = error.raw_os_error();
+    matches!(errno, Some(EADDRNOTAVAIL | ENODEV | ENXIO | EOPNOTSUPP))
 }

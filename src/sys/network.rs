@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 /// A network is one listing of the kernel's interfaces and addresses.
@@ -53,16 +54,7 @@ impl Network {
 impl Placed {
     /// Returns whether `other` is in this address's subnet.
     pub fn covers(&self, other: IpAddr) -> bool {
-        let common_bits = match (self.address, other) {
-            (IpAddr::V4(own), IpAddr::V4(other)) => {
-                (own.to_bits() ^ other.to_bits()).leading_zeros()
-            }
-            (IpAddr::V6(own), IpAddr::V6(other)) => {
-                (own.to_bits() ^ other.to_bits()).leading_zeros()
-            }
-            _ => return false,
-        };
-        common_bits >= self.prefix.into()
+        IpNet::new(self.address, self.prefix).is_ok_and(|it| it.contains(&other))
     }
 }
 

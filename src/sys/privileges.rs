@@ -4,7 +4,8 @@
 use std::ffi::CString;
 
 use anyhow::{Context, Result, ensure};
-use caps::{CapSet, Capability, CapsHashSet};
+use caps::CapSet::{Ambient, Effective, Inheritable, Permitted};
+use caps::{Capability, CapsHashSet};
 use nix::sys::prctl;
 use nix::unistd::{Uid, User, getgrouplist, setfsuid, setgid, setgroups, setuid};
 
@@ -69,12 +70,8 @@ fn leave_root() -> Result<()> {
 
 fn set_all(wanted: &CapsHashSet) -> Result<(), caps::errors::CapsError> {
     // The effective set may never exceed the permitted one, nor the ambient set any other.
-    [
-        CapSet::Effective,
-        CapSet::Permitted,
-        CapSet::Inheritable,
-        CapSet::Ambient,
-    ]
-    .into_iter()
-    .try_for_each(|set| caps::set(None, set, wanted))
+    for set in [Effective, Permitted, Inheritable, Ambient] {
+        caps::set(None, set, wanted)?;
+    }
+    Ok(())
 }

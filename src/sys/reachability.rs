@@ -13,18 +13,18 @@ use anyhow::{Context, Result};
 use nix::ifaddrs::getifaddrs;
 use nix::libc;
 use nix::sys::socket::{LinkAddr, MsgFlags, SockaddrStorage, recvfrom, sendto};
-use socket2::{Domain, Protocol, SockFilter, Socket, Type};
+use socket2::{SockFilter, Socket};
 use tokio::io::Interest;
 use tokio::net::UnixDatagram;
 use tokio::sync::broadcast;
 use tokio::time::interval;
 
-use super::announce::{Link, Mac, arp_request, checksum};
-use super::neighbours::{MAX_FRAMES, field, solicitation, solicited_node};
+use super::announce::{ICMPV6, Link, Mac, arp_request, icmpv6_frame};
+use super::neighbours::{
+    ADVERTISEMENT, ARP_REPLY, MAX_FRAMES, arp_reply, field, packet_socket, solicitation,
+    solicited_node, solicited_target,
+};
 
-const ICMPV6: u8 = 58;
-const ARP_REPLY: u8 = 2;
-const ADVERTISEMENT: u8 = 136;
 /// The filters pass this many bytes of a frame, which is all that is parsed.
 const FRAME_BYTES: usize = 96;
 /// A link with no IPv4 address asks from this one, which RFC 3927 lets no host choose.
@@ -136,8 +136,7 @@ fn open(protocol: i32, bytes: &[(u32, u8)]) -> io::Result<Socket> {
         ]
     };
     let accept = step(BPF_RET, 0, FRAME_BYTES as u32);
-    let protocol = Protocol::from(i32::from((protocol as u16).to_be()));
-    let socket = Socket::new(Domain::PACKET, Type::RAW.nonblocking(), Some(protocol))?;
+    let socket = packet_socket(protocol)?;
     socket.attach_filter(&Vec::from_iter(bytes.iter().flat_map(test).chain([accept])))?;
     Ok(socket)
 }
@@ -168,20 +167,19 @@ pub(super) fn question(mac: Mac, own: &[(IpAddr, IpAddr)], neighbour: IpAddr) ->
                 (IpAddr::V4(own), IpAddr::V4(mask)) => Some((own, own & mask == neighbour & mask)),
                 _ => None,
             });
-            let beside = own
-                .clone()
-                .find_map(|(own, is_beside)| is_beside.then_some(own));
+            let beside = own.clone().find(|&(_, is_beside)| is_beside);
             // A question from 0.0.0.0 is the probe of RFC 5227. A neighbour that is starting would
             // take it for a rival's, and refuse its own address.
-            let source = beside.or(own.next().map(|(own, _)| own));
-            arp_request(mac, source.unwrap_or(NOBODY), neighbour)
+            let source = beside.or(own.next()).map_or(NOBODY, |(own, _)| own);
+            arp_request(mac, source, neighbour)
         }
         IpAddr::V6(neighbour) => {
             let source = own.iter().find_map(|it| match it.0 {
                 IpAddr::V6(own) if own.is_unicast_link_local() => Some(own),
                 _ => None,
             });
-            solicitation_frame(mac, source.unwrap_or(link_local(mac)), neighbour)
+            let (source, group) = (source.unwrap_or(link_local(mac)), solicited_node(neighbour));
+            icmpv6_frame(mac, source, group, solicitation(mac, neighbour))
         }
     }
 }
@@ -192,29 +190,12 @@ fn link_local([a, b, c, d, e, f]: Mac) -> Ipv6Addr {
     Ipv6Addr::from_bits(0xfe80 << 112 | u128::from(id))
 }
 
-fn solicitation_frame(mac: Mac, source: Ipv6Addr, target: Ipv6Addr) -> Vec<u8> {
-    let group = solicited_node(target).octets();
-    let mut message = solicitation(mac, target);
-    let (ends, length) = ([source.octets(), group].concat(), message.len() as u8);
-    let sum = checksum(&[&ends[..], &[0, length, 0, ICMPV6], &message].concat());
-    message[2..4].copy_from_slice(&sum.to_be_bytes());
-    let ethernet = [&[0x33, 0x33][..], &group[12..], &mac, &[0x86, 0xdd]].concat();
-    let header = [0x60, 0, 0, 0, 0, length, ICMPV6, 255];
-    [&ethernet[..], &header, &ends, &message].concat()
-}
-
-/// Returns the address that a frame answers for. An unsolicited advertisement is no answer, as it
-/// does not show that the link works in both directions.
+/// Returns the address that a frame answers for.
 fn answerer(frame: &[u8]) -> Option<IpAddr> {
-    const SOLICITED: u8 = 0x40;
-    if field(frame, 12)? == [0x08, 0x06, 0, 1, 0x08, 0, 6, 4, 0, ARP_REPLY] {
-        let (sender, target) = (field::<4>(frame, 28)?, field(frame, 38)?);
-        return (sender != target).then_some(sender.into());
+    match field(frame, 12)? == [0x86, 0xdd] && field(frame, 20)? == [ICMPV6, 255] {
+        true => solicited_target(frame.get(54..)?),
+        false => arp_reply(frame).map(|(sender, _)| sender),
     }
-    let [kind, _, _, _, flags] = field(frame, 54)?;
-    let is_icmp = field(frame, 12)? == [0x86, 0xdd] && field(frame, 20)? == [ICMPV6, 255];
-    (is_icmp && kind == ADVERTISEMENT && flags & SOLICITED != 0)
-        .then_some(field::<16>(frame, 62)?.into())
 }
 
 #[cfg(test)]

@@ -6,11 +6,14 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use ipnet::IpNet;
 use nix::libc::{EHOSTUNREACH, ENETUNREACH, ENODEV, ENOENT, ESRCH};
 use rtnetlink::packet_core::{NLM_F_CREATE, NLM_F_EXCL};
+use rtnetlink::packet_route::AddressFamily;
+use rtnetlink::packet_route::RouteNetlinkMessage::{
+    DelRoute, DelRule, GetRoute, GetRule, NewRoute, NewRule,
+};
 use rtnetlink::packet_route::route::{
     RouteAddress, RouteAttribute, RouteFlags, RouteMessage, RouteProtocol, RouteScope, RouteType,
 };
 use rtnetlink::packet_route::rule::{RuleAction, RuleAttribute, RuleMessage};
-use rtnetlink::packet_route::{AddressFamily, RouteNetlinkMessage};
 
 use super::netlink::{MARK, Netlink, family};
 use super::network::host_prefix;
@@ -34,9 +37,9 @@ impl Tables {
         for family in [AddressFamily::Inet, AddressFamily::Inet6] {
             let mut filter = RouteMessage::default();
             (filter.header.address_family, filter.header.protocol) = (family, PROTOCOL);
-            for record in self.0.dump(RouteNetlinkMessage::GetRoute(filter))? {
+            for record in self.0.dump(GetRoute(filter))? {
                 // A kernel with no IPv6 answers for every other family in its place.
-                if let RouteNetlinkMessage::NewRoute(it) = record
+                if let NewRoute(it) = record
                     && (it.header.address_family, it.header.protocol) == (family, PROTOCOL)
                 {
                     routes.extend(route(&it));
@@ -53,8 +56,8 @@ impl Tables {
         question.header.destination_prefix_length = host_prefix(address);
         question.header.flags = RouteFlags::FibMatch;
         question.attributes = vec![RouteAttribute::Destination(address.into())];
-        match self.0.get(RouteNetlinkMessage::GetRoute(question)) {
-            Ok(RouteNetlinkMessage::NewRoute(it)) => Ok(route(&it)),
+        match self.0.get(GetRoute(question)) {
+            Ok(NewRoute(it)) => Ok(route(&it)),
             Ok(_) => Err(io::ErrorKind::InvalidData.into()),
             Err(error) if matches!(error.raw_os_error(), Some(ENETUNREACH | EHOSTUNREACH)) => {
                 Ok(None)
@@ -64,13 +67,11 @@ impl Tables {
     }
 
     pub fn rules(&self) -> io::Result<Vec<Rule>> {
-        let records = self
-            .0
-            .dump(RouteNetlinkMessage::GetRule(RuleMessage::default()))?;
+        let records = self.0.dump(GetRule(RuleMessage::default()))?;
         let is_marked =
             |it: &RuleMessage| it.attributes.contains(&RuleAttribute::Protocol(PROTOCOL));
         let own = records.into_iter().filter_map(|record| match record {
-            RouteNetlinkMessage::NewRule(it) if is_marked(&it) => rule(&it),
+            NewRule(it) if is_marked(&it) => rule(&it),
             _ => None,
         });
         Ok(own.collect())
@@ -83,31 +84,26 @@ impl Tables {
         if route.via.is_none() && !route.blackhole {
             message.header.scope = RouteScope::Link;
         }
-        let alone = if route.to.addr().is_ipv6() {
-            NLM_F_EXCL
-        } else {
-            0
+        let flags = match route.to {
+            IpNet::V4(_) => NLM_F_CREATE,
+            IpNet::V6(_) => NLM_F_CREATE | NLM_F_EXCL,
         };
-        self.0
-            .change_one(RouteNetlinkMessage::NewRoute(message), NLM_F_CREATE | alone)
+        self.0.change_one(NewRoute(message), flags)
     }
 
     pub fn delete_route(&self, route: &Route<u32>) -> io::Result<()> {
         let mut message = route_message(route);
         message.header.scope = RouteScope::NoWhere;
-        unless_gone(self.0.change_one(RouteNetlinkMessage::DelRoute(message), 0))
+        unless_gone(self.0.change_one(DelRoute(message), 0))
     }
 
     pub fn add_rule(&self, rule: &Rule) -> io::Result<()> {
-        let request = RouteNetlinkMessage::NewRule(rule_message(rule));
+        let request = NewRule(rule_message(rule));
         self.0.change_one(request, NLM_F_CREATE | NLM_F_EXCL)
     }
 
     pub fn delete_rule(&self, rule: &Rule) -> io::Result<()> {
-        unless_gone(
-            self.0
-                .change_one(RouteNetlinkMessage::DelRule(rule_message(rule)), 0),
-        )
+        unless_gone(self.0.change_one(DelRule(rule_message(rule)), 0))
     }
 }
 

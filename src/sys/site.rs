@@ -117,19 +117,14 @@ impl Site {
     }
 
     fn only_cluster(&self, config: Config) -> Result<Cluster> {
-        match config.mode {
-            Mode::Cluster(cluster) => Ok(cluster),
-            Mode::Services => Err(Mismatch(format!(
-                "{} has no [[node]] tables, and this command needs them",
-                self.path().display()
-            ))
-            .into()),
-            Mode::Keepalived(_) => Err(Mismatch(format!(
-                "{} leaves the VIPs to keepalived, and this command needs [[node]] tables",
-                self.path().display()
-            ))
-            .into()),
-        }
+        let lack = match config.mode {
+            Mode::Cluster(cluster) => return Ok(cluster),
+            Mode::Services => "has no [[node]] tables, and this command needs them",
+            Mode::Keepalived(_) => {
+                "leaves the VIPs to keepalived, and this command needs [[node]] tables"
+            }
+        };
+        Err(Mismatch(format!("{} {lack}", self.path().display())).into())
     }
 
     pub fn path(&self) -> &Path {

@@ -44,7 +44,7 @@ impl State {
     /// Returns whether systemd is starting or stopping the unit. The pause after a crash is neither.
     pub fn is_busy(&self) -> bool {
         let is_changing = matches!(self.active.as_str(), "activating" | "deactivating");
-        (self.has_job || is_changing) && !self.sub.starts_with("auto-restart")
+        (self.has_job || is_changing) && !self.awaits_restart()
     }
 
     pub fn is_down(&self) -> bool {
@@ -52,30 +52,26 @@ impl State {
     }
 
     pub fn has_crashed(&self) -> bool {
-        self.active == "failed" || self.sub.starts_with("auto-restart")
+        self.active == "failed" || self.awaits_restart()
     }
 
     /// Returns whether the unit is being restarted, or has been since `then`. The pause after a
     /// crash counts as neither.
     pub fn has_restarted_since(&self, then: Duration) -> bool {
-        let busy = self.has_job
-            || matches!(
-                self.active.as_str(),
-                "activating" | "deactivating" | "reloading"
-            );
-        !self.sub.starts_with("auto-restart") && (busy || (self.is_active() && self.entered > then))
+        let is_renewed = self.active == "reloading" || (self.is_active() && self.entered > then);
+        self.is_busy() || (is_renewed && !self.awaits_restart())
+    }
+
+    fn awaits_restart(&self) -> bool {
+        self.sub.starts_with("auto-restart")
     }
 }
 
 /// Asks for a unit's state with no retry, as the caller polls.
 pub async fn state(unit: &str) -> Option<State> {
     let properties = "--property=ActiveState,LoadState,SubState,Job,ActiveEnterTimestampMonotonic";
-    let text = timeout(
-        SYSTEMCTL_TIMEOUT,
-        ask_once(&["show", properties, "--", unit]),
-    )
-    .await
-    .ok()??;
+    let show = ["show", properties, "--", unit];
+    let text = timeout(SYSTEMCTL_TIMEOUT, ask_once(&show)).await.ok()??;
     let mut state = State::default();
     for (name, value) in text.lines().filter_map(|line| line.split_once('=')) {
         match name {

@@ -72,12 +72,12 @@ pub(super) fn tls_files(table: &Table, keys: [&str; 3]) -> Tls {
 /// all of `hosts`.
 fn at_endpoints(mut endpoints: Vec<String>, hosts: Vec<Member>) -> (Vec<Member>, Vec<String>) {
     endpoints.sort_by_key(|url| !is_loopback(host_of(url)));
-    let mut members = Vec::new();
-    for host in endpoints
+    let (local, remote): (Vec<_>, Vec<_>) = endpoints
         .iter()
         .map(|url| host_of(url))
-        .filter(|host| !is_loopback(host))
-    {
+        .partition(|host| is_loopback(host));
+    let mut members = Vec::new();
+    for host in remote {
         let known = hosts.iter().find(|member| member.is(host)).cloned();
         let member = known.unwrap_or_else(|| Member {
             name: host.to_owned(),
@@ -87,8 +87,7 @@ fn at_endpoints(mut endpoints: Vec<String>, hosts: Vec<Member>) -> (Vec<Member>,
             members.push(member);
         }
     }
-    let local_too = endpoints.iter().any(|url| is_loopback(host_of(url)));
-    if local_too {
+    if !local.is_empty() {
         members.retain(|member| !hosts.contains(member));
         members.extend(hosts);
     }

@@ -18,12 +18,11 @@ use nix::libc::{
 use nix::sys::socket::{setsockopt, sockopt};
 use rtnetlink::packet_core::{
     DecodeError, DefaultNla, Emitable, NLA_F_NESTED, NLM_F_ACK, NLM_F_APPEND, NLM_F_CREATE,
-    NLM_F_DUMP, NLM_F_REQUEST, NetlinkDeserializable, NetlinkHeader, NetlinkMessage,
-    NetlinkPayload, NetlinkSerializable,
+    NLM_F_DUMP, NetlinkDeserializable, NetlinkHeader, NetlinkPayload, NetlinkSerializable,
 };
 use rtnetlink::sys::protocols::NETLINK_NETFILTER;
 
-use crate::sys::netlink::Netlink;
+use crate::sys::netlink::{Netlink, encode};
 
 /// A policy says by which interfaces ARP may leave that names a VIP as its sender.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -103,12 +102,10 @@ impl Table {
         ];
         if policy.senders.is_empty() {
             // A kernel with no nftables has no table either.
-            let is_there = self.list().is_ok_and(|it| !it.is_empty());
-            return if is_there {
-                self.commit(changes)
-            } else {
-                Ok(())
-            };
+            if self.list().is_ok_and(|it| !it.is_empty()) {
+                self.commit(changes)?;
+            }
+            return Ok(());
         }
         let rules = policy.rules();
         let count = rules.len();
@@ -130,7 +127,7 @@ impl Table {
     }
 
     fn list(&mut self) -> io::Result<Vec<Message>> {
-        self.ask(&Message::new(NFT_MSG_GETRULE, &[]).encode(NLM_F_DUMP))
+        self.ask(&encode(Message::new(NFT_MSG_GETRULE, &[]), NLM_F_DUMP, 0))
     }
 
     fn commit(&mut self, changes: Vec<Message>) -> io::Result<()> {
@@ -138,7 +135,7 @@ impl Table {
             kind: kind as u16,
             attributes: Vec::new(),
         };
-        let mut bytes = end(NFNL_MSG_BATCH_BEGIN).encode(0);
+        let mut bytes = encode(end(NFNL_MSG_BATCH_BEGIN), 0, 0);
         let last = changes.len() - 1;
         for (position, change) in changes.into_iter().enumerate() {
             let acknowledge = if position == last { NLM_F_ACK } else { 0 };
@@ -146,9 +143,9 @@ impl Table {
                 NFT_MSG_DELTABLE => 0,
                 _ => NLM_F_CREATE | NLM_F_APPEND,
             };
-            bytes.extend(change.encode(create | acknowledge));
+            bytes.extend(encode(change, create | acknowledge, 0));
         }
-        bytes.extend(end(NFNL_MSG_BATCH_END).encode(0));
+        bytes.extend(encode(end(NFNL_MSG_BATCH_END), 0, 0));
         self.ask(&bytes).map(drop)
     }
 
@@ -210,10 +207,7 @@ impl Policy {
                 &[
                     load_packet(OPERATION, 2),
                     compare(NFT_CMP_EQ, &ARPOP_REQUEST.to_be_bytes()),
-                    expression(
-                        "immediate",
-                        &[number(1, NFT_REG_1), value(2, &stand_in.octets())],
-                    ),
+                    load_value(&stand_in.octets()),
                     store_packet(SENDER, 4),
                     verdict(&[number(1, NF_ACCEPT)]),
                 ],
@@ -243,16 +237,14 @@ fn store_packet(offset: i32, length: i32) -> DefaultNla {
 }
 
 fn payload(register: u16, offset: i32, length: i32) -> DefaultNla {
+    let register = number(register, NFT_REG_1);
     let base = number(2, NFT_PAYLOAD_NETWORK_HEADER);
-    expression(
-        "payload",
-        &[
-            number(register, NFT_REG_1),
-            base,
-            number(3, offset),
-            number(4, length),
-        ],
-    )
+    let fields = [register, base, number(3, offset), number(4, length)];
+    expression("payload", &fields)
+}
+
+fn load_value(bytes: &[u8]) -> DefaultNla {
+    expression("immediate", &[number(1, NFT_REG_1), value(2, bytes)])
 }
 
 fn load_meta(key: i32) -> DefaultNla {
@@ -320,16 +312,6 @@ impl Message {
             kind: (NFNL_SUBSYS_NFTABLES << 8 | kind) as u16,
             attributes: emit(&[&[text(NAME_OF_TABLE, TABLE)], fields].concat()),
         }
-    }
-
-    fn encode(self, flags: u16) -> Vec<u8> {
-        let mut message =
-            NetlinkMessage::new(NetlinkHeader::default(), NetlinkPayload::InnerMessage(self));
-        message.header.flags = NLM_F_REQUEST | flags;
-        message.finalize();
-        let mut bytes = vec![0; message.buffer_len()];
-        message.serialize(&mut bytes);
-        bytes
     }
 }
 

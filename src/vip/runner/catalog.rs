@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Facts, HookRequest, check_digest, hook_digest};
 use crate::config::Canonical;
-use crate::config::model::{Check, Cluster, Config, Hook, Mode};
+use crate::config::model::{Check, Cluster, Config, Hook};
 use crate::names::RUNNER_CONFIG;
 use crate::sys::files::{self, Durability};
 use crate::sys::site::Site;
@@ -40,7 +40,7 @@ pub fn hook(site: &Site, request: &HookRequest) -> Result<(Hook, Facts)> {
 pub fn adopt(site: &Site) -> Result<()> {
     let Canonical { config, text } = read(site)?;
     let path = Path::new(RUNNER_CONFIG);
-    let written = if matches!(&config.mode, Mode::Cluster(it) if it.has_accounts()) {
+    let written = if config.cluster().is_some_and(Cluster::has_accounts) {
         let content = runtime_file::encode(&Copy { text: Some(text) })?;
         files::replace(path, &content, 0o600, Durability::Process)
     } else {
@@ -59,9 +59,9 @@ fn read(site: &Site) -> Result<Canonical> {
 }
 
 fn search<T>(site: &Site, find: impl Fn(&Cluster, &str) -> Option<T>) -> Result<T> {
-    let within = |config: Config| match &config.mode {
-        Mode::Cluster(cluster) => find(cluster, &cluster.node(&site.host)?.name),
-        _ => None,
+    let within = |config: Config| {
+        let cluster = config.cluster()?;
+        find(cluster, &cluster.node(&site.host)?.name)
     };
     let in_copy = || {
         let path = Path::new(RUNNER_CONFIG);
@@ -77,13 +77,8 @@ fn hook_in(cluster: &Cluster, me: &str, request: &HookRequest) -> Option<(Hook, 
     let part = vips_for(cluster, me).find_map(|vip| vip.part(&request.vip))?;
     let mut hooks = part.hooks.iter().filter(|it| it.account.is_some());
     let hook = hooks.find(|it| hook_digest(it) == request.digest)?;
-    let facts = Facts {
-        vip: part.name.clone(),
-        node: me.to_owned(),
-        addresses: Vec::from_iter(part.ips().filter(|it| request.addresses.contains(it))),
-        interface: part.interface.on(me).to_owned(),
-        epoch: request.epoch,
-    };
+    let mut facts = Facts::new(part, me, request.epoch);
+    facts.addresses.retain(|it| request.addresses.contains(it));
     let is_whole = facts.addresses.len() == request.addresses.len();
     (is_whole && !facts.addresses.is_empty()).then(|| (hook.clone(), facts))
 }
@@ -103,9 +98,8 @@ mod tests {
             interface = 'eth0'
             candidates = ['n1']
             hook = [{ on = 'release', command = ['/a'], user = 'root' }, { on = 'release', command = ['/b'] }]";
-        let Mode::Cluster(cluster) = Config::parse(text, "test".as_ref()).unwrap().mode else {
-            panic!()
-        };
+        let config = Config::parse(text, "test".as_ref()).unwrap();
+        let cluster = config.cluster().unwrap().clone();
         let [rooted, sandboxed] = &cluster.vips[0].parts[0].hooks[..] else {
             panic!()
         };

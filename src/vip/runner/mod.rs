@@ -14,7 +14,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::config::model::{Check, Hook, Probe, Transition};
+use crate::config::model::{Check, Hook, Part, Probe, Transition};
 use crate::sys::command::Failure;
 pub use client::{Client, adopt_config};
 pub use server::{sample, serve};
@@ -67,6 +67,16 @@ pub struct Facts {
 }
 
 impl Facts {
+    pub fn new(part: &Part, me: &str, epoch: u64) -> Self {
+        Self {
+            vip: part.name.clone(),
+            node: me.to_owned(),
+            addresses: part.ips().collect(),
+            interface: part.interface.on(me).to_owned(),
+            epoch,
+        }
+    }
+
     pub fn environment(&self, event: Transition) -> [(&'static str, String); 6] {
         let addresses: Vec<_> = self.addresses.iter().map(ToString::to_string).collect();
         [

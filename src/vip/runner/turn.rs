@@ -7,9 +7,7 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
-use nix::libc;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
@@ -18,17 +16,10 @@ use tokio::time::sleep;
 use super::{Step, digest};
 use crate::names::RUNNER_FOLDER;
 use crate::sys::command::Failure;
+use crate::sys::files::{WHOLE_FILE, try_lock};
 use crate::vip::state::runtime_file;
 
 const POLL: Duration = Duration::from_millis(20);
-/// Unlike `flock`, this kind of lock names its owner.
-const WHOLE_FILE: libc::flock = libc::flock {
-    l_type: libc::F_WRLCK as _,
-    l_whence: 0,
-    l_start: 0,
-    l_len: 0,
-    l_pid: 0,
-};
 
 /// The turn ends when this is dropped.
 pub struct Turn(File);
@@ -77,13 +68,10 @@ impl Turn {
     }
 
     async fn lock(file: File) -> Result<Self> {
-        loop {
-            match fcntl(&file, FcntlArg::F_SETLK(&WHOLE_FILE)) {
-                Ok(_) => return Ok(Self(file)),
-                Err(Errno::EAGAIN | Errno::EACCES) => sleep(POLL).await,
-                Err(error) => return Err(error).context("cannot lock a VIP's hooks"),
-            }
+        while !try_lock(&file).context("cannot lock a VIP's hooks")? {
+            sleep(POLL).await;
         }
+        Ok(Self(file))
     }
 }
 
