@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::{NO, say};
+use super::answer;
 use crate::config::model::Mode;
 use crate::doctor::{self, Diagnosis, Finding};
 use crate::sys::privileges::require_root;
@@ -27,30 +27,14 @@ pub async fn run(Arguments { json, ignore }: Arguments, site: &Site) -> Result<E
         _ => doctor::examine(&site.cluster_or_packaged()?, &site.host).await?,
     }
     .without(&ignore);
-    say(if json {
-        serde_json::to_string_pretty(&diagnosis)?
-    } else {
-        words(&diagnosis)
-    });
-    Ok(if diagnosis.healthy {
-        ExitCode::SUCCESS
-    } else {
-        NO.into()
-    })
+    answer(&diagnosis, json, words, diagnosis.healthy)
 }
 
-fn words(
-    Diagnosis {
-        node,
-        findings,
-        suggestions,
-        ..
-    }: &Diagnosis,
-) -> String {
+fn words(diagnosis: &Diagnosis) -> String {
+    let Diagnosis { node, findings, .. } = diagnosis;
     let entry = |Finding { kind, problem, fix }: &_| format!("{kind}: {problem}\n  fix: {fix}\n");
-    let suggested = suggestions
-        .iter()
-        .map(|it| format!("suggestion {}", entry(it)));
+    let suggestions = diagnosis.suggestions.iter();
+    let suggested = suggestions.map(|it| format!("suggestion {}", entry(it)));
     let entries: String = suggested.chain(findings.iter().map(entry)).collect();
     match findings.len() {
         0 => format!("{entries}found no mistake on {node}"),

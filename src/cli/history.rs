@@ -5,7 +5,6 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use jiff::tz::TimeZone;
 use serde::Serialize;
 
 use super::{answer, text};
@@ -57,16 +56,12 @@ pub async fn run(cluster: &Cluster, host: &str, vip: Option<&str>, json: bool) -
     moves.sort_by(|a, b| (a.at, &a.vip).cmp(&(b.at, &b.vip)));
     moves.dedup_by(|a, b| (a.at, &a.vip, &a.to) == (b.at, &b.vip, &b.to));
     mark_missing(&mut moves);
-    answer(
-        &Moves {
-            version: 1,
-            complete,
-            moves,
-        },
-        json,
-        words,
+    let moves = Moves {
+        version: 1,
         complete,
-    )
+        moves,
+    };
+    answer(&moves, json, words, complete)
 }
 
 fn of_entry(entry: Entry) -> Vec<Move> {
@@ -112,10 +107,7 @@ fn words(Moves { moves, .. }: &Moves) -> String {
     }
     let row = |it: &Move| {
         [
-            it.at
-                .to_zoned_datetime(TimeZone::system())
-                .strftime("%F %T %Z")
-                .to_string(),
+            text::local_time(it.at),
             it.vip.clone(),
             it.from.clone().unwrap_or("-".to_owned()),
             it.to.clone(),
@@ -136,11 +128,8 @@ fn words(Moves { moves, .. }: &Moves) -> String {
         let mark = it.after_missing.then(|| mark.map(str::to_owned));
         mark.into_iter().chain([row(it)])
     };
-    text::table(
-        ["WHEN", "VIP", "FROM", "TO", "GAP", "WHY"],
-        moves.iter().flat_map(rows),
-    )
-    .join("\n")
+    let header = ["WHEN", "VIP", "FROM", "TO", "GAP", "WHY"];
+    text::table(header, moves.iter().flat_map(rows)).join("\n")
 }
 
 #[cfg(test)]

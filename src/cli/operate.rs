@@ -232,16 +232,14 @@ async fn drain_node(site: &Site, cluster: &Cluster, name: Option<&str>, force: b
     };
     let name = &node.name;
     if cluster.node(&site.host) == Some(node) {
-        drain::drain(cluster, name, force)
-            .await?
-            .into_iter()
-            .for_each(|it| tell(&it.name, it.holder));
+        for it in drain::drain(cluster, name, force).await? {
+            tell(&it.name, it.holder);
+        }
         say(format_args!("{name} is drained until `holdfast undrain`"));
     } else {
-        let moved = remote_drain::drain(cluster, &site.host, name, force).await?;
-        moved
-            .into_iter()
-            .for_each(|(vip, holder)| tell(vip, holder));
+        for (vip, holder) in remote_drain::drain(cluster, &site.host, name, force).await? {
+            tell(vip, holder);
+        }
         say(format_args!(
             "{name} is drained until `holdfast undrain {name}`"
         ));

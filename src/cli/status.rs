@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::text::{row, span, table, when};
-use crate::doctor::status::{ClaimState, LockStatus, NodeStatus, Status, VipStatus};
+use crate::doctor::status::{ClaimState, LockStatus, NodeStatus, Status, VipStatus, VoterStatus};
 use crate::doctor::takeover::ArmingStatus;
 use crate::doctor::upgrade::UpgradeCheck;
 use crate::vip::daemon::journal::list;
@@ -158,18 +158,8 @@ fn brief(vip: &VipStatus) -> [String; 6] {
         .then(|| holder(vip))
         .or_else(|| failing.map(|it| format!("check {} FAILS here", it.name)))
         .or_else(|| excused.map(|(name, why)| format!("check {name} is excused for now: {why}")))
-        .or_else(|| {
-            unarmed
-                .takeover
-                .as_ref()
-                .map(|it| format!("NOT armed: {it}"))
-        })
-        .or_else(|| {
-            unarmed
-                .outage
-                .as_ref()
-                .map(|it| format!("needs etcd: {it}"))
-        })
+        .or_else(|| Some(format!("NOT armed: {}", unarmed.takeover.as_ref()?)))
+        .or_else(|| Some(format!("needs etcd: {}", unarmed.outage.as_ref()?)))
         .or_else(|| vip.follows.as_ref().map(|it| format!("follows {it}")));
     let or_dash = |name: &Option<String>| name.clone().unwrap_or("-".to_owned());
     [
@@ -187,22 +177,21 @@ fn brief(vip: &VipStatus) -> [String; 6] {
 }
 
 fn voters(status: &Status) -> Option<String> {
-    let states = status.voters.iter().map(|it| {
-        format!(
-            "{} {}",
-            it.name,
-            if it.healthy { "healthy" } else { "NOT healthy" }
-        )
-    });
+    let state = |it: &VoterStatus| format!("{} {}", it.name, health(it));
+    let states = Vec::from_iter(status.voters.iter().map(state)).join(", ");
     let margin = match status.spare_voters? {
         _ if !status.etcd.reachable => "no quorum".to_owned(),
         0 => "none may fail".to_owned(),
         count => format!("{count} may fail"),
     };
-    Some(row(
-        "voters",
-        &format!("{}; {margin}", Vec::from_iter(states).join(", ")),
-    ))
+    Some(row("voters", &format!("{states}; {margin}")))
+}
+
+fn health(voter: &VoterStatus) -> &'static str {
+    match voter.healthy {
+        true => "healthy",
+        false => "NOT healthy",
+    }
 }
 
 /// Formats one entry of `status --watch`.
@@ -217,32 +206,20 @@ pub fn change(now: &Status) -> String {
 pub fn upgrade_check(check: &UpgradeCheck) -> String {
     let mut lines = Vec::new();
     for voter in &check.voters {
-        let health = if voter.healthy {
-            "healthy"
-        } else {
-            "NOT healthy"
-        };
+        let health = health(voter);
         let place = if voter.local { " (this node)" } else { "" };
         lines.push(row("voter", &format!("{} is {health}{place}", voter.name)));
     }
     lines.push(lock(check.lock.as_ref()));
-    lines.push(row(
-        "VIPs here",
-        &if check.vips.is_empty() {
-            "none".to_owned()
-        } else {
-            check.vips.join(", ")
-        },
-    ));
+    lines.push(match &check.vips[..] {
+        [] => row("VIPs here", "none"),
+        vips => row("VIPs here", &vips.join(", ")),
+    });
     lines.extend(check.warnings.iter().map(|it| row("warning", it)));
-    lines.push(
-        if check.safe {
-            "safe to upgrade this node"
-        } else {
-            "do not upgrade this node now:"
-        }
-        .to_owned(),
-    );
+    lines.push(match check.safe {
+        true => "safe to upgrade this node".to_owned(),
+        false => "do not upgrade this node now:".to_owned(),
+    });
     lines.extend(check.problems.iter().map(|problem| format!("  {problem}")));
     lines.join("\n")
 }
@@ -301,12 +278,10 @@ fn arming(vip: &VipStatus) -> Vec<String> {
 }
 
 fn lock(lock: Option<&LockStatus>) -> String {
-    row(
-        "lock",
-        &lock.map_or("free".to_owned(), |it| {
-            format!("{}, for {}", it.lock, span(it.age_s))
-        }),
-    )
+    match lock {
+        Some(it) => row("lock", &format!("{}, for {}", it.lock, span(it.age_s))),
+        None => row("lock", "free"),
+    }
 }
 
 #[cfg(test)]

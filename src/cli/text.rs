@@ -20,12 +20,12 @@ pub fn row(label: &str, value: &str) -> String {
 }
 
 pub fn when(moment: Timestamp) -> String {
+    format!("{} ({} ago)", local_time(moment), span(age_s(moment)))
+}
+
+pub fn local_time(moment: Timestamp) -> String {
     let local = moment.to_zoned_datetime(TimeZone::system());
-    format!(
-        "{} ({} ago)",
-        local.strftime("%F %T %Z"),
-        span(age_s(moment))
-    )
+    local.strftime("%F %T %Z").to_string()
 }
 
 pub fn span(seconds: u64) -> String {

@@ -4,6 +4,7 @@ use super::Finding;
 use crate::cluster::form;
 use crate::config::model::Cluster;
 use crate::etcd::{self, Etcd, Voter};
+use crate::sys::site::names;
 
 struct Facts {
     voters: etcd::Result<Vec<Voter>>,
@@ -62,7 +63,7 @@ fn judge(facts: &Facts) -> Vec<Finding> {
     match (&facts.voters, foreign) {
         (_, Some(local)) => findings.push(wrong_etcd(format!(
             "this node's etcd is not the configured cluster: its voters are [{}]",
-            names(local.iter())
+            names(local.iter().map(|it| &it.name))
         ))),
         (Err(error), None) => findings.push(no_answer(error)),
         (Ok(_), None) => {}
@@ -77,7 +78,7 @@ fn judge(facts: &Facts) -> Vec<Finding> {
              Two nodes can have a `tiebreaker` instead",
         ));
     }
-    let away = names(voters.iter().filter(|voter| !voter.healthy));
+    let away = names(voters.iter().filter(|it| !it.healthy).map(|it| &it.name));
     if !away.is_empty() {
         findings.push(Finding::new(
             "voter-away",
@@ -133,11 +134,6 @@ fn alarm(name: &str) -> Finding {
         format!("etcd has raised the alarm {name}, so no VIP can move"),
         format!("{remedy}; then run `etcdctl alarm disarm`"),
     )
-}
-
-fn names<'a>(voters: impl Iterator<Item = &'a Voter>) -> String {
-    let names: Vec<_> = voters.map(|voter| voter.name.as_str()).collect();
-    names.join(", ")
 }
 
 #[cfg(test)]

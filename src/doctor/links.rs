@@ -7,6 +7,7 @@ use crate::config::Node;
 use crate::config::model::{Cluster, Part, Vip};
 use crate::sys::netlink;
 use crate::sys::network::Network;
+use crate::sys::site::names;
 use crate::vip::resource::wireguard::{self, Peer};
 
 pub async fn examine(cluster: &Cluster, me: &Node) -> Result<Vec<Finding>> {
@@ -38,14 +39,11 @@ fn link(name: &str, interface: &str, network: &Network) -> Option<Finding> {
             format!("run `ip link set {interface} up`, and check its cable or parent link"),
         )),
         None => {
-            let present: Vec<_> = network.links.keys().map(String::as_str).collect();
+            let present = names(network.links.keys());
             Some(Finding::new(
                 "no-interface",
                 format!("{name} is configured on {interface}, and there is no such interface"),
-                format!(
-                    "create it, or set `interface` to one of {}",
-                    present.join(", ")
-                ),
+                format!("create it, or set `interface` to one of {present}"),
             ))
         }
     }

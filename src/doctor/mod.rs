@@ -25,6 +25,7 @@ use serde::Serialize;
 
 use crate::config::Keepalived;
 use crate::config::model::Cluster;
+use crate::sys::site::names;
 use crate::vip::vips_for;
 
 /// This type is the command's JSON, so a release may only add fields.
@@ -89,14 +90,11 @@ pub fn examine_keepalived(keepalived: &Keepalived, host: &str) -> Result<Diagnos
 }
 
 fn unknown_host(cluster: &Cluster, host: &str) -> Finding {
-    let names: Vec<_> = cluster.nodes.iter().map(|it| it.name.as_str()).collect();
+    let known = names(cluster.nodes.iter().map(|it| &it.name));
     Finding::new(
         "unknown-host",
         format!("the config does not name this host, {host}"),
-        format!(
-            "add a [[node]] for it, or give the host one of the names {}",
-            names.join(", ")
-        ),
+        format!("add a [[node]] for it, or give the host one of the names {known}"),
     )
 }
 

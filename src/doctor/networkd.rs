@@ -107,22 +107,12 @@ impl Networkd {
             let keep = Keep::of(&texts, version);
             Some((link.names.into_iter().next()?, Managed { file, keep }))
         };
-        let mut files = FOLDERS.map(|it| Path::new(it).join("systemd/networkd.conf"));
-        files.reverse();
+        let file_in = |root: &str| Path::new(root).join("systemd/networkd.conf");
+        let mut files = FOLDERS.into_iter().rev().map(file_in);
         // Debian 12 reads the main file only from /etc.
-        let read = if version < RENAMING {
-            &files[..1]
-        } else {
-            &files
-        };
-        let main = read.iter().find(|it| it.exists()).unwrap_or(&files[0]);
-        let texts = with_drop_ins(main, &["networkd.conf"]);
-        let is_on = |key| {
-            values(&texts, "Network", key)
-                .iter()
-                .rev()
-                .find_map(|it| boolean(it))
-        };
+        let main = files.find(|it| version >= RENAMING && it.exists());
+        let texts = with_drop_ins(&main.unwrap_or(file_in("/etc")), &["networkd.conf"]);
+        let is_on = |key| last_boolean(&values(&texts, "Network", key));
         Ok(Self {
             version,
             manages_routes: is_on("ManageForeignRoutes").unwrap_or(true),
@@ -204,9 +194,8 @@ impl Keep {
         let critical = ["DHCP", "DHCPv4"]
             .map(|it| values(texts, it, "CriticalConnection"))
             .concat();
-        let is_critical = critical.iter().rev().find_map(|it| boolean(it));
-        set.flatten()
-            .unwrap_or(Self::from(is_critical == Some(true)))
+        let is_critical = last_boolean(&critical) == Some(true);
+        set.flatten().unwrap_or(Self::from(is_critical))
     }
 }
 
@@ -238,6 +227,10 @@ fn values(texts: &[String], section: &str, key: &str) -> Vec<String> {
     let settings = texts.iter().flat_map(|it| unit_file::settings(it));
     let found = settings.filter(|it| it.section == section && it.key == key);
     found.map(|it| it.value).collect()
+}
+
+fn last_boolean(values: &[String]) -> Option<bool> {
+    values.iter().rev().find_map(|it| boolean(it))
 }
 
 fn boolean(value: &str) -> Option<bool> {

@@ -4,12 +4,12 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use tokio::time::{Instant, sleep};
 
+use super::status::network;
 use super::summary::Severity;
 use crate::config::model::Cluster;
-use crate::sys::netlink;
 use crate::sys::network::Network;
 use crate::vip::daemon::control::Request;
 use crate::vip::election::{Problem, ProblemKind, Report, cluster_problems, off_subnet};
@@ -36,13 +36,8 @@ pub fn gather(
         problems.extend(off_subnet(cluster, &node.name, network));
     }
     let is_new = |it: &&Problem| !it.kind.is_cluster_wide() && it.kind != ProblemKind::OffSubnet;
-    problems.extend(
-        daemon
-            .iter()
-            .flat_map(|it| &it.problems)
-            .filter(is_new)
-            .cloned(),
-    );
+    let reported = daemon.iter().flat_map(|it| &it.problems);
+    problems.extend(reported.filter(is_new).cloned());
     problems.sort_by_key(|it| Severity::of(it.kind));
     problems
 }
@@ -70,14 +65,8 @@ pub async fn lasting(cluster: &Cluster, host: &str) -> Result<Vec<Problem>> {
     let started = Instant::now();
     loop {
         let (seen, daemon) = tokio::join!(store.read(), Request::Report.send());
-        let network = netlink::network().context("cannot list this node's addresses")?;
-        let problems = gather(
-            cluster,
-            host,
-            &network,
-            seen.as_deref().ok(),
-            daemon.report().as_ref(),
-        );
+        let (seen, report) = (seen.as_deref().ok(), daemon.report());
+        let problems = gather(cluster, host, &network()?, seen, report.as_ref());
         let may_pass = |it: &Problem| Severity::of(it.kind) == Severity::Outage;
         if started.elapsed() >= SETTLING_TIME || !problems.iter().any(may_pass) {
             return Ok(problems);

@@ -19,12 +19,9 @@ const LISTS: [&str; 3] = [
 
 pub fn examine(vips: &[Vip], host: &str) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
-    for name in [
-        Unit::matching("keepalived*.service")?,
-        Unit::matching("vip-manager*.service")?,
-    ]
-    .concat()
-    {
+    let mut names = Unit::matching("keepalived*.service")?;
+    names.extend(Unit::matching("vip-manager*.service")?);
+    for name in names {
         let unit = Unit::show(&name)?;
         // A config that is left behind after a migration does nothing.
         if unit.has_process() || unit.is_enabled() {

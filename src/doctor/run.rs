@@ -8,8 +8,8 @@ use hyper::Uri;
 
 use super::Finding;
 use crate::config::model::{Check, Cluster, Probe, Vip};
+use crate::sys::listeners;
 use crate::sys::service::Unit;
-use crate::sys::{listeners, netlink};
 use crate::vip::resource::units::flaw;
 
 /// `vips` are those that this node may carry.
@@ -19,7 +19,7 @@ pub fn examine(cluster: &Cluster, vips: &[&Vip]) -> Result<Vec<Finding>> {
     if in_run.is_empty() {
         return Ok(findings);
     }
-    let network = netlink::network().context("cannot list this node's addresses")?;
+    let network = super::status::network()?;
     let is_own =
         |it: IpAddr| it.is_loopback() || network.addresses.iter().any(|own| own.address == it);
     for vip in vips {
@@ -30,10 +30,8 @@ pub fn examine(cluster: &Cluster, vips: &[&Vip]) -> Result<Vec<Finding>> {
             stopped.extend((unit.get("ActiveState") != "active").then_some(name.as_str()));
         }
         for check in vip.checks.iter().filter(|_| vip.candidates.len() > 1) {
-            let Some(port) = target(&check.probe)
-                .filter(|it| is_own(it.ip()))
-                .map(|it| it.port())
-            else {
+            let own = target(&check.probe).filter(|it| is_own(it.ip()));
+            let Some(port) = own.map(|it| it.port()) else {
                 continue;
             };
             let listener = match listeners::on(port).context("cannot list the sockets")? {
@@ -64,28 +62,22 @@ enum Listener<'a> {
 }
 
 fn unstartable(vip: &str, unit: &str, load_state: &str) -> Option<Finding> {
-    let problem = format!(
-        "{vip} runs {unit} on its holder, and here it {}",
-        flaw(load_state)?
-    );
-    Some(match load_state {
-        "not-found" => Finding::new(
-            "no-such-unit",
-            format!("{vip} runs {unit} on its holder, and this node has no such unit"),
-            "install the package that has it, or correct `run`",
-        ),
-        "masked" => {
-            let fix = format!(
-                "run `systemctl unmask {unit}`; holdfast keeps it from starting on a standby"
-            );
-            Finding::new("unit", problem, fix)
+    let flaw = flaw(load_state)?;
+    let fix = match load_state {
+        "not-found" => {
+            return Some(Finding::new(
+                "no-such-unit",
+                format!("{vip} runs {unit} on its holder, and this node has no such unit"),
+                "install the package that has it, or correct `run`",
+            ));
         }
-        _ => Finding::new(
-            "unit",
-            problem,
-            format!("`systemctl status {unit}` says why"),
-        ),
-    })
+        "masked" => {
+            format!("run `systemctl unmask {unit}`; holdfast keeps it from starting on a standby")
+        }
+        _ => format!("`systemctl status {unit}` says why"),
+    };
+    let problem = format!("{vip} runs {unit} on its holder, and here it {flaw}");
+    Some(Finding::new("unit", problem, fix))
 }
 
 fn judge(vip: &str, check: &Check, port: u16, listener: Listener) -> Option<Finding> {

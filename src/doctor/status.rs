@@ -172,7 +172,7 @@ async fn gather(
             Some(it) => it.reason.clone(),
         },
     };
-    let seen = seen.ok();
+    let seen = seen.as_deref().ok();
     let report = match &daemon {
         Reply::Report(report) => Some(report),
         _ => None,
@@ -182,19 +182,9 @@ async fn gather(
     for (index, vip) in cluster.vips.iter().enumerate() {
         let daemon = report.and_then(|it| it.vip(&vip.name));
         for part in &vip.parts {
-            let subject = Subject {
-                index,
-                vip,
-                part,
-                me,
-            };
-            vips.push(VipStatus::new(
-                subject,
-                seen.as_deref(),
-                &network,
-                reason(vip),
-                daemon,
-            ));
+            let status =
+                VipStatus::new((index, vip), part, me, seen, &network, reason(vip), daemon);
+            vips.push(status);
         }
     }
     let nodes: Vec<_> = seen.iter().flat_map(|seen| nodes(cluster, seen)).collect();
@@ -206,7 +196,7 @@ async fn gather(
         voters: voters.into_iter().map(VoterStatus::from).collect(),
         certificates: certificate::expiries(&cluster.etcd, host),
         differences: summary::differences(&nodes),
-        problems: problems::gather(cluster, host, &network, seen.as_deref(), report),
+        problems: problems::gather(cluster, host, &network, seen, report),
         version: FORMAT,
         node: me.to_owned(),
         daemon: report.is_some(),
@@ -284,19 +274,12 @@ async fn follow(
 }
 
 impl From<Voter> for VoterStatus {
-    fn from(
-        Voter {
-            id,
-            name,
-            healthy,
-            local,
-        }: Voter,
-    ) -> Self {
+    fn from(voter: Voter) -> Self {
         Self {
-            name,
-            id: format!("{id:x}"),
-            healthy,
-            local,
+            name: voter.name,
+            id: format!("{:x}", voter.id),
+            healthy: voter.healthy,
+            local: voter.local,
         }
     }
 }
@@ -310,22 +293,12 @@ impl LockStatus {
     }
 }
 
-/// This is one `[[vip]]` table on one node. `index` is that of `vip` in the config.
-struct Subject<'a> {
-    index: usize,
-    vip: &'a Vip,
-    part: &'a Part,
-    me: &'a str,
-}
-
 impl VipStatus {
+    /// Describes the table `part` on the node `me`. `index` is that of `vip` in the config.
     fn new(
-        Subject {
-            index,
-            vip,
-            part,
-            me,
-        }: Subject,
+        (index, vip): (usize, &Vip),
+        part: &Part,
+        me: &str,
         seen: Option<&Snapshot>,
         network: &Network,
         reason: String,
@@ -375,40 +348,31 @@ impl VipStatus {
 
 fn nodes(cluster: &Cluster, seen: &Snapshot) -> Vec<NodeStatus> {
     let status = |name: &String| {
-        let vips = cluster
-            .vips
-            .iter()
-            .enumerate()
-            .filter(|(_, vip)| vip.candidates.contains(name));
-        let (ready, other): (Vec<_>, Vec<_>) = vips
-            .map(|(slot, vip)| (vip, seen.objection(name, slot, vip)))
-            .partition(|(_, why)| why.is_none());
+        let (mut ready_for, mut objections) = (Vec::new(), Vec::new());
+        let vips = cluster.vips.iter().enumerate();
+        for (slot, vip) in vips.filter(|(_, vip)| vip.candidates.contains(name)) {
+            match seen.objection(name, slot, vip) {
+                None => ready_for.push(vip.name.clone()),
+                Some(why) => objections.push((vip.name.clone(), why)),
+            }
+        }
         let impairment = cluster.vips.iter().enumerate().find_map(|(slot, vip)| {
             let fitness = &seen.offer(name, slot, vip.addresses[0])?.fitness;
             let why = fitness.objection().filter(|_| fitness.is_impaired())?;
             Some(format!("{name} could not serve {}: {why}", vip.name))
         });
+        let presence = seen.nodes.get(name);
         NodeStatus {
             impairment,
             name: name.clone(),
-            present: seen.nodes.contains_key(name),
-            versions: seen
-                .nodes
-                .get(name)
-                .and_then(|it| it.value.versions.clone()),
-            ready_for: ready.into_iter().map(|(vip, _)| vip.name.clone()).collect(),
-            reason: other.iter().find_map(|(_, why)| why.clone()),
-            not_ready_for: other
-                .into_iter()
-                .filter_map(|(vip, why)| Some((vip.name.clone(), why?)))
-                .collect(),
+            present: presence.is_some(),
+            versions: presence.and_then(|it| it.value.versions.clone()),
+            ready_for,
+            reason: objections.first().map(|(_, why)| why.clone()),
+            not_ready_for: objections.into_iter().collect(),
         }
     };
-    cluster
-        .nodes
-        .iter()
-        .map(|node| status(&node.name))
-        .collect()
+    cluster.nodes.iter().map(|it| status(&it.name)).collect()
 }
 
 pub(super) fn is_here(vip: &Vip, network: &Network) -> bool {

@@ -107,13 +107,9 @@ fn risks(status: &Status, cluster: &Cluster) -> Vec<String> {
     if !status.etcd.reachable {
         risks.push("etcd does not answer, so no VIP can move".to_owned());
     }
-    risks.extend(
-        status
-            .etcd
-            .alarms
-            .iter()
-            .map(|it| format!("etcd has raised the alarm {it}")),
-    );
+    for alarm in &status.etcd.alarms {
+        risks.push(format!("etcd has raised the alarm {alarm}"));
+    }
     risks.extend(problems(Severity::Fault));
     let away = status.nodes.iter().filter(|it| !it.present);
     risks.extend(
@@ -126,11 +122,8 @@ fn risks(status: &Status, cluster: &Cluster) -> Vec<String> {
         .iter()
         .filter(|it| !it.healthy && status.etcd.reachable);
     risks.extend(unhealthy.map(|it| format!("etcd voter {} is not healthy", it.name)));
-    for (vip, state) in cluster
-        .vips
-        .iter()
-        .zip(status.vips.iter().filter(|it| it.follows.is_none()))
-    {
+    let leaders = status.vips.iter().filter(|it| it.follows.is_none());
+    for (vip, state) in cluster.vips.iter().zip(leaders) {
         let is_standby = |it: &NodeStatus| {
             Some(&it.name) != state.holder.as_ref() && it.ready_for.contains(&vip.name)
         };
@@ -171,25 +164,18 @@ pub fn differences(nodes: &[NodeStatus]) -> Vec<String> {
 
 fn minorities(nodes: &[NodeStatus], of: impl Fn(&NodeStatus) -> Option<String>) -> Vec<String> {
     let mut groups: BTreeMap<String, Vec<&str>> = BTreeMap::new();
-    for (node, value) in nodes
-        .iter()
-        .filter(|it| it.present)
-        .filter_map(|it| Some((it, of(it)?)))
-    {
-        groups.entry(value).or_default().push(&node.name);
+    for node in nodes.iter().filter(|it| it.present) {
+        if let Some(value) = of(node) {
+            groups.entry(value).or_default().push(&node.name);
+        }
     }
     let Some((usual, most)) = groups.iter().max_by_key(|(_, nodes)| nodes.len()) else {
         return Vec::new();
     };
     let others = groups.iter().filter(|(value, _)| *value != usual);
+    let most = list(most);
     others
-        .map(|(value, nodes)| {
-            format!(
-                "{value} runs on {}, and {usual} on {}",
-                list(nodes),
-                list(most)
-            )
-        })
+        .map(|(value, nodes)| format!("{value} runs on {}, and {usual} on {most}", list(nodes)))
         .collect()
 }
 

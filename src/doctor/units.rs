@@ -18,13 +18,8 @@ pub fn examine(cluster: &Cluster, is_node: bool, is_member: bool) -> Result<Vec<
     let mut running = Vec::new();
     if is_node && !cluster.vips.is_empty() {
         running.extend([DAEMON_UNIT, AUDIT_TIMER, RESIGN_UNIT]);
-        running.extend(
-            cluster
-                .vips
-                .iter()
-                .any(|vip| vip.parts.iter().any(|it| it.wireguard))
-                .then_some(WIREGUARD_UNIT),
-        );
+        let has_mesh = cluster.parts().any(|it| it.wireguard);
+        running.extend(has_mesh.then_some(WIREGUARD_UNIT));
         running.extend(cluster.needs_supervisor().then_some(RUN_UNIT));
     }
     let moving = cluster
@@ -54,11 +49,8 @@ pub fn examine_keepalived(keepalived: &Keepalived) -> Result<Vec<Finding>> {
     if keepalived.addresses.is_empty() {
         return Ok(Vec::new());
     }
-    Ok(Vec::from_iter(judge(
-        RESIGN_UNIT,
-        &Unit::show(RESIGN_UNIT)?,
-        true,
-    )))
+    let unit = Unit::show(RESIGN_UNIT)?;
+    Ok(Vec::from_iter(judge(RESIGN_UNIT, &unit, true)))
 }
 
 fn judge(name: &str, unit: &Unit, must_run: bool) -> Option<Finding> {

@@ -40,11 +40,8 @@ pub async fn watch(
     // VIPs that have the same check share its samples.
     let mut distinct: BTreeMap<String, (&Check, BTreeSet<&str>)> = BTreeMap::new();
     for vip in vips_for(cluster, me) {
-        for check in vip
-            .checks
-            .iter()
-            .filter(|check| !matches!(check.probe, Probe::EtcdKey { .. }))
-        {
+        let is_polled = |check: &&Check| !matches!(check.probe, Probe::EtcdKey { .. });
+        for check in vip.checks.iter().filter(is_polled) {
             let (_, services) = distinct
                 .entry(check_id(check))
                 .or_insert((check, BTreeSet::new()));
@@ -56,13 +53,8 @@ pub async fn watch(
     }
     let (changed, sampler) = (&changed, &Sampler::new(cluster, me, sockets));
     let each = distinct.iter().map(|(id, (check, services))| {
-        poll(
-            sampler,
-            check,
-            services,
-            Tally::new(inherited.get(id).copied()),
-            move |change| changed(id, change),
-        )
+        let tally = Tally::new(inherited.get(id).copied());
+        poll(sampler, check, services, tally, move |it| changed(id, it))
     });
     join_all(each).await;
 }
@@ -129,16 +121,12 @@ async fn poll(
 async fn find_excuse(services: &BTreeSet<&str>, passed_at: Duration) -> Option<String> {
     let state = async |&unit: &&str| systemd::state(unit).await;
     let states = join_all(services.iter().map(state)).await;
-    let known = || {
-        services
-            .iter()
-            .zip(&states)
-            .filter_map(|(unit, it)| Some((unit, it.as_ref()?)))
-    };
-    if let Some((unit, _)) = known().find(|(_, it)| it.has_restarted_since(passed_at)) {
+    let known = services.iter().zip(&states);
+    let mut known = known.filter_map(|(unit, it)| Some((unit, it.as_ref()?)));
+    let has_crashed = known.clone().any(|(_, it)| it.has_crashed());
+    if let Some((unit, _)) = known.find(|(_, it)| it.has_restarted_since(passed_at)) {
         return Some(format!("{unit} is restarting"));
     }
     // Some packages stop their service for as long as their upgrade takes. They do not crash it.
-    let has_crashed = known().any(|(_, it)| it.has_crashed());
     (!has_crashed && dpkg::is_installing()).then(|| "dpkg is installing packages".to_owned())
 }

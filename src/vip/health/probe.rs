@@ -69,11 +69,8 @@ impl<'a> Sampler<'a> {
             Probe::Http { url, status } => {
                 let connector = check.tls.as_ref().map(tls::connector).transpose();
                 let connector = connector.map_err(Failure::unable)?;
-                timeout(
-                    limit,
-                    http::page_answers(url, connector, *status, &mut body),
-                )
-                .await
+                let page = http::page_answers(url, connector, *status, &mut body);
+                timeout(limit, page).await
             }
             Probe::Link(interface) => Ok(link_is_up(interface)),
             Probe::Neighbour {
@@ -84,26 +81,15 @@ impl<'a> Sampler<'a> {
                 let asker = self.neighbours.as_ref();
                 let asker = asker.map_err(|it| Failure::unable(anyhow!("{it:#}")))?;
                 let interface = interface.on(self.me);
-                let asked = asker.ask(
-                    interface,
-                    *address,
-                    *source,
-                    &self.vip_addresses,
-                    limit / QUESTIONS,
-                );
+                let period = limit / QUESTIONS;
+                let asked = asker.ask(interface, *address, *source, &self.vip_addresses, period);
                 let silence = |_| bail!("no answer on {interface} within {limit:?}");
                 Ok(timeout(limit, asked).await.unwrap_or_else(silence))
             }
             Probe::EtcdKey { .. } => Ok(Err(anyhow!("the election follows this key itself"))),
         };
-        let output = body.to_string();
-        match outcome.unwrap_or_else(|_| bail!("timed out after {limit:?}")) {
-            Ok(()) => Ok(output),
-            Err(error) => Err(Failure {
-                output,
-                ..format!("{error:#}").into()
-            }),
-        }
+        let outcome = outcome.unwrap_or_else(|_| bail!("timed out after {limit:?}"));
+        body.attach_to(outcome.map_err(|error| format!("{error:#}")))
     }
 }
 

@@ -149,11 +149,8 @@ pub fn misfits(network: &Network, places: &Places) -> BTreeMap<IpAddr, u8> {
 /// Returns whether IPv4 would pick the VIP at `position` as a source in place of the node's own
 /// address. That happens when the own address is added again, as by a DHCP client.
 fn hides_own_address(listed: &[Placed], position: usize, places: &Places) -> bool {
-    let (before, vip, after) = (
-        &listed[..position],
-        &listed[position],
-        &listed[position + 1..],
-    );
+    let (before, after) = (&listed[..position], &listed[position + 1..]);
+    let vip = &listed[position];
     let is_beside = |it: &&Placed| {
         matches!(it.address, IpAddr::V4(it) if !it.is_link_local()) && it.interface == vip.interface
     };

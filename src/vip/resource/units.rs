@@ -100,11 +100,8 @@ impl Units {
 impl Repair {
     pub async fn perform(&self) -> Result<()> {
         let ask = |words: &[&str], units: &[String]| {
-            let units = units.iter().map(String::as_str);
-            systemctl(&Vec::from_iter(
-                words.iter().copied().chain(["--"]).chain(units),
-            ))
-            .map(drop)
+            let units = Vec::from_iter(units.iter().map(String::as_str));
+            systemctl(&[words, &["--"], &units].concat()).map(drop)
         };
         match self {
             Repair::Permit(unit) => fs::create_dir_all(RUN_PERMITS)
@@ -132,12 +129,8 @@ impl Repair {
 /// Returns the repairs in the order in which they must be made.
 pub fn plan(wanted: Wanted, units: &[Unit]) -> Vec<Repair> {
     let named = |is_meant: fn(&Unit) -> bool| {
-        Vec::from_iter(
-            units
-                .iter()
-                .filter(|it| is_meant(it))
-                .map(|it| it.name.clone()),
-        )
+        let meant = units.iter().filter(|it| is_meant(it));
+        Vec::from_iter(meant.map(|it| it.name.clone()))
     };
     let mut repairs = Vec::new();
     if wanted == Wanted::Stopped {

@@ -27,13 +27,6 @@ use run::Hooks;
 /// fault hooks wait this long for that answer.
 const FIRST_ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// These are the hooks of one `[[vip]]` table. Those of a follower run beside its leader's.
-struct PartHooks<'a> {
-    hooks: &'a Hooks<'a>,
-    part: &'a Part,
-    me: &'a str,
-}
-
 /// Follows `reports` for as long as the daemon runs.
 pub async fn follow(
     cluster: &Cluster,
@@ -56,8 +49,7 @@ pub async fn follow(
     let parts = slots.flat_map(|(slot, vip)| vip.parts.iter().map(move |part| (slot, part)));
     let hooked = parts
         .filter(|(_, part)| !part.hooks.is_empty() && own.iter().any(|it| it.name == part.name));
-    join_all(hooked.map(|(slot, part)| PartHooks { hooks, part, me }.track(slot, reports.clone())))
-        .await;
+    join_all(hooked.map(|(slot, part)| track(hooks, part, me, slot, reports.clone()))).await;
 }
 
 /// Runs every pending release hook, for a stop after which no daemon will do it, and then the stop
@@ -69,41 +61,40 @@ pub async fn stop(parts: &[&Part], me: &str) -> Result<()> {
     Ok(())
 }
 
-impl PartHooks<'_> {
-    /// Keeps the hooks in step with the reports. `slot` is the VIP's index in the config, and so in
-    /// a report.
-    async fn track(self, slot: usize, mut reports: watch::Receiver<Arc<Report>>) {
-        let unsure_until = Instant::now() + FIRST_ANSWER_TIMEOUT;
-        let has_idle_hooks = has_idle_hooks(self.part);
-        loop {
-            let Some(report) = reports.borrow_and_update().vips.get(slot).cloned() else {
-                return;
-            };
-            let is_sure = report.epoch.is_some() || unsure_until <= Instant::now();
-            let (entry, now) = (self.hooks.entry(&self.part.name), clock::now());
-            if let Some(due) = entry.due(&report, has_idle_hooks && is_sure, now) {
-                self.run(due).await;
-                // The VIP may have moved again while its hooks ran.
-                continue;
+/// Keeps the hooks of one `[[vip]]` table in step with the reports. Those of a follower run beside
+/// its leader's. `slot` is the VIP's index in the config, and so in a report.
+async fn track(
+    hooks: &Hooks<'_>,
+    part: &Part,
+    me: &str,
+    slot: usize,
+    mut reports: watch::Receiver<Arc<Report>>,
+) {
+    let unsure_until = Instant::now() + FIRST_ANSWER_TIMEOUT;
+    let has_idle_hooks = has_idle_hooks(part);
+    loop {
+        let Some(report) = reports.borrow_and_update().vips.get(slot).cloned() else {
+            return;
+        };
+        let is_sure = report.epoch.is_some() || unsure_until <= Instant::now();
+        let (entry, now) = (hooks.entry(&part.name), clock::now());
+        if let Some(due) = entry.due(&report, has_idle_hooks && is_sure, now) {
+            match due {
+                Due::Acquire { epoch } => hooks.acquire(part, me, epoch).await,
+                Due::Release(pending) => hooks.release(pending).await,
+                Due::Notice { event, epoch } => hooks.notify(part, me, event, epoch).await,
+                Due::Retry { retry, epoch } => hooks.retry(part, me, &retry, epoch).await,
             }
-            let retry_at = entry.retry.map(|it| it.at).filter(|&it| now < it);
-            tokio::select! {
-                () = sleep(retry_at.unwrap_or(now).since(now)), if retry_at.is_some() => {}
-                changed = reports.changed() => if changed.is_err() {
-                    return;
-                },
-                () = sleep_until(unsure_until), if !is_sure => {}
-            }
+            // The VIP may have moved again while its hooks ran.
+            continue;
         }
-    }
-
-    async fn run(&self, due: Due) {
-        let Self { hooks, part, me } = *self;
-        match due {
-            Due::Acquire { epoch } => hooks.acquire(part, me, epoch).await,
-            Due::Release(pending) => hooks.release(pending).await,
-            Due::Notice { event, epoch } => hooks.notify(part, me, event, epoch).await,
-            Due::Retry { retry, epoch } => hooks.retry(part, me, &retry, epoch).await,
+        let retry_at = entry.retry.map(|it| it.at).filter(|&it| now < it);
+        tokio::select! {
+            () = sleep(retry_at.unwrap_or(now).since(now)), if retry_at.is_some() => {}
+            changed = reports.changed() => if changed.is_err() {
+                return;
+            },
+            () = sleep_until(unsure_until), if !is_sure => {}
         }
     }
 }

@@ -195,15 +195,11 @@ impl Record {
 impl PendingRelease {
     pub fn new(part: &Part, me: &str, epoch: u64) -> Self {
         let hooks_for = |events: &[Transition]| {
-            Vec::from_iter(
-                part.hooks
-                    .iter()
-                    .filter(|it| events.contains(&it.on))
-                    .cloned(),
-            )
+            let hooks = part.hooks.iter().filter(|it| events.contains(&it.on));
+            hooks.cloned().collect()
         };
         Self {
-            facts: facts(part, me, epoch),
+            facts: Facts::new(part, me, epoch),
             hooks: hooks_for(&[Transition::Release]),
             last_hooks: hooks_for(&[Transition::Standby, Transition::Stop]),
             acquired: false,
@@ -250,16 +246,6 @@ impl Entry {
             .is_none_or(|it| !it.acquired || it.facts.epoch != epoch)
             .then_some(Due::Acquire { epoch })
             .or_else(|| retry(Some(Transition::Acquire), epoch))
-    }
-}
-
-pub fn facts(part: &Part, me: &str, epoch: u64) -> Facts {
-    Facts {
-        vip: part.name.clone(),
-        node: me.to_owned(),
-        addresses: part.ips().collect(),
-        interface: part.interface.on(me).to_owned(),
-        epoch,
     }
 }
 

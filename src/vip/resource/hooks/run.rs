@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use super::record::{Entry, PendingRelease, Record, Run, facts};
+use super::record::{Entry, PendingRelease, Record, Run};
 use super::retry::Retry;
 use crate::config::model::{Hook, Part, Transition};
 use crate::sys::command::{self, Failure};
@@ -72,14 +72,14 @@ impl<'a> Hooks<'a> {
 
     pub async fn retry(&self, part: &Part, me: &str, retry: &Retry, epoch: u64) {
         let hooks = Vec::from_iter(part.hooks.iter().filter(|it| retry.has(it)));
-        self.attempt(&facts(part, me, epoch), retry.event, &hooks, Some(retry))
-            .await;
+        let facts = Facts::new(part, me, epoch);
+        self.attempt(&facts, retry.event, &hooks, Some(retry)).await;
         self.save(|_| {});
     }
 
     /// Runs the standby hooks or the fault hooks.
     pub async fn notify(&self, part: &Part, me: &str, event: Transition, epoch: u64) {
-        let facts = facts(part, me, epoch);
+        let facts = Facts::new(part, me, epoch);
         self.record.borrow_mut().set_notice(&facts, None);
         self.run(&facts, event, &part.hooks).await;
         self.save(|it| it.set_notice(&facts, Some(event)));
@@ -89,16 +89,14 @@ impl<'a> Hooks<'a> {
     /// start would find it.
     pub async fn stop(&self, parts: &[&Part], me: &str) {
         let pending = self.record.borrow().pending_releases.clone();
-        let release = async |pending: PendingRelease| match parts
-            .iter()
-            .any(|it| it.name == pending.facts.vip)
-        {
+        let is_kept = |vip: &str| parts.iter().any(|it| it.name == vip);
+        let release = async |pending: PendingRelease| match is_kept(&pending.facts.vip) {
             true => self.release(pending).await,
             false => self.release_orphan(pending, Transition::Stop).await,
         };
         join_all(pending.into_iter().map(release)).await;
         let tell = async |part: &&Part| {
-            self.run(&facts(part, me, 0), Transition::Stop, &part.hooks)
+            self.run(&Facts::new(part, me, 0), Transition::Stop, &part.hooks)
                 .await;
             self.save(|_| {});
         };
@@ -155,10 +153,8 @@ impl<'a> Hooks<'a> {
             let failed = Vec::from_iter(
                 failed.filter_map(|(index, cause)| Some((*hooks.get(*index)?, cause.as_str()))),
             );
-            record.set_retry(
-                &facts.vip,
-                Retry::after(&facts.vip, &failed, retry, clock::now()),
-            );
+            let next = Retry::after(&facts.vip, &failed, retry, clock::now());
+            record.set_retry(&facts.vip, next);
         }
         let given_up = retry.and_then(|it| it.given_up.clone());
         record.set_failure(&facts.vip, event, given_up.or(run.first_failure));

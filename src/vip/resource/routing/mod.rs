@@ -125,6 +125,7 @@ impl Paths {
             route.by(interface.or(needs_own.then_some(own)).map(str::to_owned))
         };
         let has_subnet = |it: &&Address| !it.is_alone() && !is_link_local(it.net.addr());
+        let subnets = part.addresses.iter().filter(has_subnet);
         let mut routes = Vec::from_iter(part.routes.iter().map(local));
         routes.sort_by_key(|it| it.via.is_some());
         Self {
@@ -132,12 +133,7 @@ impl Paths {
             addresses: part.ips().collect(),
             terms: Terms::new(vip, part, node),
             interface: own.to_owned(),
-            subnets: part
-                .addresses
-                .iter()
-                .filter(has_subnet)
-                .map(|it| it.net)
-                .collect(),
+            subnets: subnets.map(|it| it.net).collect(),
             routes,
             rules: part.rules.clone(),
         }

@@ -45,11 +45,8 @@ impl Router {
     /// Comes before an addition of `addresses`, so that no connection ever begins from one of them.
     pub fn prepare(&self, addresses: impl Iterator<Item = IpAddr>) {
         let entries = self.brought_by(&addresses.collect());
-        self.routing.add_all(
-            entries
-                .iter()
-                .filter(|it| it.entry.keeps_source(&self.of_vips)),
-        );
+        let is_early = |it: &&Wanted| it.entry.keeps_source(&self.of_vips);
+        self.routing.add_all(entries.iter().filter(is_early));
     }
 
     /// Follows an addition or a renewal of `addresses`. Returns whether it is time for [`Self::repair`].
@@ -92,18 +89,13 @@ impl Router {
         let now = clock::now();
         for (paths, routability) in self.paths.iter().zip(&mut self.routabilities) {
             let Some(terms) = &paths.terms else { continue };
-            let sight = if terms
-                .links
-                .iter()
-                .any(|it| network.links.get(it) != Some(&true))
-            {
+            let is_usable = |link| network.links.get(link) == Some(&true);
+            let sight = if !terms.links.iter().all(is_usable) {
                 Sight::Unplugged
             } else if paths.is_among(&self.served) {
-                faults.extend(
-                    surroundings
-                        .dead_link(paths)
-                        .map(|it| (paths.vip.clone(), it)),
-                );
+                if let Some(cause) = surroundings.dead_link(paths) {
+                    faults.insert(paths.vip.clone(), cause);
+                }
                 Sight::Held(faults.get(&paths.vip).cloned())
             } else {
                 Sight::Away(surroundings.obstacle(paths))

@@ -67,15 +67,10 @@ fn other_subnet<'a>(net: IpNet, interface: &str, network: &'a Network) -> Option
         .addresses
         .iter()
         .filter(|it| !it.marked && !it.is_bounded());
+    let differs = |it: &Placed| it.prefix != net.prefix_len();
     own.filter(overlaps)
-        .min_by_key(|it| {
-            (
-                it.prefix != net.prefix_len(),
-                !is_beside(it),
-                Reverse(it.prefix),
-            )
-        })
-        .filter(|it| it.prefix != net.prefix_len())
+        .min_by_key(|it| (differs(it), !is_beside(it), Reverse(it.prefix)))
+        .filter(|it| differs(it))
 }
 
 #[cfg(test)]

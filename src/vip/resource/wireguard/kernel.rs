@@ -2,6 +2,7 @@
 
 use std::fmt::Debug;
 use std::io;
+use std::io::ErrorKind::{NotFound, Unsupported};
 use std::net::IpAddr;
 
 use anyhow::{Context, Result};
@@ -101,12 +102,7 @@ async fn command(
         request(message, flags).await
     };
     match exchange.await {
-        Err(error)
-            if matches!(
-                error.kind(),
-                io::ErrorKind::NotFound | io::ErrorKind::Unsupported
-            ) =>
-        {
+        Err(error) if matches!(error.kind(), NotFound | Unsupported) => {
             Err(error).context("it is not a WireGuard interface")
         }
         replies => Ok(replies?),
@@ -127,7 +123,7 @@ async fn family() -> io::Result<u16> {
         GenlCtrlAttrs::FamilyId(id) => Some(id),
         _ => None,
     });
-    id.ok_or(io::ErrorKind::NotFound.into())
+    id.ok_or(NotFound.into())
 }
 
 async fn request<T>(message: GenlMessage<T>, flags: u16) -> io::Result<Vec<T>>

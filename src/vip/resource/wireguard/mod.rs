@@ -8,7 +8,7 @@ mod userspace;
 
 use std::net::IpAddr;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, bail};
 
 pub use device::peers;
 pub use plan::{Peer, peer_of};
@@ -35,11 +35,8 @@ pub fn remember(cluster: &Cluster, me: &str) -> Result<()> {
 
 /// Takes from the peers every address that holdfast steered and `cluster` no longer has.
 pub async fn sweep(site: Option<(&Cluster, &str)>) -> Result<()> {
-    let (recorded, wanted) = (
-        record::load(),
-        site.map(|(cluster, me)| entries(cluster, me))
-            .unwrap_or_default(),
-    );
+    let recorded = record::load();
+    let wanted = site.map_or_else(Entries::new, |(cluster, me)| entries(cluster, me));
     for (interface, address) in &recorded - &wanted {
         if device::exists(&interface) {
             for Move { edits, .. } in moves(&[address], None, &peers(&interface).await?) {
@@ -78,13 +75,11 @@ pub async fn steer(cluster: &Cluster, me: &str, part: &Part, holder: &str) -> Re
             "{name}: {holder} holds it, so {address} is now with {peer} of {interface}"
         ));
     }
-    let target = node.map(|node| peer_of(node, &peers)).transpose();
-    target.map(drop).map_err(|missing| {
-        anyhow!(
-            "cannot reach its holder through {interface}: {missing}; {}",
-            missing.fix()
-        )
-    })
+    if let Some(Err(missing)) = node.map(|node| peer_of(node, &peers)) {
+        let fix = missing.fix();
+        bail!("cannot reach its holder through {interface}: {missing}; {fix}");
+    }
+    Ok(())
 }
 
 /// The addresses belong with the peer of `node`, or with no peer if that is `None`.

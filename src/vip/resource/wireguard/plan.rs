@@ -5,6 +5,7 @@ use std::fmt;
 use std::net::IpAddr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use ipnet::IpNet;
 
 use crate::config::Node;
 use crate::sys::network::host_prefix;
@@ -51,7 +52,9 @@ pub fn peer_of(node: &Node, peers: &[Peer]) -> Result<Key, NoPeer> {
     peers
         .iter()
         .flat_map(|peer| peer.allowed.iter().map(|&prefix| (peer.key, prefix)))
-        .filter(|&(_, prefix)| contains(prefix, node.address))
+        .filter(|&(_, (network, length))| {
+            IpNet::new(network, length).is_ok_and(|it| it.contains(&node.address))
+        })
         .max_by_key(|&(_, (_, length))| length)
         .map(|(key, _)| key)
         .ok_or_else(|| NoPeer::WithAddress(node.name.clone(), node.address))
@@ -67,15 +70,6 @@ pub fn edits(peers: &[Peer], address: IpAddr, to: Option<Key>) -> Vec<Edit> {
         Some(key) => vec![Edit::Give(key, address)],
         None => vec![Edit::CreateWith(SINK, address), Edit::Remove(SINK)],
     }
-}
-
-fn contains((network, length): (IpAddr, u8), address: IpAddr) -> bool {
-    let shared = match (network, address) {
-        (IpAddr::V4(one), IpAddr::V4(other)) => (one.to_bits() ^ other.to_bits()).leading_zeros(),
-        (IpAddr::V6(one), IpAddr::V6(other)) => (one.to_bits() ^ other.to_bits()).leading_zeros(),
-        _ => return false,
-    };
-    shared >= length.into()
 }
 
 impl NoPeer {
