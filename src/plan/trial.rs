@@ -106,10 +106,19 @@ fn properties(unit: &str) -> Vec<String> {
     settings.retain(|it| {
         it.section == "Service" && !LIFECYCLE.iter().any(|start| it.key.starts_with(start))
     });
-    settings
-        .iter()
-        .map(|it| format!("--property={}={}", it.key, it.value))
-        .collect()
+    // Lines of a unit add their capabilities up, while a property replaces the one before it.
+    let mut capabilities = String::new();
+    let property = |it: &unit_file::Setting| {
+        if it.key != "CapabilityBoundingSet" {
+            return format!("--property={}={}", it.key, it.value);
+        }
+        if it.value.is_empty() || it.value.starts_with('~') {
+            capabilities.clear();
+        }
+        capabilities = format!("{capabilities} {}", it.value).trim().to_owned();
+        format!("--property={}={capabilities}", it.key)
+    };
+    settings.iter().map(property).collect()
 }
 
 /// This is the other end of [`run`], and returns the JSON of a [`Trial`]. The check's name is in
@@ -150,6 +159,14 @@ pub async fn sample(host: &str, vip: &str, check: &str) -> Result<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn capabilities_on_several_lines_add_up() {
+        let unit = "[Service]\nCapabilityBoundingSet=CAP_KILL\nCapabilityBoundingSet=\n\
+                    CapabilityBoundingSet=CAP_NET_RAW\nCapabilityBoundingSet=CAP_BPF";
+        let last = properties(unit).pop().unwrap();
+        assert_eq!(last, "--property=CapabilityBoundingSet=CAP_NET_RAW CAP_BPF");
+    }
 
     #[test]
     fn the_trial_has_the_sandbox_and_its_drop_ins_but_not_the_daemons_capabilities() {
