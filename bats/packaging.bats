@@ -120,6 +120,8 @@ checksum() { on "$1" sh -c "sha256sum <$2"; }
     lab offer "$broken" "$NEWER"/holdfast_*.deb
     # The shipped unit never gives up, and this one does.
     drop_in "$THIRD" holdfast-vip Restart=no
+    # This one is nearly always between two starts.
+    drop_in "$PEER" holdfast-vip 'ExecStopPost=/bin/sleep 0.5'
 
     for node in "$PEER" "$THIRD"; do
         mentions 'holdfast-vip.service is not running' on "$node" dpkg --install /srv/packages/broken.deb
