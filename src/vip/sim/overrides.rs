@@ -255,8 +255,8 @@ fn simulated_force_carries_until_quorum_returns_and_then_takes_the_claim() {
 
 #[test]
 fn the_target_of_a_move_asks_the_link_if_etcd_fails_before_the_holder_has_heard() {
-    for after in 1..=20 {
-        let mut world = World::on_one_link(0, &[pair()]);
+    for (seed, after) in (0..8).flat_map(|seed| (1..=12).map(move |after| (seed, after))) {
+        let mut world = World::on_one_link(seed, &[pair()]);
         world.arm();
         world.promote(address(50), 1 - world.holder());
         world.run(ms(after));
@@ -421,6 +421,21 @@ fn a_late_write_that_takes_the_claim_costs_the_node_that_carries_no_packet() {
         edits: edits.into(),
     });
     world.run_until_claimed_by(holder);
+}
+
+#[test]
+fn force_waits_for_every_address_of_a_frozen_holder_to_expire() {
+    for seed in 0..16 {
+        let mut world = World::on_one_link(seed, &configs_to_force(3)[1..2]);
+        let (holder, other) = (world.holder(), (world.holder() + 1) % 3);
+        world.cut_both_ways(Link::to_etcd(other), FOR_EVER);
+        world.run(ms(7_000));
+        world.nodes[other].intent.forced.insert("web".to_owned());
+        world.outage(FOR_EVER);
+        world.freeze(holder, FOR_EVER);
+        world.run(ms(8_000));
+        assert_eq!(world.web().0, [other]);
+    }
 }
 
 #[test]

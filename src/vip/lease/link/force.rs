@@ -32,7 +32,7 @@ pub(super) fn rule(case: Case, obstacle: Option<String>) -> Ruling {
     let silence = if case.watch.has_yielded {
         rights.doubt_after() + STAGGER * (1 + case.preference().min(16) as u32)
     } else {
-        Duration::ZERO
+        case.stragglers()
     };
     let is_vacant = case.probes().is_unanswered(probed(case.vip), silence, now);
     if case.is_here() || free_at <= now && is_vacant {

@@ -13,6 +13,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use super::{Notice, Override, Right, Rights, Role, Stage};
+use crate::config::Timing;
 use crate::config::model::Vip;
 use crate::sys::moment::Moment;
 use probes::Probes;
@@ -361,6 +362,12 @@ impl<'a> Case<'a> {
             .addresses()
             .map(|it| self.rights.promises.given_until(it));
         ends.max().unwrap_or_default()
+    }
+
+    /// Returns for how long the VIP's other addresses can outlast the one that is probed, on a node
+    /// whose kernel removes them as they expire.
+    fn stragglers(self) -> Duration {
+        Timing::KERNEL_MARGIN * u32::from(self.vip.addresses.len() > 1)
     }
 
     /// Returns how many candidates are preferred to this node.

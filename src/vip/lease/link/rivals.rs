@@ -234,7 +234,7 @@ impl<'a> Case<'a> {
         let silence = match takeover.tiebreaker {
             // A peer that has just been unplugged carries by the tiebreaker for this much longer.
             Some(_) => takeover.after,
-            None if was_answered => RIVAL_SILENCE,
+            None if was_answered => RIVAL_SILENCE.max(self.stragglers()),
             None => Duration::ZERO,
         };
         !self
