@@ -1,6 +1,6 @@
 //! Virtual IPs and etcd quorum that survive `apt full-upgrade`.
 //!
-//! The `holdfast` binary is the supported interface. `docs/architecture.md` maps the modules.
+//! The `holdfast` binary is the supported interface. `docs/contributing/architecture.md` maps the modules.
 
 pub mod cli;
 mod cluster;

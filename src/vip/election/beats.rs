@@ -40,11 +40,13 @@ impl Beats {
         self.next = None;
     }
 
-    pub fn add_peer(&mut self, node: &str) {
-        if !self.peers.contains(node) {
-            self.peers.insert(node.to_owned());
-            self.hurry();
-        }
+    pub fn has_peer(&self, node: &str) -> bool {
+        self.peers.contains(node)
+    }
+
+    pub fn add_peer(&mut self, node: String) {
+        self.peers.insert(node);
+        self.hurry();
     }
 
     /// Returns whether the last beats of `holder` show that it had stopped hearing the answers.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::beats::Beats;
 use super::host::Host;
 use crate::sys::moment::Moment;
-use crate::vip::lease::{OwnTerms, Stage};
+use crate::vip::lease::{OwnTerms, Rights, Stage};
 use crate::vip::placement::{Arming, MAX_PEERS, follows_a_key};
 use crate::vip::store::{Heir, Reason, ReasonKind, Unarmed};
 
@@ -40,6 +40,8 @@ pub struct Appraisal<'a> {
     pub arming: Arming<'a>,
     pub beats: &'a Beats,
     pub host: &'a Host,
+    /// This is the result of [`why_no_promise`], which is the same for every VIP.
+    pub no_promise: Option<&'a Reason>,
     pub before: &'a Readiness,
 }
 
@@ -88,7 +90,7 @@ impl Appraisal<'_> {
         let terms = own
             .find(|it| it.stage == Stage::Held)
             .and_then(|it| it.terms.as_ref());
-        let no_promise = self.why_no_promise();
+        let no_promise = self.no_promise.cloned();
         let no_heir = no_promise.clone().or_else(|| self.why_no_fence());
         let target = arming.target().filter(|_| no_heir.is_none());
         let current = terms.and_then(|it| it.heir.as_ref());
@@ -158,21 +160,21 @@ impl Appraisal<'_> {
         }
     }
 
-    /// Returns why this node can count on no promise at all, if it cannot.
-    fn why_no_promise(&self) -> Option<Reason> {
-        let me = self.arming.view.me;
-        if let Some(fault) = &self.beats.port_fault {
-            return Some(ReasonKind::NoPort.of(me, format!("{me} cannot beat: {fault}")));
-        }
-        // One host could promise while the other takes the claim.
-        let mut nodes = self.arming.view.seen().nodes.iter();
-        let (name, _) = nodes.find(|(_, it)| it.value.duplicated)?;
-        Some(ReasonKind::Other.of(name, format!("two running hosts are both called {name}")))
-    }
-
     fn why_no_fence(&self) -> Option<Reason> {
         let (me, fence) = (self.arming.view.me, self.arming.view.rights.fence());
         let cause = fence.fault().unwrap_or("it is not attached yet");
         (!fence.works()).then(|| ReasonKind::NoFence.of(me, format!("{me} has no fence: {cause}")))
     }
+}
+
+/// Returns why this node can count on no promise at all, if it cannot.
+pub fn why_no_promise(beats: &Beats, rights: &Rights) -> Option<Reason> {
+    let me = rights.me();
+    if let Some(fault) = &beats.port_fault {
+        return Some(ReasonKind::NoPort.of(me, format!("{me} cannot beat: {fault}")));
+    }
+    // One host could promise while the other takes the claim.
+    let mut nodes = rights.seen().nodes.iter();
+    let (name, _) = nodes.find(|(_, it)| it.value.duplicated)?;
+    Some(ReasonKind::Other.of(name, format!("two running hosts are both called {name}")))
 }

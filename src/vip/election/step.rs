@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::chronicle::Chronicle;
-use super::readiness::{Appraisal, Readiness};
+use super::readiness::{Appraisal, Readiness, why_no_promise};
 use super::{Action, Election, Pacing, Role};
 use crate::sys::moment::Moment;
 use crate::vip::lease::{Rights, Stage};
@@ -185,6 +185,7 @@ impl Election {
             host,
             ..
         } = self;
+        let no_promise = why_no_promise(beats, rights);
         let vips = self.vips.iter_mut().enumerate();
         for (index, vip) in vips.filter(|_| rights.role() != Role::Leave) {
             let view = vip.view(rights, index, now);
@@ -194,15 +195,21 @@ impl Election {
                     view,
                     contacts: &beats.contacts,
                 };
-                let peers = Vec::from_iter(arming.others().map(str::to_owned));
+                let peers = Vec::from_iter(
+                    arming
+                        .others()
+                        .filter(|it| !beats.has_peer(it))
+                        .map(str::to_owned),
+                );
                 readiness = Appraisal {
                     arming,
                     beats,
                     host,
+                    no_promise: no_promise.as_ref(),
                     before: &vip.readiness,
                 }
                 .readiness();
-                peers.iter().for_each(|it| beats.add_peer(it));
+                peers.into_iter().for_each(|it| beats.add_peer(it));
             }
             let since = &mut vip.standing.preparing_since;
             *since = readiness.is_preparing.then(|| since.unwrap_or(now));

@@ -41,7 +41,7 @@ pub fn proves_primary(check: &Check) -> bool {
 
 impl<'a> Arming<'a> {
     /// Returns the candidates that this node beats to.
-    pub fn others(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+    pub fn others(&self) -> impl Iterator<Item = &'a str> + Clone + use<'a> {
         let (me, candidates) = (
             self.view.me,
             self.view.vip.candidates.iter().take(MAX_PEERS),
@@ -52,6 +52,17 @@ impl<'a> Arming<'a> {
     /// Returns the last answer of `node`, if that is recent and promises all that is held here.
     fn promising(&self, node: &str) -> Option<&'a Contact> {
         let contact = self.contacts.get(node)?;
+        // A daemon's last promise is a long one, also if the next daemon uses another port.
+        let port = Some(self.view.timing.takeover().port);
+        if self
+            .view
+            .seen()
+            .nodes
+            .get(node)
+            .is_some_and(|it| it.value.port != port)
+        {
+            return None;
+        }
         let (index, promised) = (&self.view.promises.index, contact.addresses.as_ref()?);
         let is_promised = |it| index.place(it).is_some_and(|at| promised.contains(at));
         (self.view.now < contact.fresh_until && self.view.held().all(is_promised))
@@ -90,11 +101,11 @@ impl<'a> Arming<'a> {
     /// won the leadership stays until the last leader has heard of that, and can replace it.
     pub fn heir(&self, current: Option<&Heir>) -> Option<Heir> {
         let best = |is_wanted: &dyn Fn(&str, &Contact) -> bool| {
-            let is_allowed = |node: &str| {
+            let is_allowed = |&node: &&str| {
                 self.promising(node).is_some_and(|it| is_wanted(node, it))
                     && !self.view.standing.avoids(node, self.view.now)
             };
-            self.as_heir(self.view.best_among(is_allowed)?.node)
+            self.as_heir(self.view.best_among(self.others().filter(is_allowed))?.node)
         };
         let may_stay = |node: &str, contact: &Contact| {
             current.is_some_and(|it| it.node == node && it.token == contact.token)
@@ -116,8 +127,10 @@ impl<'a> Arming<'a> {
 
     /// Returns whether all that keeps some peer from being heir is a long promise, which will end.
     pub fn awaits_a_promise(&self) -> bool {
-        let is_allowed = |node: &str| self.promising(node).is_some_and(|it| !it.leads_etcd);
-        self.view.best_among(is_allowed).is_some()
+        let is_allowed = |node: &&str| self.promising(node).is_some_and(|it| !it.leads_etcd);
+        self.view
+            .best_among(self.others().filter(is_allowed))
+            .is_some()
     }
 
     /// Returns what keeps each of the first two peers from being heir.

@@ -77,6 +77,12 @@ impl<'a> View<'a> {
         self.addresses().filter(|&it| persisted.holds(it))
     }
 
+    /// Returns the first address whose claim this node has yet to mark released.
+    pub fn leaving(&self) -> Option<IpAddr> {
+        self.addresses()
+            .find(|&it| self.persisted.stage(it) == Some(Stage::Leaving))
+    }
+
     /// Returns whether the claim is this node's, or has been handed to it.
     pub fn has_claim(&self, address: IpAddr) -> bool {
         let successor = self
@@ -197,34 +203,34 @@ impl<'a> View<'a> {
         })
     }
 
-    /// Returns the contenders by preference. Those that only their own config lists come last.
-    fn contenders(&self, address: IpAddr) -> impl Iterator<Item = Contender<'a>> {
-        let contender = move |node: &'a String| self.contender(node, address);
-        let present = self.seen().nodes.keys().filter_map(contender);
-        let unlisted = present.filter(|it| self.preference(it.node) == usize::MAX);
+    /// Returns the nodes by preference. Those that only their own config lists come last.
+    fn nodes(&self) -> impl Iterator<Item = &'a str> + Clone {
+        let present = self.seen().nodes.keys();
+        let unlisted = present.filter(|it| self.preference(it) == usize::MAX);
         self.vip
             .candidates
             .iter()
-            .filter_map(contender)
             .chain(unlisted)
+            .map(String::as_str)
     }
 
-    /// Returns the node that should have `address`, of those that `is_allowed`.
-    fn best(&self, address: IpAddr, is_allowed: impl Fn(&str) -> bool) -> Option<Contender<'a>> {
-        let allowed = |it: &Contender| is_allowed(it.node);
-        let target = self.move_target();
-        if let Some(target) = target
-            .and_then(|it| self.contender(it, address))
-            .filter(allowed)
-        {
+    /// Returns which of `nodes` should have `address`.
+    fn best(
+        &self,
+        address: IpAddr,
+        nodes: impl Iterator<Item = &'a str> + Clone,
+    ) -> Option<Contender<'a>> {
+        let contender = |node| self.contender(node, address);
+        let among_them =
+            |node: Option<&'a str>| node.filter(|&it| nodes.clone().any(|node| node == it));
+        if let Some(target) = among_them(self.move_target()).and_then(contender) {
             return Some(target);
         }
-        let origin = self.origin().and_then(|it| self.contender(it, address));
         let mut best: Option<Contender> = None;
-        for next in origin
+        for next in among_them(self.origin())
             .into_iter()
-            .chain(self.contenders(address))
-            .filter(allowed)
+            .chain(nodes)
+            .filter_map(contender)
         {
             // Nothing beats this, and a large cluster cannot afford to look at every node.
             if next.penalty == 0 {
@@ -247,15 +253,17 @@ impl<'a> View<'a> {
 
     /// Returns the best node other than this one.
     pub fn best_peer(&self) -> Option<Contender<'a>> {
-        self.best_among(|_| true)
+        self.best_among(self.nodes().filter(|&it| it != self.me))
     }
 
-    /// Returns the best node other than this one, of those that `is_allowed`.
-    pub fn best_among(&self, is_allowed: impl Fn(&str) -> bool) -> Option<Contender<'a>> {
+    pub fn best_among(
+        &self,
+        nodes: impl Iterator<Item = &'a str> + Clone,
+    ) -> Option<Contender<'a>> {
         let address = self
             .anchor()
             .map_or(self.vip.addresses[0], |(address, _)| address);
-        self.best(address, |node| node != self.me && is_allowed(node))
+        self.best(address, nodes)
     }
 
     /// Returns the best peer, if it is healthier than this node.
@@ -319,15 +327,14 @@ impl<'a> View<'a> {
 
     /// Returns the node that may take the addresses which this one is leaving, with no wait.
     pub fn successor(&self) -> Option<&'a str> {
-        let leaving = |&address: &IpAddr| self.persisted.stage(address) == Some(Stage::Leaving);
-        let address = self.addresses().find(leaving)?;
+        let address = self.leaving()?;
         // An address can return to the config before its release commits. A peer that took it could
         // become the anchor's holder, and the rest of the VIP would follow it there.
         if self.is_anchored_here() {
             return Some(self.me);
         }
         self.anchoring_peer(address).or_else(|| {
-            let best = self.best(address, |_| true)?;
+            let best = self.best(address, self.nodes())?;
             // The healthier peer is healthier no more, and this node's service is still up.
             let is_no_better = best.penalty > 0 && best.fitness.penalty() == self.fitness.penalty();
             Some(if is_no_better { self.me } else { best.node })
@@ -420,7 +427,7 @@ impl<'a> View<'a> {
         let mut is_preferred = true;
         let rank = |node, penalty| (Some(node) != target, penalty, Some(node) != ex_holder);
         let own = rank(self.me, self.fitness.penalty());
-        for peer in self.contenders(address) {
+        for peer in self.nodes().filter_map(|it| self.contender(it, address)) {
             is_preferred &= peer.node != self.me;
             let theirs = rank(peer.node, peer.penalty);
             ahead += u32::from(theirs < own || theirs == own && is_preferred);
@@ -466,7 +473,7 @@ impl<'a> View<'a> {
             .max(self.observed.claim_seen_since(address)?);
         let due = since + after <= self.now
             && self
-                .best(address, |_| true)
+                .best(address, self.nodes())
                 .is_some_and(|best| best.node == self.me)
             && !self
                 .addresses()

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::histories::can_arm;
 use super::world::World;
 use super::{SIZES, WEB, address, cluster_of, ms, unarmed, unarmed_cluster};
 use crate::config::model::Cluster;
@@ -54,6 +55,10 @@ impl World {
 fn racing_drains(seed: u64, config: &Arc<Cluster>) {
     let mut world = World::established(seed, std::slice::from_ref(config));
     world.run(ms(2_500));
+    if can_arm(config) {
+        // For this long a new daemon waits out what the last one may have promised.
+        world.run(config.timing.release_after());
+    }
     let holder = world.web().0[0];
     let mut drains = Vec::new();
     for index in 0..world.nodes.len() {

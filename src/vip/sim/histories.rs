@@ -243,7 +243,7 @@ impl World {
     }
 
     fn inject_fault(&mut self, configs: &Configs) {
-        let has_promises = can_arm(configs) && self.rng.bool();
+        let has_promises = can_arm(&configs[0]) && self.rng.bool();
         let fault = self.pick(if has_promises {
             FAULTS_OF_PROMISES
         } else {
@@ -384,12 +384,12 @@ impl World {
     }
 }
 
-fn can_arm(configs: &Configs) -> bool {
-    configs[0].timing.takeover().port == Takeover::DEFAULT_PORT
+pub fn can_arm(config: &Cluster) -> bool {
+    config.timing.takeover().port == Takeover::DEFAULT_PORT
 }
 
 fn history_of_faults(seed: u64, configs: &Configs, lateness_ms: u64) {
-    let mut world = if can_arm(configs) {
+    let mut world = if can_arm(&configs[0]) {
         World::partly_armed(seed, configs)
     } else {
         World::established(seed, configs)
