@@ -1,6 +1,5 @@
 #!/usr/bin/env bats
-# The stated limits: 1,024 addresses, and 256 nodes. These tests count moves and writes, so the port is
-# closed: a daemon with so many VIPs can be slow enough on a busy machine for its heir to take some.
+# The stated limits: 1,024 addresses, and 256 nodes.
 
 load helpers/bats
 load helpers/fixture
@@ -8,7 +7,7 @@ load helpers/large
 
 setup() {
     if [[ ! -d $LAB ]]; then
-        use_unarmed_cluster example
+        use_cluster example
         enlarge 1
     fi
     eventually gather_on n1
@@ -18,9 +17,12 @@ records() { on n1 etcdctl get --prefix --keys-only "/holdfast/v1/vip/$1" | grep 
 
 writes() { etcd_counter '^etcd_(debugging_)?mvcc_put_total'; }
 
-# Stalls n1 until its peers have challenged it.
+all_are_armed() { status_holds n1 "all(.vips[]; $ARMED) and ([.vips[].addresses[]] | length == 1024)"; }
+
+# Stalls n1 until its peers have challenged it. The port is closed meanwhile, or its heir would take over.
 loses_nothing_in_a_stall() {
     local before
+    disarm
     count_removals n1
     before=$(writes)
     for _ in {1..5}; do
@@ -31,9 +33,11 @@ loses_nothing_in_a_stall() {
     eventually all_are_served n1
     prints 0 removals n1
     holds $(($(writes) - before)) '. > 0 and . < 60' # each put counts on three members, and in two series
+    open_port
+    eventually all_are_armed
 }
 
-@test "a stall of 2 s loses none of 1,024 VIPs, and the suspicion costs a few writes" {
+@test "a stall of 2 s loses none of 1,024 VIPs, the suspicion costs a few writes, and all are armed again" {
     loses_nothing_in_a_stall
 }
 
@@ -92,12 +96,6 @@ loses_nothing_in_a_stall() {
     large_config 32 | configure
     eventually gather_on n1
     loses_nothing_in_a_stall
-}
-
-@test "with the port open, 1,024 addresses are armed and would outlast etcd" {
-    open_port
-    eventually status_holds n1 "all(.vips[]; $ARMED) and ([.vips[].addresses[]] | length == 1024)"
-    disarm
 }
 
 @test "the claims of a config that has shrunk are collected" {
