@@ -90,8 +90,8 @@ $(TARGET)/released-%/target/release/holdfast: | setup
 	git archive --output $(TARGET)/released-$*/source.tar $*
 	cd $(TARGET)/released-$* && tar -xf source.tar && cargo build --locked --release --target-dir target
 
-# Shows that the simulator can fail, and then runs a million histories with `takeover` and a million
-# without.
+# Shows that the simulator can fail, and then runs a million histories with the UDP port open and a
+# million with it closed.
 simulate: setup
 	tests/rules/remove.py
 	HOLDFAST_SEEDS=0..800000 $(OPTIMIZED_TEST) simulated_promises
