@@ -48,8 +48,16 @@ single_holder() {
 
 no_ping_lost() { seen '.pings_sent > 0 and .pings_lost == 0'; }
 
+# always_answered ADDRESS...: no question for any of them went unanswered. Others that are watched may move.
+always_answered() {
+    local address
+    for address; do
+        seen ".addresses[\"$address\"].unanswered == []" || return
+    done
+}
+
 hitless_upgrade() {
-    { stayed_on "$HOLDER" "${WEB[@]}" && seen 'all(.addresses[]; .unanswered == [])' &&
+    { stayed_on "$HOLDER" "${WEB[@]}" && always_answered "${WEB[@]}" &&
         prints "$EPOCH" epoch "$HOLDER"; } ||
         fail 'broken: hitless upgrade'
 }
