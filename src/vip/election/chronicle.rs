@@ -106,7 +106,8 @@ impl Chronicle {
         let taker = seen.claim(address).map(|it| &it.holder);
         let is_planned = |&(vip, taker): &(usize, &String)| {
             let mut addresses = rights.cluster().vips[vip].addresses.iter();
-            addresses.any(|it| seen.moves.get(it).is_some_and(|it| it.value.to == *taker))
+            vips[vip].standing.moving_to.as_ref() == Some(taker)
+                || addresses.any(|it| seen.moves.get(it).is_some_and(|it| it.value.to == *taker))
         };
         let vip = rights.owner(address);
         let Some((vip, target)) = vip.zip(taker).filter(is_planned) else {

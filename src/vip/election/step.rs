@@ -162,14 +162,16 @@ impl Election {
             let peer = carrier
                 .filter(|&node| node != self.rights.me())
                 .map(str::to_owned);
-            (evidence.fitness(view.vip, holding), peer)
+            let moving_to = view.open_moves().next().map(|it| it.value.to.clone());
+            (evidence.fitness(view.vip, holding), peer, moving_to)
         };
         let assessments: Vec<_> = self.views(now).map(assessment).collect();
         self.host.barred = barred;
         let in_touch = self.rights.in_touch(now);
-        for (vip, (fitness, peer)) in self.vips.iter_mut().zip(assessments) {
+        for (vip, (fitness, peer, moving_to)) in self.vips.iter_mut().zip(assessments) {
             let ready = in_touch && fitness == Fitness::Ready;
             vip.standing.ready_since = ready.then(|| vip.standing.ready_since.unwrap_or(now));
+            vip.standing.moving_to = moving_to;
             vip.offer.fitness = fitness;
             if let Some(peer) = peer {
                 vip.standing.peer_carries(&peer);

@@ -12,6 +12,9 @@ pub struct Standing {
     pub taken_from: Option<String>,
     /// This node named that successor, and has not seen any node carry the VIP since.
     pub handed_to: Option<String>,
+    /// A move to that node was open at the last review. Its target may take the VIP and delete the
+    /// move before the holder next reads etcd.
+    pub moving_to: Option<String>,
     /// The target of a planned move has been able to take the claim as heir since this time.
     pub preparing_since: Option<Moment>,
     /// A planned release has been waiting for the VIP's units to stop since this time.

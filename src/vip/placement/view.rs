@@ -141,7 +141,7 @@ impl<'a> View<'a> {
     }
 
     /// Returns the moves that can still happen.
-    fn open_moves(&self) -> impl Iterator<Item = &'a Stored<Move>> {
+    pub fn open_moves(&self) -> impl Iterator<Item = &'a Stored<Move>> {
         self.addresses().filter_map(|address| {
             let stored = self.seen().moves.get(&address)?;
             let Move { to, epoch, .. } = &stored.value;

@@ -114,3 +114,8 @@ fn a_drain_does_not_end_on_a_successor_that_is_about_to_hand_back_or_be_drained(
         racing_drains(seed, &unarmed_cluster(WEB));
     }
 }
+
+#[test]
+fn a_holder_that_sees_a_move_only_once_it_is_over_can_still_take_the_vip_back() {
+    racing_drains(106, &cluster_of(3, WEB));
+}
