@@ -42,8 +42,8 @@ shut_down_holder() {
 
 @test "resign first: with the daemon frozen" {
     disposable
-    on "$HOLDER" systemctl kill --signal STOP holdfast-vip
-    shut_down_holder systemctl poweroff
+    # In one command, or the heir could take over before the observation starts.
+    shut_down_holder sh -c 'systemctl kill --signal STOP holdfast-vip && systemctl poweroff'
 }
 
 @test "resign first: with the local etcd gone and systemd out of reach" {
