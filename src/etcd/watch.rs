@@ -68,7 +68,7 @@ impl Etcd {
         if nearest.contains(&self.preferred.get()) {
             return std::future::pending().await;
         }
-        // Under `takeover` a hedge is won sooner, and so the way back is tried sooner.
+        // A short `takeover` has a hedge won sooner, and so the way back is tried sooner.
         let mut pause = match self.connected_hedge < self.hedge {
             true => self.hedge,
             false => FAILBACK_EVERY,

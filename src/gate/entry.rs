@@ -58,7 +58,7 @@ async fn stop(site: &Site, wait: Option<Duration>) -> Result<bool> {
         Passage::Open => {}
         Passage::ShuttingDown => resign::before_etcd_stops().await,
         Passage::WaitRanOut => {
-            gave_up::record().unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
+            gave_up::record().unwrap_or_else(log::warn_of);
             return Ok(false);
         }
     }

@@ -68,12 +68,8 @@ impl Slot {
     }
 
     pub async fn opening(self) {
-        while !self.is_open_at(
-            SystemTime::UNIX_EPOCH
-                .elapsed()
-                .unwrap_or_default()
-                .as_secs(),
-        ) {
+        let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        while !self.is_open_at(now().as_secs()) {
             sleep(RETRY_EVERY).await;
         }
     }
@@ -85,11 +81,8 @@ impl Slot {
 
 impl Activity {
     pub fn observe(&mut self, lock_revision: Option<i64>) {
-        if self
-            .last_seen
-            .replace(lock_revision)
-            .is_some_and(|it| it != lock_revision)
-        {
+        let before = self.last_seen.replace(lock_revision);
+        if before.is_some_and(|it| it != lock_revision) {
             self.changed_at = Some(Instant::now());
         }
     }

@@ -108,11 +108,8 @@ async fn reboot_in_turn(cluster: &Cluster, host: &str, wait: Option<Duration>) -
 
 /// Begins the reboot, or returns what there is to wait for, with every lock given back.
 async fn attempt(cluster: &Cluster, host: &str, gate: &mut Gate) -> Result<Option<String>> {
-    let is_shared = |it: &VipReport| {
-        cluster
-            .vip(&it.name)
-            .is_some_and(|vip| vip.candidates.len() > 1)
-    };
+    let candidates = |it: &VipReport| cluster.vip(&it.name).map(|vip| vip.candidates.len());
+    let is_shared = |it: &VipReport| candidates(it) > Some(1);
     let report = ask_daemon(Request::Report).await?.unwrap_or_default();
     if let Some(vip) = drain::stranded(&report, is_shared).first() {
         return Ok(Some(format!("another node that can take {vip}")));

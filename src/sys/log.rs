@@ -40,6 +40,11 @@ pub fn warn(line: impl Display) {
     info(format_args!("{}{line}", warning_prefix()));
 }
 
+/// Logs an error with all its causes.
+pub fn warn_of(error: impl Display) {
+    warn(format_args!("{error:#}"));
+}
+
 /// Starts a thread that writes the log, so that no caller waits for the journal. A line for which
 /// the spool has no room is dropped.
 ///

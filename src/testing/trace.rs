@@ -1,4 +1,4 @@
-//! Records what happens in one simulated history, and prints it if a promise is broken.
+//! Records what happens in one simulated history, and prints it if a guarantee is broken.
 
 use std::fmt::Display;
 use std::time::Duration;
@@ -21,12 +21,12 @@ impl Trace {
         self.lines.push(format!("{seconds:5}.{millis:03} {line}"));
     }
 
-    /// Panics unless the promise is `kept`. `tests/rules/remove.py` reads the last line.
+    /// Panics unless the guarantee is `kept`. `tests/rules/remove.py` reads the last line.
     #[track_caller]
-    pub fn require(&self, kept: bool, promise: &str) {
+    pub fn require(&self, kept: bool, guarantee: &str) {
         assert!(
             kept,
-            "{}\nbroken: {promise}, with HOLDFAST_SEEDS={}..{}",
+            "{}\nbroken: {guarantee}, with HOLDFAST_SEEDS={}..{}",
             self.lines.join("\n"),
             self.seed,
             self.seed + 1

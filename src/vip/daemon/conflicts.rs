@@ -78,11 +78,7 @@ impl Conflicts {
         }
         self.asked.sort_by_key(|&index| self.watched[index].due);
         self.asked.truncate(ROUND_SIZE);
-        let addresses: Vec<_> = self
-            .asked
-            .iter()
-            .map(|&it| self.watched[it].address)
-            .collect();
+        let addresses = Vec::from_iter(self.asked.iter().map(|&it| self.watched[it].address));
         (!addresses.is_empty()).then(|| {
             self.next_step = now + ANSWER_WITHIN;
             Step::Probe(addresses)

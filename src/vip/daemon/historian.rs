@@ -49,8 +49,7 @@ pub async fn store(cluster: &Cluster, me: &str, mut moves: UnboundedReceiver<Ent
             Ok(()) => {
                 // An idle daemon keeps no connection for the history.
                 (waiting, failure, history) = Default::default();
-                runtime_file::remove(FILE)
-                    .unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
+                runtime_file::remove(FILE).unwrap_or_else(log::warn_of);
             }
             Err(_) => {
                 _ = failure.info("the history will be stored when etcd takes writes".to_owned())

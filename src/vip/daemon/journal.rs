@@ -13,7 +13,7 @@ use super::datagrams::IGNORED;
 use crate::etcd;
 use crate::sys::log::{self, Once};
 use crate::sys::thread;
-use crate::vip::election::{Arming, Basis, Problem, ProblemKind, Report, VipReport};
+use crate::vip::election::{Arming, Problem, ProblemKind, Report, VipReport};
 use crate::vip::store::in_words;
 
 /// States that last only until etcd's first answer, or for one handover, are not worth a line.
@@ -204,13 +204,7 @@ impl ArmingLog {
                 info(&format!("fast takeover is armed; the heir is {heir}"))
             }
             // Without etcd nothing can take over, and another line says so.
-            _ if matches!(
-                vip.phase.basis(),
-                Some(Basis::PromisesAlone | Basis::WithoutQuorum { .. })
-            ) =>
-            {
-                None
-            }
+            _ if vip.phase.is_beyond_claim() => None,
             (_, Some(reason)) => warning(&format!("fast takeover is not armed: {reason}")),
             _ => None,
         };
@@ -252,7 +246,7 @@ impl Notice {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::vip::election::Phase;
+    use crate::vip::election::{Basis, Phase};
 
     /// Returns what is logged when 250 VIPs are all in the state of `vip`.
     fn lines(log: &mut ArmingLog, vip: &VipReport) -> Vec<String> {

@@ -77,7 +77,7 @@ pub async fn run(site: &Site) -> Result<()> {
     driver.handle(Event::Versions(versions));
     name::remember(&me)
         .and(running_config::save(canonical.text))
-        .unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
+        .unwrap_or_else(log::warn_of);
     let parting = Notify::new();
     let mut serving = pin!(serve(driver, &cluster, &me, sockets, &parting));
     tokio::select! {

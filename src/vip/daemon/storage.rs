@@ -10,8 +10,8 @@ use crate::vip::state::{folders, runtime_file};
 
 const FILE: &str = "state.json";
 const RETRY_EVERY: Duration = Duration::from_secs(1);
-/// One claim takes fewer bytes than this in the file.
-const CLAIM_SIZE: u64 = 160;
+/// One claim with the terms of a small site takes fewer bytes than this in the file.
+const CLAIM_SIZE: u64 = 400;
 
 pub struct Storage {
     /// A save may need this many bytes of free space.

@@ -85,8 +85,7 @@ impl Wishes {
 
     /// Forgets a force that the election has ended.
     pub fn unforce(&mut self, vip: &str) {
-        self.end_force(vip)
-            .unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
+        self.end_force(vip).unwrap_or_else(log::warn_of);
     }
 
     fn end_force(&mut self, vip: &str) -> Result<()> {

@@ -56,12 +56,8 @@ pub fn start(
     moves: mpsc::UnboundedReceiver<Entry>,
 ) -> Result<watch::Receiver<Findings>> {
     let mut inherited = runtime_file::load::<Health>(HEALTH).verdicts;
-    let configured: Vec<_> = cluster
-        .vips
-        .iter()
-        .flat_map(|vip| &vip.checks)
-        .map(check_id)
-        .collect();
+    let checks = cluster.vips.iter().flat_map(|vip| &vip.checks);
+    let configured = Vec::from_iter(checks.map(check_id));
     inherited.retain(|id, _| configured.contains(id));
     let (findings, receiver) = watch::channel(Findings {
         verdicts: inherited.clone(),
@@ -99,7 +95,7 @@ pub fn start(
 
 /// Removes the saved verdicts. After a plain stop, the next daemon may come too late to trust them.
 pub fn forget_verdicts() {
-    runtime_file::remove(HEALTH).unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
+    runtime_file::remove(HEALTH).unwrap_or_else(log::warn_of);
 }
 
 fn record(findings: &watch::Sender<Findings>, mine: &[&Vip], id: &str, change: Change) {
@@ -126,8 +122,7 @@ fn record(findings: &watch::Sender<Findings>, mine: &[&Vip], id: &str, change: C
             let health = Health {
                 verdicts: findings.borrow().verdicts.clone(),
             };
-            runtime_file::save(HEALTH, &health)
-                .unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
+            runtime_file::save(HEALTH, &health).unwrap_or_else(log::warn_of);
         }
     }
 }

@@ -48,12 +48,8 @@ impl Chronicle {
             }
             Notice::ClaimedAgain(index) => {
                 let cause = "etcd has quorum again, and this node has the claim";
-                self.record(
-                    rights,
-                    index,
-                    Arrival::own(rights, Kind::Quorum, cause),
-                    Some(Duration::ZERO),
-                );
+                let arrival = Arrival::own(rights, Kind::Quorum, cause, Some(now));
+                self.record(rights, index, arrival, now);
             }
             Notice::Dropped(index, why) => {
                 self.lines.push(format!(
@@ -131,7 +127,7 @@ impl Chronicle {
             let mut addresses = rights.cluster().vips[index].addresses.iter();
             if !addresses.any(|&it| rights.has_address(it)) {
                 let cause = "it was lost before this daemon started";
-                vips[index].arrival = Some(Arrival::own(rights, Kind::Resumed, cause));
+                vips[index].arrival = Some(Arrival::own(rights, Kind::Resumed, cause, None));
             }
         }
     }
@@ -145,19 +141,14 @@ impl Chronicle {
         now: Moment,
     ) {
         let vip = &rights.cluster().vips[index];
-        let (kind, cause) = match kind {
-            Override::Force => (
-                Kind::Force,
-                "etcd had no quorum, and `holdfast force` was run",
-            ),
-            Override::Tiebreaker => (
-                Kind::Tiebreaker,
-                "etcd had no quorum, and the tiebreaker answered",
-            ),
+        let (kind, why) = match kind {
+            Override::Force => (Kind::Force, "`holdfast force` was run"),
+            Override::Tiebreaker => (Kind::Tiebreaker, "the tiebreaker answered"),
         };
-        let mut arrival = Arrival::own(rights, kind, cause);
+        let cause = format!("etcd had no quorum, and {why}");
+        let mut arrival = Arrival::own(rights, kind, &cause, Some(now));
         if vip.addresses.iter().any(|&it| rights.held().carries(it)) {
-            return self.record(rights, index, arrival, Some(Duration::ZERO));
+            return self.record(rights, index, arrival, now);
         }
         // The last daemon has recorded an override that this one inherits.
         if vip.addresses.iter().any(|&it| rights.has_address(it)) {
@@ -172,24 +163,15 @@ impl Chronicle {
         *expected = Some(arrival);
     }
 
-    /// Records the `arrival` of a VIP that the kernel has just accepted.
-    pub fn note_carried(
-        &mut self,
-        rights: &Rights,
-        index: usize,
-        arrival: Option<Arrival>,
-        now: Moment,
-    ) {
-        if let Some(arrival) = arrival {
-            let gap = arrival.gap.map(|(at, before)| before + now.since(at));
-            self.record(rights, index, arrival, gap);
-        }
-    }
-
-    fn record(&mut self, rights: &Rights, index: usize, arrival: Arrival, gap: Option<Duration>) {
+    /// Records the `arrival` of a VIP that the kernel has by `now`.
+    pub fn record(&mut self, rights: &Rights, index: usize, arrival: Arrival, now: Moment) {
         let Arrival {
-            from, kind, cause, ..
+            from,
+            kind,
+            cause,
+            gap,
         } = arrival;
+        let gap = gap.map(|(at, before)| before + now.since(at));
         let vip = &rights.cluster().vips[index];
         let origin = match from.as_ref().filter(|&it| *it != rights.me()) {
             Some(peer) => format!("gained from {peer}"),
@@ -233,7 +215,12 @@ impl Arrival {
             }
             None => Self {
                 from: None,
-                ..Self::own(view.rights, Kind::FirstClaim, "etcd had no claim for it")
+                ..Self::own(
+                    view.rights,
+                    Kind::FirstClaim,
+                    "etcd had no claim for it",
+                    None,
+                )
             },
             Some(claim) if claim.released || is_planned => {
                 Self::handover(view, address, claim, wall)
@@ -283,11 +270,7 @@ impl Arrival {
         let gap = match view.observed.claim_seen_since(address) {
             _ if !claim.released => Duration::ZERO,
             Some(at) if at > view.observed.regained_at => view.now.since(at),
-            _ => Duration::from_millis(
-                (wall.as_millisecond() - claim.since.as_millisecond())
-                    .max(0)
-                    .unsigned_abs(),
-            ),
+            _ => Duration::try_from(wall.duration_since(claim.since)).unwrap_or_default(),
         };
         Self {
             from: Some(holder.clone()),
@@ -325,18 +308,17 @@ impl Arrival {
 
     /// This node has stopped carrying a VIP that may well come back to it.
     fn after_lapse(rights: &Rights, why: &str, now: Moment) -> Self {
-        Self {
-            gap: Some((now, Duration::ZERO)),
-            ..Self::own(rights, Kind::Resumed, &format!("it was lost because {why}"))
-        }
+        let cause = format!("it was lost because {why}");
+        Self::own(rights, Kind::Resumed, &cause, Some(now))
     }
 
-    fn own(rights: &Rights, kind: Kind, cause: &str) -> Self {
+    /// This node last carried the VIP `until` that time, if it is known.
+    fn own(rights: &Rights, kind: Kind, cause: &str, until: Option<Moment>) -> Self {
         Self {
             from: Some(rights.me().to_owned()),
             kind,
             cause: cause.to_owned(),
-            gap: None,
+            gap: until.map(|at| (at, Duration::ZERO)),
         }
     }
 

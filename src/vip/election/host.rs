@@ -14,6 +14,7 @@ use crate::vip::placement::{
 };
 use crate::vip::store::{Fitness, Reason, ReasonKind};
 
+#[derive(Default)]
 pub struct Host {
     pub intent: Intent,
     pub units: Units,
@@ -35,17 +36,8 @@ pub struct Host {
 impl Host {
     pub fn new(now: Moment) -> Self {
         Self {
-            intent: Intent::default(),
             units: Units::new(now),
-            excuses: BTreeMap::new(),
-            passed: BTreeSet::new(),
-            storage_fault: None,
-            route_faults: BTreeMap::new(),
-            off_subnet: Vec::new(),
-            refusals: Refusals::default(),
-            barred: BTreeSet::new(),
-            verdicts: Verdicts::new(),
-            down_since: BTreeMap::new(),
+            ..Self::default()
         }
     }
 
@@ -80,13 +72,8 @@ impl Host {
         }
         let is_down = |name: &&String| network.links.get(*name) == Some(&false);
         let down = places.values().map(|it| &it.interface).filter(is_down);
-        let since = |name: &String| {
-            (
-                name.clone(),
-                self.down_since.get(name).copied().unwrap_or(now),
-            )
-        };
-        self.down_since = down.map(since).collect();
+        let since = |name| self.down_since.get(name).copied().unwrap_or(now);
+        self.down_since = down.map(|it| (it.clone(), since(it))).collect();
         let off_subnet = off_subnet(rights.cluster(), rights.me(), network);
         update(&mut self.off_subnet, off_subnet)
             || links_differ

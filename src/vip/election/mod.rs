@@ -8,6 +8,7 @@ mod beats;
 mod challenges;
 mod chronicle;
 mod collection;
+mod heirs;
 mod host;
 mod interface;
 mod pacing;
@@ -30,7 +31,7 @@ pub use report::{
     Arming, Basis, CheckReport, Eligibility, Handover, Phase, Report, Successor, Tenure, VipReport,
 };
 
-use crate::config::model::{Cluster, Vip};
+use crate::config::model::{Cluster, Place, Vip};
 use crate::etcd::Lease;
 use crate::sys::moment::Moment;
 use crate::vip::lease::{Notice, PersistedState, Reading, Rights, Stage};
@@ -137,8 +138,9 @@ impl Election {
                 addresses.retain(|&address| rights.record_carried(address));
                 addresses.iter().for_each(|&it| host.refusals.clear(it));
                 for index in rights.owners_of(addresses.iter().copied()) {
-                    self.chronicle
-                        .note_carried(rights, index, vips[index].arrival.take(), now);
+                    if let Some(arrival) = vips[index].arrival.take() {
+                        self.chronicle.record(rights, index, arrival, now);
+                    }
                 }
                 !addresses.is_empty()
             }
@@ -147,17 +149,17 @@ impl Election {
                 host.refusals.record(address, reason, now);
                 true
             }
+            Event::Received(_) if !rights.exchanges_datagrams() => false,
             Event::Received(datagram) => {
                 let may_outlast_etcd = |index: usize| vips[index].readiness.is_proven;
-                rights.exchanges_datagrams() && {
-                    let heard = rights.receive(datagram, may_outlast_etcd, now);
-                    self.beats.hear(heard, rights, now)
-                }
+                let node = datagram.from.clone();
+                let heard = rights.receive(datagram, may_outlast_etcd, now);
+                self.beats.hear(&node, heard, rights, now)
             }
             Event::Port(fault) => update(&mut self.beats.port_fault, fault),
             Event::Fence(status) => rights.record_fence(status),
             Event::LeadsEtcd(leads) => {
-                self.beats.leads_etcd = leads;
+                rights.record_leadership(leads);
                 false
             }
             Event::Answered(addresses) => {
@@ -198,19 +200,11 @@ impl Election {
             rights.silent_since() + self.cluster.timing.renew_every() * 4 <= self.pacing.polled;
         let has_parted = || !persisted.has_terms() || is_cut_off;
         let is_done = |it| rights.held().carries(it) || self.host.barred.contains(&it);
+        let kept = || persisted.at(Stage::Held).chain(rights.held().overridden());
         match rights.role() {
             Role::Serve => rights.parting_since().is_some() && has_parted(),
-            Role::RenewOnce => {
-                has_parted()
-                    && persisted
-                        .at(Stage::Held)
-                        .chain(rights.held().overridden())
-                        .all(is_done)
-            }
-            Role::Leave => persisted
-                .own_claims
-                .values()
-                .all(|it| it.stage == Stage::Sought),
+            Role::RenewOnce => has_parted() && kept().all(is_done),
+            Role::Leave => !persisted.own_claims.keys().any(|&it| persisted.owns(it)),
         }
     }
 
@@ -235,12 +229,7 @@ impl Election {
 
     /// Takes in a reply from etcd, and returns whether it gives this node anything to decide.
     fn apply_reply(&mut self, snapshot: Arc<Snapshot>, sent: Moment, now: Moment) -> bool {
-        let Self {
-            rights,
-            vips,
-            chronicle,
-            ..
-        } = self;
+        let (rights, vips, chronicle) = (&mut self.rights, &mut self.vips, &mut self.chronicle);
         let before = rights.observed().snapshot.clone();
         let (reading, lost) = rights.apply_reply(snapshot, sent, now);
         match reading {
@@ -272,17 +261,10 @@ impl Election {
     /// an interface its MAC.
     fn announce_on(&mut self, links: &BTreeSet<u32>) {
         let copies = self.rights.copies();
-        let is_changed = |interface| {
-            copies
-                .network
-                .indexes
-                .get(interface)
-                .is_some_and(|it| links.contains(it))
-        };
-        let places = copies
-            .places
-            .iter()
-            .filter(|(_, it)| is_changed(&it.interface));
+        let index = |place: &Place| copies.network.indexes.get(&place.interface);
+        let is_changed =
+            |(_, place): &(_, &Place)| index(place).is_some_and(|it| links.contains(it));
+        let places = copies.places.iter().filter(is_changed);
         for address in Vec::from_iter(places.map(|(&address, _)| address)) {
             self.rights.announce(address);
         }

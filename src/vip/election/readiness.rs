@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::beats::Beats;
 use super::host::Host;
 use crate::sys::moment::Moment;
-use crate::vip::lease::{OwnTerms, Rights, Stage};
-use crate::vip::placement::{Arming, MAX_PEERS, follows_a_key};
+use crate::vip::lease::{OwnTerms, Rights};
+use crate::vip::placement::{MAX_PEERS, View, follows_a_key};
 use crate::vip::store::{Heir, Reason, ReasonKind, Unarmed};
 
 /// An obstacle is announced, and a silent peer is struck from the claim, after this many renewals.
@@ -37,7 +37,7 @@ pub struct Obstacles {
 
 /// This is all that decides the terms of a VIP which the node holds.
 pub struct Appraisal<'a> {
-    pub arming: Arming<'a>,
+    pub view: View<'a>,
     pub beats: &'a Beats,
     pub host: &'a Host,
     /// This is the result of [`why_no_promise`], which is the same for every VIP.
@@ -83,25 +83,21 @@ impl Readiness {
 
 impl Appraisal<'_> {
     pub fn readiness(&self) -> Readiness {
-        let (arming, view) = (&self.arming, &self.arming.view);
-        let mut own = view
-            .addresses()
-            .filter_map(|it| view.persisted.own_claims.get(&it));
-        let terms = own
-            .find(|it| it.stage == Stage::Held)
-            .and_then(|it| it.terms.as_ref());
+        let view = &self.view;
+        let own = view.held().next().map(|it| &view.persisted.own_claims[&it]);
+        let terms = own.and_then(|it| it.terms.as_ref());
         let no_promise = self.no_promise.cloned();
         let no_heir = no_promise.clone().or_else(|| self.why_no_fence());
-        let target = arming.target().filter(|_| no_heir.is_none());
+        let target = self.target().filter(|_| no_heir.is_none());
         let current = terms.and_then(|it| it.heir.as_ref());
         // A holder that can only send must not strike the heir that is about to replace it.
         let is_owed = |heir: &&Heir| {
-            let contact = arming.contacts.get(&heir.node);
+            let contact = self.beats.contacts.get(&heir.node);
             contact.is_some_and(|it| self.beats.may_be_deaf(it, view.rights, view.now))
         };
         let heir = target.clone().or_else(|| {
             let owed = current.filter(is_owed).cloned();
-            owed.or_else(|| arming.heir(current))
+            owed.or_else(|| self.heir(current))
                 .filter(|_| no_heir.is_none())
         });
         let unproven = self.host.why_unproven(view.me, view.vip);
@@ -119,17 +115,17 @@ impl Appraisal<'_> {
 
     /// `obstacle` says why this node can name no heir at all.
     fn lack_of_heir(&self, heir: Option<&Heir>, obstacle: Option<Reason>) -> Option<Obstacles> {
-        let (arming, view) = (&self.arming, &self.arming.view);
+        let view = &self.view;
         // No peer can be eligible for a VIP that follows a key, so none is missed.
         let is_expected = view.vip.candidates.len() > 1 && !follows_a_key(view.vip);
-        if !is_expected || heir.is_some_and(|it| arming.is_prompt(it)) {
+        if !is_expected || heir.is_some_and(|it| self.is_prompt(it)) {
             return None;
         }
         let mut grace = view.timing.renew_every() * GRACE_RENEWALS;
-        if obstacle.is_none() && arming.awaits_a_promise() {
+        if obstacle.is_none() && self.awaits_a_promise() {
             grace += view.timing.release_after();
         }
-        let reasons = obstacle.map_or_else(|| arming.why_no_heir(), |it| vec![it]);
+        let reasons = obstacle.map_or_else(|| self.why_no_heir(), |it| vec![it]);
         let before = self.before.no_heir.as_ref();
         Obstacles::after(before, reasons, grace, view.now)
     }
@@ -140,7 +136,7 @@ impl Appraisal<'_> {
         terms: Option<&OwnTerms>,
         obstacle: Option<Reason>,
     ) -> (Vec<String>, Option<Obstacles>) {
-        let (arming, view) = (&self.arming, &self.arming.view);
+        let view = &self.view;
         let candidates = &view.vip.candidates;
         let obstacle = obstacle.or_else(|| match candidates.len() {
             1 => Some(ReasonKind::OnlyCandidate.of(view.me, "it has no other candidate".into())),
@@ -151,7 +147,7 @@ impl Appraisal<'_> {
         });
         // A peer that is silent for a moment may be back before etcd fails.
         let may_wait = obstacle.is_none() && terms.is_some_and(|it| it.peers == *candidates);
-        let reasons = Vec::from_iter(obstacle.or_else(|| arming.why_not_all_promise()));
+        let reasons = Vec::from_iter(obstacle.or_else(|| self.why_not_all_promise()));
         let grace = view.timing.renew_every() * GRACE_RENEWALS;
         let before = self.before.no_peers.as_ref();
         match Obstacles::after(before, reasons, grace, view.now) {
@@ -161,7 +157,7 @@ impl Appraisal<'_> {
     }
 
     fn why_no_fence(&self) -> Option<Reason> {
-        let (me, fence) = (self.arming.view.me, self.arming.view.rights.fence());
+        let (me, fence) = (self.view.me, self.view.rights.fence());
         let cause = fence.fault().unwrap_or("it is not attached yet");
         (!fence.works()).then(|| ReasonKind::NoFence.of(me, format!("{me} has no fence: {cause}")))
     }

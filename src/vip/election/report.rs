@@ -228,25 +228,22 @@ impl Phase {
     }
 
     pub fn is_carried(self) -> bool {
-        matches!(
-            self,
-            Self::Carrying(_)
-                | Self::Stopping {
-                    carried: Some(_),
-                    ..
-                }
-                | Self::Leftover
-        )
+        match self {
+            Self::Stopping { carried, .. } => carried.is_some(),
+            _ => matches!(self, Self::Carrying(_) | Self::Leftover),
+        }
     }
 
     pub fn has_claim(self) -> bool {
-        !matches!(
-            self.basis(),
-            None | Some(Basis::WithoutQuorum {
-                has_claim: false,
-                ..
-            })
-        )
+        match self.basis() {
+            Some(Basis::WithoutQuorum { has_claim, .. }) => has_claim,
+            basis => basis.is_some(),
+        }
+    }
+
+    /// Returns whether the node has the VIP by some right that needs no etcd.
+    pub fn is_beyond_claim(self) -> bool {
+        self.basis().is_some_and(|it| it != Basis::Claim)
     }
 
     pub fn is_on_promises_alone(self) -> bool {

@@ -13,7 +13,7 @@ use super::report::{
 use super::{Election, Problem, VipState, cluster_problems};
 use crate::config::model::{Check, Vip};
 use crate::sys::moment::Moment;
-use crate::vip::lease::{HeldBack, LONGEST_WAIT, Right, probed};
+use crate::vip::lease::{LONGEST_WAIT, Right, probed};
 use crate::vip::placement::{Evidence, View, check_id};
 use crate::vip::store::{Claim, Fitness};
 
@@ -247,7 +247,8 @@ fn reason(view: &View, host: &Host) -> String {
     if let Fitness::Unfit(reason) = view.fitness {
         return format!("not eligible: {reason}");
     }
-    if let Some(reason) = why_held_back(view).or_else(|| why_waiting(view)) {
+    let held_back = view.rights.why_held_back(view.index, view.now);
+    if let Some(reason) = held_back.or_else(|| why_waiting(view)) {
         return reason.to_owned();
     }
     let Some((address, claim)) = view.seen().lead(&view.vip.addresses) else {
@@ -284,7 +285,11 @@ fn how_carried(view: &View, host: &Host) -> Option<String> {
 
 fn why_waiting(view: &View) -> Option<&'static str> {
     let (persisted, mut addresses) = (view.persisted, view.addresses());
-    if addresses.any(|it| persisted.owns(it) && persisted.is_bound(it)) {
+    if view.now < view.observed.trusted_from()
+        && view.observed.vacant_from(probed(view.vip)).is_some()
+    {
+        Some("standing by: etcd has been restored, and an earlier holder may still have it")
+    } else if addresses.any(|it| persisted.owns(it) && persisted.is_bound(it)) {
         Some("has the claim, and waits for its promise to the last holder to run out")
     } else if view.held().next().is_some() {
         Some("has the claim, but etcd has confirmed no renewal")
@@ -293,26 +298,6 @@ fn why_waiting(view: &View) -> Option<&'static str> {
     } else {
         (!view.rights.in_touch(view.now)).then_some("standing by: no answer from etcd")
     }
-}
-
-/// Returns why the link or a restore keeps this node from carrying the VIP, if it does.
-fn why_held_back(view: &View) -> Option<&'static str> {
-    let (observed, now) = (view.observed, view.now);
-    let is_restored =
-        now < observed.trusted_from() && observed.vacant_from(probed(view.vip)).is_some();
-    Some(match view.rights.held_back(view.index, now) {
-        Some(HeldBack::Unverified) => {
-            "has the claim, and waits until no other machine answers for it"
-        }
-        Some(HeldBack::Forced) => "forced, and waits until no other node can still have it",
-        Some(HeldBack::Answered) if !view.rights.in_touch(now) => {
-            "standing by: no answer from etcd, and another machine answers for it"
-        }
-        _ if is_restored => {
-            "standing by: etcd has been restored, and an earlier holder may still have it"
-        }
-        _ => return None,
-    })
 }
 
 fn eligibility(evidence: &Evidence, view: &View) -> Eligibility {

@@ -11,7 +11,7 @@ use super::readiness::{Appraisal, Readiness, why_no_promise};
 use super::{Action, Election, Pacing, Role};
 use crate::sys::moment::Moment;
 use crate::vip::lease::{Rights, Stage};
-use crate::vip::placement::{Arming, STOP_TIMEOUT, View};
+use crate::vip::placement::{STOP_TIMEOUT, View};
 use crate::vip::store::Fitness;
 
 /// At rest, the slow timers (backoffs, and the collection of records) are looked at this seldom.
@@ -48,21 +48,15 @@ impl Election {
             // The reply will say all that a read would.
             self.pacing.watched = None;
         }
-        let Self {
-            rights,
-            beats,
-            host,
-            pacing,
-            ..
-        } = self;
+        let (rights, beats, pacing) = (&mut self.rights, &mut self.beats, &mut self.pacing);
         pacing.silence = beats.next_silence(rights, now);
         beats.promise_unasked(rights, now);
         let length = beats.due(rights, now);
         if length.is_some() && beats.is_in_doubt(rights, now) {
             pacing.read = now;
         }
-        let beat = length.map(|it| beats.order(it));
-        let mut actions = rights.actions(writes, beat, |it| host.barred.contains(&it), now);
+        let beat = length.map(|it| (&beats.peers, it));
+        let mut actions = rights.actions(writes, beat, |it| self.host.barred.contains(&it), now);
         actions.extend(pacing.requests(rights, now));
         self.heed_notices(now);
         actions.extend(self.chronicle.lines.drain(..).map(Action::Log));
@@ -81,13 +75,11 @@ impl Election {
     }
 
     fn is_review_due(&self, now: Moment) -> bool {
-        let Pacing {
-            review,
-            take,
-            silence,
-            ..
-        } = self.pacing;
-        let timers = [Some(review), take, silence];
+        let timers = [
+            Some(self.pacing.review),
+            self.pacing.take,
+            self.pacing.silence,
+        ];
         timers.into_iter().flatten().any(|it| it <= now)
             || !self.rights.in_touch(now) && self.pacing.reviewed + self.review_pause() <= now
     }
@@ -105,11 +97,9 @@ impl Election {
         });
         // A write that is lost while etcd elects a leader must not cost an heir a whole renewal.
         let takes = takes.chain([self.pacing.write.until]);
-        let takes = takes.chain(self.host.debounce_ends(&self.rights)).chain(
-            self.vips
-                .iter()
-                .filter_map(|it| Some(it.standing.stopping_since? + STOP_TIMEOUT)),
-        );
+        let stops = self.vips.iter().filter_map(|it| it.standing.stopping_since);
+        let takes = takes.chain(stops.map(|it| it + STOP_TIMEOUT));
+        let takes = takes.chain(self.host.debounce_ends(&self.rights));
         self.pacing.take = takes.filter(|&moment| moment > now).min();
         self.pacing.watched_peers = self.peers_to_watch(now);
         self.pacing.review = if self.is_at_rest(now) {
@@ -181,37 +171,22 @@ impl Election {
 
     /// Brings each VIP's readiness up to date, and with it the peers to beat to.
     fn arm(&mut self, now: Moment) {
-        let Self {
-            rights,
-            beats,
-            host,
-            ..
-        } = self;
+        let (rights, beats) = (&self.rights, &mut self.beats);
         let no_promise = why_no_promise(beats, rights);
         let vips = self.vips.iter_mut().enumerate();
         for (index, vip) in vips.filter(|_| rights.role() != Role::Leave) {
             let view = vip.view(rights, index, now);
             let mut readiness = Readiness::default();
             if view.held().next().is_some() {
-                let arming = Arming {
+                beats.include(&view);
+                let appraisal = Appraisal {
                     view,
-                    contacts: &beats.contacts,
-                };
-                let peers = Vec::from_iter(
-                    arming
-                        .others()
-                        .filter(|it| !beats.has_peer(it))
-                        .map(str::to_owned),
-                );
-                readiness = Appraisal {
-                    arming,
                     beats,
-                    host,
+                    host: &self.host,
                     no_promise: no_promise.as_ref(),
                     before: &vip.readiness,
-                }
-                .readiness();
-                peers.into_iter().for_each(|it| beats.add_peer(it));
+                };
+                readiness = appraisal.readiness();
             }
             let since = &mut vip.standing.preparing_since;
             *since = readiness.is_preparing.then(|| since.unwrap_or(now));
@@ -296,11 +271,8 @@ impl Election {
         let mut nodes = BTreeSet::new();
         for view in self.views(now).filter(|view| view.is_candidate()) {
             let claims = view.addresses().filter_map(|address| seen.claim(address));
-            nodes.extend(
-                claims
-                    .filter(|claim| !claim.released)
-                    .map(|claim| claim.holder.as_str()),
-            );
+            let held = claims.filter(|claim| !claim.released);
+            nodes.extend(held.map(|claim| claim.holder.as_str()));
             if view.is_anchored_here() {
                 nodes.extend(view.best_peer().map(|it| it.node));
             }

@@ -11,7 +11,7 @@ use super::collection::{collection, orphans};
 use super::pacing::Pause;
 use super::{Election, Role};
 use crate::sys::moment::Moment;
-use crate::vip::lease::{Amendment, Stage};
+use crate::vip::lease::Amendment;
 use crate::vip::placement::{View, moves};
 use crate::vip::store::{Change, Edit, Fitness, Key};
 
@@ -86,10 +86,8 @@ impl Election {
     fn amendments(&mut self, now: Moment) -> Vec<Change> {
         let mut wanted = Vec::new();
         for view in self.views(now) {
-            wanted.extend(
-                view.addresses()
-                    .filter_map(|it| Some((it, self.amendment(&view, it)?))),
-            );
+            let amendment = |it| Some((it, self.amendment(&view, it)?));
+            wanted.extend(view.held().filter_map(amendment));
         }
         let amend = |(address, amendment)| self.rights.amend(address, amendment);
         wanted.into_iter().filter_map(amend).collect()
@@ -97,10 +95,7 @@ impl Election {
 
     fn amendment(&self, view: &View, address: IpAddr) -> Option<Amendment> {
         let own = view.persisted.own_claims.get(&address)?;
-        let claim = view
-            .seen()
-            .claim(address)
-            .filter(|_| own.stage == Stage::Held)?;
+        let claim = view.seen().claim(address)?;
         if let Some(since) = self.rights.parting_since() {
             // A write that etcd leaves unanswered would cost the VIP its peers just when it needs them.
             let is_etcd_up = self.rights.held().renewed_at(address) >= Some(since);
@@ -217,15 +212,9 @@ impl Election {
     /// Returns the write that gives the site its key for datagrams, if it has none.
     fn share_secret(&self) -> Option<Change> {
         let seen = self.rights.seen();
-        let identity = self
-            .rights
-            .persisted()
-            .identity
-            .filter(|_| seen.secret().is_none())?;
-        Some(Change::single(
-            seen,
-            Key::Secret,
-            Edit::Secret(identity.secret),
-        ))
+        let edit = Edit::Secret(self.rights.persisted().identity?.secret);
+        seen.secret()
+            .is_none()
+            .then(|| Change::single(seen, Key::Secret, edit))
     }
 }

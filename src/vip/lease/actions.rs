@@ -1,10 +1,12 @@
 //! Says what the driver must do, in the order that single holder needs.
 
+use std::collections::BTreeSet;
 use std::mem::take;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use super::datagram::Datagram;
-use super::{BeatOrder, Carry, FenceOrder, Notice, PersistedState, Rights};
+use super::{Carry, FenceOrder, Notice, PersistedState, Rights};
 use crate::etcd::Lease;
 use crate::sys::moment::Moment;
 use crate::sys::network::Placed;
@@ -54,22 +56,24 @@ impl Rights {
         expiry.chain(self.promise_ends()).chain(self.link_timers())
     }
 
-    /// Returns what must be done now, with the `writes` last. The kernel is known to refuse the
-    /// addresses that `is_barred`.
+    /// Returns what must be done now, with the `writes` last. A `beat` asks some peers for promises of
+    /// some length. The kernel is known to refuse the addresses that `is_barred`.
     ///
     /// A token is retired and its address is gone before any write marks the claim released. The
     /// fence has an address before a write names its heir, and is closed before a beat says so.
     pub fn actions(
         &mut self,
         writes: Vec<Change>,
-        beat: Option<BeatOrder>,
+        beat: Option<(&BTreeSet<String>, Duration)>,
         is_barred: impl Fn(IpAddr) -> bool,
         now: Moment,
     ) -> Vec<Action> {
         self.verify(now);
         let fence = self.fence_order(now);
         let orders = self.carry_orders(is_barred, now);
-        beat.into_iter().for_each(|it| self.beat(it, now));
+        if let Some((peers, length)) = beat {
+            self.beat(peers, length, now);
+        }
 
         let mut actions = Vec::from_iter(self.persisted.unsaved().map(Action::Save));
         let drops = take(&mut self.held.drops);

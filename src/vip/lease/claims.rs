@@ -38,11 +38,7 @@ impl Rights {
     ) -> (Reading, Vec<IpAddr>) {
         let before = self.observed.snapshot.clone();
         let is_new_holder = self.observed.received.is_none() && self.persisted.has_terms();
-        let known = if is_new_holder {
-            self.persisted.revision
-        } else {
-            0
-        };
+        let known = is_new_holder.then_some(self.persisted.revision);
         let was_in_touch = self.in_touch(now);
         let reading = self
             .observed
@@ -209,20 +205,17 @@ impl Rights {
                 all.push(self.seek(index, &lacking, 0, since));
             }
         }
-        all.extend(
-            self.persisted
-                .displaced()
-                .filter_map(|it| self.write_back(it, since)),
-        );
+        let displaced = self.persisted.displaced();
+        all.extend(displaced.filter_map(|it| self.write_back(it, since)));
         all
     }
 
     fn seek(&mut self, index: usize, addresses: &[IpAddr], epoch: u64, since: Timestamp) -> Change {
         let token = |&address: &IpAddr| {
             let own_claim = self.persisted.own_claims.entry(address).or_insert_with(|| {
-                self.tokens.made += 1;
+                self.tokens_made += 1;
                 OwnClaim {
-                    token: format!("{:032x}-{}", self.tokens.seed, self.tokens.made),
+                    token: format!("{:032x}-{}", self.seed, self.tokens_made),
                     stage: Stage::Sought,
                     terms: None,
                     displaced: None,

@@ -52,10 +52,8 @@ impl Rights {
         let mut addresses = take(&mut network.addresses);
         addresses.retain(|it| !it.is_namesake(place(it), &network));
         network.addresses = addresses;
-        let sound = network
-            .addresses
-            .iter()
-            .filter(|it| it.offence(place(it), &network).is_none());
+        let is_sound = |it: &&Placed| it.offence(place(it), &network).is_none();
+        let sound = network.addresses.iter().filter(is_sound);
         let intact = BTreeSet::from_iter(sound.map(|it| it.address));
         let missed = self.held.forget_missing(|it| intact.contains(&it), now);
         for &address in &missed {
@@ -67,11 +65,8 @@ impl Rights {
             }
         }
         let own = self.cluster.node(&self.me).map(|it| it.address);
-        self.copies.own_address = network
-            .addresses
-            .iter()
-            .find(|it| own == Some(it.address))
-            .cloned();
+        let mut listed = network.addresses.iter();
+        self.copies.own_address = listed.find(|it| own == Some(it.address)).cloned();
         let foreign = Vec::from_iter(self.copies.foreign());
         // A copy that this listing lacks was there until now.
         self.note_foreign(now);
@@ -106,11 +101,8 @@ impl Rights {
             .filter(|_| !copy.marked && !copy.is_bounded())?;
         let (vip, claim) = (&self.cluster.vips[index], self.seen().claim(copy.address));
         let is_unclaimed = claim.is_none_or(|it| it.released) && self.override_of(vip).is_none();
-        let has_neighbours = !self
-            .copies
-            .network
-            .without_neighbours
-            .contains(&copy.interface);
+        let network = &self.copies.network;
+        let has_neighbours = !network.without_neighbours.contains(&copy.interface);
         let is_alone = self.in_touch(now) || has_neighbours && !self.is_answered(vip, now);
         (is_unclaimed && is_alone).then_some(vip)
     }

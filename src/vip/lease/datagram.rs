@@ -28,7 +28,7 @@ pub struct Datagram {
     pub body: Body,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Stamp {
     /// The sender keeps this random number until it reboots.
     pub token: u64,
@@ -81,6 +81,16 @@ pub struct Promise {
     /// The sender made the promise this long after it heard the beat.
     #[serde(default)]
     pub delay_ms: u64,
+}
+
+impl Promise {
+    /// Returns an answer that promises no address, so that the holder learns a stamp and a digest.
+    pub fn empty(length_ms: u64) -> Self {
+        Self {
+            length_ms,
+            ..Self::default()
+        }
+    }
 }
 
 /// This has one bit for each address of the config, in their sorted order.

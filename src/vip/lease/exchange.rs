@@ -5,48 +5,38 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::datagram::{Beat, Body, Datagram, Stamp};
+use super::datagram::{Beat, Body, Datagram, Promise, Stamp};
 use super::{Answer, Rights, Role};
 use crate::sys::moment::Moment;
 
 /// This says what a datagram has turned out to be.
 pub enum Heard {
-    /// The holder had heard this node's answer of the time `echoed`.
-    Beat {
-        beat: HeardBeat,
-        echoed: Moment,
-    },
-    /// No promise can answer this beat. Its sender needs an answer of this length, with no address.
-    Unusable {
-        sender: Sender,
-        length_ms: u64,
-    },
+    /// A fresh beat awaits its answer. Its holder had heard this node's answer of the given time.
+    Beat(Beat, Moment),
+    /// No promise could answer the beat, and it has been declined.
+    Declined,
     /// A peer that has restarted has given its stamp, and waits for a beat that repeats it.
     Greeting,
     Answer(Answer),
     Replay,
 }
 
-/// This beat is fresh, and is about the addresses of this node's config.
+/// This beat was fresh, and is about the addresses of this node's config.
 #[derive(Clone)]
-pub struct HeardBeat {
-    pub(super) sender: Sender,
-    pub(super) beat: Beat,
-    pub(super) at: Moment,
+pub struct LastBeat {
+    pub beat: Beat,
+    pub stamp: Stamp,
+    pub heard_at: Moment,
 }
 
-#[derive(Clone)]
-pub struct Sender {
-    pub(super) node: String,
-    pub(super) stamp: Stamp,
-}
-
+#[derive(Default)]
 pub struct Exchange {
     /// The process would have given a datagram this stamp when it started.
     first: Stamp,
     last_stamp: Moment,
     /// This node last kept its lease alive at this time.
     pub leased_at: Option<Moment>,
+    pub leads_etcd: bool,
     peers: BTreeMap<String, Peer>,
     /// The fence has stopped these addresses for good since the given times, and the beats say so.
     pub given_up: BTreeMap<IpAddr, Moment>,
@@ -57,6 +47,7 @@ pub struct Exchange {
 pub struct Peer {
     beats: Channel,
     promises: Channel,
+    pub last_beat: Option<LastBeat>,
     /// The peer last said at this time that it carries something.
     carried_at: Option<Moment>,
     /// The peer last said at this time that it is keeping its lease alive.
@@ -74,31 +65,13 @@ struct Channel {
     last: Option<(Moment, Stamp)>,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Freshness {
     /// The sender had seen this process's datagram of the given time.
     Fresh(Moment),
     /// The sender has not heard from this process yet.
     Stranger,
     Replayed,
-}
-
-impl HeardBeat {
-    pub fn sender(&self) -> &Sender {
-        &self.sender
-    }
-
-    pub fn holder(&self) -> &str {
-        &self.sender.node
-    }
-
-    pub fn content(&self) -> &Beat {
-        &self.beat
-    }
-
-    pub fn heard_at(&self) -> Moment {
-        self.at
-    }
 }
 
 impl Rights {
@@ -121,10 +94,7 @@ impl Rights {
             peer.leased_at = datagram.has_lease.then_some(now);
         }
         let has_same_addresses = datagram.addresses == self.promises.index.digest;
-        let sender = Sender {
-            node: datagram.from,
-            stamp: datagram.stamp,
-        };
+        let Datagram { from, stamp, .. } = datagram;
         match (datagram.body, freshness) {
             (Body::Beat(mut beat), Freshness::Fresh(echoed)) if has_same_addresses => {
                 // This process may have forgotten a promise that came after an earlier one's waiver.
@@ -132,30 +102,55 @@ impl Rights {
                 if beat.held != beat.lapsed {
                     peer.carried_at = Some(now);
                 }
-                let beat = HeardBeat {
-                    sender,
-                    beat,
-                    at: now,
+                let last = LastBeat {
+                    beat: beat.clone(),
+                    stamp,
+                    heard_at: now,
                 };
-                Heard::Beat { beat, echoed }
+                let before = peer.last_beat.replace(last).map(|it| it.beat);
+                before
+                    .iter()
+                    .chain([&beat])
+                    .for_each(|it| self.announce_over(it));
+                Heard::Beat(beat, echoed)
             }
-            (Body::Beat(beat), Freshness::Fresh(_)) => Heard::Unusable {
-                sender,
-                length_ms: beat.ask_ms,
-            },
-            (Body::Beat(_), Freshness::Stranger) => Heard::Unusable {
-                sender,
-                length_ms: 0,
-            },
+            (Body::Beat(beat), Freshness::Fresh(_) | Freshness::Stranger) => {
+                let length_ms = if freshness == Freshness::Stranger {
+                    0
+                } else {
+                    beat.ask_ms
+                };
+                self.answer(&from, stamp, Promise::empty(length_ms), now);
+                Heard::Declined
+            }
             (Body::Promise(promise), Freshness::Fresh(_)) if promise.length_ms == 0 => {
                 Heard::Greeting
             }
             (Body::Promise(promise), Freshness::Fresh(sent)) => {
                 let promise = (promise, has_same_addresses);
-                Heard::Answer(self.hear_answer(sender, promise, may_outlast_etcd, sent, now))
+                Heard::Answer(self.hear_answer((from, stamp), promise, may_outlast_etcd, sent, now))
             }
             (_, Freshness::Replayed | Freshness::Stranger) => Heard::Replay,
         }
+    }
+
+    /// A replaced holder that wakes can answer ARP until its fence closes. So each beat in which it
+    /// still carries is followed by an announcement, and so is the first in which it does not.
+    fn announce_over(&mut self, beat: &Beat) {
+        for (place, address) in self.promises.index.members(&beat.held) {
+            if !beat.lapsed.contains(place) && self.held.carries(address) {
+                self.held.announce_now(address);
+            }
+        }
+    }
+
+    /// Takes in whether this node's machine runs etcd's leader, which its answers say.
+    pub fn record_leadership(&mut self, leads_etcd: bool) {
+        self.exchange.leads_etcd = leads_etcd;
+    }
+
+    pub fn leads_etcd(&self) -> bool {
+        self.exchange.leads_etcd
     }
 
     /// Returns each peer that has said in a beat that it carries something, and when it last did.
@@ -178,6 +173,11 @@ impl Rights {
     /// Returns whether this process sends beats and answers them.
     pub fn exchanges_datagrams(&self) -> bool {
         self.role != Role::Leave && self.secret().is_some()
+    }
+
+    pub(super) fn answer(&mut self, to: &str, echo: Stamp, mut promise: Promise, now: Moment) {
+        promise.leads_etcd |= self.exchange.leads_etcd;
+        self.send(to, Some(echo), Body::Promise(promise), now);
     }
 
     pub(super) fn send(&mut self, to: &str, echo: Option<Stamp>, body: Body, now: Moment) {
@@ -205,11 +205,7 @@ impl Exchange {
     pub fn new(token: u64, started: Moment) -> Self {
         Self {
             first: Stamp { token, at: started },
-            last_stamp: Moment::default(),
-            leased_at: None,
-            peers: BTreeMap::new(),
-            given_up: BTreeMap::new(),
-            outbox: Vec::new(),
+            ..Self::default()
         }
     }
 

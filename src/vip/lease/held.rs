@@ -128,10 +128,10 @@ impl HeldAddresses {
 
     /// Returns whether a renewal allows all that any override has given `address`.
     pub(super) fn is_covered(&self, address: IpAddr) -> bool {
-        let held = self.addresses.get(&address);
-        held.is_none_or(|it| {
-            it.right.as_override().is_none() || it.renewed_at > Some(it.overridden_at)
-        })
+        let overridden = self
+            .get(address)
+            .filter(|it| it.right.as_override().is_some());
+        overridden.is_none_or(|it| it.renewed_at > Some(it.overridden_at))
     }
 
     pub(super) fn end_override(&mut self, address: IpAddr) {
@@ -140,8 +140,12 @@ impl HeldAddresses {
         }
     }
 
+    fn get(&self, address: IpAddr) -> Option<&HeldAddress> {
+        self.addresses.get(&address)
+    }
+
     pub fn right(&self, address: IpAddr) -> Option<Right> {
-        self.addresses.get(&address).map(|it| it.right)
+        self.get(address).map(|it| it.right)
     }
 
     pub fn override_of(&self, address: IpAddr) -> Option<Override> {
@@ -165,14 +169,11 @@ impl HeldAddresses {
 
     /// Returns when the last confirmed renewal was sent.
     pub fn renewed_at(&self, address: IpAddr) -> Option<Moment> {
-        self.addresses.get(&address)?.renewed_at
+        self.get(address)?.renewed_at
     }
 
     pub fn deadline(&self, address: IpAddr) -> Moment {
-        self.addresses
-            .get(&address)
-            .map(|it| it.deadline)
-            .unwrap_or_default()
+        self.get(address).map(|it| it.deadline).unwrap_or_default()
     }
 
     /// Makes the next orders announce `address`, as another machine may have drawn its clients.
@@ -196,28 +197,23 @@ impl HeldAddresses {
 
     /// Notes that the kernel has accepted an order. Returns whether that is news.
     pub(super) fn acknowledge(&mut self, address: IpAddr) -> bool {
-        let ordered = self
-            .addresses
-            .get_mut(&address)
-            .filter(|it| it.expires.is_some());
+        let held = self.addresses.get_mut(&address);
+        let ordered = held.filter(|it| it.expires.is_some());
         ordered.is_some_and(|held| !std::mem::replace(&mut held.acknowledged, true))
     }
 
     pub fn carries(&self, address: IpAddr) -> bool {
-        self.addresses
-            .get(&address)
-            .is_some_and(|held| held.acknowledged)
+        self.get(address).is_some_and(|held| held.acknowledged)
     }
 
     pub fn may_carry(&self, address: IpAddr, now: Moment) -> bool {
-        self.addresses
-            .get(&address)
+        self.get(address)
             .is_some_and(|held| lifetime(held.deadline, now).is_some())
     }
 
     /// Returns whether the lifetime that was last ordered for `address` has yet to run out.
     pub fn is_in_kernel(&self, address: IpAddr, now: Moment) -> bool {
-        let held = self.addresses.get(&address);
+        let held = self.get(address);
         held.is_some_and(|it| it.expires > Some(now))
     }
 
@@ -267,14 +263,9 @@ impl HeldAddresses {
             // it took off is worth an order of its own only once the next renewal is late.
             let (ordered_at, deadline) = held.ordered;
             let awaits_renewal = deadline == held.deadline && now < ordered_at + renew_every + step;
-            if !held.is_due
-                && held
-                    .expires
-                    .is_some_and(|it| awaits_renewal || expires < it + step)
-            {
-                return None;
-            }
-            if !is_allowed(address, held.right) {
+            let is_enough = |before| awaits_renewal || expires < before + step;
+            let is_needed = held.is_due || !held.expires.is_some_and(is_enough);
+            if !(is_needed && is_allowed(address, held.right)) {
                 return None;
             }
             (held.expires, held.ordered) = (Some(expires), (now, held.deadline));

@@ -4,22 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::datagram::{AddressSet, Beat, Body, Promise};
+use super::datagram::{AddressSet, Beat, Body, Promise, Stamp};
 use super::fence::{CLOSED, FenceOrder, Slot};
 use super::persisted::{OwnTerms, Stage};
-use super::{Carry, Notice, Right, Rights, Sender, lifetime, reliable};
+use super::{Carry, Notice, Right, Rights, lifetime, reliable};
 use crate::sys::moment::Moment;
-use crate::vip::store::{Heir, millis};
+use crate::vip::store::{Claim, Heir, millis};
 
 /// The holder gives up an address this long before its heir's promise ends. The fence then stays
 /// open for the other addresses of that heir.
 pub(super) const LAPSE_MARGIN: Duration = Duration::from_millis(5);
-
-/// The node should ask these peers for promises of this length. Any length is safe.
-pub struct BeatOrder<'a> {
-    pub peers: &'a BTreeSet<String>,
-    pub length: Duration,
-}
 
 /// A peer has answered a beat, and the node has taken its promise in.
 pub struct Answer {
@@ -34,7 +28,7 @@ impl Rights {
     /// Takes in the answer to the beat which was `sent`.
     pub(super) fn hear_answer(
         &mut self,
-        Sender { node, stamp }: Sender,
+        (node, stamp): (String, Stamp),
         (mut promise, has_same_addresses): (Promise, bool),
         may_outlast_etcd: impl Fn(usize) -> bool,
         sent: Moment,
@@ -116,24 +110,15 @@ impl Rights {
                 continue;
             }
             // A peer that restarts takes the claim's `release_after` for its longest promise.
-            let in_claim = match &own.terms {
-                Some(terms) => Some(terms.release_after()),
-                None => self
-                    .observed
-                    .snapshot
-                    .claim(address)
-                    .map(|it| it.release_after()),
-            };
+            let in_terms = own.terms.as_ref().map(OwnTerms::release_after);
+            let in_claim =
+                in_terms.or_else(|| self.seen().claim(address).map(Claim::release_after));
             let counted = delay + length.min(in_claim.unwrap_or_default());
             promised.push((place, counted));
             // A short promise buys no lifetime.
-            let is_long = lifetime(sent + counted, sent + delay).is_some();
-            lasting.extend(
-                own.terms
-                    .as_ref()
-                    .filter(|_| is_long)
-                    .map(|it| (address, it)),
-            );
+            if lifetime(sent + counted, sent + delay).is_some() {
+                lasting.extend(own.terms.as_ref().map(|it| (address, it)));
+            }
         }
         self.promises.receive(from, &promised, sent);
         for (address, terms) in lasting {
@@ -146,10 +131,8 @@ impl Rights {
                 self.promises.relied_at = now;
             }
         }
-        promised
-            .iter()
-            .map(|it| it.1)
-            .fold(delay + length, Duration::min)
+        let lengths = promised.iter().map(|&(_, counted)| counted);
+        lengths.fold(delay + length, Duration::min)
     }
 
     /// Returns each held address that has or may have an heir, with that heir's slot and the end of its
@@ -204,12 +187,10 @@ impl Rights {
                 && let Some(slot) = self.slot_of(&self.me)
             {
                 deadlines.insert(slot, fenced_until);
-                members.insert(
-                    members.partition_point(|it| it.0 < address),
-                    (address, slot),
-                );
+                members.push((address, slot));
             }
         }
+        members.sort();
         let closing = members
             .iter()
             .filter(|&&(it, slot)| slot == CLOSED && self.fence.slot(it) != Some(CLOSED));
@@ -251,10 +232,8 @@ impl Rights {
                 Right::Tiebreaker { .. } => fence.fault().is_some() || fence.guards(address),
                 Right::Claim | Right::Promises => {
                     let terms = own_claims.get(&address).and_then(|it| it.terms.as_ref());
-                    let is_verified = self
-                        .owners
-                        .get(&address)
-                        .is_none_or(|&it| !self.link.holds_back(it));
+                    let owner = self.owners.get(&address);
+                    let is_verified = owner.is_none_or(|&it| !self.link.holds_back(it));
                     is_verified && terms.is_none_or(is_safe)
                 }
             };
@@ -293,7 +272,8 @@ impl Rights {
         all.filter_map(move |(&it, &at)| (now < at + self.timing.release_after()).then_some(it))
     }
 
-    pub(super) fn beat(&mut self, BeatOrder { peers, length }: BeatOrder, now: Moment) {
+    /// Asks `peers` for promises of `length`. Any length is safe.
+    pub(super) fn beat(&mut self, peers: &BTreeSet<String>, length: Duration, now: Moment) {
         let index = &self.promises.index;
         let held = || self.persisted.at(Stage::Held);
         // A new process has no deadlines yet, while the kernel still has those of the last.
@@ -304,7 +284,7 @@ impl Rights {
             let has_time = self.held.may_carry(it, now) || self.held.is_in_kernel(it, now);
             !is_new && (!has_time || self.fence.slot(it) == Some(CLOSED))
         };
-        let beat = Beat {
+        let mut beat = Beat {
             held: index.set(held()),
             lapsed: index.set(held().filter(has_lapsed)),
             given_up: index.set(self.given_up(now)),
@@ -314,16 +294,9 @@ impl Rights {
         };
         for node in peers {
             let peer = self.exchange.peer(node);
-            let (echo, waived_before) = (peer.echo(), peer.waived_before);
-            self.send(
-                node,
-                echo,
-                Body::Beat(Beat {
-                    waived_before,
-                    ..beat.clone()
-                }),
-                now,
-            );
+            beat.waived_before = peer.waived_before;
+            let echo = peer.echo();
+            self.send(node, echo, Body::Beat(beat.clone()), now);
         }
     }
 }

@@ -53,12 +53,12 @@ use std::sync::Arc;
 pub use actions::Action;
 pub use claims::Amendment;
 pub use copies::Copies;
-pub use exchange::{Heard, HeardBeat, Sender};
+pub use exchange::Heard;
 pub use fence::{CLOSED, Fence, FenceOrder, Slot};
 pub use held::{Carry, HeldAddresses, Override, Right};
-pub use holder::{Answer, BeatOrder};
+pub use holder::Answer;
 pub use lifetime::{lifetime, send_by};
-pub use link::{HeldBack, probed};
+pub use link::probed;
 pub use liveness::Liveness;
 pub use observed::{LONGEST_WAIT, Observed, Reading};
 pub use persisted::{Identity, OwnTerms, PersistedState, Stage};
@@ -85,7 +85,9 @@ pub struct Rights {
     role: Role,
     /// The process has been handing over to the next one since this time.
     parting_since: Option<Moment>,
-    tokens: Tokens,
+    /// A token is this random number and a count, so no other process makes the same one.
+    seed: u128,
+    tokens_made: u64,
     persisted: Tracked,
     observed: Observed,
     held: HeldAddresses,
@@ -133,12 +135,6 @@ pub enum Notice {
     Changed,
 }
 
-/// A token is a random number and a count, so no other process makes the same one.
-struct Tokens {
-    seed: u128,
-    made: u64,
-}
-
 impl Rights {
     /// No earlier process may be running at `now`.
     pub fn new(
@@ -161,10 +157,8 @@ impl Rights {
             timing: cluster.timing,
             role,
             parting_since: (role == Role::RenewOnce).then_some(now),
-            tokens: Tokens {
-                seed: seed.claims,
-                made: 0,
-            },
+            seed: seed.claims,
+            tokens_made: 0,
             persisted,
             observed: Observed::default(),
             held: HeldAddresses::default(),

@@ -57,11 +57,11 @@ struct FirstSeen {
 
 impl Observed {
     /// Keeps `snapshot`, the reply to a request that was `sent`, unless it is stale. An earlier
-    /// process has seen etcd at the revision `known`.
+    /// process may have seen etcd at the revision `known`.
     pub(super) fn record(
         &mut self,
         snapshot: Arc<Snapshot>,
-        known: i64,
+        known: Option<i64>,
         was_in_touch: bool,
         sent: Moment,
         now: Moment,
@@ -75,7 +75,7 @@ impl Observed {
                 snapshot.cluster != self.snapshot.cluster
                     || snapshot.revision < self.snapshot.revision
             }
-            None => snapshot.revision < known,
+            None => Some(snapshot.revision) < known,
         };
         if is_older {
             // A linearizable reply is older than another only if the two requests overlapped.

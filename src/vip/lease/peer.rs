@@ -3,75 +3,47 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::datagram::{AddressSet, Beat, Body, Promise};
+use super::Rights;
+use super::datagram::{AddressSet, Beat, Promise};
 use super::persisted::Stage;
 use super::promises::Given;
-use super::{HeardBeat, Rights, Sender};
 use crate::sys::moment::Moment;
 use crate::vip::store::millis;
 
 impl Rights {
-    /// Answers a beat with a promise that lasts for `length` from now. Any length is safe. Returns
-    /// whether the holder is heard again after a silence.
-    pub fn promise(
-        &mut self,
-        heard: &HeardBeat,
-        length: Duration,
-        leads_etcd: bool,
-        now: Moment,
-    ) -> bool {
+    /// Answers the last beat of `holder` with a promise that lasts for `length` from now. Any length
+    /// is safe. Returns whether the holder is heard again after a silence.
+    pub fn promise(&mut self, holder: &str, length: Duration, now: Moment) -> bool {
+        let Some(last) = self.exchange.peer(holder).last_beat.clone() else {
+            return false;
+        };
         // A waiver names a promise by its stamp, so the record must have the very same time.
         let now = self.exchange.next_stamp(now);
-        let (promise, is_news) = self.bind(heard.holder(), &heard.beat, length, now);
-        self.answer(
-            &heard.sender,
-            Promise {
-                leads_etcd,
-                ..promise
-            },
-            now,
-        );
+        let (promise, is_news) = self.bind(holder, &last.beat, length, now);
+        self.answer(holder, last.stamp, promise, now);
         is_news
     }
 
-    /// Answers an old beat again, as etcd's leader, and says how much later that is.
-    pub fn promise_again(&mut self, heard: &HeardBeat, length: Duration, now: Moment) {
-        // An old beat is no sign of life, and what it gave up or waived has been dealt with.
-        let beat = Beat {
-            lapsed: heard.beat.held.clone(),
-            given_up: AddressSet::default(),
-            waived_before: None,
-            ..heard.beat.clone()
+    /// Answers that beat again, as etcd's leader, and says how much later that is.
+    pub fn promise_again(&mut self, holder: &str, now: Moment) {
+        let Some(mut last) = self.exchange.peer(holder).last_beat.clone() else {
+            return;
         };
+        // An old beat is no sign of life, and what it gave up or waived has been dealt with.
+        last.beat.lapsed = last.beat.held.clone();
+        (last.beat.given_up, last.beat.waived_before) = Default::default();
         let now = self.exchange.next_stamp(now);
-        let (promise, _) = self.bind(heard.holder(), &beat, length, now);
-        let delay_ms = millis(now.since(heard.at));
-        self.answer(
-            &heard.sender,
-            Promise {
-                leads_etcd: true,
-                delay_ms,
-                ..promise
-            },
-            now,
-        );
+        let (mut promise, _) = self.bind(holder, &last.beat, self.timing.release_after(), now);
+        (promise.leads_etcd, promise.delay_ms) = (true, millis(now.since(last.heard_at)));
+        self.answer(holder, last.stamp, promise, now);
     }
 
-    /// Answers a beat with no promise, so that the holder learns this node's stamp and digest.
-    pub fn decline(&mut self, sender: &Sender, length_ms: u64, leads_etcd: bool, now: Moment) {
-        self.answer(
-            sender,
-            Promise {
-                length_ms,
-                leads_etcd,
-                ..Promise::default()
-            },
-            now,
-        );
-    }
-
-    fn answer(&mut self, to: &Sender, promise: Promise, now: Moment) {
-        self.send(&to.node, Some(to.stamp), Body::Promise(promise), now);
+    /// Answers that beat with no promise.
+    pub fn decline(&mut self, holder: &str, length_ms: u64, now: Moment) {
+        let last = self.exchange.peer(holder).last_beat.as_ref();
+        if let Some(stamp) = last.map(|it| it.stamp) {
+            self.answer(holder, stamp, Promise::empty(length_ms), now);
+        }
     }
 
     /// Records what this node may promise of all that `beat` asks for.
@@ -112,9 +84,8 @@ impl Rights {
         }
         let promise = Promise {
             addresses: promised,
-            length_ms: millis(length),
             is_bound,
-            ..Promise::default()
+            ..Promise::empty(millis(length))
         };
         (promise, is_news)
     }

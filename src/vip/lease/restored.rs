@@ -90,10 +90,7 @@ impl Rights {
     /// It names no heir and keeps the longer `release_after`, in case a peer has taken the restored
     /// claim and the write commits late.
     pub(super) fn write_back(&self, address: IpAddr, since: Timestamp) -> Option<Change> {
-        let (own, seen) = (
-            self.persisted.own_claims.get(&address)?,
-            &self.observed.snapshot,
-        );
+        let (own, seen) = (self.persisted.own_claims.get(&address)?, self.seen());
         let (displaced, terms, old) = (own.displaced?, own.terms.as_ref()?, seen.claim(address));
         if own.is_upheld_by(old) {
             return None;
@@ -109,11 +106,8 @@ impl Rights {
             ..Claim::default()
         };
         let restored = old.map(Claim::release_after).unwrap_or_default();
-        claim.set_terms(
-            terms.release_after().max(restored),
-            None,
-            terms.peers.clone(),
-        );
+        let release_after = terms.release_after().max(restored);
+        claim.set_terms(release_after, None, terms.peers.clone());
         let mut change = Change::single(seen, Key::Claim(address), Edit::Claim(address, claim));
         change.edit(Edit::Delete(Key::Challenge(address)));
         Some(change)

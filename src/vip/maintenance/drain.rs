@@ -11,7 +11,7 @@ use crate::config::model::Cluster;
 use crate::etcd::Etcd;
 use crate::sys::log;
 use crate::vip::daemon::control::{DrainCause, Request};
-use crate::vip::election::{Basis, Handover, Report, Successor, Tenure, VipReport};
+use crate::vip::election::{Handover, Report, Successor, Tenure, VipReport};
 use crate::vip::state::Flag;
 
 pub(super) const HANDOVER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -130,8 +130,7 @@ pub fn stranded(report: &Report, is_meant: impl Fn(&VipReport) -> bool) -> Vec<S
 }
 
 fn is_carried_without_etcd(vip: &VipReport) -> bool {
-    let is_beyond_claim = vip.phase.basis().is_some_and(|it| it != Basis::Claim);
-    vip.phase.is_carried() && (vip.outlasts_etcd || is_beyond_claim)
+    vip.phase.is_carried() && (vip.outlasts_etcd || vip.phase.is_beyond_claim())
 }
 
 fn held(report: &Report) -> BTreeSet<&str> {

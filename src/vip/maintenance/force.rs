@@ -46,14 +46,9 @@ pub async fn force(cluster: &Cluster, me: &str, vip: &Vip) -> Result<()> {
     }
     require_unanswered(vip, me).await?;
 
+    let is_carried = |report: &Report| report.vip(name).is_some_and(|it| it.phase.is_carried());
     match begin(vip, cluster.timing.release_after() + MARGIN).await {
-        Ok(report)
-            if report
-                .vip(&vip.name)
-                .is_some_and(|it| it.phase.is_carried()) =>
-        {
-            Ok(())
-        }
+        Ok(report) if is_carried(&report) => Ok(()),
         Ok(_) => bail!("etcd has its quorum again, so the election decides"),
         Err(error) => end(name).await.and(Err(error)),
     }
@@ -73,10 +68,8 @@ pub async fn unforce<'a>(vips: &[&'a Vip]) -> Result<Vec<&'a str>> {
 
 /// Returns the report in which `vip` is carried by force, or is no longer forced.
 async fn begin(vip: &Vip, limit: Duration) -> Result<Report> {
-    let granted = ask_daemon(Request::Force {
-        vip: vip.name.clone(),
-    })
-    .await?;
+    let name = vip.name.clone();
+    let granted = ask_daemon(Request::Force { vip: name }).await?;
     granted.context("the daemon does not answer")?;
     let is_carried = |it: &VipReport| {
         it.phase.is_carried() && it.phase.without_quorum() == Some(Override::Force)

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use super::drain::HANDOVER_TIMEOUT;
 use crate::config::model::{Cluster, Vip};
-use crate::vip::store::{Change, Drain, DrainStage, Edit, Fitness, Key, Snapshot, Store};
+use crate::vip::store::{Change, Drain, DrainStage, Edit, Fitness, Key, Offer, Snapshot, Store};
 
 const POLL: Duration = Duration::from_millis(50);
 /// A drain that is interrupted ends by itself after this long.
@@ -24,16 +24,10 @@ pub async fn drain<'a>(
 ) -> Result<Vec<(&'a str, Option<String>)>> {
     let store = Store::new(cluster, host);
     let seen = store.read().await.context("not drained")?;
-    let before = seen
-        .drains
-        .get(node)
-        .map(|it| it.value.clone())
-        .unwrap_or_default();
-    let held: Vec<_> = cluster
-        .vips
-        .iter()
-        .filter(|it| holder(&seen, it) == Some(node))
-        .collect();
+    let before = seen.drains.get(node).map(|it| it.value.clone());
+    let before = before.unwrap_or_default();
+    let vips = cluster.vips.iter();
+    let held = Vec::from_iter(vips.filter(|it| holder(&seen, it) == Some(node)));
     let at = |stage| Drain {
         stage,
         ..before.clone()
@@ -72,24 +66,9 @@ pub async fn undrain(cluster: &Cluster, host: &str, node: &str) -> Result<bool> 
     let before = seen.drains.get(node).and_then(|it| it.value.lifted_mark);
     let presence = seen.nodes.get(node);
     let lifted_mark = presence.map_or(before, |it| it.value.drain_mark);
-    write(
-        &store,
-        node,
-        Drain {
-            stage: DrainStage::Undrained,
-            lifted_mark,
-        },
-        0,
-    )
-    .await?;
-    let knows = |seen: &Snapshot| {
-        let mut offers = seen
-            .nodes
-            .get(node)
-            .into_iter()
-            .flat_map(|it| &it.value.offers);
-        offers.all(|it| !it.fitness.is_drained())
-    };
+    let stage = DrainStage::Undrained;
+    write(&store, node, Drain { stage, lifted_mark }, 0).await?;
+    let knows = |seen: &Snapshot| offers(seen, node).iter().all(|it| !it.fitness.is_drained());
     await_records(&store, knows)
         .await
         .with_context(|| format!("{node} has not heard of it yet"))?;
@@ -122,6 +101,10 @@ fn holder<'a>(seen: &'a Snapshot, vip: &Vip) -> Option<&'a str> {
     Some(&claim.holder)
 }
 
+fn offers<'a>(seen: &'a Snapshot, node: &str) -> &'a [Offer] {
+    seen.nodes.get(node).map_or(&[], |it| &it.value.offers)
+}
+
 fn require_successors(cluster: &Cluster, seen: &Snapshot, node: &str) -> Result<()> {
     let is_stranded = |&(index, vip): &(usize, &Vip)| {
         let can_take = |peer: &String| {
@@ -142,12 +125,12 @@ fn require_successors(cluster: &Cluster, seen: &Snapshot, node: &str) -> Result<
 
 /// Returns whether peers carry all that `node` had or has gained, and know to send it no more.
 fn has_handed_over(cluster: &Cluster, seen: &Snapshot, node: &str, held: &[&Vip]) -> bool {
-    let offers = seen.nodes.get(node).map_or(&[][..], |it| &it.value.offers);
     let has_arrived = |vip: &&Vip| {
         seen.lead(&vip.addresses)
             .is_some_and(|(_, it)| !it.released && !it.pending)
     };
-    offers.iter().all(|it| it.fitness != Fitness::Ready)
+    let is_ready = |it: &Offer| it.fitness == Fitness::Ready;
+    !offers(seen, node).iter().any(is_ready)
         && cluster.vips.iter().all(|it| holder(seen, it) != Some(node))
         && held.iter().all(has_arrived)
 }

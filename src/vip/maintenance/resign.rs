@@ -16,7 +16,7 @@ use crate::sys::systemd::{self, Job};
 use crate::vip::STOP_TIMEOUT;
 use crate::vip::daemon;
 use crate::vip::daemon::control::{Reply, Request};
-use crate::vip::election::{Report, Successor};
+use crate::vip::election::{Report, Successor, VipReport};
 
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(4);
 
@@ -95,36 +95,18 @@ pub async fn before_daemon_stops(site: &Site) -> Result<()> {
 }
 
 async fn await_release(first: &Report) -> Result<()> {
-    let stops_units = first
-        .vips
-        .iter()
-        .any(|it| it.phase.stopping_since().is_some());
-    let limit = RELEASE_TIMEOUT
-        + if stops_units {
-            STOP_TIMEOUT
-        } else {
-            Duration::ZERO
-        };
-    await_report(Request::Resign, limit, has_released)
-        .await
-        .map(drop)
+    let stops_units = |it: &VipReport| it.phase.stopping_since().is_some();
+    let limit = RELEASE_TIMEOUT + STOP_TIMEOUT * u32::from(first.vips.iter().any(stops_units));
+    await_report(Request::Resign, limit, has_released).await?;
+    Ok(())
 }
 
 /// Lets a handover finish before this node's etcd member, which may be the leader, goes away.
 pub async fn before_etcd_stops() {
-    let taken = |report: &Report| {
-        has_released(report)
-            && report
-                .vips
-                .iter()
-                .all(|vip| vip.holder.is_some() || vip.successor == Successor::Nobody)
-    };
-    if Request::Resign
-        .send()
-        .await
-        .report()
-        .is_some_and(|report| report.in_touch)
-    {
+    let is_taken = |vip: &VipReport| vip.holder.is_some() || vip.successor == Successor::Nobody;
+    let taken = |report: &Report| has_released(report) && report.vips.iter().all(is_taken);
+    let report = Request::Resign.send().await.report();
+    if report.is_some_and(|it| it.in_touch) {
         let _ = await_report(Request::Resign, Duration::from_secs(1), taken).await;
     }
 }

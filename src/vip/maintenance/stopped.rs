@@ -47,7 +47,7 @@ pub async fn stopped(site: &Site) -> Result<()> {
     };
     // An error here does not fail the unit, because the kernel's deadline keeps single holder
     // anyway.
-    outcome.unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
+    outcome.unwrap_or_else(log::warn_of);
     if ending == Ending::Stop {
         priority::give_up();
         let own = cluster.iter().flat_map(|it| vips_for(it, me));

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use crate::config::model::Cluster;
 use crate::sys::log;
 use crate::sys::netlink::{self, Netlink};
-use crate::sys::network::Placed;
+use crate::sys::network::{Network, Placed};
 use crate::sys::routes::Tables;
 use crate::vip::daemon::control::Request;
 use crate::vip::resource::packets::macs::VirtualMac;
@@ -19,9 +19,9 @@ pub async fn audit(cluster: &Cluster, me: &str) -> Result<()> {
         return Ok(());
     }
     let places = cluster.places(me);
-    let network = netlink::network().context("cannot list the addresses")?;
+    let network = listing()?;
     remove(|placed| placed.offence(places.get(&placed.address), &network))?;
-    let network = netlink::network().context("cannot list the addresses")?;
+    let network = listing()?;
     let (netlink, carried) = (Netlink::open()?, network.bounded());
     for mac in VirtualMac::all(cluster, me) {
         if !mac.is_among(&carried) {
@@ -48,12 +48,13 @@ pub async fn clear() -> Result<()> {
 
 /// Returns the addresses on this node that holdfast added.
 pub fn carried() -> Result<Vec<Placed>> {
-    let network = netlink::network().context("cannot list the addresses")?;
-    Ok(network
-        .addresses
-        .into_iter()
-        .filter(|placed| placed.marked)
-        .collect())
+    let mut addresses = listing()?.addresses;
+    addresses.retain(|placed| placed.marked);
+    Ok(addresses)
+}
+
+fn listing() -> Result<Network> {
+    netlink::network().context("cannot list the addresses")
 }
 
 /// Removes each route and rule of holdfast's that is not `wanted`.

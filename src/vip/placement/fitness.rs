@@ -29,6 +29,9 @@ const MISSING_ADDRESS: u32 = 4_000_000;
 /// A reason is cut to this many bytes, since all of a node's must fit in one request to etcd.
 const LONGEST_REASON: usize = 400;
 
+/// Patroni's API answers these paths with 200 only on a running primary.
+const PRIMARY_PATHS: [&str; 3] = ["/primary", "/read-write", "/master"];
+
 /// A drained node gives this as its reason, in every release.
 const DRAINED: &str = "drained";
 
@@ -72,6 +75,23 @@ pub fn check_id(check: &Check) -> String {
     let millis = [interval, timeout, restart_grace].map(|it| it.as_millis());
     let newer = check.newer_settings();
     format!("{probe}{detail}{newer} {rise}/{fall} {millis:?}")
+}
+
+/// Returns whether `vip` must follow a key in etcd, such as Patroni's.
+pub fn follows_a_key(vip: &Vip) -> bool {
+    let mut hard = vip.checks.iter().filter(|it| it.weight.is_none());
+    hard.any(|it| matches!(it.probe, Probe::EtcdKey { .. }))
+}
+
+/// Returns whether `check` can show without etcd that this node is Patroni's primary.
+pub fn proves_primary(check: &Check) -> bool {
+    let Probe::Http { url, status } = &check.probe else {
+        return false;
+    };
+    let page = url.split('?').next().unwrap_or(url).trim_end_matches('/');
+    check.weight.is_none()
+        && status.is_none_or(|it| it == 200)
+        && PRIMARY_PATHS.iter().any(|path| page.ends_with(path))
 }
 
 /// Returns a short form of a check's id. The id can hold a secret, and nodes publish this.

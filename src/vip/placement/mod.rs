@@ -2,7 +2,6 @@
 //!
 //! A mistake here can leave a VIP on the wrong node or on none, but never on two.
 
-mod arming;
 mod backoff;
 mod condition;
 mod contact;
@@ -14,13 +13,12 @@ mod standing;
 mod units;
 mod view;
 
-pub use arming::{Arming, MAX_PEERS, follows_a_key, proves_primary};
 pub use backoff::Backoff;
 pub use backoff::Refusals;
 pub use contact::Contact;
-pub use fitness::{Evidence, Verdicts, check_digest, check_id};
+pub use fitness::{Evidence, Verdicts, check_digest, check_id, follows_a_key, proves_primary};
 pub use hearing::{Grant, Hearing};
 pub use intent::Intent;
 pub use standing::Standing;
 pub use units::{STOP_TIMEOUT, Units, UnitsReport};
-pub use view::View;
+pub use view::{MAX_PEERS, View};

@@ -31,6 +31,7 @@ pub struct UnitsReport {
     pub has_ended: bool,
 }
 
+#[derive(Default)]
 pub struct Units {
     report: UnitsReport,
     /// The supervisor's silence counts from this time at the earliest.
@@ -40,8 +41,9 @@ pub struct Units {
 }
 
 /// A holder waits longer for the supervisor than a standby, which has nothing to lose.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
 enum Supervisor {
+    #[default]
     Running,
     /// The node takes no VIP that needs it, if another can.
     Away,
@@ -54,10 +56,8 @@ enum Supervisor {
 impl Units {
     pub fn new(now: Moment) -> Self {
         Self {
-            report: UnitsReport::default(),
             since: now,
-            away_since: None,
-            supervisor: Supervisor::Running,
+            ..Self::default()
         }
     }
 

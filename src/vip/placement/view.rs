@@ -11,6 +11,9 @@ use crate::sys::moment::Moment;
 use crate::vip::lease::{Observed, PersistedState, Promises, Rights, Stage};
 use crate::vip::store::{Claim, Fitness, Move, Offer, Snapshot};
 
+/// A holder beats to this many of a VIP's candidates at most, and a claim lists no more.
+pub const MAX_PEERS: usize = 16;
+
 #[derive(Clone, Copy)]
 pub struct View<'a> {
     pub me: &'a str,
@@ -85,11 +88,15 @@ impl<'a> View<'a> {
 
     /// Returns whether the claim is this node's, or has been handed to it.
     pub fn has_claim(&self, address: IpAddr) -> bool {
-        let successor = self
-            .seen()
-            .claim(address)
-            .and_then(|it| it.successor.as_deref());
+        let claim = self.seen().claim(address);
+        let successor = claim.and_then(|it| it.successor.as_deref());
         self.persisted.owns(address) || successor == Some(self.me)
+    }
+
+    /// Returns the candidates that this node beats to while it holds the VIP.
+    pub fn peers(&self) -> impl Iterator<Item = &'a str> + Clone + use<'a> {
+        let (me, candidates) = (self.me, self.vip.candidates.iter().take(MAX_PEERS));
+        candidates.map(String::as_str).filter(move |&it| it != me)
     }
 
     pub fn is_overridden(&self) -> bool {
@@ -181,12 +188,8 @@ impl<'a> View<'a> {
 
     /// Returns the node's index among the candidates, so a lower number is more preferred.
     pub fn preference(&self, node: &str) -> usize {
-        let listed = self
-            .vip
-            .candidates
-            .iter()
-            .position(|candidate| candidate == node);
-        listed.unwrap_or(usize::MAX)
+        let mut candidates = self.vip.candidates.iter();
+        candidates.position(|it| it == node).unwrap_or(usize::MAX)
     }
 
     fn contender(&self, node: &'a str, address: IpAddr) -> Option<Contender<'a>> {
@@ -207,11 +210,8 @@ impl<'a> View<'a> {
     fn nodes(&self) -> impl Iterator<Item = &'a str> + Clone {
         let present = self.seen().nodes.keys();
         let unlisted = present.filter(|it| self.preference(it) == usize::MAX);
-        self.vip
-            .candidates
-            .iter()
-            .chain(unlisted)
-            .map(String::as_str)
+        let listed = self.vip.candidates.iter();
+        listed.chain(unlisted).map(String::as_str)
     }
 
     /// Returns which of `nodes` should have `address`.
@@ -227,11 +227,8 @@ impl<'a> View<'a> {
             return Some(target);
         }
         let mut best: Option<Contender> = None;
-        for next in among_them(self.origin())
-            .into_iter()
-            .chain(nodes)
-            .filter_map(contender)
-        {
+        let origin = among_them(self.origin());
+        for next in origin.into_iter().chain(nodes).filter_map(contender) {
             // Nothing beats this, and a large cluster cannot afford to look at every node.
             if next.penalty == 0 {
                 return Some(next);
@@ -358,13 +355,10 @@ impl<'a> View<'a> {
 
     /// Returns when to take a claim that names this node as its heir.
     fn inherit_at(&self, address: IpAddr) -> Option<Moment> {
-        let (earliest, claim) = (
-            self.rights.inheritable_from(address)?,
-            self.seen().claim(address)?,
-        );
-        let runs_units = self
-            .offer(&claim.holder, address)
-            .is_some_and(|it| it.runs_units);
+        let earliest = self.rights.inheritable_from(address)?;
+        let claim = self.seen().claim(address)?;
+        let offer = self.offer(&claim.holder, address);
+        let runs_units = offer.is_some_and(|it| it.runs_units);
         let silent_from = match self.promises.alive_until(&claim.holder, address) {
             _ if self.move_target() == Some(self.me) && !runs_units => Moment::default(),
             Some(until) if self.may_be_cut_off(until) => return None,
@@ -467,17 +461,12 @@ impl<'a> View<'a> {
         let after = self.vip.failback.filter(|_| self.awaits_failback())?;
         let (address, _) = self.anchor()?;
         // Counting from the last move too keeps a promote from being undone at once.
-        let since = self
-            .standing
-            .ready_since?
-            .max(self.observed.claim_seen_since(address)?);
-        let due = since + after <= self.now
-            && self
-                .best(address, self.nodes())
-                .is_some_and(|best| best.node == self.me)
-            && !self
-                .addresses()
-                .any(|address| self.seen().moves.contains_key(&address));
-        due.then_some(address)
+        let moved_at = self.observed.claim_seen_since(address)?;
+        let is_due = self.standing.ready_since?.max(moved_at) + after <= self.now;
+        let is_moving = self
+            .addresses()
+            .any(|it| self.seen().moves.contains_key(&it));
+        let best = (is_due && !is_moving).then(|| self.best(address, self.nodes()))??;
+        (best.node == self.me).then_some(address)
     }
 }

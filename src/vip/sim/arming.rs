@@ -49,15 +49,8 @@ fn a_peer_that_answers_no_beats_leaves_the_heir_but_ends_the_reliance_on_promise
         outage.unwrap(),
         "n3 uses port 9999 for beats, and n1 uses 9588"
     );
-    assert!(
-        world
-            .etcd
-            .store
-            .claim(address(50))
-            .unwrap()
-            .peers()
-            .is_empty()
-    );
+    let claim = world.etcd.store.claim(address(50)).unwrap();
+    assert!(claim.peers().is_empty());
 }
 
 #[test]
@@ -193,9 +186,7 @@ fn a_vip_that_follows_a_key_outlasts_etcd_only_on_a_proven_primary() {
             world.set_verdicts(0, "+-");
         }
         world.run(ms(if is_excused { 6_000 } else { 200 }));
-        world
-            .trace
-            .require(world.web().0.is_empty(), "only the primary");
+        world.require(world.web().0.is_empty(), "only the primary");
     }
 }
 
@@ -208,18 +199,8 @@ fn a_claim_that_no_eligible_node_may_take_is_reported() {
     world.nodes[2].cluster = cluster(WEB);
     world.start(2, Role::Serve);
     world.run(ms(30_000));
-    let node = &world.nodes[2];
-    let report = node
-        .process
-        .as_ref()
-        .unwrap()
-        .election
-        .report(node.clock(world.now));
-    assert!(
-        report.problems[0]
-            .cause
-            .contains("only n1, n2 may take the claim of n1")
-    );
+    let cause = world.report(2).problems.remove(0).cause;
+    assert!(cause.contains("only n1, n2 may take the claim of n1"));
     world.edit_etcd(|etcd| etcd.edit(|store| store.claims.clear()));
     world.run(ms(20_000));
     assert_eq!(world.web().0, [2]);

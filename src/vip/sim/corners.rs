@@ -13,12 +13,11 @@ use crate::config::model::Cluster;
 use crate::testing::seeds::for_each_seed;
 
 fn configs(size: usize) -> Vec<Arc<Cluster>> {
-    let with = |takeover: &str, rest: &str| format!("cluster.takeover = '{takeover}'\n{rest}");
     let texts = [
-        with("0.75s", WEB),
-        with("0.2s", WEB),
-        with("1.5s", &web_timed("fast")),
-        with("2s", &web_timed("wan")),
+        WEB.to_owned(),
+        format!("cluster.takeover = '0.2s'\n{WEB}"),
+        format!("cluster.takeover = '1.5s'\n{}", web_timed("fast")),
+        web_timed("wan"),
     ];
     texts.map(|text| cluster_of(size, &text)).to_vec()
 }
@@ -59,7 +58,7 @@ impl World {
         fault(self, holder);
         self.run(limit);
         let is_replaced = heir.is_some_and(|it| self.web().0 == [it]);
-        self.trace.require(is_replaced, "quick takeover");
+        self.require(is_replaced, "quick takeover");
     }
 }
 
@@ -75,12 +74,7 @@ fn history_of_a_deaf_holder(seed: u64, configs: &Configs) {
         }
     });
     let heir = world.holder();
-    let moves = world.nodes[heir]
-        .process
-        .as_mut()
-        .unwrap()
-        .election
-        .take_history();
+    let moves = world.election(heir).take_history();
     assert!(moves.last().unwrap().cause.contains("stopped receiving"));
 }
 
@@ -109,7 +103,7 @@ fn history_of_rearming(seed: u64, configs: &Configs) {
     // A renewal must cover the long promises, and then two beats carry the waiver.
     world.run(renewal + (takeover / 5).min(renewal) * 3 + ms(50));
     let is_armed = world.report_of(world.holder()).arming.is_armed();
-    world.trace.require(is_armed, "quick takeover");
+    world.require(is_armed, "quick takeover");
     world.require_heir_within(takeover.mul_f64(1.016) + ms(50), |world, holder| {
         if world.rng.bool() {
             world.crash(holder);
@@ -133,9 +127,7 @@ fn history_of_a_leader_behind_a_firewall(seed: u64, configs: &Configs) {
     world.must_stay = Some(address(50));
     world.wall_in_leader(leader, stall, FOR_GOOD);
     world.run(stall + ms(25_000));
-    world
-        .trace
-        .require(world.web() == before, "hitless upgrade");
+    world.require(world.web() == before, "hitless upgrade");
 }
 
 #[test]

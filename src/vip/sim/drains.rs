@@ -25,9 +25,8 @@ impl World {
         if now < drain.begins {
             return true;
         }
+        let report = self.report(index);
         let node = &mut self.nodes[index];
-        let election = &node.process.as_ref().unwrap().election;
-        let report = election.report(node.clock(now));
         let was_held = *drain
             .was_held
             .get_or_insert(report.vips[0].phase.has_claim());
@@ -45,7 +44,7 @@ impl World {
         }
         if progress == Handover::Done && was_held {
             // The VIP may have moved on already, but another node must have taken it.
-            self.trace.require(self.web().1 > 1, "no needless loss");
+            self.require(self.web().1 > 1, "no needless loss");
         }
         self.step(index);
         goes_on
@@ -95,7 +94,7 @@ fn racing_drains(seed: u64, config: &Arc<Cluster>) {
     let is_served = world.is_whole(config) && longest_gap < 1_500;
     let refused = world.nodes.iter().filter(|it| !it.intent.drained).count();
     let kept = drains.is_empty() && is_served && (refused == 1 || !fault_free);
-    world.trace.require(kept, "no needless loss");
+    world.require(kept, "no needless loss");
 }
 
 #[test]

@@ -66,6 +66,6 @@ fn a_foreign_copy_beside_a_holder_is_removed_with_or_without_etcd() {
         world.start(other, Role::Serve);
         world.run(ms(500));
         let is_single = world.web().0.len() == 1;
-        world.trace.require(is_single, "single holder");
+        world.require(is_single, "single holder");
     }
 }

@@ -400,8 +400,7 @@ fn history_of_faults(seed: u64, configs: &Configs, lateness_ms: u64) {
     world.run(ms(1_000));
     for _ in 0..world.rng.usize(1..=10) {
         world.inject_fault(configs);
-        let pause = world.some_time(10_000);
-        world.run(pause);
+        world.run_up_to(10_000);
         // Most mistakes show only if the holder then falls silent for long enough.
         if world.rng.u8(..12) == 0 {
             let index = world.web().0.pop().unwrap_or(0);
@@ -419,15 +418,13 @@ fn history_of_faults(seed: u64, configs: &Configs, lateness_ms: u64) {
         world.break_interface(index, InterfaceFault::Down, ms(3_600_000));
     }
     let repaired = (0..50).any(|_| world.is_quiet_for(1_000) && world.is_whole(&config));
-    world.trace.require(repaired, "self-repair");
+    world.require(repaired, "self-repair");
     // Waiting for every straggling message and lease takes longer than all the rest.
     if world.rng.u8(..20) == 0 {
         world.run(ms(50_000));
         // A node whose backoff ends only now says so, in one write.
         let steady = (0..4).any(|_| world.is_quiet_for(10_000)) && world.is_whole(&config);
-        world
-            .trace
-            .require(steady, "a steady state that writes nothing");
+        world.require(steady, "a steady state that writes nothing");
     }
 }
 
@@ -435,7 +432,7 @@ fn history_of_upgrades(seed: u64, configs: &Configs) {
     let mut world = World::established(seed, configs);
     world.run(ms(2_500));
     let before = world.web();
-    world.trace.require(before.0.len() == 1, "self-repair");
+    world.require(before.0.len() == 1, "self-repair");
     world.must_stay = Some(address(50));
     for _ in 0..world.rng.usize(1..=8) {
         let index = world.victim();
@@ -470,11 +467,8 @@ fn history_of_upgrades(seed: u64, configs: &Configs) {
         world.run(pause);
     }
     // A false suspicion takes up to this long to show.
-    let rest = world.some_time(20_000);
-    world.run(rest);
-    world
-        .trace
-        .require(world.web() == before, "hitless upgrade");
+    world.run_up_to(20_000);
+    world.require(world.web() == before, "hitless upgrade");
 }
 
 #[test]

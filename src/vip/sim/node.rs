@@ -199,12 +199,12 @@ impl World {
         let node = &self.nodes[index];
         for &address in node.kernel.keys() {
             let answering = self.nodes.iter().filter(|it| it.answers(address, self.now));
-            self.trace.require(
+            self.require(
                 answering.count() <= 1 || self.now < self.overlap_until,
                 "single holder",
             );
             let is_kept = self.must_stay != Some(address) || node.answers(address, self.now);
-            self.trace.require(is_kept, "hitless upgrade");
+            self.require(is_kept, "hitless upgrade");
         }
     }
 
@@ -220,7 +220,7 @@ impl World {
                 self.overlap_until = self.added_at + ms(750);
             }
             self.added_at = self.now;
-            self.trace.require(
+            self.require(
                 self.carriers(address).len() <= 1 || self.now < self.overlap_until,
                 "single holder",
             );
@@ -233,8 +233,7 @@ impl World {
             self.nodes[index].foreign.remove(&address);
             self.removals += 1;
             self.note(format_args!("n{} {verb} {address}", index + 1));
-            self.trace
-                .require(self.must_stay != Some(address), "hitless upgrade");
+            self.require(self.must_stay != Some(address), "hitless upgrade");
         }
     }
 }

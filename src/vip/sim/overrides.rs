@@ -5,16 +5,16 @@ use std::time::Duration;
 
 use super::histories::by_size;
 use super::links::{Link, LinkFault};
+use super::promises::FOR_GOOD;
 use super::world::World;
 use super::{WEB, address, cluster_of, ms, unarmed, web_timed};
 use crate::config::model::Cluster;
 use crate::testing::seeds::for_each_seed;
 use crate::vip::election::{ProblemKind, Role};
 use crate::vip::store::history::Kind;
-use crate::vip::store::{Change, Claim, Edit};
+use crate::vip::store::{Claim, Edit};
 
 const TAKEOVER_LIMIT: Duration = Duration::from_secs(2);
-const FOR_EVER: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Loss {
@@ -27,6 +27,12 @@ const LOSSES: [Loss; 3] = [Loss::Crash, Loss::Freeze, Loss::Unplug];
 
 fn pair() -> Arc<Cluster> {
     cluster_of(2, &format!("cluster.tiebreaker = '192.0.2.1'\n{WEB}"))
+}
+
+fn armed_pair(seed: u64) -> World {
+    let mut world = World::on_one_link(seed, &[pair()]);
+    world.arm();
+    world
 }
 
 pub fn configs_to_force(size: usize) -> Vec<Arc<Cluster>> {
@@ -69,7 +75,7 @@ impl World {
     pub fn run_served_by(&mut self, index: usize, time: Duration) {
         let end = self.now + time;
         while self.now < end {
-            self.trace.require(self.web().0 == [index], "no gap");
+            self.require(self.web().0 == [index], "no gap");
             self.run(ms(10).min(end - self.now));
         }
     }
@@ -78,7 +84,7 @@ impl World {
     #[track_caller]
     pub fn run_until_claimed_by(&mut self, index: usize) {
         self.run_until(ms(10), |world| {
-            world.trace.require(world.web().0 == [index], "no gap");
+            world.require(world.web().0 == [index], "no gap");
             let claim = world.etcd.store.claim(address(50));
             let is_own =
                 claim.is_some_and(|it| it.holder == world.nodes[index].name && !it.released);
@@ -92,20 +98,13 @@ impl World {
     }
 
     fn blames_tiebreaker(&self, index: usize) -> bool {
-        let node = &self.nodes[index];
-        let election = &node.process.as_ref().unwrap().election;
-        let problems = election.report(node.clock(self.now)).problems;
+        let problems = self.report(index).problems;
         let mut kinds = problems.iter().map(|it| it.kind);
         kinds.any(|it| it == ProblemKind::TiebreakerSilent)
     }
 
     fn history_of(&mut self, index: usize) -> Vec<Kind> {
-        let entries = self.nodes[index]
-            .process
-            .as_mut()
-            .unwrap()
-            .election
-            .take_history();
+        let entries = self.election(index).take_history();
         entries.iter().map(|it| it.kind).collect()
     }
 }
@@ -115,8 +114,7 @@ fn history_of_one_loss_at_a_time(seed: u64, cluster: &Arc<Cluster>) {
     let mut world = World::on_one_link(seed, std::slice::from_ref(cluster));
     for _ in 0..2 {
         world.arm();
-        let phase = world.some_time(1_000);
-        world.run(phase);
+        world.run_up_to(1_000);
         world.arm();
         let (holder, victim, loss) = (world.holder(), world.rng.usize(..2), world.pick(&LOSSES));
         let (survivor, away) = (1 - victim, TAKEOVER_LIMIT + world.some_time(12_000));
@@ -129,9 +127,7 @@ fn history_of_one_loss_at_a_time(seed: u64, cluster: &Arc<Cluster>) {
         }
         if victim == holder {
             world.run(TAKEOVER_LIMIT);
-            world
-                .trace
-                .require(world.web().0 == [survivor], "quick takeover");
+            world.require(world.web().0 == [survivor], "quick takeover");
         } else {
             world.run_served_by(survivor, TAKEOVER_LIMIT);
         }
@@ -148,9 +144,7 @@ fn history_of_one_loss_at_a_time(seed: u64, cluster: &Arc<Cluster>) {
         world.run_served_by(survivor, ms(2_000));
         // An heir that hears etcd again before the next beat takes the claim, and loses it at once.
         let may_contest = victim == holder || loss == Loss::Unplug && election < ms(200);
-        world
-            .trace
-            .require(may_contest || world.web() == before, "hitless upgrade");
+        world.require(may_contest || world.web() == before, "hitless upgrade");
     }
 }
 
@@ -192,8 +186,7 @@ fn history_within_the_limit(seed: u64, cluster: &Arc<Cluster>) {
             6 => world.promote(address(50), index),
             _ => {}
         }
-        let pause = world.some_time(8_000);
-        world.run(pause);
+        world.run_up_to(8_000);
     }
     world.run(quiet_at.saturating_sub(world.now));
     world.arm();
@@ -201,8 +194,7 @@ fn history_within_the_limit(seed: u64, cluster: &Arc<Cluster>) {
 
 fn history_of_force(seed: u64, configs: &[Arc<Cluster>]) {
     let mut world = World::on_one_link(seed, configs);
-    let phase = world.some_time(8_000);
-    world.run(phase);
+    world.run_up_to(8_000);
     let (survivor, away) = (world.victim(), ms(26_000) + world.some_time(4_000));
     let back_at = world.now + away;
     world.lose_quorum(away);
@@ -229,7 +221,7 @@ fn history_of_force(seed: u64, configs: &[Arc<Cluster>]) {
     world.etcd.change_leader(world.now);
     world.run_until_claimed_by(survivor);
     world.run_served_by(survivor, ms(8_000));
-    world.trace.require(
+    world.require(
         world.nodes[survivor].intent.forced.is_empty(),
         "force ends by itself",
     );
@@ -256,8 +248,7 @@ fn simulated_force_carries_until_quorum_returns_and_then_takes_the_claim() {
 #[test]
 fn the_target_of_a_move_asks_the_link_if_etcd_fails_before_the_holder_has_heard() {
     for (seed, after) in (0..8).flat_map(|seed| (1..=12).map(move |after| (seed, after))) {
-        let mut world = World::on_one_link(seed, &[pair()]);
-        world.arm();
+        let mut world = armed_pair(seed);
         world.promote(address(50), 1 - world.holder());
         world.run(ms(after));
         world.outage(ms(3_000));
@@ -268,8 +259,7 @@ fn the_target_of_a_move_asks_the_link_if_etcd_fails_before_the_holder_has_heard(
 
 #[test]
 fn a_claim_that_waits_for_the_link_needs_a_renewal_from_after_the_peer_left_it() {
-    let mut world = World::on_one_link(0, &[pair()]);
-    world.arm();
+    let mut world = armed_pair(0);
     let (first, second) = (world.holder(), 1 - world.holder());
     world.isolate(first, ms(3_000));
     world.cut_both_ways(Link::to_etcd(second), ms(5_000));
@@ -277,43 +267,38 @@ fn a_claim_that_waits_for_the_link_needs_a_renewal_from_after_the_peer_left_it()
     assert_eq!(world.web().0, [second]);
     world.cut_from_etcd(first);
     world.run_until_claimed_by(second);
-    world.isolate(second, FOR_EVER);
+    world.isolate(second, FOR_GOOD);
     world.run(ms(12_000));
     assert_eq!(world.web().0, [first]);
 }
 
 #[test]
 fn an_heir_that_has_missed_being_struck_waits_for_the_holders_whole_lifetime() {
-    let mut world = World::on_one_link(0, &[pair()]);
-    world.arm();
+    let mut world = armed_pair(0);
     let (holder, heir) = (world.holder(), 1 - world.holder());
     world.cut_from_etcd(heir);
     world.freeze(heir, ms(10_000));
     world.run(ms(10_000));
-    world.isolate(holder, FOR_EVER);
+    world.isolate(holder, FOR_GOOD);
     world.run(ms(9_000));
     assert_eq!(world.web().0, [heir]);
 }
 
 #[test]
 fn an_unplugged_heir_leaves_no_write_that_would_unseat_the_holder_later() {
-    let mut world = World::on_one_link(0, &[pair()]);
-    world.arm();
+    let mut world = armed_pair(0);
     let (before, heir, away) = (world.web(), 1 - world.holder(), ms(5_000));
     world.outage(away + ms(1_500));
     world.isolate(heir, away);
     world.break_link(Link::to_etcd(heir), LinkFault::Stalled, away + ms(1_000));
     world.run_served_by(1 - heir, away + ms(5_000));
-    world
-        .trace
-        .require(world.web() == before, "hitless upgrade");
+    world.require(world.web() == before, "hitless upgrade");
 }
 
 #[test]
 fn two_that_reach_the_tiebreaker_and_not_each_other_both_carry_until_they_meet() {
     for seed in 0..4 {
-        let mut world = World::on_one_link(seed, &[pair()]);
-        world.arm();
+        let mut world = armed_pair(seed);
         world.overlap_until = world.now + ms(5_250);
         world.outage(ms(8_000));
         world.cut_from_peers(0, ms(5_000));
@@ -328,7 +313,7 @@ fn two_that_reach_the_tiebreaker_and_not_each_other_both_carry_until_they_meet()
 #[test]
 fn a_node_that_boots_alone_carries_only_while_the_tiebreaker_answers() {
     let mut world = World::on_one_link(0, &[pair()]);
-    world.outage(FOR_EVER);
+    world.outage(FOR_GOOD);
     world.crash(0);
     world.cut_both_ways(Link::to_tiebreaker(1), ms(20_000));
     world.reboot(1);
@@ -337,18 +322,15 @@ fn a_node_that_boots_alone_carries_only_while_the_tiebreaker_answers() {
     world.run(TAKEOVER_LIMIT);
     assert_eq!(world.web().0, [1]);
     assert_eq!(world.history_of(1), [Kind::Tiebreaker]);
-    world.cut_both_ways(Link::to_tiebreaker(1), FOR_EVER);
+    world.cut_both_ways(Link::to_tiebreaker(1), FOR_GOOD);
     world.run(ms(750));
-    world
-        .trace
-        .require(world.web().0.is_empty(), "no tiebreaker, no VIP");
+    world.require(world.web().0.is_empty(), "no tiebreaker, no VIP");
 }
 
 #[test]
 fn a_standby_that_is_plugged_in_again_stops_blaming_the_tiebreaker() {
     for seed in 0..8 {
-        let mut world = World::on_one_link(seed, &[pair()]);
-        world.arm();
+        let mut world = armed_pair(seed);
         let (heir, away) = (1 - world.holder(), ms(4_000) + world.some_time(2_000));
         world.outage(away);
         world.isolate(heir, away);
@@ -376,30 +358,25 @@ fn each_test_of_the_tiebreaker_is_reported_without_waiting_for_the_next() {
 
 #[test]
 fn a_node_that_freezes_while_it_carries_alone_is_fenced() {
-    let mut world = World::on_one_link(0, &[pair()]);
-    world.arm();
+    let mut world = armed_pair(0);
     let holder = world.holder();
     world.isolate(holder, ms(3_000));
-    world.outage(FOR_EVER);
+    world.outage(FOR_GOOD);
     world.run(ms(12_000));
     assert_eq!(world.web().0, [1 - holder]);
-    world.freeze(1 - holder, FOR_EVER);
+    world.freeze(1 - holder, FOR_GOOD);
     // The peer's wait of 6 s begins when the fence closes, and not when the address's lifetime ends.
     world.run(TAKEOVER_LIMIT + ms(6_000));
-    world
-        .trace
-        .require(world.web().0 == [holder], "quick takeover");
+    world.require(world.web().0 == [holder], "quick takeover");
 }
 
 #[test]
 fn the_heir_of_a_pair_takes_the_claim_at_once_if_only_the_daemon_freezes() {
     for seed in 0..8 {
-        let mut world = World::on_one_link(seed, &[pair()]);
-        world.arm();
-        let phase = world.some_time(500);
-        world.run(phase);
+        let mut world = armed_pair(seed);
+        world.run_up_to(500);
         let holder = world.holder();
-        world.freeze(holder, FOR_EVER);
+        world.freeze(holder, FOR_GOOD);
         world.run(TAKEOVER_LIMIT);
         assert_eq!(world.web().0, [1 - holder]);
         assert_eq!(world.history_of(1 - holder), [Kind::Takeover]);
@@ -408,18 +385,14 @@ fn the_heir_of_a_pair_takes_the_claim_at_once_if_only_the_daemon_freezes() {
 
 #[test]
 fn a_late_write_that_takes_the_claim_costs_the_node_that_carries_no_packet() {
-    let mut world = World::on_one_link(0, &[pair()]);
-    world.arm();
+    let mut world = armed_pair(0);
     let holder = world.holder();
     world.outage(ms(3_000));
     world.crash(1 - holder);
     world.must_stay = Some(address(50));
     world.run(ms(2_000));
     let edits = [50, 51].map(|it| Edit::Claim(address(it), Claim::default()));
-    world.write(Change {
-        guards: Vec::new(),
-        edits: edits.into(),
-    });
+    world.put(edits);
     world.run_until_claimed_by(holder);
 }
 
@@ -428,11 +401,11 @@ fn force_waits_for_every_address_of_a_frozen_holder_to_expire() {
     for seed in 0..16 {
         let mut world = World::on_one_link(seed, &configs_to_force(3)[1..2]);
         let (holder, other) = (world.holder(), (world.holder() + 1) % 3);
-        world.cut_both_ways(Link::to_etcd(other), FOR_EVER);
+        world.cut_both_ways(Link::to_etcd(other), FOR_GOOD);
         world.run(ms(7_000));
         world.nodes[other].intent.forced.insert("web".to_owned());
-        world.outage(FOR_EVER);
-        world.freeze(holder, FOR_EVER);
+        world.outage(FOR_GOOD);
+        world.freeze(holder, FOR_GOOD);
         world.run(ms(8_000));
         assert_eq!(world.web().0, [other]);
     }
@@ -442,11 +415,11 @@ fn force_waits_for_every_address_of_a_frozen_holder_to_expire() {
 fn force_waits_while_another_machine_answers_and_ends_with_a_reboot() {
     let mut world = World::on_one_link(0, &configs_to_force(3)[1..2]);
     let (holder, other) = (world.holder(), (world.holder() + 1) % 3);
-    world.cut_both_ways(Link::to_etcd(other), FOR_EVER);
+    world.cut_both_ways(Link::to_etcd(other), FOR_GOOD);
     world.run(ms(3_000));
     world.nodes[other].intent.forced.insert("web".to_owned());
     world.run_served_by(holder, ms(10_000));
-    world.outage(FOR_EVER);
+    world.outage(FOR_GOOD);
     world.run(ms(7_000));
     assert_eq!(world.web().0, [other]);
     world.reboot(other);

@@ -9,7 +9,7 @@ use super::world::World;
 use super::{Temporary, WEB, address, cluster, cluster_of, ms, web_with};
 use crate::vip::election::{Event, Role};
 use crate::vip::lease::{PersistedState, Stage};
-use crate::vip::store::{Change, Claim, Edit};
+use crate::vip::store::{Claim, Edit};
 
 pub const FOR_GOOD: Duration = Duration::from_secs(3_600);
 
@@ -213,12 +213,7 @@ fn a_restored_claim_does_not_free_a_daemon_of_its_promises() {
         released: true,
         ..Claim::default()
     };
-    world.write(Change {
-        guards: Vec::new(),
-        edits: [50, 51]
-            .map(|it| Edit::Claim(address(it), released.clone()))
-            .to_vec(),
-    });
+    world.put([50, 51].map(|it| Edit::Claim(address(it), released.clone())));
     world.start(1, Role::Serve);
     world.run(ms(500));
     world.cut_both_ways(Link::to_etcd(1), ms(0));
@@ -244,7 +239,7 @@ fn replayed_beats_are_counted_and_do_not_hold_the_heir_back() {
         world.deliver_after(ms(100 * replayed), to, sealed);
     }
     world.run(ms(800));
-    world.trace.require(world.web().0 == [1], "quick takeover");
+    world.require(world.web().0 == [1], "quick takeover");
     world.run(ms(2_000));
     let election = &world.nodes[1].process.as_ref().unwrap().election;
     assert!(replayed > 10 && election.replays() == replayed);
@@ -255,10 +250,7 @@ fn an_address_that_the_holder_may_not_take_reaches_it_through_a_listed_peer() {
     let mut world = armed(3);
     let mut claim = Claim::default();
     claim.set_terms(ms(6_000), None, vec![claim.holder.clone(), "n3".to_owned()]);
-    world.write(Change {
-        guards: Vec::new(),
-        edits: vec![Edit::Claim(address(51), claim)],
-    });
+    world.put(vec![Edit::Claim(address(51), claim)]);
     world.run(ms(1_000));
     assert!(world.carriers(address(51)).is_empty());
     world.run_until(ms(100), |it| it.carriers(address(51)) == [0]);

@@ -65,5 +65,5 @@ fn a_put_that_etcd_refuses_does_not_hold_up_the_answer_to_a_challenge() {
     world.fill_etcd(NoSpace::Puts, ms(1_000));
     world.run(ms(30));
     let is_answered = world.etcd.store.challenges.is_empty();
-    world.trace.require(is_answered, "hitless upgrade");
+    world.require(is_answered, "hitless upgrade");
 }

@@ -37,8 +37,7 @@ impl World {
             1 => self.nodes[holder].intent.resigned = true,
             _ => self.promote(address(50), (holder + step) % size),
         }
-        let moment = self.some_time(40);
-        self.run(moment);
+        self.run_up_to(40);
         let backup = self.etcd.store.clone();
         self.run(ms(2_000));
         self.nodes[holder].intent.resigned = false;
@@ -83,7 +82,7 @@ fn history_of_a_restore(seed: u64, configs: &Configs) {
     world.reconnect();
     world.run(ms(4_000));
     world.run_until_claimed_by(holder);
-    world.trace.require(world.web().1 >= epoch, "epochs rise");
+    world.require(world.web().1 >= epoch, "epochs rise");
     world.run(ms(25_000));
     world.arm();
 }
@@ -120,8 +119,7 @@ fn history_of_a_restore_among_faults(seed: u64, configs: &Configs) {
             4 => world.freeze(index, time),
             _ => world.nodes[index].intent.drained ^= true,
         }
-        let pause = world.some_time(3_000);
-        world.run(pause);
+        world.run_up_to(3_000);
     }
     world.run(ms(12_000));
     world
@@ -204,7 +202,7 @@ fn a_vip_that_a_restore_has_cost_records_that_cause_and_its_true_gap() {
     world.run_until(ms(10), |it| !it.web().0.is_empty());
     let (holder, gap) = (world.holder(), world.now - lost_at);
     world.run(ms(100));
-    let election = &mut world.nodes[holder].process.as_mut().unwrap().election;
+    let election = world.election(holder);
     let entry = election.take_history().pop().unwrap();
     assert_eq!(entry.from.as_deref(), Some("n2"));
     assert_eq!(

@@ -48,8 +48,7 @@ fn history_behind_a_firewall(seed: u64, configs: &Configs) {
     world.cut_from_peers(forced, FOR_GOOD);
     world.boot(&others);
     for _ in 0..world.rng.usize(1..=5) {
-        let pause = world.some_time(30_000);
-        world.run(pause);
+        world.run_up_to(30_000);
         let any = world.pick(&others);
         let claimant = world.claimant().filter(|&it| it != forced);
         let index = claimant.filter(|_| world.rng.bool()).unwrap_or(any);
@@ -137,9 +136,7 @@ fn a_forced_node_yields_to_a_holder_that_began_out_of_its_reach() {
     world.run(ms(20_000));
     assert_eq!(world.web().0.len(), 2);
     world.run(ms(500));
-    world
-        .trace
-        .require(world.web().0.len() == 1, "single holder");
+    world.require(world.web().0.len() == 1, "single holder");
     // It leaves the next takeover to the nodes that have a quorum, and is back if they all go.
     let holder = world.holder();
     world.crash(holder);

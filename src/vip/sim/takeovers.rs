@@ -30,14 +30,12 @@ fn configs(size: usize) -> Vec<Arc<Cluster>> {
 
 impl World {
     pub fn report_of(&self, index: usize) -> VipReport {
-        let node = &self.nodes[index];
-        let election = &node.process.as_ref().unwrap().election;
-        election.report(node.clock(self.now)).vips.remove(0)
+        self.report(index).vips.remove(0)
     }
 
     pub fn holder(&self) -> usize {
         let carriers = self.web().0;
-        self.trace.require(carriers.len() == 1, "self-repair");
+        self.require(carriers.len() == 1, "self-repair");
         carriers[0]
     }
 
@@ -82,10 +80,7 @@ impl World {
             self.run(pause);
             match self.rng.u8(..3) {
                 0 => self.kill_briefly(index),
-                1 => {
-                    self.note(format_args!("n{} restarts", index + 1));
-                    self.restart(index, &self.nodes[index].cluster.clone());
-                }
+                1 => self.restart_in_place(index),
                 _ => {}
             }
         }
@@ -101,8 +96,7 @@ impl World {
         if index != holder {
             self.note(format_args!("n{} crashes", index + 1));
             self.crash(index);
-            let time = self.some_time(8_000);
-            self.run(time);
+            self.run_up_to(8_000);
             self.start(index, Role::Serve);
         }
     }
@@ -125,17 +119,14 @@ fn history_of_no_loss(seed: u64, configs: &Configs) {
         let pause = ms(1_100) + world.some_time(8_000);
         world.run(pause);
     }
-    world
-        .trace
-        .require(world.web() == before, "hitless upgrade");
+    world.require(world.web() == before, "hitless upgrade");
 }
 
 fn history_of_takeovers(seed: u64, configs: &Configs) {
     let mut world = World::established(seed, &configs[..configs.len() - 1]);
     for _ in 0..2 {
         world.arm();
-        let phase = world.some_time(1_000);
-        world.run(phase);
+        world.run_up_to(1_000);
         world.arm();
         let (holder, heir) = (world.holder(), world.heir().unwrap());
         let mut limit = world.takeover_of(holder).mul_f64(1.016) + TAKEOVER_SLACK;
@@ -153,9 +144,7 @@ fn history_of_takeovers(seed: u64, configs: &Configs) {
             }
         }
         world.run(limit);
-        world
-            .trace
-            .require(world.web().0 == [next], "quick takeover");
+        world.require(world.web().0 == [next], "quick takeover");
         world.run(ms(3_000));
         if kind == 0 {
             world.start(holder, Role::Serve);

@@ -17,7 +17,7 @@ use super::{Temporary, address, ms};
 use crate::config::model::Cluster;
 use crate::etcd::Lease;
 use crate::testing::trace::Trace;
-use crate::vip::election::{Event, Role};
+use crate::vip::election::{Election, Event, Report, Role};
 use crate::vip::store::{Change, Edit, Key, Move, News};
 
 pub struct World {
@@ -127,9 +127,30 @@ impl World {
     pub fn run_until(&mut self, step: Duration, mut is_done: impl FnMut(&mut Self) -> bool) {
         let deadline = self.now + ms(60_000);
         while !is_done(self) {
-            self.trace.require(self.now < deadline, "self-repair");
+            self.require(self.now < deadline, "self-repair");
             self.run(step);
         }
+    }
+
+    /// Runs for a time of any order of magnitude.
+    pub fn run_up_to(&mut self, most_ms: u64) {
+        let time = self.some_time(most_ms);
+        self.run(time);
+    }
+
+    #[track_caller]
+    pub fn require(&self, is_kept: bool, guarantee: &str) {
+        self.trace.require(is_kept, guarantee);
+    }
+
+    pub fn election(&mut self, index: usize) -> &mut Election {
+        &mut self.nodes[index].process.as_mut().unwrap().election
+    }
+
+    pub fn report(&self, index: usize) -> Report {
+        let node = &self.nodes[index];
+        let election = &node.process.as_ref().unwrap().election;
+        election.report(node.clock(self.now))
     }
 
     pub fn schedule(&mut self, after: Duration, index: usize, task: Task) {
@@ -193,6 +214,12 @@ impl World {
         self.edit_etcd(|etcd| etcd.write(&[change], now));
     }
 
+    /// Does so with no guard.
+    pub fn put(&mut self, edits: impl Into<Vec<Edit>>) {
+        let (guards, edits) = (Vec::new(), edits.into());
+        self.write(Change { guards, edits });
+    }
+
     pub fn fill_etcd(&mut self, fault: NoSpace, time: Duration) {
         let until = self.now + time;
         self.etcd.no_space = Some(Temporary { fault, until });
@@ -205,8 +232,7 @@ impl World {
         self.nodes[index].cluster = config.clone();
         for role in [Role::RenewOnce, Role::Serve] {
             self.nodes[index].process = None;
-            let gap = self.some_time(200);
-            self.run(gap);
+            self.run_up_to(200);
             self.start(index, role);
             self.run(ms(30));
             if role == Role::RenewOnce {

@@ -165,12 +165,9 @@ impl Kernel {
     fn ask_neighbours(&self, addresses: &[IpAddr]) -> Result<()> {
         let nodes = addresses
             .iter()
-            .copied()
             .filter(|it| self.node_addresses.contains(it));
-        let (wanted, configured) = (
-            Vec::from_iter(nodes.chain(self.tiebreaker)),
-            &self.addresses.configured,
-        );
+        let wanted = Vec::from_iter(nodes.copied().chain(self.tiebreaker));
+        let configured = &self.addresses.configured;
         for interface in interfaces(configured).iter().filter(|_| !wanted.is_empty()) {
             self.prober
                 .ask_neighbours(interface, &wanted, |it| configured.contains_key(it))?;

@@ -26,15 +26,14 @@ pub(super) fn rule(case: Case, obstacle: Option<String>) -> Ruling {
         return Ruling::End;
     }
     // A holder that is only out of reach has let go by then.
-    let free_at =
-        (rights.silent_since() + rights.timing.release_after()).max(case.promised_until());
+    let free_at = (rights.silent_since() + case.timing.release_after()).max(case.promised_until());
     // After a yield, the peers that have a quorum get their turn. Later they ask the link first.
     let silence = if case.watch.has_yielded {
         rights.doubt_after() + STAGGER * (1 + case.preference().min(16) as u32)
     } else {
         case.stragglers()
     };
-    let is_vacant = case.probes().is_unanswered(probed(case.vip), silence, now);
+    let is_vacant = case.probes.is_unanswered(probed(case.vip), silence, now);
     if case.is_here() || free_at <= now && is_vacant {
         carry
     } else {

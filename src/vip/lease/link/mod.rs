@@ -12,7 +12,9 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::{Notice, Override, Right, Rights, Role, Stage};
+use super::{
+    HeldAddresses, Notice, Override, PersistedState, Promises, Right, Rights, Role, Stage,
+};
 use crate::config::Timing;
 use crate::config::model::Vip;
 use crate::sys::moment::Moment;
@@ -26,17 +28,6 @@ const TEST_EVERY: Duration = Duration::from_secs(30);
 const RETEST_EVERY: Duration = Duration::from_secs(2);
 /// The tiebreaker is reported as silent after this many unanswered rounds.
 const SILENT_ROUNDS: u32 = 8;
-
-/// This says why the link keeps the node from carrying a VIP.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum HeldBack {
-    /// The node has the claim, and has yet to find that no other machine answers.
-    Unverified,
-    /// The node is forced, and another may still have the VIP.
-    Forced,
-    /// Another machine answers for the VIP.
-    Answered,
-}
 
 #[derive(Default)]
 pub struct Link {
@@ -72,6 +63,11 @@ struct Watch {
 #[derive(Clone, Copy)]
 struct Case<'a> {
     rights: &'a Rights,
+    persisted: &'a PersistedState,
+    held: &'a HeldAddresses,
+    promises: &'a Promises,
+    probes: &'a Probes,
+    timing: Timing,
     vip: &'a Vip,
     watch: &'a Watch,
     now: Moment,
@@ -238,6 +234,11 @@ impl Rights {
         let (vip, watch) = (&self.cluster.vips[index], &self.link.watches[index]);
         Case {
             rights: self,
+            persisted: &self.persisted,
+            held: &self.held,
+            promises: &self.promises,
+            probes: &self.link.probes,
+            timing: self.timing,
             vip,
             watch,
             now,
@@ -299,14 +300,17 @@ impl Rights {
         self.link.probes.answered_since(probed(vip), now).is_some()
     }
 
-    pub fn held_back(&self, index: usize, now: Moment) -> Option<HeldBack> {
+    /// Returns why the link keeps this node from carrying a VIP, if it does.
+    pub fn why_held_back(&self, index: usize, now: Moment) -> Option<&'static str> {
         let vip = &self.cluster.vips[index];
         if self.link.holds_back(index) {
-            Some(HeldBack::Unverified)
+            Some("has the claim, and waits until no other machine answers for it")
         } else if self.link.forced.contains(&vip.name) {
-            Some(HeldBack::Forced)
+            Some("forced, and waits until no other node can still have it")
+        } else if self.is_answered(vip, now) && !self.in_touch(now) {
+            Some("standing by: no answer from etcd, and another machine answers for it")
         } else {
-            self.is_answered(vip, now).then_some(HeldBack::Answered)
+            None
         }
     }
 }
@@ -314,10 +318,6 @@ impl Rights {
 impl<'a> Case<'a> {
     fn addresses(self) -> impl Iterator<Item = IpAddr> + use<'a> {
         self.vip.addresses.iter().copied()
-    }
-
-    fn probes(self) -> &'a Probes {
-        &self.rights.link.probes
     }
 
     fn is_overridden(self) -> bool {
@@ -333,34 +333,27 @@ impl<'a> Case<'a> {
 
     /// Returns whether this node's claims now allow all that an override has given the VIP.
     fn is_claimed_again(self) -> bool {
-        let Rights {
-            persisted, held, ..
-        } = self.rights;
         self.addresses().all(|it| {
-            persisted.holds(it)
-                && !persisted.is_bound(it)
-                && held.is_covered(it)
+            self.persisted.holds(it)
+                && !self.persisted.is_bound(it)
+                && self.held.is_covered(it)
                 && !self.is_heir_silent(it)
         })
     }
 
     fn is_heir_silent(self, address: IpAddr) -> bool {
-        let Rights {
-            persisted,
-            promises,
-            timing,
-            ..
-        } = self.rights;
-        let heir = persisted.own_claims.get(&address).and_then(|it| it.heir());
-        let soon = self.now + timing.takeover().after / 2;
-        heir.is_some_and(|it| promises.ends_of(it)(address) <= Some(soon))
+        let heir = self
+            .persisted
+            .own_claims
+            .get(&address)
+            .and_then(|it| it.heir());
+        let soon = self.now + self.timing.takeover().after / 2;
+        heir.is_some_and(|it| self.promises.ends_of(it)(address) <= Some(soon))
     }
 
     /// Returns until when this process has promised any of the VIP.
     fn promised_until(self) -> Moment {
-        let ends = self
-            .addresses()
-            .map(|it| self.rights.promises.given_until(it));
+        let ends = self.addresses().map(|it| self.promises.given_until(it));
         ends.max().unwrap_or_default()
     }
 

@@ -37,14 +37,12 @@ struct Round {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Finding {
-    /// Another machine has answered each round since this time.
-    Answered(Moment),
-    Unanswered {
-        since: Moment,
-        /// The tiebreaker has answered each of the rounds since this time, so the link works.
-        witnessed_since: Option<Moment>,
-    },
+pub struct Finding {
+    is_answered: bool,
+    /// Each round since this time has found the same.
+    since: Moment,
+    /// The tiebreaker has answered each of those rounds since this time, so the link works.
+    witnessed_since: Option<Moment>,
 }
 
 impl Probes {
@@ -79,23 +77,14 @@ impl Probes {
             self.tiebreaker_misses = self.tiebreaker_misses.saturating_add(1);
         }
         let find = |address: IpAddr| {
-            let finding = match (self.finding(address, round.at), answered.contains(&address)) {
-                (Some(Finding::Answered(since)), true) => Finding::Answered(since),
-                (_, true) => Finding::Answered(round.at),
-                (
-                    Some(Finding::Unanswered {
-                        since,
-                        witnessed_since,
-                    }),
-                    false,
-                ) => Finding::Unanswered {
-                    since,
-                    witnessed_since: is_witnessed.then(|| witnessed_since.unwrap_or(round.at)),
-                },
-                (_, false) => Finding::Unanswered {
-                    since: round.at,
-                    witnessed_since: is_witnessed.then_some(round.at),
-                },
+            let is_answered = answered.contains(&address);
+            let before = self.finding(address, round.at);
+            let before = before.filter(|it| it.is_answered == is_answered);
+            let witnessed_since = before.and_then(|it| it.witnessed_since);
+            let finding = Finding {
+                is_answered,
+                since: before.map_or(round.at, |it| it.since),
+                witnessed_since: is_witnessed.then(|| witnessed_since.unwrap_or(round.at)),
             };
             (address, finding)
         };
@@ -123,18 +112,14 @@ impl Probes {
 
     /// Returns since when another machine has been answering for `address`, if one is.
     pub fn answered_since(&self, address: IpAddr, now: Moment) -> Option<Moment> {
-        match self.finding(address, now)? {
-            Finding::Answered(since) => Some(since),
-            Finding::Unanswered { .. } => None,
-        }
+        let finding = self.finding(address, now)?;
+        finding.is_answered.then_some(finding.since)
     }
 
     /// Returns since when nobody has been answering for `address`, if nobody is.
     pub fn unanswered_since(&self, address: IpAddr, now: Moment) -> Option<Moment> {
-        match self.finding(address, now)? {
-            Finding::Answered(_) => None,
-            Finding::Unanswered { since, .. } => Some(since),
-        }
+        let finding = self.finding(address, now)?;
+        (!finding.is_answered).then_some(finding.since)
     }
 
     /// Returns whether nobody has answered for `address` for longer than `time`. That takes at least
@@ -146,12 +131,8 @@ impl Probes {
 
     /// Returns for how long the tiebreaker has answered and nobody has answered for `address`.
     pub fn vacant_for(&self, address: IpAddr, now: Moment) -> Duration {
-        match self.finding(address, now) {
-            Some(Finding::Unanswered {
-                witnessed_since: Some(since),
-                ..
-            }) => self.found_at.since(since),
-            _ => Duration::ZERO,
-        }
+        let finding = self.finding(address, now).filter(|it| !it.is_answered);
+        let since = finding.and_then(|it| it.witnessed_since);
+        since.map_or(Duration::ZERO, |it| self.found_at.since(it))
     }
 }

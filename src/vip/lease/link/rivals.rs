@@ -181,15 +181,8 @@ impl<'a> Case<'a> {
     /// Returns how far the asking has got, if this node is about to carry by its claim and cannot
     /// know that no peer does.
     fn verification(self) -> Option<Verification> {
-        let Rights {
-            persisted,
-            held,
-            observed,
-            timing,
-            ..
-        } = self.rights;
         let now = self.now;
-        let is_due = |it| persisted.holds(it) && held.may_carry(it, now);
+        let is_due = |it| self.persisted.holds(it) && self.held.may_carry(it, now);
         if !self.addresses().any(is_due)
             || self.is_here()
             || self.is_overridden()
@@ -198,39 +191,41 @@ impl<'a> Case<'a> {
             return None;
         }
         let is_doubted = self.watch.doubted_from.is_some_and(|it| it <= now);
-        let mut patience = timing.release_after();
+        let mut patience = self.timing.release_after();
         if is_doubted {
             // A peer that is out of touch shows as such only when its lease has run out.
-            patience = patience.max(timing.lease_ttl() + timing.renew_every() * 4);
+            patience = patience.max(self.timing.lease_ttl() + self.timing.renew_every() * 4);
         }
         let mut state = self.watch.verification.unwrap_or_default();
-        state.waits_until = state.waits_until.max(observed.regained_at + patience);
+        state.waits_until = state
+            .waits_until
+            .max(self.rights.observed.regained_at + patience);
         if is_doubted && self.peer_that_may_be_forced().is_some() {
-            state.waits_until = state.waits_until.max(now + timing.release_after());
+            state.waits_until = state.waits_until.max(now + self.timing.release_after());
         }
         // Only etcd can show that no peer is out of touch, so time without it does not count.
-        let is_early = observed.received < Some(state.waits_until);
-        (timing.tiebreaker().is_some() || is_early).then_some(state)
+        let is_early = self.rights.observed.received < Some(state.waits_until);
+        (self.timing.tiebreaker().is_some() || is_early).then_some(state)
     }
 
     fn is_assured(self) -> bool {
-        let Rights {
-            promises, timing, ..
-        } = self.rights;
         self.watch.assurance.as_ref().is_some_and(|assurance| {
             // A holder that loses etcd before it has heard of the move carries on by the tiebreaker.
             let carrier = assurance
                 .carrier
                 .as_ref()
-                .filter(|_| timing.tiebreaker().is_some());
-            let may_carry_on = carrier
-                .is_some_and(|node| !self.addresses().all(|it| promises.has_given_up(node, it)));
-            self.now < assurance.at + timing.renew_every() * 2 && !may_carry_on
+                .filter(|_| self.timing.tiebreaker().is_some());
+            let may_carry_on = carrier.is_some_and(|node| {
+                !self
+                    .addresses()
+                    .all(|it| self.promises.has_given_up(node, it))
+            });
+            self.now < assurance.at + self.timing.renew_every() * 2 && !may_carry_on
         })
     }
 
     fn must_wait(self, was_answered: bool) -> bool {
-        let takeover = self.rights.timing.takeover();
+        let takeover = self.timing.takeover();
         let silence = match takeover.tiebreaker {
             // A peer that has just been unplugged carries by the tiebreaker for this much longer.
             Some(_) => takeover.after,
@@ -238,7 +233,7 @@ impl<'a> Case<'a> {
             None => Duration::ZERO,
         };
         !self
-            .probes()
+            .probes
             .is_unanswered(probed(self.vip), silence, self.now)
             || self.may_be_seized()
     }
@@ -246,15 +241,10 @@ impl<'a> Case<'a> {
     /// Returns whether a peer that carried by the tiebreaker may have taken the claim before it left
     /// the link. It would then have a whole lifetime, and no fence.
     fn may_be_seized(self) -> bool {
-        let Rights {
-            persisted,
-            held,
-            timing,
-            ..
-        } = self.rights;
-        let silent_since = self.probes().unanswered_since(probed(self.vip), self.now);
-        let is_unconfirmed = |it| persisted.holds(it) && held.renewed_at(it) < silent_since;
-        timing.tiebreaker().is_some() && self.addresses().any(is_unconfirmed)
+        let silent_since = self.probes.unanswered_since(probed(self.vip), self.now);
+        let is_unconfirmed =
+            |it| self.persisted.holds(it) && self.held.renewed_at(it) < silent_since;
+        self.timing.tiebreaker().is_some() && self.addresses().any(is_unconfirmed)
     }
 
     /// A forced node that is in touch with etcd takes the claim, and one that is off answers for
@@ -262,7 +252,7 @@ impl<'a> Case<'a> {
     fn peer_that_may_be_forced(self) -> Option<&'a str> {
         let is_off = |peer| {
             let address = self.address_on_link(peer);
-            address.is_some_and(|it| self.probes().is_unanswered(it, Duration::ZERO, self.now))
+            address.is_some_and(|it| self.probes.is_unanswered(it, Duration::ZERO, self.now))
         };
         self.peers()
             .find(|&it| self.rights.observed.suspects(it) && !is_off(it))
@@ -272,7 +262,7 @@ impl<'a> Case<'a> {
     pub(super) fn is_answered_by_a_peer(self) -> bool {
         let may_be_on = |peer| {
             let address = self.address_on_link(peer);
-            address.is_none_or(|it| self.probes().answered_since(it, self.now).is_some())
+            address.is_none_or(|it| self.probes.answered_since(it, self.now).is_some())
         };
         self.rights.is_answered(self.vip, self.now) && self.peers().any(may_be_on)
     }

@@ -5,16 +5,14 @@
 
 use std::net::IpAddr;
 
-use super::{Case, Right, Rights, Ruling, probed};
+use super::{Case, Right, Ruling, probed};
 use crate::sys::moment::Moment;
 use crate::vip::lease::holder::LAPSE_MARGIN;
 use crate::vip::lease::reliable;
 
 pub(super) fn rule(case: Case, obstacle: Option<String>) -> Ruling {
-    let Case {
-        rights, vip, now, ..
-    } = case;
-    let (probes, after) = (case.probes(), rights.timing.takeover().after);
+    let (rights, vip, now) = (case.rights, case.vip, case.now);
+    let (probes, after) = (case.probes, case.timing.takeover().after);
     let is_active = case.is_overridden();
     if is_active && case.is_claimed_again() {
         return Ruling::End;
@@ -26,7 +24,7 @@ pub(super) fn rule(case: Case, obstacle: Option<String>) -> Ruling {
     // The next daemon needs time to ask again. Its kernel answers the peer's probes meanwhile.
     let parted_until = rights
         .parting_since
-        .map(|it| it + rights.timing.release_after());
+        .map(|it| it + case.timing.release_after());
     let until = answered_until.filter(|&it| now + LAPSE_MARGIN < it);
     let until = until.map(|it| it.max(parted_until.unwrap_or_default()));
     let rival_since = probes.answered_since(probed(vip), now);
@@ -55,30 +53,23 @@ pub(super) fn rule(case: Case, obstacle: Option<String>) -> Ruling {
 
 /// Returns when the heir will begin to ask the link, unless a beat comes first.
 pub(super) fn ask_at(case: Case) -> Option<Moment> {
-    case.rights.timing.tiebreaker()?;
+    case.timing.tiebreaker()?;
     Some(beat_missed_at(case)).filter(|&it| case.now < it && is_heir(case))
 }
 
 fn beat_missed_at(case: Case) -> Moment {
-    case.promised_until() - case.rights.timing.takeover().after / 2
+    case.promised_until() - case.timing.takeover().after / 2
 }
 
 /// Returns whether this process carries `address`, or has just inherited it from the last one, and
 /// the claim and the promises have stopped extending its time.
 fn is_running_out(case: Case, address: IpAddr) -> bool {
-    let Rights {
-        held,
-        timing,
-        observed,
-        promises,
-        ..
-    } = case.rights;
-    let is_new =
-        observed.received.is_none() && case.now < promises.started + timing.release_after();
-    let is_kept = held.carries(address) || is_new && case.rights.has_address(address);
-    let overdue = case.now - timing.renew_every() * 2;
-    let is_unrenewed = held.renewed_at(address).is_none_or(|at| at <= overdue)
-        && held.deadline(address) <= overdue + timing.release_after();
+    let is_new = case.rights.observed.received.is_none()
+        && case.now < case.promises.started + case.timing.release_after();
+    let is_kept = case.held.carries(address) || is_new && case.rights.has_address(address);
+    let overdue = case.now - case.timing.renew_every() * 2;
+    let is_unrenewed = case.held.renewed_at(address).is_none_or(|at| at <= overdue)
+        && case.held.deadline(address) <= overdue + case.timing.release_after();
     is_kept && (is_unrenewed || case.is_heir_silent(address))
 }
 
@@ -91,25 +82,19 @@ fn has_lost_holder(case: Case) -> bool {
 
 /// Returns whether the peer can be carrying the VIP only if it reaches the tiebreaker too.
 fn is_vacant(case: Case) -> bool {
-    let Case {
-        rights, vip, now, ..
-    } = case;
-    let (after, release_after) = (
-        rights.timing.takeover().after,
-        rights.timing.release_after(),
-    );
+    let (rights, vip, now) = (case.rights, case.vip, case.now);
+    let (after, release_after) = (case.timing.takeover().after, case.timing.release_after());
     let free_at = case.addresses().map(|address| {
         let holder = rights.seen().claim(address).map_or("", |it| &it.holder);
-        rights.promises.free_at(address, holder, release_after)
+        case.promises.free_at(address, holder, release_after)
     });
     let mut free_at = free_at.max().unwrap_or_default();
-    let Some(vacant_since) = case.probes().unanswered_since(probed(vip), now) else {
+    let Some(vacant_since) = case.probes.unanswered_since(probed(vip), now) else {
         return false;
     };
     // The peer may have had the claim with no fence and a whole lifetime. etcd can have had its
     // quorum unseen, and struck this node as heir, for as long as the peer was on the link.
-    let is_informed =
-        vacant_since <= rights.silent_since() + rights.timing.renew_every() * 2 + after;
+    let is_informed = vacant_since <= rights.silent_since() + case.timing.renew_every() * 2 + after;
     if !(is_heir(case) && is_informed) {
         free_at = free_at.max(rights.silent_since().max(vacant_since) + release_after);
     }
@@ -118,13 +103,13 @@ fn is_vacant(case: Case) -> bool {
     let delay = after * u32::from(goes_second);
     lacks_quorum(case)
         && free_at + delay <= now
-        && after + delay <= case.probes().vacant_for(probed(vip), now)
+        && after + delay <= case.probes.vacant_for(probed(vip), now)
 }
 
 fn is_heir(case: Case) -> bool {
     case.addresses().all(|it| case.rights.is_heir(it))
 }
 
-fn lacks_quorum(Case { rights, now, .. }: Case) -> bool {
-    rights.silent_since() + rights.timing.renew_every() * 2 <= now
+fn lacks_quorum(case: Case) -> bool {
+    case.rights.silent_since() + case.timing.renew_every() * 2 <= case.now
 }

@@ -192,8 +192,7 @@ impl<'a> Hooks<'a> {
     fn save(&self, change: impl FnOnce(&mut Record)) {
         let mut record = self.record.borrow_mut();
         change(&mut record);
-        runtime_file::save(FILE, &*record)
-            .unwrap_or_else(|error| log::warn(format_args!("{error:#}")));
+        runtime_file::save(FILE, &*record).unwrap_or_else(log::warn_of);
     }
 
     fn report_failures(&self) {
