@@ -11,6 +11,7 @@ use super::{WEB, address, cluster_of, ms, unarmed, web_timed};
 use crate::config::model::Cluster;
 use crate::testing::seeds::for_each_seed;
 use crate::vip::election::{ProblemKind, Role};
+use crate::vip::lease::Stage;
 use crate::vip::store::history::Kind;
 use crate::vip::store::{Claim, Edit};
 
@@ -247,10 +248,15 @@ fn simulated_force_carries_until_quorum_returns_and_then_takes_the_claim() {
 
 #[test]
 fn the_target_of_a_move_asks_the_link_if_etcd_fails_before_the_holder_has_heard() {
-    for (seed, after) in (0..8).flat_map(|seed| (1..=12).map(move |after| (seed, after))) {
-        let mut world = armed_pair(seed);
-        world.promote(address(50), 1 - world.holder());
-        world.run(ms(after));
+    // The phase of the beats decides whether the last promise ends before the assurance does.
+    for phase in (0..150).step_by(30) {
+        let mut world = armed_pair(0);
+        let (holder, target) = (world.holder(), 1 - world.holder());
+        world.run(ms(phase));
+        world.cut_both_ways(Link::to_etcd(holder), ms(3_000));
+        world.promote(address(50), target);
+        world.run_until_stage(target, Stage::Held);
+        world.run(ms(20));
         world.outage(ms(3_000));
         world.run(ms(10_000));
         assert_eq!(world.web().0.len(), 1);

@@ -35,7 +35,7 @@ impl World {
         self.cut_both_ways(Link::to_etcd(index), FOR_GOOD);
     }
 
-    fn run_until_stage(&mut self, index: usize, stage: Stage) {
+    pub fn run_until_stage(&mut self, index: usize, stage: Stage) {
         let step = Duration::from_micros(200);
         self.run_until(step, |it| {
             it.nodes[index].persisted.stage(address(50)) == Some(stage)
