@@ -121,10 +121,15 @@ checksum() { on "$1" sh -c "sha256sum <$2"; }
     # The shipped unit never gives up, and this one does.
     drop_in "$THIRD" holdfast-vip Restart=no
     # This one is nearly always between two starts.
-    drop_in "$PEER" holdfast-vip 'ExecStopPost=/bin/sleep 0.5'
+    drop_in "$PEER" holdfast-vip ExecStopPost= 'ExecStopPost=/bin/sleep 0.5'
 
     for node in "$PEER" "$THIRD"; do
         mentions 'holdfast-vip.service is not running' on "$node" dpkg --install /srv/packages/broken.deb
+    done
+    # Its last failure now ends only while the fix's postinst watches, and is not the fix's doing.
+    drop_in "$PEER" holdfast-vip ExecStopPost= 'ExecStopPost=/bin/sh -c "until pgrep -xf sleep.2; do sleep 0.05; done"'
+    eventually on "$PEER" pgrep -f '^/bin/sh -c until'
+    for node in "$PEER" "$THIRD"; do
         omits 'is not running' on "$node" sh -c 'dpkg --install /srv/packages/holdfast_*.deb 2>&1'
         units_are "$node" active
         eventually is_ready "$node" web

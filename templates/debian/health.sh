@@ -63,10 +63,13 @@ has_lapsed() {
 		grep -qx dependency
 }
 
-# Tests whether systemd has had to start the unit again since `let_settle` began.
+# Tests whether systemd keeps starting the unit again. A restart alone is no sign of that, as it may
+# follow a crash of the release that has just been replaced.
 was_restarted() {
-	[ -n "${settling_since:-}" ] && query NRestarts "$1" | grep -q '^[1-9]' &&
-		[ "$(command systemctl show --value --timestamp unix -p InactiveExitTimestamp "$1" | tr -d @)" -ge "$settling_since" ]
+	[ -n "${settling_since:-}" ] && query NRestarts "$1" | grep -q '^[1-9]' || return 1
+	case "$(query ActiveState "$1")" in *activating) return 0 ;; esac
+	fell_at=$(command systemctl show --value --timestamp us+utc -p ActiveExitTimestamp "$1")
+	[ "$(date -d "${fell_at:-@0}" +%s%N)" -ge "$settling_since" ]
 }
 
 # The install goes on, since a half-configured package would block the upgrade that mends it.
