@@ -142,6 +142,7 @@ pin_virtual_mac() {
     watch_web "${OUTSIDE[0]}"
     full_upgrade
     web_never_left
+    always_answered "${OUTSIDE[0]}"
     no_ping_lost
     pin_virtual_mac stale
     has_restarted n1 holdfast-run "$supervisor"

@@ -38,6 +38,7 @@ shut_down_holder() {
     settle
     web_never_left
     stayed_on "$HOLDER" 192.0.2.51
+    always_answered 192.0.2.51
 }
 
 @test "resign first: with the daemon frozen" {

@@ -58,6 +58,7 @@ connections() { seen ".addresses[\"$1\"].connections | $2"; }
     has_restarted "$HOLDER" holdfast-vip "$daemon"
     web_never_left
     stayed_on "$HOLDER" "$PROXY"
+    always_answered "$PROXY"
     connections "$PROXY" '.refused == 0 and .served > 0'
 }
 
@@ -73,4 +74,5 @@ connections() { seen ".addresses[\"$1\"].connections | $2"; }
     prints "$haproxy" main_pid "$HOLDER" haproxy
     web_never_left
     stayed_on "$HOLDER" "$PROXY"
+    always_answered "$PROXY"
 }

@@ -109,6 +109,7 @@ measure_gate() {
     prepare
     on n1 systemctl stop etcd
     stopping=$(command_ms n1 ExecStop)
+    on n1 systemctl reset-failed etcd # the repeats would meet its start limit
     on n1 systemctl start etcd
     starting=$(command_ms n1 ExecStartPost)
     record 'Time that the gate adds to a restart, ms' "$stopping + $starting"
