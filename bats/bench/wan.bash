@@ -18,19 +18,19 @@ bench_wan() {
     repeat measure_unseen 'Its helper is killed' kill_helper
     for MEMBER in n1 n2 n3; do repeat measure_unseen 'An etcd member restarts' restart_member; done
     repeat measure_promote
-    repeat measure_freeze
+    repeat measure_freeze is_armed
 
     # This link has no ARP, so only the kernels can show an overlap, and an armed holder's may have one.
     COLUMN='holdfast, port closed'
     close_port_on_nodes
     eventually is_unarmed
     repeat with_overlap Promote measure_promote
-    repeat with_overlap 'Holder frozen' measure_freeze
+    repeat with_overlap 'Holder frozen' measure_freeze is_unarmed
 }
 
-# with_overlap ROW COMMAND
+# with_overlap ROW COMMAND...
 with_overlap() {
-    "$2"
+    "${@:2}"
     record_seen "$1: two holders at once" '.overlaps > 0'
 }
 
@@ -101,10 +101,12 @@ measure_promote() {
     record_seen 'Promote: gap, ms' .longest_gap_ms
 }
 
+# measure_freeze CONDITION: etcd's leader is on the least preferred peer, where holdfast would put it.
 measure_freeze() {
     local from
-    lead_etcd "$(peer_of "$(holder)")"
+    lead_etcd "$(peers_of "$(holder)" | sed -n 2p)"
     observe "${PINGS[@]}"
+    eventually "$1"
     from=$EPOCHREALTIME
     lab freeze "$HOLDER"
     eventually a_peer_carries
