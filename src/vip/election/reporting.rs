@@ -291,8 +291,11 @@ fn why_waiting(view: &View) -> Option<&'static str> {
         Some("standing by: etcd has been restored, and an earlier holder may still have it")
     } else if addresses.any(|it| persisted.owns(it) && persisted.is_bound(it)) {
         Some("has the claim, and waits for its promise to the last holder to run out")
-    } else if view.held().next().is_some() {
-        Some("has the claim, but etcd has confirmed no renewal")
+    } else if let Some(address) = view.held().next() {
+        Some(match view.rights.held().may_carry(address, view.now) {
+            true => "has the claim, and is adding its addresses",
+            false => "has the claim, but etcd has confirmed no renewal",
+        })
     } else if view.leaving().is_some() {
         Some("releasing its claim")
     } else {
