@@ -61,7 +61,10 @@ loses_nothing_in_a_stall() {
     on n1 systemd-run --quiet --unit churn --expand-environment=no sh -c 'for i in $(seq 20000); do
         printf "address %s 127.0.0.3/32 dev lo\n" add del; sleep 0.001; done | ip -batch -'
     for node in n2 n1 n2 n1; do
+        before=$(lab carriers "${MANY[1023]}") moved=$(now)
         on "$node" holdfast promote v1023
+        # The fence silences the last holder's copy at once, and it says this when that copy is gone.
+        eventually mentions 'v1023: standing by' messages "$before" holdfast-vip --since "$moved"
         carries "$node" "${MANY[1023]}"
     done
     on n1 systemctl stop churn
@@ -121,5 +124,5 @@ loses_nothing_in_a_stall() {
     await_beats 4
     prints 0 removals n1
     on n2 holdfast promote web
-    carries n2 "$WEB4"
+    eventually carries n2 "$WEB4"
 }
