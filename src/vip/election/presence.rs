@@ -1,5 +1,6 @@
 //! Publishes what this node offers, and notices another host that publishes under its name.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::host::Host;
@@ -15,6 +16,8 @@ pub struct OwnPresence {
     pub versions: Option<Versions>,
     /// This node last saw its own presence attached to this lease.
     published_with: Option<i64>,
+    /// It has since sent its presence on these leases, which it may have replaced before it reads.
+    sent_with: BTreeSet<i64>,
     /// Another host with the same name last wrote over that presence at this time.
     duplicate_seen: Option<Moment>,
     /// This presence was last sent, and the same may be sent again at the given time.
@@ -50,6 +53,7 @@ impl OwnPresence {
             presence.clone(),
             now + rights.cluster().timing.renew_every() / 2,
         ));
+        self.sent_with.insert(lease);
         let node = rights.me().to_owned();
         let key = Key::Node(node.clone());
         Some(Change::single(
@@ -74,7 +78,10 @@ impl OwnPresence {
             .is_some_and(|own| own.id == stored.lease)
         {
             self.published_with = Some(stored.lease);
-        } else if self.published_with.is_some_and(|own| own != stored.lease) {
+            self.sent_with.clear();
+        } else if self.published_with.is_some_and(|own| own != stored.lease)
+            && !self.sent_with.contains(&stored.lease)
+        {
             self.duplicate_seen = Some(now);
         }
     }

@@ -182,6 +182,11 @@ fn simulated_corners_are_armed_again_after_restarts_and_outages() {
 }
 
 #[test]
+fn a_node_that_replaces_its_lease_twice_does_not_take_itself_for_another_host() {
+    history_of_rearming(3_034, &by_size(configs)(3_034));
+}
+
+#[test]
 fn a_machine_that_has_just_booted_takes_over_as_soon_as_it_is_heir() {
     let keys = "cluster.tiebreaker = '192.0.2.1'";
     for seed in 0..8 {
