@@ -14,10 +14,8 @@ const DUPLICATE_FORGOTTEN_AFTER: Duration = Duration::from_secs(10);
 #[derive(Default)]
 pub struct OwnPresence {
     pub versions: Option<Versions>,
-    /// This node last saw its own presence attached to this lease.
-    published_with: Option<i64>,
-    /// It has since sent its presence on these leases, which it may have replaced before it reads.
-    sent_with: BTreeSet<i64>,
+    /// This node last saw its own presence on one of these leases, and has since sent it on the rest.
+    own_leases: Option<BTreeSet<i64>>,
     /// Another host with the same name last wrote over that presence at this time.
     duplicate_seen: Option<Moment>,
     /// This presence was last sent, and the same may be sent again at the given time.
@@ -53,7 +51,9 @@ impl OwnPresence {
             presence.clone(),
             now + rights.cluster().timing.renew_every() / 2,
         ));
-        self.sent_with.insert(lease);
+        if let Some(own) = &mut self.own_leases {
+            own.insert(lease);
+        }
         let node = rights.me().to_owned();
         let key = Key::Node(node.clone());
         Some(Change::single(
@@ -77,10 +77,9 @@ impl OwnPresence {
             .lease
             .is_some_and(|own| own.id == stored.lease)
         {
-            self.published_with = Some(stored.lease);
-            self.sent_with.clear();
-        } else if self.published_with.is_some_and(|own| own != stored.lease)
-            && !self.sent_with.contains(&stored.lease)
+            self.own_leases = Some([stored.lease].into());
+        } else if let Some(own) = &self.own_leases
+            && !own.contains(&stored.lease)
         {
             self.duplicate_seen = Some(now);
         }
@@ -93,6 +92,6 @@ impl OwnPresence {
 
     /// A restored etcd has this node's presence on an old lease, which no other host wrote.
     pub fn forget_publication(&mut self) {
-        self.published_with = None;
+        self.own_leases = None;
     }
 }
