@@ -79,7 +79,7 @@ is_unarmed_by() { web_holds "$HOLDER" ".heir == null and (.unarmed.takeover | co
     prints ingress qdisc "$HOLDER"
     # A client that has yet to ask by ARP gets its answer.
     on client ip neighbour flush to "$WEB4"
-    mentions refused on client timeout 3 bash -c ": </dev/tcp/$WEB4/9"
+    client_reaches "$WEB4"
     on "$HOLDER" tc qdisc delete dev eth0 ingress
     eventually is_armed
     web_never_left

@@ -14,8 +14,6 @@ in_network_of() { on client ip netns exec "$@"; }
 # reaches NAMESPACE ADDRESS: something there answers a connection, if only by refusing it.
 reaches() { mentions refused in_network_of "$1" timeout 1 bash -c ": </dev/tcp/$2/9"; }
 
-client_reaches() { mentions refused on client timeout 1 bash -c ": </dev/tcp/$1/9"; }
-
 has_fence() { mentions holdfast-fence on "$1" tc filter show dev "$2" ingress; }
 
 # configure SED-SCRIPT: edits every node's config, and restarts the daemons.

@@ -19,6 +19,16 @@ writes() { etcd_counter '^etcd_(debugging_)?mvcc_put_total'; }
 
 all_are_armed() { status_holds n1 "all(.vips[]; $ARMED) and ([.vips[].addresses[]] | length == 1024)"; }
 
+# moves_to NODE VIP ADDRESS
+moves_to() {
+    local before moved
+    before=$(lab carriers "$3") moved=$(now)
+    on "$1" holdfast promote "$2"
+    # The fence silences the last holder's copy at once, and it says this when that copy is gone.
+    eventually mentions "$2: standing by" messages "$before" holdfast-vip --since "$moved"
+    carries "$1" "$3"
+}
+
 # Stalls n1 until its peers have challenged it. The port is closed meanwhile, or its heir would take over.
 loses_nothing_in_a_stall() {
     local before
@@ -61,11 +71,7 @@ loses_nothing_in_a_stall() {
     on n1 systemd-run --quiet --unit churn --expand-environment=no sh -c 'for i in $(seq 20000); do
         printf "address %s 127.0.0.3/32 dev lo\n" add del; sleep 0.001; done | ip -batch -'
     for node in n2 n1 n2 n1; do
-        before=$(lab carriers "${MANY[1023]}") moved=$(now)
-        on "$node" holdfast promote v1023
-        # The fence silences the last holder's copy at once, and it says this when that copy is gone.
-        eventually mentions 'v1023: standing by' messages "$before" holdfast-vip --since "$moved"
-        carries "$node" "${MANY[1023]}"
+        moves_to "$node" v1023 "${MANY[1023]}"
     done
     on n1 systemctl stop churn
     prints "$daemon" main_pid n1 holdfast-vip
@@ -123,6 +129,5 @@ loses_nothing_in_a_stall() {
     on n2 systemctl restart holdfast-vip
     await_beats 4
     prints 0 removals n1
-    on n2 holdfast promote web
-    eventually carries n2 "$WEB4"
+    moves_to n2 web "$WEB4"
 }

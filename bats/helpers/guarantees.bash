@@ -46,6 +46,9 @@ single_holder() {
             "; \(.key) \(.value.single_holder.reason)"' <<<"$SEEN")"
 }
 
+# client_reaches ADDRESS: something answers the client's connection, if only by refusing it.
+client_reaches() { mentions refused on client timeout 1 bash -c ": </dev/tcp/$1/9"; }
+
 no_ping_lost() { seen '.pings_sent > 0 and .pings_lost == 0'; }
 
 # always_answered ADDRESS...: no question for any of them went unanswered. Others that are watched may move.
