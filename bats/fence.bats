@@ -31,17 +31,45 @@ favoured() { on "$HOLDER" ps -L -o nice=,comm= -p "$1" | awk '$1 < 0 { print $2 
 
 is_unarmed_by() { web_holds "$HOLDER" ".heir == null and (.unarmed.takeover | contains(\"$1\"))"; }
 
+# lose_fence CHANGE: makes that change with tc, and waits until the holder has mended it.
+lose_fence() {
+    local since
+    since=$(now)
+    on "$HOLDER" tc -batch - <<<"$1"
+    eventually mentions 'the fence is in place again' messages "$HOLDER" holdfast-vip --since "$since"
+    mentions 'the fence on eth0' messages "$HOLDER" holdfast-vip --since "$since" --priority warning
+    prints 'fence fence' filters "$HOLDER" eth0
+}
+
+remove_ingress_qdisc() {
+    on "$HOLDER" tc qdisc delete dev eth0 ingress
+    eventually prints 'fence fence' filters "$HOLDER" eth0
+}
+
+# changing_qdisc COMMAND...: notes when it ran. While the kernel adds or deletes a qdisc, it drops what
+# the interface sends, whichever program asked. That takes longer on a busy machine.
+changing_qdisc() {
+    local from=$EPOCHREALTIME
+    "$@"
+    QDISC_CHANGES+="${QDISC_CHANGES:+,}{from: $from, to: $EPOCHREALTIME}"
+}
+
+# This is web_never_left, except for a silence during a change of qdisc that is shorter than a takeover.
+web_was_silent_only_for_qdiscs() {
+    await_renewals 2
+    finish_watching
+    stayed_on "$HOLDER" "${WEB[@]}"
+    prints "$EPOCH" epoch "$HOLDER"
+    seen "all(.addresses[].unanswered[]; . as [\$from, \$to] |
+        \$to - \$from < 0.75 and any($QDISC_CHANGES; \$from < .to and \$to > .from))"
+}
+
 @test "a fence that is removed or displaced comes back, and the other filter stays" {
     eventually is_armed
     watch_web
     prints 'fence fence' filters "$HOLDER" eth0
-    for change in 'filter delete dev eth0 egress' 'qdisc delete dev eth0 clsact'; do
-        since=$(now)
-        on "$HOLDER" tc -batch - <<<"$change"
-        eventually mentions 'the fence is in place again' messages "$HOLDER" holdfast-vip --since "$since"
-        mentions 'the fence on eth0' messages "$HOLDER" holdfast-vip --since "$since" --priority warning
-        prints 'fence fence' filters "$HOLDER" eth0
-    done
+    lose_fence 'filter delete dev eth0 egress'
+    changing_qdisc lose_fence 'qdisc delete dev eth0 clsact'
 
     add_filter "$HOLDER" eth0 ingress 1 "$PASS_ON"
     eventually prints 'fence fence other' filters "$HOLDER" eth0
@@ -49,7 +77,7 @@ is_unarmed_by() { web_holds "$HOLDER" ".heir == null and (.unarmed.takeover | co
     eventually is_armed
     prints 'fence fence other' filters "$HOLDER" eth0
     on "$HOLDER" tc filter delete dev eth0 ingress protocol all priority 1 handle 1 bpf
-    web_never_left
+    web_was_silent_only_for_qdiscs
 }
 
 @test "a plain stop removes the filters, and the qdisc unless another program uses it" {
@@ -72,7 +100,7 @@ is_unarmed_by() { web_holds "$HOLDER" ".heir == null and (.unarmed.takeover | co
     eventually is_unarmed_by CAP_BPF
     eventually prints '' filters "$HOLDER" eth0
 
-    on "$HOLDER" tc -batch - <<<$'qdisc delete dev eth0 clsact\nqdisc add dev eth0 ingress'
+    changing_qdisc on "$HOLDER" tc -batch - <<<$'qdisc delete dev eth0 clsact\nqdisc add dev eth0 ingress'
     drop_in "$HOLDER" holdfast-vip
     on "$HOLDER" systemctl restart holdfast-vip
     eventually is_unarmed_by 'ingress qdisc is in the way'
@@ -80,9 +108,9 @@ is_unarmed_by() { web_holds "$HOLDER" ".heir == null and (.unarmed.takeover | co
     # A client that has yet to ask by ARP gets its answer.
     on client ip neighbour flush to "$WEB4"
     client_reaches "$WEB4"
-    on "$HOLDER" tc qdisc delete dev eth0 ingress
+    changing_qdisc remove_ingress_qdisc
     eventually is_armed
-    web_never_left
+    web_was_silent_only_for_qdiscs
 }
 
 @test "only the thread that beats and the helper are favoured, and a check is not" {
